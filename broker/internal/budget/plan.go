@@ -1,0 +1,30 @@
+package budget
+
+// Plan is the memory limit of a node, divided among its users.
+type Plan struct {
+	// Publishes holds messages from the moment a door reads them until every store has answered.
+	Publishes *Share
+	// State holds writes to state logs, so that acks go on while publishes wait.
+	State *Share
+	// Reads holds messages from the read that fetches them until they are written to a socket.
+	Reads *Share
+	// Stalled takes over from Reads what is queued for a client that has stopped reading.
+	Stalled *Share
+
+	// The caches keep their own counts, in bytes.
+	WriteCache, TailCache, ReadCache int64
+}
+
+// Divide splits limit bytes into a plan.
+func Divide(limit int64) *Plan {
+	percent := func(n int64) int64 { return limit / 100 * n }
+	return &Plan{
+		Publishes:  NewShare(percent(20)),
+		State:      NewShare(percent(3)),
+		Reads:      NewShare(percent(12)),
+		Stalled:    NewShare(percent(15)),
+		WriteCache: percent(25),
+		TailCache:  percent(15),
+		ReadCache:  percent(10),
+	}
+}

@@ -1,0 +1,107 @@
+// Package budget divides the memory limit into shares and makes their users wait for room.
+//
+// Invariants: waiters are served in order; an empty share admits one item of any size, so
+// nothing waits for ever because it is large; and no share's users can take from another's.
+package budget
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// Share counts bytes against a limit. It differs from a weighted semaphore in admitting an
+// item above the limit, and in Force.
+type Share struct {
+	limit int64
+
+	mu      sync.Mutex
+	used    int64
+	waiters []*waiter
+}
+
+type waiter struct {
+	size     int64
+	admitted chan struct{}
+}
+
+// NewShare returns an empty share of limit bytes.
+func NewShare(limit int64) *Share { return &Share{limit: limit} }
+
+// Limit returns the size of the share.
+func (s *Share) Limit() int64 { return s.limit }
+
+// Used returns the bytes that are held now.
+func (s *Share) Used() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.used
+}
+
+// TryAcquire takes size bytes if that needs no wait.
+func (s *Share) TryAcquire(size int64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.waiters) == 0 && s.take(size)
+}
+
+// Acquire waits until it has taken size bytes. After an error it holds nothing.
+func (s *Share) Acquire(ctx context.Context, size int64) error {
+	s.mu.Lock()
+	if len(s.waiters) == 0 && s.take(size) {
+		s.mu.Unlock()
+		return nil
+	}
+	w := &waiter{size: size, admitted: make(chan struct{})}
+	s.waiters = append(s.waiters, w)
+	s.mu.Unlock()
+
+	select {
+	case <-w.admitted:
+		return nil
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.Index(s.waiters, w); i >= 0 {
+		s.waiters = slices.Delete(s.waiters, i, i+1)
+	} else {
+		s.used -= size
+	}
+	s.admit()
+	return ctx.Err()
+}
+
+// Force counts bytes that exist already, even past the limit.
+func (s *Share) Force(size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.used += size
+}
+
+// Release gives size bytes back.
+func (s *Share) Release(size int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.used -= size
+	if s.used < 0 {
+		panic("budget: released more than was acquired")
+	}
+	s.admit()
+}
+
+func (s *Share) take(size int64) bool {
+	if s.used > 0 && s.used+size > s.limit {
+		return false
+	}
+	s.used += size
+	return true
+}
+
+func (s *Share) admit() {
+	for len(s.waiters) > 0 && s.take(s.waiters[0].size) {
+		close(s.waiters[0].admitted)
+		s.waiters[0] = nil
+		s.waiters = s.waiters[1:]
+	}
+}
