@@ -1,0 +1,77 @@
+// Package vfs is the one door to the disk, so that tests can put a disk that fails behind it.
+//
+// What a power cut keeps: a file's bytes and size as of its last Sync, and a directory's names as
+// of its last SyncDir. Of anything later it may keep all, part or nothing.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"syscall"
+)
+
+// ErrLocked reports a directory that another process holds.
+var ErrLocked = errors.New("in use by another process")
+
+// FS is a file system. Errors match fs.ErrNotExist for a missing name, and IsFull for a full disk.
+type FS interface {
+	// MkdirAll makes a directory and its parents, durably.
+	MkdirAll(dir string) error
+	// Create makes a file or empties it, and opens it for reading and writing.
+	Create(path string) (File, error)
+	// Open opens a file for reading.
+	Open(path string) (File, error)
+	// Edit opens a file that exists for reading and writing.
+	Edit(path string) (File, error)
+	// Rename replaces whatever has the new name, atomically.
+	Rename(from, to string) error
+	Remove(path string) error
+	// List returns the names in a directory, sorted.
+	List(dir string) ([]string, error)
+	SyncDir(dir string) error
+	// Lock keeps other users of Lock out of dir until it is closed or the process ends.
+	Lock(dir string) (io.Closer, error)
+	// Space measures the disk that holds dir.
+	Space(dir string) (Space, error)
+}
+
+// Space is the size of a disk and what this process may still use of it, in bytes.
+type Space struct{ Free, Total int64 }
+
+// File is an open file. Its methods may be called concurrently.
+type File interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Size() (int64, error)
+	// Sync makes the file's bytes and size durable. After an error, a later success proves nothing.
+	Sync() error
+	// WriteOut sends a range to the device and waits for it, so that a later Sync has little left
+	// to do. It promises no durability, and its error counts as one of Sync.
+	WriteOut(offset, length int64) error
+	// Evict hints that the system need not keep a range in its cache.
+	Evict(offset, length int64)
+}
+
+// IsFull reports whether err means that the disk, or a quota on it, has no room.
+func IsFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// ReadFile returns all of a file.
+func ReadFile(fsys FS, path string) ([]byte, error) {
+	f, err := fsys.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	size, err := f.Size()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, size)
+	if n, err := f.ReadAt(data, 0); n < len(data) {
+		return nil, err
+	}
+	return data, nil
+}
