@@ -1,0 +1,151 @@
+package message
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+// Reasons why a sound frame has no messages to show.
+var (
+	ErrEncrypted = errors.New("message is encrypted")
+	ErrChunked   = errors.New("message is one chunk of a larger one")
+	ErrTooLarge  = errors.New("message is too large to unpack")
+)
+
+// Message is one message of a frame.
+type Message struct {
+	// Subject is empty unless the message was published through NATS.
+	Subject []byte
+	// Key is the partition key, decoded.
+	Key []byte
+	// Properties keep their order, and names may repeat.
+	Properties []Property
+	// EventTime is in Unix milliseconds, or 0.
+	EventTime int64
+	Payload   []byte
+}
+
+// Property is a Pulsar property or a NATS header. It may hold any bytes, line ends included.
+type Property struct{ Name, Value string }
+
+// Unpack returns the Info.Count messages of a frame. Their slices alias the frame, or one buffer
+// of at most maxBytes if it was compressed; maxBytes doesn't limit a frame that wasn't.
+func Unpack(frame []byte, maxBytes int) ([]Message, error) {
+	var p parsed
+	if err := p.parse(frame); err != nil {
+		return nil, err
+	}
+	payload, err := p.plainPayload(maxBytes)
+	if err != nil {
+		return nil, err
+	}
+	if !p.Batched {
+		m, err := p.envelope()
+		if err != nil {
+			return nil, err
+		}
+		m.Payload = payload
+		return []Message{m}, nil
+	}
+	if p.Count > len(payload)/minMemberSize {
+		return nil, malformed("%d bytes can't hold a batch of %d messages", len(payload), p.Count)
+	}
+	messages := make([]Message, p.Count)
+	for i := range messages {
+		var ok bool
+		if payload, ok = messages[i].parseMember(payload); !ok {
+			return nil, malformed("message %d of a batch of %d is cut short or garbled", i, p.Count)
+		}
+	}
+	return messages, nil
+}
+
+// Whole returns a frame as one message: the frame's own key, properties and event time, and
+// its payload, still in the batch format if it is a batch. The payload is decompressed as in
+// Unpack, except that an encrypted frame or a chunk comes as it is stored.
+func Whole(frame []byte, maxBytes int) (Message, error) {
+	var p parsed
+	if err := p.parse(frame); err != nil {
+		return Message{}, err
+	}
+	m, err := p.envelope()
+	if m.Payload = p.payload; err == nil && !p.Encrypted && p.Chunks == 0 {
+		m.Payload, err = p.plainPayload(maxBytes)
+	}
+	return m, err
+}
+
+func (p *parsed) plainPayload(maxBytes int) ([]byte, error) {
+	switch {
+	case p.Encrypted:
+		return nil, ErrEncrypted
+	case p.Chunks > 0:
+		return nil, ErrChunked
+	case !p.Compressed:
+		return p.payload, nil
+	case p.uncompressedSize > int64(maxBytes):
+		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, p.uncompressedSize, maxBytes)
+	}
+	plain := make([]byte, p.uncompressedSize)
+	if err := decompress(p.compression, plain, p.payload); err != nil {
+		return nil, malformed("compressed payload: %v", err)
+	}
+	return plain, nil
+}
+
+func (p *parsed) envelope() (Message, error) {
+	m := Message{Key: p.partitionKey, EventTime: p.eventTime}
+	for f := (fields{rest: p.metadata}); f.next(); {
+		if f.tag == tagProperty && !m.addProperty(f.bytes) {
+			return Message{}, malformed("a property lacks its name or value")
+		}
+	}
+	return m, nil
+}
+
+func (m *Message) addProperty(pair []byte) bool {
+	name, value, ok := parsePair(pair)
+	m.Properties = append(m.Properties, Property{string(name), string(value)})
+	return ok
+}
+
+// parseMember reads the first message of a batch and returns what follows it.
+func (m *Message) parseMember(batch []byte) (rest []byte, ok bool) {
+	if len(batch) < 4 {
+		return nil, false
+	}
+	metadataSize, rest := uint64(binary.BigEndian.Uint32(batch)), batch[4:]
+	if metadataSize > uint64(len(rest)) {
+		return nil, false
+	}
+	f := fields{rest: rest[:metadataSize]}
+	rest = rest[metadataSize:]
+	size, keyIsBase64 := -1, false
+	for f.next() {
+		switch f.tag {
+		case tagMemberSize:
+			size = int(int32(f.number))
+		case tagMemberSubject:
+			m.Subject = f.bytes
+		case tagMemberKey:
+			m.Key = f.bytes
+		case tagMemberKeyIsBase64:
+			keyIsBase64 = f.number != 0
+		case tagMemberEventTime:
+			m.EventTime = int64(f.number)
+		case tagMemberProperty:
+			if !m.addProperty(f.bytes) {
+				return nil, false
+			}
+		}
+	}
+	if f.broken || size < 0 || size > len(rest) {
+		return nil, false
+	}
+	if keyIsBase64 {
+		m.Key = decodeKey(m.Key)
+	}
+	m.Payload = rest[:size:size]
+	return rest[size:], true
+}
