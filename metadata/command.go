@@ -1,0 +1,98 @@
+package metadata
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"reflect"
+	"slices"
+)
+
+// Command is one change to a [State]. The commands are the structs of this package that
+// implement it, and are passed by value.
+type Command interface {
+	apply(*State) error
+}
+
+// Reason says why a command was refused.
+type Reason string
+
+// The reasons for a [Rejection].
+const (
+	// NotFound means that something the command names doesn't exist.
+	NotFound Reason = "not-found"
+	// Conflict means that the state is not the one that the command expects.
+	Conflict Reason = "conflict"
+	// Superseded means that the command comes from an owner whose epoch has passed.
+	Superseded Reason = "superseded"
+	// Invalid means that the command could not succeed in any state.
+	Invalid Reason = "invalid"
+)
+
+// Rejection is a command's definite failure: it changed nothing.
+type Rejection struct {
+	Reason Reason `json:"reason"`
+	Detail string `json:"detail"`
+}
+
+func (r *Rejection) Error() string { return r.Detail }
+
+// Rejected reports whether err is a [Rejection] for the given reason.
+func Rejected(err error, reason Reason) bool {
+	r, ok := errors.AsType[*Rejection](err)
+	return ok && r.Reason == reason
+}
+
+func reject(reason Reason, format string, args ...any) error {
+	return &Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
+}
+
+// commandTypes finds a command by its type's name, which is what the Raft log stores.
+// So renaming a command changes the stored format.
+var commandTypes = func() map[string]reflect.Type {
+	types := map[string]reflect.Type{}
+	for _, c := range slices.Concat(nodeCommands, namespaceCommands, bundleCommands, topicCommands, logCommands,
+		[]Command{UpdatePolicies{}, AddSchema{}, DeleteSchemas{}}) {
+		types[reflect.TypeOf(c).Name()] = reflect.TypeOf(c)
+	}
+	return types
+}()
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// An encoded command is a CRC32-C of the rest, the length of its name, its name, and its JSON.
+const commandHeaderSize = 5
+
+func encodeCommand(c Command) ([]byte, error) {
+	name := reflect.TypeOf(c).Name()
+	if commandTypes[name] == nil {
+		return nil, fmt.Errorf("%T is not a metadata command; pass commands by value", c)
+	}
+	body, err := json.Marshal(c)
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", name, err)
+	}
+	data := slices.Concat([]byte{0, 0, 0, 0, byte(len(name))}, []byte(name), body)
+	binary.LittleEndian.PutUint32(data, crc32.Checksum(data[4:], castagnoli))
+	return data, nil
+}
+
+func decodeCommand(data []byte) (Command, error) {
+	if len(data) < commandHeaderSize || binary.LittleEndian.Uint32(data) != crc32.Checksum(data[4:], castagnoli) ||
+		len(data) < commandHeaderSize+int(data[4]) {
+		return nil, errors.New("a metadata command fails its checksum")
+	}
+	bodyStart := commandHeaderSize + int(data[4])
+	name := string(data[commandHeaderSize:bodyStart])
+	commandType := commandTypes[name]
+	if commandType == nil {
+		return nil, fmt.Errorf("metadata command %q is from a newer version of Weir", name)
+	}
+	c := reflect.New(commandType)
+	if err := json.Unmarshal(data[bodyStart:], c.Interface()); err != nil {
+		return nil, fmt.Errorf("decode %s: %w", name, err)
+	}
+	return c.Elem().Interface().(Command), nil
+}

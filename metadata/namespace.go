@@ -1,0 +1,144 @@
+package metadata
+
+import "strings"
+
+const (
+	// DefaultNamespace exists from the start, and holds the topics that are named without one.
+	DefaultNamespace = "public/default"
+	defaultTenant    = "public"
+)
+
+// Tenant groups namespaces.
+type Tenant struct {
+	Name string `json:"name"`
+	// AdminRoles may administer every namespace of the tenant.
+	AdminRoles []string `json:"adminRoles,omitempty"`
+}
+
+// Namespace holds topics, their policies and the bundles that divide them among nodes.
+type Namespace struct {
+	// Name is tenant/namespace.
+	Name     string   `json:"name"`
+	Policies Policies `json:"policies,omitzero"`
+	// Bundles cover all hashes, in order.
+	Bundles []Bundle `json:"bundles"`
+}
+
+// Tenant returns the tenant of that name, or nil.
+func (s *State) Tenant(name string) *Tenant { return find(s, &s.tenants, name) }
+
+// Tenants returns the tenants in the order of their names.
+func (s *State) Tenants() []*Tenant { return list(s, &s.tenants) }
+
+// Namespace returns the namespace of that name, or nil.
+func (s *State) Namespace(name string) *Namespace { return find(s, &s.namespaces, name) }
+
+// Namespaces returns the namespaces in the order of their names.
+func (s *State) Namespaces() []*Namespace { return list(s, &s.namespaces) }
+
+// NamespaceOf returns the tenant/namespace of a full topic name, such as
+// persistent://public/default/orders, or "" if it isn't one.
+func NamespaceOf(topic string) string {
+	_, path, _ := strings.Cut(topic, "://")
+	tenant, rest, _ := strings.Cut(path, "/")
+	namespace, _, ok := strings.Cut(rest, "/")
+	if !ok {
+		return ""
+	}
+	return path[:len(tenant)+1+len(namespace)]
+}
+
+var namespaceCommands = []Command{PutTenant{}, DeleteTenant{}, CreateNamespace{}, DeleteNamespace{}}
+
+// PutTenant creates or replaces a tenant.
+type PutTenant struct {
+	Tenant Tenant `json:"tenant"`
+}
+
+func (c PutTenant) apply(s *State) error {
+	s.tenants[c.Tenant.Name] = &c.Tenant
+	s.revisions.Settings++
+	return nil
+}
+
+// DeleteTenant deletes a tenant that has no namespaces.
+type DeleteTenant struct {
+	Name string `json:"name"`
+}
+
+func (c DeleteTenant) apply(s *State) error {
+	for name := range s.namespaces {
+		if strings.HasPrefix(name, c.Name+"/") {
+			return reject(Conflict, "tenant %q still has namespaces", c.Name)
+		}
+	}
+	delete(s.tenants, c.Name)
+	s.revisions.Settings++
+	return nil
+}
+
+// CreateNamespace creates a namespace unless it exists.
+type CreateNamespace struct {
+	Name string `json:"name"`
+	// Bundles is the number of bundles to start with; 0 means 4.
+	Bundles  int      `json:"bundles,omitempty"`
+	Policies Policies `json:"policies,omitzero"`
+}
+
+func (c CreateNamespace) apply(s *State) error {
+	tenant, _, _ := strings.Cut(c.Name, "/")
+	switch {
+	case s.namespaces[c.Name] != nil:
+		return nil
+	case s.tenants[tenant] == nil:
+		return reject(NotFound, "tenant %q does not exist", tenant)
+	case c.Bundles < 0 || c.Bundles > MaxBundles:
+		return reject(Invalid, "a namespace has 1 to %d bundles, not %d", MaxBundles, c.Bundles)
+	case c.Bundles == 0:
+		c.Bundles = defaultBundles
+	}
+	if err := c.Policies.validate(); err != nil {
+		return err
+	}
+	namespace := newNamespace(c.Name, c.Bundles)
+	namespace.Policies = c.Policies
+	s.namespaces[c.Name] = namespace
+	s.revisions.Bundles++
+	return nil
+}
+
+// DeleteNamespace deletes a namespace that has no topics.
+type DeleteNamespace struct {
+	Name string `json:"name"`
+}
+
+func (c DeleteNamespace) apply(s *State) error {
+	if holdsNamespace(s.topics, c.Name) || holdsNamespace(s.partitioned, c.Name) {
+		return reject(Conflict, "namespace %q still has topics", c.Name)
+	}
+	delete(s.namespaces, c.Name)
+	for topic := range s.schemas {
+		if NamespaceOf(topic) == c.Name {
+			delete(s.schemas, topic)
+		}
+	}
+	s.revisions.Bundles++
+	s.revisions.Settings++
+	return nil
+}
+
+func holdsNamespace[T any](byTopic map[string]*T, namespace string) bool {
+	for topic := range byTopic {
+		if NamespaceOf(topic) == namespace {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *State) requireNamespaceOf(topic string) error {
+	if namespace := NamespaceOf(topic); s.namespaces[namespace] == nil {
+		return reject(NotFound, "namespace %q does not exist", namespace)
+	}
+	return nil
+}

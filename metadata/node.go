@@ -1,0 +1,121 @@
+package metadata
+
+import "slices"
+
+// NodeState says whether a node may be given work.
+type NodeState string
+
+// The states of a node.
+const (
+	// Active nodes take bundles and ledgers.
+	Active NodeState = "active"
+	// Draining nodes take no bundles until they restart.
+	Draining NodeState = "draining"
+	// Leaving nodes take neither bundles nor ledgers, and their copies are being restored elsewhere.
+	Leaving NodeState = "leaving"
+)
+
+// Node is a member of the cluster.
+type Node struct {
+	Name string `json:"name"`
+	// Store is the identity of the node's store. A wiped node returns with another.
+	Store string `json:"store"`
+	// Boot differs for each start of the node's process.
+	Boot  uint64    `json:"boot"`
+	State NodeState `json:"state"`
+
+	PeerAddr string `json:"peerAddr"`
+	// PulsarAddr, NATSAddr and HTTPAddr are the host:port pairs that clients are told.
+	PulsarAddr string `json:"pulsarAddr"`
+	NATSAddr   string `json:"natsAddr"`
+	HTTPAddr   string `json:"httpAddr"`
+	// TLS says that the client ports speak TLS.
+	TLS bool `json:"tls,omitempty"`
+
+	// MaxVersion is the highest cluster version that the node's binary understands.
+	MaxVersion int `json:"maxVersion"`
+}
+
+// Node returns the member of that name, or nil.
+func (s *State) Node(name string) *Node { return find(s, &s.nodes, name) }
+
+// Nodes returns the members in the order of their names.
+func (s *State) Nodes() []*Node { return list(s, &s.nodes) }
+
+var nodeCommands = []Command{RegisterNode{}, SetNodeState{}, RemoveNode{}, RaiseVersion{}}
+
+// RegisterNode records a start of a node. A new Boot raises the epochs of the node's bundles,
+// so that nothing from its former process can commit, and ends a drain.
+type RegisterNode struct {
+	Node Node `json:"node"`
+}
+
+func (c RegisterNode) apply(s *State) error {
+	node, old := c.Node, s.nodes[c.Node.Name]
+	switch {
+	case node.Name == "" || node.Store == "":
+		return reject(Invalid, "a node needs a name and a store")
+	case old != nil && old.Boot == node.Boot && old.Store == node.Store:
+		return nil
+	}
+	node.State = Active
+	if old != nil && old.State == Leaving {
+		node.State = Leaving
+	}
+	s.nodes[node.Name] = &node
+	s.revisions.Nodes++
+	s.reassignAll(node.Name, node.Name)
+	return nil
+}
+
+// SetNodeState changes the state of a node, provided that it hasn't restarted since Boot.
+type SetNodeState struct {
+	Name  string    `json:"name"`
+	Boot  uint64    `json:"boot"`
+	State NodeState `json:"state"`
+}
+
+func (c SetNodeState) apply(s *State) error {
+	switch node := s.nodes[c.Name]; {
+	case node == nil:
+		return reject(NotFound, "node %q is not a member", c.Name)
+	case node.Boot != c.Boot:
+		return reject(Conflict, "node %q has restarted", c.Name)
+	case !slices.Contains([]NodeState{Active, Draining, Leaving}, c.State):
+		return reject(Invalid, "%q is not a state of a node", c.State)
+	}
+	edit(s.nodes, c.Name).State = c.State
+	s.revisions.Nodes++
+	return nil
+}
+
+// RemoveNode forgets the node with that name and store, and leaves its bundles without an owner.
+type RemoveNode struct {
+	Name  string `json:"name"`
+	Store string `json:"store"`
+}
+
+func (c RemoveNode) apply(s *State) error {
+	if node := s.nodes[c.Name]; node == nil || node.Store != c.Store {
+		return nil
+	}
+	delete(s.nodes, c.Name)
+	s.revisions.Nodes++
+	s.reassignAll(c.Name, "")
+	return nil
+}
+
+// RaiseVersion raises the cluster version, once every member understands it.
+type RaiseVersion struct {
+	Version int `json:"version"`
+}
+
+func (c RaiseVersion) apply(s *State) error {
+	for _, node := range sortedValues(s.nodes) {
+		if node.MaxVersion < c.Version {
+			return reject(Conflict, "node %q understands versions up to %d, not %d", node.Name, node.MaxVersion, c.Version)
+		}
+	}
+	s.cluster.Version = max(s.cluster.Version, c.Version)
+	return nil
+}

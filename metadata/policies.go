@@ -1,0 +1,178 @@
+package metadata
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+)
+
+// Policies are the settings of a namespace or a topic. A nil field is unset: a topic then
+// follows its namespace, and a namespace the defaults.
+type Policies struct {
+	Replication   *Replication `json:"replication,omitempty"`
+	Deduplication *bool        `json:"deduplication,omitempty"`
+	Retention     *Retention   `json:"retention,omitempty"`
+	// TTL is the age at which a message counts as acknowledged; 0 means never.
+	TTL *time.Duration `json:"ttl,omitempty"`
+	// SizeQuota limits the largest backlog in bytes, and AgeQuota its age in seconds.
+	SizeQuota *BacklogQuota `json:"sizeQuota,omitempty"`
+	AgeQuota  *BacklogQuota `json:"ageQuota,omitempty"`
+	// PublishRate and DispatchRate limit a topic, and SubscriptionRate each of its subscriptions.
+	PublishRate      *Rate `json:"publishRate,omitempty"`
+	DispatchRate     *Rate `json:"dispatchRate,omitempty"`
+	SubscriptionRate *Rate `json:"subscriptionRate,omitempty"`
+	// TopicCreation says what using an unknown topic does. It has no effect on a topic.
+	TopicCreation *TopicCreation `json:"topicCreation,omitempty"`
+	// SubscriptionCreation says whether subscribing may create a durable subscription.
+	SubscriptionCreation *bool `json:"subscriptionCreation,omitempty"`
+}
+
+// Replication is E/Qw/Qa: a ledger is spread over Ensemble stores, each entry is sent to
+// WriteQuorum of them, and it is confirmed once AckQuorum have synced it.
+type Replication struct {
+	Ensemble    int `json:"ensemble"`
+	WriteQuorum int `json:"writeQuorum"`
+	AckQuorum   int `json:"ackQuorum"`
+}
+
+// maxEnsemble lets a set of a ledger's stores be the bits of one word.
+const maxEnsemble = 32
+
+// String returns the form E/Qw/Qa.
+func (r Replication) String() string {
+	return fmt.Sprintf("%d/%d/%d", r.Ensemble, r.WriteQuorum, r.AckQuorum)
+}
+
+// Validate checks that 32 >= E >= Qw >= Qa >= 1.
+func (r Replication) Validate() error {
+	if r.AckQuorum < 1 || r.WriteQuorum < r.AckQuorum || r.Ensemble < r.WriteQuorum || r.Ensemble > maxEnsemble {
+		return reject(Invalid, "replication %s must have %d >= ensemble >= write quorum >= ack quorum >= 1", r, maxEnsemble)
+	}
+	return nil
+}
+
+// Retention says how much to keep of what no subscription still needs. A negative limit is no
+// limit, and a limit of 0 keeps nothing.
+type Retention struct {
+	Age   time.Duration `json:"age"`
+	Bytes int64         `json:"bytes"`
+}
+
+// QuotaAction is what happens while a backlog is over its quota.
+type QuotaAction string
+
+// The actions of a [BacklogQuota].
+const (
+	HoldProducers   QuotaAction = "hold"
+	RefuseProducers QuotaAction = "refuse"
+	EvictBacklog    QuotaAction = "evict"
+)
+
+// BacklogQuota limits a topic's largest backlog. A negative limit is no limit.
+type BacklogQuota struct {
+	Limit  int64       `json:"limit"`
+	Action QuotaAction `json:"action"`
+}
+
+// Rate is a limit on messages and bytes in each period. A limit of 0 or less is no limit.
+type Rate struct {
+	Messages int64         `json:"messages"`
+	Bytes    int64         `json:"bytes"`
+	Period   time.Duration `json:"period"`
+}
+
+// TopicCreation says whether using an unknown topic creates it, and with how many partitions.
+type TopicCreation struct {
+	Allow      bool `json:"allow"`
+	Partitions int  `json:"partitions,omitempty"`
+}
+
+func (p Policies) validate() error {
+	if p.Replication != nil {
+		if err := p.Replication.Validate(); err != nil {
+			return err
+		}
+	}
+	if p.TTL != nil && *p.TTL < 0 {
+		return reject(Invalid, "a message TTL can't be negative")
+	}
+	for _, q := range []*BacklogQuota{p.SizeQuota, p.AgeQuota} {
+		if q != nil && q.Action != HoldProducers && q.Action != RefuseProducers && q.Action != EvictBacklog {
+			return reject(Invalid, "%q is not an action of a backlog quota", q.Action)
+		}
+	}
+	for _, r := range []*Rate{p.PublishRate, p.DispatchRate, p.SubscriptionRate} {
+		if r != nil && r.Period <= 0 {
+			return reject(Invalid, "a rate needs a period above 0")
+		}
+	}
+	if c := p.TopicCreation; c != nil && (c.Partitions < 0 || c.Partitions > MaxPartitions) {
+		return reject(Invalid, "a topic has 0 to %d partitions, not %d", MaxPartitions, c.Partitions)
+	}
+	return nil
+}
+
+// with returns p with the fields that are set in unset cleared, and those of set laid over it.
+func (p Policies) with(set, unset Policies) Policies {
+	result, sets, unsets := reflect.ValueOf(&p).Elem(), reflect.ValueOf(set), reflect.ValueOf(unset)
+	for i := range result.NumField() {
+		if !sets.Field(i).IsNil() {
+			result.Field(i).Set(sets.Field(i))
+		} else if !unsets.Field(i).IsNil() {
+			result.Field(i).SetZero()
+		}
+	}
+	return p
+}
+
+// PoliciesOf returns the policies in force for a topic: its own, then those of the partitioned
+// topic that it is part of, then its namespace's.
+func (s *State) PoliciesOf(topic string) Policies {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.policiesOf(topic)
+}
+
+func (s *State) policiesOf(topic string) Policies {
+	var p Policies
+	if namespace := s.namespaces[NamespaceOf(topic)]; namespace != nil {
+		p = namespace.Policies
+	}
+	parent, _ := SplitPartition(topic)
+	if partitioned := s.partitioned[parent]; partitioned != nil {
+		p = p.with(partitioned.Policies, Policies{})
+	}
+	if t := s.topics[topic]; t != nil && t.Policies != (Policies{}) {
+		p = p.with(t.Policies, Policies{})
+	}
+	return p
+}
+
+// UpdatePolicies changes some policies and leaves the rest.
+type UpdatePolicies struct {
+	// Target is the name of a namespace, or the full name of a topic or a partitioned topic.
+	Target string `json:"target"`
+	// Set holds the policies to set. Those that are not nil in Unset are removed.
+	Set   Policies `json:"set,omitzero"`
+	Unset Policies `json:"unset,omitzero"`
+}
+
+func (c UpdatePolicies) apply(s *State) error {
+	if err := c.Set.validate(); err != nil {
+		return err
+	}
+	var policies *Policies
+	switch {
+	case s.namespaces[c.Target] != nil:
+		policies = &edit(s.namespaces, c.Target).Policies
+	case s.partitioned[c.Target] != nil:
+		policies = &edit(s.partitioned, c.Target).Policies
+	case s.topics[c.Target] != nil:
+		policies = &edit(s.topics, c.Target).Policies
+	default:
+		return reject(NotFound, "%q does not exist", c.Target)
+	}
+	*policies = policies.with(c.Set, c.Unset)
+	s.revisions.Settings++
+	return nil
+}

@@ -1,0 +1,130 @@
+package metadata
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+)
+
+const snapshotFormat = 1
+
+// snapshotLine is one line of a snapshot, which is a stream of JSON objects so that neither
+// side holds its whole text in memory. The first has Format and Cluster, and the last has End.
+type snapshotLine struct {
+	Format      int               `json:"format,omitempty"`
+	Cluster     *cluster          `json:"cluster,omitempty"`
+	Node        *Node             `json:"node,omitempty"`
+	Tenant      *Tenant           `json:"tenant,omitempty"`
+	Namespace   *Namespace        `json:"namespace,omitempty"`
+	Topic       *Topic            `json:"topic,omitempty"`
+	Partitioned *PartitionedTopic `json:"partitioned,omitempty"`
+	Schemas     *schemaHistory    `json:"schemas,omitempty"`
+	End         bool              `json:"end,omitempty"`
+}
+
+// snapshot returns the tables as they are now; later commands don't touch the result.
+func (s *State) snapshot() tables {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return tables{
+		cluster:     s.cluster,
+		nodes:       maps.Clone(s.nodes),
+		tenants:     maps.Clone(s.tenants),
+		namespaces:  maps.Clone(s.namespaces),
+		topics:      maps.Clone(s.topics),
+		partitioned: maps.Clone(s.partitioned),
+		schemas:     maps.Clone(s.schemas),
+	}
+}
+
+func (t tables) encode(w io.Writer) error {
+	buffered := bufio.NewWriter(w)
+	encoder := json.NewEncoder(buffered)
+	var err error
+	write := func(line snapshotLine) {
+		if err == nil {
+			err = encoder.Encode(line)
+		}
+	}
+	write(snapshotLine{Format: snapshotFormat, Cluster: &t.cluster})
+	for _, v := range sortedValues(t.nodes) {
+		write(snapshotLine{Node: v})
+	}
+	for _, v := range sortedValues(t.tenants) {
+		write(snapshotLine{Tenant: v})
+	}
+	for _, v := range sortedValues(t.namespaces) {
+		write(snapshotLine{Namespace: v})
+	}
+	for _, v := range sortedValues(t.topics) {
+		write(snapshotLine{Topic: v})
+	}
+	for _, v := range sortedValues(t.partitioned) {
+		write(snapshotLine{Partitioned: v})
+	}
+	for _, v := range sortedValues(t.schemas) {
+		write(snapshotLine{Schemas: v})
+	}
+	write(snapshotLine{End: true})
+	if err != nil {
+		return err
+	}
+	return buffered.Flush()
+}
+
+// restore replaces the whole state with a snapshot's. After an error the state is as it was.
+func (s *State) restore(r io.Reader) error {
+	t, err := decodeTables(r)
+	if err != nil {
+		return fmt.Errorf("read metadata snapshot: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tables = t
+	s.revisions.Nodes++
+	s.revisions.Bundles++
+	s.revisions.Catalog++
+	s.revisions.Settings++
+	return nil
+}
+
+func decodeTables(r io.Reader) (tables, error) {
+	decoder := json.NewDecoder(r)
+	var head snapshotLine
+	switch err := decoder.Decode(&head); {
+	case err != nil:
+		return tables{}, err
+	case head.Format > snapshotFormat:
+		return tables{}, fmt.Errorf("its format %d is from a newer version of Weir; this one reads format %d", head.Format, snapshotFormat)
+	case head.Cluster == nil:
+		return tables{}, errors.New("its header is missing")
+	}
+	t := emptyTables()
+	t.cluster = *head.Cluster
+	for {
+		var line snapshotLine
+		switch err := decoder.Decode(&line); {
+		case err != nil:
+			return tables{}, fmt.Errorf("it is cut short or damaged: %w", err)
+		case line.Node != nil:
+			t.nodes[line.Node.Name] = line.Node
+		case line.Tenant != nil:
+			t.tenants[line.Tenant.Name] = line.Tenant
+		case line.Namespace != nil:
+			t.namespaces[line.Namespace.Name] = line.Namespace
+		case line.Topic != nil:
+			t.topics[line.Topic.Name] = line.Topic
+		case line.Partitioned != nil:
+			t.partitioned[line.Partitioned.Name] = line.Partitioned
+		case line.Schemas != nil:
+			t.schemas[line.Schemas.Topic] = line.Schemas
+		case line.End:
+			return t, nil
+		default:
+			return tables{}, errors.New("it holds a record of an unknown kind")
+		}
+	}
+}

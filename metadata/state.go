@@ -1,0 +1,120 @@
+package metadata
+
+import (
+	"maps"
+	"slices"
+	"sync"
+)
+
+// State is one replica of the cluster's metadata. It is safe for concurrent use.
+//
+// Records are replaced, never modified, so a reader may keep one without a lock and a snapshot
+// need only copy the maps.
+type State struct {
+	mu sync.RWMutex
+	tables
+	revisions Revisions
+}
+
+type tables struct {
+	cluster     cluster
+	nodes       map[string]*Node
+	tenants     map[string]*Tenant
+	namespaces  map[string]*Namespace
+	topics      map[string]*Topic
+	partitioned map[string]*PartitionedTopic
+	schemas     map[string]*schemaHistory
+}
+
+// cluster is what exists once. Each counter is the last value handed out.
+type cluster struct {
+	Version     int    `json:"version"`
+	Ledger      uint64 `json:"ledger"`
+	Incarnation uint64 `json:"incarnation"`
+	Epoch       uint64 `json:"epoch"`
+}
+
+// Revisions tell a watcher which parts may have changed since it last looked. They are local
+// to one replica.
+type Revisions struct {
+	// Nodes rises when a node is added, changed or removed.
+	Nodes uint64
+	// Bundles rises when a bundle's bounds, owner or epoch change.
+	Bundles uint64
+	// Catalog rises when a topic is created or deleted.
+	Catalog uint64
+	// Settings rises when a topic is deleted, or anything that governs a loaded topic changes.
+	Settings uint64
+}
+
+// NewState returns the state of a new cluster: no nodes, and the namespace public/default.
+func NewState() *State {
+	s := &State{tables: emptyTables()}
+	s.cluster.Version = 1
+	s.tenants[defaultTenant] = &Tenant{Name: defaultTenant}
+	s.namespaces[DefaultNamespace] = newNamespace(DefaultNamespace, defaultBundles)
+	return s
+}
+
+func emptyTables() tables {
+	return tables{
+		nodes:       map[string]*Node{},
+		tenants:     map[string]*Tenant{},
+		namespaces:  map[string]*Namespace{},
+		topics:      map[string]*Topic{},
+		partitioned: map[string]*PartitionedTopic{},
+		schemas:     map[string]*schemaHistory{},
+	}
+}
+
+// Apply carries out a command on this replica alone. The error, if any, is a *[Rejection].
+func (s *State) Apply(c Command) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return c.apply(s)
+}
+
+// Revisions returns the current revisions.
+func (s *State) Revisions() Revisions {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.revisions
+}
+
+// Version returns the cluster version: the newest commands and formats that nodes may use.
+func (s *State) Version() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.cluster.Version
+}
+
+// find returns the record of that name, or nil. The table is passed by address because
+// restoring a snapshot replaces it.
+func find[T any](s *State, table *map[string]*T, name string) *T {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return (*table)[name]
+}
+
+// list returns a table's records in the order of their names.
+func list[T any](s *State, table *map[string]*T) []*T {
+	s.mu.RLock()
+	copied := maps.Clone(*table)
+	s.mu.RUnlock()
+	return sortedValues(copied)
+}
+
+func sortedValues[T any](table map[string]*T) []*T {
+	values := make([]*T, 0, len(table))
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		values = append(values, table[name])
+	}
+	return values
+}
+
+// edit replaces a record with a shallow copy, which the caller may change until it unlocks.
+func edit[T any](table map[string]*T, name string) *T {
+	copied := *table[name]
+	table[name] = &copied
+	return &copied
+}

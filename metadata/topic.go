@@ -1,0 +1,187 @@
+package metadata
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// MaxPartitions is the most partitions that a topic can have.
+const MaxPartitions = 10_000
+
+const partitionInfix = "-partition-"
+
+// Topic is one ordered log of messages. A partition is a Topic too.
+type Topic struct {
+	// Name is the full name, such as persistent://public/default/orders.
+	Name string `json:"name"`
+	// Incarnation tells this topic from every other, earlier ones of the same name included.
+	Incarnation uint64            `json:"incarnation"`
+	Properties  map[string]string `json:"properties,omitempty"`
+	Policies    Policies          `json:"policies,omitzero"`
+	// Messages holds what was published, and State the cursors and the producers' state.
+	Messages Log `json:"messages,omitzero"`
+	State    Log `json:"state,omitzero"`
+}
+
+// PartitionedTopic is a name for a number of topics, among which clients route.
+type PartitionedTopic struct {
+	Name       string            `json:"name"`
+	Partitions int               `json:"partitions"`
+	Properties map[string]string `json:"properties,omitempty"`
+	// Policies apply to each partition.
+	Policies Policies `json:"policies,omitzero"`
+}
+
+// PartitionName returns the name of one partition of a topic.
+func PartitionName(topic string, index int) string {
+	return topic + partitionInfix + strconv.Itoa(index)
+}
+
+// SplitPartition undoes [PartitionName]. For any other name it returns that name and -1.
+func SplitPartition(name string) (topic string, index int) {
+	at := strings.LastIndex(name, partitionInfix)
+	if at < 0 {
+		return name, -1
+	}
+	digits := name[at+len(partitionInfix):]
+	index, err := strconv.Atoi(digits)
+	if err != nil || index < 0 || strconv.Itoa(index) != digits {
+		return name, -1
+	}
+	return name[:at], index
+}
+
+// Topic returns the topic of that full name, or nil.
+func (s *State) Topic(name string) *Topic { return find(s, &s.topics, name) }
+
+// Topics returns the topics of a namespace, or of all if it is empty, in the order of their names.
+func (s *State) Topics(namespace string) []*Topic {
+	s.mu.RLock()
+	var topics []*Topic
+	for name, topic := range s.topics {
+		if namespace == "" || NamespaceOf(name) == namespace {
+			topics = append(topics, topic)
+		}
+	}
+	s.mu.RUnlock()
+	slices.SortFunc(topics, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
+	return topics
+}
+
+// TopicCount returns the number of topics in the cluster.
+func (s *State) TopicCount() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return len(s.topics)
+}
+
+// PartitionedTopic returns the partitioned topic of that full name, or nil.
+func (s *State) PartitionedTopic(name string) *PartitionedTopic { return find(s, &s.partitioned, name) }
+
+// PartitionedTopics returns the partitioned topics of a namespace in the order of their names.
+func (s *State) PartitionedTopics(namespace string) []*PartitionedTopic {
+	return slices.DeleteFunc(list(s, &s.partitioned), func(p *PartitionedTopic) bool { return NamespaceOf(p.Name) != namespace })
+}
+
+var topicCommands = []Command{CreateTopic{}, DeleteTopic{}, SetPartitions{}, DeletePartitionedTopic{}}
+
+// CreateTopic creates a topic unless it exists.
+type CreateTopic struct {
+	Name       string            `json:"name"`
+	Properties map[string]string `json:"properties,omitempty"`
+}
+
+func (c CreateTopic) apply(s *State) error {
+	if err := s.requireNamespaceOf(c.Name); err != nil {
+		return err
+	}
+	if s.partitioned[c.Name] != nil {
+		return reject(Conflict, "%q is a partitioned topic", c.Name)
+	}
+	parent, index := SplitPartition(c.Name)
+	if p := s.partitioned[parent]; p != nil && index >= p.Partitions && s.topics[c.Name] == nil {
+		return reject(NotFound, "%q has only %d partitions", parent, p.Partitions)
+	}
+	s.createTopic(c.Name, c.Properties)
+	return nil
+}
+
+func (s *State) createTopic(name string, properties map[string]string) {
+	if s.topics[name] == nil {
+		s.cluster.Incarnation++
+		s.topics[name] = &Topic{Name: name, Incarnation: s.cluster.Incarnation, Properties: properties}
+		s.revisions.Catalog++
+	}
+}
+
+// DeleteTopic deletes one incarnation of a topic, with its ledgers and schemas.
+type DeleteTopic struct {
+	Name        string `json:"name"`
+	Incarnation uint64 `json:"incarnation"`
+}
+
+func (c DeleteTopic) apply(s *State) error {
+	if topic := s.topics[c.Name]; topic != nil && topic.Incarnation == c.Incarnation {
+		s.deleteTopic(c.Name)
+	}
+	return nil
+}
+
+func (s *State) deleteTopic(name string) {
+	delete(s.topics, name)
+	delete(s.schemas, name)
+	s.revisions.Catalog++
+	s.revisions.Settings++
+}
+
+// SetPartitions creates a partitioned topic, or raises its number of partitions.
+type SetPartitions struct {
+	Name       string `json:"name"`
+	Partitions int    `json:"partitions"`
+	// Properties are used only when the topic is created.
+	Properties map[string]string `json:"properties,omitempty"`
+}
+
+func (c SetPartitions) apply(s *State) error {
+	if err := s.requireNamespaceOf(c.Name); err != nil {
+		return err
+	}
+	old := s.partitioned[c.Name]
+	switch _, index := SplitPartition(c.Name); {
+	case c.Partitions < 1 || c.Partitions > MaxPartitions:
+		return reject(Invalid, "a topic has 1 to %d partitions, not %d", MaxPartitions, c.Partitions)
+	case index >= 0:
+		return reject(Invalid, "%q names a partition, which can't have partitions", c.Name)
+	case s.topics[c.Name] != nil:
+		return reject(Conflict, "%q exists as a topic without partitions", c.Name)
+	case old == nil:
+		s.partitioned[c.Name] = &PartitionedTopic{Name: c.Name, Partitions: c.Partitions, Properties: c.Properties}
+	case c.Partitions < old.Partitions:
+		return reject(Conflict, "%q has %d partitions, and their number can only grow", c.Name, old.Partitions)
+	default:
+		edit(s.partitioned, c.Name).Partitions = c.Partitions
+	}
+	for i := range c.Partitions {
+		s.createTopic(PartitionName(c.Name, i), nil)
+	}
+	return nil
+}
+
+// DeletePartitionedTopic deletes a partitioned topic with its partitions and schemas.
+type DeletePartitionedTopic struct {
+	Name string `json:"name"`
+}
+
+func (c DeletePartitionedTopic) apply(s *State) error {
+	p := s.partitioned[c.Name]
+	if p == nil {
+		return nil
+	}
+	for i := range p.Partitions {
+		s.deleteTopic(PartitionName(c.Name, i))
+	}
+	delete(s.partitioned, c.Name)
+	delete(s.schemas, c.Name)
+	return nil
+}
