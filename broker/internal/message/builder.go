@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/message/field"
 )
 
 // Builder gathers messages into one uncompressed batch that stock Pulsar clients read. The zero
@@ -30,18 +31,18 @@ func (b *Builder) Add(m Message) {
 	buf := append(b.members, 0, 0, 0, 0)
 	for _, p := range m.Properties {
 		size := 2 + protowire.SizeBytes(len(p.Name)) + protowire.SizeBytes(len(p.Value))
-		buf = appendNumber(buf, tagMemberProperty, uint64(size))
-		buf = appendBytes(appendBytes(buf, tagPairName, p.Name), tagPairValue, p.Value)
+		buf = field.AppendNumber(buf, tagMemberProperty, uint64(size))
+		buf = field.AppendBytes(field.AppendBytes(buf, tagPairName, p.Name), tagPairValue, p.Value)
 	}
 	if len(m.Key) > 0 {
-		buf = appendBytes(buf, tagMemberKey, m.Key)
+		buf = field.AppendBytes(buf, tagMemberKey, m.Key)
 	}
-	buf = appendNumber(buf, tagMemberSize, uint64(len(m.Payload)))
+	buf = field.AppendNumber(buf, tagMemberSize, uint64(len(m.Payload)))
 	if m.EventTime != 0 {
-		buf = appendNumber(buf, tagMemberEventTime, uint64(m.EventTime))
+		buf = field.AppendNumber(buf, tagMemberEventTime, uint64(m.EventTime))
 	}
 	if len(m.Subject) > 0 {
-		buf = appendBytes(buf, tagMemberSubject, m.Subject)
+		buf = field.AppendBytes(buf, tagMemberSubject, m.Subject)
 	}
 	binary.BigEndian.PutUint32(buf[start:], uint32(len(buf)-start-4))
 	b.members = append(buf, m.Payload...)
@@ -58,14 +59,14 @@ func (b *Builder) Add(m Message) {
 // The batch has a key of its own, by which Key_Shared routes it, if all its messages share one.
 func (b *Builder) Finish(producer string, sequenceID int64, published time.Time) entry.Entry {
 	metadata := make([]byte, 0, 128)
-	metadata = appendBytes(metadata, tagProducer, producer)
-	metadata = appendNumber(metadata, tagSequenceID, uint64(sequenceID))
-	metadata = appendNumber(metadata, tagPublishTime, uint64(published.UnixMilli()))
+	metadata = field.AppendBytes(metadata, tagProducer, producer)
+	metadata = field.AppendNumber(metadata, tagSequenceID, uint64(sequenceID))
+	metadata = field.AppendNumber(metadata, tagPublishTime, uint64(published.UnixMilli()))
 	if len(b.key) > 0 {
-		metadata = appendBytes(metadata, tagKey, b.key)
+		metadata = field.AppendBytes(metadata, tagKey, b.key)
 	}
-	metadata = appendNumber(metadata, tagUncompressedSize, uint64(len(b.members)))
-	metadata = appendNumber(metadata, tagBatchCount, uint64(b.count))
+	metadata = field.AppendNumber(metadata, tagUncompressedSize, uint64(len(b.members)))
+	metadata = field.AppendNumber(metadata, tagBatchCount, uint64(b.count))
 
 	e := entry.Alloc(headerSize + len(metadata) + len(b.members))
 	e.SetCount(b.count)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/weir/weir/broker/internal/message/field"
 )
 
 const (
@@ -125,47 +127,47 @@ func (p *parsed) parse(frame []byte) error {
 	p.metadata, p.payload, p.Count = rest[:size], rest[size:], 1
 
 	var hasSequenceID, hasPublishTime, keyIsBase64 bool
-	f := fields{rest: p.metadata}
-	for f.next() {
-		switch f.tag {
+	f := field.Scan(p.metadata)
+	for f.Next() {
+		switch f.Tag {
 		case tagProducer:
-			p.Producer = f.bytes
+			p.Producer = f.Bytes
 		case tagSequenceID:
-			p.SequenceID, hasSequenceID = int64(f.number), true
+			p.SequenceID, hasSequenceID = int64(f.Number), true
 		case tagHighestSequenceID:
-			p.HighestSequenceID = int64(f.number)
+			p.HighestSequenceID = int64(f.Number)
 		case tagPublishTime:
-			p.PublishTime, hasPublishTime = int64(f.number), true
+			p.PublishTime, hasPublishTime = int64(f.Number), true
 		case tagDeliverAt:
-			p.DeliverAt = int64(f.number)
+			p.DeliverAt = int64(f.Number)
 		case tagEventTime:
-			p.eventTime = int64(f.number)
+			p.eventTime = int64(f.Number)
 		case tagKey:
-			p.partitionKey = f.bytes
+			p.partitionKey = f.Bytes
 		case tagKeyIsBase64:
-			keyIsBase64 = f.number != 0
+			keyIsBase64 = f.Number != 0
 		case tagOrderingKey:
-			p.Key = f.bytes
+			p.Key = f.Bytes
 		case tagCompression:
-			p.compression, p.Compressed = f.number, f.number != compressionNone
+			p.compression, p.Compressed = f.Number, f.Number != compressionNone
 		case tagUncompressedSize:
-			p.uncompressedSize = int64(uint32(f.number))
+			p.uncompressedSize = int64(uint32(f.Number))
 		case tagBatchCount:
-			p.Count, p.Batched = int(int32(f.number)), true
+			p.Count, p.Batched = int(int32(f.Number)), true
 		case tagEncryptionKey:
 			p.Encrypted = true
 		case tagUUID:
-			p.UUID = f.bytes
+			p.UUID = f.Bytes
 		case tagChunks:
-			p.Chunks = int(int32(f.number))
+			p.Chunks = int(int32(f.Number))
 		case tagChunkID:
-			p.ChunkID = int(int32(f.number))
+			p.ChunkID = int(int32(f.Number))
 		case tagMarker, tagTransactionLow, tagTransactionHigh:
-			p.transactional = p.transactional || f.number != 0
+			p.transactional = p.transactional || f.Number != 0
 		}
 	}
 	switch {
-	case f.broken:
+	case f.Broken:
 		return malformed("metadata is not protobuf")
 	case p.Producer == nil || !hasSequenceID || !hasPublishTime:
 		return malformed("metadata lacks the producer name, sequence id or publish time")
@@ -194,18 +196,18 @@ func decodeKey(key []byte) []byte {
 }
 
 func pairsAreWhole(metadata []byte) bool {
-	for f := (fields{rest: metadata}); f.next(); {
-		if f.tag != tagProperty && f.tag != tagEncryptionKey {
+	for f := field.Scan(metadata); f.Next(); {
+		if f.Tag != tagProperty && f.Tag != tagEncryptionKey {
 			continue
 		}
-		if _, _, ok := parsePair(f.bytes); !ok {
+		if _, _, ok := parsePair(f.Bytes); !ok {
 			return false
 		}
-		for inner := (fields{rest: f.bytes}); f.tag == tagEncryptionKey && inner.next(); {
-			if inner.tag != tagPairPair {
+		for inner := field.Scan(f.Bytes); f.Tag == tagEncryptionKey && inner.Next(); {
+			if inner.Tag != tagPairPair {
 				continue
 			}
-			if _, _, ok := parsePair(inner.bytes); !ok {
+			if _, _, ok := parsePair(inner.Bytes); !ok {
 				return false
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+
+	"github.com/weir/weir/broker/internal/message/field"
 )
 
 // Reasons why a sound frame has no messages to show.
@@ -96,8 +98,8 @@ func (p *parsed) plainPayload(maxBytes int) ([]byte, error) {
 
 func (p *parsed) envelope() (Message, error) {
 	m := Message{Key: p.partitionKey, EventTime: p.eventTime}
-	for f := (fields{rest: p.metadata}); f.next(); {
-		if f.tag == tagProperty && !m.addProperty(f.bytes) {
+	for f := field.Scan(p.metadata); f.Next(); {
+		if f.Tag == tagProperty && !m.addProperty(f.Bytes) {
 			return Message{}, malformed("a property lacks its name or value")
 		}
 	}
@@ -119,28 +121,28 @@ func (m *Message) parseMember(batch []byte) (rest []byte, ok bool) {
 	if metadataSize > uint64(len(rest)) {
 		return nil, false
 	}
-	f := fields{rest: rest[:metadataSize]}
+	f := field.Scan(rest[:metadataSize])
 	rest = rest[metadataSize:]
 	size, keyIsBase64 := -1, false
-	for f.next() {
-		switch f.tag {
+	for f.Next() {
+		switch f.Tag {
 		case tagMemberSize:
-			size = int(int32(f.number))
+			size = int(int32(f.Number))
 		case tagMemberSubject:
-			m.Subject = f.bytes
+			m.Subject = f.Bytes
 		case tagMemberKey:
-			m.Key = f.bytes
+			m.Key = f.Bytes
 		case tagMemberKeyIsBase64:
-			keyIsBase64 = f.number != 0
+			keyIsBase64 = f.Number != 0
 		case tagMemberEventTime:
-			m.EventTime = int64(f.number)
+			m.EventTime = int64(f.Number)
 		case tagMemberProperty:
-			if !m.addProperty(f.bytes) {
+			if !m.addProperty(f.Bytes) {
 				return nil, false
 			}
 		}
 	}
-	if f.broken || size < 0 || size > len(rest) {
+	if f.Broken || size < 0 || size > len(rest) {
 		return nil, false
 	}
 	if keyIsBase64 {

@@ -1,0 +1,69 @@
+// Package field walks and writes protobuf fields without allocating, for the few formats that
+// are too hot for generated code.
+package field
+
+import "google.golang.org/protobuf/encoding/protowire"
+
+// A tag is a field's number, shifted left by three, and one of these. As in any protobuf parser,
+// a known number with another type is an unknown field.
+const (
+	Varint    = uint64(protowire.VarintType)
+	Delimited = uint64(protowire.BytesType)
+)
+
+// Scanner walks the fields of one message.
+type Scanner struct {
+	// Tag is that of the current field. Its value is Number if it is a varint, and Bytes,
+	// which aliases the message, if it is delimited.
+	Tag    uint64
+	Number uint64
+	Bytes  []byte
+	// Broken is set once Next has met bytes that are not protobuf.
+	Broken bool
+
+	rest []byte
+}
+
+// Scan returns a scanner that stands before the first field of message.
+func Scan(message []byte) Scanner { return Scanner{rest: message} }
+
+// Next moves to the next field, and reports whether there is one.
+func (s *Scanner) Next() bool {
+	if len(s.rest) == 0 {
+		return false
+	}
+	num, typ, n := protowire.ConsumeTag(s.rest)
+	if n < 0 || num > protowire.MaxValidNumber {
+		s.Broken = true
+		return false
+	}
+	s.Tag = protowire.EncodeTag(num, typ)
+	value := s.rest[n:]
+	switch typ {
+	case protowire.VarintType:
+		s.Number, n = protowire.ConsumeVarint(value)
+	case protowire.BytesType:
+		s.Bytes, n = protowire.ConsumeBytes(value)
+		s.Bytes = s.Bytes[:len(s.Bytes):len(s.Bytes)]
+	case protowire.Fixed32Type, protowire.Fixed64Type:
+		n = protowire.ConsumeFieldValue(num, typ, value)
+	default: // Groups too: the Java client can't skip one.
+		n = -1
+	}
+	if n < 0 {
+		s.Broken = true
+		return false
+	}
+	s.rest = value[n:]
+	return true
+}
+
+// AppendNumber appends a varint field, or the tag and length of a delimited one.
+func AppendNumber(b []byte, tag, value uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendVarint(b, tag), value)
+}
+
+// AppendBytes appends a delimited field.
+func AppendBytes[T string | []byte](b []byte, tag uint64, value T) []byte {
+	return append(AppendNumber(b, tag, uint64(len(value))), value...)
+}
