@@ -1,0 +1,18 @@
+// Package peer carries all traffic between nodes over one port.
+//
+// Nodes are addressed by name. Every connection opens with a handshake that
+// settles the protocol version and checks the cluster, the node meant and, if
+// there is one, the cluster secret. It then becomes either a raw stream or a
+// link that carries calls.
+//
+// Calls keep these rules:
+//
+//   - Calls of one method to one node reach its handler in the order made.
+//     Each is delivered at most once; nothing is resent after a link breaks.
+//   - A call's callback runs exactly once, never inside Call, with no lock held.
+//   - An error from the transport leaves it unknown whether the handler ran.
+//   - Bytes handed to the transport are not copied and must never change again.
+//     Bytes handed out by it belong to the receiver.
+//   - Store writes, store reads, Raft and control calls use separate links, so
+//     that back-pressure on one never delays another.
+package peer

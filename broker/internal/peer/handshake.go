@@ -1,0 +1,193 @@
+package peer
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+)
+
+// A handshake has three steps, and its shape is the same in every version:
+//
+//  1. Each end sends "WEIR" and one byte: 1 if it has a secret, else 0.
+//  2. With a secret, TLS starts and covers all that follows.
+//  3. The dialler sends a hello and gets a verdict, each as a two-byte length
+//     and JSON in which unknown fields are ignored.
+const (
+	magic            = "WEIR"
+	maxHelloBytes    = 4 << 10
+	handshakeTimeout = 3 * time.Second
+)
+
+var (
+	supportedVersions = versionRange{Min: 1, Max: 1}
+
+	errSaidNothing = errors.New("the connection closed before the handshake")
+)
+
+type versionRange struct {
+	Min int `json:"min"`
+	Max int `json:"max"`
+}
+
+type hello struct {
+	Versions versionRange `json:"versions"`
+	Cluster  string       `json:"cluster"` // empty on a blank node
+	From     string       `json:"from"`
+	To       string       `json:"to"`
+	Channel  Channel      `json:"channel"`
+}
+
+type verdict struct {
+	Version int    `json:"version"` // the highest that both speak
+	Cluster string `json:"cluster"`
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// greet is the dialler's half of the handshake.
+func (t *Transport) greet(c *conn, node string, channel Channel) error {
+	if err := t.secure(c, tls.Client); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	cluster := t.cluster
+	t.mu.Unlock()
+	if err := writeJSON(c, hello{t.config.versions, cluster, t.config.Node, node, channel}); err != nil {
+		return err
+	}
+	var answer verdict
+	if err := readJSON(c, &answer); err != nil {
+		return err
+	}
+	if answer.Refusal != "" {
+		return fmt.Errorf("refused: %s", answer.Refusal)
+	}
+	if _, err := t.matchCluster(c, node, answer.Cluster); err != nil {
+		return err
+	}
+	return c.SetDeadline(time.Time{})
+}
+
+// welcome is the listener's half of the handshake.
+func (t *Transport) welcome(c *conn) (hello, error) {
+	var h hello
+	if err := t.secure(c, tls.Server); err != nil {
+		return h, err
+	}
+	if err := readJSON(c, &h); err != nil {
+		return h, err
+	}
+	answer, refusal := t.judge(c, h)
+	if refusal != nil {
+		answer.Refusal = refusal.Error()
+	}
+	if err := errors.Join(refusal, writeJSON(c, answer)); err != nil {
+		return h, err
+	}
+	return h, c.SetDeadline(time.Time{})
+}
+
+func (t *Transport) judge(c *conn, h hello) (verdict, error) {
+	self, ours := t.config.Node, t.config.versions
+	version := min(ours.Max, h.Versions.Max)
+	if version < max(ours.Min, h.Versions.Min) {
+		return verdict{}, fmt.Errorf("node %q speaks peer protocol versions %d to %d and node %q speaks %d to %d; upgrade one release at a time",
+			self, ours.Min, ours.Max, h.From, h.Versions.Min, h.Versions.Max)
+	}
+	if h.To != self {
+		return verdict{}, fmt.Errorf("this is node %q, not %q; check the peer list of node %q", self, h.To, h.From)
+	}
+	cluster, err := t.matchCluster(c, h.From, h.Cluster)
+	if err != nil {
+		return verdict{}, err
+	}
+	if l := t.listener(h.Channel); !h.Channel.carriesCalls() && (l == nil || l.ctx.Err() != nil) {
+		return verdict{}, fmt.Errorf("node %q does not serve the channel %q", self, h.Channel)
+	}
+	return verdict{Version: version, Cluster: cluster}, nil
+}
+
+// matchCluster notes the other end's cluster and returns ours.
+func (t *Transport) matchCluster(c *conn, node, theirs string) (string, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c.cluster = theirs
+	if clustersDiffer(t.cluster, theirs) {
+		return "", fmt.Errorf("node %q belongs to cluster %q and node %q to another cluster, %q", t.config.Node, t.cluster, node, theirs)
+	}
+	return t.cluster, nil
+}
+
+// clustersDiffer lets a blank node talk to anyone, since it must to join.
+func clustersDiffer(a, b string) bool { return a != "" && b != "" && a != b }
+
+// secure starts the handshake's clock and takes its first two steps.
+func (t *Transport) secure(c *conn, wrap func(net.Conn, *tls.Config) *tls.Conn) error {
+	if err := c.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
+		return err
+	}
+	ours := magic + "\x00"
+	if t.tls != nil {
+		ours = magic + "\x01"
+	}
+	if _, err := io.WriteString(c, ours); err != nil {
+		return fmt.Errorf("%w: %w", errSaidNothing, err)
+	}
+	theirs := make([]byte, len(ours))
+	switch n, err := io.ReadFull(c, theirs); {
+	case n == 0:
+		return fmt.Errorf("%w: %w", errSaidNothing, err)
+	case err != nil || string(theirs[:len(magic)]) != magic:
+		return errors.New("the other end does not speak Weir's peer protocol")
+	case string(theirs) != ours:
+		return errors.New("only one of the two nodes has a cluster secret")
+	case t.tls == nil:
+		return nil
+	}
+	secured := wrap(c.socket, t.tls)
+	c.Conn = secured
+	err := secured.Handshake()
+	if alert, ok := errors.AsType[*net.OpError](err); ok && alert.Op == "remote error" {
+		return fmt.Errorf("%w (%w)", errWrongSecret, err)
+	}
+	return err
+}
+
+func writeJSON(w io.Writer, value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	if len(body) > maxHelloBytes {
+		return errHelloSize(len(body))
+	}
+	_, err = w.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(body))), body...))
+	return err
+}
+
+func readJSON(r io.Reader, value any) error {
+	var prefix [2]byte
+	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+		return fmt.Errorf("read the handshake: %w", err)
+	}
+	size := int(binary.BigEndian.Uint16(prefix[:]))
+	if size > maxHelloBytes {
+		return errHelloSize(size)
+	}
+	body := make([]byte, size)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return fmt.Errorf("read the handshake: %w", err)
+	}
+	if err := json.Unmarshal(body, value); err != nil {
+		return fmt.Errorf("malformed handshake: %w", err)
+	}
+	return nil
+}
+
+func errHelloSize(size int) error {
+	return fmt.Errorf("a handshake of %d bytes is over the limit of %d", size, maxHelloBytes)
+}

@@ -1,0 +1,151 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+)
+
+// Channel says what a connection is for.
+type Channel string
+
+// The channels of raw streams.
+const (
+	Relay Channel = "relay"
+	Admin Channel = "admin"
+	NATS  Channel = "nats"
+)
+
+const dialTimeout = 2 * time.Second
+
+// keepAlive finds a dead peer under a raw stream, which has no pings of its own.
+var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}
+
+// Dial opens an authenticated stream to the node's listener for the channel.
+// The context bounds only the opening.
+func (t *Transport) Dial(ctx context.Context, node string, channel Channel) (net.Conn, error) {
+	c, err := t.dial(ctx, node, channel)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*conn, error) {
+	if t.ctx.Err() != nil {
+		return nil, ErrClosed
+	}
+	address, err := t.address(node)
+	if err != nil {
+		return nil, err
+	}
+	dialer := net.Dialer{Timeout: dialTimeout}
+	socket, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach node %s: %w", node, err)
+	}
+	c := t.track(socket)
+	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	err = t.greet(c, node, channel)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		c.Close()
+		return nil, fmt.Errorf("node %s at %s: %w", node, address, err)
+	}
+	return c, nil
+}
+
+// conn is a connection that the transport closes when it closes.
+type conn struct {
+	net.Conn // the socket, or TLS over it
+	socket   net.Conn
+	owner    *Transport
+	cluster  string // the other end's; guarded by owner.mu
+}
+
+func (t *Transport) track(socket net.Conn) *conn {
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAliveConfig(keepAlive) // fails only on a socket that is already dead
+	}
+	c := &conn{Conn: socket, socket: socket, owner: t}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.conns[c] = struct{}{}
+	if t.ctx.Err() != nil {
+		socket.Close()
+	}
+	return c
+}
+
+// Close skips TLS's goodbye, which would block on a peer that does not read.
+func (c *conn) Close() error {
+	c.owner.mu.Lock()
+	delete(c.owner.conns, c)
+	c.owner.mu.Unlock()
+	return c.socket.Close()
+}
+
+// CloseWrite ends one direction, as a relay needs.
+func (c *conn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// Listen returns the streams that peers dial on the channel. It replaces any
+// earlier listener for that channel.
+func (t *Transport) Listen(channel Channel) net.Listener {
+	l := &listener{addr: t.Addr(), streams: make(chan net.Conn)}
+	l.ctx, l.cancel = context.WithCancel(t.ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.listeners[channel]; old != nil {
+		old.cancel()
+	}
+	t.listeners[channel] = l
+	return l
+}
+
+func (t *Transport) listener(channel Channel) *listener {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.listeners[channel]
+}
+
+type listener struct {
+	addr    net.Addr
+	streams chan net.Conn
+	ctx     context.Context
+	cancel  context.CancelFunc
+}
+
+func (l *listener) offer(stream net.Conn) {
+	select {
+	case l.streams <- stream:
+	case <-time.After(handshakeTimeout):
+		stream.Close()
+	case <-l.ctx.Done():
+		stream.Close()
+	}
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	select {
+	case stream := <-l.streams:
+		return stream, nil
+	case <-l.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Addr() net.Addr { return l.addr }
+
+func (l *listener) Close() error {
+	l.cancel()
+	return nil
+}
