@@ -109,3 +109,51 @@ func (f osFile) Size() (int64, error) {
 	}
 	return info.Size(), nil
 }
+
+// maxVectors is the most buffers that one system call takes.
+const maxVectors = 1024
+
+func (f osFile) Write(offset int64, buffers ...[]byte) error {
+	for len(buffers) > 0 {
+		var written int
+		batch := buffers[:min(len(buffers), maxVectors)]
+		if err := f.call("write", func(fd int) (err error) {
+			written, err = unix.Pwritev(fd, batch, offset)
+			return err
+		}); err != nil {
+			return err
+		}
+		for len(buffers) > 0 && written >= len(buffers[0]) {
+			written -= len(buffers[0])
+			offset += int64(len(buffers[0]))
+			buffers = buffers[1:]
+		}
+		if written > 0 { // The call stopped inside a buffer.
+			if _, err := f.WriteAt(buffers[0][written:], offset+int64(written)); err != nil {
+				return err
+			}
+			offset += int64(len(buffers[0]))
+			buffers = buffers[1:]
+		}
+	}
+	return nil
+}
+
+// call runs a system call on the descriptor, again if a signal interrupted it.
+func (f osFile) call(name string, syscall func(fd int) error) error {
+	raw, err := f.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Control(func(fd uintptr) {
+		for err = syscall(int(fd)); errors.Is(err, unix.EINTR); {
+			err = syscall(int(fd))
+		}
+	}); closed != nil {
+		err = closed
+	}
+	if err != nil {
+		return &fs.PathError{Op: name, Path: f.Name(), Err: err}
+	}
+	return nil
+}

@@ -9,3 +9,5 @@ func blockUnit(st *unix.Statfs_t) int64 { return int64(st.Bsize) }
 func (osFile) WriteOut(_, _ int64) error { return nil }
 
 func (osFile) Evict(_, _ int64) {}
+
+func (osFile) Prefetch(_, _ int64) {}

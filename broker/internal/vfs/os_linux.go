@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"errors"
-	"io/fs"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,25 +20,12 @@ func (f osFile) WriteOut(offset, length int64) error {
 	return err
 }
 
-func (f osFile) Evict(offset, length int64) {
-	_ = f.call("fadvise", func(fd int) error { return unix.Fadvise(fd, offset, length, unix.FADV_DONTNEED) })
-}
+func (f osFile) Prefetch(offset, length int64) { f.advise(offset, length, unix.FADV_WILLNEED) }
 
-// call runs a system call on the descriptor, again if a signal interrupted it.
-func (f osFile) call(name string, syscall func(fd int) error) error {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return err
+func (f osFile) Evict(offset, length int64) { f.advise(offset, length, unix.FADV_DONTNEED) }
+
+func (f osFile) advise(offset, length int64, advice int) {
+	if length > 0 { // To the system, zero means the rest of the file.
+		_ = f.call("fadvise", func(fd int) error { return unix.Fadvise(fd, offset, length, advice) })
 	}
-	if closed := raw.Control(func(fd uintptr) {
-		for err = syscall(int(fd)); errors.Is(err, unix.EINTR); {
-			err = syscall(int(fd))
-		}
-	}); closed != nil {
-		err = closed
-	}
-	if err != nil {
-		return &fs.PathError{Op: name, Path: f.Name(), Err: err}
-	}
-	return nil
 }

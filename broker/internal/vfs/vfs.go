@@ -41,14 +41,17 @@ type Space struct{ Free, Total int64 }
 // File is an open file. Its methods may be called concurrently.
 type File interface {
 	io.ReaderAt
-	io.WriterAt
 	io.Closer
+	// Write writes the buffers one after the other from offset. After an error, any part may be there.
+	Write(offset int64, buffers ...[]byte) error
 	Size() (int64, error)
 	// Sync makes the file's bytes and size durable. After an error, a later success proves nothing.
 	Sync() error
 	// WriteOut sends a range to the device and waits for it, so that a later Sync has little left
 	// to do. It promises no durability, and its error counts as one of Sync.
 	WriteOut(offset, length int64) error
+	// Prefetch hints that a range will be read soon.
+	Prefetch(offset, length int64)
 	// Evict hints that the system need not keep a range in its cache.
 	Evict(offset, length int64)
 }
@@ -56,22 +59,4 @@ type File interface {
 // IsFull reports whether err means that the disk, or a quota on it, has no room.
 func IsFull(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}
-
-// ReadFile returns all of a file.
-func ReadFile(fsys FS, path string) ([]byte, error) {
-	f, err := fsys.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	size, err := f.Size()
-	if err != nil {
-		return nil, err
-	}
-	data := make([]byte, size)
-	if n, err := f.ReadAt(data, 0); n < len(data) {
-		return nil, err
-	}
-	return data, nil
 }
