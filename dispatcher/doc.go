@@ -1,0 +1,27 @@
+// Package dispatcher decides which consumer of a subscription gets which message.
+//
+// A message is named by its sequence, an entry is a stored batch of messages, and ranges are
+// half-open: [from, to). The dispatcher never holds a payload: what it can't hand out at once it
+// asks to have read again. Its caller runs one loop for each subscription:
+//
+//  1. NextRead says what to read. If there is nothing, wait for an event or for NextDeadline.
+//  2. Read those entries from the log. Any method may be called meanwhile, and a read that
+//     fails is simply dropped.
+//  3. Dispatch says who gets them.
+//
+// Invariants:
+//
+//   - Nothing acknowledged is delivered, and everything else is, given a consumer that can take it.
+//   - Permits count messages. A consumer is charged for the unacknowledged messages of an entry
+//     and is overdrawn by less than one entry; a pull is never overdrawn.
+//   - A message is out with one consumer at a time. So is a key, unless the consumers waive that.
+//   - The chunks of one message go to one consumer, in order.
+//   - A delayed entry is never early.
+//   - A read that is dispatched with no event in between makes progress, so the loop never spins.
+//   - A consumer that is stuck holds up only what must go to it, until Config.LookAhead is used up.
+//
+// Only the cursor is meant to be stored. A new dispatcher starts at the cursor's floor, finds
+// delayed entries by reading them again, and counts redeliveries from zero.
+//
+// The package does no I/O and has no clock or goroutine. A Dispatcher is not safe for concurrent use.
+package dispatcher
