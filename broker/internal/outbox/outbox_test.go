@@ -1,0 +1,184 @@
+package outbox
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/weir/weir/broker/internal/budget"
+)
+
+// The tests run in synctest's time, over pipes, which take nothing until their other end reads.
+
+type fixture struct {
+	*testing.T
+	*Pool
+	logs *observer.ObservedLogs
+}
+
+func run(t *testing.T, test func(f fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		core, logs := observer.New(zap.WarnLevel)
+		memory := &budget.Plan{Reads: budget.NewShare(2 << 20), Stalled: budget.NewShare(3 << 20)}
+		test(fixture{t, NewPool(memory, zap.New(core)), logs})
+	})
+}
+
+func (f fixture) open(onWritable func()) (*Outbox, net.Conn) {
+	near, far := net.Pipe()
+	o := f.New(near, onWritable)
+	f.Cleanup(func() { o.Close(0) })
+	return o, far
+}
+
+func (f fixture) deliver(o *Outbox, head, body []byte) bool {
+	if err := f.memory.Reads.Acquire(f.Context(), int64(len(body))); err != nil {
+		f.Fatal(err)
+	}
+	return o.Deliver(int64(len(body)), head, body)
+}
+
+func (f fixture) wantHeld(reads, stalled int64) {
+	f.Helper()
+	synctest.Wait()
+	if r, s := f.memory.Reads.Used(), f.memory.Stalled.Used(); r != reads || s != stalled {
+		f.Fatalf("Reads holds %d and Stalled %d, want %d and %d", r, s, reads, stalled)
+	}
+}
+
+func TestFramesLeaveInOrderAcrossStalls(t *testing.T) {
+	run(t, func(f fixture) {
+		o, client := f.open(func() {})
+		got := make(chan []byte)
+		go func() {
+			var all bytes.Buffer
+			for pause := 0; ; pause++ {
+				if _, err := io.CopyN(&all, client, 300_000); err != nil {
+					got <- all.Bytes()
+					return
+				}
+				time.Sleep(time.Duration(pause%3) * stallAfter)
+			}
+		}()
+		source := rand.NewChaCha8([32]byte{})
+		random := rand.New(source)
+		var want []byte
+		for range 400 {
+			frame := make([]byte, random.IntN(1<<random.IntN(20)+1))
+			_, _ = source.Read(frame)
+			want = append(want, frame...)
+			if cut := min(len(frame), random.IntN(50)); random.IntN(3) > 0 {
+				f.deliver(o, frame[:cut], frame[cut:])
+			} else {
+				o.Send(frame)
+			}
+		}
+		o.Close(time.Hour)
+		if all := <-got; !bytes.Equal(all, want) {
+			f.Fatalf("read %d bytes that are not the %d queued", len(all), len(want))
+		}
+		f.wantHeld(0, 0)
+	})
+}
+
+func TestWritableAgainOnceTheClientReads(t *testing.T) {
+	run(t, func(f fixture) {
+		calls := make(chan struct{}, 10)
+		o, client := f.open(func() { calls <- struct{}{} })
+		if !f.deliver(o, nil, make([]byte, highWater-1)) || f.deliver(o, nil, make([]byte, 1)) {
+			f.Fatal("the outbox must be writable up to the high-water mark, and no further")
+		}
+		f.wantHeld(highWater, 0)
+		time.Sleep(stallAfter)
+		f.wantHeld(0, highWater)
+		f.deliver(o, nil, make([]byte, 10)) // from a read that was already under way
+		time.Sleep(time.Millisecond)
+		f.wantHeld(0, highWater+10)
+		if len(calls) != 0 {
+			f.Fatal("called back while stalled")
+		}
+		if _, err := io.CopyN(io.Discard, client, highWater+10); err != nil {
+			f.Fatal(err)
+		}
+		f.wantHeld(0, 0)
+		if len(calls) != 1 || !o.Writable() || f.Stats() != (Stats{}) {
+			f.Fatalf("%d callbacks; writable: %v; %+v", len(calls), o.Writable(), f.Stats())
+		}
+	})
+}
+
+func TestClientsThatStopReadingMakeWayForOneThatReads(t *testing.T) {
+	run(t, func(f fixture) {
+		body := make([]byte, 1<<20)
+		var stuck []*Outbox
+		for range 200 {
+			o, _ := f.open(func() {})
+			stuck = append(stuck, o)
+			f.deliver(o, nil, body)
+			time.Sleep(time.Millisecond)
+			if used := f.memory.Stalled.Used(); used > f.memory.Stalled.Limit()+1<<20 {
+				f.Fatalf("Stalled holds %d", used)
+			}
+		}
+		reading, client := f.open(func() {})
+		go func() { _, _ = io.Copy(io.Discard, client) }()
+		for range 50 {
+			f.deliver(reading, nil, body)
+		}
+		time.Sleep(stallAfter)
+		f.wantHeld(0, 3<<20)
+		for i, o := range stuck {
+			if err := o.WaitRoom(); errors.Is(err, ErrStalled) != (i < 197) {
+				f.Errorf("connection %d: %v; all but the last 3 to stall must be closed", i, err)
+			}
+		}
+		if err := reading.WaitRoom(); err != nil || f.logs.Len() != 197 || f.Stats() != (Stats{Stalled: 3, Evicted: 197}) {
+			f.Errorf("the reader: %v; %d log lines; %+v", err, f.logs.Len(), f.Stats())
+		}
+	})
+}
+
+func TestUnreadAnswersPauseRequestsAndThenCloseTheConnection(t *testing.T) {
+	run(t, func(f fixture) {
+		o, _ := f.open(func() {})
+		f.deliver(o, nil, make([]byte, 1<<20))
+		if err := o.WaitRoom(); err != nil {
+			f.Fatalf("deliveries must not stop acks from being read: %v", err)
+		}
+		answer := make([]byte, answersPause)
+		o.Send(answer)
+		room := make(chan error, 1)
+		go func() { room <- o.WaitRoom() }()
+		if synctest.Wait(); len(room) != 0 {
+			f.Fatal("WaitRoom didn't wait")
+		}
+		for range answersLimit/answersPause + 1 {
+			o.Send(answer)
+		}
+		if err := <-room; !errors.Is(err, ErrOverflow) {
+			f.Fatal(err)
+		}
+		f.deliver(o, nil, answer) // dropped
+		f.wantHeld(0, 0)
+	})
+}
+
+func TestBrokenConnectionReleasesAll(t *testing.T) {
+	run(t, func(f fixture) {
+		o, client := f.open(func() {})
+		f.deliver(o, []byte("head"), make([]byte, 1<<20))
+		client.Close()
+		f.wantHeld(0, 0)
+		if err := o.WaitRoom(); !errors.Is(err, io.ErrClosedPipe) {
+			f.Fatal(err)
+		}
+	})
+}
