@@ -1,0 +1,316 @@
+// Package bench puts load on a server through the stock Pulsar or NATS client, and times it.
+//
+// Both clients run the same loops. A publish counts when it is acknowledged, and a consume when
+// the server has had every acknowledgement. Any failed message fails the phase.
+package bench
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/weir/weir/cmd/internal/endpoint"
+)
+
+const (
+	// timedEvery is how often Publish times a message, since timing costs the client.
+	// It is prime so that the samples don't fall at one place in their batches.
+	timedEvery = 61
+	// patience is how long a message may take before the phase fails.
+	patience = time.Minute
+	// setupWidth is how many topics are created or removed at once.
+	setupWidth  = 32
+	stampBytes  = 8
+	maxSize     = 128 << 20
+	maxTopics   = 100_000
+	maxWindow   = 1_000_000
+	maxMessages = 1 << 40
+)
+
+// Options describes a load.
+type Options struct {
+	Count  int // messages, over all topics
+	Size   int // bytes in a payload
+	Topics int
+	Rate   int // messages a second, for EndToEnd
+	Window int // messages in flight on a topic; 0 is the driver's choice
+
+	BatchMessages, BatchBytes int           // Pulsar only
+	Linger                    time.Duration // Pulsar only
+	Replicas                  int           // NATS only
+}
+
+// Defaults returns the usual load of count messages of size bytes.
+func Defaults(count, size int) Options {
+	return Options{
+		Count: count, Size: size, Topics: 1, Rate: 10_000,
+		BatchMessages: 1000, BatchBytes: 1 << 20, Linger: time.Millisecond, Replicas: 1,
+	}
+}
+
+func (o Options) validate() error {
+	for _, limit := range []struct {
+		flag             string
+		value, low, high int
+	}{
+		{"--topics", o.Topics, 1, maxTopics}, {"--rate", o.Rate, 1, 1e9}, {"--count", o.Count, o.Topics, maxMessages},
+		{"--size", o.Size, 0, maxSize}, {"--window", o.Window, 0, maxWindow}, {"--replicas", o.Replicas, 1, 5},
+		{"--batch-messages", o.BatchMessages, 1, maxWindow}, {"--batch-size", o.BatchBytes, 1, maxSize},
+	} {
+		if limit.value < limit.low || limit.value > limit.high {
+			return fmt.Errorf("%s is %d; it must be from %d to %d", limit.flag, limit.value, limit.low, limit.high)
+		}
+	}
+	if o.Linger <= 0 {
+		return errors.New("--linger must be above 0")
+	}
+	return nil
+}
+
+// Result is the outcome of one phase. Consume has no latencies.
+type Result struct {
+	Phase    string        `json:"phase"`
+	Messages int           `json:"messages"`
+	Elapsed  time.Duration `json:"elapsedNanos"`
+	Rate     float64       `json:"messagesPerSecond"`
+	P50      time.Duration `json:"p50Nanos,omitempty"`
+	P99      time.Duration `json:"p99Nanos,omitempty"`
+	P999     time.Duration `json:"p999Nanos,omitempty"`
+	Max      time.Duration `json:"maxNanos,omitempty"`
+}
+
+// driver is one of the stock clients.
+type driver interface {
+	// create makes a topic and a producer on it.
+	create(ctx context.Context, name string) (topic, error)
+	// close disconnects, after deleting the named topics.
+	close(ctx context.Context, remove []string) error
+}
+
+type topic interface {
+	// send publishes without waiting for the answer, and calls acked, unless it is nil, when that comes.
+	send(ctx context.Context, payload []byte, acked func()) error
+	// settle waits until everything sent is acknowledged.
+	settle(ctx context.Context) error
+	sendAndWait(ctx context.Context, payload []byte) error
+	// subscribe makes a durable subscription, and returns a function that consumes and acknowledges count messages.
+	subscribe(ctx context.Context) (consumeFunc, error)
+}
+
+type consumeFunc func(ctx context.Context, count int, each func(payload []byte)) error
+
+// Load is a set of fresh topics on a server, with one connection to it.
+type Load struct {
+	options Options
+	driver  driver
+	name    string
+	topics  []topic
+	payload []byte
+}
+
+// PaceGC trades the process's memory for CPU, so that the client's garbage isn't what gets measured.
+func PaceGC() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400)
+	}
+}
+
+// Open connects and creates the topics. The caller ends with Remove or Close.
+func Open(ctx context.Context, server endpoint.Endpoint, options Options) (*Load, error) {
+	if err := options.validate(); err != nil {
+		return nil, err
+	}
+	connect := connectPulsar
+	if server.Protocol() == endpoint.NATS {
+		connect = connectNATS
+	}
+	d, err := connect(ctx, server, options)
+	if err != nil {
+		return nil, err
+	}
+	l := &Load{
+		options: options, driver: d, name: "bench-" + strings.ToLower(rand.Text()[:8]),
+		topics: make([]topic, options.Topics), payload: make([]byte, options.Size),
+	}
+	rand.Read(l.payload)
+	err = l.eachTopic(ctx, setupWidth, func(ctx context.Context, i int) (err error) {
+		l.topics[i], err = d.create(ctx, l.Topic(i))
+		return err
+	})
+	if err != nil {
+		_ = l.Remove(context.WithoutCancel(ctx)) // most of the topics may not exist
+		return nil, fmt.Errorf("create a topic at %s: %w", server, err)
+	}
+	return l, nil
+}
+
+// Name is the prefix of the topics' names.
+func (l *Load) Name() string { return l.name }
+
+// Topic is the name of topic i.
+func (l *Load) Topic(i int) string { return fmt.Sprintf("%s-%d", l.name, i) }
+
+// Close disconnects and leaves the topics.
+func (l *Load) Close() { _ = l.driver.close(context.Background(), nil) }
+
+// Remove deletes the topics and disconnects.
+func (l *Load) Remove(ctx context.Context) error {
+	var names []string
+	for i, t := range l.topics {
+		if t != nil {
+			names = append(names, l.Topic(i))
+		}
+	}
+	return l.driver.close(ctx, names)
+}
+
+func (l *Load) eachTopic(ctx context.Context, width int, do func(ctx context.Context, i int) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(width)
+	for i := range l.topics {
+		group.Go(func() error { return do(ctx, i) })
+	}
+	return group.Wait()
+}
+
+// share is how many of the messages go to topic i when they are dealt out in turn.
+func (l *Load) share(i int) int { return (l.options.Count - i + len(l.topics) - 1) / len(l.topics) }
+
+// measure times work, which reports latencies as it goes.
+func (l *Load) measure(ctx context.Context, phase string, work func(record func(time.Duration)) error) (Result, error) {
+	var mu sync.Mutex
+	var latencies []time.Duration
+	started := time.Now()
+	err := work(func(d time.Duration) {
+		mu.Lock()
+		defer mu.Unlock()
+		latencies = append(latencies, d)
+	})
+	if err != nil {
+		return Result{}, fmt.Errorf("%s: %w", phase, cmp.Or(context.Cause(ctx), err))
+	}
+	r := Result{Phase: phase, Messages: l.options.Count, Elapsed: time.Since(started)}
+	r.Rate = float64(r.Messages) / r.Elapsed.Seconds()
+	mu.Lock()
+	defer mu.Unlock()
+	slices.Sort(latencies)
+	r.P50, r.P99 = percentile(latencies, 500), percentile(latencies, 990)
+	r.P999, r.Max = percentile(latencies, 999), percentile(latencies, 1000)
+	return r, nil
+}
+
+// percentile takes the nearest rank, given in thousandths.
+func percentile(sorted []time.Duration, permille int) time.Duration {
+	if len(sorted) == 0 {
+		return 0
+	}
+	return sorted[(len(sorted)*permille+999)/1000-1]
+}
+
+// Publish sends as fast as the window allows. Its latencies, from send to acknowledgement, include the wait in that window.
+func (l *Load) Publish(ctx context.Context) (Result, error) {
+	return l.measure(ctx, "publish", func(record func(time.Duration)) error {
+		return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error {
+			for n := range l.share(i) {
+				var acked func()
+				if n%timedEvery == 0 {
+					sent := time.Now()
+					acked = func() { record(time.Since(sent)) }
+				}
+				if err := l.topics[i].send(ctx, l.payload, acked); err != nil {
+					return err
+				}
+			}
+			return l.topics[i].settle(ctx)
+		})
+	})
+}
+
+// PublishSync sends each message once the one before it on its topic is acknowledged.
+func (l *Load) PublishSync(ctx context.Context) (Result, error) {
+	return l.measure(ctx, "sync", func(record func(time.Duration)) error {
+		return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error {
+			for range l.share(i) {
+				sent := time.Now()
+				if err := l.topics[i].sendAndWait(ctx, l.payload); err != nil {
+					return err
+				}
+				record(time.Since(sent))
+			}
+			return nil
+		})
+	})
+}
+
+// Consume reads and acknowledges what a publishing phase has left. Subscribing is timed too, since clients prefetch.
+func (l *Load) Consume(ctx context.Context) (Result, error) {
+	return l.measure(ctx, "consume", func(func(time.Duration)) error {
+		return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error {
+			consume, err := l.topics[i].subscribe(ctx)
+			if err != nil {
+				return err
+			}
+			return consume(ctx, l.share(i), func([]byte) {})
+		})
+	})
+}
+
+// EndToEnd publishes at a fixed rate to empty topics while consuming. A message is timed from
+// when it was due to be sent, so a stall counts against every message that it holds up.
+func (l *Load) EndToEnd(ctx context.Context) (Result, error) {
+	if l.options.Size < stampBytes {
+		return Result{}, fmt.Errorf("--size must be at least %d, to carry a time", stampBytes)
+	}
+	consumers := make([]consumeFunc, len(l.topics))
+	err := l.eachTopic(ctx, setupWidth, func(ctx context.Context, i int) (err error) {
+		consumers[i], err = l.topics[i].subscribe(ctx)
+		return err
+	})
+	if err != nil {
+		return Result{}, fmt.Errorf("subscribe: %w", err)
+	}
+	return l.measure(ctx, "end-to-end", func(record func(time.Duration)) error {
+		started := time.Now()
+		group, ctx := errgroup.WithContext(ctx)
+		for i, consume := range consumers {
+			group.Go(func() error {
+				return consume(ctx, l.share(i), func(payload []byte) {
+					if len(payload) >= stampBytes {
+						record(time.Since(started) - time.Duration(binary.BigEndian.Uint64(payload)))
+					}
+				})
+			})
+		}
+		group.Go(func() error { return l.publishOnSchedule(ctx, started) })
+		return group.Wait()
+	})
+}
+
+func (l *Load) publishOnSchedule(ctx context.Context, started time.Time) error {
+	for n := range l.options.Count {
+		due := time.Duration(float64(n) / float64(l.options.Rate) * float64(time.Second))
+		for wait := due - time.Since(started); wait > 0; wait = due - time.Since(started) {
+			// Go's timers round a short sleep up to a millisecond, which would be charged to the server.
+			timeout := unix.NsecToTimeval(wait.Nanoseconds())
+			_, _ = unix.Select(0, nil, nil, nil, &timeout)
+		}
+		payload := slices.Clone(l.payload)
+		binary.BigEndian.PutUint64(payload, uint64(due))
+		if err := l.topics[n%len(l.topics)].send(ctx, payload, nil); err != nil {
+			return err
+		}
+	}
+	return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error { return l.topics[i].settle(ctx) })
+}

@@ -1,0 +1,162 @@
+package endpoint
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	requestTimeout = time.Minute
+	maxReasonBytes = 4 << 10
+	maxGreeting    = 64 << 10
+)
+
+// API is a client of a node's HTTP port.
+type API struct {
+	base, token string
+	client      *http.Client
+}
+
+// StatusError is an HTTP answer other than success.
+type StatusError struct {
+	Code   int
+	Reason string
+}
+
+func (e *StatusError) Error() string {
+	if e.Code == http.StatusUnauthorized {
+		return e.Reason + ": pass a valid token with --token"
+	}
+	return e.Reason
+}
+
+// API returns a client of the node's HTTP port. A Pulsar or NATS port is asked where that is.
+func (e Endpoint) API(ctx context.Context) (*API, error) {
+	config, err := e.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	conn, host, err := e.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	base := &url.URL{Scheme: e.scheme.name, Host: host}
+	if e.Protocol() != HTTP {
+		name, _, _ := net.SplitHostPort(host)
+		_ = conn.SetDeadline(time.Now().Add(dialTimeout))
+		if e.scheme.secure && e.Protocol() == Pulsar {
+			named := config.Clone()
+			named.ServerName = name
+			conn = tls.Client(conn, named)
+		}
+		base, err = url.Parse(askForHTTP(conn, e.Protocol()))
+		if err != nil || base.Port() == "" {
+			return nil, fmt.Errorf("%s didn't say where its HTTP port is: name that port, as in --url http://%s", e, net.JoinHostPort(name, "8080"))
+		}
+		// The advertised host may not resolve from here. The one that the user gave does.
+		base.Host = net.JoinHostPort(name, base.Port())
+		if e.scheme.secure {
+			base.Scheme = "https"
+		}
+	}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config}
+	return &API{base: base.String(), token: e.Token, client: &http.Client{Transport: transport, Timeout: requestTimeout}}, nil
+}
+
+// askForHTTP returns the HTTP URL that a Pulsar or NATS port names, or "".
+func askForHTTP(conn net.Conn, protocol Protocol) string {
+	reader := bufio.NewReader(io.LimitReader(conn, maxGreeting))
+	if protocol == NATS {
+		var info struct {
+			URL string `json:"weir_http_url"`
+		}
+		line, _ := reader.ReadBytes('\n')
+		_ = json.Unmarshal(bytes.TrimPrefix(line, []byte("INFO ")), &info)
+		return info.URL
+	}
+	if _, err := io.WriteString(conn, "GET / HTTP/1.0\r\n\r\n"); err != nil {
+		return ""
+	}
+	response, err := http.ReadResponse(reader, nil)
+	if err != nil {
+		return ""
+	}
+	defer response.Body.Close()
+	return response.Header.Get("Weir-Http-Url")
+}
+
+// Do sends in as JSON, unless it is nil, and decodes the answer into out, unless that is nil.
+// An out of type *[]byte receives the body as it is. A refusal is a *StatusError.
+func (a *API) Do(ctx context.Context, method, path string, in, out any) error {
+	response, err := a.Send(ctx, method, path, in)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return fmt.Errorf("read the answer of %s: %w", a.base, err)
+	}
+	if raw, ok := out.(*[]byte); ok {
+		*raw = body
+	} else if out != nil && len(body) > 0 {
+		if err := json.Unmarshal(body, out); err != nil {
+			return fmt.Errorf("%s%s didn't answer as a Weir node does: %w", a.base, path, err)
+		}
+	}
+	return nil
+}
+
+// Send is Do for callers that need the headers of a successful answer. They close its body.
+func (a *API) Send(ctx context.Context, method, path string, in any) (*http.Response, error) {
+	var body []byte
+	if in != nil {
+		var err error
+		if body, err = json.Marshal(in); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, a.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if a.token != "" {
+		request.Header.Set("Authorization", "Bearer "+a.token)
+	}
+	response, err := a.client.Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("no HTTP answer from the node: %w", err)
+	}
+	if response.StatusCode/100 == 2 {
+		return response, nil
+	}
+	defer response.Body.Close()
+	return nil, refusal(response)
+}
+
+func refusal(response *http.Response) *StatusError {
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReasonBytes))
+	var answer struct{ Reason string }
+	if json.Unmarshal(body, &answer) != nil || answer.Reason == "" {
+		answer.Reason = strings.TrimSpace(string(body))
+	}
+	if answer.Reason == "" {
+		answer.Reason = response.Status
+	}
+	return &StatusError{Code: response.StatusCode, Reason: answer.Reason}
+}
+
+// Close releases the client's connections.
+func (a *API) Close() { a.client.CloseIdleConnections() }

@@ -1,0 +1,197 @@
+// Package endpoint turns the address of a node, as a user gives it, into a client for any of its ports.
+package endpoint
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
+	"github.com/nats-io/nats.go"
+)
+
+// Protocol is what one of a node's ports speaks.
+type Protocol int
+
+// The protocols of a node's client ports.
+const (
+	Pulsar Protocol = iota
+	NATS
+	HTTP
+)
+
+type scheme struct {
+	name     string
+	protocol Protocol
+	secure   bool
+	port     string
+}
+
+// schemes starts with the plain scheme of each Protocol, in order.
+var schemes = []scheme{
+	{"pulsar", Pulsar, false, "6650"},
+	{"nats", NATS, false, "4222"},
+	{"http", HTTP, false, "8080"},
+	{"pulsar+ssl", Pulsar, true, "6650"},
+	{"tls", NATS, true, "4222"},
+	{"https", HTTP, true, "443"},
+}
+
+const (
+	dialTimeout = 5 * time.Second
+	// startGrace is how long a refused connection is retried, so that a script may start a node and use it at once.
+	startGrace = time.Second
+)
+
+// Endpoint is the address of one or more nodes of a cluster, with the credentials for them.
+type Endpoint struct {
+	Token  string
+	CAFile string // PEM certificates to trust in place of the system's
+
+	scheme scheme
+	hosts  []string
+}
+
+// Parse reads [scheme://]host[:port][,host[:port]...]. Empty text is the local node. Without
+// a scheme, a well-known port decides the protocol, and any other port speaks fallback.
+func Parse(text string, fallback Protocol) (Endpoint, error) {
+	if strings.Contains(text, "@") {
+		return Endpoint{}, errors.New("the URL holds credentials: pass a token with --token instead")
+	}
+	if text = strings.TrimSpace(text); text == "" {
+		text = "127.0.0.1"
+	}
+	name, hosts, hasScheme := strings.Cut(text, "://")
+	if !hasScheme {
+		hosts = text
+	}
+	hosts = strings.TrimSuffix(hosts, "/")
+	at := slices.IndexFunc(schemes, func(s scheme) bool {
+		return hasScheme && strings.EqualFold(s.name, name) || !hasScheme && strings.HasSuffix(hosts, ":"+s.port)
+	})
+	if at < 0 && hasScheme {
+		return Endpoint{}, fmt.Errorf("URL %q: use pulsar://, nats:// or http://, or with TLS pulsar+ssl://, tls:// or https://", text)
+	} else if at < 0 {
+		at = int(fallback)
+	}
+	e := Endpoint{scheme: schemes[at]}
+	for host := range strings.SplitSeq(hosts, ",") {
+		host = strings.TrimPrefix(strings.TrimSpace(host), e.scheme.name+"://")
+		u, err := url.Parse("//" + host)
+		if err != nil || u.Host != host || u.Hostname() == "" {
+			return Endpoint{}, fmt.Errorf("URL %q: expected a host and a port, as in %s://127.0.0.1:%s", text, e.scheme.name, e.scheme.port)
+		}
+		port := u.Port()
+		if port == "" {
+			port = e.scheme.port
+		}
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+			return Endpoint{}, fmt.Errorf("URL %q: a port is a number from 1 to 65535", text)
+		}
+		e.hosts = append(e.hosts, net.JoinHostPort(u.Hostname(), port))
+	}
+	return e, nil
+}
+
+// Protocol is what the endpoint's own port speaks.
+func (e Endpoint) Protocol() Protocol { return e.scheme.protocol }
+
+func (e Endpoint) String() string { return e.scheme.name + "://" + strings.Join(e.hosts, ",") }
+
+// dial connects to the first host that answers, and returns that host too.
+func (e Endpoint) dial(ctx context.Context) (net.Conn, string, error) {
+	dialer := net.Dialer{Timeout: dialTimeout}
+	for deadline := time.Now().Add(startGrace); ; time.Sleep(2 * time.Millisecond) {
+		var err error
+		for _, host := range e.hosts {
+			var conn net.Conn
+			if conn, err = dialer.DialContext(ctx, "tcp", host); err == nil {
+				return conn, host, nil
+			}
+		}
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return nil, "", fmt.Errorf("can't reach %s: %w", e, err)
+		}
+		if time.Now().After(deadline) {
+			return nil, "", fmt.Errorf("nothing is listening at %s: start a node with `weir serve`, or name one with --url", e)
+		}
+	}
+}
+
+// reachable returns a host that accepts connections. The stock clients would retry a dead one in silence.
+func (e Endpoint) reachable(ctx context.Context) (string, error) {
+	conn, host, err := e.dial(ctx)
+	if err != nil {
+		return "", err
+	}
+	return host, conn.Close()
+}
+
+func (e Endpoint) tlsConfig() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if e.CAFile == "" {
+		return config, nil
+	}
+	if !e.scheme.secure {
+		return nil, fmt.Errorf("--tls-ca is set, but %s isn't a TLS address: use pulsar+ssl://, tls:// or https://", e)
+	}
+	pem, err := os.ReadFile(e.CAFile)
+	if err != nil {
+		return nil, fmt.Errorf("--tls-ca: %w", err)
+	}
+	config.RootCAs = x509.NewCertPool()
+	if !config.RootCAs.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", e.CAFile)
+	}
+	return config, nil
+}
+
+// Pulsar returns a silent Pulsar client. Given an HTTP endpoint, the client looks topics up over HTTP.
+func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
+	if _, err := e.tlsConfig(); err != nil {
+		return nil, err
+	}
+	if _, err := e.reachable(ctx); err != nil {
+		return nil, err
+	}
+	options.URL, options.Logger = e.String(), pulsarlog.DefaultNopLogger()
+	options.TLSTrustCertsFilePath, options.TLSValidateHostname = e.CAFile, true
+	if e.Token != "" {
+		options.Authentication = pulsar.NewAuthenticationToken(e.Token)
+	}
+	return pulsar.NewClient(options)
+}
+
+// NATS returns a NATS connection that reconnects for ever.
+func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn, error) {
+	config, err := e.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := e.reachable(ctx); err != nil {
+		return nil, err
+	}
+	options = append([]nats.Option{
+		nats.Name("weir"), nats.Token(e.Token), nats.Timeout(dialTimeout),
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
+	}, options...)
+	if e.scheme.secure {
+		options = append(options, nats.Secure(config))
+	}
+	conn, err := nats.Connect(strings.Join(e.hosts, ","), options...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", e, err)
+	}
+	return conn, nil
+}

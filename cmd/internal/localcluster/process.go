@@ -1,0 +1,214 @@
+// Package localcluster runs Weir nodes, and nats-server beside them, as child processes on loopback.
+//
+// Every server keeps its ports and directory across restarts. Signals go only to processes started here.
+package localcluster
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	readyTimeout = 2 * time.Minute
+	logTailBytes = 2000
+)
+
+// Server is one process that can be stopped and started again. Its methods aren't safe for concurrent use.
+type Server struct {
+	Name    string
+	Command []string // the binary and its arguments; changes apply from the next Start
+	Env     []string // added to the environment
+
+	DataDir, LogFile                         string
+	PulsarAddr, NATSAddr, HTTPAddr, PeerAddr string
+
+	readyPath string
+	cmd       *exec.Cmd
+	exited    chan struct{}
+}
+
+// PulsarURL is where Pulsar clients connect.
+func (s *Server) PulsarURL() string { return "pulsar://" + s.PulsarAddr }
+
+// NATSURL is where NATS clients connect.
+func (s *Server) NATSURL() string { return "nats://" + s.NATSAddr }
+
+// HTTPURL is where the admin API and health checks are.
+func (s *Server) HTTPURL() string { return "http://" + s.HTTPAddr }
+
+// Start starts the process and doesn't wait for it to be ready. Its output is appended to LogFile.
+func (s *Server) Start() error {
+	if s.Running() {
+		return fmt.Errorf("%s is already running", s.Name)
+	}
+	log, err := os.OpenFile(s.LogFile, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(s.Command[0], s.Command[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	// The caller's WEIR_ variables could point the node at a real directory or cluster.
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
+	cmd.Env = append(inherited, s.Env...)
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("start %s: %w", s.Name, err)
+	}
+	exited := make(chan struct{})
+	s.cmd, s.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // ProcessState has the outcome
+		close(exited)
+	}()
+	return nil
+}
+
+// Running reports whether the process has been started and hasn't exited.
+func (s *Server) Running() bool {
+	select {
+	case <-s.exited:
+		return false
+	default:
+		return s.cmd != nil
+	}
+}
+
+// Signal sends a signal, such as SIGSTOP or SIGCONT, to the running process.
+func (s *Server) Signal(signal syscall.Signal) error {
+	if !s.Running() {
+		return s.failure("isn't running")
+	}
+	return s.cmd.Process.Signal(signal)
+}
+
+// Kill is kill -9. It returns once the process is gone.
+func (s *Server) Kill() {
+	if s.Signal(syscall.SIGKILL) == nil {
+		<-s.exited
+	}
+}
+
+// Stop sends SIGTERM and fails unless the process exits with 0 before ctx ends.
+func (s *Server) Stop(ctx context.Context) error {
+	if err := s.Signal(syscall.SIGTERM); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		s.Kill()
+		return s.failure("didn't stop")
+	case <-s.exited:
+	}
+	if !s.cmd.ProcessState.Success() {
+		return s.failure("stopped with " + s.cmd.ProcessState.String())
+	}
+	return nil
+}
+
+// WaitReady waits until the server says that it takes writes.
+func (s *Server) WaitReady(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
+	defer cancel()
+	for err := s.Ready(ctx); err != nil; err = s.Ready(ctx) {
+		select {
+		case <-s.exited:
+			return s.failure("exited with " + s.cmd.ProcessState.String())
+		case <-ctx.Done():
+			return s.failure("isn't ready: " + err.Error())
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// Ready asks the server once whether it takes writes.
+func (s *Server) Ready(ctx context.Context) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.HTTPURL()+s.readyPath, nil)
+	if err != nil {
+		return err
+	}
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		reason, _ := io.ReadAll(io.LimitReader(response.Body, logTailBytes))
+		return fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(reason))
+	}
+	return nil
+}
+
+func (s *Server) failure(what string) error {
+	log, _ := os.ReadFile(s.LogFile)
+	return fmt.Errorf("%s %s; its log ends:\n%s", s.Name, what, log[max(0, len(log)-logTailBytes):])
+}
+
+// Usage is what a process has used since its last start.
+type Usage struct {
+	CPU                    time.Duration // user and system, to 10 ms
+	Resident, PeakResident int64         // bytes
+}
+
+// Usage reads /proc, so it needs Linux.
+func (s *Server) Usage() (Usage, error) {
+	if !s.Running() {
+		return Usage{}, s.failure("isn't running")
+	}
+	dir := "/proc/" + strconv.Itoa(s.cmd.Process.Pid)
+	stat, err := os.ReadFile(dir + "/stat")
+	if err != nil {
+		return Usage{}, fmt.Errorf("measuring a process needs Linux: %w", err)
+	}
+	status, err := os.ReadFile(dir + "/status")
+	if err != nil {
+		return Usage{}, err
+	}
+	var usage Usage
+	// User and system time are the 12th and 13th fields after the command's name, which may hold spaces.
+	for _, field := range strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:13] {
+		ticks, _ := strconv.Atoi(field)
+		usage.CPU += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	for name, size := range map[string]*int64{"VmRSS:": &usage.Resident, "VmHWM:": &usage.PeakResident} {
+		_, rest, _ := strings.Cut(string(status), name)
+		if _, err := fmt.Sscan(rest, size); err != nil {
+			return Usage{}, fmt.Errorf("read %s in %s/status: %w", name, dir, err)
+		}
+		*size <<= 10
+	}
+	return usage, nil
+}
+
+var handedOut sync.Map
+
+// FreeAddr returns a loopback address that nothing listens on. Its port lies below the range
+// that the kernel hands out, so no outgoing connection takes it while its server is down.
+func FreeAddr() (string, error) {
+	var err error
+	for range 1000 {
+		addr := "127.0.0.1:" + strconv.Itoa(10_000+rand.IntN(22_000))
+		if _, taken := handedOut.LoadOrStore(addr, true); taken {
+			continue
+		}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", addr); err == nil {
+			return addr, listener.Close()
+		}
+	}
+	return "", fmt.Errorf("found no free port: %w", err)
+}

@@ -1,0 +1,206 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/cmd/internal/endpoint"
+)
+
+const (
+	// These bound what produce holds unacknowledged.
+	sendWindow      = 20_000
+	sendWindowBytes = 16 << 20
+	// A message above longMessageBytes goes alone, and in chunks if it is above the node's limit.
+	longMessageBytes = 64 << 10
+	// receiveWindow is how many messages consume asks for ahead of its output.
+	receiveWindow = 4000
+	// ackPatience is how long acknowledgements are repeated, so that they outlast a failover.
+	ackPatience = 15 * time.Second
+)
+
+// pulsarSink has two producers because the client can't both batch and chunk.
+// It keeps their messages in order by draining one before it turns to the other.
+type pulsarSink struct {
+	command                  *produceCommand
+	client                   pulsar.Client
+	batched, single, current pulsar.Producer
+}
+
+func openPulsarSink(ctx context.Context, node endpoint.Endpoint, c *produceCommand) (sink, error) {
+	client, err := node.Pulsar(ctx, pulsar.ClientOptions{MemoryLimitBytes: sendWindowBytes})
+	if err != nil {
+		return nil, err
+	}
+	s := &pulsarSink{command: c, client: client}
+	if err := s.turn(ctx, c.BatchSize > 0); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// turn makes the batching producer current, or the other one, and opens it on first use.
+func (s *pulsarSink) turn(ctx context.Context, batch bool) (err error) {
+	next := &s.single
+	if batch {
+		next = &s.batched
+	}
+	if s.current != nil && s.current != *next {
+		if err := s.current.FlushWithCtx(ctx); err != nil {
+			return err
+		}
+	}
+	if *next == nil {
+		c := s.command
+		options := pulsar.ProducerOptions{
+			Topic: c.Topic, SendTimeout: c.Timeout, MaxPendingMessages: sendWindow,
+			DisableBatching: !batch, EnableChunking: !batch,
+			BatchingMaxSize: uint(c.BatchSize), BatchingMaxMessages: sendWindow / 4, BatchingMaxPublishDelay: c.Linger,
+		}
+		if c.Timeout == 0 {
+			options.SendTimeout = -1
+		}
+		if *next, err = s.client.CreateProducer(options); err != nil {
+			return fmt.Errorf("open topic %s: %w", c.Topic, err)
+		}
+	}
+	s.current = *next
+	return nil
+}
+
+func (s *pulsarSink) send(ctx context.Context, payload []byte, done func(error)) {
+	c := s.command
+	if err := s.turn(ctx, c.BatchSize > 0 && len(payload) <= longMessageBytes); err != nil {
+		done(err)
+		return
+	}
+	message := &pulsar.ProducerMessage{Payload: payload, Key: c.Key, Properties: c.Properties}
+	s.current.SendAsync(ctx, message, func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
+		if errors.Is(err, pulsar.ErrSendTimeout) {
+			err = fmt.Errorf("no acknowledgement within %s: ask `weir health` why, or raise --timeout", c.Timeout)
+		}
+		done(err)
+	})
+}
+
+// flush has no error of its own: each message that fails says so.
+func (s *pulsarSink) flush(ctx context.Context) { _ = s.current.FlushWithCtx(ctx) }
+
+func (s *pulsarSink) close() { s.client.Close() }
+
+// pulsarSource is a consumer of a durable subscription, or else a reader.
+type pulsarSource struct {
+	topic    string
+	client   pulsar.Client
+	consumer pulsar.Consumer
+	receive  func(context.Context) (pulsar.Message, error)
+}
+
+var subscriptionTypes = map[string]pulsar.SubscriptionType{
+	"exclusive": pulsar.Exclusive, "failover": pulsar.Failover, "shared": pulsar.Shared, "key-shared": pulsar.KeyShared,
+}
+
+func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCommand) (source, error) {
+	client, err := node.Pulsar(ctx, pulsar.ClientOptions{OperationTimeout: ackPatience})
+	if err != nil {
+		return nil, err
+	}
+	s := &pulsarSource{topic: c.Topic, client: client}
+	window := receiveWindow
+	if c.Count > 0 {
+		window = int(min(c.Count, receiveWindow))
+	}
+	if c.Subscription == "" {
+		err = s.read(c, window)
+	} else {
+		err = s.subscribe(c, window)
+	}
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("open topic %s: %w", c.Topic, err)
+	}
+	return s, nil
+}
+
+func (s *pulsarSource) read(c *consumeCommand, window int) error {
+	options := pulsar.ReaderOptions{Topic: c.Topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: window}
+	if c.Start.latest {
+		options.StartMessageID = pulsar.LatestMessageID()
+	}
+	reader, err := s.client.CreateReader(options)
+	if err != nil {
+		return err
+	}
+	s.receive = reader.Next
+	if c.Start.time.IsZero() {
+		return nil
+	}
+	return reader.SeekByTime(c.Start.time)
+}
+
+func (s *pulsarSource) subscribe(c *consumeCommand, window int) (err error) {
+	options := pulsar.ConsumerOptions{
+		Topic: c.Topic, SubscriptionName: c.Subscription, Type: subscriptionTypes[c.Type],
+		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: window,
+		AckWithResponse: true, EnableBatchIndexAcknowledgment: true,
+	}
+	if c.Start.latest {
+		options.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
+	}
+	if s.consumer, err = s.client.Subscribe(options); err == nil {
+		s.receive = s.consumer.Receive
+	}
+	return err
+}
+
+func (s *pulsarSource) next(ctx context.Context) (received, error) {
+	message, err := s.receive(ctx)
+	return pulsarMessage{message}, err
+}
+
+func (s *pulsarSource) ack(messages []received) error {
+	if s.consumer == nil {
+		return nil
+	}
+	ids := make([]pulsar.MessageID, len(messages))
+	for i, message := range messages {
+		ids[i] = message.(pulsarMessage).ID()
+	}
+	for deadline := time.Now().Add(ackPatience); ; time.Sleep(100 * time.Millisecond) {
+		err := s.consumer.AckIDList(ids)
+		if err == nil || time.Now().After(deadline) {
+			var each pulsar.AckError // its own text lists every id
+			if errors.As(err, &each) {
+				for _, cause := range each {
+					return cause
+				}
+			}
+			return err
+		}
+	}
+}
+
+func (s *pulsarSource) check() error {
+	if _, err := s.client.TopicPartitions(s.topic); err != nil {
+		return fmt.Errorf("the node stopped answering, so there may be more messages: %w", err)
+	}
+	return nil
+}
+
+func (s *pulsarSource) close() { s.client.Close() }
+
+type pulsarMessage struct{ pulsar.Message }
+
+func (m pulsarMessage) payload() []byte { return m.Payload() }
+
+func (m pulsarMessage) describe() record {
+	return record{
+		Topic: m.Topic(), Sequence: m.ID().EntryID() + int64(max(m.ID().BatchIdx(), 0)), Time: m.PublishTime().UTC(),
+		Key: m.Key(), Properties: m.Properties(), Redeliveries: uint64(m.RedeliveryCount()),
+	}
+}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"runtime/debug"
+	"strconv"
+	"strings"
+)
+
+const (
+	minDefaultMemory = 16 << 20
+	maxDefaultMemory = 1 << 30
+	// gcPercent lets the heap grow to five times what is live, so that a node with
+	// empty caches doesn't spend its time collecting. The soft limit caps that growth.
+	gcPercent = 400
+	// minHeapHeadroom is room for what the memory limit doesn't cover: stacks, metadata, garbage.
+	minHeapHeadroom = 32 << 20
+)
+
+// defaultMemoryLimit is a quarter of what the machine or container allows, at most 1 GiB.
+func defaultMemoryLimit() int64 {
+	allowed := cgroupMemory(os.DirFS("/"), physicalMemory())
+	return min(max(allowed/4, minDefaultMemory), maxDefaultMemory)
+}
+
+// cgroupMemory lowers allowed to the tightest limit on this process's control group and its ancestors.
+func cgroupMemory(root fs.FS, allowed int64) int64 {
+	memberships, _ := fs.ReadFile(root, "proc/self/cgroup")
+	for line := range strings.Lines(string(memberships)) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		mount, file := "sys/fs/cgroup", "memory.max"
+		if len(fields) == 3 && strings.Contains(fields[1], "memory") {
+			mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
+		} else if len(fields) != 3 || fields[1] != "" {
+			continue
+		}
+		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
+			text, _ := fs.ReadFile(root, path.Join(mount, group, file))
+			if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit > 0 {
+				allowed = min(allowed, limit)
+			}
+			if group == "/" {
+				break
+			}
+		}
+	}
+	return allowed
+}
+
+// paceGC keeps resident memory under twice limit: Go's memory gets one and a half times,
+// and the rest is for the binary and for overshoot. GOMEMLIMIT and GOGC win where they are set.
+func paceGC(limit int64) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(limit + max(limit/2, minHeapHeadroom))
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+)
+
+// outputFlags belongs to every command that prints a result.
+type outputFlags struct {
+	JSON bool `help:"Print JSON in place of a table."`
+}
+
+// print writes value to standard output as JSON, or else the table that fill makes of it.
+func (o outputFlags) print(value any, fill func(*table)) error {
+	if o.JSON {
+		encoder := json.NewEncoder(os.Stdout)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(value)
+	}
+	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
+	fill(&t)
+	return t.writer.Flush()
+}
+
+// table aligns rows in columns.
+type table struct{ writer *tabwriter.Writer }
+
+// row adds a line, with a dash for an empty cell. A row of no cells starts a new set of columns.
+func (t *table) row(cells ...any) {
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
+			texts[i] = "-"
+		}
+	}
+	fmt.Fprintln(t.writer, strings.Join(texts, "\t"))
+}
+
+// printable escapes control characters, so that a name can't break a table or drive the terminal.
+func printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsControl(r) {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// notef writes a line for the user to standard error.
+func notef(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// newProgressBar counts bytes toward total, or without an end if that is -1. It shows only on a terminal.
+func newProgressBar(total int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total,
+		progressbar.OptionSetWriter(os.Stderr),
+		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionShowCount(),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionClearOnFinish(),
+	)
+}
+
+// forceFlag belongs to every command that destroys something.
+type forceFlag struct {
+	Force bool `short:"f" env:"-" help:"Don't ask for confirmation."`
+}
+
+// confirm returns nil if the user agrees to action, such as "Delete topic logs". It never waits without a terminal.
+func (f forceFlag) confirm(ctx context.Context, action string) error {
+	if f.Force {
+		return nil
+	}
+	if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
+		return fmt.Errorf("%s? There is no terminal to ask on: pass --force to go ahead", action)
+	}
+	fmt.Fprintf(os.Stderr, "%s? [y/N] ", printable(action))
+	answer, _ := bufio.NewReader(interruptible{ctx, os.Stdin}).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed")
+	}
+	return nil
+}
+
+// interruptible is a reader that fails once its context ends, even while it waits on a pipe or a terminal.
+type interruptible struct {
+	ctx    context.Context
+	reader io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	own := make([]byte, min(len(p), 64<<10)) // an abandoned read must not write to p
+	n, err := await(r.ctx, func() (int, error) { return r.reader.Read(own) })
+	return copy(p, own[:n]), err
+}
+
+// await runs a call that takes no context, and abandons it if ctx ends first.
+func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	var result, none T
+	if ctx.Err() != nil {
+		return none, context.Cause(ctx)
+	}
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
+}

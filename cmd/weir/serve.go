@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/metadata"
+)
+
+type serveCommand struct {
+	DataDir     string `group:"Storage" default:"./weir-data" help:"Where the node keeps its data."`
+	JournalDir  string `group:"Storage" placeholder:"DIR" help:"Where the journal goes. Default: inside the data directory."`
+	MetadataDir string `group:"Storage" placeholder:"DIR" help:"Where Raft's log goes. Default: inside the data directory."`
+
+	PulsarAddr      string `group:"Network" default:"127.0.0.1:6650" help:"Listen here for Pulsar clients."`
+	NATSAddr        string `group:"Network" name:"nats-addr" default:"127.0.0.1:4222" help:"Listen here for NATS clients."`
+	HTTPAddr        string `group:"Network" default:"127.0.0.1:8080" help:"Listen here for admin requests, health checks and metrics."`
+	PeerAddr        string `group:"Network" default:"127.0.0.1:7650" help:"Listen here for other nodes."`
+	AdvertisePulsar string `group:"Network" placeholder:"HOST:PORT" help:"The Pulsar address that clients are told. Default: the one listened on."`
+	AdvertiseNATS   string `group:"Network" placeholder:"HOST:PORT" help:"The NATS address that clients are told."`
+	AdvertiseHTTP   string `group:"Network" placeholder:"HOST:PORT" help:"The HTTP address that clients are told."`
+	Relay           bool   `group:"Network" help:"Keep Pulsar clients on the address that they dialled, and relay them to each topic's owner."`
+
+	NodeID          string      `group:"Cluster" placeholder:"NAME" help:"This node's name among --peers."`
+	Peers           peers       `group:"Cluster" placeholder:"NAME=HOST:PORT,..." help:"The peer address of every node, this one included. Default: a cluster of one."`
+	Replication     replication `group:"Cluster" placeholder:"E/Qw/Qa" help:"Stores per ledger, copies written and copies awaited. Default: 1/1/1, 2/2/2 or 3/3/2, by the number of nodes."`
+	BundleMaxTopics int         `group:"Cluster" default:"1000" help:"Split a bundle that has more topics than this."`
+	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load. Default: the network doesn't count."`
+	QuarantineRatio float64     `group:"Cluster" default:"1" help:"The probability that this node leaves a failing store out of new ledgers."`
+
+	AllowAnonymous    bool   `group:"Security" help:"Serve clients that don't authenticate on ports off loopback."`
+	ClusterSecret     string `group:"Security" xor:"secret" placeholder:"SECRET" help:"The secret shared by all nodes. A peer port off loopback needs one."`
+	ClusterSecretFile string `group:"Security" xor:"secret" placeholder:"FILE" help:"Read the cluster secret from this file."`
+
+	MemoryLimit    *byteSize `group:"Limits" placeholder:"SIZE" help:"Memory for messages in flight and in caches. Default: a quarter of the machine's or container's, at most 1GiB."`
+	MaxMessageSize byteSize  `group:"Limits" default:"5MiB" help:"The largest message accepted."`
+
+	LogLevel  string `group:"Logs" enum:"debug,info,warn,error" default:"info" help:"The least level logged: ${enum}."`
+	LogFormat string `group:"Logs" enum:"auto,text,json" default:"auto" help:"${enum}. Auto is text on a terminal and JSON elsewhere."`
+}
+
+// Validate refuses the zeros that broker.Config would take to mean its defaults.
+func (c *serveCommand) Validate() error {
+	switch {
+	case c.MemoryLimit != nil && *c.MemoryLimit == 0:
+		return errors.New("--memory-limit must be above 0")
+	case c.MaxMessageSize == 0:
+		return errors.New("--max-message-size must be above 0")
+	case c.BundleMaxTopics == 0:
+		return errors.New("--bundle-max-topics must be above 0")
+	case c.QuarantineRatio == 0:
+		return errors.New("--quarantine-ratio must be above 0")
+	}
+	return nil
+}
+
+func (c *serveCommand) config() (broker.Config, error) {
+	clusterSecret, err := secret(c.ClusterSecret, c.ClusterSecretFile)
+	if err != nil {
+		return broker.Config{}, fmt.Errorf("--cluster-secret-file: %w", err)
+	}
+	memoryLimit := defaultMemoryLimit()
+	if c.MemoryLimit != nil {
+		memoryLimit = int64(*c.MemoryLimit)
+	}
+	return broker.Config{
+		DataDir: c.DataDir, JournalDir: c.JournalDir, MetadataDir: c.MetadataDir,
+		PulsarAddr: c.PulsarAddr, NATSAddr: c.NATSAddr, HTTPAddr: c.HTTPAddr, PeerAddr: c.PeerAddr,
+		AdvertisePulsar: c.AdvertisePulsar, AdvertiseNATS: c.AdvertiseNATS, AdvertiseHTTP: c.AdvertiseHTTP, Relay: c.Relay,
+		NodeID: c.NodeID, Peers: c.Peers, Replication: metadata.Replication(c.Replication),
+		BundleMaxTopics: c.BundleMaxTopics, NetworkCapacity: int64(c.NetworkCapacity), QuarantineRatio: c.QuarantineRatio,
+		AllowAnonymous: c.AllowAnonymous, ClusterSecret: clusterSecret,
+		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize),
+		Logger: c.logger(),
+	}, nil
+}
+
+func (c *serveCommand) Run(ctx context.Context) error {
+	config, err := c.config()
+	if err != nil {
+		return err
+	}
+	paceGC(config.MemoryLimit)
+	node, err := broker.Start(ctx, config)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	c.announce(node, config)
+	select {
+	case <-ctx.Done():
+		config.Logger.Info("stopping")
+		return node.Close()
+	case <-node.Done():
+		failure := node.Err()
+		_ = node.Close() // whatever else goes wrong follows from the failure
+		return fmt.Errorf("the node stopped: %w", failure)
+	}
+}
+
+// announce prints to standard output, so that standard error holds nothing but log lines.
+func (c *serveCommand) announce(node *broker.Node, config broker.Config) {
+	dir, err := filepath.Abs(config.DataDir)
+	if err != nil {
+		dir = config.DataDir
+	}
+	target := ""
+	if url := "pulsar://" + dialable(strings.TrimPrefix(node.PulsarURL(), "pulsar://")); url != "pulsar://127.0.0.1:6650" {
+		target = " --url " + url
+	}
+	fmt.Printf(`Weir %s
+  Pulsar  %s
+  NATS    %s
+  HTTP    %s
+  Data    %s
+  Memory  %s
+
+Try:
+  weir produce greetings hello%[7]s
+  weir consume greetings --count 1%[7]s
+
+`, buildVersion(), node.PulsarURL(), node.NATSURL(), node.HTTPURL(), dir, byteSize(config.MemoryLimit), target)
+}
+
+func (c *serveCommand) logger() *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.TimeKey, format.EncodeTime = "time", zapcore.RFC3339NanoTimeEncoder
+	format.EncodeDuration = zapcore.StringDurationEncoder
+	encoder := zapcore.NewJSONEncoder(format)
+	if c.LogFormat == "text" || c.LogFormat == "auto" && isTerminal(os.Stderr) {
+		format.EncodeTime = zapcore.TimeEncoderOfLayout("2006-01-02 15:04:05.000")
+		format.EncodeLevel, format.ConsoleSeparator = zapcore.CapitalLevelEncoder, "  "
+		encoder = zapcore.NewConsoleEncoder(format)
+	}
+	level, _ := zapcore.ParseLevel(c.LogLevel)
+	core := zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)
+	// Past 100 lines a second with one message, only every hundredth is kept, so that a client can't flood the log.
+	return zap.New(zapcore.NewSamplerWithOptions(core, time.Second, 100, 100))
+}
