@@ -4,9 +4,9 @@ package dispatcher
 const boundsSweepInterval = 1 << 15
 
 // entryBounds remembers where dispatched entries start and end. Each sequence has two marks:
-// 2*seq if it starts an entry and 2*seq+1 if it ends one. That costs at most four bytes an entry
-// and at most two bits a message, and next to nothing for unbatched messages, whose marks form
-// one run. So a consumer that never acknowledges needs no cap.
+// 2*seq if it starts an entry and 2*seq+1 if it ends one. That costs under ten bytes for a batch
+// of 500, never much over two bits a message, and next to nothing for unbatched messages, whose
+// marks form one run. So a consumer that never acknowledges needs no cap.
 type entryBounds struct {
 	marks seqSet
 	swept int64 // entries below it are forgotten, and all of them are acknowledged

@@ -129,7 +129,7 @@ func (d *Dispatcher) NextRead(now time.Time, end int64) (Read, bool) {
 }
 
 // NextDeadline returns the time at which to call NextRead even if nothing else happens.
-// Ask again after NextRead, Dispatch, Nak and SetPullConfig, which can bring it forward.
+// Ask again after NextRead, Dispatch, Nak, InProgress and SetPullConfig, which can bring it forward.
 func (d *Dispatcher) NextDeadline() (time.Time, bool) { return d.strategy.deadline() }
 
 // Dispatch hands out the entries that a read returned, which are in order. Sequences that the

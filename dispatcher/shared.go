@@ -158,8 +158,7 @@ func (s *shared) queueHead() (int64, bool) {
 	}
 }
 
-func (s *shared) dispatch(entries []Entry, now time.Time) {
-	s.clock = min(s.clock, now.UnixMilli())
+func (s *shared) dispatch(entries []Entry, _ time.Time) {
 	for i := range entries {
 		e := &entries[i]
 		t := s.tracks[e.First]
