@@ -121,3 +121,19 @@ func TestReadingPausesAtMaxDelayed(t *testing.T) {
 	r.AckBelow(2)
 	r.expect(seqs(3))
 }
+
+// With the look-ahead full, a read for a consumer's own queue starts past the first due chunk.
+func TestDueChunksKeepTheirOrderWhenReadInPassing(t *testing.T) {
+	r := newRig(t, Config{Type: KeyShared, LookAhead: 2})
+	r.attach(1, 1, ConsumerOptions{})
+	r.attach(2, 10, ConsumerOptions{})
+	r.publish(1, Entry{Key: highKey})
+	for range 2 {
+		r.publish(1, Entry{Key: highKey, Chunk: 7, DeliverAt: r.now.UnixMilli() + 1})
+		r.publish(1, Entry{Key: highKey})
+	}
+	r.expect(seqs(0))
+	r.now = r.now.Add(time.Millisecond)
+	r.Flow(1, 10)
+	r.expect(seqs(2, 4, 1, 3))
+}
