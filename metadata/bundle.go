@@ -3,6 +3,7 @@ package metadata
 import (
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -49,7 +50,26 @@ func (s *State) bundleOf(topic string) (Bundle, bool) {
 	if namespace == nil {
 		return Bundle{}, false
 	}
-	return namespace.Bundles[namespace.bundleIndex(Hash(topic))], true
+	return namespace.BundleAt(Hash(topic)), true
+}
+
+// BundleAt returns the bundle in which a hash lies.
+func (n *Namespace) BundleAt(hash uint32) Bundle { return n.Bundles[n.bundleIndex(hash)] }
+
+// TopicHashes returns the hashes of all topics by namespace, in ascending order.
+func (s *State) TopicHashes() map[string][]uint32 {
+	s.mu.RLock()
+	names := slices.AppendSeq(make([]string, 0, len(s.topics)), maps.Keys(s.topics))
+	s.mu.RUnlock()
+	hashes := map[string][]uint32{}
+	for _, name := range names {
+		namespace := NamespaceOf(name)
+		hashes[namespace] = append(hashes[namespace], Hash(name))
+	}
+	for _, list := range hashes {
+		slices.Sort(list)
+	}
+	return hashes
 }
 
 func (n *Namespace) bundleIndex(hash uint32) int {
@@ -88,8 +108,8 @@ func (s *State) reassignAll(from, to string) {
 
 var bundleCommands = []Command{AssignBundles{}, SplitBundle{}}
 
-// Assignment gives a bundle to a node, provided that the bundle's bounds and epoch are still
-// those of Bundle.
+// Assignment gives a bundle to a node, provided that the bundle's epoch is still that of Bundle and
+// the node is active. If the bundle has been split meanwhile, all its parts go.
 type Assignment struct {
 	Namespace string `json:"namespace"`
 	Bundle    Bundle `json:"bundle"`
@@ -104,12 +124,14 @@ type AssignBundles struct {
 
 func (c AssignBundles) apply(s *State) error {
 	for _, a := range c.Assignments {
-		namespace := s.namespaces[a.Namespace]
-		if namespace == nil || s.nodes[a.To] == nil {
+		namespace, node := s.namespaces[a.Namespace], s.nodes[a.To]
+		if namespace == nil || node == nil || node.State != Active {
 			continue
 		}
-		if i := slices.Index(namespace.Bundles, a.Bundle); i >= 0 {
-			s.assign(a.Namespace, i, a.To)
+		for i, part := range namespace.Bundles {
+			if part.Epoch == a.Bundle.Epoch && a.Bundle.Contains(part.Lower) {
+				s.assign(a.Namespace, i, a.To)
+			}
 		}
 	}
 	return nil

@@ -1,0 +1,151 @@
+package balance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/metadata"
+)
+
+var (
+	// ErrIsolated means that this node is cut off from the cluster; a client should try another.
+	ErrIsolated = errors.New("this node is cut off from the rest of the cluster")
+	// ErrClosed means that this node has stopped.
+	ErrClosed = errors.New("this node is shutting down")
+)
+
+// Balancer is one node's part in the ownership of bundles.
+type Balancer struct {
+	config Config
+	group  *metadata.Group
+	state  *metadata.State
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+	// Each of these wakes the worker of its name.
+	catchUpDue, failOverDue, evacuateDue, shedDue signal
+
+	topics topicIndex
+
+	mu sync.RWMutex
+	// changed is closed and replaced when liveness, standing or holds change.
+	changed chan struct{}
+	view    view
+	// stale is set while metadata may be far behind: at the start, and after isolation or a pause.
+	stale    bool
+	stopping bool
+	holds    map[*hold]struct{}
+	report   report
+	parked   map[string]func() // answers to heartbeats, by caller, that wait for news
+	history  eventLog
+	shedder  shedder
+}
+
+// signal wakes a worker, without blocking, at most once for any number of calls.
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// New returns a Balancer that does nothing until Start.
+func New(config Config) *Balancer {
+	config = config.withDefaults()
+	// Versions start from the clock so that those of a former process are not taken for current.
+	version := uint64(time.Now().UnixNano())
+	b := &Balancer{
+		config: config, group: config.Group, state: config.Group.State(),
+		catchUpDue: make(signal, 1), failOverDue: make(signal, 1), evacuateDue: make(signal, 1), shedDue: make(signal, 1),
+		changed: make(chan struct{}),
+		view:    view{self: config.Self, silence: int(config.Tuning.Silence / tick), links: map[string]*link{}},
+		stale:   true,
+		holds:   map[*hold]struct{}{},
+		report:  report{Version: version},
+		parked:  map[string]func(){},
+		history: eventLog{Version: version},
+		shedder: shedder{threshold: config.Threshold},
+	}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	return b
+}
+
+// Start begins to exchange heartbeats and to balance.
+func (b *Balancer) Start() {
+	b.config.Peers.Handle(methodHeartbeat, b.serveHeartbeat)
+	peer.Answer(b.config.Peers, methodMove, b.serveMove)
+	peer.Answer(b.config.Peers, methodSync, b.serveSync)
+	b.workers.Go(b.watch)
+	b.workers.Go(b.runRounds)
+	b.work(b.catchUpDue, b.catchUp)
+	b.work(b.failOverDue, b.failOver)
+	b.work(b.evacuateDue, b.evacuate)
+	b.work(b.shedDue, b.shed)
+}
+
+func (b *Balancer) work(due signal, job func()) {
+	b.workers.Go(func() {
+		for {
+			select {
+			case <-due:
+				job()
+			case <-b.ctx.Done():
+				return
+			}
+		}
+	})
+}
+
+// Close stops the Balancer at once, and hands nothing over: that is Shutdown's job.
+func (b *Balancer) Close() {
+	b.cancel()
+	b.workers.Wait()
+}
+
+// notify wakes all that wait in await. The caller holds mu.
+func (b *Balancer) notify() {
+	close(b.changed)
+	b.changed = make(chan struct{})
+}
+
+// await calls obstacle until it returns "", again at each change of metadata or of this node's view.
+// If ctx ends first, the error names the last obstacle.
+func (b *Balancer) await(ctx context.Context, obstacle func() (string, error)) error {
+	for {
+		b.mu.RLock()
+		changed := b.changed
+		b.mu.RUnlock()
+		committed := b.group.Changed()
+		why, err := obstacle()
+		if why == "" || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-committed:
+		case <-ctx.Done():
+			return fmt.Errorf("%s: %w", why, context.Cause(ctx))
+		case <-b.ctx.Done():
+			return ErrClosed
+		}
+	}
+}
+
+// bounded returns a context that ends with ctx, with the Balancer, or after limit.
+func (b *Balancer) bounded(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	stop := context.AfterFunc(b.ctx, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+// refuse returns an error of the kind that metadata gives, so that callers map both alike.
+func refuse(reason metadata.Reason, format string, args ...any) error {
+	return &metadata.Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,274 @@
+package balance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/metadata"
+)
+
+// Drain has a node hand over its bundles and then Raft's leadership. It takes no bundles until it
+// restarts. The only node of a cluster just closes its topics, which seals their ledgers.
+// Draining a node that is leaving calls its removal off.
+func (b *Balancer) Drain(ctx context.Context, name string) error {
+	node, err := b.findNode(ctx, name)
+	if err != nil {
+		return err
+	}
+	if len(b.state.Nodes()) == 1 {
+		b.releaseAll(ctx)
+		return ctx.Err()
+	}
+	if !b.hasHeir(name) {
+		return errNoHeir(name)
+	}
+	return b.drain(ctx, node, metadata.Draining)
+}
+
+// Shutdown drains this node before it stops. What no other node can take is closed, so that its
+// ledgers are sealed. Afterwards Owner never names this node. It gives up when ctx ends, or as soon
+// as the node is cut off, since then nothing can be committed.
+func (b *Balancer) Shutdown(ctx context.Context) error {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watcher.Go(func() {
+		cancel(b.await(ctx, func() (string, error) {
+			b.mu.RLock()
+			defer b.mu.RUnlock()
+			if b.view.isolated {
+				return "", ErrIsolated
+			}
+			return "shutting down", nil
+		}))
+	})
+
+	b.mu.RLock()
+	registered := b.report.Boot != 0
+	b.mu.RUnlock()
+	var err error
+	if self := b.state.Node(b.config.Self); registered && self != nil && len(b.state.Nodes()) > 1 {
+		state := self.State
+		if state == metadata.Active {
+			state = metadata.Draining
+		}
+		if err = b.drain(ctx, self, state); metadata.Rejected(err, metadata.Conflict) {
+			err = nil // the whole cluster is stopping
+		}
+	}
+	b.mu.Lock()
+	b.stopping = true
+	b.mu.Unlock()
+	b.releaseAll(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), ErrIsolated) {
+		return ErrIsolated
+	}
+	return err
+}
+
+func (b *Balancer) findNode(ctx context.Context, name string) (*metadata.Node, error) {
+	if err := b.group.Sync(ctx); err != nil {
+		return nil, err
+	}
+	if node := b.state.Node(name); node != nil {
+		return node, nil
+	}
+	return nil, refuse(metadata.NotFound, "node %q is not a member", name)
+}
+
+// hasHeir reports whether another node takes bundles, or soon may.
+func (b *Balancer) hasHeir(name string) bool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return slices.ContainsFunc(b.state.Nodes(), func(node *metadata.Node) bool {
+		return node.Name != name && node.State == metadata.Active && !b.view.down(node.Name)
+	})
+}
+
+func errNoHeir(name string) error {
+	return refuse(metadata.Conflict, "no other node can take the bundles of %q: all are down, draining or leaving", name)
+}
+
+// drain puts a node in a state that takes no bundles, and waits until it is empty. The node sees
+// its state and evacuates; if it is dead, the leader reassigns its bundles.
+func (b *Balancer) drain(ctx context.Context, node *metadata.Node, state metadata.NodeState) error {
+	if err := b.group.Propose(ctx, metadata.SetNodeState{Name: node.Name, Boot: node.Boot, State: state}); err != nil {
+		return err
+	}
+	return b.await(ctx, func() (string, error) {
+		now, bundles := b.state.Node(node.Name), len(b.owned(node.Name))
+		b.mu.RLock()
+		moving := node.Name == b.config.Self && len(b.holds) > 0 // clients are yet to be told
+		b.mu.RUnlock()
+		leader := b.group.Leader()
+		switch {
+		case now == nil || bundles == 0 && !moving && leader != node.Name && leader != "":
+			return "", nil
+		case now.State == metadata.Active:
+			return "", refuse(metadata.Conflict, "node %q has restarted, which ends a drain", node.Name)
+		case !b.hasHeir(node.Name):
+			return "", errNoHeir(node.Name)
+		case bundles > 0:
+			return fmt.Sprintf("node %q still owns %d bundles", node.Name, bundles), nil
+		}
+		return fmt.Sprintf("node %q has not yet handed over Raft's leadership", node.Name), nil
+	})
+}
+
+// evacuate moves everything off this node if it is draining or leaving. Each round tries again.
+func (b *Balancer) evacuate() {
+	self := b.state.Node(b.config.Self)
+	if self == nil || self.State == metadata.Active {
+		return
+	}
+	b.mu.RLock()
+	planner, idle := b.planner(self.Name), b.stale || b.stopping
+	plan := planner.spread(b.owned(self.Name), b.report)
+	b.mu.RUnlock()
+	if idle || len(planner.candidates) == 0 {
+		return
+	}
+	err := inParallel(plan, func(a metadata.Assignment) error {
+		return b.move(b.ctx, moveRequest{a, "its owner is " + string(self.State)})
+	})
+	if err == nil && b.group.IsLeader() {
+		ctx, cancel := b.bounded(b.ctx, commitTimeout)
+		defer cancel()
+		err = b.group.HandOver(ctx)
+	}
+	if err != nil && b.ctx.Err() == nil {
+		b.config.Log.Warn("Could not hand everything over; trying again", zap.Error(err))
+	}
+}
+
+// releaseAll closes the topics of this node's bundles, which stay its own.
+func (b *Balancer) releaseAll(ctx context.Context) {
+	_ = inParallel(b.owned(b.config.Self), func(a metadata.Assignment) error {
+		h := &hold{namespace: a.Namespace, bundle: a.Bundle}
+		err := b.await(ctx, func() (string, error) { return b.impose(h) })
+		if err == nil { // otherwise a move has taken care of it
+			finish := b.config.Host.Release(ctx, a.Namespace, a.Bundle)
+			b.lift(h)
+			finish(metadata.Node{})
+		}
+		return err
+	})
+}
+
+// inParallel does a job for every item, even if some fail, and returns the first error.
+func inParallel[T any](items []T, job func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(maxParallel)
+	for _, item := range items {
+		group.Go(func() error { return job(item) })
+	}
+	return group.Wait()
+}
+
+// Remove takes a node, live or dead, out of the cluster once its bundles have moved and repair has
+// restored its copies elsewhere. If ctx ends first the node stays marked as leaving, repair goes on,
+// and another call finishes the job.
+func (b *Balancer) Remove(ctx context.Context, name string) error {
+	node, err := b.findNode(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := b.checkRemoval(node); err != nil {
+		return err
+	}
+	if err := b.drain(ctx, node, metadata.Leaving); err != nil {
+		return err
+	}
+	// This walks all ledgers, so it is done by the clock and not at each commit.
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		if node, err = b.findNode(ctx, name); err != nil {
+			return err
+		}
+		if node.State != metadata.Leaving {
+			return refuse(metadata.Conflict, "the removal of node %q was called off", name)
+		}
+		if err := b.checkRemoval(node); err != nil {
+			return err
+		}
+		left := 0
+		b.eachLedgerOn(node.Store, func(string, metadata.Ledger) { left++ })
+		if left == 0 {
+			return b.group.Remove(ctx, name)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return fmt.Errorf("%d ledgers are still being copied off node %q; run the command again to finish: %w", left, name, ctx.Err())
+		case <-b.ctx.Done():
+			return ErrClosed
+		}
+	}
+}
+
+// checkRemoval returns why the cluster could not do without a node, if so.
+func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
+	object := func(format string, args ...any) {
+		if err == nil {
+			err = refuse(metadata.Conflict, "node %q can't be removed: %s", node.Name, fmt.Sprintf(format, args...))
+		}
+	}
+	liveStores, staying, live := map[string]bool{}, 0, 0
+	for _, n := range b.state.Nodes() {
+		b.mu.RLock()
+		liveStores[n.Store] = !b.view.down(n.Name)
+		b.mu.RUnlock()
+		if n.Name != node.Name && n.State != metadata.Leaving {
+			if staying++; liveStores[n.Store] {
+				live++
+			}
+		}
+	}
+	switch {
+	case staying == 0:
+		object("no node would be left")
+	case 2*live <= staying:
+		object("only %d of the %d nodes that would be left are up, which is no majority", live, staying)
+	case !b.hasHeir(node.Name):
+		object("all other nodes are down or draining")
+	}
+
+	needs := func(who string, r *metadata.Replication) {
+		if r != nil && r.AckQuorum > live {
+			object("%s has replication %s and needs %d stores, but %d would be up; lower it first", who, r, r.AckQuorum, live)
+		}
+	}
+	needs("the cluster", &b.config.Replication)
+	for _, namespace := range b.state.Namespaces() {
+		needs("namespace "+namespace.Name, namespace.Policies.Replication)
+	}
+	for _, topic := range b.state.Topics("") {
+		needs(topic.Name, b.state.PoliciesOf(topic.Name).Replication)
+	}
+	b.eachLedgerOn(node.Store, func(topic string, ledger metadata.Ledger) {
+		lost := slices.DeleteFunc(slices.Clone(ledger.Stores), func(store string) bool { return liveStores[store] })
+		if len(lost) >= ledger.WriteQuorum {
+			object("ledger %d of %s may have no copy on a node that is up; bring its nodes back, or delete the topic", ledger.ID, topic)
+		}
+	})
+	return err
+}
+
+func (b *Balancer) eachLedgerOn(store string, visit func(topic string, ledger metadata.Ledger)) {
+	for _, topic := range b.state.Topics("") {
+		for _, ledger := range slices.Concat(topic.Messages.Ledgers, topic.State.Ledgers) {
+			if slices.Contains(ledger.Stores, store) {
+				visit(topic.Name, ledger)
+			}
+		}
+	}
+}

@@ -1,0 +1,200 @@
+package balance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/metadata"
+)
+
+// splitTimeout keeps rounds going while metadata is slow. A split that is left is tried again.
+const splitTimeout = time.Second
+
+// topicIndex holds the hashes of all topics, loaded or not, until the list of topics changes.
+type topicIndex struct {
+	mu       sync.Mutex
+	revision uint64
+	hashes   map[string][]uint32
+}
+
+// topicHashes returns the hashes by namespace, ascending. The caller must not modify them.
+func (b *Balancer) topicHashes() map[string][]uint32 {
+	b.topics.mu.Lock()
+	defer b.topics.mu.Unlock()
+	if revision := b.state.Revisions().Catalog; revision != b.topics.revision {
+		b.topics.revision, b.topics.hashes = revision, b.state.TopicHashes()
+	}
+	return b.topics.hashes
+}
+
+// within returns those of the ascending hashes that lie in a bundle.
+func within(hashes []uint32, bundle metadata.Bundle) []uint32 {
+	from, _ := slices.BinarySearch(hashes, bundle.Lower)
+	hashes = hashes[from:]
+	return hashes[:sort.Search(len(hashes), func(i int) bool { return !bundle.Contains(hashes[i]) })]
+}
+
+// point is a topic's hash, and its part of the load that a cut should even.
+type point struct {
+	hash   uint32
+	weight float64
+}
+
+func counted(hashes []uint32) []point {
+	points := make([]point, len(hashes))
+	for i, hash := range hashes {
+		points[i] = point{hash, 1}
+	}
+	return points
+}
+
+// evenCut returns the hash that divides the weight most evenly. There is none unless some weight
+// falls on each side: so a bundle whose load is all one topic's is left alone.
+func evenCut(points []point) (at uint32, ok bool) {
+	points = slices.DeleteFunc(points, func(p point) bool { return p.weight <= 0 })
+	slices.SortFunc(points, func(a, b point) int { return cmp.Compare(a.hash, b.hash) })
+	total, below, best := 0.0, 0.0, math.Inf(1)
+	for _, p := range points {
+		total += p.weight
+	}
+	for i := 1; i < len(points); i++ {
+		below += points[i-1].weight
+		low, high := points[i-1].hash, points[i].hash
+		if miss := math.Abs(total/2 - below); low < high && miss < best {
+			at, ok, best = high-(high-low)/2, true, miss
+		}
+	}
+	return at, ok && at != math.MaxUint32
+}
+
+// cut is a decision to split a bundle.
+type cut struct {
+	namespace string
+	bundle    metadata.Bundle
+	at        uint32
+	excess    float64 // load over its limit
+	reason    string
+}
+
+// cutByLoad evens the measure that is furthest over its limit, of those that a cut can even.
+func (l Limits) cutByLoad(b *busyBundle) (best cut, ok bool) {
+	for _, measure := range []struct {
+		unit  string
+		limit float64
+		of    func(Load) float64
+	}{
+		{"producers and consumers", float64(l.Sessions), func(l Load) float64 { return float64(l.Sessions) }},
+		{"messages a second", l.MessageRate, func(l Load) float64 { return l.MessageRate }},
+		{"bytes a second", l.ByteRate, func(l Load) float64 { return l.ByteRate }},
+	} {
+		load := measure.of(b.total)
+		if load/measure.limit <= max(1, best.excess) {
+			continue
+		}
+		points := make([]point, len(b.topics))
+		for i, topic := range b.topics {
+			points[i] = point{topic.hash, measure.of(topic.Load)}
+		}
+		if at, found := evenCut(points); found {
+			best, ok = cut{b.namespace, b.bundle, at, load / measure.limit, overLimit(load, measure.unit, measure.limit)}, true
+		}
+	}
+	return best, ok
+}
+
+func overLimit(load float64, unit string, limit float64) string {
+	return fmt.Sprintf("%.0f %s, over the limit of %.0f", load, unit, limit)
+}
+
+// cutsByTopics halves every bundle that holds too many topics, owned or not.
+func (b *Balancer) cutsByTopics() (cuts []cut) {
+	limit := b.config.Limits.Topics
+	if b.state.TopicCount() <= limit {
+		return nil
+	}
+	for name, all := range b.topicHashes() {
+		namespace := b.state.Namespace(name)
+		if namespace == nil || len(namespace.Bundles) >= metadata.MaxBundles {
+			continue
+		}
+		for _, bundle := range namespace.Bundles {
+			if hashes := within(all, bundle); len(hashes) > limit {
+				if at, ok := evenCut(counted(hashes)); ok {
+					count, limit := float64(len(hashes)), float64(limit)
+					cuts = append(cuts, cut{name, bundle, at, count / limit, overLimit(count, "topics", limit)})
+				}
+			}
+		}
+	}
+	return cuts
+}
+
+// splitOverloaded splits every bundle that is over a limit, the worst first where a namespace is
+// about to run out of bundles.
+func (b *Balancer) splitOverloaded(bundles map[bundleID]*busyBundle) {
+	var cuts []cut
+	if b.group.IsLeader() {
+		cuts = b.cutsByTopics()
+	}
+	for _, bundle := range bundles {
+		if c, ok := b.config.Limits.cutByLoad(bundle); ok {
+			cuts = append(cuts, c)
+		}
+	}
+	if len(cuts) == 0 {
+		return
+	}
+	slices.SortFunc(cuts, func(a, b cut) int { return cmp.Compare(b.excess, a.excess) })
+	planned, chosen := map[string]int{}, map[bundleID]bool{}
+	cuts = slices.DeleteFunc(cuts, func(c cut) bool {
+		id, namespace := bundleID{c.namespace, c.bundle.Lower}, b.state.Namespace(c.namespace)
+		if chosen[id] || namespace == nil || len(namespace.Bundles)+planned[c.namespace] >= metadata.MaxBundles {
+			return true
+		}
+		chosen[id] = true
+		planned[c.namespace]++
+		return false
+	})
+	ctx, cancel := context.WithTimeout(b.ctx, splitTimeout)
+	defer cancel()
+	if err := inParallel(cuts, func(c cut) error { return b.split(ctx, c) }); err != nil && b.ctx.Err() == nil {
+		b.config.Log.Warn("Could not split a bundle; trying again", zap.Error(err))
+	}
+}
+
+func (b *Balancer) split(ctx context.Context, c cut) error {
+	if err := b.group.Propose(ctx, metadata.SplitBundle{Namespace: c.namespace, At: c.at}); err != nil {
+		return err
+	}
+	b.log(Event{Time: time.Now(), Kind: "split", Namespace: c.namespace, Bundle: c.bundle.String(),
+		At: fmt.Sprintf("0x%08x", c.at), From: c.bundle.Owner, Reason: c.reason})
+	return nil
+}
+
+// Split cuts the bundle that starts at lower, so that a new one starts at the hash at. If at is
+// zero it cuts where that evens the topics, or in the middle if there are fewer than two.
+// No client notices.
+func (b *Balancer) Split(ctx context.Context, namespace string, lower, at uint32) error {
+	bundle, err := b.findBundle(ctx, namespace, lower)
+	if err != nil {
+		return err
+	}
+	if at == 0 {
+		var ok bool
+		if at, ok = evenCut(counted(within(b.topicHashes()[namespace], bundle))); !ok {
+			at = bundle.Lower + (bundle.Upper-bundle.Lower)/2
+		}
+	}
+	if at <= bundle.Lower || at >= bundle.Upper {
+		return refuse(metadata.Invalid, "0x%08x is not inside bundle %s", at, bundle)
+	}
+	return b.split(ctx, cut{namespace: namespace, bundle: bundle, at: at, reason: "split by hand"})
+}
