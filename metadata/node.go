@@ -55,6 +55,8 @@ func (c RegisterNode) apply(s *State) error {
 	switch {
 	case node.Name == "" || node.Store == "":
 		return reject(Invalid, "a node needs a name and a store")
+	case node.MaxVersion != 0 && node.MaxVersion < s.cluster.Version:
+		return reject(Conflict, "%v", checkVersion(s.cluster.Version, node.MaxVersion))
 	case old != nil && old.Boot == node.Boot && old.Store == node.Store:
 		return nil
 	}

@@ -1,0 +1,242 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"go.uber.org/zap"
+)
+
+// ErrRemoved is the failure of a node that is no longer a member of its cluster.
+var ErrRemoved = errors.New("this node was removed from its cluster, or replaced by another of its name; " +
+	"to add it again, move its directories aside and start it blank")
+
+const (
+	// A follower that has answered within nameHeld still holds its name.
+	nameHeld = time.Second
+	// complainEvery is how long a node is not ready before it logs why, and between such lines.
+	complainEvery = 10 * time.Second
+)
+
+// joinRequest asks for the next step towards full membership. A node repeats it whenever it has
+// no leader or lacks its vote, so the leader need remember nothing.
+type joinRequest struct {
+	Node     Node
+	Member   bool // it has been registered at some time
+	CaughtUp bool
+}
+
+type joinReply struct {
+	Leader, LeaderAddr string
+	Removed            bool
+	Obstacle           string
+}
+
+// runMember takes the node into its cluster and keeps it there. It returns why it cannot.
+func (g *Group) runMember() error {
+	g.workers.Go(g.runReporter)
+	if err := g.enterCluster(); err != nil {
+		return err
+	}
+	g.readLoggedAddresses()
+	if err := g.startRaft(); err != nil {
+		return err
+	}
+	g.workers.Go(g.register)
+	pause, registered := resendPause, g.registered
+	for round := 0; ; round++ {
+		if g.Ready() == nil {
+			pause = idleInterval
+			g.noteObstacle(nil)
+			g.raiseVersion()
+		} else if err := g.join(round); errors.Is(err, ErrRemoved) {
+			return err
+		} else {
+			g.noteObstacle(err)
+		}
+		select {
+		case <-time.After(pause):
+			pause = min(pause*5/4, idleInterval)
+		case <-registered:
+			pause, registered = resendPause, nil
+		case <-g.ctx.Done():
+			return errClosed
+		}
+	}
+}
+
+func (g *Group) register() {
+	err := g.Propose(g.ctx, RegisterNode{Node: g.config.Self})
+	if err == nil && !g.identity.Load().Member {
+		err = g.editIdentity(func(self *identity) { self.Member = true })
+	}
+	if err != nil {
+		g.stop(fmt.Errorf("register the node: %w", err))
+		return
+	}
+	close(g.registered)
+	g.notify()
+}
+
+func (g *Group) noteObstacle(err error) {
+	if err == nil {
+		g.obstacle.Store(nil)
+	} else {
+		g.obstacle.Store(&err)
+	}
+}
+
+// runReporter logs each new leader, and why the node stays unready.
+func (g *Group) runReporter() {
+	leader, quiet := "", time.Now()
+	for sleep(g.ctx, idleInterval) {
+		if now := g.Leader(); now != leader && now != "" && len(g.servers()) > 1 {
+			leader = now
+			g.log.Info("the metadata has a new leader", zap.String("leader", leader))
+		}
+		if err := g.Ready(); err == nil {
+			quiet = time.Now()
+		} else if time.Since(quiet) > complainEvery {
+			quiet = time.Now()
+			g.log.Warn("the node is not ready", zap.Error(err))
+		}
+	}
+}
+
+// join asks the leader, or else the other nodes in turn, and follows one pointer to the leader.
+func (g *Group) join(round int) error {
+	self := g.config.Self
+	contacts := g.listed()
+	for _, server := range g.servers() {
+		contacts = append(contacts, nameOf(server.ID))
+	}
+	slices.Sort(contacts)
+	contacts = slices.DeleteFunc(slices.Compact(contacts), func(name string) bool { return name == self.Name })
+	if len(contacts) == 0 {
+		return nil
+	}
+	contact := cmp.Or(g.Leader(), contacts[round%len(contacts)])
+	message := request{Join: &joinRequest{Node: self, Member: g.identity.Load().Member, CaughtUp: g.isRegistered()}}
+	for range 2 {
+		var reply joinReply
+		if err := g.ask(g.ctx, contact, message, &reply); err != nil {
+			return err
+		}
+		g.hint(reply.Leader, reply.LeaderAddr)
+		switch {
+		case reply.Removed:
+			return ErrRemoved
+		case reply.Obstacle != "":
+			return errors.New(reply.Obstacle)
+		case reply.Leader == "" || reply.Leader == contact:
+			return nil
+		case reply.Leader == self.Name && !g.IsLeader():
+			return fmt.Errorf("node %s follows another node named %q", contact, self.Name)
+		}
+		contact = reply.Leader
+	}
+	return nil
+}
+
+// admit answers a joinRequest.
+func (g *Group) admit(r joinRequest) joinReply {
+	if _, member := findServer(g.servers(), serverID(r.Node)); member {
+		g.hint(r.Node.Name, r.Node.PeerAddr) // it may have moved, and be needed to elect a leader
+	}
+	reply := joinReply{Leader: g.Leader()}
+	reply.LeaderAddr = g.address(reply.Leader)
+	if !g.IsLeader() || !g.membership.TryLock() {
+		return reply
+	}
+	defer g.membership.Unlock()
+	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
+	defer cancel()
+	if err := g.advance(ctx, r); errors.Is(err, ErrRemoved) {
+		reply.Removed = true
+	} else if err != nil {
+		reply.Obstacle = err.Error()
+	}
+	return reply
+}
+
+// advance adds a node without a vote. Once it has caught up, it replaces its former ids and votes.
+func (g *Group) advance(ctx context.Context, r joinRequest) error {
+	id, leader, name := serverID(r.Node), g.net.Raft(), r.Node.Name
+	server, member := findServer(g.servers(), id)
+	if !member {
+		// What follows needs the true list of members, which a replaced leader does not have.
+		if err := g.submit(ctx, nil); err != nil {
+			return err
+		}
+		if _, member = findServer(g.servers(), id); member {
+			return nil
+		}
+		if r.Member {
+			return ErrRemoved
+		}
+		if err := checkVersion(g.State().Version(), r.Node.MaxVersion); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(g.namesakes(id), func(old raft.ServerID) bool { return g.net.Responsive(old, nameHeld) }) {
+			return fmt.Errorf("a running member is named %q already", name)
+		}
+		g.hint(name, r.Node.PeerAddr)
+		g.log.Info("adding a node", zap.String("node", name), zap.String("address", r.Node.PeerAddr))
+		return await(ctx, leader.AddNonvoter(id, raft.ServerAddress(id), 0, callTimeout))
+	}
+	if !r.CaughtUp {
+		return nil
+	}
+	for _, old := range g.namesakes(id) {
+		g.log.Info("a node replaces its former self", zap.String("node", name), zap.String("former", string(old)))
+		if err := await(ctx, leader.RemoveServer(old, 0, callTimeout)); err != nil {
+			return err
+		}
+	}
+	if server.Suffrage == raft.Voter || len(voters(g.servers())) >= maxVoters {
+		return nil
+	}
+	if !g.net.Responsive(id, nameHeld) {
+		return errors.New("the leader cannot reach this node")
+	}
+	g.log.Info("giving a node a vote", zap.String("node", name))
+	return await(ctx, leader.AddVoter(id, raft.ServerAddress(id), 0, callTimeout))
+}
+
+// namesakes returns the other Raft ids that have the same node name.
+func (g *Group) namesakes(id raft.ServerID) (ids []raft.ServerID) {
+	for _, server := range g.servers() {
+		if server.ID != id && nameOf(server.ID) == nameOf(id) {
+			ids = append(ids, server.ID)
+		}
+	}
+	return ids
+}
+
+// hasItsPlace reports whether the node has nothing more to ask of the leader.
+func (g *Group) hasItsPlace() bool {
+	servers := g.servers()
+	server, member := findServer(servers, g.id)
+	return member && len(g.namesakes(g.id)) == 0 && (server.Suffrage == raft.Voter || len(voters(servers)) >= maxVoters)
+}
+
+// raiseVersion moves the cluster to the highest version that all its members understand.
+func (g *Group) raiseVersion() {
+	version := g.config.Self.MaxVersion
+	if !g.IsLeader() || version <= g.State().Version() {
+		return
+	}
+	for _, node := range g.State().Nodes() {
+		version = min(version, node.MaxVersion)
+	}
+	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
+	defer cancel()
+	if version > g.State().Version() && g.Propose(ctx, RaiseVersion{Version: version}) == nil {
+		g.log.Info("raised the cluster version", zap.Int("version", version))
+	}
+}

@@ -1,0 +1,190 @@
+package metadata
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/raft"
+)
+
+// batch is one entry of the Raft log: the commands that one node gathered. A node has one batch
+// under way at a time and numbers them, so a batch that is sent twice is applied once.
+type batch struct {
+	session  uint64 // one start of one node
+	number   uint64
+	commands [][]byte
+}
+
+const batchHeaderSize = 16
+
+func (b batch) encode() []byte {
+	data := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, b.session), b.number)
+	for _, command := range b.commands {
+		data = append(binary.AppendUvarint(data, uint64(len(command))), command...)
+	}
+	return data
+}
+
+func decodeBatch(data []byte) (batch, []Command, error) {
+	errShort := errors.New("a batch of commands is cut short")
+	if len(data) < batchHeaderSize {
+		return batch{}, nil, errShort
+	}
+	b := batch{session: binary.BigEndian.Uint64(data), number: binary.BigEndian.Uint64(data[8:])}
+	var commands []Command
+	for data = data[batchHeaderSize:]; len(data) > 0; {
+		size, n := binary.Uvarint(data)
+		if n <= 0 || size > uint64(len(data)-n) {
+			return batch{}, nil, errShort
+		}
+		command, err := decodeCommand(data[n:][:size])
+		if err != nil {
+			return batch{}, nil, err
+		}
+		commands, data = append(commands, command), data[n:][size:]
+	}
+	return b, commands, nil
+}
+
+// outcome is how a session's latest batch went.
+type outcome struct {
+	Number     uint64             `json:"number"`
+	Index      uint64             `json:"index"`
+	Rejections map[int]*Rejection `json:"rejections,omitempty"` // by place in the batch
+}
+
+// maxSessions bounds the outcomes kept; the one unused for longest goes.
+const maxSessions = 256
+
+// machine applies the Raft log to a State. It is a raft.BatchingFSM.
+type machine struct {
+	state      *State
+	maxVersion int
+	applied    atomic.Uint64
+	// report is called after each change, with an error if the log cannot be followed further.
+	report func(error)
+	broken error
+
+	mu       sync.Mutex
+	outcomes map[uint64]outcome
+}
+
+func newMachine(maxVersion int, report func(error)) *machine {
+	return &machine{state: NewState(), maxVersion: maxVersion, report: report, outcomes: map[uint64]outcome{}}
+}
+
+func (m *machine) outcome(session uint64) outcome {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.outcomes[session]
+}
+
+func (m *machine) Apply(log *raft.Log) any { return m.ApplyBatch([]*raft.Log{log})[0] }
+
+func (m *machine) ApplyBatch(logs []*raft.Log) []any {
+	for _, log := range logs {
+		if m.broken == nil && log.Type == raft.LogCommand {
+			if err := m.applyEntry(log); err != nil {
+				m.broken = fmt.Errorf("cannot apply entry %d of the Raft log: %w", log.Index, err)
+			}
+		}
+		if m.broken == nil {
+			m.applied.Store(log.Index)
+		}
+	}
+	m.report(m.broken)
+	return make([]any, len(logs))
+}
+
+func (m *machine) applyEntry(log *raft.Log) error {
+	b, commands, err := decodeBatch(log.Data)
+	if err != nil || b.number <= m.outcome(b.session).Number {
+		return err
+	}
+	result := outcome{Number: b.number, Index: log.Index, Rejections: map[int]*Rejection{}}
+	for i, command := range commands {
+		if err := m.state.Apply(command); err != nil {
+			rejection, ok := errors.AsType[*Rejection](err)
+			if !ok {
+				rejection = &Rejection{Reason: Invalid, Detail: err.Error()}
+			}
+			result.Rejections[i] = rejection
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.outcomes[b.session] = result
+	if len(m.outcomes) > maxSessions {
+		delete(m.outcomes, slices.MinFunc(slices.Collect(maps.Keys(m.outcomes)), func(a, b uint64) int {
+			return cmp.Compare(m.outcomes[a].Index, m.outcomes[b].Index)
+		}))
+	}
+	return checkVersion(m.state.Version(), m.maxVersion)
+}
+
+func checkVersion(cluster, understood int) error {
+	if cluster > understood {
+		return fmt.Errorf("the cluster is at version %d and this node understands versions up to %d; upgrade it", cluster, understood)
+	}
+	return nil
+}
+
+// machineSnapshot is stored as one line of JSON, followed by the tables.
+type machineSnapshot struct {
+	Applied  uint64             `json:"applied"`
+	Outcomes map[uint64]outcome `json:"outcomes"`
+	tables   tables
+}
+
+func (m *machine) Snapshot() (raft.FSMSnapshot, error) { return m.snapshot(), m.broken }
+
+func (m *machine) snapshot() machineSnapshot {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return machineSnapshot{m.applied.Load(), maps.Clone(m.outcomes), m.state.snapshot()}
+}
+
+func (s machineSnapshot) encode(w io.Writer) error {
+	if err := json.NewEncoder(w).Encode(s); err != nil {
+		return err
+	}
+	return s.tables.encode(w)
+}
+
+func (s machineSnapshot) Persist(sink raft.SnapshotSink) error { return s.encode(sink) }
+
+func (machineSnapshot) Release() {}
+
+func (m *machine) Restore(source io.ReadCloser) error {
+	if m.broken == nil {
+		m.broken = m.restore(bufio.NewReader(source))
+	}
+	m.report(m.broken)
+	return m.broken
+}
+
+func (m *machine) restore(r *bufio.Reader) error {
+	head := machineSnapshot{Outcomes: map[uint64]outcome{}}
+	line, err := r.ReadBytes('\n')
+	if err := cmp.Or(err, json.Unmarshal(line, &head)); err != nil {
+		return fmt.Errorf("read metadata snapshot: %w", err)
+	}
+	if err := m.state.restore(r); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.outcomes)
+	maps.Copy(m.outcomes, head.Outcomes)
+	m.applied.Store(head.Applied)
+	return checkVersion(m.state.Version(), m.maxVersion)
+}

@@ -1,0 +1,193 @@
+package metadata
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/raft"
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/metadata/internal/raftnet"
+)
+
+const maxVoters = 5
+
+// Member is a node's place in the Raft group.
+type Member struct {
+	Name  string `json:"name"`
+	Store string `json:"store"`
+	Voter bool   `json:"voter"`
+}
+
+// Members returns the group's members in the order of their names. A wiped node appears twice
+// until it has replaced its former self.
+func (g *Group) Members() []Member { return members(g.servers()) }
+
+func members(servers []raft.Server) (list []Member) {
+	for _, server := range servers {
+		name := nameOf(server.ID)
+		list = append(list, Member{name, strings.TrimPrefix(string(server.ID), name+"/"), server.Suffrage == raft.Voter})
+	}
+	slices.SortStableFunc(list, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	return list
+}
+
+func (g *Group) servers() []raft.Server { return raftnet.Servers(g.net.Raft()) }
+
+func findServer(servers []raft.Server, id raft.ServerID) (raft.Server, bool) {
+	if i := slices.IndexFunc(servers, func(s raft.Server) bool { return s.ID == id }); i >= 0 {
+		return servers[i], true
+	}
+	return raft.Server{}, false
+}
+
+func voters(servers []raft.Server) (ids []raft.ServerID) {
+	for _, server := range servers {
+		if server.Suffrage == raft.Voter {
+			ids = append(ids, server.ID)
+		}
+	}
+	return ids
+}
+
+func (g *Group) describeVoters() string {
+	var names []string
+	for _, id := range voters(g.servers()) {
+		names = append(names, nameOf(id))
+	}
+	if len(names) < 2 {
+		return ""
+	}
+	return fmt.Sprintf(" (electing one takes %d of %s)", len(names)/2+1, strings.Join(names, ", "))
+}
+
+// HandOver passes leadership to another voter, and returns nil once this node does not lead.
+// It does nothing on a follower or on the only voter.
+func (g *Group) HandOver(ctx context.Context) error {
+	if !g.IsLeader() || len(voters(g.servers())) == 1 {
+		return nil
+	}
+	for g.IsLeader() {
+		err := errors.New("no other voter is answering")
+		if heir := g.pickHeir(); heir != "" {
+			err = await(ctx, g.net.Raft().LeadershipTransferToServer(heir, raft.ServerAddress(heir)))
+		}
+		if err != nil && !sleep(ctx, resendPause) {
+			return fmt.Errorf("hand over the metadata's leadership: %w", err)
+		}
+	}
+	// The heir may need this node's vote.
+	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
+	defer cancel()
+	for g.Leader() == "" && sleep(ctx, 5*time.Millisecond) {
+	}
+	return nil
+}
+
+// pickHeir prefers a voter that is not on its way out.
+func (g *Group) pickHeir() (heir raft.ServerID) {
+	ids := voters(g.servers())
+	for _, i := range rand.Perm(len(ids)) {
+		if id := ids[i]; id != g.id && g.net.Responsive(id, electionTimeout/2) {
+			heir = id
+			if node := g.State().Node(nameOf(id)); node != nil && node.State == Active {
+				break
+			}
+		}
+	}
+	return heir
+}
+
+// Remove takes a node out of the group and out of the state, and does nothing if it is in
+// neither. If that node runs, now or later, it fails with [ErrRemoved]. Remove does not move the
+// node's ledgers. It returns a *[Rejection] if the rest could not elect a leader.
+func (g *Group) Remove(ctx context.Context, node string) error {
+	if node == "" {
+		return reject(Invalid, "name the node to remove")
+	}
+	self := node == g.config.Self.Name
+	for {
+		var rejection *Rejection
+		err := errors.New("the cluster's metadata has no leader")
+		if leader := g.Leader(); leader != "" {
+			err = g.ask(ctx, leader, request{Remove: node}, &rejection)
+		}
+		switch cause := context.Cause(g.ctx); {
+		case rejection != nil:
+			return rejection
+		case self && (err == nil || errors.Is(cause, ErrRemoved)):
+			return nil
+		case err == nil:
+			return g.Sync(ctx)
+		case cause != nil:
+			return cause
+		case !sleep(ctx, resendPause):
+			return fmt.Errorf("remove node %s: %w", node, err)
+		}
+	}
+}
+
+// expel is the leader's part of Remove. After an error the caller asks again. Raft comes first,
+// because a node that is out of Raft cannot register itself again.
+func (g *Group) expel(name string) (*Rejection, error) {
+	if !g.IsLeader() {
+		return nil, errNotLeader
+	}
+	g.membership.Lock()
+	defer g.membership.Unlock()
+	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
+	defer cancel()
+	if err := g.Sync(ctx); err != nil {
+		return nil, err
+	}
+	if !g.IsLeader() {
+		return nil, errNotLeader
+	}
+	all := voters(g.servers())
+	rest := slices.DeleteFunc(slices.Clone(all), func(id raft.ServerID) bool { return nameOf(id) == name })
+	live := slices.DeleteFunc(slices.Clone(rest), func(id raft.ServerID) bool { return !g.net.Responsive(id, nameHeld) })
+	if len(rest) == 0 {
+		return &Rejection{Conflict, fmt.Sprintf("node %q is the only one that votes", name)}, nil
+	}
+	if len(rest) < len(all) && len(live) <= len(rest)/2 {
+		return &Rejection{Conflict, fmt.Sprintf("without node %q only %d of %d voters would be running, which is no majority; "+
+			"first start or remove those that are down", name, len(live), len(rest))}, nil
+	}
+	if name == g.config.Self.Name {
+		return nil, cmp.Or(g.HandOver(ctx), errNotLeader)
+	}
+	for _, server := range g.servers() {
+		if nameOf(server.ID) == name {
+			g.log.Info("removing a node", zap.String("node", name))
+			if err := await(ctx, g.net.Raft().RemoveServer(server.ID, 0, callTimeout)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	// A registration that was accepted before the removal has been applied after this.
+	if err := g.submit(ctx, nil); err != nil {
+		return nil, err
+	}
+	if node := g.State().Node(name); node != nil {
+		return nil, g.Propose(ctx, RemoveNode{Name: name, Store: node.Store})
+	}
+	return nil, nil
+}
+
+// await gives a future of Raft's the deadline that it lacks.
+func await(ctx context.Context, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,134 @@
+package metadata
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/weir/weir/metadata/internal/raftstore"
+)
+
+// recoveryJump is added to every counter in a recovery. It is far more than the lost nodes can
+// have handed out beyond what the survivor knows.
+const recoveryJump = 1 << 32
+
+// Replica is what a stopped node's metadata directory holds.
+type Replica struct {
+	Node, Store, ClusterID string
+	// Term and Index are those of the last entry. Of two replicas, the one with the higher term,
+	// and then the higher index, knows more.
+	Term, Index uint64
+	Members     []Member
+	// State has all entries applied, though the last few may never have been committed.
+	State *State
+
+	identity identity
+	machine  *machine
+}
+
+// ReadReplica verifies and loads a stopped node's metadata, or says what is damaged. It changes
+// nothing. The error is fs.ErrNotExist if the directory holds no metadata.
+func ReadReplica(dir string) (*Replica, error) {
+	contents, meta, snapshot, err := raftstore.LoadWithSnapshot(dir)
+	if err != nil {
+		return nil, err
+	}
+	r := &Replica{machine: newMachine(latestVersion, func(error) {})}
+	if err := json.Unmarshal(contents.Identity, &r.identity); err != nil {
+		return nil, fmt.Errorf("read the identity in %s: %w", dir, err)
+	}
+	r.Node, r.Store, r.ClusterID, r.State = r.identity.Node, r.identity.Store, r.identity.Cluster, r.machine.state
+	if meta != nil {
+		r.Term, r.Index, r.Members = meta.Term, meta.Index, members(meta.Configuration.Servers)
+		if err := r.machine.Restore(io.NopCloser(bytes.NewReader(snapshot))); err != nil {
+			return nil, err
+		}
+	}
+	for log := new(raft.Log); contents.GetLog(r.Index+1, log) == nil; {
+		r.Term, r.Index = log.Term, log.Index
+		r.machine.Apply(log)
+		if log.Type == raft.LogConfiguration {
+			r.Members = members(raft.DecodeConfiguration(log.Data).Servers)
+		}
+	}
+	if r.machine.broken != nil {
+		return nil, r.machine.broken
+	}
+	return r, nil
+}
+
+// RecoverReplica makes a stopped node the only member of its cluster, for when a majority is gone
+// for good. Changes that never reached this node are lost, so choose the survivor that knows most.
+// It returns the replica as it was before.
+//
+// Counters jump, so no id or epoch is used twice. The former members are refused from then on,
+// until they are wiped or go through [ResetReplica].
+func RecoverReplica(dir string) (*Replica, error) {
+	before, err := ReadReplica(dir)
+	if err != nil {
+		return nil, err
+	}
+	if before.Index == 0 {
+		return nil, fmt.Errorf("%s holds no metadata to recover from", dir)
+	}
+	after := newMachine(latestVersion, nil)
+	after.applied.Store(before.Index)
+	after.state.tables = before.State.snapshot()
+	after.state.recoverAlone(before.Node, before.Store)
+	var snapshot bytes.Buffer
+	if err := after.snapshot().encode(&snapshot); err != nil {
+		return nil, err
+	}
+	self := before.identity
+	self.origin = origin{Cluster: self.Cluster, Lineage: self.Cluster + "-" + strings.ToLower(rand.Text()[:8])}
+	id := serverID(Node{Name: self.Node, Store: self.Store})
+	return before, rewrite(dir, self, &raft.SnapshotMeta{
+		Version: raft.SnapshotVersionMax, Term: before.Term, Index: before.Index, ConfigurationIndex: before.Index,
+		Configuration: raft.Configuration{Servers: []raft.Server{{ID: id, Address: raft.ServerAddress(id)}}},
+	}, snapshot.Bytes())
+}
+
+func (s *State) recoverAlone(name, store string) {
+	s.cluster.Ledger += recoveryJump
+	s.cluster.Incarnation += recoveryJump
+	s.cluster.Epoch += recoveryJump
+	for _, node := range sortedValues(s.nodes) {
+		if node.Name != name || node.Store != store {
+			delete(s.nodes, node.Name)
+			s.reassignAll(node.Name, "")
+		}
+	}
+}
+
+// ResetReplica empties the metadata of a stopped node that survived beside the one given to
+// [RecoverReplica]. It then joins the recovered cluster, and no other, and brings its store along.
+func ResetReplica(dir string) error {
+	r, err := ReadReplica(dir)
+	if err != nil {
+		return err
+	}
+	if r.ClusterID == "" {
+		return fmt.Errorf("%s belongs to no cluster", dir)
+	}
+	former := cmp.Or(r.identity.Lineage, r.identity.Former)
+	return rewrite(dir, identity{Node: r.Node, Store: r.Store, origin: origin{Cluster: r.ClusterID}, Former: former}, nil, nil)
+}
+
+func rewrite(dir string, self identity, meta *raft.SnapshotMeta, snapshot []byte) error {
+	data, err := json.Marshal(self)
+	if err != nil {
+		return err
+	}
+	store, err := raftstore.Open(dir, func(error) {})
+	if err != nil {
+		return err
+	}
+	return errors.Join(store.Reset(data, meta, snapshot), store.Close())
+}

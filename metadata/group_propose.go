@@ -1,0 +1,186 @@
+package metadata
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+const (
+	maxCommandBytes = 16 << 20
+	// A batch takes proposals until it has batchBytes. Proposers wait while maxQueued do.
+	batchBytes = 256 << 10
+	maxQueued  = 4096
+	// A batch is sent again after resendPause if the leader was not reached, and after
+	// resendAccepted if it was, in case the leader dropped it.
+	resendPause    = 25 * time.Millisecond
+	resendAccepted = time.Second
+)
+
+var errNotLeader = errors.New("the node asked is not the leader")
+
+// gated is implemented by each command that is added after the first cluster version.
+type gated interface {
+	// since returns the cluster version from which every member can apply the command.
+	since() int
+}
+
+type proposal struct {
+	ctx     context.Context
+	command []byte // nil for Sync
+	done    chan error
+}
+
+// Propose commits a command from any node, and returns once this node has applied it. It keeps
+// trying through elections until ctx ends, and the command takes effect at most once.
+//
+// A *[Rejection] means that the command changed nothing. After any other error it may still take
+// effect, but not after a later Propose or Sync on this Group has returned nil.
+func (g *Group) Propose(ctx context.Context, c Command) error {
+	if c, ok := c.(gated); ok && c.since() > g.State().Version() {
+		return reject(Conflict, "this needs cluster version %d, which comes once every node is upgraded", c.since())
+	}
+	command, err := encodeCommand(c)
+	if err != nil {
+		return reject(Invalid, "%v", err)
+	}
+	if len(command) > maxCommandBytes {
+		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d", len(command), maxCommandBytes)
+	}
+	return g.submit(ctx, command)
+}
+
+// Sync returns once the state holds everything that was committed before the call. It commits an
+// entry, which concurrent calls share, so a leader that has been replaced cannot be fooled.
+func (g *Group) Sync(ctx context.Context) error {
+	// A lone member has no rival, and can so sync on a full disk.
+	if g.settled.Load() && g.IsLeader() && len(g.servers()) == 1 {
+		return nil
+	}
+	return g.submit(ctx, nil)
+}
+
+func (g *Group) submit(ctx context.Context, command []byte) error {
+	p := proposal{ctx, command, make(chan error, 1)}
+	for queue := g.proposals; ; queue = nil {
+		select {
+		case queue <- p:
+		case err := <-p.done:
+			return err
+		case <-g.ctx.Done():
+			return context.Cause(g.ctx)
+		case <-ctx.Done():
+			if g.Leader() == "" {
+				return fmt.Errorf("the cluster's metadata has no leader: %w", ctx.Err())
+			}
+			return fmt.Errorf("no answer from the cluster's metadata: %w", ctx.Err())
+		}
+	}
+}
+
+// runProposer commits one batch at a time. What is proposed meanwhile makes up the next.
+func (g *Group) runProposer() {
+	for number := uint64(1); ; number++ {
+		waiting := g.gather()
+		if waiting == nil {
+			return
+		}
+		b := batch{session: g.session, number: number}
+		for _, p := range waiting {
+			if p.command != nil {
+				b.commands = append(b.commands, p.command)
+			}
+		}
+		if !g.commit(b, waiting) {
+			continue
+		}
+		g.settled.Store(true)
+		rejections, place := g.machine.outcome(g.session).Rejections, 0
+		for _, p := range waiting {
+			var err error
+			if p.command != nil {
+				if rejection := rejections[place]; rejection != nil {
+					err = rejection
+				}
+				place++
+			}
+			p.done <- err
+		}
+	}
+}
+
+// gather returns nil when the group has stopped.
+func (g *Group) gather() (waiting []proposal) {
+	for size := 0; len(waiting) == 0 || (len(g.proposals) > 0 && size < batchBytes && len(waiting) < maxQueued); {
+		select {
+		case p := <-g.proposals:
+			g.settled.Store(false)
+			if p.wanted() {
+				waiting, size = append(waiting, p), size+len(p.command)
+			}
+		case <-g.ctx.Done():
+			return nil
+		}
+	}
+	return waiting
+}
+
+func (p proposal) wanted() bool { return p.ctx.Err() == nil }
+
+// commit sends a batch to each leader in turn until it has been applied here. It reports false
+// if all who waited for it gave up first.
+func (g *Group) commit(b batch, waiting []proposal) bool {
+	var (
+		message  = request{Batch: b.encode()}
+		sentTo   raft.ServerID
+		sentIn   uint64
+		answered chan error
+		resend   <-chan time.Time
+	)
+	check := time.NewTicker(idleInterval)
+	defer check.Stop()
+	for {
+		changed := g.Changed()
+		if g.machine.outcome(b.session).Number == b.number {
+			return true
+		}
+		if !slices.ContainsFunc(waiting, proposal.wanted) {
+			return false
+		}
+		if leader, term := g.leader(); leader != "" && (leader != sentTo || term != sentIn) {
+			answer := make(chan error, 1)
+			sentTo, sentIn, answered, resend = leader, term, answer, nil
+			g.workers.Go(func() { answer <- g.ask(g.ctx, nameOf(leader), message, nil) })
+		}
+		select {
+		case err := <-answered:
+			resend = time.After(resendAccepted)
+			if err != nil {
+				resend = time.After(resendPause)
+			}
+		case <-resend:
+			sentTo = ""
+		case <-changed:
+		case <-check.C:
+		case <-g.ctx.Done():
+			return false
+		}
+	}
+}
+
+// accept puts a member's batch into the leader's log. The member learns the outcome by applying
+// it, so nothing here waits on a future of Raft's, which may never end.
+func (g *Group) accept(from raft.ServerID, batch []byte) error {
+	if !g.IsLeader() {
+		return errNotLeader
+	}
+	if _, member := findServer(g.servers(), from); !member {
+		return fmt.Errorf("%s is not a member of the cluster", from)
+	}
+	g.net.Raft().Apply(batch, callTimeout)
+	return nil
+}

@@ -1,0 +1,66 @@
+package raftnet
+
+import (
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// follower is what this node has learned of another by sending to it.
+type follower struct {
+	heard   time.Time
+	failing bool // an append is being repeated
+	// matched is an append without entries that the follower would accept: it holds the log up
+	// to PrevLogEntry, and knows of commits up to LeaderCommitIndex.
+	matched    raft.AppendEntriesRequest
+	announcing bool
+}
+
+func (t *Transport) update(id raft.ServerID, change func(*follower)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.followers[id] == nil {
+		t.followers[id] = new(follower)
+	}
+	change(t.followers[id])
+}
+
+// Responsive reports whether a follower has answered within the given time and takes appends.
+func (t *Transport) Responsive(id raft.ServerID, within time.Duration) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.followers[id]
+	return id == t.config.Self || (f != nil && !f.failing && time.Since(f.heard) < within)
+}
+
+func (t *Transport) noteMatch(id raft.ServerID, accepted *raft.AppendEntriesRequest) {
+	matched := *accepted
+	if n := len(matched.Entries); n > 0 {
+		last := matched.Entries[n-1]
+		matched.PrevLogEntry, matched.PrevLogTerm, matched.Entries = last.Index, last.Term, nil
+	}
+	matched.LeaderCommitIndex = min(matched.LeaderCommitIndex, matched.PrevLogEntry)
+	t.update(id, func(f *follower) { f.matched = matched })
+	t.Announce()
+}
+
+// Announce tells the followers what this node has applied, if it leads them. It does not block.
+func (t *Transport) Announce() {
+	// Read before the term is checked: what was applied by then is of that term's log.
+	applied := t.config.Applied()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, f := range t.followers {
+		commit := min(applied, f.matched.PrevLogEntry)
+		if f.announcing || commit <= f.matched.LeaderCommitIndex || !t.leads(f.matched.Term) {
+			continue
+		}
+		f.announcing, f.matched.LeaderCommitIndex = true, commit
+		request := f.matched
+		go func() {
+			_ = t.send(quickTimeout, &Message{To: id, Append: &request}, nil) // Raft's next append makes up for a loss
+			t.update(id, func(f *follower) { f.announcing = false })
+			t.Announce()
+		}()
+	}
+}

@@ -1,0 +1,96 @@
+package raftstore
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/hashicorp/raft"
+	bolt "go.etcd.io/bbolt"
+)
+
+// The snapshot's record is a line of JSON that describes it, and then its data.
+func (w *writer) putSnapshot(meta *raft.SnapshotMeta, data []byte) {
+	meta.ID, meta.Size = snapshotID(meta), int64(len(data))
+	head, err := json.Marshal(meta)
+	if err != nil {
+		w.err = err
+		return
+	}
+	w.put(keySnapshot, slices.Concat(head, []byte("\n"), data))
+}
+
+func decodeSnapshot(payload []byte) (*raft.SnapshotMeta, []byte, error) {
+	head, data, _ := bytes.Cut(payload, []byte("\n"))
+	meta := new(raft.SnapshotMeta)
+	return meta, data, json.Unmarshal(head, meta)
+}
+
+func snapshotID(meta *raft.SnapshotMeta) string { return fmt.Sprintf("%d-%d", meta.Term, meta.Index) }
+
+// Snapshots returns the store as a raft.SnapshotStore, which keeps only the latest snapshot.
+func (s *Store) Snapshots() raft.SnapshotStore { return snapshots{s} }
+
+type snapshots struct{ store *Store }
+
+func (s snapshots) List() ([]*raft.SnapshotMeta, error) {
+	if meta := s.store.snapshot.Load(); meta != nil {
+		return []*raft.SnapshotMeta{meta}, nil
+	}
+	return nil, nil
+}
+
+func (s snapshots) Open(id string) (meta *raft.SnapshotMeta, _ io.ReadCloser, err error) {
+	var data []byte
+	s.store.replacing.Lock()
+	defer s.store.replacing.Unlock()
+	if held := s.store.snapshot.Load(); s.store.stopped.Load() || held == nil || held.ID != id {
+		return nil, nil, fmt.Errorf("snapshot %s is no longer held", id)
+	}
+	err = guard(func() error {
+		return s.store.db.View(func(tx *bolt.Tx) error {
+			payload, err := unseal(keySnapshot, tx.Bucket(bucketOf(keySnapshot)).Get([]byte(keySnapshot)))
+			if err == nil {
+				meta, data, err = decodeSnapshot(bytes.Clone(payload))
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return nil, nil, s.store.fail(damaged(s.store.db.Path(), err))
+	}
+	return meta, io.NopCloser(bytes.NewReader(data)), nil
+}
+
+func (s snapshots) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
+	configurationIndex uint64, _ raft.Transport,
+) (raft.SnapshotSink, error) {
+	return &sink{store: s.store, meta: raft.SnapshotMeta{
+		Version: version, Index: index, Term: term, Configuration: configuration, ConfigurationIndex: configurationIndex,
+	}}, nil
+}
+
+type sink struct {
+	bytes.Buffer
+	store *Store
+	meta  raft.SnapshotMeta
+}
+
+func (s *sink) ID() string    { return snapshotID(&s.meta) }
+func (s *sink) Cancel() error { return nil }
+
+// Close does not wait for space: the log stays, and Raft tries again later.
+func (s *sink) Close() error {
+	s.store.replacing.Lock()
+	defer s.store.replacing.Unlock()
+	if held := s.store.snapshot.Load(); held != nil && held.Index > s.meta.Index {
+		return fmt.Errorf("the later snapshot %s arrived meanwhile", held.ID)
+	}
+	if err := s.store.try(func(w *writer) { w.putSnapshot(&s.meta, s.Bytes()) }); err != nil {
+		return err
+	}
+	s.store.snapshot.Store(new(s.meta))
+	return nil
+}

@@ -1,0 +1,247 @@
+package raftstore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/raft"
+	bolt "go.etcd.io/bbolt"
+)
+
+const (
+	fileName = "raft.db"
+	// A write that takes stallAfter is not expected to end soon.
+	stallAfter = 5 * time.Second
+	fullRetry  = 100 * time.Millisecond
+)
+
+var (
+	errFull    = errors.New("the disk that holds the Raft log is full")
+	errStalled = fmt.Errorf("a write to the Raft log has taken over %v", stallAfter)
+	errStopped = errors.New("the Raft log is closed")
+)
+
+// Store is a raft.LogStore and a raft.StableStore.
+type Store struct {
+	*Contents
+	onFailure func(error)
+
+	replacing sync.Mutex // held while the snapshot is replaced or read; taken before mu
+
+	mu      sync.Mutex // one transaction at a time
+	db      *bolt.DB
+	stopped atomic.Bool
+	busy    atomic.Pointer[time.Time] // when the running transaction began
+	waiting atomic.Int32              // writes that wait for space
+}
+
+// Create makes the file, which appears with its identity or not at all.
+func Create(dir string, identity []byte) error {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	path := filepath.Join(dir, fileName)
+	draft := path + ".new"
+	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	db, err := openBolt(draft)
+	if err != nil {
+		return err
+	}
+	err = transact(db, func(w *writer) {
+		w.put(keyFormat, binary.BigEndian.AppendUint64(nil, format))
+		w.put(keyIdentity, identity)
+	})
+	if err := errors.Join(err, db.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(draft, path); err != nil {
+		return err
+	}
+	return errors.Join(syncPath(dir), syncPath(filepath.Dir(filepath.Clean(dir))))
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// Open verifies and opens the file; the error is fs.ErrNotExist if there is none. onFailure is
+// called before a write that has failed for good returns.
+func Open(dir string, onFailure func(error)) (*Store, error) {
+	contents, err := Load(dir)
+	if err != nil {
+		return nil, err
+	}
+	// A killed process may have written a transaction and not synced it.
+	path := filepath.Join(dir, fileName)
+	if err := syncPath(path); err != nil {
+		return nil, err
+	}
+	db, err := openBolt(path)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	return &Store{Contents: contents, onFailure: onFailure, db: db}, nil
+}
+
+// openBolt keeps the list of free pages in the file. Without it bolt rebuilds the list on a
+// goroutine of its own, where a panic over a damaged page cannot be caught.
+func openBolt(path string) (*bolt.DB, error) {
+	return bolt.Open(path, 0o640, &bolt.Options{Timeout: time.Second})
+}
+
+// Stop fails all writes from now on, those that wait for space included.
+func (s *Store) Stop() { s.stopped.Store(true) }
+
+// Close releases the file.
+func (s *Store) Close() error {
+	s.Stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.db.Close()
+}
+
+// Stalled returns why writes are not completing, or nil.
+func (s *Store) Stalled() error {
+	if s.waiting.Load() > 0 {
+		return errFull
+	}
+	if began := s.busy.Load(); began != nil && time.Since(*began) > stallAfter {
+		return errStalled
+	}
+	return nil
+}
+
+// SetIdentity replaces the record that the file was created with.
+func (s *Store) SetIdentity(identity []byte) error {
+	return s.write(func(w *writer) { w.put(keyIdentity, identity) })
+}
+
+// Reset replaces the identity, the log and the snapshot in one step. The snapshot may be nil.
+// The store is of no further use but to be closed.
+func (s *Store) Reset(identity []byte, meta *raft.SnapshotMeta, snapshot []byte) error {
+	return s.try(func(w *writer) {
+		w.put(keyIdentity, identity)
+		w.deleteLogs(0, 1<<64-1)
+		w.delete(keySnapshot)
+		if meta != nil {
+			w.putSnapshot(meta, snapshot)
+		}
+	})
+}
+
+func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
+
+func (s *Store) StoreLogs(logs []*raft.Log) error {
+	err := s.write(func(w *writer) {
+		for _, log := range logs {
+			w.put(logKey(log.Index), encodeLog(log))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return s.InmemStore.StoreLogs(logs)
+}
+
+func (s *Store) DeleteRange(first, last uint64) error {
+	if err := s.write(func(w *writer) { w.deleteLogs(first, last) }); err != nil {
+		return err
+	}
+	return s.InmemStore.DeleteRange(first, last)
+}
+
+func (s *Store) Set(key, value []byte) error {
+	if err := s.write(func(w *writer) { w.put(prefixValue+string(key), value) }); err != nil {
+		return err
+	}
+	return s.InmemStore.Set(key, bytes.Clone(value))
+}
+
+// SetUint64 reports no error, because Raft would panic. A write fails only after Stop or
+// onFailure, and from then on the owner must let no message of Raft's leave the node.
+func (s *Store) SetUint64(key []byte, value uint64) error {
+	if old, _ := s.GetUint64(key); old != value {
+		_ = s.write(func(w *writer) { w.put(prefixNumber+string(key), binary.BigEndian.AppendUint64(nil, value)) })
+	}
+	return s.InmemStore.SetUint64(key, value)
+}
+
+// write commits a change, and waits for space if need be.
+func (s *Store) write(change func(*writer)) error {
+	err := s.try(change)
+	if errors.Is(err, errFull) {
+		s.waiting.Add(1)
+		defer s.waiting.Add(-1)
+	}
+	for errors.Is(err, errFull) {
+		time.Sleep(fullRetry)
+		err = s.try(change)
+	}
+	return err
+}
+
+func (s *Store) try(change func(*writer)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped.Load() {
+		return errStopped
+	}
+	s.busy.Store(new(time.Now()))
+	defer s.busy.Store(nil)
+	switch err := transact(s.db, change); {
+	case err == nil:
+		return nil
+	case outOfSpace(err):
+		return errFull
+	default:
+		return s.fail(fmt.Errorf("cannot write %s: %w", s.db.Path(), err))
+	}
+}
+
+func (s *Store) fail(err error) error {
+	s.Stop()
+	s.onFailure(err)
+	return err
+}
+
+// outOfSpace is true for a write or a resize, which may be repeated, and never for a sync,
+// which bolt reports as a bare error number.
+func outOfSpace(err error) bool {
+	for _, cause := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
+		if path, ok := errors.AsType[*fs.PathError](err); ok && path.Op == "write" && errors.Is(path.Err, cause) {
+			return true
+		}
+		if text := err.Error(); strings.HasPrefix(text, "file resize error") && strings.HasSuffix(text, cause.Error()) {
+			return true
+		}
+	}
+	return false
+}
+
+// guard turns bolt's panics and faults, over a file damaged while it is open, into an error.
+func guard(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the file is damaged: %v", cause)
+		}
+	}()
+	return use()
+}
