@@ -3,6 +3,7 @@ package balance
 import (
 	"cmp"
 	"context"
+	"math"
 	"time"
 
 	"go.uber.org/zap"
@@ -72,7 +73,7 @@ type Config struct {
 	// Memory returns the share of the node's memory that is in use, without caches, from 0 to 1.
 	Memory func() float64
 	// NetworkCapacity is the client traffic, in bytes a second each way, that counts as full use.
-	// Zero means 1 Gbit/s.
+	// Zero leaves the network out of usage.
 	NetworkCapacity float64
 	// Threshold is how far a node's score may be from the average before load moves. Zero means 0.1.
 	Threshold float64
@@ -84,7 +85,7 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, 125e6)
+	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, math.Inf(1))
 	c.Threshold = cmp.Or(c.Threshold, 0.1)
 	c.Limits.Topics = cmp.Or(c.Limits.Topics, 1000)
 	c.Limits.Sessions = cmp.Or(c.Limits.Sessions, 1000)
