@@ -1,0 +1,53 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weir/weir/broker/internal/entry"
+)
+
+// table is the part of the write cache that one generation of the journal filled.
+type table struct {
+	// ledgers holds entries in index order. A slice only ever grows in place, so readers may keep it.
+	ledgers map[uint64][]Stored
+	bytes   int64
+
+	// Once frozen: the last generation that it covers, and the count of records up to its end.
+	generation, records uint64
+}
+
+func newTable() *table { return &table{ledgers: map[uint64][]Stored{}} }
+
+// cacheCharge is the memory that an entry takes in a table.
+func cacheCharge(e entry.Entry) int64 { return int64(len(e)) + 64 }
+
+func (t *table) add(ledger uint64, e Stored) {
+	held := t.ledgers[ledger]
+	if n := len(held); n == 0 || held[n-1].Index < e.Index {
+		t.ledgers[ledger] = append(held, e)
+	} else if i, found := searchIndex(held, e.Index); !found {
+		t.ledgers[ledger] = slices.Insert(slices.Clip(held), i, e)
+	} else {
+		return
+	}
+	t.bytes += cacheCharge(e.Entry)
+}
+
+func (t *table) drop(ledger uint64) {
+	for _, e := range t.ledgers[ledger] {
+		t.bytes -= cacheCharge(e.Entry)
+	}
+	delete(t.ledgers, ledger)
+}
+
+func searchIndex(entries []Stored, index int64) (int, bool) {
+	return slices.BinarySearchFunc(entries, index, func(e Stored, index int64) int { return cmp.Compare(e.Index, index) })
+}
+
+// between returns the entries with indexes from from up to, but without, to.
+func between(entries []Stored, from, to int64) []Stored {
+	i, _ := searchIndex(entries, from)
+	n, _ := searchIndex(entries[i:], to)
+	return entries[i : i+n]
+}

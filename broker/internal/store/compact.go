@@ -1,0 +1,115 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/vfs"
+)
+
+// mergeWidth is the most segments that one compaction reads, and the number of small ones that is worth one.
+const mergeWidth = 8
+
+// pickCompaction returns neighbouring segments to rewrite as one. Only neighbours are merged, and the
+// result takes their place, so a ledger's blocks stay in order.
+func (s *Store) pickCompaction() []*segment {
+	full, room := min(s.cfg.JournalFileBytes, s.cfg.WriteCacheBytes/2), s.disk.data.Free/2
+	keepPercent := int64(50)
+	if s.lowDisk() {
+		keepPercent = 90
+	}
+	wasteful := func(seg *segment) bool { return seg.liveBytes*100 < seg.dataBytes*keepPercent }
+	for i := range s.segments {
+		run, bytes := s.segments[i:i], int64(0)
+		for _, seg := range s.segments[i:min(i+mergeWidth, len(s.segments))] {
+			bytes += seg.liveBytes
+			if seg.pinned || !wasteful(seg) && seg.liveBytes >= full/mergeWidth || len(run) > 0 && bytes > min(full, room) {
+				break
+			}
+			run = run[:len(run)+1]
+		}
+		if len(run) == mergeWidth || len(run) > 0 && wasteful(run[0]) {
+			return run
+		}
+	}
+	return nil
+}
+
+// compact copies the live blocks of run to a new segment. It doesn't look inside them: damage is
+// carried along, and stays as visible as it was.
+func (s *Store) compact(run []*segment) error {
+	s.mu.Lock()
+	m := *s.m
+	s.mu.Unlock()
+
+	var blocks []block
+	files := map[*segment]vfs.File{}
+	for _, seg := range run {
+		live := roaring64.AndNot(seg.ledgers, m.deletedAmong(seg.ledgers))
+		hidden, err := seg.scan(s.cfg.FS, live, func(r row) { blocks = append(blocks, block{r, seg}) })
+		if len(hidden) > 0 {
+			err = fmt.Errorf("%w: its index fails a checksum", errDamaged)
+		}
+		if err == nil {
+			files[seg], err = s.cfg.FS.Open(seg.path)
+		}
+		if err != nil {
+			return s.pinIfDamaged(seg, err)
+		}
+		defer files[seg].Close()
+	}
+	slices.SortStableFunc(blocks, func(a, b block) int { return cmp.Compare(a.ledger, b.ledger) })
+	rows := make([]row, len(blocks))
+	for i, b := range slices.Backward(blocks) {
+		if rows[i] = b.row; i+1 < len(rows) && rows[i+1].ledger == b.ledger {
+			rows[i].summary = rows[i+1].summary
+		}
+	}
+
+	var unreadable *segment
+	written, err := s.writeSegment(rows, func(w *pieceWriter) error {
+		for len(blocks) > 0 {
+			seg := blocks[0].segment
+			n, length := adjacent(blocks, pieceBytes)
+			data, err := readAt(files[seg], seg.dataStart+blocks[0].offset, length)
+			if err != nil {
+				unreadable = seg
+				return err
+			}
+			if err := w.write(data); err != nil {
+				return err
+			}
+			blocks = blocks[n:]
+		}
+		return nil
+	})
+	if unreadable != nil {
+		return s.pinIfDamaged(unreadable, err)
+	} else if err != nil {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.Index(s.segments, run[0])
+	s.segments = slices.Concat(s.segments[:i], written, s.segments[i+len(run):])
+	s.obsolete, s.unsaved = append(s.obsolete, run...), true
+	s.stats.Compactions, s.stats.CompactedBytes = s.stats.Compactions+1, s.stats.CompactedBytes+uint64(fileBytes(written))
+	return nil
+}
+
+// pinIfDamaged leaves a segment that can't be read as it is, until all its ledgers are deleted.
+func (s *Store) pinIfDamaged(seg *segment, err error) error {
+	if !isDamage(err) {
+		return err
+	}
+	s.cfg.Log.Warn("A damaged segment can't be compacted", zap.String("file", seg.path), zap.Error(err))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seg.pinned = true
+	return nil
+}

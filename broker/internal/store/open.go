@@ -1,0 +1,309 @@
+package store
+
+import (
+	"cmp"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/vfs"
+)
+
+const (
+	// maxJournalFileBytes bounds a generation, and so a segment and the work of a restart.
+	maxJournalFileBytes = 32 << 20
+	// journalSlack is room past a generation's end for fences and empty groups.
+	journalSlack = 4 * blockSize
+)
+
+// Open makes a store in an empty directory, or recovers the one that is there. Damage to entries
+// leaves the store in doubt; a missing part, another store's part or a newer format is an error.
+func Open(cfg Config) (*Store, error) {
+	if cfg.Dir == "" {
+		return nil, errors.New("the store needs a data directory")
+	}
+	s := &Store{
+		cfg: cfg.withDefaults(), segmentDir: segmentDir(cfg.Dir), active: newTable(),
+		ledgers: map[uint64]summary{}, held: roaring64.New(), unswept: roaring64.New(), noticed: map[spot]bool{},
+		keeping: true, // The keeper is held back until the store is whole.
+	}
+	if err := s.recover(); err != nil {
+		s.release()
+		return nil, err
+	}
+	s.measure()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.opened, s.keeping = true, false
+	if s.frozen != nil || len(s.segments) > 0 {
+		s.wakeKeeper()
+	}
+	s.vouchWhenIdle()
+	return s, nil
+}
+
+func segmentDir(dir string) string { return filepath.Join(dir, "segments") }
+
+func (s *Store) recover() (err error) {
+	fsys := s.cfg.FS
+	for _, dir := range []string{s.cfg.Dir, s.cfg.JournalDir} {
+		if err := fsys.MkdirAll(dir); err != nil {
+			return err
+		}
+	}
+	if s.locks, err = lock(s.cfg); err != nil {
+		return err
+	}
+	m, good, faults, err := readManifest(fsys, s.cfg.Dir)
+	if err != nil {
+		return err
+	} else if m == nil {
+		if m, err = s.blankManifest(faults); err != nil {
+			return err
+		}
+	} else if fault := cmp.Or(faults[0], faults[1]); fault != nil {
+		s.cfg.Log.Warn("One copy of the manifest is restored from the other", zap.Error(fault))
+	}
+	s.m, s.identity, s.released = m, m.identity, m.flushed
+
+	// Everything is read, and may be refused, before anything is written.
+	r := &replay{next: position{generation: 1, offset: firstGroup}, relabel: true}
+	if m.journalBytes > 0 {
+		r, err = readJournal(fsys, s.cfg.JournalDir, m)
+	} else {
+		err = refuseOthersJournal(s.cfg, m.identity)
+	}
+	if err != nil {
+		return err
+	}
+	lost, err := s.loadSegments()
+	if err != nil {
+		return err
+	}
+	s.replay(r)
+
+	// Doubts are saved before the files are mended, since mending hides the damage.
+	if err := s.manifests.open(fsys, s.cfg.Dir, good); err != nil {
+		return err
+	}
+	if err := s.saveManifest(); err != nil {
+		return err
+	}
+	s.unsaved = false
+	if err := s.tidySegments(lost); err != nil {
+		return err
+	}
+	return s.openJournal(r)
+}
+
+func lock(cfg Config) (locks []io.Closer, err error) {
+	for _, dir := range slices.Compact([]string{filepath.Clean(cfg.Dir), filepath.Clean(cfg.JournalDir)}) {
+		l, err := cfg.FS.Lock(dir)
+		if errors.Is(err, vfs.ErrLocked) {
+			err = fmt.Errorf("%s is %w: stop that one, or use another directory", dir, vfs.ErrLocked)
+		}
+		if err != nil {
+			return locks, err
+		}
+		locks = append(locks, l)
+	}
+	return locks, nil
+}
+
+// blankManifest starts a new store, unless there are signs of an old one.
+func (s *Store) blankManifest(faults [2]error) (*manifest, error) {
+	for _, dir := range []string{s.cfg.JournalDir, s.segmentDir} {
+		names, err := s.cfg.FS.List(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		if slices.ContainsFunc(names, func(name string) bool {
+			return strings.HasSuffix(name, segmentSuffix) || name == journalPath("", 0) || name == journalPath("", 1)
+		}) {
+			return nil, fmt.Errorf("%s holds a store's files, but its manifest is lost (%w; %w): restore the data directory, "+
+				"or empty both it and the journal directory to start as a new store", dir, faults[0], faults[1])
+		}
+	}
+	var random [12]byte
+	if _, err := io.ReadFull(s.cfg.Rand, random[:]); err != nil {
+		return nil, err
+	}
+	return &manifest{
+		identity: hex.EncodeToString(random[:8]), secret: le.Uint32(random[8:]),
+		live: roaring64.New(), fenced: roaring64.New(), doubted: roaring64.New(),
+	}, nil
+}
+
+// refuseOthersJournal keeps a store that has yet to make its journal from making it over another's.
+func refuseOthersJournal(cfg Config, identity string) error {
+	for n := range 2 {
+		if f, err := cfg.FS.Open(journalPath(cfg.JournalDir, n)); err == nil {
+			owner, _, err := readLabel(f)
+			if f.Close(); err == nil && owner != identity {
+				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory", cfg.JournalDir, owner)
+			}
+		}
+	}
+	return nil
+}
+
+// loadSegments reads the frame of each segment, and each ledger's summary from the newest that has it.
+// It returns the segments that can't be used.
+func (s *Store) loadSegments() (lost []string, err error) {
+	if _, err := s.cfg.FS.List(s.segmentDir); err != nil && len(s.m.listed) > 0 {
+		return nil, fmt.Errorf("the segments are out of reach (%w): mount or restore that directory", err)
+	}
+	for _, l := range s.m.listed {
+		seg, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, l.id)
+		if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
+			s.doubt(Damage{Cause: err.Error(), AnyLedger: true})
+			lost = append(lost, segmentPath(s.segmentDir, l.id))
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if s.segments = append(s.segments, seg); seg.size < l.size {
+			d := Damage{Cause: fmt.Sprintf("%s has %d of its %d bytes", seg.path, seg.size, l.size)}
+			hidden, err := seg.scan(s.cfg.FS, seg.ledgers, func(r row) {
+				if seg.dataStart+r.offset+r.length > seg.size {
+					d.Ledgers = append(d.Ledgers, r.ledger)
+				}
+			})
+			if err != nil {
+				return nil, err
+			}
+			d.Ledgers = append(d.Ledgers, hidden...)
+			s.doubt(d)
+		}
+	}
+	s.m.listed = nil
+
+	summed := roaring64.New()
+	for _, seg := range slices.Backward(s.segments) {
+		wanted := roaring64.AndNot(seg.ledgers, summed)
+		if wanted.IsEmpty() {
+			continue
+		}
+		summed.Or(wanted)
+		dead := s.m.deletedAmong(wanted)
+		wanted.AndNot(dead)
+		s.unswept.Or(dead)
+		s.held.Or(wanted)
+		hidden, err := seg.scan(s.cfg.FS, wanted, func(r row) {
+			sum := s.ledgers[r.ledger]
+			s.ledgers[r.ledger] = summary{max(sum.confirmed, r.confirmed), max(sum.end, r.end), sum.scattered || r.scattered}
+		})
+		if err != nil {
+			return nil, err
+		}
+		for _, ledger := range hidden { // It may be anywhere, and an older segment may know its confirmed count.
+			s.ledgers[ledger] = summary{confirmed: s.ledgers[ledger].confirmed, end: math.MaxInt64, scattered: true}
+			summed.Remove(ledger)
+		}
+	}
+	return lost, nil
+}
+
+// tidySegments sets unusable segments aside, and removes those that a crash left unlisted.
+func (s *Store) tidySegments(lost []string) error {
+	if err := s.cfg.FS.MkdirAll(s.segmentDir); err != nil {
+		return err
+	}
+	for _, path := range lost {
+		if err := s.cfg.FS.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	listed := map[string]bool{}
+	for _, seg := range s.segments {
+		listed[filepath.Base(seg.path)] = true
+	}
+	names, err := s.cfg.FS.List(s.segmentDir)
+	for _, name := range names {
+		if strings.HasSuffix(name, segmentSuffix) && !listed[name] {
+			s.remove(filepath.Join(s.segmentDir, name))
+		}
+	}
+	return err
+}
+
+// replay fills the write cache from the journal.
+func (s *Store) replay(r *replay) {
+	j := &s.journal
+	j.position = position{generation: s.m.flushed + 1}
+	for _, d := range r.damage {
+		s.doubt(d)
+	}
+	damaged := len(r.damage) > 0
+	for _, g := range r.groups {
+		if j.records = g.before; g.generation > j.generation && !damaged {
+			s.freeze()
+		}
+		for _, rec := range g.intact {
+			s.apply(rec)
+		}
+		s.unvouched = g.records > 0
+	}
+	if j.records = r.next.records; r.next.generation > j.generation && !damaged {
+		s.freeze()
+	}
+	j.position = r.next
+	if damaged { // Both generations end here, so that neither is written to, nor found damaged again.
+		j.generation, s.unvouched = s.m.flushed+2, false
+		s.freeze()
+	}
+}
+
+// openJournal makes or mends the files, and syncs what was replayed.
+func (s *Store) openJournal(r *replay) (err error) {
+	j, fsys := &s.journal, s.cfg.FS
+	var salt [4]byte
+	if _, err := io.ReadFull(s.cfg.Rand, salt[:]); err != nil {
+		return err
+	}
+	j.secret, j.salt, j.size = s.m.secret, le.Uint32(salt[:]), s.m.journalBytes
+	if s.cfg.JournalFileBytes == 0 {
+		s.cfg.JournalFileBytes = min(maxJournalFileBytes, s.cfg.WriteCacheBytes)
+		for _, dir := range []string{s.segmentDir, s.cfg.JournalDir} {
+			if space, err := fsys.Space(dir); err == nil && space.Total > 0 {
+				s.cfg.JournalFileBytes = min(s.cfg.JournalFileBytes, space.Total/32)
+			}
+		}
+	}
+	for n := range j.files {
+		if j.files[n], err = editOrCreate(fsys, journalPath(s.cfg.JournalDir, n)); err != nil {
+			return err
+		}
+	}
+	if r.relabel {
+		if err := j.label(s.identity, s.m.cluster); err != nil {
+			return err
+		}
+	}
+	if err := fsys.SyncDir(s.cfg.JournalDir); err != nil {
+		return err
+	}
+	switch {
+	case j.size == 0:
+		return s.growJournal(s.cfg.JournalFileBytes + journalSlack)
+	case len(r.damage) > 0:
+		if err := j.extend(j.size); err != nil {
+			return err
+		}
+	}
+	if len(r.groups) == 0 {
+		return nil
+	}
+	// Only the last group can be unsynced. If its sync failed, syncing again would do nothing.
+	last := r.groups[len(r.groups)-1]
+	return writeSynced(j.files[last.generation%2], last.offset, last.append(nil, j.secret), last.body)
+}

@@ -1,0 +1,270 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/broker/internal/vfs"
+)
+
+const (
+	// maxGroupBytes ends a group, unless it has one record only.
+	maxGroupBytes = 4 << 20
+	// idleDelay is how long the journal rests before an empty group vouches for the last one.
+	idleDelay = 20 * time.Millisecond
+	// minQueueBytes is the least that may wait for the journal before adds are refused.
+	minQueueBytes = 64 << 20
+)
+
+var (
+	errFenced  = errors.New("the ledger is fenced")
+	errDeleted = errors.New("the ledger is deleted")
+	errReserve = errors.New("the disk is full but for its reserve")
+	errBusy    = errors.New("too many requests are waiting for the disk")
+)
+
+// call is a request on its way. A Response whose status isn't OK is final.
+type call struct {
+	Request
+	response Response
+	done     func(Response)
+}
+
+func (c *call) refuse(status Status, err error) { c.response = Response{Status: status, Err: err} }
+
+// batch is the calls that one turn of the writer answers, and the group that they need.
+type batch struct {
+	calls   []*call
+	records []record
+	// length and charge are what the records take in the journal and in the cache.
+	length, charge int64
+	fences         map[uint64]bool
+	sync           bool
+}
+
+// enqueue hands a call to the writer. Even a refusal waits its turn, to keep answers in order.
+func (s *Store) enqueue(c *call) {
+	if c.Op != OpAdd {
+		c.Entry = nil
+	} else if s.queuedBytes > max(minQueueBytes, 4*s.cfg.WriteCacheBytes) {
+		c.Entry = nil
+		c.refuse(Failed, errBusy)
+	}
+	s.queue, s.queuedBytes = append(s.queue, c), s.queuedBytes+cacheCharge(c.Entry)
+	s.wakeWriter()
+}
+
+func (s *Store) wakeWriter() {
+	if !s.writing && (len(s.queue) > 0 || s.vouchDue) {
+		s.writing = true
+		s.start(s.write)
+	}
+}
+
+// write is the writer. It commits group after group until nothing more can go.
+func (s *Store) write() {
+	var b batch
+	for {
+		s.measureIfDue(b.length)
+		if !s.gather(&b) {
+			return
+		}
+		var err error
+		if b.sync {
+			err = s.commit(&b)
+		}
+		s.conclude(&b, err)
+		for _, c := range b.calls {
+			if c.done != nil {
+				c.done(c.response)
+			}
+		}
+	}
+}
+
+// gather takes the next batch from the queue. If there is none, the writer has ended.
+func (s *Store) gather(b *batch) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*b = batch{calls: b.calls[:0], records: b.records[:0], sync: s.vouchDue && s.unvouched && s.failed == nil}
+	s.vouchDue = false
+	for len(s.queue) > 0 && s.admit(b, s.queue[0]) {
+		b.calls, s.queuedBytes = append(b.calls, s.queue[0]), s.queuedBytes-cacheCharge(s.queue[0].Entry)
+		s.queue[0] = nil
+		s.queue = s.queue[1:]
+	}
+	if s.writing = b.sync || len(b.calls) > 0; !s.writing {
+		s.vouchWhenIdle()
+	}
+	return s.writing
+}
+
+// admit puts a call in the batch, to be written or refused, unless it has to wait.
+func (s *Store) admit(b *batch, c *call) bool {
+	if c.response.Status == OK {
+		c.refuse(s.objection(b, c))
+	}
+	if c.response.Status != OK {
+		return true
+	}
+	r := record{ledger: c.Ledger}
+	if c.Op == OpAdd {
+		r.index, r.confirmed, r.entry = c.Index, c.Confirmed, c.Entry
+	}
+	if !s.makeRoom(b, r) {
+		stall := cmp.Or(s.paused.flush, s.paused.save)
+		if len(b.records) > 0 || !vfs.IsFull(stall) {
+			return false
+		}
+		c.refuse(Full, stall)
+		return true
+	}
+	b.sync = true
+	if c.Op == OpProbe {
+		return true
+	}
+	b.records, b.length, b.charge = append(b.records, r), b.length+r.size(), b.charge+cacheCharge(r.entry)
+	if c.Op != OpAdd {
+		if b.fences == nil {
+			b.fences = map[uint64]bool{}
+		}
+		b.fences[c.Ledger] = true
+	}
+	return true
+}
+
+func (s *Store) objection(b *batch, c *call) (Status, error) {
+	writer := c.Op == OpAdd && !c.Repair
+	switch {
+	case s.stopped() != nil:
+		return Failed, s.stopped()
+	case c.Op == OpAdd && s.m.deleted(c.Ledger):
+		return Fenced, errDeleted
+	case writer && (s.m.fenced.Contains(c.Ledger) || b.fences[c.Ledger]):
+		return Fenced, errFenced
+	case writer && s.m.inDoubt(c.Ledger):
+		return Unknown, s.doubtError()
+	case (c.Op == OpAdd || c.Op == OpProbe) && !c.Reserve && s.disk.level == diskFull:
+		return Full, errReserve
+	}
+	return OK, nil
+}
+
+// makeRoom reports whether r can join the batch, and starts a new generation if that helps.
+func (s *Store) makeRoom(b *batch, r record) bool {
+	j := &s.journal
+	fits := j.offset+groupHeadSize+b.length+r.size() <= s.cfg.JournalFileBytes &&
+		s.active.bytes+b.charge+cacheCharge(r.entry) <= s.cfg.WriteCacheBytes/2
+	switch {
+	case j.generation > s.released+2:
+		return false
+	case len(b.records) > 0:
+		return b.length+r.size() <= maxGroupBytes && (fits || r.entry == nil)
+	case fits || j.offset == firstGroup:
+		return true
+	case j.generation == s.released+1:
+		s.freeze()
+		return true
+	}
+	return r.entry == nil // A fence takes no memory, and the file can grow for it.
+}
+
+// freeze ends the generation, and hands its table to the keeper.
+func (s *Store) freeze() {
+	s.active.generation, s.active.records = s.journal.generation, s.journal.records
+	s.frozen, s.active = s.active, newTable()
+	s.journal.generation, s.journal.offset = s.journal.generation+1, firstGroup
+	s.wakeKeeper()
+}
+
+func (s *Store) commit(b *batch) (err error) {
+	if end := s.journal.offset + groupHeadSize + b.length + blockSize; end > s.journal.size {
+		err = s.growJournal(end + end/8)
+	}
+	if err == nil {
+		err = s.journal.commit(b.records, b.length)
+	}
+	if err != nil && !vfs.IsFull(err) {
+		s.fail(err)
+	}
+	return err
+}
+
+// conclude makes a batch's records readable and fills in its responses.
+func (s *Store) conclude(b *batch, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err = cmp.Or(s.failed, err); vfs.IsFull(err) {
+		s.pause(&s.paused.journal, err)
+	}
+	if b.sync {
+		s.stats.JournalSyncs++
+		s.unvouched = len(b.records) > 0 && err == nil || s.unvouched && err != nil
+	}
+	if err == nil {
+		for _, r := range b.records {
+			s.apply(r)
+		}
+	}
+	for _, c := range b.calls {
+		switch {
+		case c.response.Status != OK:
+		case vfs.IsFull(err):
+			c.refuse(Full, err)
+		case err != nil:
+			c.refuse(Failed, err)
+		case c.Op == OpAdd && s.m.deleted(c.Ledger):
+			c.refuse(Fenced, errDeleted)
+		case c.Op == OpAdd:
+			s.stats.Adds, s.stats.AddedBytes = s.stats.Adds+1, s.stats.AddedBytes+uint64(len(c.Entry))
+		case c.Op == OpRead:
+			s.enqueueRead(&call{Request: c.Request, done: c.done})
+			c.done = nil
+		case c.Op == OpFence && !c.Repair && s.m.inDoubt(c.Ledger):
+			c.refuse(Unknown, s.doubtError())
+		}
+		c.response.Confirmed, c.response.LowDisk = s.ledgers[c.Ledger].confirmed, s.lowDisk()
+	}
+}
+
+// apply makes a synced record take effect.
+func (s *Store) apply(r record) {
+	switch {
+	case s.m.deleted(r.ledger):
+	case r.entry == nil:
+		s.m.fenced.Add(r.ledger)
+	default:
+		sum, known := s.ledgers[r.ledger]
+		if !known {
+			s.held.Add(r.ledger)
+		}
+		sum.confirmed = max(sum.confirmed, r.confirmed)
+		s.ledgers[r.ledger] = sum
+		s.active.add(r.ledger, Stored{Index: r.index, Entry: r.entry})
+	}
+}
+
+// vouchWhenIdle has an empty group written once the journal rests. Until some group follows the last
+// one, damage to it would look like a torn tail.
+func (s *Store) vouchWhenIdle() {
+	if !s.unvouched || s.idleTimer != nil || s.paused.journal != nil || s.stopped() != nil {
+		return
+	}
+	syncs := s.stats.JournalSyncs
+	s.idleTimer = s.cfg.Sched.AfterFunc(idleDelay, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.idleTimer = nil
+		if s.writing || s.stopped() != nil {
+			return
+		}
+		s.vouchDue = s.stats.JournalSyncs == syncs
+		if s.wakeWriter(); !s.writing {
+			s.vouchWhenIdle()
+		}
+	})
+}
+
+func (s *Store) doubtError() error { return fmt.Errorf("the store is in doubt: %s", s.m.cause) }
