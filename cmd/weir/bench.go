@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -22,6 +23,7 @@ type benchCommand struct {
 	BatchSize     byteSize      `default:"1MiB" help:"Pulsar: the most bytes in a batch."`
 	Linger        time.Duration `default:"1ms" help:"Pulsar: send a batch that isn't full after this long."`
 	Replicas      int           `default:"1" help:"NATS: the replicas of each stream."`
+	ClientGOGC    int           `name:"client-gogc" default:"400" help:"GOGC for this process. At Go's usual 100, collecting the client's garbage bounds the rate."`
 	nodeFlags
 	outputFlags
 }
@@ -42,7 +44,7 @@ func (c *benchCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	bench.PaceGC()
+	debug.SetGCPercent(c.ClientGOGC)
 	load, err := bench.Open(ctx, node, c.options())
 	if err != nil {
 		return err

@@ -11,8 +11,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -118,13 +116,6 @@ type Load struct {
 	name    string
 	topics  []topic
 	payload []byte
-}
-
-// PaceGC trades the process's memory for CPU, so that the client's garbage isn't what gets measured.
-func PaceGC() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(400)
-	}
 }
 
 // Open connects and creates the topics. The caller ends with Remove or Close.

@@ -14,13 +14,13 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/weir/weir/cmd/internal/bench"
 	"github.com/weir/weir/cmd/internal/localcluster"
 )
 
@@ -31,6 +31,7 @@ type flags struct {
 	Rounds     int      `default:"3" help:"How often each server is measured."`
 	Scale      float64  `default:"1" help:"Multiply every count of messages, topics and subscribers by this."`
 	Servers    []string `enum:"weir,nats,nats-synced" default:"weir,nats,nats-synced" help:"The servers to measure."`
+	ClientGOGC int      `name:"client-gogc" default:"400" help:"GOGC for both clients. At Go's usual 100, collecting their garbage bounds the rates."`
 	Dir        string   `placeholder:"DIR" help:"Where the servers' data goes. It should be on a real disk. Default: the temporary directory."`
 	Weir       string   `placeholder:"BINARY" help:"Use this weir in place of building one."`
 	NATSServer string   `name:"nats-server" placeholder:"BINARY" help:"Use this nats-server in place of installing ${version}."`
@@ -68,7 +69,7 @@ func (f *flags) run(ctx context.Context) error {
 			return err
 		}
 	}
-	bench.PaceGC()
+	debug.SetGCPercent(f.ClientGOGC)
 	var rows []*row
 	var failures []error
 	for _, s := range chosen {
