@@ -1,0 +1,171 @@
+package ledger
+
+import (
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/dgraph-io/ristretto/v2"
+
+	"github.com/weir/weir/broker/internal/entry"
+)
+
+// block is adjoining confirmed entries that one fetch brought from the stores. It is immutable.
+type block struct {
+	key     blockKey
+	entries []entry.Entry
+	bytes   int64
+}
+
+// blockKey is a ledger and the index of a block's first entry, which name the same entry for ever.
+type blockKey struct {
+	ledger uint64
+	index  int64
+}
+
+// hash spreads keys over ristretto's shards and counters, which go by the low bits.
+func (k blockKey) hash() uint64 {
+	h := k.ledger*0x9e3779b97f4a7c15 + uint64(k.index)
+	h = (h ^ h>>32) * 0xd6e8feb86659fd93
+	return h ^ h>>32
+}
+
+// cost is the memory that a block holds, with a slice header and a store's envelope for each entry.
+func (b *block) cost() int64 { return b.bytes + 64*int64(len(b.entries)) + 128 }
+
+// sharedCache may refuse or lose any block.
+type sharedCache interface {
+	get(blockKey) *block
+	offer(*block)
+	close()
+}
+
+// One part in recentShare of the read cache is for recent blocks.
+const recentShare = 3
+
+// blockCache is the read cache. Ristretto keeps the blocks that several readers want. Once full
+// it turns newcomers away, so a queue of recent blocks stands before it: without that, a lone
+// reader would fetch a block again for each small read from it.
+type blockCache struct {
+	shared      sharedCache
+	recentLimit int64
+
+	mu          sync.Mutex
+	recent      map[blockKey]*block
+	order       queue[*block]
+	recentBytes int64
+}
+
+func (c *blockCache) get(key blockKey) *block {
+	// Ristretto is asked first, since only that teaches it which blocks are wanted.
+	if b := c.shared.get(key); b != nil {
+		return b
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.recent[key]
+}
+
+func (c *blockCache) put(b *block) {
+	var leaving []*block
+	c.mu.Lock()
+	c.recent[b.key] = b
+	c.order.push(b)
+	for c.recentBytes += b.cost(); c.recentBytes > c.recentLimit; {
+		old := c.order.pop()
+		if c.recentBytes -= old.cost(); c.recent[old.key] == old {
+			delete(c.recent, old.key)
+			leaving = append(leaving, old)
+		}
+	}
+	c.mu.Unlock()
+	for _, old := range leaving {
+		c.shared.offer(old)
+	}
+}
+
+type ristrettoCache struct {
+	// mu keeps calls away from Close, which they could make panic.
+	mu    sync.RWMutex
+	cache *ristretto.Cache[uint64, *block]
+}
+
+func newRistretto(limit int64) *ristrettoCache {
+	const typicalBlock = 32 << 10
+	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *block]{
+		MaxCost: max(limit, 1), NumCounters: max(10*limit/typicalBlock, 1024), BufferItems: 64,
+	})
+	if err != nil {
+		panic("ledger: " + err.Error()) // only a size of 0 is refused
+	}
+	return &ristrettoCache{cache: cache}
+}
+
+func (r *ristrettoCache) get(key blockKey) *block {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if b, ok := r.cache.Get(key.hash()); ok && b.key == key {
+		return b
+	}
+	return nil
+}
+
+func (r *ristrettoCache) offer(b *block) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	r.cache.Set(b.key.hash(), b, b.cost())
+	r.cache.Wait() // ristretto's queue counts toward no limit, so nothing may pile up in it
+}
+
+func (r *ristrettoCache) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cache.Close()
+}
+
+// maxSpans bounds the blocks that one log remembers.
+const maxSpans = 1024
+
+// blockIndex finds a log's cached blocks by sequence. Its log's lock guards it.
+type blockIndex struct {
+	spans []span // in the order of from
+	// fetching holds the readers that wait for the block at a sequence.
+	fetching map[int64][]func(*block, error)
+}
+
+type span struct {
+	from, to int64
+	key      blockKey
+}
+
+// after returns the place of the first span that starts after a sequence.
+func (x *blockIndex) after(sequence int64) int {
+	return sort.Search(len(x.spans), func(i int) bool { return x.spans[i].from > sequence })
+}
+
+func (x *blockIndex) find(sequence int64) (blockKey, bool) {
+	if i := x.after(sequence) - 1; i >= 0 && sequence < x.spans[i].to {
+		return x.spans[i].key, true
+	}
+	return blockKey{}, false
+}
+
+// add notes a block in place of those that it covers.
+func (x *blockIndex) add(b *block) {
+	s := span{from: b.entries[0].First(), to: b.entries[len(b.entries)-1].End(), key: b.key}
+	start := x.after(s.from - 1)
+	end := start
+	for end < len(x.spans) && (x.spans[end].to <= s.to || x.spans[end].from == s.from) {
+		end++
+	}
+	if x.spans = slices.Replace(x.spans, start, end, s); len(x.spans) > maxSpans {
+		far := (start + maxSpans/2) % len(x.spans)
+		x.spans = slices.Delete(x.spans, far, far+1)
+	}
+}
+
+func (x *blockIndex) dropBelow(sequence int64) {
+	if x.spans = slices.DeleteFunc(x.spans, func(s span) bool { return s.to <= sequence }); len(x.spans) == 0 {
+		x.spans = nil
+	}
+}

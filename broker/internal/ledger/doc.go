@@ -1,0 +1,21 @@
+// Package ledger keeps logs of entries on quorums of stores.
+//
+// A log is a list of ledgers in metadata. A ledger has one writer and one ensemble for life.
+//
+// Invariants:
+//   - An entry is confirmed once Qa stores have synced it and all earlier entries are confirmed.
+//     Nothing unconfirmed, or past a sealed count, is read.
+//   - Once its seal is proposed, a ledger never confirms again.
+//   - A takeover ends a log only where Qw-Qa+1 fenced stores deny the next entry. A timeout or a
+//     store in doubt proves nothing.
+//   - Every change of metadata is a compare-and-set. Safety rests on no clock and no lease.
+//   - A sequence that was confirmed names the same entry for ever, or after an accepted loss none.
+//   - An idle log has no goroutine and no timer.
+//
+// The logic never waits: it runs in callbacks from stores, metadata and a [sched.Scheduler], and
+// depends on no map order, so a simulation can replay it from a seed. The methods that take a
+// context are thin wrappers that wait for a callback.
+//
+// Lock order: a Log, then any one of the Manager, its roster and its caches. Callers' callbacks
+// run with no lock held.
+package ledger

@@ -1,0 +1,195 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// hedgeAfter is how long a read waits for a store before it asks another as well.
+const hedgeAfter = 150 * time.Millisecond
+
+// fetch reads from a ledger's stores until it has what it looks for. It starts with the fewest
+// stores that hold every entry between them, and asks one more whenever one fails or is slow.
+type fetch struct {
+	m      *Manager
+	ref    metadata.LogRef
+	ledger metadata.Ledger
+	layout
+	req store.Request
+	// pick returns what is wanted out of the entries so far, or nil.
+	pick func([]store.Stored) []store.Stored
+	done func([]store.Stored, error)
+
+	mu       sync.Mutex
+	unasked  []int
+	waiting  int
+	entries  []store.Stored // in index order
+	answers  []store.Response
+	answered slots
+	hedge    sched.Timer
+	finished bool
+}
+
+// fetch reads below the ledger's count of entries, which must be above 0.
+func (m *Manager) fetch(ref metadata.LogRef, g metadata.Ledger, req store.Request,
+	pick func([]store.Stored) []store.Stored, done func([]store.Stored, error),
+) {
+	req.Op, req.Ledger, req.Limit = store.OpRead, g.ID, cmp.Or(req.Limit, g.Entries)
+	f := &fetch{m: m, ref: ref, ledger: g, layout: m.roster.layoutOf(&g), req: req, pick: pick, done: done}
+	f.unasked, f.answers = m.roster.readOrder(f.layout, g.ID), make([]store.Response, len(g.Stores))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for asked := slots(0); !f.covers(asked, 1); f.askNext() {
+		asked |= 1 << f.unasked[0]
+	}
+}
+
+// fetchIndex reads adjoining entries from an index on.
+func (m *Manager) fetchIndex(ref metadata.LogRef, g metadata.Ledger, from, to int64, done func([]store.Stored, error)) {
+	req := store.Request{By: store.ByIndex, Index: from, Limit: to, MaxBytes: m.cfg.BlockBytes}
+	m.fetch(ref, g, req, func(entries []store.Stored) []store.Stored {
+		return runAt(entries, func(s store.Stored) bool { return s.Index == from })
+	}, done)
+}
+
+func (f *fetch) askNext() {
+	slot, req := f.unasked[0], f.req
+	f.unasked = f.unasked[1:]
+	if req.By == store.ByIndex {
+		req.Index = f.nextAt(slot, req.Index)
+	}
+	f.waiting++
+	f.m.call(f.stores[slot], req, func(r store.Response) {
+		f.step(func() bool {
+			f.waiting--
+			f.answers[slot], f.answered = r, f.answered|1<<slot
+			f.entries = merge(f.entries, r.Entries)
+			return false
+		})
+	})
+	if f.hedge != nil {
+		f.hedge.Stop()
+	}
+	if len(f.stores) > 1 {
+		f.hedge = f.m.cfg.Sched.AfterFunc(hedgeAfter, func() { f.step(func() bool { return true }) })
+	}
+}
+
+// step takes in an event, which says whether the stores asked so far are overdue.
+func (f *fetch) step(event func() (overdue bool)) {
+	f.mu.Lock()
+	if f.finished {
+		f.mu.Unlock()
+		return
+	}
+	overdue := event()
+	picked := f.pick(f.entries)
+	switch {
+	case picked != nil:
+		// A stripe is worth waiting for, since the others make only a short run without it.
+		f.finished = overdue || f.waiting == 0 || f.covers(f.answered, 1)
+	case len(f.unasked) == 0:
+		f.finished = f.waiting == 0
+	case overdue || f.waiting == 0 || f.covers(f.answered, 1):
+		f.askNext()
+	}
+	finished := f.finished
+	f.mu.Unlock()
+	if !finished {
+		return
+	}
+	if f.hedge != nil {
+		f.hedge.Stop()
+	}
+	if f.sawDamage(picked) {
+		f.m.sweeper.suspect(f.ledger.ID)
+	}
+	if picked == nil {
+		f.done(nil, f.failure())
+		return
+	}
+	f.done(picked, nil)
+}
+
+// sawDamage reports whether a store lacks an entry that metadata takes it to hold.
+func (f *fetch) sawDamage(picked []store.Stored) bool {
+	g := &f.ledger
+	if g.Suspect {
+		return false
+	}
+	for slot, r := range f.answers {
+		if !f.answered.has(slot) || r.Status == store.Failed || r.Status == store.WrongStore {
+			continue
+		}
+		if picked == nil {
+			if r.Status == store.Unknown {
+				return true
+			}
+			continue
+		}
+		index := picked[0].Index
+		promised := r.Status == store.Unknown || (g.Sealed && index < g.Entries-g.Unchecked)
+		if promised && f.writeSet(index).has(slot) && !slices.ContainsFunc(r.Entries, func(s store.Stored) bool { return s.Index == index }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *fetch) failure() error {
+	err := unsettled(f.layout, f.answers, f.all())
+	// Repair may have moved the ledger, or a trim dropped it, in which case another try goes elsewhere.
+	log, _, _ := f.m.cfg.Metadata.State().Log(f.ref)
+	if g := log.Ledger(f.ledger.ID); g == nil || g.Revision != f.ledger.Revision || g.Sealed != f.ledger.Sealed {
+		return fmt.Errorf("ledger %d changed while it was read", f.ledger.ID)
+	}
+	return fmt.Errorf("read ledger %d of %s: %w", f.ledger.ID, f.ref, err)
+}
+
+// unsettled explains why the answers of some stores were not enough. It is [ErrLost] if asking
+// again can't help.
+func unsettled(y layout, answers []store.Response, asked slots) error {
+	kind := ErrLost
+	var causes []string
+	for slot, r := range answers {
+		if !asked.has(slot) {
+			continue
+		}
+		if r.Status == store.Failed || r.Status == store.Full {
+			kind = ErrTooFewStores
+		}
+		causes = append(causes, refusal(y.stores[slot], r).Error())
+	}
+	return fmt.Errorf("%w (%s)", kind, strings.Join(causes, "; "))
+}
+
+// merge joins two lists that are in index order, and changes neither.
+func merge(a, b []store.Stored) []store.Stored {
+	if len(a) == 0 {
+		return b
+	}
+	merged := slices.Concat(a, b)
+	slices.SortStableFunc(merged, func(x, y store.Stored) int { return cmp.Compare(x.Index, y.Index) })
+	return slices.CompactFunc(merged, func(x, y store.Stored) bool { return x.Index == y.Index })
+}
+
+// runAt returns the entries that adjoin from the first that passes a test, or nil.
+func runAt(entries []store.Stored, test func(store.Stored) bool) []store.Stored {
+	start := slices.IndexFunc(entries, test)
+	if start < 0 {
+		return nil
+	}
+	end := start + 1
+	for end < len(entries) && entries[end].Index == entries[end-1].Index+1 {
+		end++
+	}
+	return entries[start:end]
+}

@@ -1,0 +1,281 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/metadata"
+)
+
+// Log is an open log. It is safe for concurrent use.
+type Log struct {
+	m     *Manager
+	ref   metadata.LogRef
+	epoch uint64
+	opts  Options
+
+	// first and end are the retained and the confirmed bound, which are read without the lock.
+	first, end atomic.Int64
+	// ackQuorum is the policy's, as last seen.
+	ackQuorum atomic.Int32
+	tail      tail // guarded by the tail cache
+
+	mu       sync.Mutex
+	version  uint64 // of the log in metadata
+	next     int64  // the sequence of the next append
+	lastTime int64
+	// pending holds the appends that are not confirmed. The first sent of them went to the open ledger.
+	pending queue[*add]
+	sent    int
+	open    *writer
+	// draining are former ledgers whose slower stores have yet to answer.
+	draining []*writer
+	roll     rollState
+	watching bool
+	closing  bool
+	closers  []func(error)
+	err      error
+
+	// outbox holds callbacks that are due. One goroutine at a time runs them, which keeps their order.
+	outbox     queue[outcome]
+	delivering bool
+	moved      bool
+
+	blocks blockIndex
+}
+
+// add is one append.
+type add struct {
+	entry entry.Entry
+	done  func(error)
+	// waiting are the stores of the current ledger that have yet to answer, and acks counts those that synced it.
+	waiting slots
+	acks    int
+}
+
+type outcome struct {
+	done func(error)
+	err  error
+}
+
+func newLog(m *Manager, ref metadata.LogRef, epoch uint64, log metadata.Log, opts Options) *Log {
+	opts.Share = cmp.Or(opts.Share, m.cfg.Memory.Publishes)
+	opts.MaxLedgerBytes = cmp.Or(opts.MaxLedgerBytes, m.cfg.MaxLedgerBytes)
+	l := &Log{m: m, ref: ref, epoch: epoch, opts: opts, version: log.Version, next: log.Next, lastTime: log.LastTime}
+	l.first.Store(firstOf(log))
+	l.end.Store(log.Next)
+	l.ackQuorum.Store(math.MaxInt32)
+	l.tail.start(log)
+	return l
+}
+
+func firstOf(log metadata.Log) int64 {
+	if len(log.Ledgers) == 0 {
+		return log.Next
+	}
+	return log.Ledgers[0].FirstSequence
+}
+
+// Append stamps e and writes it, without blocking. The caller has taken len(e) from the log's
+// share, and the log gives it back once every store has answered or been dropped.
+//
+// Callbacks run in the order of the appends and never inside Append. They should not block. An
+// append waits as long as stores or metadata are unavailable, and fails only when the log dies;
+// it may have been stored all the same.
+func (l *Log) Append(e entry.Entry, done func(error)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lastTime = max(l.lastTime, l.m.cfg.Sched.Now().UnixNano())
+	e.Stamp(l.next, time.Unix(0, l.lastTime))
+	l.next = e.End()
+	l.pending.push(&add{entry: e, done: done})
+	if l.err != nil {
+		l.failPending()
+	} else {
+		l.advance()
+	}
+	l.deliverLater()
+}
+
+// Writable returns nil, or why an append would wait for long.
+func (l *Log) Writable() error {
+	if l.m.roster.writable.Load() >= l.ackQuorum.Load() {
+		return nil
+	}
+	ackQuorum, err := l.m.roster.admits(l.ref.Topic, l.opts.Reserve)
+	l.ackQuorum.Store(int32(ackQuorum))
+	return err
+}
+
+// Bounds returns the first sequence that is retained, and the one after the last confirmed.
+func (l *Log) Bounds() (first, end int64) { return l.first.Load(), l.end.Load() }
+
+// Ledgers returns the log's ledgers. The open one shows what it has confirmed so far.
+func (l *Log) Ledgers() []metadata.Ledger {
+	x, _ := l.extent()
+	ledgers := make([]metadata.Ledger, len(x.ledgers))
+	for i := range ledgers {
+		ledgers[i] = x.at(i)
+	}
+	return ledgers
+}
+
+// Gaps returns the retained sequences that were skipped for an accepted loss, in order. They
+// don't change while the log is open.
+func (l *Log) Gaps() []metadata.Gap {
+	x, _ := l.extent()
+	var gaps []metadata.Gap
+	for i := range x.ledgers {
+		gaps = append(gaps, x.ledgers[i].Lost...)
+	}
+	return gaps
+}
+
+// Trim drops the ledgers that lie wholly below a sequence. If the open one does, it is sealed first.
+func (l *Log) Trim(ctx context.Context, below int64) error {
+	_, err := retry(ctx, func() (struct{}, error) {
+		return struct{}{}, waitFor(ctx, func(done func(error)) { l.trim(below, done) })
+	})
+	return err
+}
+
+func (l *Log) trim(below int64, done func(error)) {
+	below = min(below, l.end.Load())
+	l.sealIf(func(w *writer) bool { return w.confirmed > 0 && w.endSequence <= below }, func(err error) {
+		finish := func(err error) {
+			if log, _, missing := l.m.cfg.Metadata.State().Log(l.ref); missing == nil {
+				l.mu.Lock()
+				l.first.Store(max(l.first.Load(), min(firstOf(log), l.end.Load())))
+				l.blocks.dropBelow(l.first.Load())
+				l.mu.Unlock()
+			}
+			done(asFenced(err))
+		}
+		log, _, _ := l.m.cfg.Metadata.State().Log(l.ref)
+		if err != nil || len(log.Ledgers) == 0 || !log.Ledgers[0].Sealed || log.Ledgers[0].EndSequence > below {
+			finish(err)
+			return
+		}
+		l.m.cfg.Metadata.Propose(metadata.TrimLog{Log: l.ref, Epoch: l.epoch, Below: below}, finish)
+	})
+}
+
+// asFenced marks the rejections that mean that a log is no longer this node's.
+func asFenced(err error) error {
+	if metadata.Rejected(err, metadata.Superseded) || metadata.Rejected(err, metadata.NotFound) {
+		return fmt.Errorf("%w: %w", ErrFenced, err)
+	}
+	return err
+}
+
+// Close finishes the appends made so far and seals the open ledger, so that the next owner has
+// nothing to take over. If ctx ends first, it abandons the log.
+func (l *Log) Close(ctx context.Context) error {
+	defer l.Abandon()
+	return waitFor(ctx, l.close)
+}
+
+func (l *Log) close(done func(error)) {
+	l.mu.Lock()
+	defer l.unlockAndDeliver()
+	switch {
+	case l.err == ErrClosed: //nolint:errorlint // only Close and Abandon set this very value
+		l.outbox.push(outcome{done, nil})
+	case l.err != nil:
+		l.outbox.push(outcome{done, l.err})
+	default:
+		l.closing, l.closers = true, append(l.closers, done)
+		l.advance()
+	}
+}
+
+// Abandon closes the log at once. Appends that are not confirmed fail.
+func (l *Log) Abandon() { l.fail(ErrClosed) }
+
+// fail kills the log. Callbacks run elsewhere, so the caller may hold locks that they take.
+func (l *Log) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.die(err)
+	l.deliverLater()
+}
+
+func (l *Log) die(err error) {
+	if l.err != nil {
+		return
+	}
+	l.err = err
+	l.retire()
+	l.failPending()
+	for _, done := range slices.Concat(l.roll.waiters, l.closers) {
+		l.outbox.push(outcome{done, err})
+	}
+	l.roll.waiters, l.closers, l.blocks.spans = nil, nil, nil
+	l.m.tail.stop(&l.tail)
+
+	l.m.mu.Lock()
+	if l.m.logs[l.ref] == l {
+		delete(l.m.logs, l.ref)
+	}
+	l.m.mu.Unlock()
+	if err != ErrClosed { //nolint:errorlint // only Close and Abandon pass this very value
+		l.m.cfg.Log.Info("lost a log", logField(l.ref), zap.Error(err))
+		if l.opts.OnFail != nil {
+			l.outbox.push(outcome{l.opts.OnFail, err})
+		}
+	}
+}
+
+func (l *Log) failPending() {
+	for l.pending.len() > 0 {
+		a := l.pending.pop()
+		l.opts.Share.Release(int64(len(a.entry)))
+		l.outbox.push(outcome{a.done, l.err})
+	}
+}
+
+// unlockAndDeliver runs the callbacks that are due, unless another goroutine is doing so.
+func (l *Log) unlockAndDeliver() {
+	if l.delivering {
+		l.mu.Unlock()
+		return
+	}
+	l.delivering = true
+	var batch [32]outcome
+	for l.outbox.len() > 0 {
+		n := 0
+		for ; n < len(batch) && l.outbox.len() > 0; n++ {
+			batch[n] = l.outbox.pop()
+		}
+		moved := l.moved
+		l.moved = l.moved && l.outbox.len() > 0
+		l.mu.Unlock()
+		for _, o := range batch[:n] {
+			o.done(o.err)
+		}
+		if moved && l.opts.OnConfirm != nil {
+			l.opts.OnConfirm()
+		}
+		l.mu.Lock()
+	}
+	l.delivering = false
+	l.mu.Unlock()
+}
+
+func (l *Log) deliverLater() {
+	if l.outbox.len() > 0 && !l.delivering {
+		l.m.cfg.Sched.Go(func() {
+			l.mu.Lock()
+			l.unlockAndDeliver()
+		})
+	}
+}

@@ -1,0 +1,290 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// Manager opens a node's logs, and sweeps: it seals, repairs and collects ledgers.
+type Manager struct {
+	cfg       Config
+	self      string // the local store's identity
+	roster    *roster
+	tail      *tailCache
+	blocks    *blockCache
+	takeovers takeovers
+	sweeper   sweeper
+	counters  counters
+	closed    atomic.Bool
+
+	mu      sync.Mutex
+	random  *rand.Rand
+	logs    map[metadata.LogRef]*Log
+	writing map[uint64]*Log // by the id of the open ledger
+}
+
+// NewManager returns a manager whose sweep is running.
+func NewManager(cfg Config) *Manager {
+	return newManager(cfg, newRistretto(cfg.Memory.ReadCache-cfg.Memory.ReadCache/recentShare))
+}
+
+func newManager(cfg Config, shared sharedCache) *Manager {
+	cfg = cfg.withDefaults()
+	m := &Manager{
+		cfg:     cfg,
+		self:    cfg.Local.Identity(),
+		tail:    &tailCache{limit: cfg.Memory.TailCache, activeEntries: int64(cfg.ActiveEntries)},
+		blocks:  &blockCache{shared: shared, recentLimit: cfg.Memory.ReadCache / recentShare, recent: map[blockKey]*block{}},
+		random:  rand.New(rand.NewPCG(cfg.Seed, 0)),
+		logs:    map[metadata.LogRef]*Log{},
+		writing: map[uint64]*Log{},
+	}
+	m.roster = newRoster(m)
+	m.sweeper.start(m)
+	return m
+}
+
+// Close stops the sweep and abandons the logs that are still open.
+func (m *Manager) Close() {
+	if m.closed.Swap(true) {
+		return
+	}
+	m.sweeper.stop()
+	for _, l := range m.openLogs(func(*Log) bool { return true }) {
+		l.Abandon()
+	}
+	m.blocks.shared.close()
+}
+
+// Open takes a log over under the epoch of its bundle, and retries until ctx ends. It fails at
+// once with [ErrFenced] or [ErrLost]. A Log that this manager opened for ref before dies.
+func (m *Manager) Open(ctx context.Context, ref metadata.LogRef, epoch uint64, opts Options) (*Log, error) {
+	return retry(ctx, func() (*Log, error) {
+		if l, err := m.attach(ref, epoch, opts); !errors.Is(err, errNotSealed) {
+			return l, err
+		}
+		if err := waitFor(ctx, func(done func(error)) { m.sealAbandoned(ref, epoch, done) }); err != nil {
+			return nil, err
+		}
+		return m.attach(ref, epoch, opts)
+	})
+}
+
+var errNotSealed = errors.New("the log has yet to be taken over")
+
+// logAt returns a log, provided that its epoch hasn't passed. It says whether the local replica has reached the epoch.
+func (m *Manager) logAt(ref metadata.LogRef, epoch uint64) (log metadata.Log, current bool, err error) {
+	log, now, err := m.cfg.Metadata.State().Log(ref)
+	switch {
+	case m.closed.Load():
+		return log, false, ErrClosed
+	case err != nil:
+		return log, false, fmt.Errorf("%w: %w", ErrFenced, err)
+	case now > epoch:
+		return log, false, fmt.Errorf("%w: %s is at epoch %d, not %d", ErrFenced, ref, now, epoch)
+	}
+	return log, now == epoch, nil
+}
+
+// attach makes a Log if no ledger is open. A replica that shows the epoch also shows all that
+// earlier owners will ever commit, so this needs no Raft command.
+func (m *Manager) attach(ref metadata.LogRef, epoch uint64, opts Options) (*Log, error) {
+	if _, _, err := m.logAt(ref, epoch); err != nil {
+		return nil, err
+	}
+	if old := m.loaded(ref); old != nil {
+		old.fail(fmt.Errorf("%w: %s was opened again", ErrFenced, ref))
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	log, current, err := m.logAt(ref, epoch)
+	if err != nil {
+		return nil, err
+	}
+	if !current || log.Open() != nil || m.logs[ref] != nil {
+		return nil, errNotSealed
+	}
+	l := newLog(m, ref, epoch, log, opts)
+	m.logs[ref] = l
+	return l, nil
+}
+
+// sealAbandoned makes one attempt to end the open ledger of a log that has no writer here.
+func (m *Manager) sealAbandoned(ref metadata.LogRef, epoch uint64, done func(error)) {
+	switch log, current, err := m.logAt(ref, epoch); {
+	case err != nil:
+		done(err)
+	case !current:
+		m.cfg.Metadata.Sync(done)
+	case log.Open() == nil:
+		done(nil)
+	default:
+		m.takeOver(ref, epoch, *log.Open(), done)
+	}
+}
+
+func (m *Manager) loaded(ref metadata.LogRef) *Log {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.logs[ref]
+}
+
+// openLogs returns the logs that pass a test, in a fixed order.
+func (m *Manager) openLogs(keep func(*Log) bool) []*Log {
+	m.mu.Lock()
+	logs := slices.AppendSeq(make([]*Log, 0, len(m.logs)), maps.Values(m.logs))
+	m.mu.Unlock()
+	logs = slices.DeleteFunc(logs, func(l *Log) bool { return !keep(l) })
+	slices.SortFunc(logs, func(a, b *Log) int {
+		return cmp.Or(cmp.Compare(a.ref.Incarnation, b.ref.Incarnation), cmp.Compare(a.ref.Kind, b.ref.Kind))
+	})
+	return logs
+}
+
+// token returns a random number other than 0.
+func (m *Manager) token() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.random.Uint64() | 1
+}
+
+// replication returns the policy in force for a topic, given the number of members that are staying.
+func (m *Manager) replication(topic string, members int) metadata.Replication {
+	if r := m.cfg.Metadata.State().PoliciesOf(topic).Replication; r != nil {
+		return *r
+	}
+	if m.cfg.Replication != (metadata.Replication{}) {
+		return m.cfg.Replication
+	}
+	n := min(max(members, 1), 3)
+	return metadata.Replication{Ensemble: n, WriteQuorum: n, AckQuorum: min(n, 2)}
+}
+
+// send passes a request to a store.
+func (m *Manager) send(s *member, req store.Request, done func(store.Response)) {
+	req.Store = s.identity
+	switch {
+	case s.identity == m.self:
+		m.cfg.Local.Do(req, done)
+	case s.node == "":
+		m.cfg.Sched.Go(func() {
+			done(store.Response{Status: store.WrongStore, Err: errors.New("it was wiped or removed from the cluster")})
+		})
+	default:
+		m.cfg.Stores.Do(s.node, req, done)
+	}
+}
+
+// callTimeouts is the wait for one answer, in units of StoreTimeout. It is long, since a busy
+// store answers late, and no protocol step waits for a store that it can do without.
+const callTimeouts = 4
+
+// call is send with a timeout. Failures count against the store.
+func (m *Manager) call(s *member, req store.Request, done func(store.Response)) {
+	var answered atomic.Bool
+	answer := func(r store.Response) {
+		if answered.Swap(true) {
+			return
+		}
+		if r.Status == store.Failed {
+			m.roster.countError(s)
+		}
+		done(r)
+	}
+	timeout := callTimeouts * m.cfg.StoreTimeout
+	timer := m.cfg.Sched.AfterFunc(timeout, func() {
+		answer(store.Response{Status: store.Failed, Err: fmt.Errorf("no answer in %s", timeout)})
+	})
+	m.send(s, req, func(r store.Response) {
+		timer.Stop()
+		answer(r)
+	})
+}
+
+// callEach sends a request to each store, and passes on the answers once it has all.
+func (m *Manager) callEach(stores []*member, req store.Request, done func([]store.Response)) {
+	answers := make([]store.Response, len(stores))
+	var waiting atomic.Int32
+	waiting.Store(int32(len(stores)))
+	for i, s := range stores {
+		m.call(s, req, func(r store.Response) {
+			if answers[i] = r; waiting.Add(-1) == 0 {
+				done(answers)
+			}
+		})
+	}
+}
+
+// refusal describes an answer that was of no use.
+func refusal(s *member, r store.Response) error {
+	switch {
+	case r.Err != nil:
+		return fmt.Errorf("%s: %w", s, r.Err)
+	case r.Status == store.OK || r.Status == store.Absent:
+		return fmt.Errorf("%s has no copy", s)
+	}
+	return fmt.Errorf("%s: %s", s, r.Status)
+}
+
+// await turns a step that takes a callback into a call that waits for it.
+func await[T any](ctx context.Context, step func(done func(T, error))) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	finished := make(chan result, 1)
+	step(func(value T, err error) { finished <- result{value, err} })
+	select {
+	case r := <-finished:
+		return r.value, r.err
+	case <-ctx.Done():
+		var zero T
+		return zero, ctx.Err()
+	}
+}
+
+func waitFor(ctx context.Context, step func(done func(error))) error {
+	_, err := await(ctx, func(done func(struct{}, error)) { step(func(err error) { done(struct{}{}, err) }) })
+	return err
+}
+
+// retry repeats an attempt until it succeeds, its error is final, or ctx ends.
+func retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+	var cause error
+	for failures := 0; ; failures++ {
+		value, err := attempt()
+		if err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrFenced) || errors.Is(err, ErrClosed) {
+			return value, err
+		}
+		if !errors.Is(err, ctx.Err()) {
+			cause = err
+		}
+		select {
+		case <-time.After(backoff(failures)):
+		case <-ctx.Done():
+			if cause == nil {
+				return value, ctx.Err()
+			}
+			return value, fmt.Errorf("%w: %w", ctx.Err(), cause)
+		}
+	}
+}
+
+func backoff(failures int) time.Duration { return 10 * time.Millisecond << min(failures, 5) }
+
+func logField(ref metadata.LogRef) zap.Field {
+	return zap.Dict("log", zap.String("topic", ref.Topic), zap.String("kind", string(ref.Kind)))
+}

@@ -1,0 +1,305 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// A fetch asks for readAhead times the entries of the read that caused it, within a block's size.
+const readAhead = 16
+
+// readLimits bound a read, which returns one entry whatever they say.
+type readLimits struct{ entries, bytes int }
+
+// take returns as many of n entries as the limits allow.
+func (r readLimits) take(n int, at func(int) entry.Entry) []entry.Entry {
+	count, size := 1, len(at(0))
+	for ; count < min(n, r.entries); count++ {
+		if size += len(at(count)); size > r.bytes {
+			break
+		}
+	}
+	entries := make([]entry.Entry, count)
+	for i := range entries {
+		entries[i] = at(i)
+	}
+	return entries
+}
+
+// extent is what a log has confirmed at one moment.
+type extent struct {
+	ledgers []metadata.Ledger
+	open    metadata.Seal
+	end     int64
+}
+
+func (l *Log) extent() (extent, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	log, _, missing := l.m.cfg.Metadata.State().Log(l.ref)
+	x := extent{ledgers: log.Ledgers, end: l.end.Load()}
+	if l.open != nil {
+		x.open = l.open.seal()
+	}
+	if l.err != nil {
+		return x, l.err
+	}
+	return x, asFenced(missing)
+}
+
+func (x extent) at(i int) metadata.Ledger {
+	g := x.ledgers[i]
+	if !g.Sealed {
+		g.EndSequence = g.FirstSequence
+		if g.ID == x.open.Ledger {
+			g.Entries, g.Bytes, g.EndSequence, g.LastTime = x.open.Entries, x.open.Bytes, x.open.EndSequence, x.open.LastTime
+		}
+	}
+	return g
+}
+
+// locate returns the first sequence from the one given that is in an entry, and its ledger.
+func (x extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
+	i := sort.Search(len(x.ledgers), func(i int) bool { return x.ledgers[i].FirstSequence > sequence })
+	for i = max(i-1, 0); i < len(x.ledgers); i++ {
+		g := x.at(i)
+		sequence = max(sequence, g.FirstSequence)
+		for _, gap := range g.Lost {
+			if gap.FromSequence <= sequence && sequence < gap.ToSequence {
+				sequence = gap.ToSequence
+			}
+		}
+		if sequence < min(g.EndSequence, x.end) {
+			return sequence, g, true
+		}
+	}
+	return 0, metadata.Ledger{}, false
+}
+
+// Read returns adjoining entries from the one that holds a sequence, or from the first after it
+// if it was trimmed or lost. It returns at least one unless there is none, and may stop short of
+// the limits. It waits for stores until ctx ends. The entries must not be changed.
+func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([]entry.Entry, error) {
+	limits := readLimits{maxEntries, maxBytes}
+	if entries, ok := l.readCached(from, limits); ok {
+		return entries, nil
+	}
+	return retry(ctx, func() ([]entry.Entry, error) {
+		return await(ctx, func(done func([]entry.Entry, error)) { l.readStored(from, limits, done) })
+	})
+}
+
+func (l *Log) readCached(from int64, limits readLimits) ([]entry.Entry, bool) {
+	if from = max(from, l.first.Load()); from >= l.end.Load() {
+		return nil, true
+	}
+	if entries := l.m.tail.read(&l.tail, from, limits); entries != nil {
+		l.m.counters.tailHits.Add(uint64(len(entries)))
+		return entries, true
+	}
+	l.mu.Lock()
+	key, ok := l.blocks.find(from)
+	l.mu.Unlock()
+	if !ok {
+		return nil, false
+	}
+	entries := l.m.blocks.get(key).read(from, limits)
+	l.m.counters.cacheHits.Add(uint64(len(entries)))
+	return entries, entries != nil
+}
+
+// read returns entries from the one that holds a sequence, or nil. A small part of the block is
+// copied, so that a slow client doesn't keep all of it alive.
+func (b *block) read(from int64, limits readLimits) []entry.Entry {
+	if b == nil {
+		return nil
+	}
+	rest := b.entries[sort.Search(len(b.entries), func(i int) bool { return b.entries[i].End() > from }):]
+	if len(rest) == 0 {
+		return nil
+	}
+	entries := limits.take(len(rest), func(i int) entry.Entry { return rest[i] })
+	if size := sizeOf(entries); size < b.bytes*3/4 {
+		compact(entries, size)
+	}
+	return entries
+}
+
+func sizeOf(entries []entry.Entry) (size int64) {
+	for _, e := range entries {
+		size += int64(len(e))
+	}
+	return size
+}
+
+// compact moves entries into one buffer that holds nothing else.
+func compact(entries []entry.Entry, size int64) {
+	buffer := make([]byte, 0, size)
+	for i, e := range entries {
+		buffer = append(buffer, e...)
+		entries[i] = slices.Clip(buffer[len(buffer)-len(e):])
+	}
+}
+
+// readStored makes one attempt to read from the stores. Readers at one sequence share it.
+func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry, error)) {
+	x, err := l.extent()
+	from, g, ok := x.locate(from)
+	if err != nil || !ok {
+		done(nil, err)
+		return
+	}
+	l.mu.Lock()
+	if l.blocks.fetching == nil {
+		l.blocks.fetching = map[int64][]func(*block, error){}
+	}
+	waiters := l.blocks.fetching[from]
+	l.blocks.fetching[from] = append(waiters, func(b *block, err error) {
+		entries := b.read(from, limits)
+		l.m.counters.storeReads.Add(uint64(len(entries)))
+		done(entries, err)
+	})
+	l.mu.Unlock()
+	if len(waiters) > 0 {
+		return
+	}
+
+	req := store.Request{By: store.BySequence, Key: from, MaxEntries: readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead),
+		MaxBytes: max(l.m.cfg.BlockBytes*g.WriteQuorum/len(g.Stores), 1)}
+	l.m.fetch(l.ref, g, req, func(entries []store.Stored) []store.Stored {
+		return runAt(entries, func(s store.Stored) bool { return s.Entry.First() <= from && from < s.Entry.End() })
+	}, func(run []store.Stored, err error) {
+		var b *block
+		if err == nil {
+			b = newBlock(&g, run, x.end)
+			l.m.blocks.put(b)
+		}
+		l.mu.Lock()
+		if b != nil && l.err == nil {
+			l.blocks.add(b)
+		}
+		waiters := l.blocks.fetching[from]
+		if delete(l.blocks.fetching, from); len(l.blocks.fetching) == 0 {
+			l.blocks.fetching = nil
+		}
+		l.mu.Unlock()
+		for _, waiter := range waiters {
+			waiter(b, err)
+		}
+	})
+}
+
+// newBlock keeps the entries of a run that start below end and weren't given up.
+func newBlock(g *metadata.Ledger, run []store.Stored, end int64) *block {
+	b := &block{key: blockKey{g.ID, run[0].Index}, entries: make([]entry.Entry, 0, len(run))}
+	for _, s := range run {
+		if s.Entry.First() >= end || keptIndex(g, s.Index) != s.Index {
+			break
+		}
+		b.entries = append(b.entries, s.Entry)
+	}
+	b.bytes = sizeOf(b.entries)
+	if g.WriteQuorum < len(g.Stores) {
+		compact(b.entries, b.bytes) // the stripes' buffers overlap
+	}
+	return b
+}
+
+// Last returns the last confirmed entry that is retained, or nil.
+func (l *Log) Last(ctx context.Context) (entry.Entry, error) {
+	x, err := l.extent()
+	if err != nil {
+		return nil, err
+	}
+	end := x.end
+	for _, g := range slices.Backward(x.ledgers) {
+		for _, gap := range slices.Backward(g.Lost) {
+			if gap.ToSequence == end {
+				end = gap.FromSequence
+			}
+		}
+		if g.FirstSequence < end {
+			break
+		}
+	}
+	entries, err := l.Read(ctx, end-1, 1, 1)
+	if len(entries) == 0 {
+		return nil, err
+	}
+	return entries[0], nil
+}
+
+// FindTime returns the first sequence of the first retained entry whose time is at or after t,
+// or else the confirmed end.
+func (l *Log) FindTime(ctx context.Context, t time.Time) (int64, error) {
+	// UnixNano is undefined far from now, and callers pass what clients send.
+	const horizon = 1<<63 - 1
+	key := t.UnixNano()
+	if t.Before(time.Unix(0, 0)) {
+		key = 0
+	} else if t.After(time.Unix(0, horizon)) {
+		key = horizon
+	}
+	return retry(ctx, func() (int64, error) {
+		return await(ctx, func(done func(int64, error)) { l.findTime(key, done) })
+	})
+}
+
+func (l *Log) findTime(t int64, done func(int64, error)) {
+	x, err := l.extent()
+	if err != nil {
+		done(0, err)
+		return
+	}
+	finish := func(sequence int64) {
+		sequence, _, ok := x.locate(sequence)
+		if !ok {
+			sequence = x.end
+		}
+		done(sequence, nil)
+	}
+	i := sort.Search(len(x.ledgers), func(i int) bool { return !x.ledgers[i].Sealed || x.ledgers[i].LastTime >= t })
+	if i == len(x.ledgers) {
+		finish(x.end)
+		return
+	}
+	g := x.at(i)
+	switch {
+	case t <= g.FirstTime || keptIndex(&g, 0) >= g.Entries:
+		finish(g.FirstSequence)
+		return
+	case t > g.LastTime:
+		finish(g.EndSequence)
+		return
+	}
+	// The answer is proven by two entries in a row, one on each side of t, or by the ledger's edge.
+	before := func(s store.Stored) bool { return s.Entry.Time().UnixNano() < t }
+	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 2}, func(entries []store.Stored) []store.Stored {
+		next := keptIndex(&g, 0)
+		for i, s := range entries {
+			if before(s) {
+				next = keptIndex(&g, s.Index+1)
+			}
+			if (!before(s) && s.Index == next) || next >= g.Entries {
+				return entries[i : i+1]
+			}
+		}
+		return nil
+	}, func(found []store.Stored, err error) {
+		switch {
+		case err != nil:
+			done(0, fmt.Errorf("find a time: %w", err))
+		case before(found[0]):
+			finish(found[0].Entry.End())
+		default:
+			finish(found[0].Entry.First())
+		}
+	})
+}

@@ -1,0 +1,258 @@
+package ledger
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// One list covers about pageBlocks blocks of a ledger, since a store reads all that it lists.
+	pageBlocks = 16
+	// Checking bytes in place counts toward the repair rate as one part in checkDiscount of copying them.
+	checkDiscount = 4
+)
+
+// wantedCopies is the copies of each entry that a policy asks for and the cluster can hold.
+func (v view) wantedCopies(policy metadata.Replication) int {
+	return max(min(policy.WriteQuorum, v.staying), 1)
+}
+
+// lacksCopies reports whether a sealed ledger is under-replicated.
+func (v view) lacksCopies(g *metadata.Ledger, policy metadata.Replication) bool {
+	return g.Suspect || g.Unchecked > 0 || g.WriteQuorum < v.wantedCopies(policy) ||
+		slices.ContainsFunc(g.Stores, func(identity string) bool {
+			st := v.find(identity)
+			return st == nil || st.down || st.departing
+		})
+}
+
+// repair checks a sealed ledger's copies on some stores, page by page, and adds those that are
+// missing. Its steps run one after another.
+type repair struct {
+	m      *Manager
+	ref    metadata.LogRef
+	ledger metadata.Ledger
+	target layout
+	// next is the first index that is yet to be checked.
+	next int64
+	// filling are the places of the target that are being filled. A store that fails leaves
+	// them: the others still get their copies, but the repair doesn't count.
+	filling slots
+	err     error
+	done    func(error)
+}
+
+// planRepair chooses where a ledger's copies belong. It returns nil if nothing can be done now.
+func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view, policy metadata.Replication) *repair {
+	var spares []*member
+	for i := range v.stores {
+		if st := v.stores[(g.ID+uint64(i))%uint64(len(v.stores))]; st.grade < lastResort && slotOf(g, st.identity) < 0 {
+			spares = append(spares, st.member)
+		}
+	}
+	// Stores keep their places where they can, so that a striped ledger keeps its stripes.
+	wanted := v.wantedCopies(policy)
+	var stores, departing []*member
+	for _, identity := range g.Stores {
+		switch st := v.find(identity); {
+		case st != nil && !st.departing:
+			stores = append(stores, st.member)
+		case len(spares) > 0:
+			stores, spares = append(stores, spares[0]), spares[1:]
+		case st != nil:
+			stores, departing = append(stores, st.member), append(departing, st.member)
+		}
+	}
+	stores = append(stores, spares[:min(len(spares), max(wanted-len(stores), 0))]...)
+	if len(stores)-len(departing) >= wanted {
+		stores = slices.DeleteFunc(stores, func(s *member) bool { return slices.Contains(departing, s) })
+	}
+	target := layout{stores: stores, writeQuorum: min(max(g.WriteQuorum, wanted), len(stores))}
+	r := &repair{m: m, ref: ref, ledger: *g, target: target, filling: target.all()}
+	if target.writeQuorum == g.WriteQuorum && slices.Equal(target.identities(), g.Stores) && !g.Suspect {
+		if r.next = g.Entries - g.Unchecked; g.Unchecked == 0 {
+			return nil
+		}
+	}
+	for slot, s := range stores {
+		if v.find(s.identity).down {
+			r.giveUp(slot, fmt.Errorf("%s is down", s))
+		}
+	}
+	if len(stores) == 0 {
+		return nil
+	}
+	return r
+}
+
+// run fills the target, and then records it in metadata.
+func (r *repair) run(done func(error)) {
+	m, g := r.m, &r.ledger
+	log, _, _ := m.cfg.Metadata.State().Log(r.ref)
+	if now := log.Ledger(g.ID); now == nil || now.Revision != g.Revision {
+		done(nil)
+		return
+	}
+	r.fill(func(err error) {
+		if err != nil {
+			done(err)
+			return
+		}
+		c := metadata.RepairLedger{Log: r.ref, Ledger: g.ID, Revision: g.Revision, Stores: r.target.identities(), WriteQuorum: r.target.writeQuorum}
+		m.cfg.Metadata.Propose(c, func(err error) {
+			if err == nil {
+				m.counters.repairs.Add(1)
+			}
+			done(err)
+		})
+	})
+}
+
+// settle makes the local store's copy of a ledger whole, if it should have one, and ends its doubt.
+func (m *Manager) settle(ref metadata.LogRef, g *metadata.Ledger, done func(error)) {
+	slot := slotOf(g, m.self)
+	if slot < 0 {
+		m.cfg.Local.Settle(g.ID, done)
+		return
+	}
+	r := &repair{m: m, ref: ref, ledger: *g, target: m.roster.layoutOf(g), filling: 1 << slot}
+	r.fill(func(err error) {
+		if err != nil {
+			done(err)
+			return
+		}
+		m.cfg.Local.Settle(g.ID, done)
+	})
+}
+
+func (r *repair) fill(done func(error)) {
+	r.done = done
+	r.checkPage()
+}
+
+func (r *repair) giveUp(slot int, err error) {
+	r.filling &^= 1 << slot
+	r.err = cmp.Or(r.err, err)
+}
+
+// pageOf returns how many entries of a ledger one list should cover, and their likely size.
+func (m *Manager) pageOf(g *metadata.Ledger) (entries, entrySize int64) {
+	entrySize = max(g.Bytes/max(g.Entries, 1), 1)
+	return max(pageBlocks*int64(m.cfg.BlockBytes)/entrySize, 1), entrySize
+}
+
+func (r *repair) checkPage() {
+	g := &r.ledger
+	if r.m.closed.Load() {
+		r.done(ErrClosed)
+		return
+	}
+	if r.next >= g.Entries || r.filling == 0 {
+		r.done(r.err)
+		return
+	}
+	page, entrySize := r.m.pageOf(g)
+	end := min(r.next+page, g.Entries)
+	var stores []*member
+	var places []int
+	for slot, s := range r.target.stores {
+		if r.filling.has(slot) {
+			stores, places = append(stores, s), append(places, slot)
+		}
+	}
+	r.m.sweeper.pace((end-r.next)*entrySize/checkDiscount, func() {
+		r.m.callEach(stores, store.Request{Op: store.OpList, Ledger: g.ID, Index: r.next, Limit: end}, func(answers []store.Response) {
+			held := make([][]store.Range, len(r.target.stores))
+			for i, answer := range answers {
+				if held[places[i]] = answer.Held; answer.Status != store.OK {
+					r.giveUp(places[i], refusal(stores[i], answer))
+				}
+			}
+			r.copyMissing(held, end)
+		})
+	})
+}
+
+func holds(held []store.Range, index int64) bool {
+	i := sort.Search(len(held), func(i int) bool { return held[i].To > index })
+	return i < len(held) && held[i].From <= index
+}
+
+// lacking returns the places that should hold an entry and don't.
+func (r *repair) lacking(held [][]store.Range, index int64) (set slots) {
+	if keptIndex(&r.ledger, index) != index {
+		return 0
+	}
+	wanted := r.target.writeSet(index) & r.filling
+	for slot := range held {
+		if wanted.has(slot) && !holds(held[slot], index) {
+			set |= 1 << slot
+		}
+	}
+	return set
+}
+
+// copyMissing works through a page, a block at a time.
+func (r *repair) copyMissing(held [][]store.Range, end int64) {
+	for r.next < end && r.lacking(held, r.next) == 0 {
+		r.next++
+	}
+	if r.next == end || r.m.closed.Load() {
+		r.checkPage()
+		return
+	}
+	r.m.fetchIndex(r.ref, r.ledger, r.next, end, func(run []store.Stored, err error) {
+		switch {
+		case errors.Is(err, ErrLost):
+			// The entries after a lost one still deserve their copies.
+			r.err = err
+			r.next++
+			r.m.sweeper.pace(int64(r.m.cfg.BlockBytes/checkDiscount), func() { r.copyMissing(held, end) })
+		case err != nil:
+			r.done(err)
+		default:
+			r.next += int64(len(run))
+			r.write(run, held, func(bytes int64) { r.m.sweeper.pace(bytes, func() { r.copyMissing(held, end) }) })
+		}
+	})
+}
+
+// write sends the entries of a run, of which the first is missing somewhere, to the stores that lack them.
+func (r *repair) write(run []store.Stored, held [][]store.Range, done func(bytes int64)) {
+	var mu sync.Mutex
+	var bytes int64
+	waiting := 0
+	mu.Lock()
+	defer mu.Unlock()
+	for _, stored := range run {
+		set := r.lacking(held, stored.Index)
+		for slot, s := range r.target.stores {
+			if !set.has(slot) {
+				continue
+			}
+			waiting, bytes = waiting+1, bytes+int64(len(stored.Entry))
+			req := store.Request{Op: store.OpAdd, Ledger: r.ledger.ID, Index: stored.Index, Entry: stored.Entry, Repair: true}
+			r.m.call(s, req, func(answer store.Response) {
+				mu.Lock()
+				if answer.Status == store.OK {
+					r.m.counters.repairedBytes.Add(uint64(len(stored.Entry)))
+				} else {
+					r.giveUp(slot, refusal(s, answer))
+				}
+				waiting--
+				last := waiting == 0
+				mu.Unlock()
+				if last {
+					done(bytes)
+				}
+			})
+		}
+	}
+}

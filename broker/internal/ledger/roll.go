@@ -1,0 +1,190 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/metadata"
+)
+
+// rollRetry is the pause before another look at a roll that had to be put off.
+const rollRetry = 50 * time.Millisecond
+
+// rollState is the progress of a log from one ledger to the next.
+type rollState struct {
+	// wanted says that the open ledger is to be sealed though nothing is wrong with it.
+	wanted bool
+	// waiters are told when it is.
+	waiters []func(error)
+	// proposed is set from a proposal until metadata has answered it.
+	proposed bool
+	putOff   bool
+	// fruitless counts the ledgers opened since an entry was confirmed.
+	fruitless int
+}
+
+// advance does whatever the log's state calls for: it sends, rolls or finishes closing.
+func (l *Log) advance() {
+	for l.err == nil && !l.roll.proposed {
+		w := l.open
+		if l.rollIsDue() && !l.roll.putOff {
+			if w != nil && w.dropped == 0 && l.sent > 0 && l.m.cfg.Metadata.HasLeader() {
+				return // a sound ledger finishes what it was sent, so that nothing is written twice
+			}
+			if l.startRoll() {
+				return
+			}
+		}
+		if w == nil || l.sent == l.pending.len() || !w.fits(l.pending.at(l.sent)) {
+			break
+		}
+		l.write(w)
+	}
+	if l.closing && l.err == nil && l.open == nil && l.pending.len() == 0 && !l.roll.proposed {
+		closers := l.closers
+		l.closers = nil
+		l.die(ErrClosed)
+		for _, done := range closers {
+			l.outbox.push(outcome{done: done})
+		}
+	}
+}
+
+func (l *Log) rollIsDue() bool {
+	w := l.open
+	if w == nil {
+		return l.pending.len() > 0
+	}
+	return w.dropped != 0 || l.roll.wanted || w.sentBytes >= l.opts.MaxLedgerBytes ||
+		(l.closing && l.pending.len() == 0) || (l.sent < l.pending.len() && !w.fits(l.pending.at(l.sent)))
+}
+
+// startRoll seals the open ledger, and opens the next if appends are waiting. If that couldn't
+// finish now, it is put off, and the open ledger goes on with the stores that it has.
+func (l *Log) startRoll() bool {
+	w := l.open
+	if w != nil && !l.m.cfg.Metadata.HasLeader() {
+		l.putOffRoll(rollRetry)
+		return false
+	}
+	c := metadata.RollLog{Log: l.ref, Epoch: l.epoch, Version: l.version}
+	var y layout
+	if l.pending.len() > 0 {
+		var err error
+		if y, err = l.m.roster.place(l.ref.Topic, l.opts.Reserve, nil); err == nil {
+			c.Open = new(y.opening(l.pending.at(0).entry.Time().UnixNano()))
+			l.ackQuorum.Store(int32(y.ackQuorum))
+		} else if w == nil || len(l.roll.waiters) == 0 {
+			// A trim doesn't wait for stores, since it may be what frees their disks.
+			l.putOffRoll(rollRetry)
+			return false
+		}
+	}
+	if w != nil {
+		c.Seal = new(w.seal())
+		l.retire()
+	}
+	c.Token = l.m.token()
+	l.roll.proposed = true
+	l.propose(c, y, 0)
+	return true
+}
+
+func (l *Log) putOffRoll(pause time.Duration) {
+	l.roll.putOff = true
+	l.m.cfg.Sched.AfterFunc(pause, func() {
+		l.mu.Lock()
+		defer l.unlockAndDeliver()
+		l.roll.putOff = false
+		l.advance()
+	})
+}
+
+// propose repeats one command until metadata answers it.
+func (l *Log) propose(c metadata.RollLog, y layout, failures int) {
+	l.m.cfg.Metadata.Propose(c, func(err error) {
+		l.mu.Lock()
+		defer l.unlockAndDeliver()
+		if l.err != nil {
+			return
+		}
+		log, _, _ := l.m.cfg.Metadata.State().Log(l.ref)
+		switch _, rejected := errors.AsType[*metadata.Rejection](err); {
+		case rejected:
+			l.die(fmt.Errorf("%w: %w", ErrFenced, err))
+		case err != nil:
+			l.m.cfg.Sched.AfterFunc(backoff(failures), func() { l.propose(c, y, failures+1) })
+		case !c.Applied(log):
+			l.die(fmt.Errorf("%w: %s was taken over or deleted", ErrFenced, l.ref))
+		default:
+			l.rolled(log, y)
+		}
+	})
+}
+
+func (l *Log) rolled(log metadata.Log, y layout) {
+	for _, done := range l.roll.waiters {
+		l.outbox.push(outcome{done: done})
+	}
+	l.open, l.version = nil, log.Version
+	l.roll = rollState{fruitless: l.roll.fruitless}
+	if g := log.Open(); g != nil {
+		l.open = l.newWriter(g, y)
+		l.m.mu.Lock()
+		l.m.writing[g.ID] = l
+		l.m.mu.Unlock()
+		l.m.counters.ledgers.Add(1)
+		// Stores that pass trial writes and refuse real ones must not flood metadata with ledgers.
+		if l.roll.fruitless++; l.roll.fruitless > 2 {
+			l.putOffRoll(4 * backoff(l.roll.fruitless))
+		}
+	}
+	l.advance()
+}
+
+// sealIf seals the open ledger if it passes a test. Done may be nil.
+func (l *Log) sealIf(test func(*writer) bool, done func(error)) {
+	l.mu.Lock()
+	err := l.err
+	if err != nil || l.open == nil || !test(l.open) {
+		l.mu.Unlock()
+		if done != nil {
+			done(err)
+		}
+		return
+	}
+	defer l.mu.Unlock()
+	l.roll.wanted = true
+	if done != nil {
+		l.roll.waiters = append(l.roll.waiters, done)
+	}
+	l.advance()
+	l.deliverLater()
+}
+
+// outlived reports whether the sweep should seal a ledger: it is old or idle, one of its stores
+// has gone bad, or a new one would be better placed.
+func (l *Log) outlived(w *writer, v view, now time.Time) bool {
+	if now.Sub(w.openedAt) >= l.m.cfg.MaxLedgerAge {
+		return true
+	}
+	if l.pending.len() == 0 && now.Sub(time.Unix(0, l.lastTime)) >= l.m.cfg.IdleAfter {
+		return true
+	}
+	fit := 0
+	for _, s := range w.stores {
+		st := v.find(s.identity)
+		if st == nil {
+			return true
+		}
+		if st.grade < lastResort {
+			fit++
+		}
+	}
+	policy := l.m.replication(l.ref.Topic, v.staying)
+	l.ackQuorum.Store(int32(policy.AckQuorum))
+	size := max(min(v.fit, policy.Ensemble), policy.AckQuorum)
+	return fit < min(v.fit, size) ||
+		len(w.stores) != size || w.writeQuorum != min(policy.WriteQuorum, size) || w.ackQuorum != policy.AckQuorum
+}

@@ -1,0 +1,412 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// A store with quarantineErrors errors within quarantineWindow may be quarantined, for
+	// quarantineTime at first and twice as long on each repeat within quarantineMemory.
+	quarantineErrors = 5
+	quarantineWindow = time.Minute
+	quarantineTime   = 30 * time.Second
+	quarantineMemory = 30 * time.Minute
+	maxDoublings     = 5
+	// errorBurst makes one error of all the requests that fail with one connection.
+	errorBurst = 100 * time.Millisecond
+	probeEvery = 200 * time.Millisecond
+	// briefFailure is how long a store may fail before publishers are told to wait.
+	briefFailure = 2 * time.Second
+)
+
+// member is what this node knows of one store.
+type member struct {
+	identity string
+	node     string // empty for a store that is not in the cluster
+
+	// answers counts answered adds, which shows that a store with a long queue is moving.
+	answers atomic.Uint64
+	// failing is set from a failed write until a trial write passes. Writers send it nothing
+	// meanwhile, which bounds its queue.
+	failing atomic.Bool
+	lowDisk atomic.Bool
+
+	// The roster's lock guards the rest.
+	lag           map[*budget.Share]*atomic.Int64 // confirmed bytes that it has yet to answer
+	peer          PeerHealth
+	leaving, gone bool
+	full          bool
+	cause         error
+	failingSince  time.Time
+	downSince     time.Time
+	probing       bool
+	probedAt      time.Time
+	errors        []time.Time
+	quarantine    struct {
+		until   time.Time
+		boot    uint64
+		repeats int
+	}
+}
+
+func (s *member) String() string {
+	if s.node == "" {
+		return "store " + s.identity
+	}
+	return "the store of " + s.node
+}
+
+// grade ranks stores for a new ledger.
+type grade int
+
+const (
+	healthy    grade = iota
+	doubting         // has had damage: used after the healthy
+	lastResort       // used only to reach Qa
+	unusable
+)
+
+func (s *member) grade(now time.Time, reserve bool) grade {
+	switch {
+	case s.gone || !s.peer.Alive || s.failing.Load() || (s.full && !reserve):
+		return unusable
+	case s.leaving || s.low() || now.Before(s.quarantine.until):
+		return lastResort
+	case s.peer.InDoubt:
+		return doubting
+	}
+	return healthy
+}
+
+func (s *member) low() bool { return s.peer.LowDisk || s.lowDisk.Load() || s.full }
+
+// roster tracks the health of the cluster's stores, and places ledgers on them.
+type roster struct {
+	m *Manager
+	// writable is how many stores could take publishes at the last look.
+	writable atomic.Int32
+
+	mu       sync.Mutex
+	random   *rand.Rand
+	revision uint64
+	members  []*member // in the order of their nodes' names
+}
+
+func newRoster(m *Manager) *roster {
+	return &roster{m: m, random: rand.New(rand.NewPCG(m.cfg.Seed, 1))}
+}
+
+// follow brings the list of members up to date with metadata.
+func (r *roster) follow() {
+	state := r.m.cfg.Metadata.State()
+	revision := state.Revisions().Nodes
+	if revision == r.revision && r.members != nil {
+		return
+	}
+	old := r.members
+	r.revision, r.members = revision, nil
+	for _, node := range state.Nodes() {
+		s := &member{identity: node.Store, node: node.Name, peer: PeerHealth{Alive: true}}
+		if i := slices.IndexFunc(old, func(o *member) bool { return o.identity == node.Store && o.node == node.Name }); i >= 0 {
+			s = old[i]
+		}
+		s.leaving = node.State == metadata.Leaving
+		r.members = append(r.members, s)
+	}
+	for _, s := range old {
+		s.gone = !slices.Contains(r.members, s)
+	}
+}
+
+// refresh takes in metadata and heartbeats, and starts the trial writes that are due.
+func (r *roster) refresh() time.Time {
+	r.follow()
+	now := r.m.cfg.Sched.Now()
+	writable := 0
+	for _, s := range r.members {
+		peer := PeerHealth{Alive: true}
+		if s.identity == r.m.self {
+			health := r.m.cfg.Local.Health()
+			peer.LowDisk, peer.InDoubt = health.LowDisk, health.InDoubt
+		} else {
+			peer = r.m.cfg.Peers(s.node)
+		}
+		if s.peer.Alive && !peer.Alive {
+			s.downSince = now
+		}
+		if peer.Boot != s.peer.Boot {
+			s.errors = nil
+		}
+		s.peer = peer
+		restarted := now.Before(s.quarantine.until) && peer.Boot != s.quarantine.boot
+		if peer.Alive && (s.failing.Load() || s.full || s.lowDisk.Load() || restarted) {
+			r.probe(s, now)
+		}
+		if s.reachable(now) && !s.low() {
+			writable++
+		}
+	}
+	r.writable.Store(int32(writable))
+	return now
+}
+
+func (s *member) reachable(now time.Time) bool {
+	return s.peer.Alive && (!s.failing.Load() || now.Sub(s.failingSince) < briefFailure)
+}
+
+// probe tries a write. It travels behind the adds sent before it, so it also shows that they have drained.
+func (r *roster) probe(s *member, now time.Time) {
+	if s.probing || now.Sub(s.probedAt) < probeEvery || r.m.closed.Load() {
+		return
+	}
+	s.probing, s.probedAt = true, now
+	boot := s.peer.Boot
+	r.m.send(s, store.Request{Op: store.OpProbe}, func(answer store.Response) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		s.probing = false
+		if answer.Status != store.OK && answer.Status != store.Full {
+			r.fail(s, refusal(s, answer))
+			return
+		}
+		s.full = answer.Status == store.Full
+		s.lowDisk.Store(answer.LowDisk)
+		if s.failing.Swap(false) {
+			r.m.cfg.Log.Info("a store takes writes again", zap.String("node", s.node))
+		}
+		if now := r.m.cfg.Sched.Now(); boot != s.quarantine.boot && now.Before(s.quarantine.until) {
+			s.quarantine.until = now
+		}
+	})
+}
+
+// writeFailed keeps new ledgers off a store until it has passed a trial write.
+func (r *roster) writeFailed(s *member, cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.fail(s, cause)
+}
+
+func (r *roster) fail(s *member, cause error) {
+	if !s.failing.Swap(true) {
+		s.failingSince = r.m.cfg.Sched.Now()
+		r.m.cfg.Log.Warn("a store is failing writes", zap.String("node", s.node), zap.Error(cause))
+	}
+	s.cause = cause
+	r.strike(s)
+}
+
+// outOfRoom notes that a store is low on disk, or even full.
+func (r *roster) outOfRoom(s *member, full bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s.lowDisk.Store(true)
+	s.full = s.full || full
+	r.writable.Store(0) // the next publish takes a closer look
+}
+
+func (r *roster) countError(s *member) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.strike(s)
+}
+
+func (r *roster) strike(s *member) {
+	now, q := r.m.cfg.Sched.Now(), &s.quarantine
+	if n := len(s.errors); now.Before(q.until) || (n > 0 && now.Sub(s.errors[n-1]) < errorBurst) {
+		return
+	}
+	s.errors = append(slices.DeleteFunc(s.errors, func(t time.Time) bool { return now.Sub(t) > quarantineWindow }), now)
+	if len(s.errors) < quarantineErrors {
+		return
+	}
+	s.errors = nil
+	if r.random.Float64() >= r.m.cfg.QuarantineRatio {
+		return
+	}
+	if now.Sub(q.until) > quarantineMemory {
+		q.repeats = 0
+	}
+	length := quarantineTime << min(q.repeats, maxDoublings)
+	q.until, q.boot = now.Add(length), s.peer.Boot
+	q.repeats++
+	r.m.counters.quarantines.Add(1)
+	r.m.cfg.Log.Warn("quarantined a store", zap.String("node", s.node), zap.Duration("for", length))
+}
+
+// layoutOf finds the stores of a ledger.
+func (r *roster) layoutOf(g *metadata.Ledger) layout {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.follow()
+	y := layout{stores: make([]*member, len(g.Stores)), writeQuorum: g.WriteQuorum, ackQuorum: g.AckQuorum}
+	for slot, identity := range g.Stores {
+		if i := slices.IndexFunc(r.members, func(s *member) bool { return s.identity == identity }); i >= 0 {
+			y.stores[slot] = r.members[i]
+		} else {
+			y.stores[slot] = &member{identity: identity, gone: true}
+		}
+	}
+	return y
+}
+
+// lagOf returns the count of a store's lag within one share of memory.
+func (r *roster) lagOf(s *member, share *budget.Share) *atomic.Int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s.lag == nil {
+		s.lag = map[*budget.Share]*atomic.Int64{}
+	}
+	if s.lag[share] == nil {
+		s.lag[share] = new(atomic.Int64)
+	}
+	return s.lag[share]
+}
+
+func (r *roster) staying() (n int) {
+	for _, s := range r.members {
+		if !s.leaving {
+			n++
+		}
+	}
+	return n
+}
+
+// place chooses the stores of a new ledger: as many healthy ones as there are, up to E, and
+// others only to reach Qa. The local store goes first, since reads from it are cheapest.
+func (r *roster) place(topic string, reserve bool, avoid []*member) (layout, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.refresh()
+	policy := r.m.replication(topic, r.staying())
+	gradeOf := func(s *member) grade {
+		if slices.Contains(avoid, s) {
+			return max(s.grade(now, reserve), lastResort)
+		}
+		return s.grade(now, reserve)
+	}
+	ranked := slices.Clone(r.members)
+	r.random.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
+	slices.SortStableFunc(ranked, func(a, b *member) int {
+		return cmp.Or(cmp.Compare(gradeOf(a), gradeOf(b)), cmp.Compare(r.distance(a), r.distance(b)))
+	})
+	n := 0
+	for ; n < min(len(ranked), policy.Ensemble); n++ {
+		if g := gradeOf(ranked[n]); g == unusable || (g == lastResort && n >= policy.AckQuorum) {
+			break
+		}
+	}
+	if n < policy.AckQuorum {
+		return layout{}, cmp.Or(r.shortage(now, policy, reserve), ErrTooFewStores)
+	}
+	return layout{stores: ranked[:n], writeQuorum: min(policy.WriteQuorum, n), ackQuorum: policy.AckQuorum}, nil
+}
+
+func (r *roster) distance(s *member) int {
+	if s.identity == r.m.self {
+		return 0
+	}
+	return 1
+}
+
+// admits returns a topic's Qa, and why its publishes must wait, if they must.
+func (r *roster) admits(topic string, reserve bool) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.refresh()
+	policy := r.m.replication(topic, r.staying())
+	return policy.AckQuorum, r.shortage(now, policy, reserve)
+}
+
+func (r *roster) shortage(now time.Time, policy metadata.Replication, reserve bool) error {
+	reachable, roomy := 0, 0
+	for _, s := range r.members {
+		if s.reachable(now) {
+			reachable++
+			if reserve || !s.low() {
+				roomy++
+			}
+		}
+	}
+	switch {
+	case reachable < policy.AckQuorum:
+		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrTooFewStores, policy, policy.AckQuorum, reachable)
+	case roomy < policy.AckQuorum:
+		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrLowDisk, policy, policy.AckQuorum, roomy)
+	}
+	return nil
+}
+
+// readOrder returns the places of a layout in the order in which to read from them: the local
+// store first and the ailing last. Ledgers differ in which other store they prefer.
+func (r *roster) readOrder(y layout, ledger uint64) []int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	order := make([]int, len(y.stores))
+	for i := range order {
+		order[i] = int((uint64(i) + ledger) % uint64(len(order)))
+	}
+	now := r.m.cfg.Sched.Now()
+	rank := func(s *member) int {
+		if s.gone || !s.peer.Alive || s.failing.Load() || now.Before(s.quarantine.until) {
+			return 2
+		}
+		return r.distance(s)
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(y.stores[a]), rank(y.stores[b])) })
+	return order
+}
+
+// standing is a store's condition at one moment.
+type standing struct {
+	*member
+	grade grade
+	// down says that the node gives no heartbeat, and departing that its copies belong elsewhere.
+	down, departing bool
+}
+
+// view is the cluster's stores at one moment.
+type view struct {
+	stores  []standing
+	staying int
+	// fit is the number of stores that a new ledger would gladly use.
+	fit int
+}
+
+func (r *roster) view() view {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.refresh()
+	v := view{staying: r.staying()}
+	for _, s := range r.members {
+		st := standing{member: s, grade: s.grade(now, false), down: !s.peer.Alive}
+		st.departing = s.leaving || (st.down && now.Sub(s.downSince) > r.m.cfg.ReplaceAfter)
+		if st.grade < lastResort {
+			v.fit++
+		}
+		v.stores = append(v.stores, st)
+	}
+	return v
+}
+
+// find returns the standing of a store, or nil if it is not in the cluster.
+func (v view) find(identity string) *standing {
+	for i := range v.stores {
+		if v.stores[i].identity == identity {
+			return &v.stores[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,389 @@
+package ledger
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// scanPause is added to the pause between scans of metadata for each topic, which keeps
+	// their cost near a hundredth of a core.
+	scanPause = 50 * time.Microsecond
+	// maxSeals bounds the ledgers that one sweep seals, and maxJobs the repairs under way.
+	maxSeals = 1000
+	maxJobs  = 16
+	// maxQueuedJobs bounds the repairs that one scan lines up, and the reports of damage that wait for it.
+	maxQueuedJobs = 10_000
+	maxLostShown  = 100
+)
+
+// sweeper does a node's background work on ledgers.
+type sweeper struct {
+	m *Manager
+	// Only the sweep, of which one runs at a time, uses these.
+	scanAt time.Time
+	seen   []grade
+
+	mu    sync.Mutex
+	timer sched.Timer
+	// caughtUp says that the replica has been synced since the start. Before that it may be old.
+	caughtUp, collecting bool
+	// collected is how many ledger ids were dead at the last collection.
+	collected uint64
+	suspects  map[uint64]bool
+	queued    []job
+	running   map[uint64]bool
+	setbacks  map[uint64]setback
+	// paidUntil is when repair will have earned the bytes that it has used.
+	paidUntil                time.Time
+	ledgers, underReplicated int
+}
+
+// job is work on one ledger.
+type job struct {
+	ref    metadata.LogRef
+	ledger uint64
+	run    func(done func(error))
+}
+
+// setback is a job's last failure.
+type setback struct {
+	topic    string
+	err      error
+	failures int
+	retryAt  time.Time
+}
+
+func (s *sweeper) start(m *Manager) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.m, s.suspects, s.running, s.setbacks = m, map[uint64]bool{}, map[uint64]bool{}, map[uint64]setback{}
+	s.timer = m.cfg.Sched.AfterFunc(0, s.sweep)
+}
+
+func (s *sweeper) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timer.Stop()
+	s.queued = nil
+}
+
+func (s *sweeper) sweep() {
+	m := s.m
+	if m.closed.Load() {
+		return
+	}
+	v, now := m.roster.view(), m.cfg.Sched.Now()
+	s.noteChanges(v)
+	if !now.Before(s.scanAt) {
+		s.sealOutlived(v, now)
+		s.scanAt = now.Add(time.Duration(s.scan(v, now)) * scanPause)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
+}
+
+// noteChanges starts over when a store has changed, since work that failed may now succeed.
+func (s *sweeper) noteChanges(v view) {
+	var grades []grade
+	for _, st := range v.stores {
+		grades = append(grades, st.grade)
+	}
+	if slices.Equal(grades, s.seen) {
+		return
+	}
+	s.seen, s.scanAt = grades, time.Time{}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, b := range s.setbacks {
+		b.retryAt = time.Time{}
+		s.setbacks[id] = b
+	}
+}
+
+// sealOutlived looks at the logs that are loaded here.
+func (s *sweeper) sealOutlived(v view, now time.Time) {
+	m := s.m
+	for _, l := range m.openLogs(func(l *Log) bool { _, _, err := m.logAt(l.ref, l.epoch); return err != nil }) {
+		_, _, err := m.logAt(l.ref, l.epoch)
+		l.fail(err)
+	}
+	m.mu.Lock()
+	writing := maps.Clone(m.writing)
+	m.mu.Unlock()
+	seals := 0
+	for _, id := range slices.Sorted(maps.Keys(writing)) {
+		l := writing[id]
+		l.sealIf(func(w *writer) bool {
+			if l.roll.wanted || !l.outlived(w, v, now) {
+				return false
+			}
+			seals++
+			return true
+		}, nil)
+		if seals == maxSeals {
+			return
+		}
+	}
+}
+
+// ledgersOf yields the ledgers of topics.
+func ledgersOf(topics []*metadata.Topic) iter.Seq2[metadata.LogRef, *metadata.Ledger] {
+	return func(yield func(metadata.LogRef, *metadata.Ledger) bool) {
+		for _, t := range topics {
+			for _, kind := range [...]metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
+				ledgers := t.Log(kind).Ledgers
+				for i := range ledgers {
+					if !yield(metadata.LogRef{Topic: t.Name, Incarnation: t.Incarnation, Kind: kind}, &ledgers[i]) {
+						return
+					}
+				}
+			}
+		}
+	}
+}
+
+// liveLedgers yields the ids that stores must keep.
+func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
+	return func(yield func(uint64) bool) {
+		for _, g := range ledgersOf(topics) {
+			if !yield(g.ID) {
+				return
+			}
+		}
+		for _, t := range topics {
+			for _, id := range [...]uint64{t.Messages.Pending, t.State.Pending} {
+				if id != 0 && !yield(id) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func slotOf(g *metadata.Ledger, identity string) int { return slices.Index(g.Stores, identity) }
+
+// scan goes through the cluster's ledgers, lines up the jobs that fall to this node, and returns
+// the number of topics that it saw.
+func (s *sweeper) scan(v view, now time.Time) int {
+	m := s.m
+	topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
+	dead := nextLedger
+	for range liveLedgers(topics) {
+		dead--
+	}
+	doubtsAll, doubtList, _ := m.cfg.Local.Doubts()
+	if !s.collect(dead, doubtsAll) {
+		return len(topics)
+	}
+	doubts := roaring64.BitmapOf(doubtList...)
+	s.mu.Lock()
+	suspects := s.suspects
+	s.suspects = map[uint64]bool{}
+	s.mu.Unlock()
+
+	var jobs []job
+	var topic string
+	var policy metadata.Replication
+	ledgers, underReplicated := 0, 0
+	for ref, g := range ledgersOf(topics) {
+		if ref.Topic != topic {
+			topic, policy = ref.Topic, m.replication(ref.Topic, v.staying)
+		}
+		ledgers++
+		lacking := g.Sealed && v.lacksCopies(g, policy)
+		if lacking {
+			underReplicated++
+		}
+		if run := m.workOn(ref, g, v, policy, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
+			jobs = append(jobs, job{ref, g.ID, run})
+		}
+	}
+	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
+
+	s.mu.Lock()
+	s.ledgers, s.underReplicated = ledgers, underReplicated
+	setbacks := map[uint64]setback{}
+	jobs = slices.DeleteFunc(jobs, func(j job) bool {
+		b, failed := s.setbacks[j.ledger]
+		if failed {
+			setbacks[j.ledger] = b
+		}
+		return s.running[j.ledger] || now.Before(b.retryAt)
+	})
+	s.setbacks, s.queued = setbacks, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
+	s.mu.Unlock()
+	s.runJobs()
+	return len(topics)
+}
+
+// findings are what a scan knows of a ledger.
+type findings struct {
+	// lacking: it is under-replicated. suspected: a read saw damage. doubted: the local store is in doubt about it.
+	lacking, suspected, doubted bool
+}
+
+// workOn returns the work that a ledger needs from this node, or nil.
+func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, policy metadata.Replication, f findings) func(done func(error)) {
+	if g.Sealed && f == (findings{}) {
+		return nil
+	}
+	held := slotOf(g, m.self) >= 0
+	if !g.Suspect && (f.suspected || (f.doubted && held && !g.Sealed)) {
+		return func(done func(error)) { m.cfg.Metadata.Propose(metadata.SuspectLedger{Log: ref, Ledger: g.ID}, done) }
+	}
+	bundle, _ := m.cfg.Metadata.State().BundleOf(ref.Topic)
+	keeper := v.keeper(bundle.Owner, g.ID)
+	mine := keeper != nil && keeper.identity == m.self
+	if !g.Sealed && mine && (bundle.Owner == "" || bundle.Owner == keeper.node) {
+		switch l := m.loaded(ref); {
+		case l == nil:
+			return func(done func(error)) {
+				if m.loaded(ref) != nil {
+					done(nil)
+					return
+				}
+				m.takeOver(ref, bundle.Epoch, *g, done)
+			}
+		case g.Suspect:
+			return func(done func(error)) {
+				l.sealIf(func(w *writer) bool { return w.id == g.ID }, nil)
+				done(nil)
+			}
+		}
+	}
+	if f.lacking && mine {
+		if r := m.planRepair(ref, g, v, policy); r != nil {
+			// A repair that is stuck on another store must not keep this one in doubt.
+			if !f.doubted || !held {
+				return r.run
+			}
+			return func(done func(error)) { m.settle(ref, g, func(error) { r.run(done) }) }
+		}
+	}
+	// While a ledger lacks copies, repair may be making this store one of its own.
+	if f.doubted && ((held && g.Sealed) || (!held && !f.lacking)) {
+		return func(done func(error)) { m.settle(ref, g, done) }
+	}
+	return nil
+}
+
+// keeper returns the store of the node that looks after a ledger: the owner of its bundle if that
+// is up, or else one that the id picks. Two keepers waste work, and do no harm.
+func (v view) keeper(owner string, ledger uint64) *member {
+	for _, st := range v.stores {
+		if st.node == owner && !st.down {
+			return st.member
+		}
+	}
+	for i := range v.stores {
+		if st := v.stores[(ledger+uint64(i))%uint64(len(v.stores))]; !st.down {
+			return st.member
+		}
+	}
+	return nil
+}
+
+func (s *sweeper) runJobs() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(s.running) < maxJobs && len(s.queued) > 0 && !s.m.closed.Load() {
+		j := s.queued[0]
+		s.queued[0], s.queued = job{}, s.queued[1:]
+		s.running[j.ledger] = true
+		s.m.cfg.Sched.Go(func() { j.run(func(err error) { s.finished(j, err) }) })
+	}
+}
+
+func (s *sweeper) finished(j job, err error) {
+	s.mu.Lock()
+	b := s.setbacks[j.ledger]
+	delete(s.running, j.ledger)
+	delete(s.setbacks, j.ledger)
+	if err != nil {
+		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
+			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref), zap.Uint64("ledger", j.ledger), zap.Error(err))
+		}
+		retryAt := s.m.cfg.Sched.Now().Add(s.m.cfg.SweepEvery << min(b.failures, 6))
+		s.setbacks[j.ledger] = setback{topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
+	}
+	s.mu.Unlock()
+	s.runJobs()
+}
+
+// suspect notes that a read found a copy of a ledger damaged or missing.
+func (s *sweeper) suspect(ledger uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.suspects) < maxQueuedJobs {
+		s.suspects[ledger] = true
+	}
+}
+
+// pace runs a step once repair has earned the bytes that came before it.
+func (s *sweeper) pace(bytes int64, step func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.m.cfg.Sched.Now()
+	if s.paidUntil.Before(now) {
+		s.paidUntil = now
+	}
+	s.m.cfg.Sched.AfterFunc(s.paidUntil.Sub(now), step)
+	s.paidUntil = s.paidUntil.Add(time.Duration(float64(bytes) / float64(s.m.cfg.RepairRate) * float64(time.Second)))
+}
+
+// collect lets the local store delete dead ledgers, if there are new ones. It reports whether the
+// replica has ever caught up.
+func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.collecting || (s.caughtUp && dead == s.collected && !doubtsAll) {
+		return s.caughtUp
+	}
+	s.collecting = true
+	m := s.m
+	finish := func(dead uint64, err error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.collecting = false; err == nil {
+			s.collected = dead
+		}
+	}
+	m.cfg.Metadata.Sync(func(err error) {
+		if err != nil || m.closed.Load() {
+			finish(0, cmp.Or(err, ErrClosed))
+			return
+		}
+		s.mu.Lock()
+		s.caughtUp = true
+		s.mu.Unlock()
+		topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
+		live := slices.Sorted(liveLedgers(topics))
+		m.cfg.Local.Collect(nextLedger, roaring64.BitmapOf(live...), func(err error) { finish(nextLedger-uint64(len(live)), err) })
+	})
+	return s.caughtUp
+}
+
+func (s *sweeper) health() Health {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := Health{Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
+	for _, id := range slices.Sorted(maps.Keys(s.setbacks)) {
+		if b := s.setbacks[id]; errors.Is(b.err, ErrLost) && len(h.Lost) < maxLostShown {
+			h.Lost = append(h.Lost, LostLedger{Topic: b.topic, Ledger: id, Cause: b.err.Error()})
+		}
+	}
+	return h
+}

@@ -1,0 +1,194 @@
+package ledger
+
+import (
+	"container/heap"
+	"container/list"
+	"sort"
+	"sync"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/metadata"
+)
+
+// tailCache keeps confirmed entries until every active follower of their log has passed them.
+type tailCache struct {
+	limit, activeEntries int64
+
+	mu   sync.Mutex
+	used int64
+	// holders are the tails that hold entries. The first has not been empty for the longest, so
+	// its followers are the slowest, and it gives way when the cache is full.
+	holders list.List
+}
+
+// tail is one log's part of the cache.
+type tail struct {
+	// entries adjoin, and end at end.
+	entries queue[entry.Entry]
+	end     int64
+	holder  *list.Element
+	active  followers
+	// perEntry is the recent average of messages in an entry.
+	perEntry float64
+	stopped  bool
+}
+
+func (t *tail) start(log metadata.Log) {
+	t.end, t.perEntry = log.Next, 1
+	if n := len(log.Ledgers); n > 0 && log.Ledgers[n-1].Entries > 0 && len(log.Ledgers[n-1].Lost) == 0 {
+		g := &log.Ledgers[n-1]
+		t.perEntry = float64(g.EndSequence-g.FirstSequence) / float64(g.Entries)
+	}
+}
+
+// search returns the place of the first entry that ends after a sequence.
+func (t *tail) search(sequence int64) int {
+	return sort.Search(t.entries.len(), func(i int) bool { return t.entries.at(i).End() > sequence })
+}
+
+func (t *tail) first() int64 {
+	if t.entries.len() == 0 {
+		return t.end
+	}
+	return t.entries.at(0).First()
+}
+
+// behind counts the entries from a sequence on: exactly within the cache, and by the average before it.
+func (t *tail) behind(sequence int64) int64 {
+	if first := t.first(); sequence < first {
+		return int64(t.entries.len()) + int64(float64(first-sequence)/t.perEntry)
+	}
+	return int64(t.entries.len() - t.search(sequence))
+}
+
+func (c *tailCache) add(t *tail, e entry.Entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.end == 0 {
+		t.perEntry = float64(e.Count())
+	}
+	t.end, t.perEntry = e.End(), 0.95*t.perEntry+0.05*float64(e.Count())
+	if len(t.active) == 0 {
+		return
+	}
+	t.entries.push(e)
+	c.used += int64(cap(e))
+	if t.holder == nil {
+		t.holder = c.holders.PushBack(t)
+	}
+	c.settle(t)
+	for c.used > c.limit {
+		c.evict(c.holders.Front().Value.(*tail))
+	}
+}
+
+// settle deactivates the followers that have fallen behind, and drops what the others have passed.
+func (c *tailCache) settle(t *tail) {
+	for len(t.active) > 0 && t.behind(t.active[0].position) >= c.activeEntries {
+		heap.Pop(&t.active)
+	}
+	for t.entries.len() > 0 && (len(t.active) == 0 || t.entries.at(0).End() <= t.active[0].position) {
+		c.evict(t)
+	}
+}
+
+func (c *tailCache) evict(t *tail) {
+	c.used -= int64(cap(t.entries.pop()))
+	if t.entries.len() == 0 {
+		c.holders.Remove(t.holder)
+		t.holder = nil
+	}
+}
+
+// stop empties a tail for good.
+func (c *tailCache) stop(t *tail) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	t.stopped = true
+	for len(t.active) > 0 {
+		heap.Pop(&t.active)
+	}
+	c.settle(t)
+}
+
+// read returns entries from the one that holds a sequence, or nil if that one isn't cached.
+func (c *tailCache) read(t *tail, from int64, limits readLimits) []entry.Entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if from < t.first() || from >= t.end {
+		return nil
+	}
+	start := t.search(from)
+	return limits.take(t.entries.len()-start, func(i int) entry.Entry { return t.entries.at(start + i) })
+}
+
+// Follower is the read position of a connected cursor. It is active while it is fewer than
+// Config.ActiveEntries behind, and the tail cache keeps only what an active follower has yet to read.
+type Follower struct {
+	cache    *tailCache
+	tail     *tail
+	position int64
+	// place is its index among the active followers, or -1.
+	place  int
+	closed bool
+}
+
+// Follow returns a follower, which is inactive until it is first moved.
+func (l *Log) Follow() *Follower { return &Follower{cache: l.m.tail, tail: &l.tail, place: -1} }
+
+// MoveTo says which sequence the cursor reads next.
+func (f *Follower) MoveTo(sequence int64) {
+	c, t := f.cache, f.tail
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f.position = sequence
+	if f.place >= 0 {
+		heap.Fix(&t.active, f.place)
+	} else if !f.closed && !t.stopped && t.behind(sequence) < c.activeEntries {
+		heap.Push(&t.active, f)
+	}
+	c.settle(t)
+}
+
+// Active reports whether the tail cache keeps entries for this follower.
+func (f *Follower) Active() bool {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	return f.place >= 0
+}
+
+// Close ends the follower.
+func (f *Follower) Close() {
+	f.cache.mu.Lock()
+	defer f.cache.mu.Unlock()
+	f.closed = true
+	if f.place >= 0 {
+		heap.Remove(&f.tail.active, f.place)
+		f.cache.settle(f.tail)
+	}
+}
+
+// followers is a heap with the one farthest behind on top.
+type followers []*Follower
+
+func (h followers) Len() int           { return len(h) }
+func (h followers) Less(i, j int) bool { return h[i].position < h[j].position }
+
+func (h followers) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i, j
+}
+
+func (h *followers) Push(x any) {
+	f := x.(*Follower)
+	f.place = len(*h)
+	*h = append(*h, f)
+}
+
+func (h *followers) Pop() any {
+	last := len(*h) - 1
+	f := (*h)[last]
+	f.place, (*h)[last] = -1, nil
+	*h = (*h)[:last]
+	return f
+}

@@ -1,0 +1,270 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
+const maxTakeovers = 256
+
+// takeovers admits takeovers, and lets callers share one.
+type takeovers struct {
+	mu      sync.Mutex
+	callers map[takeoverKey][]func(error)
+	running int
+	waiting queue[*takeover]
+}
+
+type takeoverKey struct{ ledger, epoch uint64 }
+
+// takeOver makes one attempt to seal an open ledger without losing what its writer confirmed.
+func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, g metadata.Ledger, done func(error)) {
+	ts, key := &m.takeovers, takeoverKey{g.ID, epoch}
+	ts.mu.Lock()
+	if ts.callers == nil {
+		ts.callers = map[takeoverKey][]func(error){}
+	}
+	if ts.callers[key] = append(ts.callers[key], done); len(ts.callers[key]) == 1 {
+		ts.waiting.push(&takeover{m: m, ref: ref, epoch: epoch, old: g})
+	}
+	ts.unlockAndAdmit()
+}
+
+func (ts *takeovers) unlockAndAdmit() {
+	if ts.running == maxTakeovers || ts.waiting.len() == 0 {
+		ts.mu.Unlock()
+		return
+	}
+	t := ts.waiting.pop()
+	ts.running++
+	ts.mu.Unlock()
+	t.fence()
+}
+
+// takeover is one attempt. Its steps run one after another. Any failure ends it, and the next
+// attempt starts afresh.
+type takeover struct {
+	m     *Manager
+	ref   metadata.LogRef
+	epoch uint64
+	old   metadata.Ledger
+	layout
+
+	// seal ends the old ledger at the highest confirmed count heard.
+	seal metadata.Seal
+	// next is the index to read next.
+	next int64
+	// recovered is the pending ledger that takes the entries after the seal, and target its stores.
+	recovered *metadata.Recovered
+	target    layout
+
+	mu sync.Mutex
+	// heard are the stores that have answered the fence, in time or not.
+	heard slots
+}
+
+// poll sends a request to some stores. As answers come, decide may name the step that follows.
+// If none has been named when all have answered, the attempt fails.
+func (t *takeover) poll(what string, asked slots, request func(slot int) store.Request, decide func(slot int, r store.Response) func()) {
+	answers, waiting, decided := make([]store.Response, len(t.stores)), asked, false
+	for slot, s := range t.stores {
+		if !asked.has(slot) {
+			continue
+		}
+		t.m.call(s, request(slot), func(r store.Response) {
+			t.mu.Lock()
+			if r.Status != store.Failed {
+				t.heard |= 1 << slot
+			}
+			var step func()
+			if !decided {
+				answers[slot], waiting = r, waiting&^(1<<slot)
+				if step = decide(slot, r); step == nil && waiting == 0 {
+					step = func() { t.finish(fmt.Errorf("%s: %w", what, unsettled(t.layout, answers, asked))) }
+				}
+				decided = step != nil
+			}
+			t.mu.Unlock()
+			if step != nil {
+				step()
+			}
+		})
+	}
+}
+
+// fence stops the old writer: no write set is left with enough stores that would take its adds.
+func (t *takeover) fence() {
+	t.layout = t.m.roster.layoutOf(&t.old)
+	t.seal = metadata.Seal{Ledger: t.old.ID, EndSequence: t.old.FirstSequence}
+	var fenced slots
+	request := func(int) store.Request { return store.Request{Op: store.OpFence, Ledger: t.old.ID} }
+	t.poll("fence it", t.all(), request, func(slot int, r store.Response) func() {
+		if r.Status != store.OK {
+			return nil
+		}
+		t.seal.Entries = max(t.seal.Entries, r.Confirmed)
+		if fenced |= 1 << slot; !t.covers(fenced, t.veto()) {
+			return nil
+		}
+		if t.ackQuorum < t.writeQuorum {
+			t.seal.Unchecked = t.seal.Entries
+		}
+		// The last confirmed entry is read too, for the sequence and the time at which the ledger ends.
+		t.next = max(t.seal.Entries-1, 0)
+		return t.read
+	})
+}
+
+// read looks for the next entries. One copy shows that an entry may have been confirmed. Enough
+// denials show that it never was and never will be, but only because each read fences: the fence
+// sent to a store that denies may have been lost.
+func (t *takeover) read() {
+	var found []store.Stored
+	denials, set := 0, t.writeSet(t.next)
+	request := func(slot int) store.Request {
+		return store.Request{Op: store.OpRead, Ledger: t.old.ID, Index: t.nextAt(slot, t.next), Fence: true, MaxBytes: t.m.cfg.BlockBytes / 2}
+	}
+	asked := set
+	if t.next != max(t.seal.Entries-1, 0) {
+		asked = t.all() // a long tail is read from all stripes at once
+	}
+	t.poll(fmt.Sprintf("find entry %d", t.next), asked, request, func(slot int, r store.Response) func() {
+		found = merge(found, r.Entries)
+		if run := runAt(found, func(s store.Stored) bool { return s.Index == t.next }); run != nil {
+			return func() { t.keep(run) }
+		}
+		if r.Status == store.Absent && set.has(slot) && t.next >= t.seal.Entries {
+			if denials++; denials >= t.veto() {
+				return t.commit
+			}
+		}
+		return nil
+	})
+}
+
+// keep takes in entries that were found.
+func (t *takeover) keep(run []store.Stored) {
+	t.next = run[len(run)-1].Index + 1
+	if last := run[0]; last.Index < t.seal.Entries {
+		t.seal.EndSequence, t.seal.LastTime = last.Entry.End(), last.Entry.Time().UnixNano()
+		t.seal.Bytes = t.seal.Entries * int64(len(last.Entry))
+		run = run[1:]
+	}
+	switch {
+	case len(run) == 0:
+		t.read()
+	case t.recovered == nil:
+		t.reserve(run)
+	default:
+		t.copy(run)
+	}
+}
+
+// reserve lists a new ledger as pending, so that no store collects it while it is filled.
+func (t *takeover) reserve(run []store.Stored) {
+	c := metadata.ReserveLedger{Log: t.ref, Epoch: t.epoch, Open: t.old.ID, Token: t.m.token()}
+	t.m.cfg.Metadata.Propose(c, func(err error) {
+		log, _, _ := t.m.cfg.Metadata.State().Log(t.ref)
+		if err == nil && (log.Token != c.Token || log.Pending == 0) {
+			err = errors.New("another takeover has reserved a ledger")
+		}
+		if err == nil {
+			t.target, err = t.m.roster.place(t.ref.Topic, true, t.silent())
+		}
+		if err != nil {
+			t.finish(err)
+			return
+		}
+		t.recovered = &metadata.Recovered{Opening: t.target.opening(run[0].Entry.Time().UnixNano()), Seal: metadata.Seal{Ledger: log.Pending}}
+		t.copy(run)
+	})
+}
+
+// silent returns the old ledger's stores that have yet to answer.
+func (t *takeover) silent() (stores []*member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for slot, s := range t.stores {
+		if !t.heard.has(slot) {
+			stores = append(stores, s)
+		}
+	}
+	return stores
+}
+
+// copy writes entries to the pending ledger, each to a quorum.
+func (t *takeover) copy(run []store.Stored) {
+	y, seal := t.target, &t.recovered.Seal
+	base := seal.Entries
+	for _, s := range run {
+		seal.Entries, seal.Bytes = seal.Entries+1, seal.Bytes+int64(len(s.Entry))
+		seal.EndSequence, seal.LastTime = s.Entry.End(), s.Entry.Time().UnixNano()
+	}
+	if y.ackQuorum < y.writeQuorum {
+		seal.Unchecked = seal.Entries
+	}
+	acks, failures := make([]int, len(run)), make([]int, len(run))
+	missing, decided := len(run), false
+	for i, stored := range run {
+		req := store.Request{Op: store.OpAdd, Ledger: seal.Ledger, Index: base + int64(i), Entry: stored.Entry, Reserve: true}
+		for slot, s := range y.stores {
+			if !y.writeSet(req.Index).has(slot) {
+				continue
+			}
+			t.m.call(s, req, func(r store.Response) {
+				if r.Status != store.OK && r.Status != store.Fenced {
+					t.m.roster.writeFailed(s, refusal(s, r))
+				}
+				t.mu.Lock()
+				if r.Status != store.OK {
+					failures[i]++
+				} else if acks[i]++; acks[i] == y.ackQuorum {
+					missing--
+				}
+				failed := failures[i] >= y.veto()
+				deciding := !decided && (failed || missing == 0)
+				decided = decided || deciding
+				t.mu.Unlock()
+				if deciding && failed {
+					t.finish(fmt.Errorf("write ledger %d: %w", req.Ledger, refusal(s, r)))
+				} else if deciding {
+					t.read()
+				}
+			})
+		}
+	}
+}
+
+func (t *takeover) commit() {
+	t.m.cfg.Metadata.Propose(metadata.CommitTakeover{Log: t.ref, Epoch: t.epoch, Seal: t.seal, Recovered: t.recovered}, t.finish)
+}
+
+func (t *takeover) finish(err error) {
+	// However it went, what counts is whether the ledger is still open.
+	log, _, gone := t.m.logAt(t.ref, t.epoch)
+	if open := log.Open(); gone != nil || open == nil || open.ID != t.old.ID {
+		err = gone
+	}
+	if err == nil {
+		t.m.counters.takeovers.Add(1)
+	} else {
+		err = fmt.Errorf("take over ledger %d of %s: %w", t.old.ID, t.ref, asFenced(err))
+		t.m.cfg.Log.Debug("a takeover failed", zap.Error(err))
+	}
+	ts, key := &t.m.takeovers, takeoverKey{t.old.ID, t.epoch}
+	ts.mu.Lock()
+	callers := ts.callers[key]
+	delete(ts.callers, key)
+	ts.running--
+	ts.unlockAndAdmit()
+	for _, done := range callers {
+		done(err)
+	}
+}

@@ -1,0 +1,271 @@
+package ledger
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// maxSpan is the most sequences that a ledger of several entries takes. It tells an accepted
+	// loss how far to skip.
+	maxSpan = 1 << 28
+	// A store may lag by one part in lagParts of a share of memory. The rest keeps a quorum of
+	// faster stores busy, even when two stores lag.
+	lagParts = 3
+	// A store times out after this many looks in which it answered nothing.
+	silentLooks = 3
+)
+
+// writer sends entries to the stores of one ledger and counts their answers. Its log's lock guards it.
+type writer struct {
+	id uint64
+	layout
+	replicas []replica
+	dropped  slots
+
+	// window holds the adds from index base on: those not yet confirmed, or not answered by all.
+	window queue[*add]
+	base   int64
+	// whole is the first index that a dropped store may lack.
+	whole int64
+
+	firstSequence, sentBytes                int64
+	confirmed, bytes, endSequence, lastTime int64
+	openedAt                                time.Time
+	// retired is set once the ledger will never confirm again.
+	retired bool
+}
+
+type replica struct {
+	lag     *atomic.Int64
+	waiting int
+	// seen is the store's count of answers at the last look, and silent the looks since it changed.
+	seen   uint64
+	silent int
+}
+
+func (l *Log) newWriter(g *metadata.Ledger, y layout) *writer {
+	w := &writer{id: g.ID, layout: y, replicas: make([]replica, len(y.stores)), whole: math.MaxInt64,
+		firstSequence: g.FirstSequence, endSequence: g.FirstSequence, openedAt: l.m.cfg.Sched.Now()}
+	for slot, s := range y.stores {
+		w.replicas[slot].lag = l.m.roster.lagOf(s, l.opts.Share)
+	}
+	return w
+}
+
+func (w *writer) nextIndex() int64 { return w.base + int64(w.window.len()) }
+
+func (w *writer) fits(a *add) bool {
+	return w.nextIndex() == 0 || a.entry.End()-w.firstSequence <= maxSpan
+}
+
+// seal returns the ledger's extent as confirmed so far.
+func (w *writer) seal() metadata.Seal {
+	return metadata.Seal{Ledger: w.id, Entries: w.confirmed, Bytes: w.bytes, EndSequence: w.endSequence, LastTime: w.lastTime,
+		Unchecked: w.confirmed - min(w.whole, w.base)}
+}
+
+// write sends the next pending add to the open ledger.
+func (l *Log) write(w *writer) {
+	a, index := l.pending.at(l.sent), w.nextIndex()
+	set := w.writeSet(index)
+	for slot, s := range w.stores {
+		if set.has(slot) && s.failing.Load() {
+			l.drop(w, slot)
+		}
+	}
+	if set&w.dropped != 0 {
+		w.whole = min(w.whole, index)
+	}
+	a.waiting, a.acks = set&^w.dropped, 0
+	w.window.push(a)
+	w.sentBytes += int64(len(a.entry))
+	l.sent++
+	req := store.Request{Op: store.OpAdd, Ledger: w.id, Index: index, Confirmed: w.confirmed, Entry: a.entry, Reserve: l.opts.Reserve}
+	for slot, s := range w.stores {
+		if a.waiting.has(slot) {
+			w.replicas[slot].waiting++
+			l.m.send(s, req, func(r store.Response) { l.answered(w, slot, index, r) })
+		}
+	}
+	l.watch()
+}
+
+func (l *Log) answered(w *writer, slot int, index int64, r store.Response) {
+	s := w.stores[slot]
+	s.answers.Add(1)
+	if r.LowDisk && !s.lowDisk.Load() {
+		l.m.roster.outOfRoom(s, false)
+	}
+	l.mu.Lock()
+	defer l.unlockAndDeliver()
+	if w.dropped.has(slot) || index >= w.nextIndex() {
+		return
+	}
+	switch {
+	case r.Status == store.OK:
+		a := w.window.at(int(index - w.base))
+		a.acks++
+		w.forget(a, slot, index)
+		if !w.retired {
+			l.confirm(w)
+		}
+		l.release(w)
+	case r.Status == store.Fenced && !w.retired:
+		l.die(fmt.Errorf("%w: %s has fenced ledger %d", ErrFenced, s, w.id))
+	case r.Status == store.Fenced:
+		l.drop(w, slot)
+	case r.Status == store.Full && !l.opts.Reserve:
+		l.m.roster.outOfRoom(s, true)
+		l.drop(w, slot)
+	default:
+		l.m.roster.writeFailed(s, refusal(s, r))
+		l.drop(w, slot)
+	}
+	l.advance()
+}
+
+// forget stops waiting for a store's answer to one add.
+func (w *writer) forget(a *add, slot int, index int64) {
+	a.waiting &^= 1 << slot
+	w.replicas[slot].waiting--
+	if index < w.confirmed {
+		w.replicas[slot].lag.Add(-int64(len(a.entry)))
+	}
+}
+
+// confirm moves the confirmed end over the adds that have their quorum.
+func (l *Log) confirm(w *writer) {
+	var lagging slots
+	for w.confirmed < w.nextIndex() {
+		a := w.window.at(int(w.confirmed - w.base))
+		if a.acks < w.ackQuorum {
+			break
+		}
+		size := int64(len(a.entry))
+		for slot := range w.replicas {
+			// The entry itself doesn't count, or one larger than the bound would drop a sound store.
+			if a.waiting.has(slot) && w.replicas[slot].lag.Add(size)-size > l.opts.Share.Limit()/lagParts {
+				lagging |= 1 << slot
+			}
+		}
+		w.confirmed++
+		w.bytes, w.endSequence, w.lastTime = w.bytes+size, a.entry.End(), a.entry.Time().UnixNano()
+		l.pending.pop()
+		l.sent--
+		l.m.tail.add(&l.tail, a.entry)
+		l.end.Store(w.endSequence)
+		l.outbox.push(outcome{done: a.done})
+		l.moved, l.roll.fruitless = true, 0
+		l.m.counters.entries.Add(1)
+		l.m.counters.bytes.Add(uint64(size))
+	}
+	for slot, s := range w.stores {
+		if lagging.has(slot) {
+			l.m.roster.writeFailed(s, fmt.Errorf("%s lags by more than %d bytes", s, l.opts.Share.Limit()/lagParts))
+			l.drop(w, slot)
+		}
+	}
+}
+
+// release gives back the memory of the adds that are confirmed and answered by all.
+func (l *Log) release(w *writer) {
+	var size int64
+	for w.base < w.confirmed && w.window.at(0).waiting == 0 {
+		size += int64(len(w.window.pop().entry))
+		w.base++
+	}
+	if size > 0 {
+		l.opts.Share.Release(size)
+	}
+	if w.retired && w.window.len() == 0 {
+		l.draining = slices.DeleteFunc(l.draining, func(d *writer) bool { return d == w })
+	}
+}
+
+// drop gives up on a store for the rest of a ledger. What it has synced still counts.
+func (l *Log) drop(w *writer, slot int) {
+	if w.dropped.has(slot) {
+		return
+	}
+	w.dropped |= 1 << slot
+	for i := range w.window.len() {
+		if a, index := w.window.at(i), w.base+int64(i); a.waiting.has(slot) {
+			w.forget(a, slot, index)
+			w.whole = min(w.whole, index)
+		}
+	}
+	l.release(w)
+}
+
+// retire stops the open ledger from confirming, for ever. What it hasn't confirmed is to be sent again.
+func (l *Log) retire() {
+	w := l.open
+	if w == nil || w.retired {
+		return
+	}
+	w.retired, l.sent = true, 0
+	var confirmed queue[*add]
+	for i := range w.window.len() {
+		a, index := w.window.at(i), w.base+int64(i)
+		if index < w.confirmed {
+			confirmed.push(a)
+			continue
+		}
+		for slot := range w.replicas {
+			if a.waiting.has(slot) {
+				w.forget(a, slot, index)
+			}
+		}
+	}
+	if w.window = confirmed; confirmed.len() > 0 {
+		l.draining = append(l.draining, w)
+	}
+	l.m.mu.Lock()
+	delete(l.m.writing, w.id)
+	l.m.mu.Unlock()
+}
+
+// watch keeps one timer running while a store owes the log an answer.
+func (l *Log) watch() {
+	if !l.watching {
+		l.watching = true
+		l.m.cfg.Sched.AfterFunc(l.m.cfg.StoreTimeout/silentLooks, l.look)
+	}
+}
+
+// look drops the stores that have fallen silent. One that answers anything is only slow.
+func (l *Log) look() {
+	l.mu.Lock()
+	defer l.unlockAndDeliver()
+	l.watching = false
+	writers := slices.Clone(l.draining)
+	if l.open != nil && !l.open.retired {
+		writers = append(writers, l.open)
+	}
+	for _, w := range writers {
+		for slot, s := range w.stores {
+			r, answers := &w.replicas[slot], s.answers.Load()
+			if r.silent++; r.waiting == 0 || answers != r.seen {
+				r.seen, r.silent = answers, 0
+			}
+			switch {
+			case r.waiting == 0:
+			case s.failing.Load() || l.m.closed.Load():
+				l.drop(w, slot)
+			case r.silent >= silentLooks:
+				l.m.roster.writeFailed(s, fmt.Errorf("%s has answered no write for %s", s, l.m.cfg.StoreTimeout))
+				l.drop(w, slot)
+			default:
+				l.watch()
+			}
+		}
+	}
+	l.advance()
+}
