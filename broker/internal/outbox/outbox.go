@@ -36,6 +36,7 @@ type Outbox struct {
 	pending  *batch
 	running  bool  // the writer's goroutine exists
 	queued   int64 // bytes not yet written
+	largest  int64 // the size of the largest delivery since the queue was empty
 	answers  int64 // at least the part of queued that came through Send
 	refused  bool  // a caller was told that the outbox isn't writable, and is owed a callback
 
@@ -82,11 +83,12 @@ func (o *Outbox) Deliver(charge int64, head []byte, body ...[]byte) (writable bo
 	}
 	b := o.open()
 	b.copy(head)
-	o.queued += int64(len(head))
+	size := int64(len(head))
 	for _, part := range body {
 		b.refer(part)
-		o.queued += int64(len(part))
+		size += int64(len(part))
 	}
+	o.queued, o.largest = o.queued+size, max(o.largest, size)
 	b.charge(charge)
 	o.reads += charge
 	return o.writable()
@@ -123,6 +125,13 @@ func (o *Outbox) WaitRoom() error {
 	for o.err == nil && o.answers >= answersPause {
 		o.progress.Wait()
 	}
+	return o.err
+}
+
+// Err returns why the outbox is closed, or nil.
+func (o *Outbox) Err() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	return o.err
 }
 
@@ -184,7 +193,7 @@ func (o *Outbox) write() {
 		b.recycle()
 		o.progress.Broadcast()
 	}
-	o.running = false
+	o.running, o.largest = false, 0
 }
 
 func (o *Outbox) wrote(size, charge int64) {
@@ -231,12 +240,16 @@ func (o *Outbox) park() {
 	o.pool.evict()
 }
 
-func (o *Outbox) evict() {
+// evict closes a connection that is still stalled. Like any share, Stalled admits one item of
+// any size, so a connection that is alone in it isn't closed on account of its largest delivery.
+func (o *Outbox) evict(alone bool) (spared bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.stalled != nil {
+	spared = alone && o.parked-o.largest <= o.pool.memory.Stalled.Limit()
+	if o.stalled != nil && !spared {
 		o.drop(ErrStalled)
 	}
+	return spared
 }
 
 // drop closes the connection of a client that doesn't read.

@@ -75,6 +75,9 @@ func TestFramesLeaveInOrderAcrossStalls(t *testing.T) {
 			frame := make([]byte, random.IntN(1<<random.IntN(20)+1))
 			_, _ = source.Read(frame)
 			want = append(want, frame...)
+			for o.Queued() > 2<<20 {
+				time.Sleep(time.Millisecond)
+			}
 			if cut := min(len(frame), random.IntN(50)); random.IntN(3) > 0 {
 				f.deliver(o, frame[:cut], frame[cut:])
 			} else {
@@ -178,6 +181,23 @@ func TestBrokenConnectionReleasesAll(t *testing.T) {
 		client.Close()
 		f.wantHeld(0, 0)
 		if err := o.WaitRoom(); !errors.Is(err, io.ErrClosedPipe) {
+			f.Fatal(err)
+		}
+	})
+}
+
+func TestOneStalledClientIsBoundedButMayHoldAMessageOfAnySize(t *testing.T) {
+	run(t, func(f fixture) {
+		o, _ := f.open(func() {})
+		f.deliver(o, nil, make([]byte, 8<<20))
+		time.Sleep(stallAfter)
+		f.wantHeld(0, 8<<20)
+		for range 4 { // for other consumers of that connection
+			f.deliver(o, nil, make([]byte, 1<<20))
+		}
+		time.Sleep(stallAfter)
+		f.wantHeld(0, 0)
+		if err := o.Err(); !errors.Is(err, ErrStalled) {
 			f.Fatal(err)
 		}
 	})

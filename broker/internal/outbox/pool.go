@@ -55,17 +55,18 @@ func (p *Pool) delist(e *list.Element) {
 	p.stalled.Remove(e)
 }
 
-// evict closes connections until Stalled is within its limit. Like any share it admits one
-// item of any size, so the only stalled connection is left alone.
+// evict closes connections until Stalled is within its limit.
 func (p *Pool) evict() {
 	for {
 		p.mu.Lock()
-		if p.stalled.Len() < 2 || p.memory.Stalled.Used() <= p.memory.Stalled.Limit() {
+		if p.stalled.Len() == 0 || p.memory.Stalled.Used() <= p.memory.Stalled.Limit() {
 			p.mu.Unlock()
 			return
 		}
-		oldest := p.stalled.Front().Value.(*Outbox)
+		oldest, alone := p.stalled.Front().Value.(*Outbox), p.stalled.Len() == 1
 		p.mu.Unlock()
-		oldest.evict()
+		if spared := oldest.evict(alone); spared {
+			return
+		}
 	}
 }

@@ -18,16 +18,22 @@ const (
 	// Padding is how far a frame may exceed the largest message: a command and metadata come on top.
 	Padding = 10 << 10
 
+	// BufferSize is the most that Peek returns.
+	BufferSize = 64 << 10
+
 	prefixSize = 8
-	bufferSize = 64 << 10
 	// idleSize holds most commands whole, and is all that an idle connection keeps.
 	idleSize = 512
 
 	tagType = 1<<3 | field.Varint
 )
 
-// ErrMalformed reports bytes that break the protocol. The text says how.
-var ErrMalformed = errors.New("malformed frame")
+var (
+	// ErrMalformed reports bytes that break the protocol. The text says how.
+	ErrMalformed = errors.New("malformed frame")
+	// ErrHTTP reports an HTTP request where a frame should be.
+	ErrHTTP = malformed("this looks like HTTP on the Pulsar port")
+)
 
 func malformed(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrMalformed, fmt.Sprintf(format, args...))
@@ -42,7 +48,7 @@ type Frame struct {
 	PayloadSize int
 }
 
-var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bufferSize) }}
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, BufferSize) }}
 
 // Reader reads frames. While it waits between frames it holds no large buffer.
 type Reader struct {
@@ -81,7 +87,7 @@ func (r *Reader) Next(limit int) (Frame, error) {
 	}
 	size, commandSize := int64(binary.BigEndian.Uint32(prefix)), int64(binary.BigEndian.Uint32(prefix[4:]))
 	if size > int64(limit) {
-		return Frame{}, malformed("%d bytes, and the limit is %d%s", size, limit, otherProtocol(prefix))
+		return Frame{}, oversized(prefix, size, limit)
 	}
 	if commandSize+4 > size {
 		return Frame{}, malformed("a command of %d bytes in a frame of %d", commandSize, size)
@@ -95,20 +101,20 @@ func (r *Reader) Next(limit int) (Frame, error) {
 	return f, err
 }
 
-// otherProtocol recognises the usual mistakes of port and scheme.
-func otherProtocol(prefix []byte) string {
+// oversized explains a size over the limit, which is also how the usual mistakes of port and scheme look.
+func oversized(prefix []byte, size int64, limit int) error {
 	switch string(prefix[:3]) {
 	case "\x16\x03\x01", "\x16\x03\x03":
-		return " (this looks like TLS on a plain port)"
-	case "GET", "PUT", "POS":
-		return " (this looks like HTTP on the Pulsar port)"
+		return malformed("this looks like TLS on a plain port")
+	case "GET", "PUT", "POS", "DEL", "HEA":
+		return ErrHTTP
 	}
-	return ""
+	return malformed("%d bytes, and the limit is %d", size, limit)
 }
 
 // await waits until a byte has arrived, without a buffer if none is needed yet.
 func (r *Reader) await() error {
-	if r.Buffered() > 0 {
+	if r.buffered() > 0 {
 		return nil
 	}
 	if r.buffer != nil {
@@ -126,7 +132,7 @@ func (r *Reader) await() error {
 }
 
 func (r *Reader) take(n int) ([]byte, error) {
-	if n > bufferSize {
+	if n > BufferSize {
 		var large bytes.Buffer // grows with what arrives
 		_, err := io.CopyN(&large, r.buffer, int64(n))
 		return large.Bytes(), midFrame(err)
@@ -138,8 +144,8 @@ func (r *Reader) take(n int) ([]byte, error) {
 	return b, r.Discard(n)
 }
 
-// Buffered returns the number of bytes that can be read without waiting.
-func (r *Reader) Buffered() int {
+// buffered returns the number of bytes that can be read without waiting.
+func (r *Reader) buffered() int {
 	if r.buffer == nil {
 		return 0
 	}
@@ -148,7 +154,7 @@ func (r *Reader) Buffered() int {
 
 // Peek waits for the next n bytes of a payload, or as many as the buffer holds, and leaves them unread.
 func (r *Reader) Peek(n int) ([]byte, error) {
-	b, err := r.buffer.Peek(min(n, bufferSize))
+	b, err := r.buffer.Peek(min(n, BufferSize))
 	return b, midFrame(err)
 }
 

@@ -28,8 +28,8 @@ func ackBody(t testing.TB, positions ...*Position) []byte {
 }
 
 func TestFramesSurviveAnySplitOfTheStream(t *testing.T) {
-	long := strings.Repeat("t", 3*bufferSize)
-	payload := bytes.Repeat([]byte("p"), 2*bufferSize)
+	long := strings.Repeat("t", 3*BufferSize)
+	payload := bytes.Repeat([]byte("p"), 2*BufferSize)
 	stream := slices.Concat(
 		Encode(TypePing, &Empty{}),
 		Encode(TypeLookup, &Lookup{Topic: &long, Request: new(uint64(9))}),

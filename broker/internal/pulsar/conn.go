@@ -1,0 +1,274 @@
+package pulsar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/outbox"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// protocolVersion is the highest that the door speaks.
+const protocolVersion = 21
+
+// conn is one client connection.
+type conn struct {
+	server   *Server
+	socket   net.Conn
+	fromPeer bool // another node relays it
+	in       *wire.Reader
+	out      *outbox.Outbox
+	life     keepAlive
+	requests *budget.Share // of those that wait beside the reader
+
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	clientVersion string // set by the handshake
+
+	mu                   sync.Mutex
+	producers, consumers sessions
+}
+
+func newConn(s *Server, socket net.Conn, fromPeer bool) *conn {
+	c := &conn{
+		server: s, socket: socket, fromPeer: fromPeer,
+		requests:  budget.NewShare(maxRequestBytes),
+		producers: sessions{noun: "producer", closeType: wire.TypeCloseProducer},
+		consumers: sessions{noun: "consumer", closeType: wire.TypeCloseConsumer},
+	}
+	c.ctx, c.cancel = context.WithCancel(s.ctx)
+	c.life.conn, c.life.born = c, time.Now()
+	c.in = wire.NewReader(&c.life)
+	c.out = s.config.Outboxes.New(socket, c.resumeConsumers)
+	return c
+}
+
+// run is the connection's reader.
+func (c *conn) run() {
+	c.server.connections.Add(1)
+	defer c.server.connections.Add(-1)
+	stop := context.AfterFunc(c.ctx, func() { c.out.Close(linger) })
+	c.logEnd(c.serve())
+	stop()
+	c.cancel()
+	c.life.stop()
+	c.dropSessions()
+	c.out.Close(linger)
+	c.socket.Close() // The outbox does so too, but doesn't wait.
+}
+
+func (c *conn) serve() error {
+	frame, connect, err := c.readConnect()
+	if err != nil {
+		return err
+	}
+	c.clientVersion = strings.ToValidUTF8(fmt.Sprintf("%.200s", connect.GetClientVersion()), "?")
+	if c.server.connections.Load() > maxConnections {
+		return c.refuseConnection(refuse(wire.Code_TooManyRequests, "the node has its limit of %d connections", maxConnections))
+	}
+	if node, err := c.relayTarget(connect.GetRelayTo()); err != nil {
+		return c.refuseConnection(err)
+	} else if node != "" {
+		return c.relay(node, frame)
+	}
+	c.send(wire.TypeConnected, &wire.Connected{
+		ServerVersion:  new("Weir"),
+		Protocol:       new(min(connect.GetProtocol(), protocolVersion)),
+		MaxMessageSize: new(int32(c.server.config.MaxMessageSize)),
+		Features:       &wire.Connected_Features{PartitionsWithoutCreation: new(true)},
+	})
+	c.life.start()
+
+	limit := max(c.server.config.MaxMessageSize, minFrameLimit) + wire.Padding
+	for {
+		if err := c.out.WaitRoom(); err != nil {
+			return err
+		}
+		frame, err := c.in.Next(limit)
+		if err == nil {
+			err = c.handle(frame)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *conn) readConnect() (wire.Frame, *wire.Connect, error) {
+	_ = c.socket.SetDeadline(time.Now().Add(handshakeTimeout)) // A dead socket fails the read too.
+	frame, err := c.in.Next(maxConnectFrame)
+	switch {
+	case errors.Is(err, wire.ErrHTTP):
+		c.redirectHTTP()
+		return frame, nil, io.EOF
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return frame, nil, refuse(wire.Code_NotAllowed, "no CONNECT within %v", handshakeTimeout)
+	case err != nil:
+		return frame, nil, err
+	case frame.Type != wire.TypeConnect || frame.PayloadSize > 0:
+		return frame, nil, c.refuseConnection(refuse(wire.Code_NotAllowed, "the first command must be a plain CONNECT, not one of type %d", frame.Type))
+	}
+	_ = c.socket.SetDeadline(time.Time{})
+	connect := new(wire.Connect)
+	return frame, connect, frame.Decode(connect)
+}
+
+// redirectHTTP tells a person or a tool that knows only this port where HTTP is served.
+func (c *conn) redirectHTTP() {
+	url := c.server.config.HTTPURL
+	text := "This is Weir's Pulsar port. HTTP is at " + url + "\n"
+	c.out.Send(fmt.Appendf(nil, "HTTP/1.1 421 Misdirected Request\r\nWeir-Http-Url: %s\r\nContent-Type: text/plain\r\n"+
+		"Content-Length: %d\r\nConnection: close\r\n\r\n%s", url, len(text), text))
+	// Closing with the request unread would reset the connection, and the answer with it.
+	_ = c.socket.SetReadDeadline(time.Now().Add(linger))
+	_, _ = io.CopyN(io.Discard, c.socket, maxConnectFrame)
+}
+
+// refuseConnection tells the client why its connection is about to end.
+func (c *conn) refuseConnection(err error) error {
+	c.answer(noRequest, err)
+	return err
+}
+
+// handle acts on one command. An error ends the connection.
+func (c *conn) handle(f wire.Frame) error {
+	if f.PayloadSize > 0 && f.Type != wire.TypeSend {
+		return refuse(wire.Code_NotAllowed, "a command of type %d can't have a payload", f.Type)
+	}
+	switch f.Type {
+	case wire.TypeSend:
+		return c.publish(f)
+	case wire.TypeAck:
+		return c.ack(f)
+	case wire.TypeFlow:
+		return c.flow(f)
+	case wire.TypePing:
+		c.out.Send(pong)
+		return nil
+	case wire.TypePong:
+		return nil
+	case wire.TypePartitions:
+		return decode(f, c.partitions)
+	case wire.TypeLookup:
+		return decode(f, c.lookup)
+	case wire.TypeListTopics:
+		return decode(f, c.listTopics)
+	case wire.TypeGetSchema:
+		return decode(f, c.getSchema)
+	case wire.TypeAddSchema:
+		return decode(f, c.addSchema)
+	case wire.TypeOpenProducer:
+		return decode(f, c.openProducer)
+	case wire.TypeCloseProducer:
+		return decode(f, c.closeProducer)
+	case wire.TypeSubscribe:
+		return decode(f, c.subscribe)
+	case wire.TypeCloseConsumer:
+		return decode(f, c.closeConsumer)
+	case wire.TypeUnsubscribe:
+		return decode(f, c.unsubscribe)
+	case wire.TypeRedeliver:
+		return decode(f, c.redeliver)
+	case wire.TypeSeek:
+		return decode(f, c.seek)
+	case wire.TypeLastID:
+		return decode(f, c.lastID)
+	case wire.TypeConsumerStats:
+		return decode(f, c.consumerStats)
+	}
+	if feature := f.Type.Feature(); feature != "" {
+		return decode(f, func(r *wire.Unserved, _ int) {
+			c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "Weir doesn't support %s", feature))
+		})
+	}
+	// Without a request id to answer, closing is the only way not to leave the client waiting.
+	return c.refuseConnection(refuse(wire.Code_NotAllowed, "Weir doesn't serve commands of type %d on an open connection", f.Type))
+}
+
+// decode hands a frame's command, and its size, to a handler.
+func decode[T any, P interface {
+	*T
+	wire.Body
+}](f wire.Frame, handler func(command P, size int)) error {
+	command := P(new(T))
+	if err := f.Decode(command); err != nil {
+		return err
+	}
+	handler(command, len(f.Body))
+	return nil
+}
+
+// topicName is how every request that names a topic gets at it.
+func (c *conn) topicName(text string) (topic.Name, error) { return topic.ParseName(text) }
+
+// reserve counts a request of that size as waiting, until release is first called.
+// It fails only if the connection is ending.
+func (c *conn) reserve(size int) (release func(), ok bool) {
+	cost := int64(size + requestOverhead)
+	if c.acquire(c.requests, cost) != nil {
+		return nil, false
+	}
+	return sync.OnceFunc(func() { c.requests.Release(cost) }), true
+}
+
+// background runs a request that may wait beside the reader.
+func (c *conn) background(size int, timeout time.Duration, request func(context.Context)) {
+	if release, ok := c.reserve(size); ok {
+		c.server.workers.Go(func() {
+			defer release()
+			ctx, cancel := context.WithTimeout(c.ctx, timeout)
+			defer cancel()
+			request(ctx)
+		})
+	}
+}
+
+// acquire takes from a share on the reader, which stops reading while it waits.
+func (c *conn) acquire(share *budget.Share, size int64) error {
+	if share.TryAcquire(size) {
+		return nil
+	}
+	defer c.life.hold()()
+	return share.Acquire(c.ctx, size)
+}
+
+func (c *conn) send(t wire.Type, body wire.Body) { c.out.Send(wire.Encode(t, body)) }
+
+func (c *conn) info(properties []*wire.Pair) topic.ClientInfo {
+	return topic.ClientInfo{Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties)}
+}
+
+// logEnd warns of a connection that ends through its client's fault. Others just come and go.
+func (c *conn) logEnd(cause error) {
+	level := zap.DebugLevel
+	if _, refused := errors.AsType[*refusal](cause); refused || errors.Is(cause, wire.ErrMalformed) {
+		level = zap.WarnLevel
+		c.server.faults.Add(1)
+	} else if errors.Is(cause, io.ErrUnexpectedEOF) {
+		level, cause = zap.InfoLevel, errors.New("the client left in the middle of a frame")
+	}
+	c.server.config.Log.Log(level, "closing a Pulsar connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
+}
+
+func toMap(pairs []*wire.Pair) map[string]string {
+	if len(pairs) == 0 {
+		return nil
+	}
+	properties := map[string]string{}
+	for _, p := range pairs {
+		properties[p.GetName()] = p.GetValue()
+	}
+	return properties
+}

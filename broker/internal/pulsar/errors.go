@@ -1,0 +1,83 @@
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// codes maps each kind of topic error to the code that makes clients do the right thing.
+var codes = map[topic.Kind]wire.Code{
+	topic.Unavailable:          wire.Code_NotReady,
+	topic.NotOwner:             wire.Code_NotReady,
+	topic.InvalidName:          wire.Code_BadTopicName,
+	topic.InvalidRequest:       wire.Code_NotAllowed,
+	topic.NotFound:             wire.Code_NoSuchTopic,
+	topic.SubscriptionNotFound: wire.Code_NoSuchSubscription,
+	topic.Conflict:             wire.Code_NotAllowed,
+	topic.ProducerBusy:         wire.Code_ProducerBusy,
+	topic.ProducerFenced:       wire.Code_ProducerFenced,
+	topic.ConsumerBusy:         wire.Code_ConsumerBusy,
+	topic.RangeConflict:        wire.Code_RangesOverlap,
+	topic.Terminated:           wire.Code_Terminated,
+	topic.QuotaHeld:            wire.Code_QuotaHold,
+	topic.QuotaRefused:         wire.Code_QuotaExceeded,
+}
+
+// refusal is an error of the door's own.
+type refusal struct {
+	code wire.Code
+	text string
+}
+
+func (r *refusal) Error() string { return r.text }
+
+func refuse(code wire.Code, format string, args ...any) error {
+	return &refusal{code, fmt.Sprintf(format, args...)}
+}
+
+var errTransactions = refuse(wire.Code_NotAllowed, "Weir doesn't support transactions")
+
+// codeNames are what the Go client searches an error's text for, to decide that it is final.
+// A name that the text quotes must not be taken for one.
+var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated|Consumer(Busy|Assign)|Producer(Fenced|Blocked)|` +
+	`InvalidTopicName|IncompatibleSchema|(NotAllowed|Authorization)Error`)
+
+// explain returns the code and the text that tell a client of err.
+func explain(err error) (*wire.Code, *string) {
+	code, text := codes[topic.KindOf(err)], cmp.Or(err.Error(), "failed")
+	if r, ok := errors.AsType[*refusal](err); ok {
+		code = r.code
+	} else if errors.Is(err, context.DeadlineExceeded) {
+		text = "the broker gave up waiting for the topic's owner or its storage; its /readyz says why: " + text
+	}
+	return &code, new(codeNames.ReplaceAllStringFunc(text, strings.ToLower))
+}
+
+// explainLookup is explain for the answers in which NotReady would make clients close the connection.
+func explainLookup(err error) (*wire.Code, *string) {
+	code, text := explain(err)
+	if *code == wire.Code_NotReady {
+		*code = wire.Code_Unknown
+	}
+	return code, text
+}
+
+// noRequest is the request id of what answers no request.
+const noRequest = ^uint64(0)
+
+// answer sends plain success, or the failure.
+func (c *conn) answer(request uint64, err error) {
+	if err == nil {
+		c.send(wire.TypeSuccess, &wire.Success{Request: &request})
+		return
+	}
+	code, text := explain(err)
+	c.send(wire.TypeFailure, &wire.Failure{Request: &request, Code: code, Text: text})
+}

@@ -1,0 +1,134 @@
+package pulsar
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// publish reads the payload of a SEND and hands it to its producer's topic.
+func (c *conn) publish(f wire.Frame) error {
+	send, err := wire.DecodeSend(f.Body)
+	if err != nil {
+		return err
+	}
+	p, _ := c.attached(&c.producers, send.Producer).(*producer)
+	limit := c.server.config.MaxMessageSize
+	switch {
+	case p == nil && (!c.producers.used || send.Producer > c.producers.highest): // Only the reader writes these.
+		return refuse(wire.Code_NotAllowed, "a SEND for producer %d, which was never opened", send.Producer)
+	case p == nil: // It was on its way when the producer was closed, and the client will send it again.
+		return c.in.Discard(f.PayloadSize)
+	case send.Transactional:
+		return p.reject(send, errTransactions)
+	case f.PayloadSize > limit+wire.Padding-deliveryHeadroom:
+		return p.reject(send, refuse(wire.Code_NotAllowed, "a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
+	}
+
+	e, err := c.readEntry(f.PayloadSize)
+	if err != nil {
+		return err
+	}
+	info, err := message.Check(e.Body())
+	if err != nil {
+		c.server.memory.Publishes.Release(int64(len(e)))
+		code := wire.Code_NotAllowed
+		if errors.Is(err, message.ErrChecksum) {
+			code = wire.Code_BadChecksum
+		}
+		return p.reject(send, refuse(code, "%v", err))
+	}
+	if pause := p.handle.Publish(e, info, topic.Tag{SequenceID: send.SequenceID, HighestSequenceID: send.HighestSequenceID}); pause > 0 {
+		defer c.life.hold()()
+		select {
+		case <-time.After(pause):
+		case <-c.ctx.Done():
+		}
+	}
+	return nil
+}
+
+// reject fails a SEND, after the receipts of earlier ones. Its result ends the connection, which
+// is the one thing that all clients recover from alike, and keeps later SENDs from being stored.
+func (p *producer) reject(send wire.Send, cause error) error {
+	answered := make(chan struct{})
+	p.detach(func() { close(answered) })
+	select {
+	case <-answered:
+		code, text := explain(cause)
+		p.conn.send(wire.TypeSendFailure, &wire.SendFailure{Producer: &send.Producer, SequenceId: &send.SequenceID, Code: code, Text: text})
+	case <-time.After(readerPatience):
+	case <-p.conn.ctx.Done():
+	}
+	return fmt.Errorf("producer %q of topic %s: %w", p.handle.Name(), p.topic, cause)
+}
+
+// readEntry reads a payload into a new entry, for which it has taken len(e) of the Publishes share.
+func (c *conn) readEntry(size int) (entry.Entry, error) {
+	// What fits the buffer arrives in full before it takes from the share.
+	small, want := size <= wire.BufferSize, message.ChecksumSize
+	if small {
+		want = size
+	}
+	start, err := c.in.Peek(want)
+	if err != nil {
+		return nil, err
+	}
+	missing := 0
+	if !message.HasChecksum(start) { // The Go client would drop the message unseen.
+		missing = message.ChecksumSize
+	}
+	share, cost := c.server.memory.Publishes, int64(entry.HeaderSize+missing+size)
+	if err := c.acquire(share, cost); err != nil {
+		return nil, err
+	}
+	e := entry.Alloc(missing + size)
+	if small {
+		copy(e.Body()[missing:], start)
+		_ = c.in.Discard(size) // can't fail on buffered bytes
+	} else if err := c.readLarge(e.Body()[missing:], cost); err != nil {
+		return nil, err
+	}
+	if missing > 0 {
+		message.Seal(e.Body())
+	}
+	return e, nil
+}
+
+// readLarge fills payload from the socket. The caller holds cost in Publishes, and still does
+// after success. While a slow client trickles the rest, the cost moves to Stalled.
+func (c *conn) readLarge(payload []byte, cost int64) error {
+	memory := c.server.memory
+	n, err := c.readWithin(prompt, payload)
+	if err == nil {
+		return nil
+	}
+	memory.Publishes.Release(cost)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return err
+	}
+	if !memory.Stalled.TryAcquire(cost) {
+		return refuse(wire.Code_Unknown, "a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
+	}
+	defer memory.Stalled.Release(cost)
+	if _, err = c.readWithin(slowestPublish, payload[n:]); errors.Is(err, os.ErrDeadlineExceeded) {
+		return refuse(wire.Code_Unknown, "a message of %d bytes took over %v to arrive", len(payload), slowestPublish)
+	} else if err != nil {
+		return err
+	}
+	return c.acquire(memory.Publishes, cost)
+}
+
+func (c *conn) readWithin(limit time.Duration, b []byte) (int, error) {
+	_ = c.socket.SetReadDeadline(time.Now().Add(limit)) // A dead socket fails the read too.
+	n, err := io.ReadFull(c.in, b)
+	_ = c.socket.SetReadDeadline(time.Time{})
+	return n, err
+}

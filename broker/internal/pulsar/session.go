@@ -1,0 +1,250 @@
+package pulsar
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// reloadPause keeps a held request from spinning on a topic that is stopping.
+const reloadPause = 10 * time.Millisecond
+
+// sessions are the producers, or the consumers, of a connection. conn.mu guards them.
+type sessions struct {
+	noun      string
+	closeType wire.Type
+	byID      map[uint64]*session
+	// highest is the greatest id ever opened, if used. Clients count up, so it tells what is
+	// late for a closed session from what was never opened, without a record of each.
+	highest uint64
+	used    bool
+}
+
+// session is the life of a producer or a consumer on a connection: opening, attached, gone.
+// It is gone once its table no longer holds it.
+type session struct {
+	conn  *conn
+	table *sessions
+	id    uint64
+	topic topic.Name
+
+	cancel  context.CancelFunc // ends the opening
+	settled chan struct{}      // closed once the opening has ended, and left nothing behind if it failed
+
+	// Guarded by conn.mu.
+	attachment attachment // nil while opening
+	bounced    bool       // the topic closed it while it was opening
+	early      [][]byte   // notices that came while it was opening
+}
+
+// attachment is a session's hold on its topic.
+type attachment interface {
+	// opened returns the frame that tells the client of success.
+	opened(request uint64) []byte
+	// detach lets go at once, and calls done, unless it is nil, after all that the client is still owed.
+	detach(done func())
+}
+
+// attacher makes one attempt to attach a session. It calls waitLong before a wait that has no end of its own.
+type attacher func(ctx context.Context, s *session, waitLong func()) (attachment, error)
+
+// open starts a session beside the reader, and answers the request that asked for it.
+func (c *conn) open(table *sessions, id, request uint64, topicText string, size int, attach attacher) {
+	name, err := c.topicName(topicText)
+	if err != nil {
+		c.answer(request, err)
+		return
+	}
+	release, ok := c.reserve(size)
+	if !ok {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	former := table.byID[id]
+	switch {
+	case former != nil && former.topic != name:
+		c.answer(request, refuse(wire.Code_NotAllowed, "%s id %d is in use for topic %s", table.noun, id, former.topic))
+	case former != nil && former.attachment != nil:
+		c.out.Send(former.attachment.opened(request))
+	case former == nil && len(table.byID) >= maxSessions:
+		c.answer(request, refuse(wire.Code_NotAllowed, "the connection has its limit of %d %ss", maxSessions, table.noun))
+	default:
+		ctx, cancel := context.WithCancel(c.ctx)
+		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, settled: make(chan struct{})}
+		if table.byID == nil {
+			table.byID = map[uint64]*session{}
+		}
+		table.byID[id], table.highest, table.used = s, max(table.highest, id), true
+		c.server.workers.Go(func() {
+			defer release()
+			if former != nil { // The client has given up on it and asks again.
+				former.cancel()
+				<-former.settled
+			}
+			s.open(ctx, request, attach, release)
+		})
+		return
+	}
+	release()
+}
+
+func (s *session) open(lasting context.Context, request uint64, attach attacher, release func()) {
+	defer close(s.settled)
+	defer s.cancel()
+	ctx, cancel := context.WithCancelCause(lasting)
+	defer cancel(nil)
+	timeout := time.AfterFunc(requestTimeout, func() { cancel(context.DeadlineExceeded) })
+	defer timeout.Stop()
+
+	var err error
+	for again := true; again; {
+		var a attachment
+		if a, err = attach(ctx, s, func() { timeout.Stop(); release() }); err != nil {
+			again = topic.KindOf(err) == topic.NotOwner && s.servedHere(ctx)
+			continue
+		}
+		if s.establish(a, request) {
+			return
+		}
+		a.detach(nil)
+		err = ctx.Err()
+		again = err == nil // The topic closed it just now.
+	}
+	if err == context.Canceled { //nolint:errorlint // Only the bare error lacks a cause of its own.
+		err = context.Cause(ctx)
+	}
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	s.leave()
+	s.conn.answer(request, err)
+}
+
+// servedHere reports whether a topic that has just stopped will load again on this node. Then
+// the request is held, since the Go client doesn't repeat a first one.
+func (s *session) servedHere(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(reloadPause):
+	}
+	s.conn.mu.Lock()
+	s.early, s.bounced = nil, false
+	s.conn.mu.Unlock()
+	owner, err := s.conn.server.config.Topics.Lookup(ctx, s.topic)
+	return err == nil && owner.Local
+}
+
+// establish ends the opening with success, unless the client or the topic has closed the session meanwhile.
+func (s *session) establish(a attachment, request uint64) bool {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	early, bounced := s.early, s.bounced
+	s.early, s.bounced = nil, false
+	if s.gone() {
+		s.cancel()
+	}
+	if s.gone() || bounced {
+		return false
+	}
+	s.attachment = a
+	s.conn.out.Send(slices.Concat(a.opened(request), slices.Concat(early...)))
+	return true
+}
+
+func (s *session) gone() bool { return s.table.byID[s.id] != s }
+
+func (s *session) leave() {
+	if !s.gone() {
+		delete(s.table.byID, s.id)
+	}
+}
+
+// notify sends a frame about the session, but never ahead of the answer that opens it.
+func (s *session) notify(frame []byte) {
+	s.conn.mu.Lock()
+	defer s.conn.mu.Unlock()
+	switch {
+	case s.gone():
+	case s.attachment == nil:
+		s.early = append(s.early, frame)
+	default:
+		s.conn.out.Send(frame)
+	}
+}
+
+// Closed implements topic.Client.
+func (s *session) Closed(next metadata.Node) {
+	c := s.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.gone() || s.attachment == nil {
+		s.bounced = true
+		return
+	}
+	s.leave()
+	notice := &wire.Close{Id: &s.id, Request: new(noRequest)}
+	if next.Name != "" && !c.relaying() {
+		notice.NextUrl, notice.NextTlsUrl = serviceURLs(next.PulsarAddr, next.TLS)
+	}
+	c.send(s.table.closeType, notice)
+}
+
+// Alive implements topic.Client.
+func (s *session) Alive(ctx context.Context) bool { return s.conn.life.probe(ctx) }
+
+// attached returns the attachment of an open session, or nil.
+func (c *conn) attached(table *sessions, id uint64) attachment {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s := table.byID[id]; s != nil {
+		return s.attachment
+	}
+	return nil
+}
+
+// closeSession ends a session at its client's request. An unknown id is a success too.
+func (c *conn) closeSession(table *sessions, r *wire.Close, size int) {
+	release, ok := c.reserve(size)
+	if !ok {
+		return
+	}
+	done := func() {
+		c.answer(r.GetRequest(), nil)
+		release()
+	}
+	c.mu.Lock()
+	s := table.byID[r.GetId()]
+	delete(table.byID, r.GetId())
+	c.mu.Unlock()
+	switch { // Once a session is gone its attachment doesn't change.
+	case s == nil:
+		done()
+	case s.attachment != nil:
+		s.attachment.detach(done)
+	default:
+		s.cancel()
+		c.server.workers.Go(func() {
+			<-s.settled
+			done()
+		})
+	}
+}
+
+// dropSessions detaches all that a connection leaves behind.
+func (c *conn) dropSessions() {
+	c.mu.Lock()
+	left := slices.AppendSeq(slices.Collect(maps.Values(c.producers.byID)), maps.Values(c.consumers.byID))
+	c.producers.byID, c.consumers.byID = nil, nil
+	c.mu.Unlock()
+	for _, s := range left {
+		if s.attachment != nil {
+			s.attachment.detach(nil)
+		}
+	}
+}

@@ -1,0 +1,22 @@
+package broker
+
+import (
+	"net"
+
+	"github.com/weir/weir/broker/internal/pulsar"
+)
+
+func (n *Node) startPulsar(listener net.Listener) (stop func()) {
+	return pulsar.Start(pulsar.Config{
+		Listener:       listener,
+		Topics:         n.topics,
+		Outboxes:       n.outboxes,
+		Self:           n.config.NodeID,
+		State:          n.group.State(),
+		Peers:          n.peers,
+		Relay:          n.config.Relay,
+		MaxMessageSize: n.config.MaxMessageSize,
+		HTTPURL:        n.HTTPURL(),
+		Log:            n.log.Named("pulsar"),
+	}).Close
+}
