@@ -10,6 +10,8 @@ type Plan struct {
 	Reads *Share
 	// Stalled takes over from Reads what is queued for a client that has stopped reading.
 	Stalled *Share
+	// Volatile holds the recent messages of non-persistent topics.
+	Volatile *Share
 
 	// The caches keep their own counts, in bytes.
 	WriteCache, TailCache, ReadCache int64
@@ -22,7 +24,8 @@ func Divide(limit int64) *Plan {
 		Publishes:  NewShare(percent(20)),
 		State:      NewShare(percent(3)),
 		Reads:      NewShare(percent(12)),
-		Stalled:    NewShare(percent(15)),
+		Stalled:    NewShare(percent(13)),
+		Volatile:   NewShare(percent(2)),
 		WriteCache: percent(25),
 		TailCache:  percent(15),
 		ReadCache:  percent(10),

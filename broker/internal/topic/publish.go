@@ -1,0 +1,148 @@
+package topic
+
+import (
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/message"
+)
+
+// maxPublishPause is the longest that a door stops reading for a publish rate. Acks share that
+// socket, so a producer that must wait longer is closed and held instead.
+const maxPublishPause = 2 * time.Second
+
+// Tag is what a door needs back with a receipt.
+type Tag struct {
+	SequenceID, HighestSequenceID uint64
+}
+
+// pending is an entry on its way to the stores, or, without one, a step that waits for the
+// entries ahead of it. One queue for both is what keeps every answer in order.
+type pending struct {
+	entry entry.Entry
+	// A producer gets a receipt with the tag; otherwise then is called, if it is set.
+	producer *Producer
+	tag      Tag
+	then     func(error)
+	// sequence is where deduplication notes sequenceID, once the entry is confirmed.
+	sequence   *producerSequence
+	sequenceID int64
+}
+
+// Publish appends an entry, whose body has passed message.Check with that result. The caller
+// has taken len(e) bytes of the Publishes share, which are released for it in every case.
+//
+// Unless the producer is closed first, a receipt follows. The result is how long the door should
+// stop reading from the client, to keep to the topic's publish rate.
+func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause time.Duration) {
+	t, now := p.topic, time.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !p.detached && t.stopped == nil {
+		if err := t.publishBlocker(now); err != nil {
+			t.logger().Info("holding a producer", zap.String("producer", p.Name()), zap.Error(err))
+			p.evict()
+		}
+	}
+	if p.detached || t.stopped != nil {
+		t.service.config.Memory.Publishes.Release(int64(len(e)))
+		return 0
+	}
+	item := pending{entry: e, producer: p, tag: tag}
+	if !t.dedup.accept(p.Name(), info, &item) {
+		t.service.config.Memory.Publishes.Release(int64(len(e)))
+		// The original may be in flight still, so the receipt waits its turn.
+		t.afterAppends(func(err error) {
+			if err == nil {
+				p.client.Stored(tag, Earliest)
+			}
+		})
+		return 0
+	}
+	e.SetCount(info.Count)
+	p.in.add(info.Count, len(e.Body()))
+	t.append(item, now)
+	return min(t.publishRate.wait(now), maxPublishPause)
+}
+
+// publishBlocker says why the topic takes no publishes for now or for good, or returns nil.
+func (t *Topic) publishBlocker(now time.Time) error {
+	switch {
+	case t.facts.Terminated:
+		return errorf(Terminated, "topic %s is terminated", t.name)
+	case t.overQuota != nil:
+		return t.overQuota
+	case t.publishRate.wait(now) > maxPublishPause:
+		return errorf(Unavailable, "topic %s is over its publish rate", t.name)
+	}
+	if err := t.log.Writable(); err != nil {
+		return errorf(Unavailable, "topic %s can't be written to: %v", t.name, err)
+	}
+	return nil
+}
+
+func (t *Topic) append(item pending, now time.Time) {
+	t.publishRate.spend(now, item.entry.Count(), len(item.entry.Body()))
+	t.pending = append(t.pending, item)
+	t.log.Append(item.entry, t.onAppended)
+}
+
+// afterAppends calls then, with the lock held, once all that was appended so far is confirmed
+// or has failed.
+func (t *Topic) afterAppends(then func(error)) {
+	if len(t.pending) == 0 {
+		then(t.appendErr)
+		return
+	}
+	t.pending = append(t.pending, pending{then: then})
+}
+
+// appended takes the log's answer for the oldest pending entry.
+func (t *Topic) appended(err error) {
+	if err != nil {
+		t.fail(err)
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.appendErr != nil {
+		return
+	}
+	item := t.popPending()
+	e := item.entry
+	t.in.add(e.Count(), len(e.Body()))
+	t.service.totals.in.add(e.Count(), len(e.Body()))
+	t.dedup.confirm(item)
+	if t.dedup.snapshotDue() {
+		t.state.dedupChanged()
+	}
+	if item.producer != nil {
+		item.producer.client.Stored(item.tag, t.ID(e.First()))
+	} else if item.then != nil {
+		item.then(nil)
+	}
+	for len(t.pending) > 0 && t.pending[0].entry == nil {
+		t.popPending().then(nil)
+	}
+}
+
+// failPending ends every wait. The entries may or may not be stored: the next takeover decides.
+func (t *Topic) failPending(cause error) {
+	t.appendErr = cause
+	for len(t.pending) > 0 {
+		if item := t.popPending(); item.then != nil {
+			item.then(t.appendErr)
+		}
+	}
+}
+
+func (t *Topic) popPending() pending {
+	item := t.pending[0]
+	t.pending[0] = pending{}
+	if t.pending = t.pending[1:]; len(t.pending) == 0 {
+		t.pending = nil // an idle topic keeps no buffer
+	}
+	return item
+}

@@ -1,0 +1,221 @@
+package topic
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/cursor"
+	"github.com/weir/weir/dispatcher"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// maxSubscriptions bounds the subscriptions of a topic, readers included.
+	maxSubscriptions = 10_000
+	// readerGrace is how long a reader's cursor waits for the reader to come back after a seek.
+	readerGrace = time.Minute
+)
+
+// subscription is a cursor, with the consumers and the dispatcher that move it. It is guarded by
+// the topic's lock.
+type subscription struct {
+	topic    *Topic
+	name     string
+	settings subscriptionSettings
+	cursor   *cursor.Cursor
+
+	durable bool
+	// saved says that the state log has been given the subscription, and changed that it is on
+	// the list for the next commit. durableFloor is the floor that a crash would bring back.
+	saved, changed bool
+	durableFloor   int64
+	// keepUntil lets a subscription that isn't durable outlive its last consumer.
+	keepUntil time.Time
+
+	// The dispatcher is nil until the first consumer comes.
+	dispatcher *dispatcher.Dispatcher
+	consumers  map[dispatcher.ConsumerID]*Consumer
+	lastID     dispatcher.ConsumerID
+	active     dispatcher.ConsumerID
+
+	follower  *ledger.Follower // while there are consumers, on a persistent topic
+	rate      *throttle
+	pumping   bool
+	readSince time.Time // when the read in flight began
+	timer     *time.Timer
+	wakeAt    time.Time
+
+	out     meter
+	expired int64
+}
+
+// subscriptionSettings are what the state log keeps of a subscription besides its cursor.
+type subscriptionSettings struct {
+	Properties map[string]string `json:"properties,omitempty"`
+}
+
+func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *cursor.Cursor, durable bool) *subscription {
+	s := &subscription{
+		topic:        t,
+		name:         name,
+		settings:     settings,
+		cursor:       c,
+		durable:      durable,
+		durableFloor: c.Floor(),
+		rate:         retune(nil, t.policies.SubscriptionRate),
+	}
+	t.subscriptions[name] = s
+	return s
+}
+
+// createSubscription makes a subscription that starts at a sequence, or at the first that is kept.
+func (t *Topic) createSubscription(name string, settings subscriptionSettings, start int64, durable bool) (*subscription, error) {
+	if err := checkName(InvalidRequest, "subscription", name); err != nil {
+		return nil, err
+	}
+	if err := checkProperties(settings.Properties); err != nil {
+		return nil, err
+	}
+	if len(t.subscriptions) >= maxSubscriptions {
+		return nil, errorf(InvalidRequest, "topic %s has the most subscriptions allowed, %d", t.name, maxSubscriptions)
+	}
+	first, _ := t.Bounds()
+	s := t.addSubscription(name, settings, cursor.New(max(start, first)), durable)
+	t.state.subscriptionChanged(s)
+	return s, nil
+}
+
+func (s *subscription) remove() {
+	s.evictConsumers(metadata.Node{})
+	s.stopTimer()
+	if s.topic.subscriptions[s.name] == s {
+		delete(s.topic.subscriptions, s.name)
+		s.topic.state.subscriptionRemoved(s)
+	}
+}
+
+func (s *subscription) evictConsumers(next metadata.Node) {
+	consumers := maps.Clone(s.consumers)
+	clear(s.consumers) // so that none is told that it has become the active one
+	for _, c := range consumers {
+		c.detach()
+		c.client.Closed(next)
+	}
+}
+
+func (t *Topic) dropAbandonedReaders(now time.Time) {
+	for _, s := range t.subscriptions {
+		if !s.durable && len(s.consumers) == 0 && now.After(s.keepUntil) {
+			s.remove()
+		}
+	}
+}
+
+// seek closes the consumers, which is how their clients learn to drop what they have queued.
+func (s *subscription) seek(sequence int64) {
+	s.keepUntil = time.Now().Add(readerGrace)
+	s.evictConsumers(metadata.Node{})
+	first, _ := s.topic.Bounds()
+	if sequence = max(sequence, first); s.dispatcher != nil {
+		s.dispatcher.SeekTo(sequence)
+	} else {
+		s.cursor.Reset(sequence)
+	}
+	s.topic.state.subscriptionChanged(s)
+}
+
+func (t *Topic) findSubscription(name string) (*subscription, error) {
+	if s := t.subscriptions[name]; s != nil {
+		return s, nil
+	}
+	return nil, errorf(SubscriptionNotFound, "topic %s has no subscription %q", t.name, name)
+}
+
+// updateSubscription makes a durable change to the subscription of that name.
+func (t *Topic) updateSubscription(ctx context.Context, name string, change func(*subscription) error) error {
+	return t.update(ctx, func() error {
+		s, err := t.findSubscription(name)
+		if err != nil {
+			return err
+		}
+		return change(s)
+	})
+}
+
+// CreateSubscription creates a durable subscription. It fails with Conflict if the name is taken.
+func (t *Topic) CreateSubscription(ctx context.Context, name string, start Position, properties map[string]string) error {
+	if !t.name.Persistent() {
+		return errorf(InvalidRequest, "a non-persistent topic has subscriptions only while they have consumers")
+	}
+	sequence, err := t.resolve(ctx, start)
+	if err != nil {
+		return err
+	}
+	exists := false
+	// Even the refusal waits for the state log, since its caller will rely on the subscription.
+	err = t.update(ctx, func() (err error) {
+		if exists = t.subscriptions[name] != nil; !exists {
+			_, err = t.createSubscription(name, subscriptionSettings{Properties: properties}, sequence, true)
+		}
+		return err
+	})
+	if err == nil && exists {
+		return errorf(Conflict, "topic %s has a subscription %q already", t.name, name)
+	}
+	return err
+}
+
+// DeleteSubscription deletes a subscription. Without force it refuses while it has consumers.
+func (t *Topic) DeleteSubscription(ctx context.Context, name string, force bool) error {
+	return t.updateSubscription(ctx, name, func(s *subscription) error {
+		if len(s.consumers) > 0 && !force {
+			return errorf(Conflict, "subscription %q has %d consumers; close them or force the deletion", name, len(s.consumers))
+		}
+		s.remove()
+		return nil
+	})
+}
+
+// Seek moves a subscription, so that all before the position is acknowledged and nothing after it.
+func (t *Topic) Seek(ctx context.Context, name string, to Position) error {
+	sequence, err := t.resolve(ctx, to)
+	if err != nil {
+		return err
+	}
+	return t.updateSubscription(ctx, name, func(s *subscription) error {
+		s.seek(sequence)
+		return nil
+	})
+}
+
+// Skip acknowledges the oldest messages of a subscription's backlog, up to count of them.
+func (t *Topic) Skip(ctx context.Context, name string, count int64) error {
+	return t.updateSubscription(ctx, name, func(s *subscription) error {
+		first, end := t.Bounds()
+		below := max(first, s.cursor.Floor())
+		// Each step covers as many sequences as are still wanted; some may be acknowledged already.
+		for count > 0 && below < end {
+			from := min(s.cursor.NextUnacked(below), end)
+			below = from + min(count, end-from)
+			count -= s.cursor.Unacked(from, below)
+		}
+		s.ackBelow(below)
+		s.acked()
+		return nil
+	})
+}
+
+// NextUnacked returns the first sequence at or above from that a subscription has yet to
+// acknowledge, which may be the topic's end.
+func (t *Topic) NextUnacked(name string, from int64) (int64, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s, err := t.findSubscription(name)
+	if err != nil {
+		return 0, err
+	}
+	first, _ := t.Bounds()
+	return s.cursor.NextUnacked(max(from, first)), nil
+}

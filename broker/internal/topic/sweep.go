@@ -1,0 +1,134 @@
+package topic
+
+import (
+	"context"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	sweepInterval = time.Second
+	// A topic's upkeep may wait for stores or Raft, so some run at once, each for a limited time.
+	maxParallelUpkeep = 256
+	upkeepTimeout     = 10 * time.Second
+	// neglectInterval is how often topics that nobody uses are looked at, unless disk is low.
+	neglectInterval = time.Minute
+)
+
+// every calls task at each interval until the service closes.
+func (s *Service) every(interval time.Duration, task func(now time.Time, elapsed time.Duration)) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for last := time.Now(); ; {
+		select {
+		case <-ticker.C:
+			now := time.Now()
+			task(now, now.Sub(last))
+			last = now
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// sweep does for all loaded topics what each would otherwise need a timer for.
+func (s *Service) sweep() {
+	var upkeep errgroup.Group
+	upkeep.SetLimit(maxParallelUpkeep)
+	s.every(sweepInterval, func(now time.Time, elapsed time.Duration) {
+		lowDisk := s.config.LowDisk()
+		for _, t := range s.registered() {
+			t.mu.Lock()
+			if t.phase == serving {
+				t.sample(elapsed)
+				t.dropAbandonedReaders(now)
+				if !t.tending && t.needsUpkeep(now, lowDisk) {
+					t.tending = upkeep.TryGo(func() error { t.tend(lowDisk); return nil })
+				}
+			}
+			t.mu.Unlock()
+		}
+	})
+	_ = upkeep.Wait() // no upkeep returns an error
+}
+
+func (t *Topic) sample(elapsed time.Duration) {
+	t.in.sample(elapsed)
+	t.out.sample(elapsed)
+	for _, p := range t.producers {
+		p.in.sample(elapsed)
+	}
+	for _, s := range t.subscriptions {
+		s.out.sample(elapsed)
+		for _, c := range s.consumers {
+			c.out.sample(elapsed)
+		}
+	}
+}
+
+// needsUpkeep spares the usual topic, for which tend would find nothing to do.
+func (t *Topic) needsUpkeep(now time.Time, lowDisk bool) bool {
+	if !t.name.Persistent() {
+		first, end := t.log.Bounds()
+		return first < end
+	}
+	record := t.service.state.Topic(string(t.name))
+	if record == nil {
+		return false
+	}
+	stateLedgers := record.State.Ledgers
+	return t.overQuota != nil || mayExpire(record, t.policies, now, lowDisk) ||
+		len(stateLedgers) > 1 && stateLedgers[1].FirstSequence <= t.state.layout.snapshotStart
+}
+
+// mayExpire reports whether a policy or age could remove any of a topic's messages.
+func mayExpire(record *metadata.Topic, p metadata.Policies, now time.Time, lowDisk bool) bool {
+	ledgers := record.Messages.Ledgers
+	return len(ledgers) > 0 && (lowDisk || p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil ||
+		now.Sub(time.Unix(0, ledgers[0].FirstTime)) >= defaultRetention.Age)
+}
+
+func (t *Topic) tend(lowDisk bool) {
+	ctx, cancel := context.WithTimeout(t.ctx, upkeepTimeout)
+	defer cancel()
+	err := t.limitBacklog(ctx)
+	if err == nil {
+		err = t.trim(ctx, lowDisk)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.tending = false
+	if err != nil && t.phase == serving {
+		t.logger().Warn("can't apply retention; will try again", zap.Error(err))
+	}
+}
+
+// loadNeglected loads the topics of this node that nobody uses but whose messages may be due to
+// go, since only a loaded topic knows its cursors.
+func (s *Service) loadNeglected() {
+	var last time.Time
+	s.every(2*sweepInterval, func(now time.Time, _ time.Duration) {
+		lowDisk := s.config.LowDisk()
+		if !lowDisk && now.Sub(last) < neglectInterval {
+			return
+		}
+		last = now
+		for _, record := range s.state.Topics("") {
+			s.mu.RLock()
+			loaded := s.topics[Name(record.Name)] != nil
+			s.mu.RUnlock()
+			if bundle, _ := s.state.BundleOf(record.Name); loaded || bundle.Owner != s.config.Self && bundle.Owner != "" {
+				continue
+			}
+			if s.ctx.Err() == nil && mayExpire(record, s.state.PoliciesOf(record.Name), now, lowDisk) {
+				ctx, cancel := context.WithTimeout(s.ctx, upkeepTimeout)
+				_, _ = s.Open(ctx, Name(record.Name), false) // a load that fails says why in the log
+				cancel()
+			}
+		}
+	})
+}
