@@ -145,7 +145,7 @@ func (b *Balancer) evacuate() {
 		err = b.group.HandOver(ctx)
 	}
 	if err != nil && b.ctx.Err() == nil {
-		b.config.Log.Warn("Could not hand everything over; trying again", zap.Error(err))
+		b.config.Log.Warn("could not hand everything over; trying again", zap.Error(err))
 	}
 }
 

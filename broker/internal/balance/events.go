@@ -60,9 +60,9 @@ func (l *eventLog) merge(events []Event) bool {
 // log records what this node has done.
 func (b *Balancer) log(events ...Event) {
 	for _, e := range events {
-		message, where := "Moved a bundle", []zap.Field{zap.String("from", e.From), zap.String("to", e.To)}
+		message, where := "moved a bundle", []zap.Field{zap.String("from", e.From), zap.String("to", e.To)}
 		if e.Kind == "split" {
-			message, where = "Split a bundle", []zap.Field{zap.String("at", e.At)}
+			message, where = "split a bundle", []zap.Field{zap.String("at", e.At)}
 		}
 		b.config.Log.Info(message, append(where, zap.String("namespace", e.Namespace), zap.String("bundle", e.Bundle), zap.String("reason", e.Reason))...)
 	}

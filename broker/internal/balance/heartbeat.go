@@ -145,12 +145,12 @@ func (b *Balancer) setStanding(s standing) {
 	}
 	for _, name := range s.Unheard {
 		if !slices.Contains(old.Unheard, name) {
-			b.config.Log.Warn("A node has stopped answering", zap.String("peer", name), zap.Error(b.view.links[name].err))
+			b.config.Log.Warn("a node has stopped answering", zap.String("peer", name), zap.Error(b.view.links[name].err))
 		}
 	}
 	for _, name := range old.Unheard {
 		if !slices.Contains(s.Unheard, name) && b.view.links[name] != nil {
-			b.config.Log.Info("A node answers again", zap.String("peer", name))
+			b.config.Log.Info("a node answers again", zap.String("peer", name))
 		}
 	}
 	b.report.standing = s
@@ -253,7 +253,7 @@ func (b *Balancer) catchUp() {
 		stale, isolated := b.stale, b.view.isolated
 		b.mu.RUnlock()
 		if isolated {
-			b.config.Log.Warn("This node is cut off from the cluster and closes its clients; it will rejoin by itself")
+			b.config.Log.Warn("this node is cut off from the cluster and closes its clients; it will rejoin by itself")
 			b.config.Host.Isolated()
 		}
 		if isolated || !stale {

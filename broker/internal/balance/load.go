@@ -198,11 +198,11 @@ func (b *Balancer) shed() {
 		a := metadata.Assignment{Namespace: namespace.Name, Bundle: namespace.BundleAt(s.bundle.lower), To: s.to}
 		reason := fmt.Sprintf("shed %.1f points: %s scores %.1f and %s %.1f, against an average of %.1f and a threshold of %.1f",
 			100*s.cost, s.from, 100*s.fromScore, s.to, 100*s.toScore, 100*s.average, 100*b.config.Threshold)
-		b.config.Log.Info("Shedding load", zap.String("namespace", a.Namespace), zap.Stringer("bundle", a.Bundle), zap.String("decision", reason))
+		b.config.Log.Info("shedding load", zap.String("namespace", a.Namespace), zap.Stringer("bundle", a.Bundle), zap.String("decision", reason))
 		return b.requestMove(ctx, moveRequest{a, reason})
 	})
 	if err != nil && b.ctx.Err() == nil {
-		b.config.Log.Warn("Could not shed load", zap.Error(err))
+		b.config.Log.Warn("could not shed load", zap.Error(err))
 	}
 	if len(plan) > 0 {
 		select { // a round that came meanwhile may not have seen all the moves

@@ -148,7 +148,7 @@ func (b *Balancer) failOver() {
 	ctx, cancel := b.bounded(b.ctx, b.config.Tuning.Silence)
 	defer cancel()
 	if err := b.commit(ctx, plan...); err != nil {
-		b.config.Log.Warn("Could not reassign the bundles of a failed node", zap.Error(err))
+		b.config.Log.Warn("could not reassign the bundles of a failed node", zap.Error(err))
 		return
 	}
 	var events []Event

@@ -166,7 +166,7 @@ func (b *Balancer) splitOverloaded(bundles map[bundleID]*busyBundle) {
 	ctx, cancel := context.WithTimeout(b.ctx, splitTimeout)
 	defer cancel()
 	if err := inParallel(cuts, func(c cut) error { return b.split(ctx, c) }); err != nil && b.ctx.Err() == nil {
-		b.config.Log.Warn("Could not split a bundle; trying again", zap.Error(err))
+		b.config.Log.Warn("could not split a bundle; trying again", zap.Error(err))
 	}
 }
 
