@@ -96,6 +96,7 @@ func RecoverReplica(dir string) (*Replica, error) {
 }
 
 func (s *State) recoverAlone(name, store string) {
+	s.skipSequences()
 	s.cluster.Ledger += recoveryJump
 	s.cluster.Incarnation += recoveryJump
 	s.cluster.Epoch += recoveryJump

@@ -33,6 +33,8 @@ type Log struct {
 	Token uint64 `json:"token,omitempty"`
 	// Pending is the ledger that a takeover is filling, or 0.
 	Pending uint64 `json:"pending,omitempty"`
+	// Skip is how many sequences to skip once the open ledger is sealed.
+	Skip int64 `json:"skip,omitempty"`
 }
 
 // Open returns the open ledger, or nil.
@@ -155,8 +157,38 @@ func (s *State) changeLog(ref LogRef, change func(*Log) error) error {
 	if err := change(&log); err != nil {
 		return err
 	}
+	if log.Skip > 0 && log.Open() == nil {
+		log.skip()
+	}
 	*edit(s.topics, ref.Topic).log(ref.Kind) = log
 	return nil
+}
+
+// unseenSequences is how many sequences a lost majority may have used without this replica's knowledge.
+const unseenSequences = 1 << 30
+
+// skipSequences makes every message log go on far ahead of all that it holds.
+func (s *State) skipSequences() {
+	for _, t := range sortedValues(s.topics) {
+		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, func(l *Log) error { // the log exists
+			l.Skip += unseenSequences
+			return nil
+		})
+	}
+}
+
+// skip makes the sequences to be skipped a gap at the end of the last ledger.
+func (l *Log) skip() {
+	l.Next, l.Skip = l.Next+l.Skip, 0
+	if len(l.Ledgers) == 0 {
+		return
+	}
+	g := &l.Ledgers[len(l.Ledgers)-1]
+	g.Lost = slices.Clone(g.Lost)
+	if n := len(g.Lost); n == 0 || g.Lost[n-1].ToSequence != g.EndSequence {
+		g.Lost = append(g.Lost, Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: g.EndSequence})
+	}
+	g.Lost[len(g.Lost)-1].ToSequence, g.EndSequence = l.Next, l.Next
 }
 
 // changeOwnLog is changeLog for the owner of the log's bundle.

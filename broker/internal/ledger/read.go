@@ -12,8 +12,12 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// A fetch asks for readAhead times the entries of the read that caused it, within a block's size.
-const readAhead = 16
+const (
+	// A fetch asks for readAhead times the entries of the read that caused it, within a block's size.
+	readAhead = 16
+	// walkEntries is how many entries a search by time reads at once.
+	walkEntries = 64
+)
 
 // readLimits bound a read, which returns one entry whatever they say.
 type readLimits struct{ entries, bytes int }
@@ -279,27 +283,28 @@ func (l *Log) findTime(t int64, done func(int64, error)) {
 		finish(g.EndSequence)
 		return
 	}
-	// The answer is proven by two entries in a row, one on each side of t, or by the ledger's edge.
+	// Stores name their last entry before t. A store may lack entries, so those after it are read too.
 	before := func(s store.Stored) bool { return s.Entry.Time().UnixNano() < t }
-	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 2}, func(entries []store.Stored) []store.Stored {
-		next := keptIndex(&g, 0)
-		for i, s := range entries {
-			if before(s) {
-				next = keptIndex(&g, s.Index+1)
-			}
-			if (!before(s) && s.Index == next) || next >= g.Entries {
+	var walk func(run []store.Stored, err error)
+	walk = func(run []store.Stored, err error) {
+		if err != nil {
+			done(0, fmt.Errorf("find a time: %w", err))
+			return
+		}
+		if i := slices.IndexFunc(run, func(s store.Stored) bool { return !before(s) }); i >= 0 {
+			finish(run[i].Entry.First())
+		} else if next := keptIndex(&g, run[len(run)-1].Index+1); next < g.Entries {
+			l.m.fetchIndex(l.ref, g, next, min(next+walkEntries, g.Entries), walk)
+		} else {
+			finish(g.EndSequence)
+		}
+	}
+	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 1}, func(entries []store.Stored) []store.Stored {
+		for i, s := range slices.Backward(entries) {
+			if before(s) || s.Index == keptIndex(&g, 0) {
 				return entries[i : i+1]
 			}
 		}
 		return nil
-	}, func(found []store.Stored, err error) {
-		switch {
-		case err != nil:
-			done(0, fmt.Errorf("find a time: %w", err))
-		case before(found[0]):
-			finish(found[0].Entry.End())
-		default:
-			finish(found[0].Entry.First())
-		}
-	})
+	}, walk)
 }

@@ -20,6 +20,8 @@ const (
 	// scanPause is added to the pause between scans of metadata for each topic, which keeps
 	// their cost near a hundredth of a core.
 	scanPause = 50 * time.Microsecond
+	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
+	collectSweeps = 4
 	// maxSeals bounds the ledgers that one sweep seals, and maxJobs the repairs under way.
 	maxSeals = 1000
 	maxJobs  = 16
@@ -41,6 +43,7 @@ type sweeper struct {
 	caughtUp, collecting bool
 	// collected is how many ledger ids were dead at the last collection.
 	collected uint64
+	collectAt time.Time
 	suspects  map[uint64]bool
 	queued    []job
 	running   map[uint64]bool
@@ -349,11 +352,12 @@ func (s *sweeper) pace(bytes int64, step func()) {
 func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.collecting || (s.caughtUp && dead == s.collected && !doubtsAll) {
+	m := s.m
+	now := m.cfg.Sched.Now()
+	if s.collecting || (s.caughtUp && !doubtsAll && (dead == s.collected || now.Before(s.collectAt))) {
 		return s.caughtUp
 	}
-	s.collecting = true
-	m := s.m
+	s.collecting, s.collectAt = true, now.Add(collectSweeps*m.cfg.SweepEvery)
 	finish := func(dead uint64, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

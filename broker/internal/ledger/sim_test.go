@@ -1,0 +1,443 @@
+package ledger
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/vfs/memfs"
+	"github.com/weir/weir/metadata"
+)
+
+var (
+	simSeeds = flag.Uint64("sim.seeds", 300, "how many seeds the simulation runs")
+	simFirst = flag.Uint64("sim.first", 1, "the first of those seeds")
+	simSeed  = flag.Uint64("sim.seed", 0, "replay this seed alone, and print its events")
+)
+
+func TestSimulation(t *testing.T) {
+	first, count := *simFirst, *simSeeds
+	if *simSeed != 0 {
+		first, count = *simSeed, 1
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, and turns over fast
+	reached, failures := map[string]int{}, 0
+	for seed := first; seed < first+count && failures < 5; seed++ {
+		if _, failure := simulate(seed, *simSeed != 0, reached); failure != "" {
+			failures++
+			t.Errorf("seed %d: %s\nreplay: go test ./broker/internal/ledger -run 'TestSimulation$' -sim.seed=%d", seed, failure, seed)
+		}
+	}
+	t.Log(reached)
+	if count < 200 || t.Failed() {
+		return
+	}
+	for _, event := range []string{"confirmed", "confirmed by a deposed owner", "takeover", "repair", "quarantine", "tail cache hit",
+		"read cache hit", "power cut inside a write", "store failure", "wipe", "damage", "doubt", "full disk", "join", "removal"} {
+		if reached[event] == 0 {
+			t.Errorf("no seed reached: %s", event)
+		}
+	}
+}
+
+func TestSimulationReplaysExactly(t *testing.T) {
+	for seed := uint64(1); seed <= 15; seed++ {
+		a, _ := simulate(seed, false, map[string]int{})
+		if b, _ := simulate(seed, false, map[string]int{}); a != b {
+			t.Errorf("two runs of seed %d differ", seed)
+		}
+	}
+}
+
+// simulate runs one seed: faults under load, then a healed cluster that must make progress.
+func simulate(seed uint64, verbose bool, reached map[string]int) (trace uint64, failure string) {
+	sim := sched.NewSim(seed)
+	w := &world{sim: sim, god: sim.Start(), random: rand.New(rand.NewPCG(seed, 1)), truth: metadata.NewState(),
+		cut: map[[2]*simNode]bool{}, lastArrival: map[[2]*simNode]time.Time{}, verbose: verbose, reached: reached}
+	defer func() {
+		trace = w.trace
+		switch r := recover().(type) {
+		case nil:
+		case simFailure:
+			failure = string(r)
+		default:
+			failure = fmt.Sprintf("%v\n%s", r, debug.Stack())
+		}
+	}()
+	n := w.setUp()
+	n.strike()
+	w.runUntil(2*time.Second, func() bool { return false })
+	n.heal()
+	w.checkProgress()
+	w.checkRepaired(n.damaged)
+	return
+}
+
+// nemesis injects the faults of one run.
+type nemesis struct {
+	*world
+	faults []func()
+	// victim is the only node whose disk may be harmed. It is nil if replication wouldn't survive that.
+	victim *simNode
+	// damaged says that bytes were changed, which stays hidden until they are read.
+	damaged bool
+	// fewest is the number of members that the replication needs.
+	fewest int
+}
+
+func (w *world) setUp() *nemesis {
+	shape := pick(w, [][4]int{ // nodes, and E/Qw/Qa, which if 0 follow the number of members
+		{1}, {1}, {2}, {3}, {3}, {3, 3, 3, 2}, {3, 3, 3, 2}, {3, 3, 2, 2}, {3, 2, 2, 2}, {3, 3, 3, 3},
+		{3, 3, 2, 1}, {3, 2, 1, 1}, {4, 3, 3, 2}, {4, 4, 3, 2}, {5, 5, 5, 3},
+	}...)
+	w.config = Config{
+		Replication:    metadata.Replication{Ensemble: shape[1], WriteQuorum: shape[2], AckQuorum: shape[3]},
+		MaxLedgerBytes: pick[int64](w, 300, 3000, 1<<20, 1<<20), MaxLedgerAge: pick(w, 300*time.Millisecond, time.Hour, time.Hour),
+		IdleAfter: pick(w, 60*time.Millisecond, time.Second), StoreTimeout: pick(w, 90*time.Millisecond, 600*time.Millisecond),
+		ActiveEntries: pick(w, 3, 1000), QuarantineRatio: pick(w, -1, 0.5, 1), ReplaceAfter: pick(w, 100*time.Millisecond, time.Hour),
+		SweepEvery: pick(w, 40*time.Millisecond, 200*time.Millisecond), BlockBytes: pick(w, 64, 1000, 256<<10),
+	}
+	w.memory = pick[int64](w, 10<<10, 100<<10, 10<<20)
+	w.storeConfig = store.Config{WriteCacheBytes: pick[int64](w, 4<<10, 32<<10, 1<<20), JournalFileBytes: pick[int64](w, 64<<10, 256<<10),
+		BlockBytes: pick[int64](w, 256, 4<<10), ReserveBytes: 256 << 10}
+	w.loss, w.late, w.repeat = pick(w, 0, 0.005, 0.03, 0.1), pick(w, 0, 0.02, 0.1, 0.3), pick(w, 0, 0.02, 0.1)
+	w.note("%d nodes, %+v, loss %v, late %v, repeat %v", shape[0], w.config, w.loss, w.late, w.repeat)
+
+	var refs []metadata.LogRef
+	for i := range pick(w, 1, 1, 2) {
+		name := fmt.Sprintf("persistent://%s/t%d", metadata.DefaultNamespace, i)
+		_ = w.commit(metadata.CreateTopic{Name: name}) // the history checks that it exists
+		for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog}[:pick(w, 1, 1, 2)] {
+			refs = append(refs, metadata.LogRef{Topic: name, Incarnation: w.truth.Topic(name).Incarnation, Kind: kind})
+		}
+	}
+	for _, ref := range refs {
+		w.logs = append(w.logs, &history{world: w, ref: ref, written: map[uint64]entry.Entry{}, trims: w.chance(0.4)})
+	}
+	for range shape[0] {
+		p := w.join().up
+		_ = w.commit(metadata.RegisterNode{Node: metadata.Node{Name: p.name, Store: p.store.Identity(), Boot: p.boot}}) // can't be refused
+	}
+	w.assignAll()
+
+	n := &nemesis{world: w, fewest: max(shape[3], min(shape[0], 2))}
+	all := []func(){n.depose, n.depose, n.depose, n.move, n.crashOne, n.crashAll, n.cutInWrite, n.cutInWrite, n.failSync,
+		n.partition, n.partition, n.pause, n.loseLeader, n.fillDisk, n.grow, n.shrink}
+	if shape[3] >= 2 || (shape[3] == 0 && shape[0] >= 2) {
+		n.victim = pick(w, w.nodes...)
+		all = append(all, n.wipe, n.wipe, n.damage, n.damage)
+	}
+	// A run has only some kinds of fault, so that each gets runs in which little else hides it.
+	keep := pick(w, 0.15, 0.4, 1)
+	n.faults = append(slices.DeleteFunc(all, func(func()) bool { return !w.chance(keep) }), n.move)
+	return n
+}
+
+func (w *world) join() *simNode {
+	n := &simNode{w: w, name: fmt.Sprint("n", len(w.nodes)+1), disk: memfs.New(w.random.Uint64())}
+	w.nodes = append(w.nodes, n)
+	n.restart()
+	return n
+}
+
+func (n *simNode) restart() {
+	if n.up != nil || n.removed {
+		return
+	}
+	err := n.start()
+	switch {
+	case err == nil:
+		if all, some, _ := n.up.store.Doubts(); all || len(some) > 0 {
+			if n.w.reached["doubt"]++; !n.harmed {
+				n.w.failf("%s is in doubt though its disk was never damaged", n.name)
+			}
+		}
+	case n.harmed:
+		n.w.note("%s is wiped, since it can't start: %v", n.name, err)
+		n.disk = memfs.New(n.w.random.Uint64())
+		n.restart()
+	case n.full:
+		n.w.god.AfterFunc(100*time.Millisecond, n.restart)
+	default:
+		n.w.failf("%s can't start: %v", n.name, err)
+	}
+}
+
+func (w *world) assign(topic string, to *simNode) {
+	bundle, _ := w.truth.BundleOf(topic)
+	_ = w.commit(metadata.AssignBundles{Assignments: []metadata.Assignment{{Namespace: metadata.DefaultNamespace, Bundle: bundle, To: to.name}}}) // never refused
+}
+
+func (w *world) assignAll() {
+	for _, h := range w.logs {
+		w.assign(h.ref.Topic, w.member())
+	}
+}
+
+func (w *world) member() *simNode { return w.node(pick(w, w.truth.Nodes()...).Name) }
+
+func (n *nemesis) strike() {
+	n.god.AfterFunc(n.upTo(pick(n.world, 30*time.Millisecond, 300*time.Millisecond)), func() {
+		if !n.healed {
+			pick(n.world, n.faults...)()
+			n.strike()
+		}
+	})
+}
+
+// awhile undoes a fault after some time.
+func (n *nemesis) awhile(undo func()) {
+	n.god.AfterFunc(n.upTo(pick(n.world, 100*time.Millisecond, 700*time.Millisecond)), undo)
+}
+
+func (n *nemesis) move() { n.assign(pick(n.world, n.logs...).ref.Topic, n.member()) }
+
+// depose gives a bundle away behind its owner's back, so that two owners are at work.
+func (n *nemesis) depose() {
+	topic := pick(n.world, n.logs...).ref.Topic
+	if bundle, _ := n.truth.BundleOf(topic); bundle.Owner != "" {
+		old, next := n.node(bundle.Owner), n.member()
+		old.offMetadata = true
+		n.awhile(func() { old.offMetadata = false })
+		// Where the two can't reach each other, each has its own quorum, and they meet at a third store.
+		if n.chance(0.5) {
+			n.sever(next, old)
+			n.sever(old, next)
+		}
+		n.assign(topic, next)
+	}
+}
+
+func (n *nemesis) sever(from, to *simNode) {
+	link := [2]*simNode{from, to}
+	n.note("cut %s from %s", from.name, to.name)
+	n.cut[link] = true
+	n.awhile(func() { delete(n.cut, link) })
+}
+
+func (n *nemesis) partition() {
+	for range pick(n.world, 1, 2, 4) {
+		n.sever(n.member(), n.member())
+	}
+}
+
+func (n *nemesis) crashOne() {
+	if n.member().crash(n.chance(0.7)); n.chance(0.5) {
+		n.move()
+	}
+}
+
+func (n *nemesis) crashAll() {
+	for _, node := range n.nodes {
+		node.crash(true)
+	}
+}
+
+func (n *nemesis) cutInWrite() {
+	at := 1 + n.random.IntN(6)
+	for _, node := range pick(n.world, n.nodes, []*simNode{n.member()}) {
+		if node.up != nil {
+			node.disk.CutAt(at)
+		}
+	}
+}
+
+func (n *nemesis) failSync() {
+	if node := n.member(); node.up != nil {
+		node.disk.FailNextSync(syscall.EIO)
+	}
+}
+
+func (n *nemesis) pause() {
+	if node := n.member(); node.up != nil {
+		n.note("%s pauses", node.name)
+		node.up.sched.Pause(n.upTo(700 * time.Millisecond))
+	}
+}
+
+func (n *nemesis) loseLeader() {
+	n.noLeader = true
+	n.awhile(func() { n.noLeader = false })
+}
+
+func (n *nemesis) fillDisk() {
+	node := n.member()
+	n.reached["full disk"]++
+	n.note("%s runs out of disk", node.name)
+	node.full = true
+	node.disk.SetCapacity(node.disk.Used() + pick[int64](n.world, 0, 50<<10, 200<<10))
+	n.awhile(node.freeDisk)
+}
+
+func (n *simNode) freeDisk() {
+	n.full = false
+	n.disk.SetCapacity(1 << 40)
+}
+
+func (n *nemesis) wipe() {
+	n.reached["wipe"]++
+	n.note("%s is wiped", n.victim.name)
+	n.victim.crash(true)
+	n.victim.disk = memfs.New(n.random.Uint64())
+	if n.chance(0.5) {
+		n.move()
+	}
+}
+
+func (n *nemesis) damage() {
+	disk := n.victim.disk
+	files := disk.Files()
+	if len(files) == 0 {
+		return
+	}
+	n.reached["damage"]++
+	n.damaged, n.victim.harmed = true, true
+	path := pick(n.world, files...)
+	at := n.random.Int64N(min(disk.Size(path), pick[int64](n.world, 16<<10, 1<<20)) + 1)
+	if n.chance(0.2) {
+		n.note("%s has %s cut to %d", n.victim.name, path, at)
+		disk.Truncate(path, at)
+		n.victim.crash(false)
+		return
+	}
+	// Journal groups are mostly padding, so aim at their starts too.
+	at = pick(n.world, at, at&^4095+n.random.Int64N(100))
+	n.note("%s has byte %d of %s flipped", n.victim.name, at, path)
+	if disk.FlipBit(path, 8*at); n.chance(0.7) {
+		n.victim.crash(false)
+	}
+}
+
+func (n *nemesis) grow() {
+	if len(n.nodes) < 4 {
+		n.reached["join"]++
+		n.join()
+	}
+}
+
+// shrink has a node leave, and removes it once no ledger names it.
+func (n *nemesis) shrink() {
+	staying := slices.DeleteFunc(n.truth.Nodes(), func(m *metadata.Node) bool { return m.State == metadata.Leaving })
+	if len(staying) <= n.fewest {
+		return
+	}
+	m := pick(n.world, staying...)
+	_ = n.commit(metadata.SetNodeState{Name: m.Name, Boot: m.Boot, State: metadata.Leaving}) // its boot is current
+	var remove func()
+	remove = func() {
+		node, identity := n.node(m.Name), n.truth.Node(m.Name).Store
+		topics, _ := n.truth.LedgerHolders()
+		busy := slices.ContainsFunc(topics, func(t *metadata.Topic) bool { return t.Messages.Pending+t.State.Pending != 0 })
+		for _, g := range ledgersOf(topics) {
+			busy = busy || slotOf(g, identity) >= 0
+		}
+		if busy {
+			n.god.AfterFunc(100*time.Millisecond, remove)
+			return
+		}
+		n.reached["removal"]++
+		node.removed = true
+		node.crash(true)
+		_ = n.commit(metadata.RemoveNode{Name: m.Name, Store: identity}) // never refused
+		n.assignAll()
+	}
+	n.god.AfterFunc(100*time.Millisecond, remove)
+}
+
+func (n *nemesis) heal() {
+	n.note("heal")
+	n.healed, n.loss, n.late, n.repeat = true, 0, 0, 0
+	if n.chance(0.3) {
+		n.crashAll()
+	}
+}
+
+func (w *world) checkProgress() {
+	if !w.runUntil(30*time.Second, func() bool { return !slices.ContainsFunc(w.logs, func(h *history) bool { return !h.verified }) }) {
+		w.failf("no progress after the healing")
+	}
+}
+
+// checkRepaired waits until the cluster is at rest, and checks that every store holds what metadata says.
+func (w *world) checkRepaired(hiddenDamage bool) {
+	var unrest string
+	if !w.runUntil(3*time.Minute, func() bool { unrest = w.unrest(); return unrest == "" }) {
+		w.failf("the cluster doesn't come to rest: %s", unrest)
+	}
+	var p *simProcess
+	for _, n := range w.nodes {
+		if n.up != nil {
+			w.tally(n.up)
+			p = n.up
+		}
+	}
+	p.catchUp(len(w.commands))
+	for _, h := range w.logs {
+		log, _, _ := w.truth.Log(h.ref)
+		for _, g := range log.Ledgers {
+			y := p.manager.roster.layoutOf(&g)
+			for slot, s := range y.stores {
+				node := w.node(s.node)
+				server, answered := node.up, false
+				if server == nil {
+					continue
+				}
+				server.store.Do(store.Request{Op: store.OpList, Store: s.identity, Ledger: g.ID}, func(r store.Response) {
+					answered = true
+					for index := y.nextAt(slot, 0); index < g.Entries && r.Status == store.OK; index = y.nextAt(slot, index+1) {
+						if !holds(r.Held, index) && (!hiddenDamage || !node.harmed) {
+							w.failf("%s lacks entry %d of ledger %d, which counts as replicated", s, index, g.ID)
+						}
+					}
+				})
+				for !answered && node.up == server && w.sim.Step() {
+				}
+			}
+		}
+	}
+}
+
+// unrest names what is yet to be sealed, repaired or given back.
+func (w *world) unrest() string {
+	members := map[string]*metadata.Node{}
+	for _, m := range w.truth.Nodes() {
+		p := w.node(m.Name).up
+		switch members[m.Store] = m; {
+		case p == nil || p.store.Identity() != m.Store || m.State == metadata.Leaving:
+			return m.Name + " is down or leaving"
+		case p.store.Health().InDoubt:
+			return m.Name + " is in doubt"
+		case p.memory.Publishes.Used()+p.memory.State.Used()+p.manager.Stats().TailBytes != 0:
+			return m.Name + " holds memory"
+		}
+		for _, s := range p.manager.roster.members {
+			for _, lag := range s.lag {
+				if lag.Load() != 0 {
+					return m.Name + " counts lag"
+				}
+			}
+		}
+	}
+	wanted := min(len(members), 3)
+	if r := w.config.Replication; r.WriteQuorum != 0 {
+		wanted = min(len(members), r.WriteQuorum)
+	}
+	for _, h := range w.logs {
+		log, _, _ := w.truth.Log(h.ref)
+		for _, g := range log.Ledgers {
+			if !g.Sealed || g.Suspect || g.Unchecked > 0 || g.WriteQuorum < wanted ||
+				slices.ContainsFunc(g.Stores, func(identity string) bool { return members[identity] == nil }) {
+				return fmt.Sprintf("ledger %+v", g)
+			}
+		}
+	}
+	return ""
+}
