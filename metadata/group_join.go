@@ -16,12 +16,8 @@ import (
 var ErrRemoved = errors.New("this node was removed from its cluster, or replaced by another of its name; " +
 	"to add it again, move its directories aside and start it blank")
 
-const (
-	// A follower that has answered within nameHeld still holds its name.
-	nameHeld = time.Second
-	// complainEvery is how long a node is not ready before it logs why, and between such lines.
-	complainEvery = 10 * time.Second
-)
+// complainEvery is how long a node is not ready before it logs why, and between such lines.
+const complainEvery = 10 * time.Second
 
 // joinRequest asks for the next step towards full membership. A node repeats it whenever it has
 // no leader or lacks its vote, so the leader need remember nothing.
@@ -182,7 +178,7 @@ func (g *Group) advance(ctx context.Context, r joinRequest) error {
 		if err := checkVersion(g.State().Version(), r.Node.MaxVersion); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(g.namesakes(id), func(old raft.ServerID) bool { return g.net.Responsive(old, nameHeld) }) {
+		if slices.ContainsFunc(g.namesakes(id), func(old raft.ServerID) bool { return !g.net.Failing(old) }) {
 			return fmt.Errorf("a running member is named %q already", name)
 		}
 		g.hint(name, r.Node.PeerAddr)
@@ -201,7 +197,7 @@ func (g *Group) advance(ctx context.Context, r joinRequest) error {
 	if server.Suffrage == raft.Voter || len(voters(g.servers())) >= maxVoters {
 		return nil
 	}
-	if !g.net.Responsive(id, nameHeld) {
+	if !g.net.Responsive(id, electionTimeout) {
 		return errors.New("the leader cannot reach this node")
 	}
 	g.log.Info("giving a node a vote", zap.String("node", name))

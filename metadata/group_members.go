@@ -151,13 +151,15 @@ func (g *Group) expel(name string) (*Rejection, error) {
 	}
 	all := voters(g.servers())
 	rest := slices.DeleteFunc(slices.Clone(all), func(id raft.ServerID) bool { return nameOf(id) == name })
-	live := slices.DeleteFunc(slices.Clone(rest), func(id raft.ServerID) bool { return !g.net.Responsive(id, nameHeld) })
 	if len(rest) == 0 {
 		return &Rejection{Conflict, fmt.Sprintf("node %q is the only one that votes", name)}, nil
 	}
-	if len(rest) < len(all) && len(live) <= len(rest)/2 {
-		return &Rejection{Conflict, fmt.Sprintf("without node %q only %d of %d voters would be running, which is no majority; "+
-			"first start or remove those that are down", name, len(live), len(rest))}, nil
+	if len(rest) < len(all) && !g.majorityAnswers(ctx, rest) {
+		if !g.IsLeader() {
+			return nil, errNotLeader
+		}
+		return &Rejection{Conflict, fmt.Sprintf("without node %q no majority of the other %d voters would be running; "+
+			"first start or remove those that are down", name, len(rest))}, nil
 	}
 	if name == g.config.Self.Name {
 		return nil, cmp.Or(g.HandOver(ctx), errNotLeader)
@@ -178,6 +180,17 @@ func (g *Group) expel(name string) (*Rejection, error) {
 		return nil, g.Propose(ctx, RemoveNode{Name: name, Store: node.Store})
 	}
 	return nil, nil
+}
+
+// majorityAnswers waits a moment for most of the voters to answer this leader afresh.
+func (g *Group) majorityAnswers(ctx context.Context, ids []raft.ServerID) bool {
+	for began := time.Now(); time.Since(began) < callTimeout/2 && sleep(ctx, resendPause); {
+		live := slices.DeleteFunc(slices.Clone(ids), func(id raft.ServerID) bool { return !g.net.Responsive(id, time.Since(began)) })
+		if len(live) > len(ids)/2 {
+			return true
+		}
+	}
+	return false
 }
 
 // await gives a future of Raft's the deadline that it lacks.

@@ -148,8 +148,8 @@ func (t *Transport) runLink(l *link) error {
 		return err
 	}
 	defer c.Close()
-	t.workers.Go(func() { l.out.run(c, t.config.silence) })
-	frames := newFrameReader(watchedReader{c, t.config.silence})
+	t.workers.Go(func() { l.out.run(c) })
+	frames := newFrameReader(watchedReader{c})
 	for {
 		f, body, err := frames.next()
 		if err != nil {
@@ -228,8 +228,8 @@ func (t *Transport) serve(c *conn, from string) {
 	out := newOutbox()
 	defer c.Close()
 	defer out.close()
-	t.workers.Go(func() { out.run(c, t.config.silence) })
-	frames := newFrameReader(watchedReader{c, t.config.silence})
+	t.workers.Go(func() { out.run(c) })
+	frames := newFrameReader(watchedReader{c})
 	for out.waitBelow(maxQueuedBytes) {
 		f, body, err := frames.next()
 		if err != nil || f.kind != kindRequest {

@@ -91,18 +91,15 @@ func (r *frameReader) next() (frame, []byte, error) {
 
 // watchedReader fails a read that brings nothing for too long. Time spent
 // outside Read, in back-pressure, does not count against the peer.
-type watchedReader struct {
-	conn    net.Conn
-	silence time.Duration
-}
+type watchedReader struct{ conn net.Conn }
 
 func (w watchedReader) Read(p []byte) (int, error) {
-	if err := w.conn.SetReadDeadline(time.Now().Add(w.silence)); err != nil {
+	if err := w.conn.SetReadDeadline(time.Now().Add(maxSilence)); err != nil {
 		return 0, err
 	}
 	n, err := w.conn.Read(p)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = fmt.Errorf("nothing heard for %v", w.silence)
+		err = fmt.Errorf("nothing heard for %v", maxSilence)
 	}
 	return n, err
 }
@@ -165,10 +162,10 @@ func (o *outbox) close() {
 }
 
 // run writes until the outbox closes or the connection breaks, and then ends both.
-func (o *outbox) run(c *conn, silence time.Duration) {
+func (o *outbox) run(c *conn) {
 	defer c.Close()
 	defer o.close()
-	pings := time.NewTicker(silence / 4)
+	pings := time.NewTicker(maxSilence / 4)
 	defer pings.Stop()
 	var (
 		batch  []frame

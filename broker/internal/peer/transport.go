@@ -32,9 +32,7 @@ type Config struct {
 	Secret string
 	Log    *zap.Logger
 
-	// Tests fake another release, and notice silence sooner.
-	versions versionRange
-	silence  time.Duration
+	versions versionRange // tests fake another release
 }
 
 // Transport is one node's end of all its connections to other nodes.
@@ -63,9 +61,6 @@ func New(config Config) (*Transport, error) {
 	}
 	if config.versions == (versionRange{}) {
 		config.versions = supportedVersions
-	}
-	if config.silence == 0 {
-		config.silence = maxSilence
 	}
 	config.Peers = maps.Clone(config.Peers)
 	t := &Transport{

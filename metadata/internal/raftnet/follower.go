@@ -25,6 +25,15 @@ func (t *Transport) update(id raft.ServerID, change func(*follower)) {
 	change(t.followers[id])
 }
 
+// Failing reports whether the latest append to a follower failed. A leader sends each follower
+// several a second, if only empty ones.
+func (t *Transport) Failing(id raft.ServerID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.followers[id]
+	return f != nil && f.failing
+}
+
 // Responsive reports whether a follower has answered within the given time and takes appends.
 func (t *Transport) Responsive(id raft.ServerID, within time.Duration) bool {
 	t.mu.Lock()

@@ -5,11 +5,12 @@
 //   - A failed append is repeated here until it arrives. Raft sees no failure, so it builds up
 //     no back-off, and a follower that returns catches up at once.
 //   - Followers hear of a commit when it happens, not with Raft's next periodic message.
-//   - A leader whose disk has stalled stops its heartbeats, so that another takes over.
+//   - A leader whose disk has stalled falls silent, so that another takes over.
 //   - Nothing leaves the node once the context has ended.
 package raftnet
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"math/rand/v2"
@@ -113,9 +114,6 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, reques
 	message := &Message{To: id, Append: request}
 	*response = raft.AppendEntriesResponse{}
 	if isHeartbeat(request) {
-		if err := t.config.Stalled(); err != nil {
-			return err
-		}
 		return t.send(quickTimeout, message, response)
 	}
 	err := t.insist(id, request.Term, func() error { return t.send(slowTimeout, message, response) })
@@ -148,7 +146,7 @@ func isHeartbeat(r *raft.AppendEntriesRequest) bool {
 }
 
 func (t *Transport) send(timeout time.Duration, m *Message, response any) error {
-	if err := t.ctx.Err(); err != nil {
+	if err := cmp.Or(t.ctx.Err(), t.config.Stalled()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, timeout)

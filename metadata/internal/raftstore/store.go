@@ -29,6 +29,7 @@ const (
 var (
 	errFull    = errors.New("the disk that holds the Raft log is full")
 	errStalled = fmt.Errorf("a write to the Raft log has taken over %v", stallAfter)
+	errFault   = errors.New("the file was damaged while in use")
 	errStopped = errors.New("the Raft log is closed")
 )
 
@@ -41,7 +42,9 @@ type Store struct {
 
 	mu      sync.Mutex // one transaction at a time
 	db      *bolt.DB
+	file    *os.File // bolt's
 	stopped atomic.Bool
+	faulted atomic.Bool               // bolt panicked, and may hold its locks for ever
 	busy    atomic.Pointer[time.Time] // when the running transaction began
 	waiting atomic.Int32              // writes that wait for space
 }
@@ -56,7 +59,7 @@ func Create(dir string, identity []byte) error {
 	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	db, err := openBolt(draft)
+	db, _, err := openBolt(draft)
 	if err != nil {
 		return err
 	}
@@ -93,17 +96,24 @@ func Open(dir string, onFailure func(error)) (*Store, error) {
 	if err := syncPath(path); err != nil {
 		return nil, err
 	}
-	db, err := openBolt(path)
+	db, file, err := openBolt(path)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Store{Contents: contents, onFailure: onFailure, db: db}, nil
+	return &Store{Contents: contents, onFailure: onFailure, db: db, file: file}, nil
 }
 
 // openBolt keeps the list of free pages in the file. Without it bolt rebuilds the list on a
 // goroutine of its own, where a panic over a damaged page cannot be caught.
-func openBolt(path string) (*bolt.DB, error) {
-	return bolt.Open(path, 0o640, &bolt.Options{Timeout: time.Second})
+func openBolt(path string) (db *bolt.DB, file *os.File, err error) {
+	db, err = bolt.Open(path, 0o640, &bolt.Options{
+		Timeout: time.Second,
+		OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
+			file, err = os.OpenFile(name, flag, mode)
+			return file, err
+		},
+	})
+	return db, file, err
 }
 
 // Stop fails all writes from now on, those that wait for space included.
@@ -114,6 +124,9 @@ func (s *Store) Close() error {
 	s.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.faulted.Load() {
+		return errors.Join(syscall.Flock(int(s.file.Fd()), syscall.LOCK_UN), s.file.Close())
+	}
 	return s.db.Close()
 }
 
@@ -216,6 +229,9 @@ func (s *Store) try(change func(*writer)) error {
 }
 
 func (s *Store) fail(err error) error {
+	if errors.Is(err, errFault) {
+		s.faulted.Store(true)
+	}
 	s.Stop()
 	s.onFailure(err)
 	return err
@@ -240,7 +256,7 @@ func guard(use func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the file is damaged: %v", cause)
+			err = fmt.Errorf("%w: %v", errFault, cause)
 		}
 	}()
 	return use()
