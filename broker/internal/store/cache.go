@@ -51,3 +51,19 @@ func between(entries []Stored, from, to int64) []Stored {
 	n, _ := searchIndex(entries[i:], to)
 	return entries[i : i+n]
 }
+
+// cached returns a ledger's entries in the frozen table and in the active one.
+func (s *Store) cached(ledger uint64) (tables [2][]Stored) {
+	if s.frozen != nil {
+		tables[0] = s.frozen.ledgers[ledger]
+	}
+	tables[1] = s.active.ledgers[ledger]
+	return tables
+}
+
+func (s *Store) cachedBytes() int64 {
+	if s.frozen != nil {
+		return s.active.bytes + s.frozen.bytes
+	}
+	return s.active.bytes
+}

@@ -29,6 +29,7 @@ func (s *Store) flush(t *table) error {
 		entries, sum := t.ledgers[ledger], summaries[ledger]
 		sum.scattered = sum.scattered || entries[0].Index < sum.end
 		sum.end = max(sum.end, entries[len(entries)-1].Index+1)
+		sum.include(entries)
 		summaries[ledger] = sum
 		rows = appendRows(rows, ledger, entries, sum, s.cfg.BlockBytes)
 	}
@@ -55,8 +56,7 @@ func (s *Store) flush(t *table) error {
 	defer s.mu.Unlock()
 	for _, ledger := range ledgers {
 		if sum, live := s.ledgers[ledger]; live {
-			sum.end, sum.scattered = summaries[ledger].end, summaries[ledger].scattered
-			s.ledgers[ledger] = sum
+			s.ledgers[ledger] = sum.merge(summaries[ledger])
 		}
 	}
 	s.segments, s.frozen = append(s.segments, written...), nil

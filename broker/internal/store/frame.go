@@ -62,10 +62,12 @@ func readFrame(f vfs.File, magic string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if le.Uint32(b[length-4:]) != checksum(0, b[:length-4]) {
+	switch version, good := le.Uint32(b[8:]), le.Uint32(b[length-4:]) == checksum(0, b[:length-4]); {
+	case !good && version > formatVersion:
+		return nil, fmt.Errorf("%w, or in the newer format %d", errDamaged, version)
+	case !good:
 		return nil, fmt.Errorf("%w: the header fails its checksum", errDamaged)
-	}
-	if version := le.Uint32(b[8:]); version > formatVersion {
+	case version > formatVersion:
 		return nil, fmt.Errorf("%w, in format %d where this one reads %d: run the newer version", ErrNewerFormat, version, formatVersion)
 	}
 	return b[frameHead : length-4], nil

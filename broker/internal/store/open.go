@@ -199,14 +199,13 @@ func (s *Store) loadSegments() (lost []string, err error) {
 		s.unswept.Or(dead)
 		s.held.Or(wanted)
 		hidden, err := seg.scan(s.cfg.FS, wanted, func(r row) {
-			sum := s.ledgers[r.ledger]
-			s.ledgers[r.ledger] = summary{max(sum.confirmed, r.confirmed), max(sum.end, r.end), sum.scattered || r.scattered}
+			s.ledgers[r.ledger] = s.ledgers[r.ledger].merge(r.summary)
 		})
 		if err != nil {
 			return nil, err
 		}
 		for _, ledger := range hidden { // It may be anywhere, and an older segment may know its confirmed count.
-			s.ledgers[ledger] = summary{confirmed: s.ledgers[ledger].confirmed, end: math.MaxInt64, scattered: true}
+			s.ledgers[ledger] = s.ledgers[ledger].merge(summary{end: math.MaxInt64, scattered: true})
 			summed.Remove(ledger)
 		}
 	}

@@ -49,10 +49,7 @@ func (s *Store) serve(c *call) bool {
 	v := &view{fs: s.cfg.FS, ledger: c.Ledger, summary: s.ledgers[c.Ledger], err: s.stopped()}
 	var segments []*segment
 	if !s.m.deleted(c.Ledger) && v.err == nil {
-		segments, v.cached[1] = s.segments, s.active.ledgers[c.Ledger]
-		if s.frozen != nil {
-			v.cached[0] = s.frozen.ledgers[c.Ledger]
-		}
+		segments, v.cached = s.segments, s.cached(c.Ledger)
 	}
 	var doubt error
 	if s.m.inDoubt(c.Ledger) {
@@ -132,7 +129,6 @@ func (v *view) read(req Request, inDoubt bool) (r Response, obstacle *spot) {
 	more := b
 	if req.By != ByIndex {
 		more.entries++ // The entry after the first shows whether the first is the right one.
-		more.bytes = max(more.bytes, 1)
 	}
 	entries, horizon := v.gather(more)
 
@@ -175,7 +171,7 @@ func (v *view) read(req Request, inDoubt bool) (r Response, obstacle *spot) {
 		bytes += int64(len(entries[n].Entry))
 	}
 	entries = entries[:n]
-	if v.buffered > 2*bytes+blockSize { // A cache that keeps the entries would pin the whole buffer.
+	if v.buffered > bytes+bytes/2+envelopeSize*int64(n) { // A cache that keeps the entries would pin the whole buffer.
 		entries = slices.Clone(entries)
 		for i := range entries {
 			entries[i].Entry = slices.Clone(entries[i].Entry)

@@ -108,6 +108,9 @@ type Response struct {
 	Err error
 	// Confirmed is the highest confirmed count that the store has heard for the ledger.
 	Confirmed int64
+	// HeldEntries and HeldBytes answer OpFence with about how much of the ledger is here: an entry that
+	// was added twice may count twice.
+	HeldEntries, HeldBytes int64
 	// Entries are verified and immutable. Those of one response may share a buffer.
 	Entries []Stored
 	// Held answers OpList, in order.

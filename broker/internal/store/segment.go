@@ -20,8 +20,8 @@ import (
 // lost. The data is blocks of one ledger's records. The index has a row for each block, sorted by
 // ledger, in pages with a checksum each. Only the frame is kept in memory.
 const (
-	rowSize     = 73
-	rowsPerPage = 56
+	rowSize     = 89
+	rowsPerPage = 45
 	pageSize    = rowsPerPage*rowSize + 4
 
 	segmentSuffix = ".seg"
@@ -32,11 +32,28 @@ const (
 // summary describes what a segment and all older ones hold of a ledger.
 type summary struct {
 	confirmed int64
+	// entries and bytes count every copy.
+	entries, bytes int64
 	// end is above every index held.
 	end int64
 	// scattered is set once a segment has an index below the end of an older one, as after a repair.
 	// Until then, blocks are in index order from the oldest segment to the newest.
 	scattered bool
+}
+
+// merge combines two summaries of a ledger, whichever is the newer.
+func (s summary) merge(o summary) summary {
+	return summary{
+		confirmed: max(s.confirmed, o.confirmed), entries: max(s.entries, o.entries), bytes: max(s.bytes, o.bytes),
+		end: max(s.end, o.end), scattered: s.scattered || o.scattered,
+	}
+}
+
+// include adds entries to the totals.
+func (s *summary) include(entries []Stored) {
+	for _, e := range entries {
+		s.entries, s.bytes = s.entries+1, s.bytes+int64(len(e.Entry))
+	}
 }
 
 // row describes a block.
@@ -52,7 +69,7 @@ type row struct {
 
 func (r row) append(b []byte) []byte {
 	b = le.AppendUint64(b, r.ledger)
-	for _, v := range [...]int64{r.first, r.last, r.sequence, r.time, r.offset, r.confirmed, r.end} {
+	for _, v := range [...]int64{r.first, r.last, r.sequence, r.time, r.offset, r.confirmed, r.end, r.entries, r.bytes} {
 		b = le.AppendUint64(b, uint64(v))
 	}
 	e := encoder(le.AppendUint32(le.AppendUint32(b, uint32(r.length)), uint32(r.count)))
@@ -64,8 +81,8 @@ func parseRow(b []byte) (r row, ok bool) {
 	field := func(n int) int64 { return int64(le.Uint64(b[8*n:])) }
 	r = row{
 		ledger: le.Uint64(b), first: field(1), last: field(2), sequence: field(3), time: field(4), offset: field(5),
-		summary: summary{confirmed: field(6), end: field(7), scattered: b[72] != 0},
-		length:  int64(le.Uint32(b[64:])), count: int64(le.Uint32(b[68:])),
+		summary: summary{confirmed: field(6), end: field(7), entries: field(8), bytes: field(9), scattered: b[88] != 0},
+		length:  int64(le.Uint32(b[80:])), count: int64(le.Uint32(b[84:])),
 	}
 	return r, 0 <= r.first && r.first <= r.last && r.last < math.MaxInt64 && r.offset >= 0 && r.count > 0 && r.length <= maxBlockBytes
 }

@@ -182,7 +182,7 @@ func (s *Store) SetClusterID(id string) error {
 	if err := s.saveManifest(); err != nil {
 		return err
 	}
-	// This sync may be the one that is told of a lost write of the writer's, so it has descriptors of its own.
+	// The system reports a lost write once to each descriptor, and the writer's must get its report.
 	var own journal
 	for n := range own.files {
 		if own.files[n], err = s.cfg.FS.Edit(journalPath(s.cfg.JournalDir, n)); err != nil {
@@ -215,13 +215,6 @@ func (s *Store) Stats() Stats {
 	}
 	st.DiskFree, st.DiskTotal, st.ReserveBytes = s.disk.data.Free, s.disk.data.Total, s.disk.reserve
 	return st
-}
-
-func (s *Store) cachedBytes() int64 {
-	if s.frozen != nil {
-		return s.active.bytes + s.frozen.bytes
-	}
-	return s.active.bytes
 }
 
 // Close fails the requests that are waiting, waits for the work under way, and unlocks the directories.

@@ -57,6 +57,8 @@ func encodeResponse(r Response) [][]byte {
 	}
 	e.int(r.Confirmed)
 	e.bool(r.LowDisk)
+	e.int(r.HeldEntries)
+	e.int(r.HeldBytes)
 	e.uint(uint64(len(r.Held)))
 	var previous int64
 	for _, held := range r.Held {
@@ -82,7 +84,7 @@ func decodeResponse(b []byte) (Response, error) {
 	if cause := d.string(); cause != "" {
 		r.Err = errors.New(cause)
 	}
-	r.Confirmed, r.LowDisk = d.int(), d.bool()
+	r.Confirmed, r.LowDisk, r.HeldEntries, r.HeldBytes = d.int(), d.bool(), d.int(), d.int()
 	var previous int64
 	for range d.count() {
 		from := previous + d.int()

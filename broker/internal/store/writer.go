@@ -224,6 +224,12 @@ func (s *Store) conclude(b *batch, err error) {
 			c.done = nil
 		case c.Op == OpFence && !c.Repair && s.m.inDoubt(c.Ledger):
 			c.refuse(Unknown, s.doubtError())
+		case c.Op == OpFence:
+			sum := s.ledgers[c.Ledger]
+			for _, cached := range s.cached(c.Ledger) {
+				sum.include(cached)
+			}
+			c.response.HeldEntries, c.response.HeldBytes = sum.entries, sum.bytes
 		}
 		c.response.Confirmed, c.response.LowDisk = s.ledgers[c.Ledger].confirmed, s.lowDisk()
 	}
