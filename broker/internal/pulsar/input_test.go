@@ -1,0 +1,161 @@
+package pulsar_test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+)
+
+func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MaxMessageSize = 1 << 10 })
+	bystander := connect(t, n)
+	for cause, frame := range map[string][]byte{
+		"must be a plain CONNECT": wire.Encode(wire.TypePing, &wire.Empty{}),
+		"the limit is 32768":      {0, 1, 0, 0, 0, 0, 0, 2},
+		"looks like TLS":          {0x16, 3, 1, 0, 0, 0, 0, 0},
+	} {
+		r := dial(t, n)
+		r.write(frame)
+		r.expectEnd()
+		awaitLog(t, n, cause)
+	}
+	for cause, frame := range map[string][]byte{
+		"2130706432 bytes, and the limit": {0x7f, 0, 0, 0, 0, 0, 0, 2},
+		"not protobuf":                    {0, 0, 0, 5, 0, 0, 0, 1, 0xff},
+		"required field":                  wire.AppendFrame(nil, wire.TypeSubscribe, nil, 0),
+		"ACK is garbled":                  wire.AppendFrame(nil, wire.TypeAck, nil, 0),
+		"can't have a payload":            append(wire.AppendFrame(nil, wire.TypePing, nil, 1), 0),
+		"commands of type 2 ":             wire.Encode(wire.TypeConnect, &wire.Connect{ClientVersion: new("again")}),
+		"commands of type 999":            wire.AppendFrame(nil, 999, nil, 0),
+		"producer 5, which was never":     sendFrame(5, 0, batch(1, 1)),
+		"no header":                       sendFrame(0, 0, nil),
+		"--max-message-size is 1024":      sendFrame(0, 0, batch(1, 12<<10)),
+	} {
+		r := connect(t, n)
+		r.openProducer(producerRequest("t", 0))
+		r.write(frame)
+		r.expectEnd()
+		awaitLog(t, n, cause)
+	}
+	bystander.sync()
+	if _, end := openTopic(t, n, "t").Bounds(); end != 0 {
+		t.Errorf("%d messages were stored", end)
+	}
+	awaitNothingHeld(t, n)
+}
+
+func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	r := connect(t, n)
+	r.openProducer(producerRequest("t", 0))
+	damaged := batch(1, 10)
+	damaged[len(damaged)-1]++
+	r.write(slices.Concat(sendFrame(0, 0, batch(1, 10)), sendFrame(0, 1, damaged), sendFrame(0, 2, batch(1, 10))))
+	r.next(wire.TypeReceipt)
+	var failure wire.SendFailure
+	if r.expect(wire.TypeSendFailure, &failure); failure.GetCode() != wire.Code_BadChecksum || failure.GetSequenceId() != 1 {
+		t.Errorf("got %v", &failure)
+	}
+	r.expectEnd()
+	awaitLog(t, n, "fails its checksum")
+	if _, end := openTopic(t, n, "t").Bounds(); end != 1 {
+		t.Errorf("%d messages were stored, want 1", end)
+	}
+}
+
+func TestSendWithoutAChecksumGetsOne(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	sizes := []int{10, 200_000}
+	for _, size := range sizes {
+		fill(t, n, "t", 1, batch(1, size)[message.ChecksumSize:])
+	}
+	consumer := brokertest.Consumer(t, brokertest.PulsarClient(t, n.PulsarURL()), pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"})
+	for _, size := range sizes {
+		if got := len(receive(t, consumer).Payload()); got != size {
+			t.Errorf("received %d bytes, want %d", got, size)
+		}
+	}
+}
+
+func TestBadNamesGetTheProtocolsError(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	r := connect(t, n)
+	for _, name := range []string{"", "a/b", "../../etc/passwd", "http://public/default/t", "t\n", strings.Repeat("t", 2000)} {
+		r.send(wire.TypeOpenProducer, producerRequest(name, 0))
+		r.expectFailure(wire.Code_BadTopicName, "")
+		r.send(wire.TypeSubscribe, subscription(name, 0, wire.Subscribe_Shared))
+		r.expectFailure(wire.Code_BadTopicName, "")
+
+		var lookup wire.LookupAnswer
+		r.send(wire.TypeLookup, &wire.Lookup{Topic: &name, Request: request})
+		r.expect(wire.TypeLookupAnswer, &lookup)
+		var partitions wire.PartitionsAnswer
+		r.send(wire.TypePartitions, &wire.Partitions{Topic: &name, Request: request})
+		r.expect(wire.TypePartitionsAnswer, &partitions)
+		if lookup.GetOutcome() != wire.LookupAnswer_Failed || lookup.GetCode() != wire.Code_BadTopicName ||
+			!partitions.GetFailed() || partitions.GetCode() != wire.Code_BadTopicName {
+			t.Errorf("%.20q: %v; %v", name, &lookup, &partitions)
+		}
+	}
+	r.send(wire.TypeOpenProducer, producerRequest("no/such/t", 0))
+	r.expectFailure(wire.Code_NoSuchTopic, "namespace no/such does not exist")
+	if count := n.Group.State().TopicCount(); count != 0 {
+		t.Errorf("%d topics were created", count)
+	}
+}
+
+func TestRequestsThatCantBeServedAreAnswered(t *testing.T) {
+	t.Parallel()
+	r := connect(t, brokertest.Start(t))
+	for command, feature := range map[wire.Type]string{50: "transactions", 62: "transactions", 64: "topic watchers"} {
+		r.send(command, &wire.Unserved{Request: request})
+		r.expectFailure(wire.Code_NotAllowed, feature)
+	}
+	unknown := &wire.AboutConsumer{Consumer: new(uint64(9)), Request: request}
+	for _, command := range []wire.Type{wire.TypeUnsubscribe, wire.TypeLastID, wire.TypeSeek} {
+		r.send(command, unknown)
+		r.expectFailure(wire.Code_NoSuchConsumer, "consumer 9")
+	}
+	for _, command := range []wire.Type{wire.TypeCloseProducer, wire.TypeCloseConsumer} {
+		r.send(command, unknown)
+		r.next(wire.TypeSuccess)
+	}
+	r.flow(9, 1)
+	if answer := r.ack(9, &wire.Position{Ledger: new(int64(1)), Entry: new(int64(0))}); answer.GetCode() != wire.Code_NoSuchConsumer || answer.GetText() == "" {
+		t.Errorf("ack for an unknown consumer: %v", answer)
+	}
+
+	r.send(wire.TypeSubscribe, subscription("t", 0, 9))
+	r.expectFailure(wire.Code_NotAllowed, "subscription type 9")
+	sticky := subscription("t", 0, wire.Subscribe_KeyShared)
+	sticky.Keys = &wire.Subscribe_Keys{Sticky: new(true), Slots: []*wire.Subscribe_Slots{{First: new(int32(0)), Last: new(int32(1 << 16))}}}
+	r.send(wire.TypeSubscribe, sticky)
+	r.expectFailure(wire.Code_RangesOverlap, "outside")
+	existing := subscription("t", 0, wire.Subscribe_Shared)
+	existing.MayCreate = new(false)
+	r.send(wire.TypeSubscribe, existing)
+	r.expectFailure(wire.Code_NoSuchTopic, "does not exist")
+}
+
+func TestHTTPOnThePulsarPortIsToldWhereToGo(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	client := http.Client{Transport: &http.Transport{}}
+	response, err := client.Get("http://" + n.Config.PulsarAddr + "/readyz")
+	must(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusMisdirectedRequest || response.Header.Get("Weir-Http-Url") != n.HTTPURL() {
+		t.Errorf("got %s, %v", response.Status, response.Header)
+	}
+}

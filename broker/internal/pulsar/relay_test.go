@@ -1,0 +1,46 @@
+package pulsar_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+)
+
+func TestOneReachableAddressIsEnoughWithRelay(t *testing.T) {
+	t.Parallel()
+	nowhere := brokertest.FreeAddr(t)
+	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) { n.Config.Relay, n.Config.AdvertisePulsar = true, nowhere })
+	client := brokertest.PulsarClient(t, "pulsar://"+cluster[0].Config.PulsarAddr)
+	for i := 0; len(cluster[0].Topics.Loaded()) == 0 || len(cluster[1].Topics.Loaded())+len(cluster[2].Topics.Loaded()) == 0; i++ {
+		if i == 100 {
+			t.Fatal("one node owns every topic")
+		}
+		name := fmt.Sprint("t", i)
+		brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}), 0, 100)
+		brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"}), 0, 100)
+	}
+
+	r := dial(t, cluster[0])
+	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("raw"), RelayTo: &cluster[0].Config.HTTPAddr})
+	r.expectFailure(wire.Code_NotAllowed, "is not a member")
+	r.expectEnd()
+}
+
+func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, 2)
+	cluster[0].Launch()
+	r := connect(t, cluster[0])
+	r.send(wire.TypeLookup, &wire.Lookup{Topic: new("t"), Request: request})
+	r.sync()
+	cluster[1].Launch()
+	var answer wire.LookupAnswer
+	r.expect(wire.TypeLookupAnswer, &answer)
+	if url := answer.GetUrl(); url != cluster[0].PulsarURL() && url != cluster[1].PulsarURL() || answer.GetThroughServiceUrl() {
+		t.Fatalf("got %v", &answer)
+	}
+}
