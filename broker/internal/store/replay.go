@@ -126,7 +126,7 @@ func scanGroups(groups []group, f vfs.File, path string, generation uint64, secr
 		return nil, err
 	}
 	var window []byte
-	buffer := make([]byte, 256<<10)
+	buffer := make([]byte, min(size, 256<<10))
 	for offset := int64(firstGroup); offset < size; {
 		if len(window) == 0 {
 			n, err := f.ReadAt(buffer, offset)

@@ -61,7 +61,7 @@ type Request struct {
 	Key int64
 	// Limit keeps a read or a list to the indexes below it. Zero is no limit.
 	Limit int64
-	// MaxEntries and MaxBytes bound a read, which returns at least one entry all the same.
+	// MaxEntries and MaxBytes bound a read, which returns at least one entry all the same, and may stop a little short.
 	// Zero leaves the bound to the store: MaxReadEntries and MaxReadBytes.
 	MaxEntries, MaxBytes int
 }

@@ -159,7 +159,7 @@ func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 			return chosen, next.first
 		}
 		count := min(next.count, next.last-b.from+1)
-		chosen, b.entries, b.bytes = append(chosen, next), b.entries-count, b.bytes-next.length/next.count*count
+		chosen, b.entries, b.bytes = append(chosen, next), b.entries-count, b.bytes-(next.length/next.count-envelopeSize)*count
 	}
 }
 

@@ -1,0 +1,228 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker/internal/vfs"
+)
+
+// stocked returns a stopped store with entries and fences in segments and in the journal.
+func stocked(t *testing.T, seed uint64) *rig {
+	r := started(t, seed)
+	r.send(fence(7))
+	r.fill(0, 26, 1, 2, 3)
+	r.do(fence(2))
+	r.fill(26, 30, 1, 3)
+	r.stop()
+	return r
+}
+
+// verifyDamaged checks that whatever is lost is admitted, and returns how many entries are.
+func (r *rig) verifyDamaged() (lost int) {
+	r.Helper()
+	for _, p := range r.promised() {
+		bySequence := Request{Op: OpRead, Ledger: p.ledger, By: BySequence, Key: 10*p.index + 5}
+		byTime := Request{Op: OpRead, Ledger: p.ledger, By: ByTime, Key: 1000 + p.index/2 + 1}
+		for i, req := range []Request{read(p.ledger, p.index), bySequence, byTime} {
+			want := p.index
+			if req.By == ByTime && r.acked[place{p.ledger, want | 1}] {
+				want |= 1
+			}
+			got := r.do(req)
+			r.require(got.Status == Unknown || got.Status == OK && got.Entries[0].Index == want, "%+v: %v %v", req, got.Status, got.Err)
+			if i == 0 && got.Status == Unknown {
+				all, ledgers, _ := r.Doubts()
+				r.require(all || slices.Contains(ledgers, p.ledger), "%v is lost, but not in doubt", p)
+				lost++
+			}
+		}
+	}
+	for ledger := range r.fences {
+		r.require(r.do(add(ledger, 1000)).Status != OK, "the fence of %d is forgotten", ledger)
+	}
+	return lost
+}
+
+// mend does what repair does, after which the store must be as good as new.
+func (r *rig) mend() {
+	r.Helper()
+	r.collect(8, 1, 2, 3, 7)
+	r.steps.drain()
+	r.expect(OK, add(8, 0))
+	_, doubted, _ := r.Doubts()
+	for _, ledger := range doubted {
+		held := r.expect(OK, Request{Op: OpList, Ledger: ledger}).Held
+		for _, p := range r.promised() {
+			if p.ledger == ledger && !slices.ContainsFunc(held, func(h Range) bool { return h.From <= p.index && p.index < h.To }) {
+				r.expect(OK, repair(ledger, p.index))
+			}
+		}
+		r.require(r.settle(ledger) == nil, "settle %d", ledger)
+		r.fences[ledger] = true
+	}
+	r.verify()
+	r.powerCut()
+	r.verify()
+}
+
+func TestDamageIsNeverAbsence(t *testing.T) {
+	model := stocked(t, 1)
+	harmful := map[string]int{}
+	for _, path := range model.fs.Files() {
+		content := model.content(path)
+		faults := map[string]func(*rig){"removed": func(r *rig) { _ = r.fs.Remove(path) }}
+		for _, size := range []int{0, 10, 200, 4096, 5000, len(content) / 2, len(content) - 1} {
+			faults[fmt.Sprint("cut to ", size)] = func(r *rig) { r.fs.Truncate(path, int64(size)) }
+		}
+		for at, b := range content { // Headers get more than their share.
+			if b != 0 && (at%701 == 0 || at%blockSize < 80 && at%13 == 0 || at < 1000 && at%53 == 0) {
+				faults[fmt.Sprint("flipped at ", at)] = func(r *rig) { r.fs.FlipBit(path, int64(at*8+at%8)) }
+			}
+		}
+		for name, fault := range faults {
+			r := stocked(t, 1)
+			r.label = path + " " + name
+			fault(r)
+			report, err := Inspect(r.fs, "/d", "")
+			r.require(err == nil, "inspect: %v", err)
+			r.mustOpen()
+			r.powerCut() // Mending the files must not hide the doubt.
+			if r.verifyDamaged() > 0 {
+				harmful[strings.Split(path, "/")[2]]++
+				r.require(len(report.Damage) > 0, "Inspect saw nothing")
+			}
+			r.mend()
+		}
+	}
+	if len(harmful) != 2 || harmful["journal"] < 10 || harmful["segments"] < 10 {
+		t.Fatalf("faults that cost entries: %v; want many in the journal and in segments, and none elsewhere", harmful)
+	}
+}
+
+func TestDamageToAPayloadTouchesOneLedger(t *testing.T) {
+	r := stocked(t, 1)
+	r.corrupt("journal", place{3, 29}, 30) // The last group: only the empty one after it tells this from a torn tail.
+	r.mustOpen()
+	all, ledgers, cause := r.Doubts()
+	r.require(!all && slices.Equal(ledgers, []uint64{3}) && strings.Contains(cause, "journal-"), "doubts: %v %v %s", all, ledgers, cause)
+	r.require(r.verifyDamaged() == 1, "more than one entry is lost")
+	r.expect(Unknown, add(3, 30))
+	r.expect(Unknown, fence(3))
+	r.expect(Unknown, read(3, 500))
+	r.expect(Absent, read(1, 500))
+	r.expect(OK, add(1, 30))
+}
+
+func TestDoubtAboutAnyLedgerNarrows(t *testing.T) {
+	r := stocked(t, 1)
+	_ = r.fs.Remove(r.files(".seg")[0])
+	r.mustOpen()
+	r.expect(Unknown, read(5, 0))
+	r.require(r.settle(1) != nil, "settled while any ledger is in doubt")
+	r.collect(6, 1, 5)
+	r.steps.drain()
+	r.powerCut()
+	all, ledgers, _ := r.Doubts()
+	r.require(!all && slices.Equal(ledgers, []uint64{1, 5}), "doubts: %v %v", all, ledgers)
+	r.expect(Unknown, add(5, 0))
+	r.expect(OK, add(6, 0))
+	r.expect(Absent, read(6, 1))
+	r.collect(7, 6)
+	r.steps.drain()
+	r.require(!r.Health().InDoubt, "in doubt about deleted ledgers")
+}
+
+func TestReadStopsAtDamageAndCompactionKeepsIt(t *testing.T) {
+	r := stocked(t, 1)
+	r.corrupt(".seg", place{1, 5}, 30)
+	r.mustOpen()
+	r.collect(8, 1)
+	r.steps.pass(time.Second)
+	r.require(r.Stats().Compactions > 0, "nothing was compacted")
+	got := r.expect(OK, Request{Op: OpRead, Ledger: 1})
+	r.require(len(got.Entries) == 5 && r.Health().InDoubt, "read %d entries", len(got.Entries))
+	r.expect(Unknown, read(1, 5))
+	held := r.expect(OK, Request{Op: OpList, Ledger: 1}).Held
+	r.require(slices.Equal(held, []Range{{0, 5}, {6, 30}}), "held: %v", held)
+}
+
+func TestSegmentThatCannotBeCompactedIsLeft(t *testing.T) {
+	r := stocked(t, 1)
+	path := r.files(".seg")[0]
+	r.fs.Truncate(path, 1500)
+	r.mustOpen()
+	r.collect(8, 1)
+	r.steps.pass(time.Second)
+	r.require(r.Health().Failed == nil && slices.Contains(r.fs.Files(), path) && r.verifyDamaged() > 0, "health: %+v", r.Health())
+	r.collect(8)
+	r.steps.pass(time.Second)
+	r.require(len(r.files(".seg")) == 0, "left: %v", r.files(".seg"))
+}
+
+func (r *rig) overwrite(path string, data []byte) {
+	f, err := r.fs.Create(path)
+	r.require(err == nil && f.Write(0, data) == nil && f.Close() == nil, "can't write %s", path)
+}
+
+func (r *rig) remove(part string) {
+	for _, path := range r.files(part) {
+		r.require(r.fs.Remove(path) == nil, "can't remove %s", path)
+	}
+}
+
+func TestOpenRefuses(t *testing.T) {
+	newer := func(part string) func(*rig) {
+		return func(r *rig) {
+			path := r.files(part)[0]
+			b := r.content(path)
+			end := frameHead + le.Uint32(b[12:])
+			le.PutUint32(b[8:], formatVersion+1)
+			le.PutUint32(b[end:], checksum(0, b[:end]))
+			r.overwrite(path, b)
+		}
+	}
+	foreign := func(part string) func(*rig) {
+		return func(r *rig) { r.overwrite(r.files(part)[0], stocked(r.T, 2).content(r.files(part)[0])) }
+	}
+	for name, tc := range map[string]struct {
+		prepare func(*rig)
+		want    string
+		is      error
+	}{
+		"a second process":       {(*rig).mustOpen, "/d is in use", vfs.ErrLocked},
+		"a newer manifest":       {newer("manifest"), "format 2", ErrNewerFormat},
+		"a newer journal":        {newer("journal-"), "format 2", ErrNewerFormat},
+		"a newer segment":        {newer(".seg"), "format 2", ErrNewerFormat},
+		"another's journal":      {foreign("journal-"), "belongs to store", nil},
+		"another's segment":      {foreign(".seg"), "a file of store", nil},
+		"no journal":             {func(r *rig) { r.remove("journal-") }, "has no journal", nil},
+		"no manifest":            {func(r *rig) { r.remove("manifest") }, "manifest is lost", nil},
+		"a wiped data directory": {func(r *rig) { r.remove("manifest"); r.remove(".seg") }, "manifest is lost", nil},
+	} {
+		r := stocked(t, 1)
+		r.label = name
+		tc.prepare(r)
+		files := r.fs.Files()
+		err := r.open()
+		r.require(err != nil && strings.Contains(err.Error(), tc.want) && !strings.Contains(err.Error(), "\n"), "got %v", err)
+		r.require(tc.is == nil || errors.Is(err, tc.is), "got %v", err)
+		r.require(slices.Equal(files, r.fs.Files()), "the files changed")
+	}
+}
+
+func TestInspectChangesNothing(t *testing.T) {
+	r := stocked(t, 1)
+	report, err := Inspect(r.fs, "/d", "")
+	r.require(err == nil && r.fs.Ops() == 0 && r.fs.OpenFiles() == 0, "%v after %d changes", err, r.fs.Ops())
+	r.require(report.Identity == r.Identity() && len(report.Damage) == 0 && report.JournalRecords > 0 && len(report.Ledgers) == 4, "%+v", report)
+	two := report.Ledgers[1]
+	r.require(two.ID == 2 && two.Entries == 26 && two.Indexes == Range{0, 26} && two.Confirmed == 25 && two.Fenced, "%+v", two)
+	r.mustOpen()
+	_, err = Inspect(r.fs, "/d", "")
+	r.require(errors.Is(err, vfs.ErrLocked), "inspected a running store: %v", err)
+}
