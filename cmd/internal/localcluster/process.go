@@ -60,7 +60,7 @@ func (s *Server) Start() error {
 	}
 	defer log.Close()
 	cmd := exec.Command(s.Command[0], s.Command[1:]...)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParent()
 	// The caller's WEIR_ variables could point the node at a real directory or cluster.
 	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
 	cmd.Env = append(inherited, s.Env...)

@@ -1,0 +1,6 @@
+package localcluster
+
+import "syscall"
+
+// dieWithParent has no means here.
+func dieWithParent() *syscall.SysProcAttr { return nil }

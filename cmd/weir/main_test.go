@@ -1,0 +1,107 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/cmd/internal/localcluster"
+)
+
+// asWeir makes the test binary run main, so that tests have real processes without a second build.
+const asWeir = "RUN_AS_WEIR=1"
+
+func TestMain(m *testing.M) {
+	if slices.Contains(os.Environ(), asWeir) {
+		main()
+		os.Exit(0)
+	}
+	os.Exit(m.Run())
+}
+
+// newNode lays out a node on free ports, and kills it when the test ends.
+func newNode(t *testing.T, flags ...string) *localcluster.Server {
+	t.Helper()
+	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), 1, flags...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cluster.Kill)
+	cluster[0].Env = []string{asWeir}
+	return cluster[0]
+}
+
+func startNode(t *testing.T, flags ...string) *localcluster.Server {
+	t.Helper()
+	node := newNode(t, flags...)
+	start(t, node)
+	return node
+}
+
+func start(t *testing.T, node *localcluster.Server) {
+	t.Helper()
+	if err := (localcluster.Cluster{node}).Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// invocation is one run of weir.
+type invocation struct {
+	*exec.Cmd
+	t              *testing.T
+	stdout, stderr bytes.Buffer
+}
+
+// weir prepares a command that talks to the node at url.
+func weir(t *testing.T, url string, args ...string) *invocation {
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	t.Cleanup(cancel)
+	run := &invocation{Cmd: exec.CommandContext(ctx, os.Args[0], args...), t: t}
+	run.Env = []string{asWeir, "WEIR_URL=" + url, "GORACE=atexit_sleep_ms=0"}
+	run.Stdout, run.Stderr = &run.stdout, &run.stderr
+	return run
+}
+
+func (run *invocation) input(text string) *invocation {
+	run.Stdin = strings.NewReader(text)
+	return run
+}
+
+func (run *invocation) finish() error {
+	if run.Process == nil {
+		return run.Run()
+	}
+	return run.Wait()
+}
+
+// succeeds returns standard output.
+func (run *invocation) succeeds() string {
+	run.t.Helper()
+	if err := run.finish(); err != nil {
+		run.t.Fatalf("weir %s: %v\n%s", run.Args[1:], err, &run.stderr)
+	}
+	return run.stdout.String()
+}
+
+func (run *invocation) prints(want string) {
+	run.t.Helper()
+	if got := run.succeeds(); got != want {
+		run.t.Fatalf("weir %s printed %d bytes, %.200q; want %d bytes, %.200q", run.Args[1:], len(got), got, len(want), want)
+	}
+}
+
+// fails expects the exit code, and one line on standard error that holds every cause.
+func (run *invocation) fails(code int, causes ...string) {
+	run.t.Helper()
+	_ = run.finish()
+	got := run.stderr.String()
+	missing := slices.ContainsFunc(causes, func(cause string) bool { return !strings.Contains(got, cause) })
+	if run.ProcessState.ExitCode() != code || missing || strings.Count(got, "\n") != 1 {
+		run.t.Fatalf("weir %s: %s with %q; want exit %d and one line with %q", run.Args[1:], run.ProcessState, got, code, causes)
+	}
+}

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/cmd/internal/bench"
+)
+
+func numberedLines(from, to int) string {
+	var b strings.Builder
+	for n := from; n < to; n++ {
+		fmt.Fprintf(&b, "line %06d of a text that is long enough to fill a pipe\n", n)
+	}
+	return b.String()
+}
+
+func TestProduceAndConsume(t *testing.T) {
+	node := startNode(t, "--max-message-size", "1MiB")
+	for protocol, url := range map[string]string{"pulsar": node.PulsarURL(), "nats": node.NATSURL(), "http": node.HTTPURL()} {
+		t.Run(protocol+"/a file saved on Windows", func(t *testing.T) {
+			topic, file := protocol+"-windows", filepath.Join(t.TempDir(), "saved.txt")
+			if err := os.WriteFile(file, []byte("\ufeffone\r\n\r\ntwo"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			weir(t, url, "produce", topic, "--file", file).prints("")
+			weir(t, url, "produce", topic, "--batch-size", "0", "--", "a,b", "-c").succeeds()
+			for range 2 { // without a subscription, reading uses nothing up
+				weir(t, url, "consume", topic, "-n", "5").prints("one\n\ntwo\na,b\n-c\n")
+			}
+			weir(t, url, "consume", topic, "--start", "latest", "--idle", "50ms").prints("")
+		})
+		t.Run(protocol+"/a subscription goes on where it left off", func(t *testing.T) {
+			topic := protocol + "-resume"
+			weir(t, url, "produce", topic).input(numberedLines(0, 100)).succeeds()
+			for from := 0; from < 100; from += 25 {
+				weir(t, url, "consume", topic, "-s", "sub", "-t", "shared", "-n", "25").prints(numberedLines(from, from+25))
+			}
+			weir(t, url, "consume", topic, "-s", "sub", "--idle", "50ms").prints("")
+		})
+		t.Run(protocol+"/from a time", func(t *testing.T) {
+			topic := protocol + "-time"
+			weir(t, url, "produce", topic, "before").succeeds()
+			between := time.Now().Add(time.Millisecond).Truncate(time.Millisecond)
+			time.Sleep(time.Until(between))
+			weir(t, url, "produce", topic, "after").succeeds()
+			weir(t, url, "consume", topic, "--start", between.Format(time.RFC3339Nano), "-n", "1").prints("after\n")
+		})
+	}
+	url := node.PulsarURL()
+
+	t.Run("long lines keep their place", func(t *testing.T) {
+		var text string
+		for _, size := range []int{1, 1<<20 - 1, 2, 3 << 20, 100 << 10, 3} {
+			text += strings.Repeat("x", size) + "\n"
+		}
+		weir(t, url, "produce", "long").input(text).succeeds()
+		weir(t, url, "consume", "long", "-n", "6").prints(text)
+		weir(t, url, "consume", "long", "-n", "4", "-s", "sub").succeeds()
+		weir(t, url, "consume", "long", "-n", "2", "-s", "sub").prints(strings.Repeat("x", 100<<10) + "\nxxx\n")
+	})
+	t.Run("a line past every limit is named", func(t *testing.T) {
+		text := "a\nb\n" + strings.Repeat("x", maxLineBytes+1)
+		weir(t, url, "produce", "too-long").input(text).fails(exitFailure, "line 3", "64 MiB", "2 messages acknowledged")
+	})
+	t.Run("JSON", func(t *testing.T) {
+		weir(t, url, "produce", "json", "-k", "key", "-p", "a=1;2", "-p", "b=x=y").input("<text>\n\xff\n\n").succeeds()
+		var got []string
+		for line := range strings.Lines(weir(t, url, "consume", "json", "--json", "-n", "3").succeeds()) {
+			var r map[string]any
+			if err := json.Unmarshal([]byte(line), &r); err != nil {
+				t.Fatal(err)
+			}
+			got = append(got, fmt.Sprintf("%v %v %v %v %v", r["sequence"], r["key"], r["properties"], r["payload"], r["payloadBase64"]))
+		}
+		want := "0 key map[a:1;2 b:x=y] <text> <nil>|1 key map[a:1;2 b:x=y] <nil> /w==|2 key map[a:1;2 b:x=y]  <nil>"
+		if strings.Join(got, "|") != want {
+			t.Fatalf("got %q", got)
+		}
+	})
+	t.Run("bad input", func(t *testing.T) {
+		weir(t, url, "produce", "logs", "--file", "missing.txt").fails(exitFailure, "missing.txt")
+		weir(t, url, "produce", "logs", "--file", t.TempDir()).fails(exitFailure, "directory")
+		weir(t, url, "produce", "not/a-name", "x").fails(exitFailure, "not/a-name")
+		weir(t, url, "consume", "logs", "--start", "yesterday").fails(exitUsage, "--start", "15m")
+	})
+
+	const count = 30_000
+	weir(t, url, "produce", "pipe").input(numberedLines(0, count)).succeeds()
+	t.Run("nothing written, nothing acknowledged", func(t *testing.T) {
+		run := weir(t, url, "consume", "pipe", "-s", "closed")
+		output := run.pipe()
+		_ = output.Close()
+		run.succeeds()
+		weir(t, url, "consume", "pipe", "-s", "closed", "-n", "1").prints(numberedLines(0, 1))
+	})
+	t.Run("Ctrl-C acknowledges exactly what was written", func(t *testing.T) {
+		run := weir(t, url, "consume", "pipe", "-s", "interrupted")
+		output := bufio.NewReader(run.pipe())
+		if _, err := output.Peek(1); err != nil {
+			t.Fatal(err)
+		}
+		_ = run.Process.Signal(syscall.SIGINT)
+		text, _ := io.ReadAll(output)
+		run.succeeds()
+		printed := strings.Count(string(text), "\n")
+		weir(t, url, "produce", "pipe").input(numberedLines(count, count+1)).succeeds()
+		weir(t, url, "consume", "pipe", "-s", "interrupted", "-n", "1").prints(numberedLines(printed, printed+1))
+	})
+}
+
+// pipe starts the command and returns its standard output.
+func (run *invocation) pipe() io.ReadCloser {
+	run.t.Helper()
+	run.Stdout = nil
+	output, err := run.StdoutPipe()
+	if err == nil {
+		err = run.Start()
+	}
+	if err != nil {
+		run.t.Fatal(err)
+	}
+	return output
+}
+
+func TestProduceFailsWithoutAnAcknowledgement(t *testing.T) {
+	node := startNode(t)
+	run := weir(t, node.PulsarURL(), "produce", "logs", "--timeout", "3s")
+	input, err := run.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := run.Start(); err != nil {
+		t.Fatal(err)
+	}
+	fmt.Fprintln(input, "first")
+	weir(t, node.PulsarURL(), "consume", "logs", "-n", "1").prints("first\n")
+	node.Kill()
+	fmt.Fprintln(input, "second") // and the input stays open
+	run.fails(exitFailure, "no acknowledgement within 3s")
+}
+
+func TestBench(t *testing.T) {
+	node := startNode(t)
+	for _, url := range []string{node.PulsarURL(), node.NATSURL()} {
+		for mode, phases := range map[string]string{"throughput": "publish consume ", "sync": "sync ", "latency": "end-to-end "} {
+			const count = 101
+			run := weir(t, url, "bench", mode, "-n", strconv.Itoa(count), "--topics", "2", "--json")
+			var results []bench.Result
+			if err := json.Unmarshal([]byte(run.succeeds()), &results); err != nil {
+				t.Fatal(err)
+			}
+			got := ""
+			for _, r := range results {
+				if r.Messages == count && r.Rate > 0 && (r.P50 > 0 && r.Max >= r.P50 || r.Phase == "consume") {
+					got += r.Phase + " "
+				}
+			}
+			if got != phases || run.stderr.Len() > 0 {
+				t.Errorf("%s at %s: %+v\n%s", mode, url, results, &run.stderr)
+			}
+		}
+	}
+}
