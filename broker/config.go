@@ -30,7 +30,8 @@ type Config struct {
 	// DataDir holds the node's data. JournalDir and MetadataDir default to folders inside it.
 	DataDir, JournalDir, MetadataDir string
 
-	// The addresses to listen on, as host:port. An empty one means a free port on loopback.
+	// The addresses to listen on, as host:port. An empty one means a free port on loopback,
+	// except that PeerAddr defaults to this node's entry in Peers.
 	PulsarAddr, NATSAddr, HTTPAddr, PeerAddr string
 	// The addresses that clients are told. They default to those listened on.
 	AdvertisePulsar, AdvertiseNATS, AdvertiseHTTP string
@@ -57,7 +58,7 @@ type Config struct {
 	// BundleMaxTopics is the number of topics above which a bundle splits. It defaults to 1000.
 	BundleMaxTopics int
 	// NetworkCapacity is the bytes per second, each way, that count as full load when nodes
-	// shed bundles. If zero, the network is left out of the load.
+	// shed bundles. It defaults to 1 Gbit/s.
 	NetworkCapacity int64
 	// QuarantineRatio is the probability, above 0 and at most 1, that this node leaves a
 	// failing store out of new ledgers. It defaults to 1.
@@ -78,7 +79,7 @@ func (c Config) withDefaults() Config {
 	c.PulsarAddr = cmp.Or(c.PulsarAddr, freeLoopbackPort)
 	c.NATSAddr = cmp.Or(c.NATSAddr, freeLoopbackPort)
 	c.HTTPAddr = cmp.Or(c.HTTPAddr, freeLoopbackPort)
-	c.PeerAddr = cmp.Or(c.PeerAddr, freeLoopbackPort)
+	c.PeerAddr = cmp.Or(c.PeerAddr, c.Peers[c.NodeID], freeLoopbackPort)
 	if len(c.Peers) == 0 {
 		c.NodeID = cmp.Or(c.NodeID, defaultNodeID)
 	}

@@ -1,0 +1,56 @@
+// Package hooks lets tests and experiments reach into a node, without adding to its public
+// configuration. They travel in the context given to broker.Start.
+package hooks
+
+import (
+	"context"
+
+	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// Hooks are called while a node starts. Any may be nil.
+type Hooks struct {
+	// These may change a part's configuration just before it is used.
+	Store   func(*store.Config)
+	Ledger  func(*ledger.Config)
+	Balance func(*balance.Config)
+	Topic   func(*topic.Config)
+	// Started is given the node's parts.
+	Started func(*Parts)
+}
+
+// Parts are the insides of a running node.
+type Parts struct {
+	Memory   *budget.Plan
+	Store    *store.Store
+	Group    *metadata.Group
+	Ledgers  *ledger.Manager
+	Balancer *balance.Balancer
+	Topics   *topic.Service
+	// Kill stops the node with no drain, as a crash of its process would.
+	Kill func()
+}
+
+type key struct{}
+
+// With returns a context that carries the hooks.
+func With(ctx context.Context, h Hooks) context.Context { return context.WithValue(ctx, key{}, h) }
+
+// From returns the hooks that a context carries, if any.
+func From(ctx context.Context) Hooks {
+	h, _ := ctx.Value(key{}).(Hooks)
+	return h
+}
+
+// Apply returns value as a hook leaves it.
+func Apply[T any](hook func(*T), value T) T {
+	if hook != nil {
+		hook(&value)
+	}
+	return value
+}
