@@ -67,7 +67,19 @@ func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *c
 		rate:         retune(nil, t.policies.SubscriptionRate),
 	}
 	t.subscriptions[name] = s
+	s.ackGaps()
 	return s
+}
+
+// ackGaps keeps the sequences that were skipped for an accepted loss out of the backlog.
+func (s *subscription) ackGaps() {
+	for _, gap := range s.topic.gaps {
+		if s.dispatcher != nil {
+			s.dispatcher.Ack(gap.FromSequence, gap.ToSequence)
+		} else {
+			s.cursor.Ack(gap.FromSequence, gap.ToSequence)
+		}
+	}
 }
 
 // createSubscription makes a subscription that starts at a sequence, or at the first that is kept.
@@ -123,6 +135,7 @@ func (s *subscription) seek(sequence int64) {
 	} else {
 		s.cursor.Reset(sequence)
 	}
+	s.ackGaps()
 	s.topic.state.subscriptionChanged(s)
 }
 
