@@ -1,6 +1,10 @@
 package metadata
 
-import "strings"
+import (
+	"cmp"
+	"maps"
+	"strings"
+)
 
 const (
 	// DefaultNamespace exists from the start, and holds the topics that are named without one.
@@ -20,6 +24,8 @@ type Namespace struct {
 	// Name is tenant/namespace.
 	Name     string   `json:"name"`
 	Policies Policies `json:"policies,omitzero"`
+	// Grants says what each role may do.
+	Grants map[string][]Action `json:"grants,omitempty"`
 	// Bundles cover all hashes, in order.
 	Bundles []Bundle `json:"bundles"`
 }
@@ -48,7 +54,7 @@ func NamespaceOf(topic string) string {
 	return path[:len(tenant)+1+len(namespace)]
 }
 
-var namespaceCommands = []Command{PutTenant{}, DeleteTenant{}, CreateNamespace{}, DeleteNamespace{}}
+var namespaceCommands = []Command{PutTenant{}, DeleteTenant{}, CreateNamespace{}, DeleteNamespace{}, SetGrant{}}
 
 // PutTenant creates or replaces a tenant.
 type PutTenant struct {
@@ -81,8 +87,9 @@ func (c DeleteTenant) apply(s *State) error {
 type CreateNamespace struct {
 	Name string `json:"name"`
 	// Bundles is the number of bundles to start with; 0 means 4.
-	Bundles  int      `json:"bundles,omitempty"`
-	Policies Policies `json:"policies,omitzero"`
+	Bundles  int                 `json:"bundles,omitempty"`
+	Policies Policies            `json:"policies,omitzero"`
+	Grants   map[string][]Action `json:"grants,omitempty"`
 }
 
 func (c CreateNamespace) apply(s *State) error {
@@ -97,22 +104,29 @@ func (c CreateNamespace) apply(s *State) error {
 	case c.Bundles == 0:
 		c.Bundles = defaultBundles
 	}
-	if err := c.Policies.validate(); err != nil {
+	if err := cmp.Or(c.Policies.validate(), validateGrants(c.Grants)); err != nil {
 		return err
 	}
 	namespace := newNamespace(c.Name, c.Bundles)
-	namespace.Policies = c.Policies
+	namespace.Policies, namespace.Grants = c.Policies, c.Grants
 	s.namespaces[c.Name] = namespace
 	s.revisions.Bundles++
 	return nil
 }
 
-// DeleteNamespace deletes a namespace that has no topics.
+// DeleteNamespace deletes a namespace.
 type DeleteNamespace struct {
 	Name string `json:"name"`
+	// WithTopics deletes its topics too. Otherwise it must have none.
+	WithTopics bool `json:"withTopics,omitempty"`
 }
 
 func (c DeleteNamespace) apply(s *State) error {
+	if c.WithTopics {
+		maps.DeleteFunc(s.topics, func(name string, _ *Topic) bool { return NamespaceOf(name) == c.Name })
+		maps.DeleteFunc(s.partitioned, func(name string, _ *PartitionedTopic) bool { return NamespaceOf(name) == c.Name })
+		s.revisions.Catalog++
+	}
 	if holdsNamespace(s.topics, c.Name) || holdsNamespace(s.partitioned, c.Name) {
 		return reject(Conflict, "namespace %q still has topics", c.Name)
 	}

@@ -109,11 +109,17 @@ func (t *Topic) backlogFloor() int64 {
 
 func (t *Topic) expireBelow(sequence int64) {
 	for _, s := range t.subscriptions {
-		if floor := s.cursor.Floor(); s.durable && floor < sequence {
-			s.expired += s.cursor.Unacked(floor, sequence)
-			s.ackBelow(sequence)
-			s.acked()
+		if s.durable {
+			s.expireBelow(sequence)
 		}
+	}
+}
+
+func (s *subscription) expireBelow(sequence int64) {
+	if floor := s.cursor.Floor(); floor < sequence {
+		s.expired += s.cursor.Unacked(floor, sequence)
+		s.ackBelow(sequence)
+		s.acked()
 	}
 }
 

@@ -159,8 +159,8 @@ func (t *Topic) updateSubscription(ctx context.Context, name string, change func
 
 // CreateSubscription creates a durable subscription. It fails with Conflict if the name is taken.
 func (t *Topic) CreateSubscription(ctx context.Context, name string, start Position, properties map[string]string) error {
-	if !t.name.Persistent() {
-		return errorf(InvalidRequest, "a non-persistent topic has subscriptions only while they have consumers")
+	if err := CheckSubscription(t.name, name); err != nil {
+		return err
 	}
 	sequence, err := t.resolve(ctx, start)
 	if err != nil {

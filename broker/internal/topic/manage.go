@@ -1,0 +1,151 @@
+package topic
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/metadata"
+)
+
+// This file holds what only operators ask for.
+
+// browseEntries is how many entries Browse reads at a time.
+const browseEntries = 64
+
+// CheckPolicies refuses policies that are well formed but that this cluster could not meet.
+func (s *Service) CheckPolicies(p metadata.Policies) error {
+	if r, members := p.Replication, len(s.state.Nodes()); r != nil && r.AckQuorum > members {
+		return errorf(InvalidRequest, "replication %s needs %d nodes to confirm a write, and the cluster has %d", r, r.AckQuorum, members)
+	}
+	return nil
+}
+
+// PoliciesInForce returns a topic's policies, with the defaults where these aren't "no limit".
+func (s *Service) PoliciesInForce(name Name) metadata.Policies {
+	p := s.state.PoliciesOf(string(name))
+	p.Retention = cmp.Or(p.Retention, new(defaultRetention))
+	p.Deduplication = cmp.Or(p.Deduplication, new(false))
+	p.SubscriptionCreation = cmp.Or(p.SubscriptionCreation, new(true))
+	p.TopicCreation = nil
+	return p
+}
+
+// CheckSubscription checks that a topic could have a durable subscription of that name.
+func CheckSubscription(topic Name, name string) error {
+	if !topic.Persistent() {
+		return errorf(InvalidRequest, "a non-persistent topic has subscriptions only while they have consumers")
+	}
+	return checkName(InvalidRequest, "subscription", name)
+}
+
+// CheckUnused fails if a topic has producers or consumers on this node. It doesn't load the topic.
+func (s *Service) CheckUnused(name Name) error {
+	s.mu.RLock()
+	t := s.topics[name]
+	s.mu.RUnlock()
+	if t == nil {
+		return nil
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if sessions := t.sessions(); sessions > 0 && t.phase != ended {
+		return errorf(Conflict, "topic %s has %d producers and consumers; close them or force the deletion", name, sessions)
+	}
+	return nil
+}
+
+// Delete deletes a topic, partitioned or not, with its messages and subscriptions. Any node can
+// do it: the owners see the change and close the clients.
+func (s *Service) Delete(ctx context.Context, name Name) error {
+	if s.state.PartitionedTopic(string(name)) != nil {
+		return s.config.Group.Propose(ctx, metadata.DeletePartitionedTopic{Name: string(name)})
+	}
+	parent, index := metadata.SplitPartition(string(name))
+	if p := s.state.PartitionedTopic(parent); p != nil && index < p.Partitions {
+		return errorf(InvalidRequest, "%s is a partition; delete the partitioned topic %s instead", name, parent)
+	}
+	record := s.state.Topic(string(name))
+	if record == nil {
+		return errNoTopic(name)
+	}
+	return s.config.Group.Propose(ctx, metadata.DeleteTopic{Name: record.Name, Incarnation: record.Incarnation})
+}
+
+// DeleteNamespace deletes a namespace. Without force it refuses while there are topics in it.
+func (s *Service) DeleteNamespace(ctx context.Context, namespace string, force bool) error {
+	return s.config.Group.Propose(ctx, metadata.DeleteNamespace{Name: namespace, WithTopics: force})
+}
+
+// AcceptLoss gives up what no store holds any more of one log of a topic that this node owns.
+// It doesn't load the topic, since that is what the loss may prevent.
+func (s *Service) AcceptLoss(ctx context.Context, name Name, kind metadata.LogKind) ([]ledger.Loss, error) {
+	owner, err := s.Lookup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if !owner.Local {
+		return nil, errMoving(name)
+	}
+	record, err := s.findTopic(ctx, name, false)
+	if err != nil {
+		return nil, err
+	}
+	return s.config.Ledgers.AcceptLoss(ctx, metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: kind}, owner.Epoch)
+}
+
+// Expire acknowledges for a subscription all that was stored before a time.
+func (t *Topic) Expire(ctx context.Context, name string, before time.Time) error {
+	below, err := t.log.FindTime(ctx, before)
+	if err != nil {
+		return err
+	}
+	return t.updateSubscription(ctx, name, func(s *subscription) error {
+		s.expireBelow(below)
+		return nil
+	})
+}
+
+// Find returns the id of the first entry that was published at or after a time.
+func (t *Topic) Find(ctx context.Context, at time.Time) (ID, error) {
+	sequence, err := t.sequenceAt(ctx, at)
+	if _, end := t.Bounds(); err == nil && sequence >= end {
+		err = errorf(NotFound, "topic %s has no message from %s on", t.name, at.UTC().Format(time.RFC3339Nano))
+	}
+	return t.ID(sequence), err
+}
+
+// IDBefore returns the id of the last entry that lies wholly below a sequence.
+func (t *Topic) IDBefore(ctx context.Context, sequence int64) (ID, error) {
+	return t.idBefore(ctx, sequence)
+}
+
+// Browse yields the entries from the one that holds a sequence, and moves no cursor. If a
+// subscription is named, it leaves out those that the subscription has wholly acknowledged.
+func (t *Topic) Browse(ctx context.Context, subscription string, from int64) iter.Seq2[entry.Entry, error] {
+	return func(yield func(entry.Entry, error) bool) {
+		var ahead []entry.Entry
+		for next := from; ; next, ahead = ahead[0].End(), ahead[1:] {
+			var err error
+			if subscription != "" {
+				next, err = t.NextUnacked(subscription, next)
+			}
+			for len(ahead) > 0 && ahead[0].End() <= next {
+				ahead = ahead[1:]
+			}
+			if err == nil && len(ahead) == 0 {
+				ahead, err = t.Read(ctx, next, browseEntries)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if len(ahead) == 0 || !yield(ahead[0], nil) {
+				return
+			}
+		}
+	}
+}
