@@ -1,0 +1,20 @@
+package broker
+
+import (
+	"net"
+
+	"github.com/weir/weir/broker/internal/admin"
+)
+
+func (n *Node) startHTTP(listener net.Listener) (stop func()) {
+	return admin.Start(admin.Config{
+		Group:    n.group,
+		Peers:    n.peers,
+		Store:    n.store,
+		Ledgers:  n.ledgers,
+		Balancer: n.balancer,
+		Topics:   n.topics,
+		Ready:    n.ready,
+		Log:      n.log.Named("admin"),
+	}, listener).Close
+}

@@ -1,0 +1,139 @@
+package admin
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/metadata"
+)
+
+type bundlesJSON struct {
+	Boundaries []string `json:"boundaries"`
+	Count      int      `json:"numBundles"`
+}
+
+func boundary(hash uint32) string { return fmt.Sprintf("0x%08x", hash) }
+
+func bundlesOf(namespace *metadata.Namespace) bundlesJSON {
+	lowers := collect(namespace.Bundles, func(b metadata.Bundle) string { return boundary(b.Lower) })
+	return bundlesJSON{append(lowers, boundary(math.MaxUint32)), len(lowers)}
+}
+
+// check accepts the bundles that a new namespace can have: a number of them, all of one width.
+func (b bundlesJSON) check() error {
+	if err := checkRange("numBundles", int64(b.Count), 0, metadata.MaxBundles); err != nil {
+		return err
+	}
+	for i, given := range b.Boundaries {
+		if len(b.Boundaries) != b.Count+1 || b.Count == 0 ||
+			i < b.Count && given != boundary(uint32(int64(i)*(1<<32/int64(b.Count)))) || i == b.Count && given != boundary(math.MaxUint32) {
+			return badRequest("a namespace starts with bundles of one width: give only numBundles, and split them afterwards")
+		}
+	}
+	return nil
+}
+
+func listBundles(r *request) (any, error) {
+	namespace, err := r.findNamespace()
+	if err != nil {
+		return nil, err
+	}
+	return bundlesOf(namespace), nil
+}
+
+func bundleStatus(r *request) (any, error) {
+	type namedBundle struct {
+		Range string `json:"range"`
+		balance.BundleStatus
+	}
+	bundles := slices.DeleteFunc(r.Balancer.Status().Bundles, func(b balance.BundleStatus) bool { return b.Namespace != r.namespace })
+	_, err := r.findNamespace()
+	return collect(bundles, func(b balance.BundleStatus) namedBundle { return namedBundle{b.String(), b} }), err
+}
+
+// findBundles returns the bundle in the path, or all of the namespace's if the path has none.
+func (r *request) findBundles() ([]metadata.Bundle, error) {
+	namespace, err := r.findNamespace()
+	if err != nil {
+		return nil, err
+	}
+	name := r.http.PathValue("bundle")
+	if name == "" {
+		return namespace.Bundles, nil
+	}
+	if i := slices.IndexFunc(namespace.Bundles, func(b metadata.Bundle) bool { return strings.EqualFold(b.String(), name) }); i >= 0 {
+		return namespace.Bundles[i : i+1], nil
+	}
+	return nil, failure(http.StatusNotFound, "namespace %s has no bundle %.100q; it has %d, from %s on",
+		r.namespace, name, len(namespace.Bundles), namespace.Bundles[0])
+}
+
+func unloadBundles(r *request) (any, error) {
+	bundles, err := r.findBundles()
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.unload(bundles)
+}
+
+func (r *request) unload(bundles []metadata.Bundle) error {
+	destination := r.query.Get("destinationBroker")
+	for _, node := range r.state.Nodes() {
+		if node.HTTPAddr == destination { // as the list of brokers names it
+			destination = node.Name
+		}
+	}
+	for _, bundle := range bundles {
+		if bundle.Owner == "" && destination == "" {
+			continue
+		}
+		if err := r.Balancer.Unload(r.ctx, r.namespace, bundle.Lower, destination); err != nil {
+			return fmt.Errorf("unload bundle %s: %w", bundle, err)
+		}
+	}
+	return nil
+}
+
+func splitBundle(r *request) (any, error) {
+	bundles, err := r.findBundles()
+	if err != nil {
+		return nil, err
+	}
+	bundle := bundles[0]
+	at, err := r.splitPoint(bundle)
+	if err == nil {
+		err = r.Balancer.Split(r.ctx, r.namespace, bundle.Lower, at)
+	}
+	if err != nil || !r.flag("unload") {
+		return nil, err
+	}
+	namespace, err := r.findNamespace()
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.unload(slices.DeleteFunc(slices.Clone(namespace.Bundles), func(b metadata.Bundle) bool { return !bundle.Contains(b.Lower) }))
+}
+
+// splitPoint returns the first hash of the upper half, or 0 for the one that evens the topics.
+func (r *request) splitPoint(bundle metadata.Bundle) (uint32, error) {
+	var positions []int64
+	if err := decodeOptional(r.body, &positions); err != nil {
+		return 0, err
+	}
+	switch algorithm := r.query.Get("splitAlgorithmName"); {
+	case algorithm == "specified_positions_divide" && len(positions) == 1:
+		return uint32(positions[0]), checkRange("the position", positions[0], int64(bundle.Lower)+1, int64(bundle.Upper)-1)
+	case algorithm == "specified_positions_divide" || len(positions) > 0:
+		return 0, badRequest("to split at a position, give exactly one, with splitAlgorithmName=specified_positions_divide")
+	case algorithm == "range_equally_divide":
+		return bundle.Lower + (bundle.Upper-bundle.Lower)/2, nil
+	case algorithm == "" || algorithm == "topic_count_equally_divide":
+		return 0, nil
+	default:
+		return 0, badRequest("splitAlgorithmName is %.100q; Weir has topic_count_equally_divide, range_equally_divide and specified_positions_divide", algorithm)
+	}
+}

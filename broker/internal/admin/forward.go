@@ -1,0 +1,229 @@
+package admin
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// topicHeader names the one topic for which a peer is to do a route's work.
+	topicHeader = "Weir-Topic"
+	// retryPause lets the replicas of metadata agree on an owner.
+	retryPause = 25 * time.Millisecond
+	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
+	maxParallelTopics = 32
+	// nodesTimeout bounds a question to all nodes, none of which has to answer.
+	nodesTimeout = 2 * time.Second
+)
+
+// errUnreached marks a request that certainly didn't arrive.
+var errUnreached = errors.New("not sent")
+
+// newPeerTransport takes the host of a URL for the name of a node.
+func newPeerTransport(peers *peer.Transport) *http.Transport {
+	return &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			node, _, _ := net.SplitHostPort(address)
+			conn, err := peers.Dial(ctx, node, peer.Admin)
+			if err != nil {
+				return nil, fmt.Errorf("%w: %w", errUnreached, err)
+			}
+			return conn, nil
+		},
+		DisableCompression:     true,
+		MaxIdleConnsPerHost:    maxParallelTopics,
+		IdleConnTimeout:        idleTimeout / 2,
+		MaxResponseHeaderBytes: maxEntryBytes, // a message's properties travel in a header
+	}
+}
+
+// send makes a request of another node's door.
+func (d *Door) send(ctx context.Context, node, method, target string, header http.Header, body []byte) (*reply, error) {
+	req, err := http.NewRequestWithContext(ctx, method, "http://"+node+target, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header = header
+	response, err := d.toPeers.RoundTrip(req)
+	if err == nil {
+		defer response.Body.Close()
+		body, err = io.ReadAll(response.Body)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("node %s did not answer: %w", node, err)
+	}
+	if response.StatusCode >= http.StatusBadRequest {
+		refusal := &statusError{status: response.StatusCode, Reason: response.Status}
+		_ = json.Unmarshal(body, refusal) // the status stands in for a missing reason
+		return nil, refusal
+	}
+	return &reply{response.StatusCode, response.Header, body}, nil
+}
+
+// ask has a topic's owner do the route's work on it, and holds on while the topic moves.
+func (r *request) ask(name topic.Name) (*reply, error) {
+	for {
+		owner, err := r.Topics.Lookup(r.ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		var answer *reply
+		if owner.Local {
+			local := *r
+			local.topic = name
+			var value any
+			if value, err = r.route.atOwner(&local); err == nil {
+				answer = encode(value, nil)
+			}
+		} else {
+			answer, err = r.pass(owner.Node.Name, name)
+		}
+		_, answered := errors.AsType[*statusError](err)
+		switch {
+		case err == nil:
+			return answer, nil
+		case statusOf(err) == http.StatusMisdirectedRequest, errors.Is(err, errUnreached):
+		case owner.Local || answered:
+			return nil, err
+		case r.route.once:
+			return nil, errUnknownOutcome(err)
+		}
+		select {
+		case <-time.After(retryPause):
+		case <-r.ctx.Done():
+			return nil, failure(http.StatusServiceUnavailable, "no owner of topic %s answered in time: %v", name, err)
+		}
+	}
+}
+
+func errUnknownOutcome(cause error) error {
+	return failure(http.StatusServiceUnavailable, "the change may or may not have been made: %v", cause)
+}
+
+// pass sends the request to a topic's owner. It stops waiting once the node has lost the topic,
+// since a node that is paused or cut off doesn't close its connections.
+func (r *request) pass(node string, name topic.Name) (*reply, error) {
+	ctx, cancel := context.WithCancelCause(r.ctx)
+	defer cancel(nil)
+	go func() {
+		for ctx.Err() == nil {
+			changed := r.Group.Changed()
+			if bundle, _ := r.state.BundleOf(string(name)); bundle.Owner != node && !r.Balancer.Peer(node).Alive {
+				cancel(errors.New("it has failed"))
+			}
+			select {
+			case <-changed:
+			case <-time.After(time.Second):
+			case <-ctx.Done():
+			}
+		}
+	}()
+	header := http.Header{topicHeader: {url.PathEscape(string(name))}}
+	method := r.http.Method
+	if method == http.MethodHead {
+		method = http.MethodGet // this node may need the body
+	}
+	return r.send(ctx, node, method, r.http.URL.RequestURI(), header, r.body)
+}
+
+// servePassed is the other end of pass.
+func (r *request) servePassed() (any, error) {
+	name, err := url.PathUnescape(r.http.Header.Get(topicHeader))
+	if err == nil {
+		r.topic, err = topic.ParseName(name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if owner, err := r.Topics.Lookup(r.ctx, r.topic); err != nil || !owner.Local {
+		return nil, failure(http.StatusMisdirectedRequest, "node %s does not serve topic %s", r.self, r.topic)
+	}
+	return r.route.atOwner(r)
+}
+
+// askEach asks for several topics. It passes over the failures that have the harmless status,
+// and leaves their replies nil, unless that is all there is.
+func (r *request) askEach(names []topic.Name, harmless int) ([]*reply, error) {
+	replies, failures := make([]*reply, len(names)), make([]error, len(names))
+	var group errgroup.Group
+	group.SetLimit(maxParallelTopics)
+	for i, name := range names {
+		group.Go(func() error {
+			if replies[i], failures[i] = r.ask(name); failures[i] != nil && statusOf(failures[i]) != harmless {
+				return failures[i]
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil || len(names) == 0 {
+		return replies, err
+	}
+	for _, answer := range replies {
+		if answer != nil {
+			return replies, nil
+		}
+	}
+	return nil, failures[0]
+}
+
+// parts returns the partitions of the request's topic, or that topic if it has none.
+func (r *request) parts() []topic.Name {
+	partitioned := r.state.PartitionedTopic(string(r.topic))
+	if partitioned == nil {
+		return []topic.Name{r.topic}
+	}
+	names := make([]topic.Name, partitioned.Partitions)
+	for i := range names {
+		names[i] = topic.Name(metadata.PartitionName(partitioned.Name, i))
+	}
+	return names
+}
+
+// askNodes returns the answers of the other nodes that are alive and quick enough.
+func (r *request) askNodes(path string) []*reply {
+	ctx, cancel := context.WithTimeout(r.ctx, nodesTimeout)
+	defer cancel()
+	var replies []*reply
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	for _, node := range r.state.Nodes() {
+		if node.Name == r.self || !r.Balancer.Peer(node.Name).Alive {
+			continue
+		}
+		calls.Go(func() {
+			if answer, err := r.send(ctx, node.Name, http.MethodGet, path, http.Header{}, nil); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				replies = append(replies, answer)
+			}
+		})
+	}
+	calls.Wait()
+	return replies
+}
+
+// spread follows a change of metadata that clients of other nodes will rely on at once, such as
+// a policy. It waits until those nodes have it.
+func (r *request) spread(err error) (any, error) {
+	if err == nil {
+		r.askNodes(syncPath)
+	}
+	return nil, err
+}
+
+func catchUp(r *request) (any, error) { return nil, r.Group.Sync(r.ctx) }

@@ -1,0 +1,198 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf16"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+const (
+	// maxEntryBytes bounds an entry once it is decompressed.
+	maxEntryBytes = 128 << 20
+	// maxPeek bounds a position in a backlog, since reaching it reads all that is before it.
+	maxPeek = 10_000
+	// A list of messages ends at the first that takes it past maxListBytes.
+	maxListBytes = 4 << 20
+	timeFormat   = "2006-01-02T15:04:05.000Z07:00"
+)
+
+func formatTime(t time.Time) string { return t.UTC().Format(timeFormat) }
+
+func lastMessageID(r *request, t *topic.Topic) (any, error) {
+	e, err := t.LastEntry(r.ctx)
+	if err != nil || e == nil {
+		return r.idJSON(topic.Earliest), err
+	}
+	id := r.idJSON(t.ID(e.First()))
+	if info, _ := message.Peek(e.Body()); info.Batched {
+		id.Batch = int64(e.Count() - 1)
+	}
+	return id, nil
+}
+
+func messageIDAt(r *request, t *topic.Topic) (any, error) {
+	at, err := r.timestamp()
+	if err != nil {
+		return nil, err
+	}
+	id, err := t.Find(r.ctx, at.Time)
+	return r.idJSON(id), err
+}
+
+func getEntry(r *request, t *topic.Topic) (any, error) {
+	ledger, ledgerErr := r.number("ledger", 0, math.MaxInt64)
+	first, err := r.number("entry", 0, math.MaxInt64)
+	if err := cmp.Or(ledgerErr, err); err != nil {
+		return nil, err
+	}
+	e, err := t.Entry(r.ctx, topic.ID{Ledger: ledger, Entry: first})
+	if err != nil {
+		return nil, err
+	}
+	return entryReply(t.ID(first), e)
+}
+
+// peek returns the entry at a position, from 1, among those that a subscription has yet to finish.
+func peek(r *request, t *topic.Topic) (any, error) {
+	position, err := r.number("position", 1, maxPeek)
+	if err != nil {
+		return nil, err
+	}
+	seen := int64(0)
+	for e, err := range t.Browse(r.ctx, r.subscription, 0) {
+		if err != nil {
+			return nil, err
+		}
+		if seen++; seen == position {
+			return entryReply(t.ID(e.First()), e)
+		}
+	}
+	return nil, failure(http.StatusNotFound, "the backlog of subscription %q has only %d entries", r.subscription, seen)
+}
+
+// entryReply puts an entry's payload in the body, and the rest in headers, as Pulsar does.
+func entryReply(id topic.ID, e entry.Entry) (any, error) {
+	info, infoErr := message.Peek(e.Body())
+	whole, err := message.Whole(e.Body(), maxEntryBytes)
+	if err := cmp.Or(infoErr, err); err != nil {
+		return nil, failure(http.StatusUnprocessableEntity, "entry %s can't be shown: %v", formatID(id), err)
+	}
+	answer := newReply(http.StatusOK, "application/octet-stream", whole.Payload)
+	set := func(when bool, name string, value any) {
+		if when {
+			answer.header.Set("X-Pulsar-"+name, fmt.Sprint(value))
+		}
+	}
+	set(true, "Message-ID", formatID(id))
+	set(true, "publish-time", formatTime(time.UnixMilli(info.PublishTime)))
+	set(true, "sequence-id", info.SequenceID)
+	set(isHeaderSafe(info.Producer), "producer-name", string(info.Producer))
+	set(whole.EventTime != 0, "event-time", formatTime(time.UnixMilli(whole.EventTime)))
+	set(info.DeliverAt != 0, "deliver-at-time", formatTime(time.UnixMilli(info.DeliverAt)))
+	set(info.Batched && !info.Encrypted, "num-batch-message", info.Count)
+	set(info.Encrypted, "Is-Encrypted", true)
+	set(info.Chunks > 1, "num-chunks", info.Chunks)
+	set(info.Chunks > 1, "chunk-id", info.ChunkID)
+	set(len(whole.Properties) > 0, "PROPERTY", headerJSON(propertyMap(whole.Properties)))
+	key := string(whole.Key)
+	if !isHeaderSafe(whole.Key) {
+		key = base64.StdEncoding.EncodeToString(whole.Key)
+		set(true, "partition-key-b64-encoded", true)
+	}
+	set(key != "", "partition-key", key)
+	return answer, nil
+}
+
+func formatID(id topic.ID) string { return fmt.Sprintf("%d:%d", id.Ledger, id.Entry) }
+
+// isHeaderSafe reports whether a value would come out of a header as it went in.
+func isHeaderSafe(value []byte) bool {
+	s := string(value)
+	return s == strings.TrimSpace(s) && !strings.ContainsFunc(s, func(c rune) bool { return c < ' ' || c > '~' })
+}
+
+// headerJSON is JSON in printable ASCII.
+func headerJSON(properties map[string]string) string {
+	data, _ := json.Marshal(properties) // strings always encode
+	var b strings.Builder
+	for _, unit := range utf16.Encode([]rune(string(data))) {
+		if unit > '~' {
+			fmt.Fprintf(&b, `\u%04x`, unit)
+		} else {
+			b.WriteByte(byte(unit))
+		}
+	}
+	return b.String()
+}
+
+func propertyMap(properties []message.Property) map[string]string {
+	result := make(map[string]string, len(properties))
+	for _, p := range properties {
+		result[p.Name] = p.Value
+	}
+	return result
+}
+
+type messageJSON struct {
+	// ID is ledger:entry, and for a member of a batch ledger:entry:partition:index.
+	ID         string            `json:"id"`
+	Sequence   int64             `json:"sequence"`
+	Time       string            `json:"time"`
+	Subject    string            `json:"subject,omitempty"`
+	Key        string            `json:"key,omitempty"`
+	Properties map[string]string `json:"properties,omitempty"`
+	Payload    []byte            `json:"payload"`
+	// Unreadable is why there is no payload, such as that it is encrypted.
+	Unreadable string `json:"unreadable,omitempty"`
+}
+
+// listMessages returns single messages from a sequence on, or only a subscription's unacknowledged ones.
+func listMessages(r *request, t *topic.Topic) (any, error) {
+	from, fromErr := parseNumber("from", cmp.Or(r.query.Get("from"), "0"), 0, math.MaxInt64)
+	count, err := parseNumber("count", cmp.Or(r.query.Get("count"), "10"), 1, maxPeek)
+	if err := cmp.Or(fromErr, err); err != nil {
+		return nil, err
+	}
+	list, size, subscription := []messageJSON{}, 0, r.query.Get("subscription")
+	first, _ := t.Bounds()
+	for e, err := range t.Browse(r.ctx, subscription, from) {
+		if err != nil {
+			return nil, err
+		}
+		info, _ := message.Peek(e.Body())
+		members, unpackErr := message.Unpack(e.Body(), maxEntryBytes)
+		for sequence := max(e.First(), from, first); sequence < e.End(); sequence++ {
+			if next, err := t.NextUnacked(subscription, sequence); err == nil && next != sequence {
+				continue
+			}
+			index := sequence - e.First()
+			m := messageJSON{ID: formatID(t.ID(e.First())), Sequence: sequence, Time: formatTime(e.Time())}
+			if info.Batched {
+				m.ID += ":" + strconv.Itoa(r.topic.Partition()) + ":" + strconv.FormatInt(index, 10)
+			}
+			if unpackErr != nil {
+				m.Unreadable = unpackErr.Error()
+			} else if index < int64(len(members)) {
+				member := members[index]
+				m.Subject, m.Key, m.Properties, m.Payload = string(member.Subject), string(member.Key), propertyMap(member.Properties), member.Payload
+			}
+			// A payload keeps its whole entry in memory, so count the larger of the two.
+			size += max(len(m.Payload), len(e)/e.Count())
+			if list = append(list, m); len(list) == int(count) || size > maxListBytes {
+				return list, nil
+			}
+		}
+	}
+	return list, nil
+}

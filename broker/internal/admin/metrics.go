@@ -1,0 +1,197 @@
+package admin
+
+import (
+	"bytes"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/common/expfmt"
+
+	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/budget"
+)
+
+// metrics describe this node. No label holds a name that a user chose, so the number of series
+// is fixed; stats give the figures of one topic.
+type metrics struct {
+	door     *Door
+	registry *prometheus.Registry
+	requests *prometheus.CounterVec
+}
+
+func newMetrics(d *Door) *metrics {
+	m := &metrics{door: d, registry: prometheus.NewRegistry(), requests: prometheus.NewCounterVec(
+		prometheus.CounterOpts{Name: "weir_http_requests_total", Help: "Requests to the routes of the HTTP port."}, []string{"code"})}
+	for _, class := range []string{"2xx", "4xx", "5xx"} {
+		m.requests.WithLabelValues(class)
+	}
+	m.registry.MustRegister(m, m.requests, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+func (m *metrics) count(status int) {
+	m.requests.WithLabelValues(strconv.Itoa(status/100) + "xx").Inc()
+}
+
+func scrape(r *request) (any, error) {
+	families, err := r.metrics.registry.Gather()
+	var body bytes.Buffer
+	for _, family := range families {
+		if err == nil {
+			_, err = expfmt.MetricFamilyToText(&body, family)
+		}
+	}
+	return newReply(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", body.Bytes()), err
+}
+
+// Describe sends nothing, which lets Collect send what it likes.
+func (m *metrics) Describe(chan<- *prometheus.Desc) {}
+
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	collectTopics(m.door, out)
+	collectMemory(m.door, out)
+	collectLedgers(m.door, out)
+	collectStore(m.door, out)
+	collectCluster(m.door, out)
+}
+
+type sink = chan<- prometheus.Metric
+
+// emit sends a counter if the name ends in _total, and else a gauge. A label is a name and a value.
+func emit[N int | int64 | uint64 | float64](out sink, name, help string, value N, label ...string) {
+	kind, labels := prometheus.GaugeValue, prometheus.Labels{}
+	if strings.HasSuffix(name, "_total") {
+		kind = prometheus.CounterValue
+	}
+	if len(label) == 2 {
+		labels[label[0]] = label[1]
+	}
+	out <- prometheus.MustNewConstMetric(prometheus.NewDesc("weir_"+name, help, nil, labels), kind, float64(value))
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func collectTopics(d *Door, out sink) {
+	t := d.Topics.Totals()
+	emit(out, "ready", "Whether the node is ready for clients.", oneIf(d.Ready() == nil))
+	emit(out, "topics", "Topics loaded on this node.", t.Topics)
+	emit(out, "producers", "Connected producers.", t.Producers)
+	emit(out, "subscriptions", "Subscriptions of loaded topics.", t.Subscriptions)
+	emit(out, "consumers", "Connected consumers and readers.", t.Consumers)
+	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions of loaded topics.", t.Backlog)
+	emit(out, "published_messages_total", "Messages confirmed.", t.MessagesIn)
+	emit(out, "published_bytes_total", "Bytes of messages confirmed.", t.BytesIn)
+	emit(out, "delivered_messages_total", "Messages sent to consumers.", t.MessagesOut)
+	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", t.BytesOut)
+	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", t.EntriesRead)
+	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", t.BytesRead)
+}
+
+func collectMemory(d *Door, out sink) {
+	plan := d.Topics.Memory()
+	share := func(name string, used, limit int64) {
+		emit(out, "memory_used_bytes", "Memory in use, by share of the limit.", used, "share", name)
+		emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", limit, "share", name)
+	}
+	for name, s := range map[string]*budget.Share{
+		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled, "volatile": plan.Volatile,
+	} {
+		share(name, s.Used(), s.Limit())
+	}
+	ledgers := d.Ledgers.Stats()
+	share("write_cache", d.Store.Stats().WriteCacheBytes, plan.WriteCache)
+	share("tail_cache", ledgers.TailBytes, plan.TailCache)
+	emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", plan.ReadCache, "share", "read_cache")
+}
+
+func collectLedgers(d *Door, out sink) {
+	s, h := d.Ledgers.Stats(), d.Ledgers.Health()
+	cache := func(name string, hits, misses uint64) {
+		emit(out, "cache_hits_total", "Entries that a cache served.", hits, "cache", name)
+		emit(out, "cache_misses_total", "Entries that a cache lacked.", misses, "cache", name)
+	}
+	cache("tail", s.TailHits, s.CacheHits+s.StoreReads)
+	cache("read", s.CacheHits, s.StoreReads)
+	quarantined, lag := 0, int64(0)
+	for _, store := range h.Stores {
+		quarantined, lag = quarantined+oneIf(!store.QuarantinedUntil.IsZero()), max(lag, store.LagBytes)
+	}
+	emit(out, "ledger_writable", "Whether enough stores take writes.", oneIf(h.Writable == nil))
+	emit(out, "ledger_confirmed_entries_total", "Entries confirmed, of message and state logs.", s.ConfirmedEntries)
+	emit(out, "ledger_confirmed_bytes_total", "Bytes confirmed, of message and state logs.", s.ConfirmedBytes)
+	emit(out, "ledger_opened_total", "Ledgers opened.", s.OpenedLedgers)
+	emit(out, "ledger_takeovers_total", "Open ledgers recovered from an earlier owner.", s.Takeovers)
+	emit(out, "ledger_quarantines_total", "Times that this node quarantined a store.", s.Quarantines)
+	emit(out, "ledger_repaired_total", "Ledgers repaired.", s.RepairedLedgers)
+	emit(out, "ledger_repaired_bytes_total", "Bytes copied by repair.", s.RepairedBytes)
+	emit(out, "ledger_open", "Ledgers that this node is writing.", s.OpenLedgers)
+	emit(out, "ledger_lost", "Ledgers that this node can neither repair nor take over.", len(h.Lost))
+	emit(out, "ledger_quarantined_stores", "Stores that this node has in quarantine.", quarantined)
+	emit(out, "ledger_store_lag_bytes", "Confirmed bytes that the slowest store has yet to answer for.", lag)
+	emit(out, "cluster_ledgers", "Ledgers in the cluster.", h.Ledgers)
+	emit(out, "cluster_under_replicated_ledgers", "Sealed ledgers in the cluster that may lack copies.", h.UnderReplicated)
+}
+
+func collectStore(d *Door, out sink) {
+	s, h := d.Store.Stats(), d.Store.Health()
+	emit(out, "store_adds_total", "Entries written to this node's store.", s.Adds)
+	emit(out, "store_added_bytes_total", "Bytes written to this node's store.", s.AddedBytes)
+	emit(out, "store_reads_total", "Reads of this node's store.", s.Reads)
+	emit(out, "store_read_bytes_total", "Bytes read from this node's store.", s.ReadBytes)
+	emit(out, "store_journal_syncs_total", "Syncs of the journal.", s.JournalSyncs)
+	emit(out, "store_flushes_total", "Flushes of the write cache.", s.Flushes)
+	emit(out, "store_flushed_bytes_total", "Bytes flushed to segments.", s.FlushedBytes)
+	emit(out, "store_compactions_total", "Compactions of segments.", s.Compactions)
+	emit(out, "store_compacted_bytes_total", "Bytes rewritten by compaction.", s.CompactedBytes)
+	emit(out, "store_waiting_adds", "Writes that wait for the journal.", s.WaitingAdds)
+	emit(out, "store_ledgers", "Ledgers of which the store holds entries.", s.Ledgers)
+	emit(out, "store_segments", "Segment files.", s.Segments)
+	emit(out, "store_journal_bytes", "The size of the journal.", s.JournalBytes)
+	emit(out, "store_segment_bytes", "The size of the segment files.", s.SegmentBytes)
+	emit(out, "store_live_bytes", "The part of the segments that belongs to ledgers not yet deleted.", s.LiveBytes)
+	emit(out, "store_disk_free_bytes", "Free space on the disk of the segments.", s.DiskFree)
+	emit(out, "store_disk_size_bytes", "The size of the disk of the segments.", s.DiskTotal)
+	emit(out, "store_disk_reserve_bytes", "The free space below which publishes wait.", s.ReserveBytes)
+	emit(out, "store_low_disk", "Whether free space is under the reserve.", oneIf(h.LowDisk))
+	emit(out, "store_in_doubt", "Whether damage has left the store in doubt about some ledgers.", oneIf(h.InDoubt))
+}
+
+func collectCluster(d *Door, out sink) {
+	status := d.Balancer.Status()
+	var self balance.NodeStatus
+	voters, down := 0, 0
+	for _, node := range status.Nodes {
+		if voters, down = voters+oneIf(node.Voter), down+oneIf(!node.Alive); node.Name == d.self {
+			self = node
+		}
+	}
+	emit(out, "raft_has_leader", "Whether this node knows a leader of the metadata.", oneIf(status.Leader != ""))
+	emit(out, "raft_is_leader", "Whether this node leads.", oneIf(status.Leader == d.self))
+	emit(out, "raft_voters", "Members that vote.", voters)
+	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
+	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
+	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", d.state.TopicCount())
+	emit(out, "cluster_bundles", "Bundles in the cluster.", len(status.Bundles))
+	emit(out, "balance_bundles", "Bundles that this node owns.", self.Bundles)
+	emit(out, "balance_score", "This node's smoothed load, where 1 is full.", self.Score)
+	for resource, usage := range map[string]float64{
+		"cpu": self.Usage.CPU, "memory": self.Usage.Memory, "network_in": self.Usage.NetworkIn, "network_out": self.Usage.NetworkOut,
+	} {
+		emit(out, "balance_usage", "The share of each resource in use, where 1 is all of it.", usage, "resource", resource)
+	}
+	latest := map[string]int64{"split": 0, "move": 0}
+	for _, event := range d.Balancer.Events() {
+		latest[event.Kind] = max(latest[event.Kind], event.Time.Unix())
+	}
+	for kind, at := range latest {
+		emit(out, "balance_last_event_timestamp_seconds", "When the cluster last split or moved a bundle, or 0.", at, "kind", kind)
+	}
+}

@@ -1,0 +1,251 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/weir/weir/metadata"
+)
+
+// policy ties one field of metadata.Policies to Pulsar's names for it.
+type policy struct {
+	// The last segments of its paths. A policy without onTopic is for namespaces only.
+	onNamespace, onTopic string
+	// key is its name in a namespace's document. If subkey is set, that holds a map, and the
+	// policy is one of its values.
+	key, subkey string
+	codec
+}
+
+const (
+	quotaPath = "backlogQuota"
+	quotasKey = "backlog_quota_map"
+	sizeQuota = "destination_storage"
+	ageQuota  = "message_age"
+	ttlPath   = "messageTTL"
+)
+
+var policies = []policy{
+	{"persistence", "persistence", "persistence", "", newCodec(
+		func(p *metadata.Policies) **metadata.Replication { return &p.Replication }, persistenceJSON.decode, encodePersistence)},
+	{"deduplication", "deduplicationEnabled", "deduplicationEnabled", "", newCodec(
+		func(p *metadata.Policies) **bool { return &p.Deduplication }, func(on bool) (bool, error) { return on, nil }, func(on bool) bool { return on })},
+	{"retention", "retention", "retention_policies", "", newCodec(
+		func(p *metadata.Policies) **metadata.Retention { return &p.Retention }, retentionJSON.decode, encodeRetention)},
+	{ttlPath, ttlPath, "message_ttl_in_seconds", "", newCodec(ttlField, decodeTTL, encodeTTL)},
+	{quotaPath, quotaPath, quotasKey, sizeQuota, newCodec(
+		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.SizeQuota }, quotaJSON.decodeSize, encodeSizeQuota)},
+	{quotaPath, quotaPath, quotasKey, ageQuota, newCodec(
+		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.AgeQuota }, quotaJSON.decodeAge, encodeAgeQuota)},
+	{"publishRate", "publishRate", "publishMaxMessageRate", clusterName, newCodec(
+		func(p *metadata.Policies) **metadata.Rate { return &p.PublishRate }, publishRateJSON.decode, encodePublishRate)},
+	{"dispatchRate", "dispatchRate", "topicDispatchRate", clusterName, newCodec(
+		func(p *metadata.Policies) **metadata.Rate { return &p.DispatchRate }, dispatchRateJSON.decode, encodeDispatchRate)},
+	{"subscriptionDispatchRate", "subscriptionDispatchRate", "subscriptionDispatchRate", clusterName, newCodec(
+		func(p *metadata.Policies) **metadata.Rate { return &p.SubscriptionRate }, dispatchRateJSON.decode, encodeDispatchRate)},
+	{"autoTopicCreation", "", "autoTopicCreationOverride", "", newCodec(
+		func(p *metadata.Policies) **metadata.TopicCreation { return &p.TopicCreation }, topicCreationJSON.decode, encodeTopicCreation)},
+	{"autoSubscriptionCreation", "autoSubscriptionCreation", "autoSubscriptionCreationOverride", "", newCodec(
+		func(p *metadata.Policies) **bool { return &p.SubscriptionCreation }, subscriptionCreationJSON.decode, encodeSubscriptionCreation)},
+}
+
+// codec moves one field of metadata.Policies to and from Pulsar's JSON.
+type codec struct {
+	// get returns nil if the field is unset.
+	get func(metadata.Policies) any
+	set func(*metadata.Policies, []byte) error
+	// mark makes the field not nil, which is how metadata is told to unset it.
+	mark func(*metadata.Policies)
+}
+
+func newCodec[Value, JSON any](field func(*metadata.Policies) **Value, fromJSON func(JSON) (Value, error), toJSON func(Value) JSON) codec {
+	return codec{
+		get: func(p metadata.Policies) any {
+			if value := *field(&p); value != nil {
+				return toJSON(*value)
+			}
+			return nil
+		},
+		set: func(p *metadata.Policies, data []byte) error {
+			var given JSON
+			if err := decode(data, &given); err != nil {
+				return err
+			}
+			value, err := fromJSON(given)
+			*field(p) = &value
+			return err
+		},
+		mark: func(p *metadata.Policies) { *field(p) = new(Value) },
+	}
+}
+
+func policyRoutes() []route {
+	routes := []route{
+		{"GET " + namespacePath + "/backlogQuotaMap", rightAdmin, here(getQuotas)},
+		{"GET " + topicPath + "/backlogQuotaMap", rightAdmin, here(getQuotas)},
+		{"GET " + weirTopicPath + "/policies", rightAdmin, here(getPolicies)},
+	}
+	for _, p := range policies {
+		paths := []string{namespacePath + "/" + p.onNamespace, topicPath + "/" + p.onTopic}
+		if p.onTopic == "" {
+			paths = paths[:1]
+		} else if p.subkey == ageQuota {
+			continue // it shares the routes of the size quota
+		}
+		for _, path := range paths {
+			routes = append(routes,
+				route{"GET " + path, rightAdmin, here(p.serve)},
+				route{"POST " + path, rightAdmin, here(p.serve)},
+				route{"DELETE " + path, rightAdmin, here(p.serve)})
+		}
+	}
+	return routes
+}
+
+// serve gets, sets or removes the policy of a namespace or a topic.
+func (p policy) serve(r *request) (any, error) {
+	if p.key == quotasKey {
+		kind := cmp.Or(r.query.Get("backlogQuotaType"), sizeQuota)
+		i := slices.IndexFunc(policies, func(q policy) bool { return q.key == quotasKey && q.subkey == kind })
+		if i < 0 {
+			return nil, errQuotaType(kind)
+		}
+		p = policies[i]
+	}
+	command, body := metadata.UpdatePolicies{Target: cmp.Or(string(r.topic), r.namespace)}, r.body
+	switch r.http.Method {
+	case http.MethodDelete:
+		p.mark(&command.Unset)
+	case http.MethodPost:
+		if p.onTopic == ttlPath && r.query.Has(ttlPath) {
+			body = []byte(r.query.Get(ttlPath))
+		}
+		if err := p.set(&command.Set, body); err != nil {
+			return nil, err
+		}
+		if err := r.Topics.CheckPolicies(command.Set); err != nil {
+			return nil, err
+		}
+	default:
+		current, err := r.findPolicies()
+		return p.get(current), err
+	}
+	return r.spread(r.Group.Propose(r.ctx, command))
+}
+
+func errQuotaType(kind string) error {
+	return badRequest("the type of a backlog quota is %s or %s, not %.100q", sizeQuota, ageQuota, kind)
+}
+
+// findPolicies returns what is set on the request's namespace or topic, or for a topic with
+// applied=true all that is in force.
+func (r *request) findPolicies() (metadata.Policies, error) {
+	if r.topic == "" {
+		namespace, err := r.findNamespace()
+		if err != nil {
+			return metadata.Policies{}, err
+		}
+		return namespace.Policies, nil
+	}
+	_, own, err := r.findTopic()
+	if r.flag("applied") {
+		return r.Topics.PoliciesInForce(r.topic), err
+	}
+	return own, err
+}
+
+func getPolicies(r *request) (any, error) {
+	current, err := r.findPolicies()
+	return describePolicies(current, map[string]any{}), err
+}
+
+func getQuotas(r *request) (any, error) {
+	current, err := r.findPolicies()
+	return describePolicies(current, map[string]any{quotasKey: map[string]any{}})[quotasKey], err
+}
+
+// describePolicies adds the policies that are set to a namespace's document.
+func describePolicies(current metadata.Policies, document map[string]any) map[string]any {
+	for _, p := range policies {
+		switch value := p.get(current); {
+		case value == nil:
+		case p.subkey == "":
+			document[p.key] = value
+		default:
+			values, _ := document[p.key].(map[string]any)
+			values = orEmpty(values)
+			values[p.subkey], document[p.key] = value, values
+		}
+	}
+	return document
+}
+
+// decodeDocumentPolicy undoes describePolicies, for one key.
+func decodeDocumentPolicy(key string, data []byte, into *metadata.Policies) error {
+	matches := slices.DeleteFunc(slices.Clone(policies), func(p policy) bool { return p.key != key })
+	switch {
+	case isAbsent(data):
+		return nil
+	case len(matches) == 0:
+		return checkNeutral(key, data)
+	case matches[0].subkey == "":
+		return matches[0].set(into, data)
+	}
+	var values map[string]json.RawMessage
+	if err := decode(data, &values); err != nil {
+		return err
+	}
+	subkeys := slices.Sorted(maps.Keys(values))
+	if err := checkClusters(subkeys); err != nil && key != quotasKey {
+		return err
+	}
+	for _, subkey := range subkeys {
+		i := slices.IndexFunc(matches, func(p policy) bool { return p.subkey == subkey || p.subkey == clusterName })
+		if i < 0 {
+			return errQuotaType(subkey)
+		}
+		if err := matches[i].set(into, values[subkey]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// neutralValues are the defaults that Pulsar's clients fill in, where those aren't empty.
+var neutralValues = map[string][]any{
+	"is_allow_auto_update_schema":               {true},
+	"subscription_auth_mode":                    {"", "None"},
+	"schema_compatibility_strategy":             {"", "UNDEFINED", "ALWAYS_COMPATIBLE"},
+	"schema_auto_update_compatibility_strategy": {"", "Full", "AlwaysCompatible"},
+}
+
+// checkNeutral accepts a field that Weir lacks only if it asks for nothing. Pulsar's clients
+// send every field of the document, set or not.
+func checkNeutral(key string, data []byte) error {
+	var value any
+	if err := decode(data, &value); err != nil {
+		return err
+	}
+	neutral, listed := neutralValues[key]
+	if !listed {
+		neutral = []any{false, "", 0.0, -1.0}
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		if len(value) == 0 {
+			return nil
+		}
+	case []any:
+		if len(value) == 0 {
+			return nil
+		}
+	default:
+		if slices.Contains(neutral, value) {
+			return nil
+		}
+	}
+	return badRequest("Weir has no such policy, and so would not enforce it")
+}

@@ -1,0 +1,166 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+const (
+	// maxBodyBytes leaves room for the largest schema, as JSON.
+	maxBodyBytes = 2 << 20
+	// defaultTimeoutSeconds is below the stock clients' timeout, which would hide the cause.
+	defaultTimeoutSeconds = 25
+	maxTimeoutSeconds     = 24 * 3600
+	// maxSeconds, a century, bounds every span of time, so that it fits a time.Duration.
+	maxSeconds = 100 * 365 * 24 * 3600
+)
+
+// request is one call of a route. The names are checked, and empty unless the path has them.
+type request struct {
+	*Door
+	http     *http.Request
+	route    route
+	fromPeer bool
+
+	ctx   context.Context
+	query url.Values
+	body  []byte
+
+	tenant       string
+	namespace    string // tenant/namespace
+	topic        topic.Name
+	subscription string
+}
+
+func (r *request) run(w http.ResponseWriter) (any, error) {
+	if err := r.parse(w); err != nil {
+		return nil, err
+	}
+	seconds, err := parseNumber("timeout", cmp.Or(r.query.Get("timeout"), strconv.Itoa(defaultTimeoutSeconds)), 1, maxTimeoutSeconds)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(r.http.Context(), time.Duration(seconds)*time.Second)
+	defer cancel()
+	r.ctx = ctx
+	// Clients look topics up through an election too; a lookup syncs by itself if it finds nothing.
+	if r.tenant != "" && r.route.right != rightLookup {
+		if err := r.Group.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if r.fromPeer && r.route.atOwner != nil {
+		return r.servePassed()
+	}
+	return r.route.serve(r)
+}
+
+func (r *request) parse(w http.ResponseWriter) (err error) {
+	if r.query, err = url.ParseQuery(r.http.URL.RawQuery); err != nil {
+		return badRequest("the query is malformed: %v", err)
+	}
+	for _, name := range switches {
+		if value := r.query.Get(name); value != "" && value != "true" && value != "false" {
+			return badRequest("%s is %.100q; it must be true or false", name, value)
+		}
+	}
+	if r.flag("isGlobal") || r.flag("replicated") {
+		return unsupported(geoReplication)
+	}
+	if r.body, err = io.ReadAll(http.MaxBytesReader(w, r.http.Body, maxBodyBytes)); err != nil {
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			return failure(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
+		}
+		return badRequest("can't read the request's body: %v", err)
+	}
+	// Pulsar's clients escape a subscription's name twice.
+	r.subscription = r.http.PathValue("subscription")
+	if name, err := url.PathUnescape(r.subscription); err == nil {
+		r.subscription = name
+	}
+	if r.tenant = r.http.PathValue("tenant"); r.tenant != "" {
+		err = topic.CheckTenant(r.tenant)
+	}
+	if name := r.http.PathValue("namespace"); name != "" && err == nil {
+		r.namespace = r.tenant + "/" + name
+		err = topic.CheckNamespace(r.namespace)
+	}
+	if name := r.http.PathValue("topic"); name != "" && err == nil {
+		r.topic, err = topic.ParseName(r.http.PathValue("domain") + "://" + r.namespace + "/" + name)
+	}
+	return err
+}
+
+// switches are the query parameters that flag may read.
+var switches = []string{"applied", "checkAllowAutoCreation", "force", "isGlobal", "perPartition", "replicated", "unload"}
+
+func (r *request) flag(name string) bool { return r.query.Get(name) == "true" }
+
+// number returns the wildcard of that name.
+func (r *request) number(name string, least, most int64) (int64, error) {
+	return parseNumber(name, r.http.PathValue(name), least, most)
+}
+
+func parseNumber(name, text string, least, most int64) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return 0, badRequest("%s is %.100q; it must be a whole number from %d to %d", name, text, least, most)
+	}
+	return n, checkRange(name, n, least, most)
+}
+
+func checkRange(name string, n, least, most int64) error {
+	if n < least || n > most {
+		return badRequest("%s is %d; it must be from %d to %d", name, n, least, most)
+	}
+	return nil
+}
+
+func isAbsent(data []byte) bool {
+	data = bytes.TrimSpace(data)
+	return len(data) == 0 || string(data) == "null"
+}
+
+// decode reads one JSON value, and refuses fields that into lacks.
+func decode(data []byte, into any) error {
+	if isAbsent(data) {
+		return badRequest("the request needs a JSON body")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return badRequest("bad JSON: %s can't be this %.100s", cmp.Or(mismatch.Field, "the body"), mismatch.Value)
+	}
+	if err != nil {
+		return badRequest("bad JSON: %.300s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return badRequest("bad JSON: there is more after the first value")
+	}
+	return nil
+}
+
+// decodeOptional leaves into as it is if there is no value.
+func decodeOptional(data []byte, into any) error {
+	if isAbsent(data) {
+		return nil
+	}
+	return decode(data, into)
+}
+
+func badRequest(format string, args ...any) error {
+	return &statusError{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,210 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/dispatcher"
+	"github.com/weir/weir/metadata"
+)
+
+// slowRead is how long a subscription must have waited for storage before stats blame that.
+const slowRead = time.Second
+
+type inflowJSON struct {
+	MessagesIn    int64   `json:"msgInCounter"`
+	BytesIn       int64   `json:"bytesInCounter"`
+	MessageRateIn float64 `json:"msgRateIn"`
+	ByteRateIn    float64 `json:"msgThroughputIn"`
+	AverageSize   float64 `json:"averageMsgSize"`
+}
+
+func inflow(t topic.Traffic) inflowJSON {
+	return inflowJSON{t.Messages, t.Bytes, t.MessageRate, t.ByteRate, float64(t.Bytes) / float64(max(t.Messages, 1))}
+}
+
+func (f inflowJSON) plus(g inflowJSON) inflowJSON {
+	return inflow(topic.Traffic{Messages: f.MessagesIn + g.MessagesIn, Bytes: f.BytesIn + g.BytesIn,
+		MessageRate: f.MessageRateIn + g.MessageRateIn, ByteRate: f.ByteRateIn + g.ByteRateIn})
+}
+
+type outflowJSON struct {
+	Messages    int64   `json:"msgOutCounter"`
+	Bytes       int64   `json:"bytesOutCounter"`
+	MessageRate float64 `json:"msgRateOut"`
+	ByteRate    float64 `json:"msgThroughputOut"`
+}
+
+func (f outflowJSON) plus(g outflowJSON) outflowJSON {
+	return outflowJSON{f.Messages + g.Messages, f.Bytes + g.Bytes, f.MessageRate + g.MessageRate, f.ByteRate + g.ByteRate}
+}
+
+type clientJSON struct {
+	Address    string            `json:"address"`
+	Version    string            `json:"clientVersion"`
+	Since      string            `json:"connectedSince"`
+	Properties map[string]string `json:"metadata"`
+}
+
+func client(info topic.ClientInfo, since time.Time) clientJSON {
+	return clientJSON{info.Address, info.Version, formatTime(since), orEmpty(info.Properties)}
+}
+
+type statsJSON struct {
+	inflowJSON
+	outflowJSON
+	StoredBytes       int64                       `json:"storageSize"`
+	BacklogBytes      int64                       `json:"backlogSize"`
+	Messages          int64                       `json:"msgRetained"`
+	Owner             string                      `json:"ownerBroker,omitempty"`
+	Deduplication     string                      `json:"deduplicationStatus"`
+	Blocked           string                      `json:"publishBlockedBy,omitempty"`
+	WaitingPublishers int                         `json:"waitingPublishers"`
+	Publishers        []publisherJSON             `json:"publishers"`
+	Subscriptions     map[string]subscriptionJSON `json:"subscriptions"`
+	Replication       struct{}                    `json:"replication"`
+}
+
+type publisherJSON struct {
+	Name   string `json:"producerName"`
+	Access string `json:"accessMode"`
+	clientJSON
+	inflowJSON
+}
+
+var accessModes = map[topic.Access]string{
+	topic.SharedAccess: "Shared", topic.ExclusiveAccess: "Exclusive",
+	topic.WaitForExclusive: "WaitForExclusive", topic.ExclusiveWithFencing: "ExclusiveWithFencing",
+}
+
+type subscriptionJSON struct {
+	outflowJSON
+	Type           string            `json:"type"`
+	Durable        bool              `json:"isDurable"`
+	Backlog        int64             `json:"msgBacklog"`
+	BacklogBytes   int64             `json:"backlogSize"`
+	Unacked        int64             `json:"unackedMessages"`
+	Delayed        int               `json:"msgDelayed"`
+	Expired        int64             `json:"totalMsgExpired"`
+	EntriesRead    uint64            `json:"entriesRead"`
+	Stall          string            `json:"stalledBy,omitempty"`
+	ActiveConsumer string            `json:"activeConsumerName,omitempty"`
+	Properties     map[string]string `json:"subscriptionProperties"`
+	Consumers      []consumerJSON    `json:"consumers"`
+}
+
+type consumerJSON struct {
+	Name string `json:"consumerName"`
+	clientJSON
+	outflowJSON
+	Permits int64 `json:"availablePermits"`
+	// MessagesPerEntry is rounded, since Pulsar's clients read it as an integer.
+	MessagesPerEntry int64    `json:"avgMessagesPerEntry"`
+	Unacked          int64    `json:"unackedMessages"`
+	Redelivered      uint64   `json:"msgRedeliverCounter"`
+	AtUnackedCap     bool     `json:"blockedConsumerOnUnackedMsgs"`
+	KeyRanges        []string `json:"keyHashRanges,omitempty"`
+}
+
+func getStats(r *request, t *topic.Topic) (any, error) {
+	s := t.Stats()
+	stats := statsJSON{
+		inflowJSON: inflow(s.In), outflowJSON: outflowJSON(s.Out),
+		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.End - s.First, Owner: r.self,
+		Deduplication: "Disabled", WaitingPublishers: s.WaitingProducers, Subscriptions: map[string]subscriptionJSON{},
+		Publishers: collect(s.Producers, func(p topic.ProducerStats) publisherJSON {
+			return publisherJSON{p.Name, accessModes[p.Access], client(p.ClientInfo, p.Since), inflow(p.In)}
+		}),
+	}
+	if s.Deduplication {
+		stats.Deduplication = "Enabled"
+	}
+	if s.Blocked != nil {
+		stats.Blocked = s.Blocked.Error()
+	}
+	for _, sub := range s.Subscriptions {
+		stats.Subscriptions[sub.Name] = subscriptionJSON{
+			outflowJSON: outflowJSON(sub.Out), Type: cmp.Or(sub.Type, "None"), Durable: sub.Durable,
+			Backlog: sub.Backlog, BacklogBytes: sub.BacklogBytes, Unacked: sub.Unacked, Delayed: sub.Delayed,
+			Expired: sub.Expired, EntriesRead: sub.EntriesRead, Stall: stallOf(sub), ActiveConsumer: sub.ActiveConsumer,
+			Properties: orEmpty(sub.Properties), Consumers: collect(sub.Consumers, encodeConsumer),
+		}
+	}
+	return stats, nil
+}
+
+func stallOf(s topic.SubscriptionStats) string {
+	switch {
+	case s.Stall != dispatcher.StallNone:
+		return s.Stall.String()
+	case s.Throttled && s.Backlog > 0:
+		return "rate limit"
+	case s.Reading > slowRead:
+		return "slow storage"
+	}
+	return ""
+}
+
+func encodeConsumer(c topic.ConsumerStats) consumerJSON {
+	return consumerJSON{
+		Name: c.Name, clientJSON: client(c.ClientInfo, c.Since), outflowJSON: outflowJSON(c.Out),
+		Permits: c.Permits, MessagesPerEntry: int64(math.Round(c.MessagesPerEntry)), Unacked: c.Unacked,
+		Redelivered: c.Redelivered, AtUnackedCap: c.Stall == dispatcher.StallUnackedCap,
+		KeyRanges: collect(c.Ranges, func(r dispatcher.SlotRange) string { return fmt.Sprintf("[%d, %d]", r.First, r.Last) }),
+	}
+}
+
+// sumStats adds up the stats of a topic's partitions, and lists the clients of each.
+func sumStats(r *request) (any, error) {
+	replies, err := r.askAllPartitions()
+	if err != nil {
+		return nil, err
+	}
+	sum := struct {
+		statsJSON
+		Metadata   partitionsJSON             `json:"metadata"`
+		Partitions map[string]json.RawMessage `json:"partitions"`
+	}{
+		statsJSON{Publishers: []publisherJSON{}, Subscriptions: map[string]subscriptionJSON{}},
+		partitionsJSON{Count: len(replies)}, map[string]json.RawMessage{},
+	}
+	for i, answer := range replies {
+		var part statsJSON
+		if err := json.Unmarshal(answer.body, &part); err != nil {
+			return nil, err
+		}
+		sum.add(part)
+		if r.query.Get("perPartition") != "false" {
+			sum.Partitions[metadata.PartitionName(string(r.topic), i)] = answer.body
+		}
+	}
+	return sum, nil
+}
+
+func (s *statsJSON) add(part statsJSON) {
+	s.inflowJSON, s.outflowJSON = s.inflowJSON.plus(part.inflowJSON), s.outflowJSON.plus(part.outflowJSON)
+	s.StoredBytes += part.StoredBytes
+	s.BacklogBytes += part.BacklogBytes
+	s.Messages += part.Messages
+	s.WaitingPublishers += part.WaitingPublishers
+	s.Deduplication, s.Blocked = part.Deduplication, cmp.Or(s.Blocked, part.Blocked)
+	s.Publishers = append(s.Publishers, part.Publishers...)
+	for name, sub := range part.Subscriptions {
+		if total, seen := s.Subscriptions[name]; seen {
+			sub.outflowJSON = sub.plus(total.outflowJSON)
+			sub.Backlog += total.Backlog
+			sub.BacklogBytes += total.BacklogBytes
+			sub.Unacked += total.Unacked
+			sub.Delayed += total.Delayed
+			sub.Expired += total.Expired
+			sub.EntriesRead += total.EntriesRead
+			sub.Stall, sub.Consumers = cmp.Or(total.Stall, sub.Stall), append(total.Consumers, sub.Consumers...)
+		}
+		sub.ActiveConsumer = "" // each partition has its own
+		s.Subscriptions[name] = sub
+	}
+}

@@ -1,0 +1,197 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// maxTimestamp is the last Unix millisecond that fits a count of nanoseconds.
+const maxTimestamp = math.MaxInt64 / int64(time.Millisecond)
+
+func listSubscriptions(_ *request, t *topic.Topic) (any, error) {
+	return collect(t.Stats().Subscriptions, func(s topic.SubscriptionStats) string { return s.Name }), nil
+}
+
+func durableSubscriptions(t *topic.Topic) []string {
+	durable := slices.DeleteFunc(t.Stats().Subscriptions, func(s topic.SubscriptionStats) bool { return !s.Durable })
+	return collect(durable, func(s topic.SubscriptionStats) string { return s.Name })
+}
+
+// mergeNames returns the names that any partition lists.
+func mergeNames(r *request) (any, error) {
+	replies, err := r.askEach(r.parts(), 0)
+	if err != nil {
+		return nil, err
+	}
+	all := []string{}
+	for _, answer := range replies {
+		var names []string
+		if err := json.Unmarshal(answer.body, &names); err != nil {
+			return nil, err
+		}
+		all = slices.Compact(slices.Sorted(slices.Values(append(all, names...))))
+	}
+	return append([]string{}, all...), nil
+}
+
+type idJSON struct {
+	Ledger    int64 `json:"ledgerId"`
+	Entry     int64 `json:"entryId"`
+	Partition int   `json:"partitionIndex"`
+	Batch     int64 `json:"batchIndex"`
+}
+
+func (r *request) idJSON(id topic.ID) idJSON {
+	return idJSON{Ledger: id.Ledger, Entry: id.Entry, Partition: r.topic.Partition(), Batch: -1}
+}
+
+// startJSON is where a subscription is to start or go on.
+type startJSON struct {
+	idJSON
+	// Excluded means the message after the one named.
+	Excluded   bool              `json:"excluded"`
+	Properties map[string]string `json:"properties"`
+}
+
+// decodeStart checks that the id is one of the request's topic. Any other would stand for one of
+// its ends, so that a slip would silently skip the whole backlog.
+func (r *request) decodeStart(body []byte) (topic.Position, map[string]string, error) {
+	const missing = math.MinInt64
+	start := startJSON{idJSON: idJSON{Ledger: missing, Entry: missing, Batch: -1}}
+	if err := decode(body, &start); err != nil {
+		return topic.Position{}, nil, err
+	}
+	position := topic.Position{ID: topic.ID{Ledger: start.Ledger, Entry: start.Entry}}
+	switch record := r.state.Topic(string(r.topic)); {
+	case start.Ledger == missing || start.Entry == missing:
+		return position, nil, badRequest("a message id needs ledgerId and entryId")
+	case position.ID == topic.Earliest || position.ID == topic.Latest:
+		return position, start.Properties, nil
+	case record == nil || int64(record.Incarnation) != start.Ledger:
+		return position, nil, badRequest("%d:%d is not an id of topic %s; an id belongs to one topic or one partition", start.Ledger, start.Entry, r.topic)
+	}
+	if err := cmp.Or(checkRange("entryId", start.Entry, -1, math.MaxInt64-1), checkRange("batchIndex", start.Batch, -1, message.MaxCount)); err != nil {
+		return position, nil, err
+	}
+	if start.Excluded && start.Batch < 0 {
+		position.ID.Entry++
+	} else if start.Excluded {
+		start.Batch++
+	}
+	if start.Batch > 0 {
+		position.Unacked = make([]uint64, start.Batch/64+1)
+		position.Unacked[start.Batch/64] = 1 << (start.Batch % 64)
+	}
+	return position, start.Properties, nil
+}
+
+func createSubscriptions(r *request) (any, error) {
+	if isAbsent(r.body) {
+		r.body = encode(r.idJSON(topic.Latest), nil).body
+	}
+	if _, _, err := r.decodeStart(r.body); err != nil {
+		return nil, err
+	}
+	if err := topic.CheckSubscription(r.topic, r.subscription); err != nil {
+		return nil, err
+	}
+	// As for a consumer, the namespace decides whether an unknown topic is created, and how.
+	if _, err := r.Topics.Partitions(r.ctx, r.topic, true); err != nil {
+		return nil, err
+	}
+	_, err := r.askEach(r.parts(), http.StatusConflict)
+	return nil, err
+}
+
+func createSubscription(r *request) (any, error) {
+	start, properties, err := r.decodeStart(r.body)
+	if err != nil {
+		return nil, err
+	}
+	t, err := r.Topics.Open(r.ctx, r.topic, true)
+	if err != nil {
+		return nil, err
+	}
+	return nil, t.CreateSubscription(r.ctx, r.subscription, start, properties)
+}
+
+func deleteSubscription(r *request, t *topic.Topic) (any, error) {
+	return nil, t.DeleteSubscription(r.ctx, r.subscription, r.flag("force"))
+}
+
+func skip(r *request, t *topic.Topic) (any, error) {
+	count, err := r.number("count", 0, maxAmount)
+	if err != nil {
+		return nil, err
+	}
+	if err = t.Skip(r.ctx, r.subscription, count); err != nil && topic.KindOf(err) == topic.NotOwner {
+		err = errUnknownOutcome(err) // rather than be asked again, and skip twice
+	}
+	return nil, err
+}
+
+// eachSubscription changes the subscription in the path, or if there is none all that are durable.
+func (r *request) eachSubscription(t *topic.Topic, change func(name string) error) error {
+	if r.subscription != "" {
+		return change(r.subscription)
+	}
+	for _, name := range durableSubscriptions(t) {
+		if err := change(name); err != nil && topic.KindOf(err) != topic.SubscriptionNotFound {
+			return err
+		}
+	}
+	return nil
+}
+
+func clearBacklog(r *request, t *topic.Topic) (any, error) {
+	return nil, r.eachSubscription(t, func(name string) error { return t.Skip(r.ctx, name, math.MaxInt64) })
+}
+
+func expire(r *request, t *topic.Topic) (any, error) {
+	seconds, err := r.number("seconds", 0, maxSeconds)
+	if err != nil {
+		return nil, err
+	}
+	before := time.Now().Add(-time.Duration(seconds) * time.Second)
+	return nil, r.eachSubscription(t, func(name string) error { return t.Expire(r.ctx, name, before) })
+}
+
+func seekPartitions(r *request) (any, error) {
+	if _, _, err := r.findTopic(); err != nil {
+		return nil, err
+	}
+	if _, properties, err := r.decodeStart(r.body); err != nil {
+		return nil, err
+	} else if len(properties) > 0 {
+		return nil, badRequest("a subscription's properties are set when it is created")
+	}
+	return askPartitions(r)
+}
+
+func seekID(r *request, t *topic.Topic) (any, error) {
+	to, _, err := r.decodeStart(r.body)
+	if err != nil {
+		return nil, err
+	}
+	return nil, t.Seek(r.ctx, r.subscription, to)
+}
+
+func (r *request) timestamp() (topic.Position, error) {
+	millis, err := r.number("timestamp", 0, maxTimestamp)
+	return topic.Position{Time: time.UnixMilli(millis)}, err
+}
+
+func seekTime(r *request, t *topic.Topic) (any, error) {
+	to, err := r.timestamp()
+	if err != nil {
+		return nil, err
+	}
+	return nil, t.Seek(r.ctx, r.subscription, to)
+}

@@ -1,0 +1,240 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+func lookUp(r *request) (any, error) {
+	owner, err := r.Topics.Lookup(r.ctx, r.topic)
+	return addressesOf(owner.Node), err
+}
+
+func lookUpBundle(r *request) (any, error) {
+	err := r.Group.Sync(r.ctx)
+	bundle, ok := r.state.BundleOf(string(r.topic))
+	if err == nil && !ok {
+		err = notFound("namespace", r.namespace)
+	}
+	return text(http.StatusOK, bundle.String()), err
+}
+
+func (r *request) topicsWhere(keep func(topic.Name) bool) ([]topic.Name, error) {
+	names, err := r.Topics.List(r.ctx, r.namespace)
+	return slices.DeleteFunc(names, func(name topic.Name) bool { return !keep(name) }), err
+}
+
+func (r *request) inDomain(name topic.Name) bool {
+	return name.Persistent() == (r.http.PathValue("domain") == "persistent")
+}
+
+func listTopics(r *request) (any, error) { return r.topicsWhere(r.inDomain) }
+
+func listPartitionedTopics(r *request) (any, error) {
+	if err := r.Group.Sync(r.ctx); err != nil {
+		return nil, err
+	}
+	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) topic.Name { return topic.Name(p.Name) })
+	_, err := r.findNamespace()
+	return slices.DeleteFunc(names, func(name topic.Name) bool { return !r.inDomain(name) }), err
+}
+
+// findTopic returns what is set on the request's topic, partitioned or not.
+func (r *request) findTopic() (properties map[string]string, own metadata.Policies, err error) {
+	if p := r.state.PartitionedTopic(string(r.topic)); p != nil {
+		return p.Properties, p.Policies, nil
+	}
+	if t := r.state.Topic(string(r.topic)); t != nil {
+		return t.Properties, t.Policies, nil
+	}
+	return nil, own, notFound("topic", r.topic)
+}
+
+func (r *request) findPartitioned() (*metadata.PartitionedTopic, error) {
+	if p := r.state.PartitionedTopic(string(r.topic)); p != nil {
+		return p, nil
+	}
+	return nil, notFound("partitioned topic", r.topic)
+}
+
+func getProperties(r *request) (any, error) {
+	properties, _, err := r.findTopic()
+	return orEmpty(properties), err
+}
+
+func createTopic(r *request) (any, error) {
+	var properties map[string]string
+	if err := decodeOptional(r.body, &properties); err != nil {
+		return nil, err
+	}
+	return nil, r.Topics.Create(r.ctx, r.topic, 0, properties)
+}
+
+type partitionsJSON struct {
+	Count      int               `json:"partitions"`
+	Properties map[string]string `json:"properties,omitempty"`
+	Deleted    bool              `json:"deleted"`
+}
+
+// decodePartitions takes a bare number too.
+func decodePartitions(data []byte) (body partitionsJSON, err error) {
+	var into any = &body.Count
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+		into = &body
+	}
+	if err = decode(data, into); err == nil {
+		err = checkRange("the number of partitions", int64(body.Count), 1, metadata.MaxPartitions)
+	}
+	return body, err
+}
+
+func getPartitions(r *request) (any, error) {
+	// Clients ask this way. Tools must not see a number that has since grown.
+	create := r.flag("checkAllowAutoCreation")
+	if !create {
+		if err := r.Group.Sync(r.ctx); err != nil {
+			return nil, err
+		}
+	}
+	count, err := r.Topics.Partitions(r.ctx, r.topic, create)
+	return partitionsJSON{Count: count}, err
+}
+
+func createPartitionedTopic(r *request) (any, error) {
+	body, err := decodePartitions(r.body)
+	if err != nil {
+		return nil, err
+	}
+	return nil, r.Topics.Create(r.ctx, r.topic, body.Count, body.Properties)
+}
+
+// growTopic gives the new partitions the subscriptions of the first, so that these miss nothing
+// that is published before their consumers notice. With force it gives them to all partitions.
+func growTopic(r *request) (any, error) {
+	body, err := decodePartitions(r.body)
+	if err != nil {
+		return nil, err
+	}
+	if len(body.Properties) > 0 {
+		return nil, badRequest("a topic's properties are set when it is created")
+	}
+	old, err := r.findPartitioned()
+	if err != nil {
+		return nil, err
+	}
+	r.body = nil
+	subscriptions, err := r.ask(topic.Name(metadata.PartitionName(old.Name, 0)))
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Group.Propose(r.ctx, metadata.SetPartitions{Name: old.Name, Partitions: body.Count}); err != nil {
+		return nil, err
+	}
+	if r.body = subscriptions.body; string(r.body) != "[]" {
+		parts := r.parts()
+		if !r.flag("force") {
+			parts = parts[min(old.Partitions, len(parts)):]
+		}
+		if _, err := r.askEach(parts, 0); err != nil {
+			return nil, fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w", err)
+		}
+	}
+	return r.spread(nil)
+}
+
+// shareSubscriptions creates the subscriptions that the body names, and returns the durable ones.
+func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
+	var names []string
+	if err := decodeOptional(r.body, &names); err != nil || !r.topic.Persistent() {
+		return []string{}, err
+	}
+	for _, name := range names {
+		if err := t.CreateSubscription(r.ctx, name, topic.Position{ID: topic.Earliest}, nil); err != nil && topic.KindOf(err) != topic.Conflict {
+			return nil, err
+		}
+	}
+	return durableSubscriptions(t), nil
+}
+
+// deleteTopic doesn't load the topic, so it also removes one that can't be loaded.
+func deleteTopic(partitioned bool) handler {
+	return func(r *request) (any, error) {
+		_, _, err := r.findTopic()
+		if _, lacksPartitions := r.findPartitioned(); partitioned {
+			err = lacksPartitions
+		} else if lacksPartitions == nil {
+			err = failure(http.StatusConflict, "topic %s is partitioned; delete it at its path /partitions", r.topic)
+		}
+		if err == nil && !r.flag("force") {
+			_, err = r.askEach(r.parts(), 0)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return r.spread(r.Topics.Delete(r.ctx, r.topic))
+	}
+}
+
+func checkUnused(r *request) (any, error) { return nil, r.Topics.CheckUnused(r.topic) }
+
+func unloadTopic(r *request, t *topic.Topic) (any, error) {
+	t.Unload(r.ctx)
+	return nil, nil
+}
+
+func terminate(r *request, t *topic.Topic) (any, error) {
+	id, err := t.Terminate(r.ctx)
+	return r.idJSON(id), err
+}
+
+// askAllPartitions returns the answers for the partitions of a topic that must have some.
+func (r *request) askAllPartitions() ([]*reply, error) {
+	if _, err := r.findPartitioned(); err != nil {
+		return nil, err
+	}
+	return r.askEach(r.parts(), 0)
+}
+
+func byPartitionIndex(r *request) (any, error) {
+	replies, err := r.askAllPartitions()
+	if err != nil {
+		return nil, err
+	}
+	answers := map[int]json.RawMessage{}
+	for i, answer := range replies {
+		answers[i] = answer.body
+	}
+	return answers, nil
+}
+
+type lossJSON struct {
+	Log    metadata.LogKind `json:"log"`
+	Ledger uint64           `json:"ledger"`
+	From   int64            `json:"fromSequence"`
+	To     int64            `json:"toSequence"`
+	// Entries are known to be gone. If the ledger's end is unknown, there may have been more.
+	Entries   int64 `json:"entries"`
+	OpenEnded bool  `json:"openEnded"`
+}
+
+func acceptLoss(r *request) (any, error) {
+	report := []lossJSON{}
+	for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
+		losses, err := r.Topics.AcceptLoss(r.ctx, r.topic, kind)
+		for _, l := range losses {
+			report = append(report, lossJSON{kind, l.Ledger, l.From, l.To, l.Entries, l.OpenEnded})
+		}
+		if err != nil && len(report) > 0 {
+			return nil, failure(http.StatusServiceUnavailable, "gave up %+v, and then failed: %v", report, err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return report, nil
+}
