@@ -299,7 +299,7 @@ func (l *Log) findTime(t int64, done func(int64, error)) {
 			finish(g.EndSequence)
 		}
 	}
-	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 1}, func(entries []store.Stored) []store.Stored {
+	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 1, MaxBytes: 1}, func(entries []store.Stored) []store.Stored {
 		for i, s := range slices.Backward(entries) {
 			if before(s) || s.Index == keptIndex(&g, 0) {
 				return entries[i : i+1]

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,10 +13,13 @@ import (
 
 const (
 	// One list covers about pageBlocks blocks of a ledger, since a store reads all that it lists.
-	pageBlocks = 16
+	pageBlocks = 8
 	// Checking bytes in place counts toward the repair rate as one part in checkDiscount of copying them.
 	checkDiscount = 4
 )
+
+// errDown reports a repair that did all it could without a node.
+var errDown = errors.New("is down")
 
 // wantedCopies is the copies of each entry that a policy asks for and the cluster can hold.
 func (v view) wantedCopies(policy metadata.Replication) int {
@@ -83,7 +85,7 @@ func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view, po
 	}
 	for slot, s := range stores {
 		if v.find(s.identity).down {
-			r.giveUp(slot, fmt.Errorf("%s is down", s))
+			r.giveUp(slot, fmt.Errorf("%s %w", s, errDown))
 		}
 	}
 	if len(stores) == 0 {
@@ -139,7 +141,9 @@ func (r *repair) fill(done func(error)) {
 
 func (r *repair) giveUp(slot int, err error) {
 	r.filling &^= 1 << slot
-	r.err = cmp.Or(r.err, err)
+	if r.err == nil || errors.Is(r.err, errDown) {
+		r.err = err
+	}
 }
 
 // pageOf returns how many entries of a ledger one list should cover, and their likely size.
@@ -167,8 +171,9 @@ func (r *repair) checkPage() {
 			stores, places = append(stores, s), append(places, slot)
 		}
 	}
-	r.m.sweeper.pace((end-r.next)*entrySize/checkDiscount, func() {
-		r.m.callEach(stores, store.Request{Op: store.OpList, Ledger: g.ID, Index: r.next, Limit: end}, func(answers []store.Response) {
+	req := store.Request{Op: store.OpList, Ledger: g.ID, Index: r.next, Limit: end, MaxBytes: int((end - r.next) * entrySize)}
+	r.m.sweeper.pace(int64(req.MaxBytes/checkDiscount), func() {
+		r.m.callEach(stores, req, func(answers []store.Response) {
 			held := make([][]store.Range, len(r.target.stores))
 			for i, answer := range answers {
 				if held[places[i]] = answer.Held; answer.Status != store.OK {

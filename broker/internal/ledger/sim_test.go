@@ -95,7 +95,7 @@ type nemesis struct {
 
 func (w *world) setUp() *nemesis {
 	shape := pick(w, [][4]int{ // nodes, and E/Qw/Qa, which if 0 follow the number of members
-		{1}, {1}, {2}, {3}, {3}, {3, 3, 3, 2}, {3, 3, 3, 2}, {3, 3, 2, 2}, {3, 2, 2, 2}, {3, 3, 3, 3},
+		{1}, {1}, {2}, {3}, {3}, {3}, {3, 3, 3, 2}, {3, 3, 3, 2}, {3, 3, 2, 2}, {3, 2, 2, 2}, {3, 3, 3, 3},
 		{3, 3, 2, 1}, {3, 2, 1, 1}, {4, 3, 3, 2}, {4, 4, 3, 2}, {5, 5, 5, 3},
 	}...)
 	w.config = Config{
@@ -109,7 +109,8 @@ func (w *world) setUp() *nemesis {
 	w.storeConfig = store.Config{WriteCacheBytes: pick[int64](w, 4<<10, 32<<10, 1<<20), JournalFileBytes: pick[int64](w, 64<<10, 256<<10),
 		BlockBytes: pick[int64](w, 256, 4<<10), ReserveBytes: 256 << 10}
 	w.loss, w.late, w.repeat = pick(w, 0, 0.005, 0.03, 0.1), pick(w, 0, 0.02, 0.1, 0.3), pick(w, 0, 0.02, 0.1)
-	w.note("%d nodes, %+v, loss %v, late %v, repeat %v", shape[0], w.config, w.loss, w.late, w.repeat)
+	w.cursed = pick(w, 0, 0, 0, 0, store.OpFence, store.OpRead, store.OpList)
+	w.note("%d nodes, %+v, loss %v, late %v, repeat %v, cursed %d", shape[0], w.config, w.loss, w.late, w.repeat, w.cursed)
 
 	var refs []metadata.LogRef
 	for i := range pick(w, 1, 1, 2) {
@@ -129,7 +130,7 @@ func (w *world) setUp() *nemesis {
 	w.assignAll()
 
 	n := &nemesis{world: w, fewest: max(shape[3], min(shape[0], 2))}
-	all := []func(){n.depose, n.depose, n.depose, n.move, n.crashOne, n.crashAll, n.cutInWrite, n.cutInWrite, n.failSync,
+	all := []func(){n.depose, n.depose, n.move, n.crashOne, n.crashAll, n.cutInWrite, n.cutInWrite, n.failSync,
 		n.partition, n.partition, n.pause, n.loseLeader, n.fillDisk, n.grow, n.shrink}
 	if shape[3] >= 2 || (shape[3] == 0 && shape[0] >= 2) {
 		n.victim = pick(w, w.nodes...)
@@ -137,7 +138,7 @@ func (w *world) setUp() *nemesis {
 	}
 	// A run has only some kinds of fault, so that each gets runs in which little else hides it.
 	keep := pick(w, 0.15, 0.4, 1)
-	n.faults = append(slices.DeleteFunc(all, func(func()) bool { return !w.chance(keep) }), n.move)
+	n.faults = append(slices.DeleteFunc(all, func(func()) bool { return !w.chance(keep) }), n.move, n.depose)
 	return n
 }
 
@@ -203,17 +204,32 @@ func (n *nemesis) move() { n.assign(pick(n.world, n.logs...).ref.Topic, n.member
 // depose gives a bundle away behind its owner's back, so that two owners are at work.
 func (n *nemesis) depose() {
 	topic := pick(n.world, n.logs...).ref.Topic
-	if bundle, _ := n.truth.BundleOf(topic); bundle.Owner != "" {
-		old, next := n.node(bundle.Owner), n.member()
-		old.offMetadata = true
-		n.awhile(func() { old.offMetadata = false })
-		// Where the two can't reach each other, each has its own quorum, and they meet at a third store.
-		if n.chance(0.5) {
-			n.sever(next, old)
-			n.sever(old, next)
-		}
-		n.assign(topic, next)
+	bundle, _ := n.truth.BundleOf(topic)
+	old, next := n.node(bundle.Owner), n.member()
+	if old == next {
+		return
 	}
+	old.offMetadata = true
+	n.god.AfterFunc(100*time.Millisecond+n.upTo(600*time.Millisecond), func() { old.offMetadata, old.slowAdds, old.quiet = false, false, false })
+	switch dice := n.random.IntN(4); {
+	case dice == 0:
+		// Each of the two has its own quorum, and they meet at a third store.
+		n.sever(next, old)
+		n.sever(old, next)
+	case dice > 1 && old.up != nil:
+		// The old owner's last entries are on their way while the new one takes over, and a third store misses its fence.
+		old.slowAdds, old.quiet = true, true
+		if i := slices.IndexFunc(n.nodes, func(third *simNode) bool { return third != old && third != next }); i >= 0 {
+			n.nodes[i].deaf = true
+			n.god.AfterFunc(300*time.Millisecond, func() { n.nodes[i].deaf = false })
+		}
+		for _, c := range old.up.clients {
+			if c.log != nil && !c.busy {
+				c.append(func() {})
+			}
+		}
+	}
+	n.assign(topic, next)
 }
 
 func (n *nemesis) sever(from, to *simNode) {
@@ -354,7 +370,7 @@ func (n *nemesis) shrink() {
 
 func (n *nemesis) heal() {
 	n.note("heal")
-	n.healed, n.loss, n.late, n.repeat = true, 0, 0, 0
+	n.healed, n.loss, n.late, n.repeat, n.cursed = true, 0, 0, 0, 0
 	if n.chance(0.3) {
 		n.crashAll()
 	}

@@ -105,7 +105,7 @@ func (c *client) act() {
 	}
 	c.sched.AfterFunc(w.upTo(pause), c.act)
 	switch dice := w.random.IntN(100); {
-	case c.busy:
+	case c.busy || c.quiet:
 	case c.log == nil:
 		c.open()
 	case w.healed:

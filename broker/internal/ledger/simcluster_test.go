@@ -41,8 +41,10 @@ type world struct {
 
 	// The chances that a message or a proposal is lost, is late, or is repeated.
 	loss, late, repeat float64
-	cut                map[[2]*simNode]bool
-	lastArrival        map[[2]*simNode]time.Time
+	// cursed is a kind of request that is often lost, which opens the races that need just that.
+	cursed      store.Op
+	cut         map[[2]*simNode]bool
+	lastArrival map[[2]*simNode]time.Time
 
 	logs    []*history
 	healed  bool
@@ -63,6 +65,12 @@ type simNode struct {
 	harmed, full bool
 	// offMetadata cuts the node off from consensus. It goes on with its stale replica.
 	offMetadata bool
+	// slowAdds holds back each add that it sends, by a time of its own.
+	slowAdds bool
+	// quiet stops its clients, so that no new add tells it of a fence.
+	quiet bool
+	// deaf loses the fences that are sent to it.
+	deaf bool
 }
 
 // simProcess is one start of a node. It is the Stores and the Metadata of its manager.
@@ -257,7 +265,7 @@ func once[T any](p *simProcess, timedOut T, done func(T)) func(T) {
 func (p *simProcess) Do(name string, req store.Request, done func(store.Response)) {
 	w, to := p.w, p.w.node(name)
 	answer := once(p, store.Response{Status: store.Failed, Err: errSimTimeout}, done)
-	w.carry(p.simNode, to, func() {
+	deliver := func() {
 		server := to.up
 		if server == nil {
 			answer(store.Response{Status: store.Failed, Err: errors.New("connection refused")})
@@ -272,7 +280,14 @@ func (p *simProcess) Do(name string, req store.Request, done func(store.Response
 				w.carry(to, p.simNode, func() { answer(r) })
 			})
 		})
-	})
+	}
+	switch {
+	case req.Op == w.cursed && w.chance(0.35), req.Op == store.OpFence && to.deaf:
+	case req.Op == store.OpAdd && p.slowAdds:
+		w.god.AfterFunc(simTimeout/4+w.upTo(simTimeout/2), func() { w.carry(p.simNode, to, deliver) })
+	default:
+		w.carry(p.simNode, to, deliver)
+	}
 }
 
 // commit applies a command to the truth. Replicas learn of it later.

@@ -3,6 +3,8 @@ package ledger
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/metadata"
 )
 
 type counters struct {
@@ -93,6 +95,17 @@ func (m *Manager) Health() Health {
 		h.Stores = append(h.Stores, sh)
 	}
 	return h
+}
+
+// Replication returns the policy in force for a topic.
+func (m *Manager) Replication(topic string) metadata.Replication {
+	return m.replication(topic, m.roster.view().staying)
+}
+
+// LacksCopies reports whether a ledger of a topic is sealed and under-replicated.
+func (m *Manager) LacksCopies(topic string, g *metadata.Ledger) bool {
+	v := m.roster.view()
+	return g.Sealed && v.lacksCopies(g, m.replication(topic, v.staying))
 }
 
 // LedgersOn counts the ledgers that name a store, in this node's replica of metadata as it is

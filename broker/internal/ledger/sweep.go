@@ -22,8 +22,11 @@ const (
 	scanPause = 50 * time.Microsecond
 	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
 	collectSweeps = 4
+	// stuckPause is the wait before a job is tried again that only a change among the stores can
+	// help. Each try reads the ledger.
+	stuckPause = time.Hour
 	// maxSeals bounds the ledgers that one sweep seals, and maxJobs the repairs under way.
-	maxSeals = 1000
+	maxSeals = 4000
 	maxJobs  = 16
 	// maxQueuedJobs bounds the repairs that one scan lines up, and the reports of damage that wait for it.
 	maxQueuedJobs = 10_000
@@ -35,7 +38,7 @@ type sweeper struct {
 	m *Manager
 	// Only the sweep, of which one runs at a time, uses these.
 	scanAt time.Time
-	seen   []grade
+	seen   []standing
 
 	mu    sync.Mutex
 	timer sched.Timer
@@ -55,13 +58,15 @@ type sweeper struct {
 
 // job is work on one ledger.
 type job struct {
-	ref    metadata.LogRef
-	ledger uint64
-	run    func(done func(error))
+	ref      metadata.LogRef
+	ledger   uint64
+	revision uint64
+	run      func(done func(error))
 }
 
-// setback is a job's last failure.
+// setback is a job's last failure, which counts until the ledger changes.
 type setback struct {
+	revision uint64
 	topic    string
 	err      error
 	failures int
@@ -100,14 +105,10 @@ func (s *sweeper) sweep() {
 
 // noteChanges starts over when a store has changed, since work that failed may now succeed.
 func (s *sweeper) noteChanges(v view) {
-	var grades []grade
-	for _, st := range v.stores {
-		grades = append(grades, st.grade)
-	}
-	if slices.Equal(grades, s.seen) {
+	if slices.Equal(v.stores, s.seen) {
 		return
 	}
-	s.seen, s.scanAt = grades, time.Time{}
+	s.seen, s.scanAt = v.stores, time.Time{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, b := range s.setbacks {
@@ -211,7 +212,7 @@ func (s *sweeper) scan(v view, now time.Time) int {
 			underReplicated++
 		}
 		if run := m.workOn(ref, g, v, policy, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
-			jobs = append(jobs, job{ref, g.ID, run})
+			jobs = append(jobs, job{ref, g.ID, g.Revision, run})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
@@ -221,10 +222,10 @@ func (s *sweeper) scan(v view, now time.Time) int {
 	setbacks := map[uint64]setback{}
 	jobs = slices.DeleteFunc(jobs, func(j job) bool {
 		b, failed := s.setbacks[j.ledger]
-		if failed {
+		if failed = failed && b.revision == j.revision; failed {
 			setbacks[j.ledger] = b
 		}
-		return s.running[j.ledger] || now.Before(b.retryAt)
+		return s.running[j.ledger] || (failed && now.Before(b.retryAt))
 	})
 	s.setbacks, s.queued = setbacks, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
 	s.mu.Unlock()
@@ -319,8 +320,12 @@ func (s *sweeper) finished(j job, err error) {
 		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
 			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref), zap.Uint64("ledger", j.ledger), zap.Error(err))
 		}
-		retryAt := s.m.cfg.Sched.Now().Add(s.m.cfg.SweepEvery << min(b.failures, 6))
-		s.setbacks[j.ledger] = setback{topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
+		pause := s.m.cfg.SweepEvery << min(b.failures, 6)
+		if errors.Is(err, errDown) || (errors.Is(err, ErrLost) && b.failures > 2) {
+			pause = stuckPause
+		}
+		retryAt := s.m.cfg.Sched.Now().Add(pause)
+		s.setbacks[j.ledger] = setback{revision: j.revision, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
 	}
 	s.mu.Unlock()
 	s.runJobs()

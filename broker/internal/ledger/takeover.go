@@ -104,15 +104,18 @@ func (t *takeover) fence() {
 	t.layout = t.m.roster.layoutOf(&t.old)
 	t.seal = metadata.Seal{Ledger: t.old.ID, EndSequence: t.old.FirstSequence}
 	var fenced slots
+	var heldEntries, heldBytes int64
 	request := func(int) store.Request { return store.Request{Op: store.OpFence, Ledger: t.old.ID} }
 	t.poll("fence it", t.all(), request, func(slot int, r store.Response) func() {
 		if r.Status != store.OK {
 			return nil
 		}
 		t.seal.Entries = max(t.seal.Entries, r.Confirmed)
+		heldEntries, heldBytes = heldEntries+r.HeldEntries, heldBytes+r.HeldBytes
 		if fenced |= 1 << slot; !t.covers(fenced, t.veto()) {
 			return nil
 		}
+		t.seal.Bytes = int64(float64(heldBytes) / float64(max(heldEntries, 1)) * float64(t.seal.Entries))
 		if t.ackQuorum < t.writeQuorum {
 			t.seal.Unchecked = t.seal.Entries
 		}
@@ -154,7 +157,6 @@ func (t *takeover) keep(run []store.Stored) {
 	t.next = run[len(run)-1].Index + 1
 	if last := run[0]; last.Index < t.seal.Entries {
 		t.seal.EndSequence, t.seal.LastTime = last.Entry.End(), last.Entry.Time().UnixNano()
-		t.seal.Bytes = t.seal.Entries * int64(len(last.Entry))
 		run = run[1:]
 	}
 	switch {
