@@ -23,7 +23,7 @@ const (
 	latestVersion = 1
 	// electionTimeout is Raft's heartbeat, election and lease timeout. Its timers fire at one to
 	// two times this, and heartbeats go ten times as often.
-	electionTimeout = 400 * time.Millisecond
+	electionTimeout = 500 * time.Millisecond
 	// idleInterval is how often a group with nothing to do looks again.
 	idleInterval = 250 * time.Millisecond
 )
@@ -133,7 +133,7 @@ func (g *Group) startRaft() error {
 	c.Logger = newRaftLogger(g.ctx, g.log)
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout+1, electionTimeout+1, electionTimeout
 	c.CommitTimeout = idleInterval // the transport announces commits sooner
-	c.MaxAppendEntries = 16
+	c.MaxAppendEntries = 256       // the transport bounds their bytes
 	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 5*time.Second, 2048, 512
 	c.ShutdownOnRemove = false
 	c.NoLegacyTelemetry = true

@@ -3,6 +3,7 @@ package metadata
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,9 +28,17 @@ func newRaftLogger(ctx context.Context, log *zap.Logger) hclog.Logger {
 	return raftLogger{hclog.NewNullLogger(), ctx, log.Named("raft"), new(sync.Map)}
 }
 
-func (l raftLogger) Info(message string, args ...any)  { l.write(zap.DebugLevel, message, args) }
-func (l raftLogger) Warn(message string, args ...any)  { l.write(zap.DebugLevel, message, args) }
-func (l raftLogger) Error(message string, args ...any) { l.write(zap.WarnLevel, message, args) }
+func (l raftLogger) Info(message string, args ...any) { l.write(zap.DebugLevel, message, args) }
+func (l raftLogger) Warn(message string, args ...any) { l.write(zap.DebugLevel, message, args) }
+
+func (l raftLogger) Error(message string, args ...any) {
+	// These are usual while a cluster starts, and before a snapshot is sent.
+	if strings.Contains(message, "requestVote") || message == "failed to get log" {
+		l.write(zap.DebugLevel, message, args)
+	} else {
+		l.write(zap.WarnLevel, message, args)
+	}
+}
 
 func (l raftLogger) With(args ...any) hclog.Logger {
 	l.log = l.log.With(raftFields(args)...)

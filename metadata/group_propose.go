@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	// maxCommandBytes keeps Raft's largest append within what a transport carries.
 	maxCommandBytes = 8 << 20
 	// A batch takes proposals until it has batchBytes. Proposers wait while maxQueued do.
 	batchBytes = 256 << 10

@@ -129,6 +129,19 @@ func TestGroupSendsALongSnapshotAndRestartsFromIt(t *testing.T) {
 	}
 }
 
+func TestJoinerGetsALogOfLongEntries(t *testing.T) {
+	t.Parallel()
+	var board switchboard
+	first := readyGroup(t, openTestGroup(t, board.config(t, "a")))
+	for i := range 5 {
+		node := Node{Name: fmt.Sprint(i), Store: "s", HTTPAddr: strings.Repeat("x", 400<<10)}
+		noError(t, first.Propose(t.Context(), RegisterNode{Node: node}))
+	}
+	if nodes := readyGroup(t, openTestGroup(t, board.config(t, "b", "a"))).State().Nodes(); len(nodes) != 7 {
+		t.Fatalf("the joiner knows %d nodes", len(nodes))
+	}
+}
+
 func batchEntry(t *testing.T, index, session, number uint64, commands ...Command) *raft.Log {
 	b := batch{session: session, number: number}
 	for _, c := range commands {

@@ -5,6 +5,7 @@
 //   - A failed append is repeated here until it arrives. Raft sees no failure, so it builds up
 //     no back-off, and a follower that returns catches up at once.
 //   - Followers hear of a commit when it happens, not with Raft's next periodic message.
+//   - A leader bears a second more of slow answers than Raft's lease allows.
 //   - A leader whose disk has stalled falls silent, so that another takes over.
 //   - Nothing leaves the node once the context has ended.
 package raftnet
@@ -26,7 +27,7 @@ const (
 	quickTimeout = time.Second // heartbeats and votes
 	slowTimeout  = 10 * time.Second
 	retryPause   = 50 * time.Millisecond
-	chunkBytes   = 1 << 20
+	chunkBytes   = 1 << 20 // of a snapshot, and of entries beyond the first
 )
 
 // Message is one request. Exactly one of its pointers is set.
@@ -114,7 +115,13 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, reques
 	message := &Message{To: id, Append: request}
 	*response = raft.AppendEntriesResponse{}
 	if isHeartbeat(request) {
-		return t.send(quickTimeout, message, response)
+		return t.beat(message)
+	}
+	// Raft reads from the request how far it got, and sends the rest next.
+	for i, size := 0, 0; i < len(request.Entries); i++ {
+		if size += len(request.Entries[i].Data); size >= chunkBytes {
+			request.Entries = request.Entries[:i+1]
+		}
 	}
 	err := t.insist(id, request.Term, func() error { return t.send(slowTimeout, message, response) })
 	if err == nil && response.Success {
@@ -139,6 +146,23 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 		chunk.Data, chunk.Request = nil, request
 		return t.send(6*slowTimeout, &Message{To: id, Chunk: &chunk}, response)
 	})
+}
+
+// beat sends a heartbeat. Raft sends one at a time and resigns when answers are late, so on a busy
+// machine it would give up a working quorum. A slow answer from a follower heard lately therefore
+// passes for given. No commit rests on a heartbeat; VerifyLeader would, and must not be used.
+func (t *Transport) beat(m *Message) error {
+	answered := make(chan error, 1)
+	go func() { answered <- t.send(quickTimeout, m, nil) }()
+	select {
+	case err := <-answered:
+		return err
+	case <-time.After(retryPause):
+		if t.Responsive(m.To, quickTimeout) {
+			return nil
+		}
+		return <-answered
+	}
 }
 
 func isHeartbeat(r *raft.AppendEntriesRequest) bool {

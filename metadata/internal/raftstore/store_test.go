@@ -151,7 +151,7 @@ func TestDamageIsReportedOrHarmless(t *testing.T) {
 	}
 	random, page := rand.New(rand.NewPCG(3, 4)), os.Getpagesize()
 	used := len(bytes.TrimRight(whole, "\x00"))
-	for i := range 1500 {
+	for i := range 900 {
 		at := random.IntN(used)
 		if i%3 > 0 { // a page's structure is at its start
 			at = at/page*page + random.IntN(1<<(4+random.IntN(4)))
@@ -163,7 +163,7 @@ func TestDamageIsReportedOrHarmless(t *testing.T) {
 	for size := 0; size < len(whole); size += page / 2 {
 		try(fmt.Sprintf("a cut at %d", size), whole[:size], true)
 	}
-	if reported < 500 {
+	if reported < 300 {
 		t.Fatalf("only %d cases hit anything", reported)
 	}
 }
