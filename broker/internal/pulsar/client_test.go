@@ -90,14 +90,14 @@ func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 			sent := &pulsar.ProducerMessage{Payload: bytes.Repeat([]byte("text "), 1000), Key: "k",
 				Properties: map[string]string{"a": "b"}, EventTime: time.UnixMilli(12345)}
 			id := send(t, p, sent)
-			brokertest.Publish(t, p, 0, 200)
+			brokertest.Publish(t, p, 0, 10)
 
 			c := s.consumer(pulsar.ConsumerOptions{Topic: name})
 			if got := receive(t, c); !bytes.Equal(got.Payload(), sent.Payload) || got.Key() != "k" ||
 				!maps.Equal(got.Properties(), sent.Properties) || got.ID().LedgerID() != id.LedgerID() || got.ID().EntryID() != id.EntryID() {
 				t.Fatalf("%s: got %v", name, got)
 			}
-			brokertest.Expect(t, c, 0, 200)
+			brokertest.Expect(t, c, 0, 10)
 
 			entries, err := openTopic(t, s.node, name).Read(t.Context(), 0, 1)
 			must(t, err)

@@ -213,19 +213,18 @@ func decode[T any, P interface {
 // topicName is how every request that names a topic gets at it.
 func (c *conn) topicName(text string) (topic.Name, error) { return topic.ParseName(text) }
 
-// reserve counts a request of that size as waiting, until release is first called.
+// reserve counts a request of that cost as waiting, until release is first called.
 // It fails only if the connection is ending.
-func (c *conn) reserve(size int) (release func(), ok bool) {
-	cost := int64(size + requestOverhead)
-	if c.acquire(c.requests, cost) != nil {
+func (c *conn) reserve(cost int) (release func(), ok bool) {
+	if c.acquire(c.requests, int64(cost)) != nil {
 		return nil, false
 	}
-	return sync.OnceFunc(func() { c.requests.Release(cost) }), true
+	return sync.OnceFunc(func() { c.requests.Release(int64(cost)) }), true
 }
 
 // background runs a request that may wait beside the reader.
 func (c *conn) background(size int, timeout time.Duration, request func(context.Context)) {
-	if release, ok := c.reserve(size); ok {
+	if release, ok := c.reserve(size + requestOverhead); ok {
 		c.server.workers.Go(func() {
 			defer release()
 			ctx, cancel := context.WithTimeout(c.ctx, timeout)

@@ -159,3 +159,22 @@ func TestHTTPOnThePulsarPortIsToldWhereToGo(t *testing.T) {
 		t.Errorf("got %s, %v", response.Status, response.Header)
 	}
 }
+
+func TestProducersOfAConnectionAreLimited(t *testing.T) {
+	t.Parallel()
+	r := connect(t, brokertest.Start(t))
+	const limit, step = 20_000, 500
+	for id := uint64(0); id < limit; {
+		var frames []byte
+		for range step {
+			frames = append(frames, wire.Encode(wire.TypeOpenProducer, producerRequest("t", id))...)
+			id++
+		}
+		r.write(frames)
+		for range step {
+			r.next(wire.TypeProducerOpened)
+		}
+	}
+	r.send(wire.TypeOpenProducer, producerRequest("t", limit))
+	r.expectFailure(wire.Code_NotAllowed, "limit of 20000 producers")
+}

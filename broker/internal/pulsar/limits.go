@@ -20,6 +20,9 @@ const (
 	// reach maxRequestBytes, which is about 1,000 usual ones, its reader waits too.
 	maxRequestBytes = 4 << 20
 	requestOverhead = 4 << 10
+	// openOverhead is far less, since maxSessions bounds opens too, and on a full disk thousands of
+	// producers may be held on a connection whose acks must still be read.
+	openOverhead = 64
 	// requestTimeout is just under that of stock clients, so that they learn the cause.
 	requestTimeout = 25 * time.Second
 	// lookupTimeout is well over it, since the Go client doesn't repeat a lookup that was refused.

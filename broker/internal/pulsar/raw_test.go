@@ -32,7 +32,6 @@ func dial(t *testing.T, n *brokertest.Node) *raw {
 	socket, err := net.Dial("tcp", n.Config.PulsarAddr)
 	must(t, err)
 	t.Cleanup(func() { socket.Close() })
-	must(t, socket.SetDeadline(time.Now().Add(brokertest.Patience)))
 	return &raw{t, socket, wire.NewReader(socket)}
 }
 
@@ -53,8 +52,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// bePatient gives the next step a deadline of its own. On a closed socket that step fails anyway.
+func (r *raw) bePatient() { _ = r.socket.SetDeadline(time.Now().Add(brokertest.Patience)) }
+
 func (r *raw) write(b []byte) {
 	r.t.Helper()
+	r.bePatient()
 	_, err := r.socket.Write(b)
 	must(r.t, err)
 }
@@ -67,7 +70,7 @@ func (r *raw) send(t wire.Type, body wire.Body) {
 // next returns the next frame, which must be of that type, and skips its payload and other pings and pongs.
 func (r *raw) next(want wire.Type) wire.Frame {
 	r.t.Helper()
-	for {
+	for r.bePatient(); ; {
 		f, err := r.in.Next(256 << 20)
 		if err != nil {
 			r.t.Fatalf("waiting for a command of type %d: %v", want, err)
@@ -105,6 +108,7 @@ func (r *raw) sync() {
 
 func (r *raw) expectEnd() {
 	r.t.Helper()
+	r.bePatient()
 	if _, err := io.Copy(io.Discard, r.socket); errors.Is(err, os.ErrDeadlineExceeded) {
 		r.t.Fatal("the connection is still open")
 	}

@@ -60,7 +60,7 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 		c.answer(request, err)
 		return
 	}
-	release, ok := c.reserve(size)
+	release, ok := c.reserve(size + openOverhead)
 	if !ok {
 		return
 	}
@@ -210,7 +210,7 @@ func (c *conn) attached(table *sessions, id uint64) attachment {
 
 // closeSession ends a session at its client's request. An unknown id is a success too.
 func (c *conn) closeSession(table *sessions, r *wire.Close, size int) {
-	release, ok := c.reserve(size)
+	release, ok := c.reserve(size + requestOverhead)
 	if !ok {
 		return
 	}
