@@ -1,6 +1,7 @@
 package store
 
 import (
+	"flag"
 	"fmt"
 	"runtime"
 	"slices"
@@ -75,11 +76,13 @@ func BenchmarkOpenEmpty(b *testing.B) {
 	}
 }
 
-// BenchmarkOpenBacklog reopens 1 GB of 1 KiB entries spread evenly over 100,000 ledgers, the worst case for the index.
+var backlog = flag.Int("backlog", 1_000_000, "entries for BenchmarkOpenBacklog")
+
+// BenchmarkOpenBacklog reopens a backlog of 1 KiB entries spread evenly over 100,000 ledgers, the worst case for the index.
 func BenchmarkOpenBacklog(b *testing.B) {
 	cfg := Config{Dir: b.TempDir()}
 	s := openReal(b, cfg)
-	pump(b, s, bigEntry(1<<10), 1_000_000, 100_000, 4096)
+	pump(b, s, bigEntry(1<<10), *backlog, 100_000, 4096)
 	s.Close()
 	heap := func() float64 {
 		var m runtime.MemStats

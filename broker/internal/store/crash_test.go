@@ -41,7 +41,7 @@ func workloadOps(t *testing.T) int {
 }
 
 func TestPowerCutAtEveryStep(t *testing.T) {
-	for n := range workloadOps(t) {
+	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		for seed := range uint64(2) {
 			r := newRig(t, uint64(n)*2+seed)
 			r.label += fmt.Sprint(", cut at ", n+1)
@@ -66,7 +66,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 
 // An error stops the store. A restart sees bytes that the disk may lack, and must not build on them.
 func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
-	for n := range workloadOps(t) {
+	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		r := newRig(t, uint64(n))
 		if r.fs.FailAt(n+1, syscall.EIO); r.open() == nil {
 			r.workload()
@@ -86,7 +86,7 @@ func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
 }
 
 func TestNoSpaceAtEveryStepIsNeverFatal(t *testing.T) {
-	for n := range workloadOps(t) {
+	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		r := started(t, uint64(n))
 		r.fs.FailAt(n+1, syscall.ENOSPC)
 		r.workload()

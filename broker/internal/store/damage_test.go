@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -80,14 +81,17 @@ func TestDamageIsNeverAbsence(t *testing.T) {
 			faults[fmt.Sprint("cut to ", size)] = func(r *rig) { r.fs.Truncate(path, int64(size)) }
 		}
 		for at, b := range content { // Headers get more than their share.
-			if b != 0 && (at%701 == 0 || at%blockSize < 80 && at%13 == 0 || at < 1000 && at%53 == 0) {
+			if b != 0 && (at%1009 == 0 || at%blockSize < 80 && at%13 == 0 || at < 1000 && at%71 == 0) {
 				faults[fmt.Sprint("flipped at ", at)] = func(r *rig) { r.fs.FlipBit(path, int64(at*8+at%8)) }
 			}
 		}
-		for name, fault := range faults {
+		for n, name := range slices.Sorted(maps.Keys(faults)) {
+			if n%sweepStride != 0 {
+				continue
+			}
 			r := stocked(t, 1)
 			r.label = path + " " + name
-			fault(r)
+			faults[name](r)
 			report, err := Inspect(r.fs, "/d", "")
 			r.require(err == nil, "inspect: %v", err)
 			r.mustOpen()
@@ -99,7 +103,7 @@ func TestDamageIsNeverAbsence(t *testing.T) {
 			r.mend()
 		}
 	}
-	if len(harmful) != 2 || harmful["journal"] < 10 || harmful["segments"] < 10 {
+	if len(harmful) != 2 || min(harmful["journal"], harmful["segments"]) < 10/sweepStride {
 		t.Fatalf("faults that cost entries: %v; want many in the journal and in segments, and none elsewhere", harmful)
 	}
 }

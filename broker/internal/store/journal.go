@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/weir/weir/broker/internal/vfs"
 )
@@ -14,9 +15,12 @@ const (
 	firstGroup = blockSize
 	// groupHeadSize is a checksum (4 bytes) and the fields of groupHead.
 	groupHeadSize = 40
+	fillBytes     = 256 << 10
 )
 
 var zeroBlock [blockSize]byte
+
+func zeros(blocks int64) [][]byte { return slices.Repeat([][]byte{zeroBlock[:]}, int(blocks)) }
 
 // groupHead starts a group: the records of one write and one sync. A group is written only once all
 // before it is synced, so a good head vouches for every earlier offset and generation.
@@ -67,6 +71,8 @@ type journal struct {
 	size   int64
 	secret uint32
 	salt   uint32
+	// filled is how far each file is known to have no holes.
+	filled [2]int64
 
 	envelopes []byte
 	vectors   [][]byte
@@ -89,13 +95,35 @@ func (j *journal) commit(records []record, length int64) error {
 		vectors = append(vectors, b[len(b)-envelopeSize:], r.entry)
 	}
 	vectors = append(vectors, zeroBlock[:head.end()-j.offset-groupHeadSize-length])
-	err := writeSynced(j.files[j.generation%2], j.offset, vectors...)
+	err := j.fillAhead(head)
+	if err == nil {
+		err = writeSynced(j.files[j.generation%2], j.offset, vectors...)
+	}
 	clear(vectors)
 	j.envelopes, j.vectors = b, vectors
 	if err == nil {
 		j.offset, j.records = head.end(), j.records+uint64(len(records))
 	}
 	return err
+}
+
+// fillAhead writes zeros after a small group that may be in a hole. A sync that has to allocate blocks
+// takes about twice as long, and this way one sync does it for many groups.
+func (j *journal) fillAhead(h groupHead) error {
+	filled := &j.filled[j.generation%2]
+	if h.end() <= *filled {
+		return nil
+	}
+	*filled = h.end()
+	ahead := min(fillBytes, j.size/8, j.size-h.end()) / blockSize
+	if h.length > fillBytes/8 || ahead <= 0 {
+		return nil
+	}
+	*filled += ahead * blockSize
+	if err := j.files[j.generation%2].Write(h.end(), zeros(ahead)...); !vfs.IsFull(err) {
+		return err
+	}
+	return nil
 }
 
 // extend makes both files at least size bytes long, with holes, and syncs them. It writes again what

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -173,7 +172,7 @@ func pad(f vfs.File, used int64) error {
 	if err != nil || size >= used+used/2+blockSize {
 		return err
 	}
-	if err := f.Write(size, bytes.Repeat(zeroBlock[:], int(2*used-size)/blockSize+4)); !vfs.IsFull(err) {
+	if err := f.Write(size, zeros((2*used-size)/blockSize+4)...); !vfs.IsFull(err) {
 		return err
 	}
 	return nil

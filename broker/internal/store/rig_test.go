@@ -17,6 +17,9 @@ import (
 	"github.com/weir/weir/broker/internal/vfs/memfs"
 )
 
+// sweepStride is the distance between the cases that a sweep tries.
+var sweepStride = 1
+
 // steps is a scheduler whose tasks the test runs, one at a time in a seeded order.
 type steps struct {
 	rand   *rand.Rand
@@ -79,7 +82,7 @@ func (s *steps) pass(d time.Duration) {
 // testEntry is the one entry that tests ever store at a place. It has sequences 10*index up to 10*index+10.
 func testEntry(ledger uint64, index int64) entry.Entry {
 	size := 20 + int(uint64(index)*131+ledger*17)%700
-	e := entry.New(10, bytes.Repeat(fmt.Appendf(nil, "<%d/%d>", ledger, index), size)[:size])
+	e := entry.New(10, bytes.Repeat(fmt.Appendf(nil, "<%d/%d>", ledger, index), size/5+1)[:size])
 	e.Stamp(10*index, time.Unix(0, 1000+index/2))
 	return e
 }

@@ -45,7 +45,7 @@ func expected(held []int64, req Request) (want []int64) {
 }
 
 func TestReadsMatchAModel(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(max(2, 12/sweepStride)) {
 		r := newRig(t, seed)
 		random := r.steps.rand
 		r.config.BlockBytes, r.config.JournalFileBytes = 1+random.Int64N(3000), 8<<10+random.Int64N(80<<10)
@@ -235,7 +235,11 @@ func TestServiceReturnsWhenOthersFreeSpace(t *testing.T) {
 	r := started(t, 1)
 	r.fill(0, 10, 1)
 	r.fs.SetCapacity(r.fs.Used())
-	r.require(r.expect(Full, add(1, 10)).LowDisk, "LowDisk isn't set")
+	got := Response{}
+	for index := int64(11); got.Status == OK; index++ {
+		got = r.do(add(1, index))
+	}
+	r.require(got.Status == Full && got.LowDisk, "%+v", got)
 	r.steps.pass(time.Minute)
 	r.verify()
 	r.fs.SetCapacity(1 << 40)

@@ -100,10 +100,13 @@ func (v *view) note(seg *segment, lost Range, err error) {
 	}
 }
 
-// blocks returns the ledger's blocks in a segment, from at most maxPages pages of its index.
-func (v *view) blocks(seg *segment, maxPages int) (blocks []block) {
+// blocks appends the ledger's blocks in a segment, from at most maxPages pages of its index.
+func (v *view) blocks(blocks []block, seg *segment, maxPages int) []block {
 	from, to := seg.pagesOf(v.ledger)
-	for page := from; page < to && page-from < maxPages; page++ {
+	if to = from + min(to-from, maxPages); to-from > 2 {
+		blocks = slices.Grow(blocks, (to-from)*rowsPerPage)
+	}
+	for page := from; page < to; page++ {
 		f, err := v.open(seg)
 		if err == nil {
 			err = seg.readPage(f, page, func(r row) {
@@ -123,8 +126,9 @@ func (v *view) blocks(seg *segment, maxPages int) (blocks []block) {
 // all later ones too. A segment that can't be read passes, which errs towards reading more.
 func (v *view) search(test func(row) bool) int {
 	known := len(v.damage)
+	var blocks []block
 	n := sort.Search(len(v.segments), func(i int) bool {
-		blocks := v.blocks(v.segments[i], 1)
+		blocks = v.blocks(blocks[:0], v.segments[i], 1)
 		return len(blocks) == 0 || test(blocks[0].row)
 	})
 	v.damage = v.damage[:known] // What matters of it is met again.
@@ -143,7 +147,7 @@ func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 	segments := v.segments[v.search(func(r row) bool { return r.end > b.from }):]
 	for {
 		for len(segments) > 0 && (len(waiting) == 0 || v.scattered) {
-			waiting, segments = append(waiting, v.blocks(segments[0], math.MaxInt)...), segments[1:]
+			waiting, segments = v.blocks(waiting, segments[0], math.MaxInt), segments[1:]
 			if len(segments) == 0 && v.scattered {
 				slices.SortStableFunc(waiting, func(a, b block) int { return cmp.Compare(a.first, b.first) })
 			}
@@ -234,7 +238,7 @@ func (v *view) seek(limit int64, before func(sequence, time int64) bool) int64 {
 	}
 	for _, seg := range segments {
 		passed := false
-		for _, bl := range v.blocks(seg, math.MaxInt) {
+		for _, bl := range v.blocks(nil, seg, math.MaxInt) {
 			if rowBefore(bl.row) {
 				found = max(found, bl.first)
 			} else {
