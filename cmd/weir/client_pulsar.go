@@ -20,8 +20,19 @@ const (
 	// receiveWindow is how many messages consume asks for ahead of its output.
 	receiveWindow = 4000
 	// ackPatience is how long acknowledgements are repeated, so that they outlast a failover.
-	ackPatience = 15 * time.Second
+	ackPatience   = 15 * time.Second
+	closePatience = 2 * time.Second
 )
+
+// closePulsar doesn't wait long, since the client would wait out a dead node. All that matters is confirmed by then.
+func closePulsar(client pulsar.Client) {
+	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	defer cancel()
+	_, _ = await(ctx, func() (any, error) {
+		client.Close()
+		return nil, nil
+	})
+}
 
 // pulsarSink has two producers because the client can't both batch and chunk.
 // It keeps their messages in order by draining one before it turns to the other.
@@ -91,7 +102,7 @@ func (s *pulsarSink) send(ctx context.Context, payload []byte, done func(error))
 // flush has no error of its own: each message that fails says so.
 func (s *pulsarSink) flush(ctx context.Context) { _ = s.current.FlushWithCtx(ctx) }
 
-func (s *pulsarSink) close() { s.client.Close() }
+func (s *pulsarSink) close() { closePulsar(s.client) }
 
 // pulsarSource is a consumer of a durable subscription, or else a reader.
 type pulsarSource struct {
@@ -192,7 +203,7 @@ func (s *pulsarSource) check() error {
 	return nil
 }
 
-func (s *pulsarSource) close() { s.client.Close() }
+func (s *pulsarSource) close() { closePulsar(s.client) }
 
 type pulsarMessage struct{ pulsar.Message }
 

@@ -75,7 +75,7 @@ func (c *produceCommand) Run(ctx context.Context) error {
 	err = publish(ctx, out, messages, &sent)
 	release()
 	if err != nil {
-		// The client is left open: closing it would wait on a node that may be gone.
+		// The client is left open: closing it would send more of what follows the failure.
 		return sent.explain(err)
 	}
 	out.close()
