@@ -111,7 +111,8 @@ func (t *natsTopic) watchTimed(closed <-chan struct{}) {
 		case <-p.answer.Ok():
 			p.acked()
 			t.receipts.finish(nil)
-		case <-p.answer.Err():
+		case err := <-p.answer.Err():
+			t.receipts.finish(err)
 		case <-closed:
 			return
 		}
