@@ -137,7 +137,7 @@ func (w *world) setUp() *nemesis {
 		all = append(all, n.wipe, n.wipe, n.damage, n.damage)
 	}
 	// A run has only some kinds of fault, so that each gets runs in which little else hides it.
-	keep := pick(w, 0.15, 0.4, 1)
+	keep := pick(w, 0.05, 0.15, 0.4, 1)
 	n.faults = append(slices.DeleteFunc(all, func(func()) bool { return !w.chance(keep) }), n.move, n.depose)
 	return n
 }
@@ -210,7 +210,7 @@ func (n *nemesis) depose() {
 		return
 	}
 	old.offMetadata = true
-	n.god.AfterFunc(100*time.Millisecond+n.upTo(600*time.Millisecond), func() { old.offMetadata, old.slowAdds, old.quiet = false, false, false })
+	n.god.AfterFunc(100*time.Millisecond+n.upTo(600*time.Millisecond), func() { old.offMetadata, old.sluggish, old.quiet = false, false, false })
 	switch dice := n.random.IntN(4); {
 	case dice == 0:
 		// Each of the two has its own quorum, and they meet at a third store.
@@ -218,7 +218,7 @@ func (n *nemesis) depose() {
 		n.sever(old, next)
 	case dice > 1 && old.up != nil:
 		// The old owner's last entries are on their way while the new one takes over, and a third store misses its fence.
-		old.slowAdds, old.quiet = true, true
+		old.sluggish, old.quiet = true, true
 		if i := slices.IndexFunc(n.nodes, func(third *simNode) bool { return third != old && third != next }); i >= 0 {
 			n.nodes[i].deaf = true
 			n.god.AfterFunc(300*time.Millisecond, func() { n.nodes[i].deaf = false })

@@ -65,8 +65,8 @@ type simNode struct {
 	harmed, full bool
 	// offMetadata cuts the node off from consensus. It goes on with its stale replica.
 	offMetadata bool
-	// slowAdds holds back each add that it sends, by a time of its own.
-	slowAdds bool
+	// sluggish holds back the adds that it sends and the reads that it is sent.
+	sluggish bool
 	// quiet stops its clients, so that no new add tells it of a fence.
 	quiet bool
 	// deaf loses the fences that are sent to it.
@@ -283,8 +283,12 @@ func (p *simProcess) Do(name string, req store.Request, done func(store.Response
 	}
 	switch {
 	case req.Op == w.cursed && w.chance(0.35), req.Op == store.OpFence && to.deaf:
-	case req.Op == store.OpAdd && p.slowAdds:
-		w.god.AfterFunc(simTimeout/4+w.upTo(simTimeout/2), func() { w.carry(p.simNode, to, deliver) })
+	case req.Op == store.OpAdd && p.sluggish, req.Op == store.OpRead && to.sluggish:
+		delay := simTimeout/4 + w.upTo(simTimeout/4)
+		if !to.deaf {
+			delay += w.upTo(simTimeout / 2)
+		}
+		w.god.AfterFunc(delay, func() { w.carry(p.simNode, to, deliver) })
 	default:
 		w.carry(p.simNode, to, deliver)
 	}

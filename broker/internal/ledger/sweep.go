@@ -39,6 +39,8 @@ type sweeper struct {
 	// Only the sweep, of which one runs at a time, uses these.
 	scanAt time.Time
 	seen   []standing
+	// changes counts the changes among the stores. After one, work that failed may succeed.
+	changes uint64
 
 	mu    sync.Mutex
 	timer sched.Timer
@@ -58,19 +60,20 @@ type sweeper struct {
 
 // job is work on one ledger.
 type job struct {
-	ref      metadata.LogRef
-	ledger   uint64
-	revision uint64
-	run      func(done func(error))
+	ref    metadata.LogRef
+	ledger uint64
+	// revision and changes are the ledger's and the sweeper's when the job was planned.
+	revision, changes uint64
+	run               func(done func(error))
 }
 
 // setback is a job's last failure, which counts until the ledger changes.
 type setback struct {
-	revision uint64
-	topic    string
-	err      error
-	failures int
-	retryAt  time.Time
+	revision, changes uint64
+	topic             string
+	err               error
+	failures          int
+	retryAt           time.Time
 }
 
 func (s *sweeper) start(m *Manager) {
@@ -93,7 +96,10 @@ func (s *sweeper) sweep() {
 		return
 	}
 	v, now := m.roster.view(), m.cfg.Sched.Now()
-	s.noteChanges(v)
+	if !slices.Equal(v.stores, s.seen) {
+		s.seen, s.scanAt = v.stores, time.Time{}
+		s.changes++
+	}
 	if !now.Before(s.scanAt) {
 		s.sealOutlived(v, now)
 		s.scanAt = now.Add(time.Duration(s.scan(v, now)) * scanPause)
@@ -101,20 +107,6 @@ func (s *sweeper) sweep() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
-}
-
-// noteChanges starts over when a store has changed, since work that failed may now succeed.
-func (s *sweeper) noteChanges(v view) {
-	if slices.Equal(v.stores, s.seen) {
-		return
-	}
-	s.seen, s.scanAt = v.stores, time.Time{}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, b := range s.setbacks {
-		b.retryAt = time.Time{}
-		s.setbacks[id] = b
-	}
 }
 
 // sealOutlived looks at the logs that are loaded here.
@@ -212,7 +204,7 @@ func (s *sweeper) scan(v view, now time.Time) int {
 			underReplicated++
 		}
 		if run := m.workOn(ref, g, v, policy, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
-			jobs = append(jobs, job{ref, g.ID, g.Revision, run})
+			jobs = append(jobs, job{ref, g.ID, g.Revision, s.changes, run})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
@@ -225,7 +217,7 @@ func (s *sweeper) scan(v view, now time.Time) int {
 		if failed = failed && b.revision == j.revision; failed {
 			setbacks[j.ledger] = b
 		}
-		return s.running[j.ledger] || (failed && now.Before(b.retryAt))
+		return s.running[j.ledger] || (failed && b.changes == j.changes && now.Before(b.retryAt))
 	})
 	s.setbacks, s.queued = setbacks, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
 	s.mu.Unlock()
@@ -325,7 +317,7 @@ func (s *sweeper) finished(j job, err error) {
 			pause = stuckPause
 		}
 		retryAt := s.m.cfg.Sched.Now().Add(pause)
-		s.setbacks[j.ledger] = setback{revision: j.revision, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
+		s.setbacks[j.ledger] = setback{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
 	}
 	s.mu.Unlock()
 	s.runJobs()
