@@ -226,8 +226,8 @@ func (r *rig) fill(from, to int64, ledgers ...uint64) {
 func (r *rig) collect(counter uint64, live ...uint64) {
 	var dead []uint64
 	for ledger := range counter {
-		if !slices.Contains(live, ledger) {
-			dead, r.dropped[ledger] = append(dead, ledger), r.dropped[ledger]
+		if !slices.Contains(live, ledger) && !r.dropped[ledger] {
+			dead, r.dropped[ledger] = append(dead, ledger), false
 		}
 	}
 	r.Collect(counter, roaring64.BitmapOf(live...), func(err error) {
