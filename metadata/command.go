@@ -53,7 +53,7 @@ func reject(reason Reason, format string, args ...any) error {
 // So renaming a command changes the stored format.
 var commandTypes = func() map[string]reflect.Type {
 	types := map[string]reflect.Type{}
-	for _, c := range slices.Concat(nodeCommands, namespaceCommands, bundleCommands, topicCommands, logCommands,
+	for _, c := range slices.Concat(nodeCommands, namespaceCommands, bundleCommands, topicCommands, logCommands, streamCommands,
 		[]Command{UpdatePolicies{}, AddSchema{}, DeleteSchemas{}}) {
 		types[reflect.TypeOf(c).Name()] = reflect.TypeOf(c)
 	}

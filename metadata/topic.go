@@ -19,6 +19,8 @@ type Topic struct {
 	Incarnation uint64            `json:"incarnation"`
 	Properties  map[string]string `json:"properties,omitempty"`
 	Policies    Policies          `json:"policies,omitzero"`
+	// Stream is set if NATS clients know the topic as a stream.
+	Stream *Stream `json:"stream,omitempty"`
 	// Messages holds what was published, and State the cursors and the producers' state.
 	Messages Log `json:"messages,omitzero"`
 	State    Log `json:"state,omitzero"`

@@ -124,6 +124,8 @@ func (t *Topic) attachConsumer(c *Consumer, options SubscribeOptions, start int6
 		if err != nil {
 			return nil, err
 		}
+	case s.settings.Stream != 0:
+		return nil, errorf(InvalidRequest, "subscription %q belongs to JetStream; choose another name", s.name)
 	case s.durable != options.Durable:
 		return nil, errorf(InvalidRequest, "a reader and a durable subscription can't share the name %q", s.name)
 	}

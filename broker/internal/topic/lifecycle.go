@@ -86,6 +86,8 @@ func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
 // adopt makes what was read from the state log the topic's own.
 func (t *Topic) adopt(restored *restoredState) error {
 	t.facts, t.dedup, t.state.layout = restored.facts, restored.dedup, restored.layout
+	t.durableStart = t.facts.Start
+	t.start.Store(t.facts.Start)
 	for name, saved := range restored.subscriptions {
 		t.addSubscription(name, saved.settings, saved.cursor, true).saved = true
 	}
@@ -97,6 +99,7 @@ func (t *Topic) adopt(restored *restoredState) error {
 func (t *Topic) confirmed() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.applyLimits()
 	for _, s := range t.subscriptions {
 		s.wake()
 	}

@@ -80,13 +80,14 @@ func (t *Topic) publishBlocker(now time.Time) error {
 	if err := t.log.Writable(); err != nil {
 		return errorf(Unavailable, "topic %s can't be written to: %v", t.name, err)
 	}
-	return nil
+	return t.streamFull()
 }
 
 func (t *Topic) append(item pending, now time.Time) {
 	t.publishRate.spend(now, item.entry.Count(), len(item.entry.Body()))
 	t.pending = append(t.pending, item)
 	t.log.Append(item.entry, t.onAppended)
+	t.stream.appended(item.entry)
 }
 
 // afterAppends calls then, with the lock held, once all that was appended so far is confirmed

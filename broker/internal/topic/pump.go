@@ -31,7 +31,7 @@ func (s *subscription) wake() {
 // nextRead returns the read to do now. If time alone could change the answer, it sets the timer.
 func (s *subscription) nextRead() (dispatcher.Read, bool) {
 	t := s.topic
-	if len(s.consumers) == 0 || t.stopped != nil {
+	if s.audience() == 0 || t.stopped != nil {
 		return dispatcher.Read{}, false
 	}
 	now := time.Now()
@@ -45,6 +45,7 @@ func (s *subscription) nextRead() (dispatcher.Read, bool) {
 			s.wakeBy(deadline)
 		}
 		s.announceEnd(end)
+		s.pull.ranDry()
 		return read, false
 	}
 	if pause := s.throttled(now); pause > 0 {
@@ -135,16 +136,22 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 	defer reads.Release(reserved)
 	_, end := t.Bounds()
 	entries, err := t.Read(t.ctx, read.From, read.MaxEntries)
+	var forPulls []*unpacked
+	if s.pull != nil {
+		forPulls = s.pull.unpack(entries)
+	}
 	t.mu.Lock()
 	if err != nil {
 		return err
 	}
 	s.readSince = time.Time{}
-	if d != s.dispatcher || len(s.consumers) == 0 || t.stopped != nil {
+	if d != s.dispatcher || s.audience() == 0 || t.stopped != nil {
 		return nil
 	}
 	floor := s.cursor.Floor()
-	if len(entries) > 0 {
+	if len(entries) > 0 && s.pull != nil {
+		s.pull.handOut(read, forPulls)
+	} else if len(entries) > 0 {
 		s.deliver(read, entries)
 	} else if read.From < end {
 		// Nothing is left of [read.From, end): it was trimmed, or its loss was accepted.

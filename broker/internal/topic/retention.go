@@ -36,6 +36,9 @@ func (t *Topic) trim(ctx context.Context, lowDisk bool) error {
 
 // trimPoint returns the sequence below which the message log may be dropped.
 func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
+	if t.stream != nil {
+		return t.streamTrimPoint(now, lowDisk)
+	}
 	below, _ := t.log.Bounds()
 	if t.state.removals > 0 {
 		return below

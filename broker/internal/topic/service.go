@@ -36,6 +36,7 @@ type Service struct {
 	state        *metadata.State
 	maxReadBytes int
 	totals       totals
+	unpacked     unpackedCache
 
 	ctx     context.Context
 	cancel  context.CancelFunc

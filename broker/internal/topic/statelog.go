@@ -167,7 +167,7 @@ func (l *stateLog) encode(changes stateChanges) (commit []byte, onDurable func()
 	if changes.facts {
 		commit = appendRecord(commit, factsRecord, "", mustJSON(t.facts))
 	}
-	dedup, through := t.dedup, int64(0)
+	dedup, through, start := t.dedup, int64(0), t.facts.Start
 	if changes.dedup {
 		commit = appendRecord(commit, dedupRecord, "", dedup.snapshot(t.producers))
 		if dedup != nil {
@@ -189,6 +189,7 @@ func (l *stateLog) encode(changes stateChanges) (commit []byte, onDurable func()
 	}
 	return commit, func() {
 		l.removals -= len(changes.removed)
+		t.durableStart = start
 		if dedup != nil {
 			dedup.durable = max(dedup.durable, through)
 		}

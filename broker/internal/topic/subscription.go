@@ -39,6 +39,8 @@ type subscription struct {
 	consumers  map[dispatcher.ConsumerID]*Consumer
 	lastID     dispatcher.ConsumerID
 	active     dispatcher.ConsumerID
+	// pull is set, from the start, if JetStream pulls take the place of consumers.
+	pull *pullConsumer
 
 	follower  *ledger.Follower // while there are consumers, on a persistent topic
 	rate      *throttle
@@ -54,7 +56,13 @@ type subscription struct {
 // subscriptionSettings are what the state log keeps of a subscription besides its cursor.
 type subscriptionSettings struct {
 	Properties map[string]string `json:"properties,omitempty"`
+	// Stream is the id of the stream that the subscription belongs to, if it isn't Pulsar's.
+	Stream uint64        `json:"stream,omitempty"`
+	Pull   *pullSettings `json:"pull,omitempty"`
 }
+
+// audience counts who is there to take messages.
+func (s *subscription) audience() int { return len(s.consumers) + s.pull.waiting() }
 
 func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *cursor.Cursor, durable bool) *subscription {
 	s := &subscription{
@@ -74,7 +82,7 @@ func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *c
 // ackGaps keeps the sequences that were skipped for an accepted loss out of the backlog.
 func (s *subscription) ackGaps() {
 	for _, gap := range s.topic.gaps {
-		if s.dispatcher != nil {
+		if s.dispatcher != nil && s.pull == nil { // a pull consumer's ack may cover all before it
 			s.dispatcher.Ack(gap.FromSequence, gap.ToSequence)
 		} else {
 			s.cursor.Ack(gap.FromSequence, gap.ToSequence)
@@ -100,6 +108,7 @@ func (t *Topic) createSubscription(name string, settings subscriptionSettings, s
 }
 
 func (s *subscription) remove() {
+	s.pull.endPulls(PullConsumerDeleted)
 	s.evictConsumers(metadata.Node{})
 	s.stopTimer()
 	if s.topic.subscriptions[s.name] == s {
@@ -109,6 +118,7 @@ func (s *subscription) remove() {
 }
 
 func (s *subscription) evictConsumers(next metadata.Node) {
+	s.pull.endPulls(PullInterrupted)
 	consumers := maps.Clone(s.consumers)
 	clear(s.consumers) // so that none is told that it has become the active one
 	for _, c := range consumers {
@@ -119,7 +129,7 @@ func (s *subscription) evictConsumers(next metadata.Node) {
 
 func (t *Topic) dropAbandonedReaders(now time.Time) {
 	for _, s := range t.subscriptions {
-		if !s.durable && len(s.consumers) == 0 && now.After(s.keepUntil) {
+		if !s.durable && s.pull == nil && len(s.consumers) == 0 && now.After(s.keepUntil) {
 			s.remove()
 		}
 	}
@@ -183,8 +193,8 @@ func (t *Topic) CreateSubscription(ctx context.Context, name string, start Posit
 // DeleteSubscription deletes a subscription. Without force it refuses while it has consumers.
 func (t *Topic) DeleteSubscription(ctx context.Context, name string, force bool) error {
 	return t.updateSubscription(ctx, name, func(s *subscription) error {
-		if len(s.consumers) > 0 && !force {
-			return errorf(Conflict, "subscription %q has %d consumers; close them or force the deletion", name, len(s.consumers))
+		if s.audience() > 0 && !force {
+			return errorf(Conflict, "subscription %q has %d consumers; close them or force the deletion", name, s.audience())
 		}
 		s.remove()
 		return nil

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.uber.org/zap"
@@ -46,6 +47,7 @@ func (s *Service) sweep() {
 			if t.phase == serving {
 				t.sample(elapsed)
 				t.dropAbandonedReaders(now)
+				t.sweepStream(now)
 				if !t.tending && t.needsUpkeep(now, lowDisk) {
 					t.tending = upkeep.TryGo(func() error { t.tend(lowDisk); return nil })
 				}
@@ -81,7 +83,7 @@ func (t *Topic) needsUpkeep(now time.Time, lowDisk bool) bool {
 		return false
 	}
 	stateLedgers := record.State.Ledgers
-	return t.overQuota != nil || mayExpire(record, t.policies, now, lowDisk) ||
+	return t.overQuota != nil || t.streamNeedsUpkeep() || mayExpire(record, t.policies, now, lowDisk) ||
 		len(stateLedgers) > 1 && stateLedgers[1].FirstSequence <= t.state.layout.snapshotStart
 }
 
@@ -89,13 +91,14 @@ func (t *Topic) needsUpkeep(now time.Time, lowDisk bool) bool {
 func mayExpire(record *metadata.Topic, p metadata.Policies, now time.Time, lowDisk bool) bool {
 	ledgers := record.Messages.Ledgers
 	return len(ledgers) > 0 && (lowDisk || p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil ||
+		record.Stream != nil && record.Stream.MaxAge > 0 ||
 		now.Sub(time.Unix(0, ledgers[0].FirstTime)) >= defaultRetention.Age)
 }
 
 func (t *Topic) tend(lowDisk bool) {
 	ctx, cancel := context.WithTimeout(t.ctx, upkeepTimeout)
 	defer cancel()
-	err := t.limitBacklog(ctx)
+	err := errors.Join(t.limitBacklog(ctx), t.tendStream(ctx))
 	if err == nil {
 		err = t.trim(ctx, lowDisk)
 	}

@@ -58,6 +58,10 @@ type Topic struct {
 	state    stateLog
 	facts    facts
 	policies metadata.Policies
+	// stream is nil unless the topic is a JetStream stream. durableStart is the facts.Start that a
+	// crash would bring back.
+	stream       *stream
+	durableStart int64
 
 	producers        map[string]*Producer
 	waitingProducers []*Producer
@@ -89,6 +93,8 @@ const (
 type facts struct {
 	ProducerEpoch uint64 `json:"producerEpoch,omitempty"`
 	Terminated    bool   `json:"terminated,omitempty"`
+	// Start is where a stream's limits and purges have moved the first sequence.
+	Start int64 `json:"start,omitempty"`
 }
 
 func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
@@ -133,7 +139,7 @@ func (t *Topic) serving() bool {
 func (t *Topic) sessions() int {
 	count := len(t.producers)
 	for _, s := range t.subscriptions {
-		count += len(s.consumers)
+		count += s.audience()
 	}
 	return count
 }
@@ -180,6 +186,7 @@ func (t *Topic) refreshSettings() bool {
 func (t *Topic) applyPolicies() {
 	policies := t.service.state.PoliciesOf(string(t.name))
 	t.switchDedup(valueOr(policies.Deduplication, false) && t.name.Persistent())
+	t.applyStream()
 	if policies == t.policies {
 		return
 	}

@@ -1,0 +1,267 @@
+package topic
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/cursor"
+	"github.com/weir/weir/metadata"
+)
+
+// A stream's limits, retention and purges all do one thing: they move the topic's start up, which
+// acknowledges what lies below for every subscription. The log is trimmed once that is durable.
+
+// queueName is the subscription in which a work queue records what its consumers have
+// acknowledged. Their own cursors can't say: those also pass what is filtered out or given up.
+// No consumer can have a name with a dot.
+const queueName = "$JS.workqueue"
+
+// queue returns a work queue's record of what is done, or nil for any other topic.
+func (t *Topic) queue() *subscription {
+	if t.stream == nil || t.stream.Retention != metadata.KeepUntilDone {
+		return nil
+	}
+	s := t.subscriptions[queueName]
+	if s == nil {
+		first, _ := t.Bounds()
+		s = t.addSubscription(queueName, subscriptionSettings{Stream: t.stream.ID}, cursor.New(first), true)
+		t.state.subscriptionChanged(s)
+	}
+	return s
+}
+
+// usage returns what the stream holds below a sequence.
+func (t *Topic) usage(end int64) (messages, bytes int64) {
+	first, _ := t.Bounds()
+	messages, bytes = end-first, t.stream.sizes.offset(end)-t.stream.sizes.offset(first)
+	if q := t.queue(); q != nil && messages > 0 {
+		left := q.cursor.Unacked(first, end)
+		return left, scale(bytes, left, messages)
+	}
+	return messages, bytes
+}
+
+// checkRoom says why the stream can't grow to that size, or returns nil.
+func (s *stream) checkRoom(messages, bytes int64) error {
+	switch {
+	case s.Discard != metadata.DiscardNew:
+	case s.MaxMessages > 0 && messages > s.MaxMessages:
+		return Refusef(StreamFull, "maximum messages exceeded")
+	case s.MaxBytes > 0 && bytes > s.MaxBytes:
+		return Refusef(StreamFull, "maximum bytes exceeded")
+	}
+	return nil
+}
+
+// streamFull holds Pulsar producers while a stream that discards new messages has no room.
+func (t *Topic) streamFull() error {
+	if t.stream == nil || t.stream.Discard != metadata.DiscardNew {
+		return nil
+	}
+	messages, bytes := t.usage(t.stream.sizes.end())
+	if err := t.stream.checkRoom(messages+1, bytes+1); err != nil {
+		return errorf(QuotaHeld, "stream %s is full: %v", t.stream.Name, err)
+	}
+	return nil
+}
+
+// applyLimits lets go of what retention doesn't keep, and of what is over the count or the size.
+func (t *Topic) applyLimits() {
+	s := t.stream
+	if s == nil || t.stopped != nil {
+		return
+	}
+	_, end := t.Bounds()
+	q := t.queue()
+	if s.Retention != metadata.KeepWithinLimits {
+		wanted := end
+		for _, sub := range t.subscriptions {
+			if q == nil || sub.durable && sub.pull == nil {
+				wanted = min(wanted, sub.cursor.Floor())
+			}
+		}
+		t.startAt(wanted)
+	}
+	if s.Discard != metadata.DiscardOld || s.MaxMessages <= 0 && s.MaxBytes <= 0 {
+		return
+	}
+	keep, bytes := t.usage(end)
+	switch {
+	case s.MaxBytes <= 0 || bytes <= s.MaxBytes || s.sizes.rough > 0:
+	case q != nil:
+		keep = scale(keep, s.MaxBytes, bytes)
+	default:
+		keep = end - s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes)
+	}
+	if s.MaxMessages > 0 {
+		keep = min(keep, s.MaxMessages)
+	}
+	t.keepLast(keep, end)
+}
+
+// keepLast lets go of all but that many of the messages below end.
+func (t *Topic) keepLast(count, end int64) {
+	start, q := end-count, t.queue()
+	// Each step goes back by as many sequences as are still missing; some of those may be done.
+	for first, _ := t.Bounds(); q != nil && start > first; {
+		missing := count - q.cursor.Unacked(start, end)
+		if held, _ := t.usage(end); held <= count {
+			return
+		} else if missing == 0 {
+			break
+		}
+		start -= missing
+	}
+	t.startAt(start)
+}
+
+// startAt makes a sequence the first that anyone can read.
+func (t *Topic) startAt(sequence int64) {
+	if first, _ := t.Bounds(); sequence <= first {
+		return
+	}
+	t.start.Store(sequence)
+	t.facts.Start = sequence
+	t.state.factsChanged()
+	t.stream.sizes.dropBelow(sequence)
+	for _, s := range t.subscriptions {
+		if floor := s.cursor.Floor(); floor < sequence {
+			s.expired += s.cursor.Unacked(floor, sequence)
+			s.ackBelow(sequence)
+			s.acked()
+		}
+	}
+}
+
+// streamNeedsUpkeep reports whether tendStream or trimming could find something to do.
+func (t *Topic) streamNeedsUpkeep() bool {
+	if t.stream == nil {
+		return false
+	}
+	stored, _ := t.log.Bounds()
+	first, _ := t.Bounds()
+	return stored < first || t.stream.MaxBytes > 0 && t.stream.sizes.rough > 0
+}
+
+// sweepStream is the part of the sweep that needs no waiting.
+func (t *Topic) sweepStream(now time.Time) {
+	if t.stream == nil {
+		return
+	}
+	for _, s := range t.subscriptions {
+		if s.pull != nil {
+			s.pull.sweep(now)
+		}
+	}
+	t.stream.ids.forget(now.Add(-t.stream.DuplicateWindow))
+	t.applyLimits()
+}
+
+// tendStream applies the limits that need the log to be read: the age, and the size after a load.
+func (t *Topic) tendStream(ctx context.Context) error {
+	t.mu.Lock()
+	s := t.stream
+	if s == nil {
+		t.mu.Unlock()
+		return nil
+	}
+	config, oldest, rough := s.Stream, s.oldest, s.sizes.rough
+	t.mu.Unlock()
+
+	first, end := t.Bounds()
+	var measured *sizes
+	var err error
+	if config.MaxBytes > 0 && rough > 0 {
+		if measured, err = t.measure(ctx, first, rough); err != nil {
+			return err
+		}
+	}
+	if config.MaxAge > 0 && first < end {
+		if oldest.sequence != first || oldest.time.IsZero() {
+			oldest.sequence = first
+			oldest.time, err = t.timeOf(ctx, first)
+		}
+		if cutoff := time.Now().Add(-config.MaxAge); err == nil && oldest.time.Before(cutoff) {
+			first, err = t.log.FindTime(ctx, cutoff)
+		}
+	}
+	return cmp.Or(err, t.withStream(func() error {
+		if t.stream == s && s.Stream == config && err == nil {
+			s.oldest = oldest
+			s.sizes.refine(measured)
+			t.startAt(first)
+			t.applyLimits()
+		}
+		return nil
+	}))
+}
+
+// timeOf returns when a message was stored, or zero if it is gone.
+func (t *Topic) timeOf(ctx context.Context, sequence int64) (time.Time, error) {
+	e, err := t.entryHolding(ctx, sequence)
+	if e == nil {
+		return time.Time{}, err
+	}
+	return e.Time(), nil
+}
+
+// streamTrimPoint is trimPoint for a stream, which keeps all from its start on.
+func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
+	below, _ := t.log.Bounds()
+	for _, l := range t.log.Ledgers() {
+		if l.EndSequence > t.durableStart || !l.Sealed && !lowDisk && now.Sub(time.Unix(0, l.LastTime)) < openLedgerGrace {
+			break
+		}
+		if t.dedup != nil && l.EndSequence > t.dedup.durable {
+			t.state.dedupChanged() // a fresh snapshot lets the next sweep go on
+			break
+		}
+		below = l.EndSequence
+	}
+	return below
+}
+
+// Purge says which messages to drop: all, unless a field is set.
+type Purge struct {
+	// Before is the sequence below which they go, and Keep how many of the newest stay.
+	Before, Keep int64
+	// Filter must cover all of the stream's subjects, since a log has no holes.
+	Filter string
+}
+
+// PurgeStream drops messages for every subscription, durably, and returns their number.
+func (t *Topic) PurgeStream(ctx context.Context, p Purge) (purged int64, err error) {
+	if err := t.catchUp(ctx); err != nil {
+		return 0, err
+	}
+	err = t.update(ctx, func() error {
+		switch {
+		case t.stream == nil:
+			return errNoStream
+		case t.stream.DenyPurge:
+			return Refusef(PurgeDenied, "stream purge not permitted")
+		case p.Filter != "" && p.Filter != ">" && !slices.Equal(t.stream.Subjects, []string{p.Filter}):
+			return Refusef(Unsupported, "purging by subject is not supported")
+		}
+		_, end := t.Bounds()
+		before, _ := t.usage(end)
+		if p.Keep > 0 {
+			t.keepLast(p.Keep, end)
+		} else {
+			t.startAt(min(p.Before, end))
+		}
+		t.applyLimits()
+		after, _ := t.usage(end)
+		purged = before - after
+		return nil
+	})
+	return purged, err
+}
+
+// scale returns value*part/whole, rounded down, without overflow.
+func scale(value, part, whole int64) int64 {
+	return int64(math.Floor(float64(value) * float64(part) / float64(whole)))
+}

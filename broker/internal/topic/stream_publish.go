@@ -1,0 +1,307 @@
+package topic
+
+import (
+	"bytes"
+	"context"
+	"hash/maphash"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker/internal/message"
+)
+
+const (
+	// natsProducer is the producer that Pulsar clients see on what came through NATS.
+	natsProducer = "weir-nats"
+
+	idHeader             = "Nats-Msg-Id"
+	expectedStreamHeader = "Nats-Expected-Stream"
+	expectedLastHeader   = "Nats-Expected-Last-Sequence"
+
+	// maxHeaders keeps a message of the largest size within the frame that Pulsar clients take.
+	maxHeaders = 1000
+	// maxMessageIDs bounds the ids that a stream remembers, and maxRecallBytes how much of its
+	// log a new owner reads to find them again.
+	maxMessageIDs  = 500_000
+	maxRecallBytes = 256 << 20
+)
+
+// unsupportedHeaders start the headers that ask for something, and so must not pass as data.
+var unsupportedHeaders = []string{"Nats-Expected-", "Nats-Rollup", "Nats-TTL", "Nats-Schedule", "Nats-Batch-", "Nats-Incr"}
+
+var builders = sync.Pool{New: func() any { return new(message.Builder) }}
+
+// Publication is a NATS message on its way into a stream.
+type Publication struct {
+	message.Message
+	// Size is that of its headers and payload as they were sent.
+	Size int
+}
+
+// Outcome is what became of a Publication.
+type Outcome struct {
+	// Sequence is the message's, or for a duplicate the original's.
+	Sequence  int64
+	Duplicate bool
+	// Err is why it was certainly not stored. The door sets it beforehand to have one left out.
+	Err error
+}
+
+// StreamBatch is publications that become one entry.
+type StreamBatch struct {
+	Publications []Publication
+	// Outcomes has an element for each publication.
+	Outcomes []Outcome
+	// Bytes is about what the entry will take, and Held what the door keeps until Done.
+	Bytes, Held int64
+	// Done is called once, with the topic's lock held, when the outcomes are confirmed. After an
+	// error it is unknown whether the messages are stored. Batches finish in order, so a duplicate
+	// is never answered ahead of its original.
+	Done func(error)
+}
+
+// Store appends a batch to the stream. It waits for memory, and keeps nothing of the publications.
+// After an error nothing is stored and Done isn't called. The pause is as for Producer.Publish.
+func (t *Topic) Store(ctx context.Context, b StreamBatch) (pause time.Duration, err error) {
+	for i := range b.Publications {
+		if messageID(&b.Publications[i].Message) != "" {
+			if err := t.recallIDs(ctx); err != nil {
+				return 0, err
+			}
+			break
+		}
+	}
+	share := t.service.config.Memory.Publishes
+	if err := share.Acquire(ctx, b.Bytes+b.Held); err != nil {
+		return 0, err
+	}
+	defer share.Release(b.Bytes)
+	builder := builders.Get().(*message.Builder)
+	defer builders.Put(builder)
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.streamErr(); err != nil {
+		share.Release(b.Held)
+		return 0, err
+	}
+	now, first := time.Now(), t.stream.sizes.end()
+	t.gather(b, builder, now)
+	held, done := b.Held, b.Done
+	item := pending{then: func(err error) { share.Release(held); done(err) }}
+	if builder.Count() == 0 {
+		t.afterAppends(item.then)
+		return 0, nil
+	}
+	item.entry = builder.Finish(natsProducer, first, now)
+	share.Force(int64(len(item.entry)))
+	t.append(item, now)
+	return t.publishRate.wait(now), nil
+}
+
+// gather decides each publication's outcome, and adds those that are to be stored.
+func (t *Topic) gather(b StreamBatch, builder *message.Builder, now time.Time) {
+	s := t.stream
+	first, blocked := s.sizes.end(), t.streamBlocker(now)
+	messages, size := t.usage(first)
+	s.ids.forget(now.Add(-s.DuplicateWindow))
+	for i := range b.Publications {
+		p, outcome := &b.Publications[i], &b.Outcomes[i]
+		if outcome.Err != nil {
+			continue
+		}
+		id, added := messageID(&p.Message), int64(builder.Count())
+		if outcome.Err = s.checkMessage(p); outcome.Err != nil {
+			continue
+		}
+		if outcome.Sequence, outcome.Duplicate = s.ids.find(id); outcome.Duplicate {
+			continue
+		}
+		if outcome.Sequence, outcome.Err = first+added, blocked; outcome.Err == nil {
+			outcome.Err = checkLastSequence(p, outcome.Sequence)
+		}
+		if outcome.Err == nil {
+			outcome.Err = s.checkRoom(messages+added+1, size+int64(builder.Size()+p.storedSize()))
+		}
+		if outcome.Err == nil {
+			builder.Add(p.Message)
+			s.ids.add(id, outcome.Sequence, now)
+		}
+	}
+}
+
+// storedSize is about what the message takes in an entry of its own.
+func (p *Publication) storedSize() int {
+	const framing = 80
+	return len(p.Subject) + p.Size + framing
+}
+
+// streamBlocker is publishBlocker for publishers that aren't attached as producers.
+func (t *Topic) streamBlocker(now time.Time) error {
+	for _, p := range t.producers {
+		if p.options.Access != SharedAccess {
+			return Refusef(StreamFull, "topic %s has an exclusive producer", t.name)
+		}
+		break // an exclusive producer is alone
+	}
+	// A full stream refuses each message for itself, in the words that clients know.
+	if err := t.publishBlocker(now); err != nil && t.streamFull() == nil {
+		return Refusef(StreamFull, "%v", err)
+	}
+	return nil
+}
+
+// checkMessage applies the rules that don't depend on what the stream holds.
+func (s *stream) checkMessage(p *Publication) error {
+	switch {
+	case s.MaxMessageSize > 0 && p.Size > s.MaxMessageSize:
+		return Refusef(MessageTooLarge, "message size exceeds maximum allowed")
+	case s.MaxBytes > 0 && int64(p.storedSize()) > s.MaxBytes:
+		return Refusef(StreamFull, "message is larger than the stream's max_bytes")
+	case len(p.Properties) > maxHeaders:
+		return Refusef(BadRequest, "the message has %d headers; the limit is %d", len(p.Properties), maxHeaders)
+	}
+	for _, h := range p.Properties {
+		switch {
+		case h.Name == expectedStreamHeader && h.Value != s.Name:
+			return Refusef(WrongStream, "expected stream does not match")
+		case h.Name == expectedStreamHeader, h.Name == expectedLastHeader:
+		case slices.ContainsFunc(unsupportedHeaders, func(prefix string) bool { return strings.HasPrefix(h.Name, prefix) }):
+			return Refusef(Unsupported, "the header %.100s is not supported", h.Name)
+		}
+	}
+	return nil
+}
+
+// checkLastSequence applies the condition to a message that would get that sequence, which is
+// also the last one's as JetStream counts.
+func checkLastSequence(p *Publication, sequence int64) error {
+	for _, h := range p.Properties {
+		if h.Name != expectedLastHeader {
+			continue
+		}
+		if expected, err := strconv.ParseInt(h.Value, 10, 64); err != nil || expected != sequence {
+			return Refusef(WrongLastSequence, "wrong last sequence: %d", sequence)
+		}
+	}
+	return nil
+}
+
+func messageID(m *message.Message) string {
+	for _, h := range m.Properties {
+		if h.Name == idHeader {
+			return h.Value
+		}
+	}
+	return ""
+}
+
+// idHash stands for an id of any length.
+type idHash [2]uint64
+
+var idSeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+func hashID(id string) idHash {
+	return idHash{maphash.String(idSeeds[0], id), maphash.String(idSeeds[1], id)}
+}
+
+// messageIDs remembers the ids of recent messages. Only the log stores them: the first publish
+// with an id reads them back, so a stream that has none pays nothing at takeover.
+type messageIDs struct {
+	recalling sync.Mutex // taken before the topic's lock
+	recalled  bool       // guarded by recalling
+	idTable
+}
+
+type idTable struct {
+	sequences map[idHash]int64
+	order     []seenID
+}
+
+type seenID struct {
+	hash           idHash
+	sequence, time int64
+}
+
+func (m *idTable) find(id string) (sequence int64, found bool) {
+	if id != "" {
+		sequence, found = m.sequences[hashID(id)]
+	}
+	return sequence, found
+}
+
+func (m *idTable) add(id string, sequence int64, at time.Time) {
+	if id == "" {
+		return
+	}
+	if len(m.order) >= maxMessageIDs {
+		m.dropOldest()
+	}
+	if m.sequences == nil {
+		m.sequences = map[idHash]int64{}
+	}
+	hash := hashID(id)
+	m.sequences[hash], m.order = sequence, append(m.order, seenID{hash, sequence, at.UnixNano()})
+}
+
+func (m *idTable) forget(before time.Time) {
+	for len(m.order) > 0 && m.order[0].time < before.UnixNano() {
+		m.dropOldest()
+	}
+}
+
+func (m *idTable) dropOldest() {
+	if oldest := m.order[0]; m.sequences[oldest.hash] == oldest.sequence {
+		delete(m.sequences, oldest.hash)
+	}
+	if m.order = m.order[1:]; len(m.order) == 0 {
+		*m = idTable{}
+	}
+}
+
+// recallIDs reads the ids of the duplicate window back from the log, once.
+func (t *Topic) recallIDs(ctx context.Context) error {
+	var s *stream
+	var window time.Duration
+	if err := t.withStream(func() error { s, window = t.stream, t.stream.DuplicateWindow; return nil }); err != nil {
+		return err
+	}
+	s.ids.recalling.Lock()
+	defer s.ids.recalling.Unlock()
+	if s.ids.recalled {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
+	defer cancel()
+	var table idTable
+	_, end := t.Bounds()
+	from, err := t.log.FindTime(ctx, time.Now().Add(-window))
+	for from = max(from, startOfLast(t.log.Ledgers(), maxRecallBytes)); err == nil && from < end; {
+		from, err = t.recallSome(ctx, &table, from, end)
+	}
+	return t.withStream(func() error {
+		if err == nil {
+			s.ids.idTable = table
+			s.ids.recalled = true
+		}
+		return err
+	})
+}
+
+func (t *Topic) recallSome(ctx context.Context, table *idTable, from, end int64) (next int64, err error) {
+	entries, err := t.log.Read(ctx, from, scanEntries, t.service.maxReadBytes)
+	for _, e := range entries {
+		end = e.End()
+		if info, _ := message.Peek(e.Body()); string(info.Producer) != natsProducer || !bytes.Contains(e.Body(), []byte(idHeader)) {
+			continue
+		}
+		messages, _ := message.Unpack(e.Body(), 0) // what can't be unpacked didn't come through NATS
+		for i := range messages {
+			table.add(messageID(&messages[i]), e.First()+int64(i), e.Time())
+		}
+	}
+	return end, err
+}

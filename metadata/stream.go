@@ -1,0 +1,188 @@
+package metadata
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Overlap is the [Reason] for refusing a stream that would capture another's subjects.
+const Overlap Reason = "overlap"
+
+// Stream makes a topic a JetStream stream.
+type Stream struct {
+	StreamConfig
+	// ID tells this stream from every other, earlier ones of the same topic included.
+	ID      uint64    `json:"id"`
+	Created time.Time `json:"created"`
+	// Attached says that the topic was there before the stream, and so outlives it.
+	Attached bool `json:"attached,omitempty"`
+}
+
+// StreamRetention says when a stream lets go of a message that is within its limits.
+type StreamRetention string
+
+// The kinds of [StreamRetention].
+const (
+	// KeepWithinLimits never does.
+	KeepWithinLimits StreamRetention = "limits"
+	// KeepWhileWanted does once every subscription has acknowledged it.
+	KeepWhileWanted StreamRetention = "interest"
+	// KeepUntilDone does once a pull consumer has acknowledged it.
+	KeepUntilDone StreamRetention = "workqueue"
+)
+
+// StreamDiscard says which messages a full stream does without.
+type StreamDiscard string
+
+// The kinds of [StreamDiscard].
+const (
+	DiscardOld StreamDiscard = "old"
+	DiscardNew StreamDiscard = "new"
+)
+
+// StreamConfig is what a user sets, under JetStream's names. A limit of 0 or less is no limit.
+type StreamConfig struct {
+	Name        string            `json:"name"`
+	Description string            `json:"description,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+	// Subjects are the filters of the NATS publishes that the stream captures.
+	Subjects []string `json:"subjects"`
+
+	Retention      StreamRetention `json:"retention"`
+	Discard        StreamDiscard   `json:"discard"`
+	MaxMessages    int64           `json:"max_msgs"`
+	MaxBytes       int64           `json:"max_bytes"`
+	MaxAge         time.Duration   `json:"max_age"`
+	MaxMessageSize int             `json:"max_msg_size"`
+	MaxConsumers   int             `json:"max_consumers"`
+	// DuplicateWindow is how long a message's id is remembered.
+	DuplicateWindow time.Duration `json:"duplicate_window"`
+
+	// Storage and Replicas are minimums, which the topic's replication meets.
+	Storage  string `json:"storage"`
+	Replicas int    `json:"num_replicas"`
+
+	NoAck      bool `json:"no_ack,omitempty"`
+	DenyDelete bool `json:"deny_delete"`
+	DenyPurge  bool `json:"deny_purge"`
+}
+
+// SubjectsOverlap reports whether some NATS subject matches both filters.
+func SubjectsOverlap(a, b string) bool {
+	for a != "" && b != "" {
+		var tokenA, tokenB string
+		tokenA, a, _ = strings.Cut(a, ".")
+		tokenB, b, _ = strings.Cut(b, ".")
+		if tokenA == ">" || tokenB == ">" {
+			return true
+		}
+		if tokenA != tokenB && tokenA != "*" && tokenB != "*" {
+			return false
+		}
+	}
+	return a == b
+}
+
+// Streams returns the topics that are streams, in the order of their names.
+func (s *State) Streams() []*Topic {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.streams()
+}
+
+func (s *State) streams() []*Topic {
+	return slices.SortedFunc(func(yield func(*Topic) bool) {
+		for topic := range maps.Values(s.topics) {
+			if topic.Stream != nil && !yield(topic) {
+				return
+			}
+		}
+	}, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func (s *State) checkOverlap(topic string, subjects []string) error {
+	for _, other := range s.streams() {
+		for _, taken := range other.Stream.Subjects {
+			if other.Name != topic && slices.ContainsFunc(subjects, func(wanted string) bool { return SubjectsOverlap(taken, wanted) }) {
+				return reject(Overlap, "subjects overlap with an existing stream: %s captures %s", other.Stream.Name, taken)
+			}
+		}
+	}
+	return nil
+}
+
+var streamCommands = []Command{CreateStream{}, UpdateStream{}, DeleteStream{}}
+
+// CreateStream makes a topic a stream, and creates the topic if need be. It changes nothing if
+// the stream exists with the same configuration.
+type CreateStream struct {
+	Topic   string       `json:"topic"`
+	Config  StreamConfig `json:"config"`
+	Created time.Time    `json:"created"`
+}
+
+func (c CreateStream) apply(s *State) error {
+	old := s.topics[c.Topic]
+	if old != nil && old.Stream != nil {
+		if reflect.DeepEqual(old.Stream.StreamConfig, c.Config) {
+			return nil
+		}
+		return reject(Conflict, "stream name already in use with a different configuration")
+	}
+	if err := s.checkOverlap(c.Topic, c.Config.Subjects); err != nil {
+		return err
+	}
+	if err := (CreateTopic{Name: c.Topic}).apply(s); err != nil {
+		return err
+	}
+	s.cluster.Incarnation++
+	edit(s.topics, c.Topic).Stream = &Stream{StreamConfig: c.Config, ID: s.cluster.Incarnation, Created: c.Created, Attached: old != nil}
+	s.revisions.Settings++
+	return nil
+}
+
+// UpdateStream replaces the configuration of the stream with that ID.
+type UpdateStream struct {
+	Topic  string       `json:"topic"`
+	ID     uint64       `json:"id"`
+	Config StreamConfig `json:"config"`
+}
+
+func (c UpdateStream) apply(s *State) error {
+	topic := s.topics[c.Topic]
+	if topic == nil || topic.Stream == nil || topic.Stream.ID != c.ID {
+		return reject(NotFound, "stream not found")
+	}
+	if err := s.checkOverlap(c.Topic, c.Config.Subjects); err != nil {
+		return err
+	}
+	updated := *topic.Stream
+	updated.StreamConfig = c.Config
+	edit(s.topics, c.Topic).Stream = &updated
+	s.revisions.Settings++
+	return nil
+}
+
+// DeleteStream deletes the stream with that ID, and its topic unless it was attached.
+type DeleteStream struct {
+	Topic string `json:"topic"`
+	ID    uint64 `json:"id"`
+}
+
+func (c DeleteStream) apply(s *State) error {
+	topic := s.topics[c.Topic]
+	if topic == nil || topic.Stream == nil || topic.Stream.ID != c.ID {
+		return nil
+	}
+	// A partitioned topic may have adopted the topic since.
+	if parent, index := SplitPartition(c.Topic); topic.Stream.Attached || index >= 0 && s.partitioned[parent] != nil {
+		edit(s.topics, c.Topic).Stream = nil
+		s.revisions.Settings++
+	} else {
+		s.deleteTopic(c.Topic)
+	}
+	return nil
+}
