@@ -188,7 +188,7 @@ func (b *Balancer) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	// This walks all ledgers, so it is done by the clock and not at each commit.
-	ticker := time.NewTicker(tick)
+	ticker := time.NewTicker(b.config.Tuning.Round)
 	defer ticker.Stop()
 	for {
 		if node, err = b.findNode(ctx, name); err != nil {

@@ -10,8 +10,12 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// commitTimeout bounds the wait for metadata to take one of this package's commands.
-const commitTimeout = 10 * time.Second
+const (
+	// commitTimeout bounds the wait for metadata to take one of this package's commands.
+	commitTimeout = 10 * time.Second
+	// failOverTimeout is short because the judgement no longer counts once there is another leader.
+	failOverTimeout = 2 * time.Second
+)
 
 // Ownership says who serves a topic.
 type Ownership struct {
@@ -130,23 +134,28 @@ func (b *Balancer) landed(a metadata.Assignment) bool {
 	return now.Owner == a.To && now.Epoch != a.Bundle.Epoch
 }
 
-// failOver gives the bundles of failed nodes to others, in one command.
-func (b *Balancer) failOver() {
-	var plan []metadata.Assignment
+// planFailOver finds other nodes for the bundles of those that have failed.
+func (b *Balancer) planFailOver() (plan []metadata.Assignment) {
 	b.mu.RLock()
+	defer b.mu.RUnlock()
 	planner := b.planner("")
 	for _, node := range b.state.Nodes() {
 		if !b.stale && b.view.failed(node.Name) {
 			plan = append(plan, planner.spread(b.owned(node.Name), b.view.links[node.Name].report)...)
 		}
 	}
-	b.mu.RUnlock()
-	if len(plan) == 0 {
+	return plan
+}
+
+// failOver has the leader reassign the bundles of failed nodes, in one command.
+func (b *Balancer) failOver() {
+	ctx, cancel := b.bounded(b.ctx, failOverTimeout)
+	defer cancel()
+	// A leader that is itself cut off takes the others for failed. The sync shows that it isn't.
+	if len(b.planFailOver()) == 0 || b.group.Sync(ctx) != nil || !b.group.IsLeader() {
 		return
 	}
-	// Not for long: by the time there is another leader, this judgement no longer counts.
-	ctx, cancel := b.bounded(b.ctx, b.config.Tuning.Silence)
-	defer cancel()
+	plan := b.planFailOver()
 	if err := b.commit(ctx, plan...); err != nil {
 		b.config.Log.Warn("could not reassign the bundles of a failed node", zap.Error(err))
 		return
