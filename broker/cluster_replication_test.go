@@ -16,7 +16,7 @@ import (
 
 func TestClusterFormsAndReturnsInAnyOrder(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.NewCluster(t, 3, steady)
+	cluster := brokertest.NewCluster(t, 3, watchful)
 	cluster[2].Launch()
 	// A client that comes before the cluster has formed is held, not refused.
 	early := make(chan error, 1)

@@ -182,11 +182,12 @@ func (tr *traffic) verify(client pulsar.Client) {
 }
 
 // tuned changes the balancer's settings. All nodes of a test share one process, whose CPU says
-// nothing about any of them.
+// nothing about any of them. And a starved machine must not pass for a silent node, so a node fails
+// only by resetting its connections.
 func tuned(change func(*balance.Config)) brokertest.Option {
 	return func(n *brokertest.Node) {
 		n.Hooks.Balance = func(c *balance.Config) {
-			c.Tuning.CPU = func() float64 { return 0 }
+			c.Tuning.CPU, c.Tuning.Silence = func() float64 { return 0 }, 2*brokertest.Patience
 			change(c)
 		}
 	}
@@ -194,6 +195,9 @@ func tuned(change func(*balance.Config)) brokertest.Option {
 
 // steady keeps bundles where the test puts them.
 var steady = tuned(func(c *balance.Config) { c.Tuning.NoShedding = true })
+
+// watchful is steady, but takes silence for failure as a node does by default.
+var watchful = tuned(func(c *balance.Config) { c.Tuning.NoShedding, c.Tuning.Silence = true, 0 })
 
 func replicated(ensemble, writeQuorum, ackQuorum int) brokertest.Option {
 	return func(n *brokertest.Node) {
@@ -221,7 +225,7 @@ func giveBundle(t *testing.T, n *brokertest.Node, index int) {
 	t.Helper()
 	var err error
 	brokertest.Eventually(t, "a bundle has moved to "+n.Config.NodeID, func() bool {
-		// A starved machine may make a node seem down for a moment, and the move is then refused.
+		// A move is refused while another is under way, or until the owner has seen the node return.
 		err = n.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace, defaultBundles(n)[index].Lower, n.Config.NodeID)
 		return !metadata.Rejected(err, metadata.Conflict)
 	})

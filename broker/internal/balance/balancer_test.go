@@ -55,7 +55,12 @@ type testCluster struct {
 	cables  map[[2]string]*cable.Cable // by caller and callee
 }
 
+// startCluster's nodes put up with any silence, so that a starved machine fails none of them.
 func startCluster(t *testing.T, size int, limits Limits) *testCluster {
+	return startClusterWith(t, size, limits, 2*deadline)
+}
+
+func startClusterWith(t *testing.T, size int, limits Limits, silence time.Duration) *testCluster {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), deadline)
 	t.Cleanup(cancel)
@@ -80,7 +85,7 @@ func startCluster(t *testing.T, size int, limits Limits) *testCluster {
 		m.loads.Store(new([]TopicLoad))
 		m.Balancer = New(Config{Self: name, Group: group, Peers: transport, Host: m, Log: log, Limits: limits,
 			StoreHealth: func() StoreHealth { return StoreHealth{LowDisk: name == "n0"} }, Memory: func() float64 { return 0 },
-			Tuning: Tuning{Round: 50 * time.Millisecond, CPU: func() float64 { return 0 }}})
+			Tuning: Tuning{Round: 50 * time.Millisecond, Silence: silence, CPU: func() float64 { return 0 }}})
 		m.Start()
 		m.kill = sync.OnceFunc(func() { m.Close(); group.Close(); transport.Close() })
 		t.Cleanup(m.kill)
@@ -208,7 +213,7 @@ func TestPartitions(t *testing.T) {
 		"node to leader": func(l, v, _ string) [][2]string { return [][2]string{{v, l}} },
 	} {
 		t.Run(name, func(t *testing.T) {
-			c := startCluster(t, 3, Limits{})
+			c := startClusterWith(t, 3, Limits{}, 2*time.Second)
 			leader, victim, third := c.roles()
 			c.give(victim, topicName(0))
 			for _, path := range paths(leader.name, victim.name, third.name) {
