@@ -71,7 +71,7 @@ func (e Endpoint) API(ctx context.Context) (*API, error) {
 		}
 	}
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config}
-	return &API{base: base.String(), token: e.Token, client: &http.Client{Transport: transport, Timeout: requestTimeout}}, nil
+	return &API{base: base.String(), token: e.Token, client: &http.Client{Transport: transport}}, nil
 }
 
 // askForHTTP returns the HTTP URL that a Pulsar or NATS port names, or "".
@@ -98,6 +98,7 @@ func askForHTTP(conn net.Conn, protocol Protocol) string {
 
 // Do sends in as JSON, unless it is nil, and decodes the answer into out, unless that is nil.
 // An out of type *[]byte receives the body as it is. A refusal is a *StatusError.
+// A request takes at most a minute, unless ctx has a deadline of its own.
 func (a *API) Do(ctx context.Context, method, path string, in, out any) error {
 	response, err := a.Send(ctx, method, path, in)
 	if err != nil {
@@ -135,7 +136,11 @@ func (a *API) Send(ctx context.Context, method, path string, in any) (*http.Resp
 	if a.token != "" {
 		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
-	response, err := a.client.Do(request)
+	client := *a.client
+	if _, bounded := ctx.Deadline(); !bounded {
+		client.Timeout = requestTimeout
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("no HTTP answer from the node: %w", err)
 	}
