@@ -331,17 +331,24 @@ func (l *testLog) expect(from, to int64) {
 	}
 }
 
+// readFile returns what it can read of a file.
+func readFile(disk *memfs.FS, path string) []byte {
+	f, err := disk.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	data := make([]byte, disk.Size(path))
+	n, _ := f.ReadAt(data, 0)
+	return data[:n]
+}
+
 // damage flips a bit in every copy that a node's disk has of one entry.
 func (n *node) damage(sequence int64) {
 	n.c.t.Helper()
 	hits := 0
 	for _, path := range n.disk.Files() {
-		f, err := n.disk.Open(path)
-		n.c.must(err)
-		data := make([]byte, n.disk.Size(path))
-		_, _ = f.ReadAt(data, 0) // a short read only finds less
-		f.Close()
-		if at := bytes.Index(data, bodyOf(sequence, 40)); at >= 0 {
+		if at := bytes.Index(readFile(n.disk, path), bodyOf(sequence, 40)); at >= 0 {
 			n.disk.FlipBit(path, int64(8*at))
 			hits++
 		}

@@ -349,6 +349,19 @@ func (r *roster) shortage(now time.Time, policy metadata.Replication, reserve bo
 	return nil
 }
 
+// up returns the places of a layout whose stores are expected to answer.
+func (r *roster) up(y layout) (set slots) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.refresh()
+	for slot, s := range y.stores {
+		if !s.gone && s.peer.Alive && !s.failing.Load() {
+			set |= 1 << slot
+		}
+	}
+	return set
+}
+
 // readOrder returns the places of a layout in the order in which to read from them: the local
 // store first and the ailing last. Ledgers differ in which other store they prefer.
 func (r *roster) readOrder(y layout, ledger uint64) []int {

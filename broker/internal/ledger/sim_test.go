@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -308,28 +309,35 @@ func (n *nemesis) wipe() {
 	}
 }
 
+// damage truncates a file or flips a bit. It spares the journal's very last write, where damage
+// can't be told from a torn tail: a trial write goes first, and the byte must be older than that.
 func (n *nemesis) damage() {
-	disk := n.victim.disk
-	files := disk.Files()
-	if len(files) == 0 {
+	victim, p := n.victim, n.victim.up
+	if p == nil {
 		return
 	}
-	n.reached["damage"]++
-	n.damaged, n.victim.harmed = true, true
-	path := pick(n.world, files...)
-	at := n.random.Int64N(min(disk.Size(path), pick[int64](n.world, 16<<10, 1<<20)) + 1)
-	if n.chance(0.2) {
-		n.note("%s has %s cut to %d", n.victim.name, path, at)
-		disk.Truncate(path, at)
-		n.victim.crash(false)
-		return
-	}
-	// Journal groups are mostly padding, so aim at their starts too.
-	at = pick(n.world, at, at&^4095+n.random.Int64N(100))
-	n.note("%s has byte %d of %s flipped", n.victim.name, at, path)
-	if disk.FlipBit(path, 8*at); n.chance(0.7) {
-		n.victim.crash(false)
-	}
+	path := pick(n.world, victim.disk.Files()...)
+	at := n.random.Int64N(min(victim.disk.Size(path), pick[int64](n.world, 32<<10, 1<<20)) + 1)
+	at = pick(n.world, at, at&^4095+n.random.Int64N(100)) // journal groups are mostly padding, so aim at their starts too
+	before := readFile(victim.disk, path)
+	p.store.Do(store.Request{Op: store.OpProbe, Store: p.store.Identity(), Reserve: true}, func(r store.Response) {
+		after := readFile(victim.disk, path)
+		if r.Status != store.OK || n.healed || at >= int64(min(len(before), len(after))) || !bytes.Equal(before[at&^4095:at+1], after[at&^4095:at+1]) {
+			return
+		}
+		n.reached["damage"]++
+		n.damaged, victim.harmed = true, true
+		truncate := n.chance(0.2)
+		n.note("%s is damaged at byte %d of %s, truncated %v", victim.name, at, path, truncate)
+		if truncate {
+			victim.disk.Truncate(path, at)
+		} else {
+			victim.disk.FlipBit(path, 8*at)
+		}
+		if truncate || n.chance(0.7) {
+			victim.crash(false)
+		}
+	})
 }
 
 func (n *nemesis) grow() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -11,8 +12,13 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
-const maxTakeovers = 256
+const (
+	// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
+	maxTakeovers = 256
+	// patience is how long a takeover that has its denials still listens for a copy. A store takes
+	// damage to its very last write for a torn tail, and then denies an entry that it acknowledged.
+	patience = 100 * time.Millisecond
+)
 
 // takeovers admits takeovers, and lets callers share one.
 type takeovers struct {
@@ -70,10 +76,31 @@ type takeover struct {
 	heard slots
 }
 
-// poll sends a request to some stores. As answers come, decide may name the step that follows.
-// If none has been named when all have answered, the attempt fails.
-func (t *takeover) poll(what string, asked slots, request func(slot int) store.Request, decide func(slot int, r store.Response) func()) {
-	answers, waiting, decided := make([]store.Response, len(t.stores)), asked, false
+// verdict is the step that follows a poll. A patient one first gives the stores that are up a
+// moment to overturn it.
+type verdict struct {
+	step    func()
+	patient bool
+}
+
+// poll sends a request to some stores. As answers come, decide may give a verdict. If there is
+// none when all have answered, the attempt fails.
+func (t *takeover) poll(what string, asked slots, request func(slot int) store.Request, decide func(slot int, r store.Response) verdict) {
+	answers, waiting, up := make([]store.Response, len(t.stores)), asked, t.m.roster.up(t.layout)
+	var current verdict
+	decided := false
+	unlockAndProceed := func(ready bool) {
+		step, proceed := current.step, ready && !decided
+		decided = decided || ready
+		t.mu.Unlock()
+		if proceed && step != nil {
+			step()
+		} else if proceed {
+			t.finish(fmt.Errorf("%s: %w", what, unsettled(t.layout, answers, asked)))
+		}
+	}
+	t.mu.Lock() // no answer may start the next step while requests are still being made
+	defer t.mu.Unlock()
 	for slot, s := range t.stores {
 		if !asked.has(slot) {
 			continue
@@ -83,18 +110,20 @@ func (t *takeover) poll(what string, asked slots, request func(slot int) store.R
 			if r.Status != store.Failed {
 				t.heard |= 1 << slot
 			}
-			var step func()
-			if !decided {
-				answers[slot], waiting = r, waiting&^(1<<slot)
-				if step = decide(slot, r); step == nil && waiting == 0 {
-					step = func() { t.finish(fmt.Errorf("%s: %w", what, unsettled(t.layout, answers, asked))) }
+			if decided {
+				t.mu.Unlock()
+				return
+			}
+			answers[slot], waiting = r, waiting&^(1<<slot)
+			if v := decide(slot, r); v.step != nil {
+				if current = v; v.patient && waiting&up != 0 {
+					t.m.cfg.Sched.AfterFunc(patience, func() {
+						t.mu.Lock()
+						unlockAndProceed(true)
+					})
 				}
-				decided = step != nil
 			}
-			t.mu.Unlock()
-			if step != nil {
-				step()
-			}
+			unlockAndProceed(waiting == 0 || (current.step != nil && (!current.patient || waiting&up == 0)))
 		})
 	}
 }
@@ -106,14 +135,14 @@ func (t *takeover) fence() {
 	var fenced slots
 	var heldEntries, heldBytes int64
 	request := func(int) store.Request { return store.Request{Op: store.OpFence, Ledger: t.old.ID} }
-	t.poll("fence it", t.all(), request, func(slot int, r store.Response) func() {
+	t.poll("fence it", t.all(), request, func(slot int, r store.Response) verdict {
 		if r.Status != store.OK {
-			return nil
+			return verdict{}
 		}
 		t.seal.Entries = max(t.seal.Entries, r.Confirmed)
 		heldEntries, heldBytes = heldEntries+r.HeldEntries, heldBytes+r.HeldBytes
 		if fenced |= 1 << slot; !t.covers(fenced, t.veto()) {
-			return nil
+			return verdict{}
 		}
 		t.seal.Bytes = int64(float64(heldBytes) / float64(max(heldEntries, 1)) * float64(t.seal.Entries))
 		if t.ackQuorum < t.writeQuorum {
@@ -121,7 +150,7 @@ func (t *takeover) fence() {
 		}
 		// The last confirmed entry is read too, for the sequence and the time at which the ledger ends.
 		t.next = max(t.seal.Entries-1, 0)
-		return t.read
+		return verdict{step: t.read}
 	})
 }
 
@@ -138,17 +167,17 @@ func (t *takeover) read() {
 	if t.next != max(t.seal.Entries-1, 0) {
 		asked = t.all() // a long tail is read from all stripes at once
 	}
-	t.poll(fmt.Sprintf("find entry %d", t.next), asked, request, func(slot int, r store.Response) func() {
+	t.poll(fmt.Sprintf("find entry %d", t.next), asked, request, func(slot int, r store.Response) verdict {
 		found = merge(found, r.Entries)
 		if run := runAt(found, func(s store.Stored) bool { return s.Index == t.next }); run != nil {
-			return func() { t.keep(run) }
+			return verdict{step: func() { t.keep(run) }}
 		}
 		if r.Status == store.Absent && set.has(slot) && t.next >= t.seal.Entries {
 			if denials++; denials >= t.veto() {
-				return t.commit
+				return verdict{step: t.commit, patient: true}
 			}
 		}
-		return nil
+		return verdict{}
 	})
 }
 
@@ -214,6 +243,8 @@ func (t *takeover) copy(run []store.Stored) {
 	}
 	acks, failures := make([]int, len(run)), make([]int, len(run))
 	missing, decided := len(run), false
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	for i, stored := range run {
 		req := store.Request{Op: store.OpAdd, Ledger: seal.Ledger, Index: base + int64(i), Entry: stored.Entry, Reserve: true}
 		for slot, s := range y.stores {

@@ -91,6 +91,21 @@ func TestWipedStoreDeniesNothing(t *testing.T) {
 	})
 }
 
+func TestTakeoverPrefersACopyToADenial(t *testing.T) {
+	scripted(t, 2, nil, func(_ *testing.T, c *cluster) {
+		ref, n := c.topic("a"), c.node("n1")
+		n.open(ref).put(1)
+		synctest.Wait()
+		n.damage(0)
+		disk := n.disk.Kill() // no later write vouches for the entry, so its damage looks like a torn tail
+		n.down.Store(true)
+		n.Close()
+		_ = n.store.Close() // its disk is gone
+		c.setMeddle(func(k call) bool { time.AfterFunc(patience/2, k.pass); return true })
+		c.start("n1", disk).open(ref).expect(0, 1)
+	})
+}
+
 func TestFenceOutlivesItsLedgerAndARestart(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
@@ -136,7 +151,7 @@ func TestManyTakeoversDoNotWaitForAHungStore(t *testing.T) {
 			for i, ref := range refs {
 				opens.Go(func() { logs[i] = c.node("n2").open(ref) })
 			}
-			if opens.Wait(); time.Since(start) != 0 {
+			if opens.Wait(); time.Since(start) > 2*patience {
 				t.Errorf("the takeovers waited for %s", time.Since(start))
 			}
 			c.setMeddle(unreachable("n1"))
