@@ -92,7 +92,7 @@ func (r *request) describeLedgers(ledgers []metadata.Ledger) []ledgerJSON {
 		return ledgerJSON{
 			ID: l.ID, Entries: l.Entries, Bytes: l.Bytes, LastTime: l.LastTime / int64(time.Millisecond),
 			FirstSequence: l.FirstSequence, EndSequence: l.EndSequence, Sealed: l.Sealed,
-			WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum, UnderReplicated: l.Sealed && (l.Suspect || l.Unchecked > 0), Lost: l.Lost,
+			WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum, UnderReplicated: r.Ledgers.LacksCopies(string(r.topic), &l), Lost: l.Lost,
 			Stores: collect(l.Stores, func(identity string) copyJSON {
 				if i := slices.IndexFunc(nodes, func(n *metadata.Node) bool { return n.Store == identity }); i >= 0 {
 					return copyJSON{nodes[i].Name, identity, r.Balancer.Peer(nodes[i].Name).Alive}

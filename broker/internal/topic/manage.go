@@ -27,6 +27,7 @@ func (s *Service) CheckPolicies(p metadata.Policies) error {
 // PoliciesInForce returns a topic's policies, with the defaults where these aren't "no limit".
 func (s *Service) PoliciesInForce(name Name) metadata.Policies {
 	p := s.state.PoliciesOf(string(name))
+	p.Replication = new(s.config.Ledgers.Replication(string(name)))
 	p.Retention = cmp.Or(p.Retention, new(defaultRetention))
 	p.Deduplication = cmp.Or(p.Deduplication, new(false))
 	p.SubscriptionCreation = cmp.Or(p.SubscriptionCreation, new(true))
