@@ -2,10 +2,15 @@ package main
 
 // commands is the whole command line. Each command has a method Run(context.Context) error.
 type commands struct {
-	Serve   serveCommand   `cmd:"" help:"Run a node."`
-	Produce produceCommand `cmd:"" help:"Publish arguments, or the lines of a file or of standard input."`
-	Consume consumeCommand `cmd:"" help:"Print a topic's messages."`
-	Health  healthCommand  `cmd:"" help:"Ask a node whether it is ready, and exit 0 if so."`
-	Bench   benchCommand   `cmd:"" help:"Measure the rates and latencies of a Pulsar or NATS server."`
-	Version versionCommand `cmd:"" help:"Print the version."`
+	Serve        serveCommand        `cmd:"" help:"Run a node."`
+	Produce      produceCommand      `cmd:"" help:"Publish arguments, or the lines of a file or of standard input."`
+	Consume      consumeCommand      `cmd:"" help:"Print a topic's messages."`
+	Topic        topicCommand        `cmd:"" help:"List, inspect, create and delete topics, and set their policies."`
+	Subscription subscriptionCommand `cmd:"" help:"List, create, delete and move subscriptions, and peek at their messages."`
+	Namespace    namespaceCommand    `cmd:"" help:"Manage namespaces, their policies and their bundles."`
+	Tenant       tenantCommand       `cmd:"" help:"List, create and delete tenants."`
+	Cluster      clusterCommand      `cmd:"" help:"Show the cluster's state, and drain or remove a node."`
+	Health       healthCommand       `cmd:"" help:"Ask a node whether it is ready, and exit 0 if so."`
+	Bench        benchCommand        `cmd:"" help:"Measure the rates and latencies of a Pulsar or NATS server."`
+	Version      versionCommand      `cmd:"" help:"Print the version."`
 }

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+// shownEvents is how many of the latest splits and moves the table has. The JSON has them all.
+const shownEvents = 10
+
+type clusterCommand struct {
+	Status clusterStatusCommand `cmd:"" help:"Show the nodes, what is wrong if anything, and the latest splits and moves."`
+	Drain  clusterDrainCommand  `cmd:"" help:"Move all topics and Raft's leadership off a node, until it restarts."`
+	Remove clusterRemoveCommand `cmd:"" help:"Restore a node's copies elsewhere, and then take it out of the cluster."`
+}
+
+type clusterStatusCommand struct{ adminFlags }
+
+type clusterStatus struct {
+	Leader                           string
+	Problems                         []string
+	Topics, Ledgers, UnderReplicated int
+	Nodes                            []struct {
+		Name, State, PulsarAddr, HTTPAddr string
+		Voter, Alive                      bool
+		Score, MessageRate                float64
+		Bundles, Topics, Sessions         int
+	}
+	Events []struct {
+		Time                                          time.Time
+		Kind, Namespace, Bundle, At, From, To, Reason string
+	}
+}
+
+func (c *clusterStatusCommand) Run(ctx context.Context) error {
+	return show(ctx, c.adminFlags, http.MethodGet, "/weir/v1/cluster", func(t *table, s clusterStatus) {
+		t.row("NODE", "STATE", "RAFT", "LOAD", "BUNDLES", "TOPICS", "CLIENTS", "MESSAGES", "PULSAR", "HTTP")
+		for _, n := range s.Nodes {
+			role := "learner"
+			if n.Name == s.Leader {
+				role = "leader"
+			} else if n.Voter {
+				role = "voter"
+			}
+			if !n.Alive {
+				n.State = "down"
+			}
+			t.row(n.Name, n.State, role, fmt.Sprintf("%.0f%%", 100*n.Score), n.Bundles, n.Topics, n.Sessions, perSecond(n.MessageRate), n.PulsarAddr, n.HTTPAddr)
+		}
+		t.row()
+		if len(s.Problems) == 0 {
+			t.row("The cluster is healthy.")
+		}
+		for _, problem := range s.Problems {
+			t.row("Problem: " + problem)
+		}
+		for i, e := range s.Events[:min(len(s.Events), shownEvents)] {
+			if i == 0 {
+				t.row()
+				t.row("TIME", "NAMESPACE", "BUNDLE", "EVENT", "REASON")
+			}
+			event := fmt.Sprintf("moved from %s to %s", e.From, e.To)
+			if e.Kind == "split" {
+				event = "split at " + e.At
+			}
+			t.row(e.Time.Local().Format(time.DateTime), e.Namespace, e.Bundle, event, e.Reason)
+		}
+	})
+}
+
+type nodeOperand struct {
+	Node pathName `arg:"" help:"The node's name."`
+}
+
+func (o nodeOperand) path() string { return "/weir/v1/nodes/" + o.Node.segment() }
+
+type clusterDrainCommand struct {
+	nodeOperand
+	timeoutFlag
+	adminFlags
+}
+
+func (c *clusterDrainCommand) Run(ctx context.Context) error {
+	return c.patiently(ctx, c.path()+"/drain", func(ctx context.Context, path string) error {
+		return c.call(ctx, http.MethodPost, path, nil, nil)
+	})
+}
+
+type clusterRemoveCommand struct {
+	nodeOperand
+	timeoutFlag
+	destructiveFlags
+}
+
+func (c *clusterRemoveCommand) Run(ctx context.Context) error {
+	return c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
+		return c.confirmAndCall(ctx, fmt.Sprintf("Remove node %s from the cluster for good", c.Node), http.MethodDelete, path, nil)
+	})
+}

@@ -1,0 +1,300 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	unlimited = "unlimited"
+	mebibyte  = 1 << 20
+)
+
+// policySyntax says how a policy's values are typed, and where they go.
+type policySyntax struct {
+	name, usage string
+	// The ends of its paths. A policy without onTopic is for namespaces only.
+	onNamespace, onTopic string
+	// body turns as many values as usage has words into the JSON.
+	body func(values []string) (any, error)
+}
+
+var policySyntaxes = []policySyntax{
+	{"replication", "E/Qw/Qa", "persistence", "persistence", func(v []string) (any, error) {
+		var r replication
+		err := r.UnmarshalText([]byte(v[0]))
+		return map[string]int{"bookkeeperEnsemble": r.Ensemble, "bookkeeperWriteQuorum": r.WriteQuorum, "bookkeeperAckQuorum": r.AckQuorum}, err
+	}},
+	{"deduplication", "on|off", "deduplication", "deduplicationEnabled", func(v []string) (any, error) { return onOrOff(v[0]) }},
+	{"retention", "AGE SIZE", "retention", "retention", func(v []string) (any, error) {
+		minutes, ageErr := ageLimit(v[0], time.Minute)
+		mebibytes, err := sizeLimit(v[1], mebibyte)
+		return map[string]int64{"retentionTimeInMinutes": minutes, "retentionSizeInMB": mebibytes}, cmp.Or(ageErr, err)
+	}},
+	{"ttl", "AGE", "messageTTL", "messageTTL", func(v []string) (any, error) {
+		seconds, err := ageLimit(v[0], time.Second)
+		return max(seconds, 0), err
+	}},
+	{"size-quota", "SIZE hold|refuse|evict", "backlogQuota", "backlogQuota", func(v []string) (any, error) {
+		bytes, err := sizeLimit(v[0], 1)
+		return quotaBody("limitSize", bytes, v[1], err)
+	}},
+	{"age-quota", "AGE hold|refuse|evict", ageQuotaPath, ageQuotaPath, func(v []string) (any, error) {
+		seconds, err := ageLimit(v[0], time.Second)
+		return quotaBody("limitTime", seconds, v[1], err)
+	}},
+	{"publish-rate", "MESSAGES SIZE", "publishRate", "publishRate", rateBody("publish")},
+	{"dispatch-rate", "MESSAGES SIZE", "dispatchRate", "dispatchRate", rateBody("dispatch")},
+	{"subscription-rate", "MESSAGES SIZE", "subscriptionDispatchRate", "subscriptionDispatchRate", rateBody("dispatch")},
+	{"topic-creation", "on|off|PARTITIONS", "autoTopicCreation", "", func(v []string) (any, error) {
+		if partitions, err := strconv.Atoi(v[0]); err == nil {
+			return map[string]any{"allowAutoTopicCreation": true, "topicType": "partitioned", "defaultNumPartitions": partitions}, nil
+		}
+		allow, err := onOrOff(v[0])
+		return map[string]bool{"allowAutoTopicCreation": allow}, err
+	}},
+	{"subscription-creation", "on|off", "autoSubscriptionCreation", "autoSubscriptionCreation", func(v []string) (any, error) {
+		allow, err := onOrOff(v[0])
+		return map[string]bool{"allowAutoSubscriptionCreation": allow}, err
+	}},
+}
+
+const ageQuotaPath = "backlogQuota?backlogQuotaType=message_age"
+
+func onOrOff(text string) (bool, error) {
+	if text != "on" && text != "off" {
+		return false, fmt.Errorf("%q is neither on nor off", text)
+	}
+	return text == "on", nil
+}
+
+// wholeUnits reads an age, which may be in days. It refuses one that would have to be rounded.
+func wholeUnits(text string, unit time.Duration) (int64, error) {
+	age, err := time.ParseDuration(text)
+	if days, daysErr := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); daysErr == nil && strings.HasSuffix(text, "d") {
+		age, err = time.Duration(days)*24*time.Hour, nil
+	}
+	if err != nil || age < 0 || age%unit != 0 {
+		return 0, fmt.Errorf("%q is not an age such as 30m or 7d, in whole steps of %s", text, unit)
+	}
+	return int64(age / unit), nil
+}
+
+func ageLimit(text string, unit time.Duration) (int64, error) {
+	if text == unlimited {
+		return -1, nil
+	}
+	return wholeUnits(text, unit)
+}
+
+// sizeLimit rounds up, so that no less is kept than was asked for.
+func sizeLimit(text string, unit float64) (int64, error) {
+	if text == unlimited {
+		return -1, nil
+	}
+	var size byteSize
+	err := size.UnmarshalText([]byte(text))
+	return int64(math.Ceil(float64(size) / unit)), err
+}
+
+func quotaBody(field string, limit int64, action string, err error) (any, error) {
+	policy := map[string]string{"hold": "producer_request_hold", "refuse": "producer_exception", "evict": "consumer_backlog_eviction"}[action]
+	if policy == "" {
+		return nil, fmt.Errorf("%q is not hold, refuse or evict", action)
+	}
+	return map[string]any{field: limit, "policy": policy}, err
+}
+
+func rateBody(direction string) func([]string) (any, error) {
+	return func(v []string) (any, error) {
+		messages, err := strconv.ParseInt(v[0], 10, 64)
+		if v[0] == unlimited {
+			messages = -1
+		} else if err != nil || messages < 1 {
+			return nil, fmt.Errorf("%q is neither a number of messages a second, above 0, nor %s", v[0], unlimited)
+		}
+		bytes, err := sizeLimit(v[1], 1)
+		return map[string]int64{direction + "ThrottlingRateInMsg": messages, direction + "ThrottlingRateInByte": bytes}, err
+	}
+}
+
+type policyOperand struct {
+	Policy string `arg:"" help:"The policy."`
+}
+
+func (policyOperand) Help() string {
+	var b strings.Builder
+	b.WriteString("The policies and their values follow. Rates are for a second, and a limit may be the word unlimited.\n\n")
+	for _, p := range policySyntaxes {
+		fmt.Fprintf(&b, "  %s %s\n", p.name, p.usage)
+	}
+	return b.String()
+}
+
+// change sets the policy under a namespace's or a topic's path, or with no values removes it.
+func (o policyOperand) change(ctx context.Context, f adminFlags, path string, ofTopic bool, values []string) error {
+	i := slices.IndexFunc(policySyntaxes, func(p policySyntax) bool { return p.name == o.Policy })
+	if i < 0 {
+		return fmt.Errorf("there is no policy %q; --help lists them", o.Policy)
+	}
+	p := policySyntaxes[i]
+	switch {
+	case !ofTopic:
+		path += "/" + p.onNamespace
+	case p.onTopic != "":
+		path += "/" + p.onTopic
+	default:
+		return fmt.Errorf("%s is a policy of namespaces only", p.name)
+	}
+	if values == nil {
+		return f.call(ctx, http.MethodDelete, path, nil, nil)
+	}
+	if len(values) != len(strings.Fields(p.usage)) {
+		return fmt.Errorf("%s takes %s", p.name, p.usage)
+	}
+	body, err := p.body(values)
+	if err != nil {
+		return fmt.Errorf("%s takes %s: %w", p.name, p.usage, err)
+	}
+	return f.call(ctx, http.MethodPost, path, body, nil)
+}
+
+type policyValues struct {
+	policyOperand
+	Values []string `arg:"" sep:"none" help:"Its values."`
+}
+
+type namespaceSetCommand struct {
+	namespaceOperand
+	policyValues
+	adminFlags
+}
+
+func (c *namespaceSetCommand) Run(ctx context.Context) error {
+	return c.change(ctx, c.adminFlags, c.Namespace.path(), false, c.Values)
+}
+
+type namespaceUnsetCommand struct {
+	namespaceOperand
+	policyOperand
+	adminFlags
+}
+
+func (c *namespaceUnsetCommand) Run(ctx context.Context) error {
+	return c.change(ctx, c.adminFlags, c.Namespace.path(), false, nil)
+}
+
+type topicSetCommand struct {
+	topicOperand
+	policyValues
+	adminFlags
+}
+
+func (c *topicSetCommand) Run(ctx context.Context) error {
+	return c.change(ctx, c.adminFlags, c.Topic.path(), true, c.Values)
+}
+
+type topicUnsetCommand struct {
+	topicOperand
+	policyOperand
+	adminFlags
+}
+
+func (c *topicUnsetCommand) Run(ctx context.Context) error {
+	return c.change(ctx, c.adminFlags, c.Topic.path(), true, nil)
+}
+
+type namespacePoliciesCommand struct {
+	namespaceOperand
+	adminFlags
+}
+
+func (c *namespacePoliciesCommand) Run(ctx context.Context) error {
+	return show(ctx, c.adminFlags, http.MethodGet, c.Namespace.path(), policyRows)
+}
+
+type topicPoliciesCommand struct {
+	topicOperand
+	adminFlags
+}
+
+func (c *topicPoliciesCommand) Run(ctx context.Context) error {
+	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.weirPath()+"/policies?applied=true", policyRows)
+}
+
+type rateLimits map[string]struct {
+	PublishThrottlingRateInMsg, DispatchThrottlingRateInMsg   int64
+	PublishThrottlingRateInByte, DispatchThrottlingRateInByte int64
+	RatePeriodInSecond                                        int64
+}
+
+// policyDocument is Pulsar's JSON for all policies of a namespace.
+type policyDocument struct {
+	Persistence          *struct{ BookkeeperEnsemble, BookkeeperWriteQuorum, BookkeeperAckQuorum int }
+	DeduplicationEnabled *bool
+	Retention            *struct{ RetentionTimeInMinutes, RetentionSizeInMB int64 } `json:"retention_policies"`
+	TTL                  *int64                                                     `json:"message_ttl_in_seconds"`
+	Quotas               map[string]struct {
+		LimitSize, LimitTime int64
+		Policy               string
+	} `json:"backlog_quota_map"`
+	PublishMaxMessageRate, TopicDispatchRate, SubscriptionDispatchRate rateLimits
+	AutoTopicCreationOverride                                          *struct {
+		AllowAutoTopicCreation bool
+		DefaultNumPartitions   int
+	}
+	AutoSubscriptionCreationOverride *struct{ AllowAutoSubscriptionCreation bool }
+}
+
+// policyRows shows policies under the names by which they are set.
+func policyRows(t *table, d policyDocument) {
+	onOff := map[bool]string{true: "on", false: "off"}
+	limit := func(n int64, text any) string {
+		if n < 0 {
+			return unlimited
+		}
+		return fmt.Sprint(text)
+	}
+	t.row("POLICY", "VALUE")
+	if p := d.Persistence; p != nil {
+		t.row("replication", fmt.Sprintf("%d/%d/%d", p.BookkeeperEnsemble, p.BookkeeperWriteQuorum, p.BookkeeperAckQuorum))
+	}
+	if on := d.DeduplicationEnabled; on != nil {
+		t.row("deduplication", onOff[*on])
+	}
+	if r := d.Retention; r != nil {
+		minutes, mebibytes := r.RetentionTimeInMinutes, r.RetentionSizeInMB
+		t.row("retention", limit(minutes, time.Duration(minutes)*time.Minute)+", "+limit(mebibytes, byteSize(mebibytes*mebibyte)))
+	}
+	if ttl := d.TTL; ttl != nil {
+		t.row("ttl", limit(*ttl-1, time.Duration(*ttl)*time.Second))
+	}
+	if q, ok := d.Quotas["destination_storage"]; ok {
+		t.row("size-quota", limit(q.LimitSize, byteSize(q.LimitSize))+", "+q.Policy)
+	}
+	if q, ok := d.Quotas["message_age"]; ok {
+		t.row("age-quota", limit(q.LimitTime, time.Duration(q.LimitTime)*time.Second)+", "+q.Policy)
+	}
+	for i, limits := range []rateLimits{d.PublishMaxMessageRate, d.TopicDispatchRate, d.SubscriptionDispatchRate} {
+		for _, r := range limits {
+			messages, bytes := r.PublishThrottlingRateInMsg+r.DispatchThrottlingRateInMsg, r.PublishThrottlingRateInByte+r.DispatchThrottlingRateInByte
+			t.row([]string{"publish-rate", "dispatch-rate", "subscription-rate"}[i],
+				fmt.Sprintf("%s messages, %s in %ds", limit(messages-1, messages), limit(bytes-1, byteSize(bytes)), max(r.RatePeriodInSecond, 1)))
+		}
+	}
+	if c := d.AutoTopicCreationOverride; c != nil && c.AllowAutoTopicCreation && c.DefaultNumPartitions > 0 {
+		t.row("topic-creation", fmt.Sprint(c.DefaultNumPartitions, " partitions"))
+	} else if c != nil {
+		t.row("topic-creation", onOff[c.AllowAutoTopicCreation])
+	}
+	if c := d.AutoSubscriptionCreationOverride; c != nil {
+		t.row("subscription-creation", onOff[c.AllowAutoSubscriptionCreation])
+	}
+}

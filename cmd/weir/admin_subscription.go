@@ -1,0 +1,189 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+type subscriptionCommand struct {
+	List   subscriptionListCommand   `cmd:"" help:"List a topic's subscriptions with their backlogs."`
+	Create subscriptionCreateCommand `cmd:"" help:"Create a subscription."`
+	Delete subscriptionDeleteCommand `cmd:"" help:"Delete a subscription."`
+	Peek   subscriptionPeekCommand   `cmd:"" help:"Show the oldest unacknowledged messages, and leave them so."`
+	Skip   subscriptionSkipCommand   `cmd:"" help:"Acknowledge a number of the oldest messages."`
+	Expire subscriptionExpireCommand `cmd:"" help:"Acknowledge the messages that are older than an age."`
+	Clear  subscriptionClearCommand  `cmd:"" help:"Acknowledge the whole backlog."`
+	Seek   subscriptionSeekCommand   `cmd:"" help:"Move a subscription back or forward."`
+}
+
+type subscriptionOperands struct {
+	topicOperand
+	Subscription pathName `arg:"" help:"The subscription."`
+}
+
+// path escapes the name twice, as Pulsar's API expects.
+func (o subscriptionOperands) path() string {
+	return o.Topic.path() + "/subscription/" + url.PathEscape(o.Subscription.segment())
+}
+
+func (o subscriptionOperands) describe() string {
+	return fmt.Sprintf("subscription %s of topic %s", o.Subscription, o.Topic)
+}
+
+type subscriptionListCommand struct {
+	topicOperand
+	adminFlags
+}
+
+func (c *subscriptionListCommand) Run(ctx context.Context) error {
+	path, err := c.statsPath(ctx, c.Topic)
+	var raw struct{ Subscriptions json.RawMessage }
+	if err == nil {
+		err = c.call(ctx, http.MethodGet, path, nil, &raw)
+	}
+	var stats topicStats
+	if err := cmp.Or(err, json.Unmarshal(raw.Subscriptions, &stats.Subscriptions)); err != nil {
+		return err
+	}
+	return c.print(raw.Subscriptions, stats.subscriptionRows)
+}
+
+type messageID struct {
+	Ledger int64 `json:"ledgerId"`
+	Entry  int64 `json:"entryId"`
+	Batch  int64 `json:"batchIndex"`
+}
+
+var (
+	earliestID = messageID{-1, -1, -1}
+	latestID   = messageID{math.MaxInt64, math.MaxInt64, -1}
+)
+
+type subscriptionCreateCommand struct {
+	subscriptionOperands
+	Start string `enum:"earliest,latest" default:"earliest" env:"-" help:"Where it starts: earliest or latest."`
+	adminFlags
+}
+
+func (c *subscriptionCreateCommand) Run(ctx context.Context) error {
+	if c.Start == "latest" {
+		return c.call(ctx, http.MethodPut, c.path(), latestID, nil)
+	}
+	return c.call(ctx, http.MethodPut, c.path(), earliestID, nil)
+}
+
+type subscriptionDeleteCommand struct {
+	subscriptionOperands
+	Disconnect bool `env:"-" help:"Delete it even if it has consumers."`
+	destructiveFlags
+}
+
+func (c *subscriptionDeleteCommand) Run(ctx context.Context) error {
+	return suggest(c.confirmAndCall(ctx, "Delete "+c.describe(), http.MethodDelete, fmt.Sprint(c.path(), "?force=", c.Disconnect), nil), "--disconnect")
+}
+
+type subscriptionPeekCommand struct {
+	subscriptionOperands
+	Count int `short:"n" default:"10" help:"Show up to this many messages."`
+	adminFlags
+}
+
+func (c *subscriptionPeekCommand) Run(ctx context.Context) error {
+	type message struct {
+		ID, Time, Key, Unreadable string
+		Payload                   []byte
+	}
+	query := url.Values{"subscription": {string(c.Subscription)}, "count": {strconv.Itoa(c.Count)}}
+	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.weirPath()+"/messages?"+query.Encode(), func(t *table, messages []message) {
+		t.row("ID", "TIME", "KEY", "SIZE", "PAYLOAD")
+		for _, m := range messages {
+			payload := fmt.Sprintf("%.100s", m.Payload)
+			if m.Unreadable != "" {
+				payload = "(" + m.Unreadable + ")"
+			} else if len(payload) < len(m.Payload) {
+				payload += "…"
+			}
+			t.row(m.ID, m.Time, m.Key, byteSize(len(m.Payload)), payload)
+		}
+	})
+}
+
+type subscriptionSkipCommand struct {
+	subscriptionOperands
+	Count uint64 `arg:"" help:"How many messages."`
+	destructiveFlags
+}
+
+func (c *subscriptionSkipCommand) Run(ctx context.Context) error {
+	return c.confirmAndCall(ctx, fmt.Sprintf("Skip %d messages of %s", c.Count, c.describe()), http.MethodPost, fmt.Sprint(c.path(), "/skip/", c.Count), nil)
+}
+
+type subscriptionExpireCommand struct {
+	subscriptionOperands
+	Age string `arg:"" help:"Such as 90s, 12h or 7d."`
+	destructiveFlags
+}
+
+func (c *subscriptionExpireCommand) Run(ctx context.Context) error {
+	seconds, err := wholeUnits(c.Age, time.Second)
+	if err != nil {
+		return err
+	}
+	action := fmt.Sprintf("Skip the messages of %s that are older than %s", c.describe(), c.Age)
+	return c.confirmAndCall(ctx, action, http.MethodPost, fmt.Sprint(c.path(), "/expireMessages/", seconds), nil)
+}
+
+type subscriptionClearCommand struct {
+	subscriptionOperands
+	destructiveFlags
+}
+
+func (c *subscriptionClearCommand) Run(ctx context.Context) error {
+	return c.confirmAndCall(ctx, "Skip the whole backlog of "+c.describe(), http.MethodPost, c.path()+"/skip_all", nil)
+}
+
+type subscriptionSeekCommand struct {
+	subscriptionOperands
+	To string `arg:"" help:"earliest, latest, a time such as 2026-01-31T08:00:00Z, an age such as 15m, or a message id as peek shows it."`
+	destructiveFlags
+}
+
+func (c *subscriptionSeekCommand) Run(ctx context.Context) error {
+	action, path := fmt.Sprintf("Move %s to %s", c.describe(), c.To), c.path()+"/resetcursor"
+	id, isID := parseMessageID(c.To)
+	if !isID {
+		var to position
+		switch err := to.UnmarshalText([]byte(c.To)); {
+		case err != nil:
+			return err
+		case !to.time.IsZero():
+			return c.confirmAndCall(ctx, action, http.MethodPost, fmt.Sprint(path, "/", to.time.UnixMilli()), nil)
+		case to.latest:
+			id = latestID
+		default:
+			id = earliestID
+		}
+	}
+	return c.confirmAndCall(ctx, action, http.MethodPost, path, id)
+}
+
+// parseMessageID reads ledger:entry, ledger:entry:partition or ledger:entry:partition:index.
+func parseMessageID(text string) (messageID, bool) {
+	numbers, parts := [4]int64{3: -1}, strings.Split(text, ":")
+	for i, part := range parts {
+		n, err := strconv.ParseInt(part, 10, 64)
+		if err != nil || len(parts) < 2 || len(parts) > len(numbers) {
+			return messageID{}, false
+		}
+		numbers[i] = n
+	}
+	return messageID{Ledger: numbers[0], Entry: numbers[1], Batch: numbers[3]}, true
+}
