@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
+const defaultPeerAddr = "127.0.0.1:7650"
+
 type serveCommand struct {
 	DataDir     string `group:"Storage" default:"./weir-data" help:"Where the node keeps its data."`
 	JournalDir  string `group:"Storage" placeholder:"DIR" help:"Where the journal goes. Default: inside the data directory."`
@@ -24,7 +27,7 @@ type serveCommand struct {
 	PulsarAddr      string `group:"Network" default:"127.0.0.1:6650" help:"Listen here for Pulsar clients."`
 	NATSAddr        string `group:"Network" name:"nats-addr" default:"127.0.0.1:4222" help:"Listen here for NATS clients."`
 	HTTPAddr        string `group:"Network" default:"127.0.0.1:8080" help:"Listen here for admin requests, health checks and metrics."`
-	PeerAddr        string `group:"Network" default:"127.0.0.1:7650" help:"Listen here for other nodes."`
+	PeerAddr        string `group:"Network" placeholder:"HOST:PORT" help:"Listen here for other nodes. Default: this node's address in --peers, or else 127.0.0.1:7650."`
 	AdvertisePulsar string `group:"Network" placeholder:"HOST:PORT" help:"The Pulsar address that clients are told. Default: the one listened on."`
 	AdvertiseNATS   string `group:"Network" placeholder:"HOST:PORT" help:"The NATS address that clients are told."`
 	AdvertiseHTTP   string `group:"Network" placeholder:"HOST:PORT" help:"The HTTP address that clients are told."`
@@ -34,7 +37,7 @@ type serveCommand struct {
 	Peers           peers       `group:"Cluster" placeholder:"NAME=HOST:PORT,..." help:"The peer address of every node, this one included. Default: a cluster of one."`
 	Replication     replication `group:"Cluster" placeholder:"E/Qw/Qa" help:"Stores per ledger, copies written and copies awaited. Default: 1/1/1, 2/2/2 or 3/3/2, by the number of nodes."`
 	BundleMaxTopics int         `group:"Cluster" default:"1000" help:"Split a bundle that has more topics than this."`
-	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load. Default: the network doesn't count."`
+	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load. Default: 125MB, which is 1 Gbit/s."`
 	QuarantineRatio float64     `group:"Cluster" default:"1" help:"The probability that this node leaves a failing store out of new ledgers."`
 
 	AllowAnonymous    bool   `group:"Security" help:"Serve clients that don't authenticate on ports off loopback."`
@@ -74,7 +77,7 @@ func (c *serveCommand) config() (broker.Config, error) {
 	}
 	return broker.Config{
 		DataDir: c.DataDir, JournalDir: c.JournalDir, MetadataDir: c.MetadataDir,
-		PulsarAddr: c.PulsarAddr, NATSAddr: c.NATSAddr, HTTPAddr: c.HTTPAddr, PeerAddr: c.PeerAddr,
+		PulsarAddr: c.PulsarAddr, NATSAddr: c.NATSAddr, HTTPAddr: c.HTTPAddr, PeerAddr: cmp.Or(c.PeerAddr, c.Peers[c.NodeID], defaultPeerAddr),
 		AdvertisePulsar: c.AdvertisePulsar, AdvertiseNATS: c.AdvertiseNATS, AdvertiseHTTP: c.AdvertiseHTTP, Relay: c.Relay,
 		NodeID: c.NodeID, Peers: c.Peers, Replication: metadata.Replication(c.Replication),
 		BundleMaxTopics: c.BundleMaxTopics, NetworkCapacity: int64(c.NetworkCapacity), QuarantineRatio: c.QuarantineRatio,
