@@ -14,14 +14,15 @@ import (
 )
 
 type subscriptionCommand struct {
-	List   subscriptionListCommand   `cmd:"" help:"List a topic's subscriptions with their backlogs."`
-	Create subscriptionCreateCommand `cmd:"" help:"Create a subscription."`
-	Delete subscriptionDeleteCommand `cmd:"" help:"Delete a subscription."`
-	Peek   subscriptionPeekCommand   `cmd:"" help:"Show the oldest unacknowledged messages, and leave them so."`
-	Skip   subscriptionSkipCommand   `cmd:"" help:"Acknowledge a number of the oldest messages."`
-	Expire subscriptionExpireCommand `cmd:"" help:"Acknowledge the messages that are older than an age."`
-	Clear  subscriptionClearCommand  `cmd:"" help:"Acknowledge the whole backlog."`
-	Seek   subscriptionSeekCommand   `cmd:"" help:"Move a subscription back or forward."`
+	List    subscriptionListCommand    `cmd:"" help:"List a topic's subscriptions with their backlogs."`
+	Explain subscriptionExplainCommand `cmd:"" help:"Say why a subscription is behind."`
+	Create  subscriptionCreateCommand  `cmd:"" help:"Create a subscription."`
+	Delete  subscriptionDeleteCommand  `cmd:"" help:"Delete a subscription."`
+	Peek    subscriptionPeekCommand    `cmd:"" help:"Show the oldest unacknowledged messages, and leave them so."`
+	Skip    subscriptionSkipCommand    `cmd:"" help:"Acknowledge a number of the oldest messages."`
+	Expire  subscriptionExpireCommand  `cmd:"" help:"Acknowledge the messages that are older than an age."`
+	Clear   subscriptionClearCommand   `cmd:"" help:"Acknowledge the whole backlog."`
+	Seek    subscriptionSeekCommand    `cmd:"" help:"Move a subscription back or forward."`
 }
 
 type subscriptionOperands struct {
@@ -54,6 +55,27 @@ func (c *subscriptionListCommand) Run(ctx context.Context) error {
 		return err
 	}
 	return c.print(raw.Subscriptions, stats.subscriptionRows)
+}
+
+type subscriptionExplainCommand struct {
+	subscriptionOperands
+	adminFlags
+}
+
+func (c *subscriptionExplainCommand) Run(ctx context.Context) error {
+	type part struct{ Topic, Explanation, OldestTime string }
+	path := c.Topic.weirPath() + "/explain?subscription=" + url.QueryEscape(string(c.Subscription))
+	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, parts []part) {
+		for _, p := range parts {
+			if p.OldestTime != "" {
+				p.Explanation += " Its oldest unacknowledged message is from " + p.OldestTime + "."
+			}
+			if p.Topic != c.Topic.String() {
+				p.Explanation = p.Topic + ": " + p.Explanation // a partition
+			}
+			t.row(p.Explanation)
+		}
+	})
 }
 
 type messageID struct {

@@ -62,12 +62,18 @@ func clientRoutes() []route {
 		{"GET /healthz", rightPublic, here(live)},
 		{"GET /readyz", rightPublic, here(ready)},
 		{"GET /metrics", rightSuperuser, here(scrape)},
+		{"GET /{$}", rightPublic, here(consoleFile)},
+		{"GET /console/{file}", rightPublic, here(consoleFile)},
 
 		{"GET /weir/v1/cluster", rightSuperuser, here(clusterStatus)},
 		{"GET /weir/v1/cluster/health", rightSuperuser, here(clusterHealth)},
 		{"POST /weir/v1/nodes/{node}/drain", rightSuperuser, here(drainNode)},
 		{"DELETE /weir/v1/nodes/{node}", rightSuperuser, here(removeNode)},
 		{"GET /weir/v1/namespaces/{tenant}/{namespace}/bundles", rightAdmin, here(bundleStatus)},
+		{"GET /weir/v1/bundles", rightSuperuser, here(allBundles)},
+		{"GET /weir/v1/topics", rightSuperuser, here(pageTopics)},
+		{"GET /weir/v1/namespaces/{tenant}/{namespace}/topics", rightAdmin, here(pageTopics)},
+		{"GET " + weirTopicPath + "/explain", rightConsume, action{serve: joinPartitions, atOwner: loaded(explain)}},
 		{"GET " + weirTopicPath + "/messages", rightConsume, onTopic(listMessages)},
 		{"POST " + weirTopicPath + "/accept-loss", rightSuperuser, action{serve: askOwner, atOwner: acceptLoss, once: true}},
 
@@ -147,6 +153,7 @@ func peerRoutes() []route {
 	return append(slices.DeleteFunc(clientRoutes(), func(r route) bool { return r.atOwner == nil }),
 		route{"GET " + syncPath, rightPublic, here(catchUp)},
 		route{"GET " + lostPath, rightPublic, here(lostLedgers)},
+		route{"GET " + loadedTopicsPath, rightPublic, here(peerTopics)},
 	)
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// slowRead is how long a subscription must have waited for storage before stats blame that.
+// slowRead is how long stats wait for a detail that takes a read.
 const slowRead = time.Second
 
 type inflowJSON struct {
@@ -127,26 +127,15 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 		stats.Blocked = s.Blocked.Error()
 	}
 	for _, sub := range s.Subscriptions {
+		stall, _ := sub.Explain()
 		stats.Subscriptions[sub.Name] = subscriptionJSON{
 			outflowJSON: outflowJSON(sub.Out), Type: cmp.Or(sub.Type, "None"), Durable: sub.Durable,
 			Backlog: sub.Backlog, BacklogBytes: sub.BacklogBytes, Unacked: sub.Unacked, Delayed: sub.Delayed,
-			Expired: sub.Expired, EntriesRead: sub.EntriesRead, Stall: stallOf(sub), ActiveConsumer: sub.ActiveConsumer,
+			Expired: sub.Expired, EntriesRead: sub.EntriesRead, Stall: stall, ActiveConsumer: sub.ActiveConsumer,
 			Properties: orEmpty(sub.Properties), Consumers: collect(sub.Consumers, encodeConsumer),
 		}
 	}
 	return stats, nil
-}
-
-func stallOf(s topic.SubscriptionStats) string {
-	switch {
-	case s.Stall != dispatcher.StallNone:
-		return s.Stall.String()
-	case s.Throttled && s.Backlog > 0:
-		return "rate limit"
-	case s.Reading > slowRead:
-		return "slow storage"
-	}
-	return ""
 }
 
 func encodeConsumer(c topic.ConsumerStats) consumerJSON {

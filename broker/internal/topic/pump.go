@@ -144,7 +144,7 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 	if err != nil {
 		return err
 	}
-	s.readSince = time.Time{}
+	s.readSince, s.lastRead = time.Time{}, time.Since(s.readSince)
 	if d != s.dispatcher || s.audience() == 0 || t.stopped != nil {
 		return nil
 	}

@@ -55,7 +55,7 @@ type SubscriptionStats struct {
 	Out         Traffic
 
 	// Stall is why the dispatcher isn't delivering. Otherwise Throttled may say that a rate
-	// limit holds it, or Reading how long it has been waiting for storage.
+	// limit holds it, or Reading how long its read in flight, or else the one before, has taken.
 	Stall     dispatcher.Stall
 	Throttled bool
 	Reading   time.Duration
@@ -120,7 +120,7 @@ func (s *subscription) stats(ledgers []metadata.Ledger) SubscriptionStats {
 		Throttled:    s.throttled(time.Now()) > 0,
 	}
 	if !s.readSince.IsZero() {
-		stats.Reading = time.Since(s.readSince)
+		stats.Reading = max(time.Since(s.readSince), s.lastRead)
 	}
 	if s.dispatcher == nil {
 		if stats.Backlog > 0 {

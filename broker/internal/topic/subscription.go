@@ -45,7 +45,8 @@ type subscription struct {
 	follower  *ledger.Follower // while there are consumers, on a persistent topic
 	rate      *throttle
 	pumping   bool
-	readSince time.Time // when the read in flight began
+	readSince time.Time     // when the read in flight began
+	lastRead  time.Duration // how long the one before took
 	timer     *time.Timer
 	wakeAt    time.Time
 

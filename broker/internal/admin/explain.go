@@ -1,0 +1,60 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+type explanationJSON struct {
+	Topic        topic.Name `json:"topic"`
+	Subscription string     `json:"subscription"`
+	Backlog      int64      `json:"backlog"`
+	Reason       string     `json:"reason,omitempty"`
+	Sentence     string     `json:"explanation"`
+	// These describe the oldest unacknowledged message. Its time is left out if storage is too slow.
+	OldestSequence *int64 `json:"oldestSequence,omitempty"`
+	OldestTime     string `json:"oldestTime,omitempty"`
+}
+
+// explain covers the subscription in the query, or else all.
+func explain(r *request, t *topic.Topic) (any, error) {
+	ctx, cancel := context.WithTimeout(r.ctx, slowRead)
+	defer cancel()
+	list, name, times := []explanationJSON{}, r.query.Get("subscription"), map[int64]string{}
+	for _, s := range t.Stats().Subscriptions {
+		if name != "" && s.Name != name {
+			continue
+		}
+		e := explanationJSON{Topic: r.topic, Subscription: s.Name, Backlog: s.Backlog}
+		if e.Reason, e.Sentence = s.Explain(); s.Backlog > 0 {
+			if times[s.Floor] == "" && ctx.Err() == nil {
+				if entries, _ := t.Read(ctx, s.Floor, 1); len(entries) > 0 { // the sentence matters most when reads fail
+					times[s.Floor] = formatTime(entries[0].Time())
+				}
+			}
+			e.OldestSequence, e.OldestTime = &s.Floor, times[s.Floor]
+		}
+		list = append(list, e)
+	}
+	if name != "" && len(list) == 0 {
+		return nil, failure(http.StatusNotFound, "topic %s has no subscription %.300q", r.topic, name)
+	}
+	return list, nil
+}
+
+// joinPartitions makes one list of those of a topic's partitions.
+func joinPartitions(r *request) (any, error) {
+	replies, err := r.askEach(r.parts(), http.StatusNotFound)
+	joined := []json.RawMessage{}
+	for _, answer := range replies {
+		var part []json.RawMessage
+		if answer != nil && err == nil {
+			err = json.Unmarshal(answer.body, &part)
+		}
+		joined = append(joined, part...)
+	}
+	return joined, err
+}
