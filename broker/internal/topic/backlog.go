@@ -40,6 +40,9 @@ func (t *Topic) limitBacklog(ctx context.Context) error {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.policies.SizeQuota != policies.SizeQuota || t.policies.AgeQuota != policies.AgeQuota {
+		return nil // the verdict is on a quota that has since changed
+	}
 	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && t.limitSize(q) {
 		exceeded = t.quotaError(q, "bytes")
 	}
@@ -49,6 +52,16 @@ func (t *Topic) limitBacklog(ctx context.Context) error {
 	}
 	t.overQuota = exceeded
 	return nil
+}
+
+// limitBacklogNow is for when a client is waiting, and the sweep's verdict is missing or may be
+// stale. If the oldest message can't be read in time, that is left for the sweep to report.
+func (t *Topic) limitBacklogNow(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*sweepInterval)
+	defer cancel()
+	if t.name.Persistent() {
+		_ = t.limitBacklog(ctx)
+	}
 }
 
 func (t *Topic) quotaError(q *metadata.BacklogQuota, unit string) error {

@@ -25,6 +25,9 @@ func (t *Topic) load() {
 		// be durable before the first publish is.
 		err = t.update(ctx, func() error { return t.adopt(restored) })
 	}
+	if err == nil {
+		t.limitBacklogNow(ctx)
+	}
 
 	t.mu.Lock()
 	if t.phase == ended {

@@ -117,6 +117,12 @@ func (t *Topic) AddProducer(ctx context.Context, options ProducerOptions, client
 			return nil, err
 		}
 	}
+	t.mu.Lock()
+	overQuota := t.overQuota != nil
+	t.mu.Unlock()
+	if overQuota {
+		t.limitBacklogNow(ctx) // the backlog may have just been cleared, or the quota lifted
+	}
 	p := &Producer{topic: t, client: client, options: options, since: time.Now(), lastSequenceID: -1}
 	if err := t.admit(ctx, p); err != nil {
 		return nil, err
