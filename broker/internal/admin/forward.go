@@ -143,6 +143,17 @@ func (r *request) pass(node string, name topic.Name) (*reply, error) {
 
 // servePassed is the other end of pass.
 func (r *request) servePassed() (any, error) {
+	answer, err := r.workForPeer()
+	if err != nil && r.Door.ctx.Err() != nil && !r.route.once {
+		return nil, failure(http.StatusMisdirectedRequest, "node %s is shutting down", r.self)
+	}
+	return answer, err
+}
+
+func (r *request) workForPeer() (any, error) {
+	if err := r.Group.Sync(r.ctx); err != nil {
+		return nil, failure(http.StatusMisdirectedRequest, "node %s is not in step with the cluster: %v", r.self, err)
+	}
 	name, err := url.PathUnescape(r.http.Header.Get(topicHeader))
 	if err == nil {
 		r.topic, err = topic.ParseName(name)

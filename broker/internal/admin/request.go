@@ -33,6 +33,7 @@ type request struct {
 	http     *http.Request
 	route    route
 	fromPeer bool
+	role     string // set by admit
 
 	ctx   context.Context
 	query url.Values
@@ -45,6 +46,9 @@ type request struct {
 }
 
 func (r *request) run(w http.ResponseWriter) (any, error) {
+	if err := r.admit(w); err != nil {
+		return nil, err
+	}
 	if err := r.parse(w); err != nil {
 		return nil, err
 	}
@@ -55,14 +59,14 @@ func (r *request) run(w http.ResponseWriter) (any, error) {
 	ctx, cancel := context.WithTimeout(r.http.Context(), time.Duration(seconds)*time.Second)
 	defer cancel()
 	r.ctx = ctx
+	if r.fromPeer && r.route.atOwner != nil {
+		return r.servePassed()
+	}
 	// Clients look topics up through an election too; a lookup syncs by itself if it finds nothing.
 	if r.tenant != "" && r.route.right != rightLookup {
 		if err := r.Group.Sync(ctx); err != nil {
 			return nil, err
 		}
-	}
-	if r.fromPeer && r.route.atOwner != nil {
-		return r.servePassed()
 	}
 	return r.route.serve(r)
 }
