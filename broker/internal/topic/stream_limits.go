@@ -128,11 +128,7 @@ func (t *Topic) startAt(sequence int64) {
 	t.state.factsChanged()
 	t.stream.sizes.dropBelow(sequence)
 	for _, s := range t.subscriptions {
-		if floor := s.cursor.Floor(); floor < sequence {
-			s.expired += s.cursor.Unacked(floor, sequence)
-			s.ackBelow(sequence)
-			s.acked()
-		}
+		s.expireBelow(sequence)
 	}
 }
 

@@ -1,0 +1,106 @@
+package nats
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/subject"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// An ack subject is
+//
+//	$JS.ACK.stream.consumer.deliveries.sequence.consumerSequence.time.pending
+//
+// ackNumbersSize is room for its numbers: 19 digits of time, and 12 for each of the others.
+const ackNumbersSize = 19 + 4*(12+1)
+
+const maxAcksAtOnce = 256
+
+var errBadAck = topic.Refusef(topic.BadRequest, "malformed acknowledgement")
+
+// appendAckNumbers completes the ack subject of message i of a run.
+func appendAckNumbers(b []byte, run *topic.Run, i int, stamp []byte) []byte {
+	b = append(strconv.AppendInt(b, int64(run.Deliveries), 10), '.')
+	b = append(strconv.AppendInt(b, run.Sequence+int64(i)+1, 10), '.')
+	b = append(strconv.AppendInt(b, run.ConsumerSequence+int64(i), 10), '.')
+	pending := run.Pending
+	if run.Deliveries == 1 {
+		pending += int64(len(run.Messages) - 1 - i)
+	}
+	return strconv.AppendInt(append(append(b, stamp...), '.'), pending, 10)
+}
+
+// captureAck takes the subject without its prefix. +NXT is an ack and a pull in one.
+func (c *conn) captureAck(tokens []byte, m *wire.Message) bool {
+	stream, rest := subject.Cut(tokens)
+	next, pulls := bytes.CutPrefix(m.Payload, []byte("+NXT"))
+	if !pulls {
+		return enqueue(c, stream, ackRequest, m)
+	}
+	consumer, _ := subject.Cut(rest)
+	return enqueue(c, stream, ackRequest, &wire.Message{Subject: m.Subject}) &&
+		c.capture(&wire.Message{Subject: slices.Concat([]byte(pullPrefix), stream, []byte("."), consumer), Reply: m.Reply, Payload: next})
+}
+
+func parseAck(stream string, m *wire.Message) (consumer []byte, ack topic.PullAck, ok bool) {
+	consumer, rest := subject.Cut(m.Subject[min(len(ackPrefix)+len(stream)+1, len(m.Subject)):])
+	_, rest = subject.Cut(rest)
+	digits, _ := subject.Cut(rest)
+	ack.Sequence, ok = wire.Number(digits)
+	ack.Sequence--
+	word, detail, _ := bytes.Cut(m.Payload, []byte(" "))
+	switch string(word) {
+	case "+ACK", "", "+OK", "+TERM":
+	case "+WPI":
+		ack.Kind = topic.InProgress
+	case "-NAK":
+		ack.Kind, ack.Delay = topic.Again, parseDelay(detail)
+	default:
+		ok = false
+	}
+	return consumer, ack, ok
+}
+
+// parseDelay reads {"delay": nanoseconds} or a duration such as 2s. Anything else is no delay.
+func parseDelay(text []byte) time.Duration {
+	var options struct{ Delay time.Duration }
+	if len(text) > 0 && json.Unmarshal(text, &options) != nil {
+		options.Delay, _ = time.ParseDuration(string(text))
+	}
+	return options.Delay
+}
+
+// acknowledge applies the first acks, as far as they are for one consumer, and returns their
+// number. Only the last of them can have a reply subject.
+func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
+	var acks [maxAcksAtOnce]topic.PullAck
+	var consumer []byte
+	var receipt func(error)
+	for ; count < min(len(todo), len(acks)) && todo[count].kind == ackRequest && receipt == nil; count++ {
+		name, ack, ok := parseAck(l.stream, &todo[count].Message)
+		if count == 0 && !ok {
+			return 1, errBadAck
+		} else if count > 0 && (!ok || !bytes.Equal(name, consumer)) {
+			break
+		}
+		if consumer, acks[count] = name, ack; len(todo[count].Reply) > 0 {
+			receipt = c.ackReceipt(bytes.Clone(todo[count].Reply))
+		}
+	}
+	return count, l.topic.AckPulled(string(consumer), acks[:count], receipt)
+}
+
+func (c *conn) ackReceipt(reply []byte) func(error) {
+	return func(err error) {
+		if err != nil {
+			c.answerFailure(ackRequest, reply, err)
+		} else {
+			c.sendAnswer(reply, nil)
+		}
+	}
+}

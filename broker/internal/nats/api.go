@@ -1,0 +1,102 @@
+package nats
+
+import (
+	"context"
+	"strings"
+
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// call is one request to the JetStream API.
+type call struct {
+	door *Door
+	ctx  context.Context
+	// What the subject names after the endpoint. Each may be empty.
+	stream, consumer, filter string
+	body                     []byte
+}
+
+// endpoint serves the subjects that start with its prefix.
+type endpoint struct {
+	prefix string
+	// response names the schema of its answers.
+	response string
+	// names is how many of stream and consumer must follow. With any, the stream's owner serves it.
+	names int
+	serve func(*call) (any, error)
+}
+
+var endpoints = []endpoint{
+	{"INFO", "account_info", 0, (*call).accountInfo},
+	{"STREAM.NAMES", "stream_names", 0, (*call).streamNames},
+	{"STREAM.LIST", "stream_list", 0, (*call).listStreams},
+	{"STREAM.CREATE", "stream_create", 1, (*call).createStream},
+	{"STREAM.UPDATE", "stream_update", 1, (*call).updateStream},
+	{"STREAM.INFO", "stream_info", 1, (*call).streamInfo},
+	{"STREAM.DELETE", "stream_delete", 1, (*call).deleteStream},
+	{"STREAM.PURGE", "stream_purge", 1, (*call).purgeStream},
+	{"STREAM.MSG.GET", "stream_msg_get", 1, (*call).getMessage},
+	{"CONSUMER.CREATE", "consumer_create", 1, (*call).putConsumer},
+	{"CONSUMER.DURABLE.CREATE", "consumer_create", 2, (*call).putConsumer},
+	{"CONSUMER.INFO", "consumer_info", 2, (*call).consumerInfo},
+	{"CONSUMER.DELETE", "consumer_delete", 2, (*call).deleteConsumer},
+	{"CONSUMER.NAMES", "consumer_names", 1, (*call).consumerNames},
+	{"CONSUMER.LIST", "consumer_list", 1, (*call).listConsumers},
+}
+
+// findEndpoint returns nil for a subject that isn't served.
+func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
+	for i, e := range endpoints {
+		rest, found := strings.CutPrefix(string(m.Subject), apiPrefix+e.prefix)
+		names := strings.SplitN(rest, ".", 4)
+		if found && names[0] == "" && len(names) > e.names {
+			names = append(names, "", "", "")
+			return &endpoints[i], &call{door: d, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload}
+		}
+	}
+	return nil, nil
+}
+
+// captureAPI serves a request at once, so that it takes effect in its place among the others.
+func (c *conn) captureAPI(m *wire.Message) {
+	c.flush()
+	switch e, call := c.door.findEndpoint(m); {
+	case e == nil:
+		c.sendAnswer(m.Reply, errorJSON(topic.Refusef(topic.Unsupported, "%.200s is not supported", m.Subject)))
+	case e.names == 0:
+		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
+		defer cancel()
+		call.ctx = ctx
+		result, err := e.serve(call)
+		c.sendAnswer(m.Reply, responseJSON(e.response, result, err))
+	case enqueue(c, call.stream, apiRequest, m):
+		c.flush()
+	default:
+		_, err := topic.StreamTopic(call.stream)
+		c.sendAnswer(m.Reply, responseJSON(e.response, nil, err))
+	}
+}
+
+// serveAPI answers a request for a stream of this node, unless that turns out to have moved.
+func (c *conn) serveAPI(l *lane, m *wire.Message) error {
+	ctx, cancel := context.WithDeadline(c.door.ctx, l.deadline())
+	defer cancel()
+	e, call := c.door.findEndpoint(m)
+	call.ctx = ctx
+	result, err := e.serve(call)
+	if err != nil && topic.KindOf(err) == topic.NotOwner {
+		return err
+	}
+	c.sendAnswer(m.Reply, responseJSON(e.response, result, err))
+	return nil
+}
+
+// open returns the topic of the stream that the subject names.
+func (c *call) open() (*topic.Topic, error) {
+	name, err := topic.StreamTopic(c.stream)
+	if err != nil {
+		return nil, err
+	}
+	return c.door.config.Topics.OpenStream(c.ctx, name)
+}

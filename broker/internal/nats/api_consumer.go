@@ -1,0 +1,119 @@
+package nats
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+type consumerInfo struct {
+	Stream      string           `json:"stream_name"`
+	Name        string           `json:"name"`
+	Created     time.Time        `json:"created"`
+	Config      topic.PullConfig `json:"config"`
+	Delivered   sequencePair     `json:"delivered"`
+	AckFloor    sequencePair     `json:"ack_floor"`
+	AckPending  int64            `json:"num_ack_pending"`
+	Redelivered int64            `json:"num_redelivered"`
+	Waiting     int              `json:"num_waiting"`
+	Pending     int64            `json:"num_pending"`
+	Cluster     *clusterInfo     `json:"cluster,omitempty"`
+	Now         time.Time        `json:"ts"`
+}
+
+type sequencePair struct {
+	Consumer int64 `json:"consumer_seq"`
+	Stream   int64 `json:"stream_seq"`
+}
+
+func (c *call) describeConsumer(p topic.PullConsumerInfo) consumerInfo {
+	return consumerInfo{
+		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: p.Config,
+		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
+		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
+		Cluster: c.door.clusterInfo(), Now: time.Now().UTC(),
+	}
+}
+
+func (c *call) putConsumer() (any, error) {
+	var request struct {
+		Stream string          `json:"stream_name"`
+		Config json.RawMessage `json:"config"`
+		Mode   topic.PutMode   `json:"action"`
+	}
+	var config topic.PullConfig
+	// A pedantic client doesn't want its settings adjusted, and none is.
+	err := decode(c.body, &request, "pedantic")
+	if err == nil {
+		err = decode(request.Config, &config)
+	}
+	config.Name = cmp.Or(config.Name, config.Durable, c.consumer)
+	switch {
+	case err != nil:
+		return nil, err
+	case request.Stream != c.stream:
+		return nil, errNameMismatch
+	case !slices.Contains([]topic.PutMode{topic.CreateOrUpdate, topic.CreateOnly, topic.UpdateOnly}, request.Mode):
+		return nil, topic.Refusef(topic.BadRequest, "action %.100q is neither create nor update", request.Mode)
+	case c.consumer != "" && c.consumer != config.Name, c.filter != "" && c.filter != config.Filter:
+		return nil, topic.Refusef(topic.BadConsumerConfig, "the consumer's name or filter in the subject does not match the request")
+	}
+	t, err := c.open()
+	if err == nil {
+		c.consumer, err = t.PutPullConsumer(c.ctx, config, request.Mode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := t.PullConsumerInfo(c.ctx, c.consumer)
+	return c.describeConsumer(info), err
+}
+
+func (c *call) consumerInfo() (any, error) {
+	t, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	info, err := t.PullConsumerInfo(c.ctx, c.consumer)
+	return c.describeConsumer(info), err
+}
+
+func (c *call) deleteConsumer() (any, error) {
+	t, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	return success{true}, t.DeletePullConsumer(c.ctx, c.consumer)
+}
+
+func (c *call) consumerNames() (any, error) {
+	return consumerPage(c, namesPerPage, func(p topic.PullConsumerInfo) string { return p.Config.Name })
+}
+
+func (c *call) listConsumers() (any, error) { return consumerPage(c, infosPerPage, c.describeConsumer) }
+
+func consumerPage[T any](c *call, limit int, show func(topic.PullConsumerInfo) T) (any, error) {
+	var request struct {
+		Offset int `json:"offset"`
+	}
+	if err := decode(c.body, &request); err != nil {
+		return nil, err
+	}
+	t, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	all, err := t.PullConsumers()
+	p, some := cutPage(all, request.Offset, limit)
+	shown := make([]T, len(some))
+	for i, info := range some {
+		shown[i] = show(info)
+	}
+	return struct {
+		page
+		Consumers []T `json:"consumers"`
+	}{p, shown}, err
+}

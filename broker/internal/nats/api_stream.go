@@ -1,0 +1,296 @@
+package nats
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	describeMethod peer.Method = "nats.describe"
+	// describeTimeout is how long a list waits for streams before it calls them missing.
+	describeTimeout     = 3 * time.Second
+	maxParallelDescribe = 64
+)
+
+// toolDefaults are flags that stock tools set unasked. They are echoed as off, and clients go by that.
+var toolDefaults = []string{"allow_direct", "allow_atomic", "allow_batched"}
+
+// streamConfig adds the settings that tools expect to see, at the only values that they can have.
+type streamConfig struct {
+	metadata.StreamConfig
+	MaxPerSubject int    `json:"max_msgs_per_subject"`
+	Compression   string `json:"compression"`
+	AllowDirect   bool   `json:"allow_direct"`
+	AllowRollup   bool   `json:"allow_rollup_hdrs"`
+	Sealed        bool   `json:"sealed"`
+}
+
+type streamInfo struct {
+	Config  streamConfig `json:"config"`
+	Created time.Time    `json:"created"`
+	State   streamState  `json:"state"`
+	Cluster *clusterInfo `json:"cluster,omitempty"`
+	Now     time.Time    `json:"ts"`
+}
+
+type streamState struct {
+	Messages  int64     `json:"messages"`
+	Bytes     int64     `json:"bytes"`
+	First     int64     `json:"first_seq"`
+	FirstTime time.Time `json:"first_ts"`
+	Last      int64     `json:"last_seq"`
+	LastTime  time.Time `json:"last_ts"`
+	Consumers int       `json:"consumer_count"`
+}
+
+func (c *call) describeStream() (streamInfo, error) {
+	t, err := c.open()
+	if err != nil {
+		return streamInfo{}, err
+	}
+	s, err := t.StreamInfo(c.ctx)
+	if err != nil {
+		return streamInfo{}, err
+	}
+	state := streamState{s.Messages, s.Bytes, s.First + 1, s.FirstTime.UTC(), s.End, s.LastTime.UTC(), s.Consumers}
+	if s.End == 0 {
+		state.First = 0
+	}
+	config := streamConfig{StreamConfig: s.StreamConfig, MaxPerSubject: -1, Compression: "none"}
+	return streamInfo{config, s.Created, state, c.door.clusterInfo(), time.Now().UTC()}, nil
+}
+
+func (c *call) streamInfo() (any, error) {
+	var request struct {
+		Offset int `json:"offset"`
+	}
+	if err := decode(c.body, &request); err != nil {
+		return nil, err
+	}
+	info, err := c.describeStream()
+	return struct {
+		streamInfo
+		page
+	}{streamInfo: info}, err
+}
+
+func (c *call) createStream() (any, error) { return c.putStream(c.door.config.Topics.CreateStream) }
+
+func (c *call) updateStream() (any, error) { return c.putStream(c.door.config.Topics.UpdateStream) }
+
+func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error) (any, error) {
+	var config metadata.StreamConfig
+	err := decode(c.body, &config, toolDefaults...)
+	switch {
+	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$KV.") }):
+		err = topic.Refusef(topic.Unsupported, "key-value stores are not supported")
+	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$O.") }):
+		err = topic.Refusef(topic.Unsupported, "object stores are not supported")
+	case err != nil:
+	case config.Name != c.stream:
+		err = errNameMismatch
+	default:
+		err = put(c.ctx, config)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.door.spread(c.ctx)
+	return c.describeStream()
+}
+
+func (c *call) deleteStream() (any, error) {
+	name, err := topic.StreamTopic(c.stream)
+	if err == nil {
+		err = c.door.config.Topics.DeleteStream(c.ctx, name)
+	}
+	if err == nil {
+		c.door.spread(c.ctx)
+	}
+	return success{true}, err
+}
+
+func (c *call) purgeStream() (any, error) {
+	var request struct {
+		Sequence uint64 `json:"seq"`
+		Keep     uint64 `json:"keep"`
+		Filter   string `json:"filter"`
+	}
+	if err := decode(c.body, &request); err != nil {
+		return nil, err
+	} else if request.Sequence > 0 && request.Keep > 0 {
+		return nil, topic.Refusef(topic.BadRequest, "a purge takes seq or keep, not both")
+	}
+	t, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	purge := topic.Purge{Before: math.MaxInt64, Keep: bounded(request.Keep), Filter: request.Filter}
+	if request.Sequence > 0 {
+		purge.Before = bounded(request.Sequence) - 1
+	}
+	purged, err := t.PurgeStream(c.ctx, purge)
+	return map[string]any{"success": true, "purged": purged}, err
+}
+
+// bounded makes a client's number safe to compute with.
+func bounded(n uint64) int64 { return int64(min(n, math.MaxInt64/2)) }
+
+func (c *call) getMessage() (any, error) {
+	var request struct {
+		Sequence uint64 `json:"seq"`
+		Last     string `json:"last_by_subj"`
+		Next     string `json:"next_by_subj"`
+	}
+	if err := decode(c.body, &request); err != nil {
+		return nil, err
+	}
+	t, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	var m topic.StoredMessage
+	switch from := bounded(request.Sequence) - 1; {
+	case request.Last != "" && from < 0 && request.Next == "":
+		m, err = t.LastMessage(c.ctx, request.Last)
+	case request.Last == "" && request.Next != "":
+		m, err = t.FirstMessage(c.ctx, from, math.MaxInt64, request.Next)
+	case request.Last == "" && from >= 0:
+		m, err = t.FirstMessage(c.ctx, from, from+1)
+	default:
+		err = topic.Refusef(topic.BadRequest, "give seq, last_by_subj, or next_by_subj with or without seq")
+	}
+	return map[string]any{"message": struct {
+		Subject  string    `json:"subject"`
+		Sequence int64     `json:"seq"`
+		Header   []byte    `json:"hdrs,omitempty"`
+		Data     []byte    `json:"data,omitempty"`
+		Time     time.Time `json:"time"`
+	}{string(m.Subject), m.Sequence + 1, wire.AppendHeader(nil, &m.Message), m.Payload, m.Time.UTC()}}, err
+}
+
+// findStreams returns a page of the names of the streams, or of those that overlap a subject.
+func (c *call) findStreams(limit int) (page, []string, error) {
+	var request struct {
+		Offset  int    `json:"offset"`
+		Subject string `json:"subject"`
+	}
+	if err := decode(c.body, &request); err != nil {
+		return page{}, nil, err
+	}
+	current, err := c.door.catchUp(c.ctx)
+	var names []string
+	for _, s := range current.streams {
+		if request.Subject == "" || slices.ContainsFunc(s.Subjects, func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }) {
+			names = append(names, s.Name)
+		}
+	}
+	p, names := cutPage(names, request.Offset, limit)
+	return p, names, err
+}
+
+func (c *call) streamNames() (any, error) {
+	p, names, err := c.findStreams(namesPerPage)
+	return struct {
+		page
+		Streams []string `json:"streams"`
+	}{p, names}, err
+}
+
+func (c *call) listStreams() (any, error) {
+	p, names, err := c.findStreams(infosPerPage)
+	list := struct {
+		page
+		Streams []streamInfo `json:"streams"`
+		Missing []string     `json:"missing,omitempty"`
+	}{page: p, Streams: []streamInfo{}}
+	infos := c.door.describeAll(c.ctx, names)
+	for _, name := range names {
+		if info, found := infos[name]; found {
+			list.Streams = append(list.Streams, info)
+		} else {
+			list.Missing = append(list.Missing, name)
+		}
+	}
+	return list, err
+}
+
+func (c *call) accountInfo() (any, error) {
+	_, names, err := c.findStreams(math.MaxInt32)
+	var stored int64
+	var consumers int
+	for _, info := range c.door.describeAll(c.ctx, names) {
+		stored, consumers = stored+info.State.Bytes, consumers+info.State.Consumers
+	}
+	limits := map[string]any{"max_bytes_required": false}
+	for _, name := range []string{"max_memory", "max_storage", "max_streams", "max_consumers", "max_ack_pending", "memory_max_stream_bytes", "storage_max_stream_bytes"} {
+		limits[name] = -1
+	}
+	// The schema demands counts of API calls, which aren't kept.
+	return map[string]any{
+		"memory": 0, "storage": stored, "streams": len(names), "consumers": consumers, "limits": limits,
+		"api": map[string]int{"level": 0, "total": 0, "errors": 0},
+	}, err
+}
+
+// describeAll asks the owners of streams. It leaves out those that don't answer in time.
+func (d *Door) describeAll(ctx context.Context, names []string) map[string]streamInfo {
+	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
+	defer cancel()
+	byOwner := map[string][]string{}
+	for _, stream := range names {
+		name, _ := topic.StreamTopic(stream) // it passed when the stream was created
+		if owner, err := d.config.Topics.Lookup(ctx, name); err == nil {
+			byOwner[owner.Node.Name] = append(byOwner[owner.Node.Name], stream)
+		}
+	}
+	all := map[string]streamInfo{}
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	for node, owned := range byOwner {
+		calls.Go(func() {
+			var infos map[string]streamInfo
+			if node == d.config.Self.Name {
+				infos = d.describeOwn(ctx, owned)
+			} else if d.config.Peers.Ask(ctx, node, describeMethod, owned, &infos) != nil {
+				return
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			maps.Copy(all, infos)
+		})
+	}
+	calls.Wait()
+	return all
+}
+
+func (d *Door) describeOwn(ctx context.Context, names []string) map[string]streamInfo {
+	infos := map[string]streamInfo{}
+	var mu sync.Mutex
+	var loads errgroup.Group
+	loads.SetLimit(maxParallelDescribe)
+	for _, name := range names {
+		loads.Go(func() error {
+			if info, err := (&call{door: d, ctx: ctx, stream: name}).describeStream(); err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				infos[name] = info
+			}
+			return nil
+		})
+	}
+	_ = loads.Wait() // no load returns an error
+	return infos
+}

@@ -1,0 +1,275 @@
+package nats
+
+import (
+	"encoding/json"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/outbox"
+	"github.com/weir/weir/broker/internal/subject"
+)
+
+const (
+	maxLine = 4096
+	// What nodes send each other has passed a client's limits, but may have grown since: by an ack
+	// subject, by unpacking, or by the escaping of headers.
+	maxPeerLine    = 4 * maxLine
+	maxPeerPayload = 1 << 30
+
+	// A connection must say something within handshakeTimeout. Later, one that is silent for
+	// pingInterval is pinged, and closed after maxPings of them.
+	handshakeTimeout = 10 * time.Second
+	pingInterval     = time.Minute
+	maxPings         = 2
+)
+
+var (
+	okLine   = []byte("+OK\r\n")
+	pingLine = []byte("PING\r\n")
+	pongLine = []byte("PONG\r\n")
+
+	noResponders = wire.Status("503")
+)
+
+// role is who is at the other end of a connection.
+type role uint8
+
+const (
+	client role = iota
+	// unknownPeer is another node, whose CONNECT will say what it wants.
+	unknownPeer
+	route
+	tunnelEnd
+)
+
+// options is the JSON of a CONNECT.
+type options struct {
+	Verbose      bool `json:"verbose"`
+	Pedantic     bool `json:"pedantic"`
+	Protocol     int  `json:"protocol"`
+	Echo         bool `json:"echo"`
+	Headers      bool `json:"headers"`
+	NoResponders bool `json:"no_responders"`
+
+	// Node and Route count only on the peer port.
+	Node  string `json:"node"`
+	Route bool   `json:"route"`
+}
+
+// conn is a connection that this node serves.
+type conn struct {
+	door     *Door
+	id       uint64
+	socket   net.Conn
+	out      *outbox.Outbox
+	fromPeer bool
+
+	// The first operation settles these.
+	role    role
+	options options
+
+	takesInfo atomic.Bool
+	// silences counts the ping intervals since the last input, and is negative before the first.
+	silences atomic.Int32
+
+	// Only the reader uses these.
+	started bool
+	router  router
+	lanes   lanes
+	tunnels map[string]*tunnel
+
+	mu            sync.Mutex
+	pinger        *time.Timer
+	subscriptions map[string]*subscription // by sid
+	inboxes       subject.Tree[*subscription]
+	pulls         map[*pull]struct{}
+}
+
+// newConn registers a connection. It closes the socket and returns nil if the door is closed.
+func (d *Door) newConn(socket net.Conn, r role) *conn {
+	c := &conn{
+		door: d, id: d.lastConnID.Add(1), socket: socket, fromPeer: r != client, role: r,
+		options:       options{Verbose: r == client, Echo: true, Headers: r != client},
+		subscriptions: map[string]*subscription{},
+		pulls:         map[*pull]struct{}{},
+	}
+	c.out = d.config.Outboxes.New(socket, c.resumePulls)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ctx.Err() != nil {
+		socket.Close()
+		return nil
+	}
+	d.conns[c] = struct{}{}
+	return c
+}
+
+// serve is the connection's reader.
+func (c *conn) serve() {
+	c.silences.Store(-1)
+	c.mu.Lock()
+	c.pinger = time.AfterFunc(handshakeTimeout, c.checkSilence)
+	c.mu.Unlock()
+	reader := &wire.Reader{Source: c.socket, MaxLine: maxPeerLine, MaxPayload: maxPeerPayload}
+	if c.role == client {
+		reader.MaxLine, reader.MaxPayload = maxLine, c.door.config.MaxPayload
+		c.out.Send(c.info(false))
+	}
+	err := c.read(reader)
+	c.flush()
+	if breach, ok := errors.AsType[wire.Error](err); ok {
+		c.door.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(err))
+		c.refuse(breach)
+	}
+	c.close()
+}
+
+func (c *conn) read(reader *wire.Reader) error {
+	var op wire.Op
+	for {
+		ok, err := reader.Next(&op)
+		if ok {
+			err = c.handle(&op)
+		} else if err == nil {
+			c.flush() // operations alias the buffer that Fill reuses
+			c.router.relent()
+			if c.role != route {
+				_ = c.out.WaitRoom() // a closed outbox has closed the socket, which Fill reports
+			}
+			if err = reader.Fill(); c.started {
+				c.silences.Store(0)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// handle is the one place that every operation passes before it has any effect.
+func (c *conn) handle(op *wire.Op) (err error) {
+	first := !c.started
+	if first {
+		c.started = true
+		c.silences.Store(0)
+	}
+	switch {
+	case op.Verb == wire.Connect && first:
+		err = c.connect(op.Payload)
+	case c.role == unknownPeer:
+		return wire.ErrUnknown
+	case op.Verb == wire.Pub && c.role != route:
+		c.acknowledgeLine()
+		c.publish(&op.Message)
+		return nil
+	case op.Verb == wire.Msg && c.role == route:
+		c.router.deliverRouted(c.door, op)
+	case op.Verb == wire.Sub && c.role != tunnelEnd:
+		c.subscribe(op)
+		return nil
+	case op.Verb == wire.Unsub:
+		c.flush() // the pulls that it ends must have begun
+		c.unsubscribe(string(op.SID), op.Max)
+	case op.Verb == wire.Ping:
+		c.pong()
+		return nil
+	case op.Verb == wire.Pong:
+		return nil
+	default:
+		return wire.ErrUnknown
+	}
+	if err == nil {
+		c.acknowledgeLine()
+	}
+	return err
+}
+
+func (c *conn) connect(text []byte) error {
+	if json.Unmarshal(text, &c.options) != nil {
+		return wire.ErrSyntax
+	}
+	if c.role == unknownPeer {
+		c.door.addLink(c.socket, c.options.Node, c.options.Route)
+		if c.role = tunnelEnd; c.options.Route {
+			c.role = route
+			c.door.interests.addRoute(c)
+		}
+	}
+	return nil
+}
+
+func (c *conn) acknowledgeLine() {
+	if c.options.Verbose {
+		c.out.Send(okLine)
+	}
+}
+
+func (c *conn) refuse(reason wire.Error) { c.out.Send([]byte("-ERR '" + reason + "'\r\n")) }
+
+// pong answers once all earlier operations have reached their streams' owners.
+func (c *conn) pong() {
+	c.settle()
+	c.out.Send(pongLine)
+	// An INFO ahead of the first PONG would fail the client's handshake.
+	if c.options.Protocol > 0 && !c.takesInfo.Swap(true) && len(c.door.connectURLs()) > 0 {
+		c.out.Send(c.info(false))
+	}
+}
+
+func (c *conn) publish(m *wire.Message) {
+	taken := false
+	if subject.Valid(m.Subject) {
+		taken = c.role == client && c.router.deliver(c.door, c, m)
+		taken = c.capture(m) || taken
+	} else if c.options.Pedantic {
+		c.refuse("Invalid Publish Subject")
+	}
+	if !taken && (c.options.NoResponders || c.role == tunnelEnd) {
+		c.sendStatus(m.Reply, noResponders)
+	}
+}
+
+func (c *conn) checkSilence() {
+	switch silences := c.silences.Add(1); {
+	case silences == 0 || silences > maxPings+1:
+		c.refuse("Stale Connection")
+		c.out.Close(linger)
+		return
+	case silences > 1:
+		c.out.Send(pingLine)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pinger != nil {
+		c.pinger.Reset(pingInterval)
+	}
+}
+
+func (c *conn) close() {
+	d := c.door
+	c.mu.Lock()
+	subscriptions := c.subscriptions
+	c.pinger.Stop()
+	c.pinger, c.subscriptions, c.inboxes = nil, nil, subject.Tree[*subscription]{}
+	c.mu.Unlock()
+	for _, s := range subscriptions {
+		d.interests.remove(s)
+	}
+	d.interests.removeRoute(c)
+	c.cancelPulls(func(*pull) bool { return true })
+	c.out.Close(linger)
+	for _, t := range c.tunnels {
+		t.settle()
+		t.out.Close(linger)
+	}
+	d.removeLink(c.socket)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.conns, c)
+}

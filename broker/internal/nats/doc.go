@@ -1,0 +1,23 @@
+// Package nats is the front door for NATS clients: core publish and subscribe, and JetStream
+// streams with pull consumers, which are topics and subscriptions.
+//
+// A connection's reader parses all that one read brought, delivers it to core subscribers, and
+// sorts what concerns streams into one lane for each. Before it reads again it empties the lanes:
+// into the topic if this node owns it, and otherwise into a tunnel to the owner. So a busy
+// publisher's messages share entries, and an idle one's wait for nothing.
+//
+// Nodes speak the client protocol to each other too. One route joins each pair and carries core
+// interest and messages. A tunnel belongs to one connection, so back-pressure reaches only that
+// client, and replies need no interest to find it.
+//
+// Invariants:
+//   - A publish is acknowledged only when it is confirmed, and a double ack only when durable.
+//   - What one connection sends to one stream takes effect in order, across moves too.
+//   - Every request to a stream is answered, also when its owner dies. 503 answers a publish only
+//     if it was certainly not stored.
+//   - A pull never gets more messages or bytes than it asked for.
+//   - Core messages are delivered at most once, and cross one route at most.
+//   - Bad input and slow reading cost the connection that they come from, and no other.
+//
+// Locking: topics call in with their lock held, so nothing here calls a topic while it holds a lock.
+package nats

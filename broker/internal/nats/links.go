@@ -1,0 +1,106 @@
+package nats
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/weir/weir/broker/internal/peer"
+)
+
+const (
+	clusterName = "weir"
+	// linkInterval is how often missing routes are dialled, and links to dead nodes closed.
+	linkInterval = 100 * time.Millisecond
+	// linkGrace spares a new link, since a node that has just returned may still count as dead.
+	linkGrace = time.Second
+)
+
+// link is a route, or either end of a tunnel.
+type link struct {
+	node    string
+	isRoute bool
+	since   time.Time
+}
+
+func (d *Door) addLink(socket net.Conn, node string, isRoute bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for old, l := range d.links {
+		if isRoute && l.isRoute && l.node == node {
+			old.Close() // the other node has given it up, and two would deliver twice
+		}
+	}
+	d.links[socket] = link{node, isRoute, time.Now()}
+}
+
+func (d *Door) removeLink(socket net.Conn) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.links, socket)
+}
+
+// dial opens a route or a tunnel.
+func (d *Door) dial(ctx context.Context, node string, isRoute bool) (net.Conn, error) {
+	socket, err := d.config.Peers.Dial(ctx, node, peer.NATS)
+	if err != nil {
+		return nil, err
+	}
+	hello := options{Headers: true, Node: d.config.Self.Name, Route: isRoute}
+	if _, err := fmt.Fprintf(socket, "CONNECT %s\r\n", mustJSON(hello)); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	d.addLink(socket, node, isRoute)
+	return socket, nil
+}
+
+// tendLinks closes the links to nodes that have gone silent, which answers what waits on them, and
+// opens the routes that are missing. Of each pair, the node with the lower name dials.
+func (d *Door) tendLinks() {
+	alive := map[string]bool{}
+	for _, node := range d.config.Group.State().Nodes() {
+		alive[node.Name] = d.config.Alive(node.Name)
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for socket, l := range d.links {
+		if !alive[l.node] && time.Since(l.since) > linkGrace {
+			socket.Close()
+		}
+	}
+	for node := range alive {
+		if alive[node] && node > d.config.Self.Name && !d.dialled[node] {
+			d.dialled[node] = true
+			d.workers.Go(func() { d.serveRoute(node) })
+		}
+	}
+}
+
+func (d *Door) serveRoute(node string) {
+	if socket, err := d.dial(d.ctx, node, true); err == nil {
+		if c := d.newConn(socket, route); c != nil {
+			d.interests.addRoute(c)
+			c.out.Send(pingLine) // the answer is what an idle route has to show for its handshake
+			c.serve()
+		}
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.dialled, node)
+}
+
+// finishRelaying gives other nodes a moment to learn that this one's streams have moved.
+func (d *Door) finishRelaying() {
+	const poll, quietPolls = 20 * time.Millisecond, 3
+	d.mu.Lock()
+	linked := len(d.links) > 0
+	d.mu.Unlock()
+	for quiet, deadline := 0, time.Now().Add(linger); linked && quiet < quietPolls && time.Now().Before(deadline); {
+		time.Sleep(poll)
+		if quiet++; d.relaying.Load() > 0 {
+			quiet = 0
+		}
+	}
+}

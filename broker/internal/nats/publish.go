@@ -1,0 +1,92 @@
+package nats
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+const (
+	// An entry takes publishes up to these bounds, and never past the largest message, which is
+	// also the largest frame that Pulsar clients accept.
+	maxBatchMessages = 1000
+	maxBatchBytes    = 128 << 10
+	// memberOverhead is more than an entry spends on framing one message.
+	memberOverhead = 24
+	outcomeSize    = 32
+	// maxRatePause is the longest that a reader rests for a topic's publish rate.
+	maxRatePause = 2 * time.Second
+)
+
+var publicationLists = sync.Pool{New: func() any { return new([maxBatchMessages]topic.Publication) }}
+
+// store appends the first publishes as one entry, and returns their number.
+func (c *conn) store(l *lane, todo []request) (count int, err error) {
+	size, replySize := 0, 0
+	for ; count < min(len(todo), maxBatchMessages) && todo[count].kind == publishRequest; count++ {
+		r := &todo[count]
+		// A header can double, if its lines are as short as can be.
+		next := len(r.Subject) + 2*len(r.Header) + len(r.Payload) + memberOverhead
+		if count > 0 && size+next > min(maxBatchBytes, c.door.config.MaxPayload) {
+			break
+		}
+		size, replySize = size+next, replySize+len(r.Reply)+1
+	}
+
+	list := publicationLists.Get().(*[maxBatchMessages]topic.Publication)
+	defer publicationLists.Put(list)
+	defer clear(list[:count])
+	outcomes, replies := make([]topic.Outcome, count), make([]byte, 0, replySize)
+	for i := range count {
+		r := &todo[i]
+		list[i] = topic.Publication{Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload)}
+		if replies = append(append(replies, r.Reply...), ' '); len(r.Header) == 0 {
+			continue
+		}
+		if list[i].Properties, err = wire.ParseHeader(r.Header); err != nil {
+			outcomes[i].Err = topic.Refusef(topic.BadRequest, "%v", err)
+		}
+	}
+	pause, err := l.topic.Store(c.door.ctx, topic.StreamBatch{
+		Publications: list[:count], Outcomes: outcomes, Bytes: int64(size), Held: int64(replySize + count*outcomeSize),
+		Done: func(err error) { c.answerPublishes(l, replies, outcomes, err) },
+	})
+	time.Sleep(min(pause, maxRatePause))
+	return count, err
+}
+
+// answerPublishes takes the reply subjects with a blank after each.
+func (c *conn) answerPublishes(l *lane, replies []byte, outcomes []topic.Outcome, failure error) {
+	if failure != nil {
+		failure = fmt.Errorf("%w; the message may or may not be stored", failure)
+	}
+	b := newBuffer()
+	defer b.free()
+	var space [96]byte
+	for _, outcome := range outcomes {
+		end := bytes.IndexByte(replies, ' ')
+		answer := wire.Message{Subject: replies[:end]}
+		replies = replies[end+1:]
+		switch err := cmp.Or(outcome.Err, failure); {
+		case err != nil && end == 0:
+			c.warnUnstored(l, err)
+		case err != nil:
+			answer.Payload = errorJSON(err)
+		default:
+			answer.Payload = strconv.AppendInt(append(space[:0], l.ackPrefix...), outcome.Sequence+1, 10)
+			if outcome.Duplicate {
+				answer.Payload = append(answer.Payload, `,"duplicate":true`...)
+			}
+			answer.Payload = append(answer.Payload, '}')
+		}
+		b.bytes = c.appendAnswer(b.bytes, &answer)
+	}
+	c.send(b.bytes)
+}

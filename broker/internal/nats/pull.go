@@ -1,0 +1,179 @@
+package nats
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/subject"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// maxPulls bounds the pulls of one connection that wait at one node.
+const maxPulls = 16_384
+
+var (
+	idleHeartbeat    = wire.Status("100 Idle Heartbeat")
+	leadershipChange = wire.Status("409 Leadership Change")
+	consumerDeleted  = wire.Status("409 Consumer Deleted")
+	noMessages       = wire.Status("404 No Messages")
+)
+
+// pull is a connection's pull that is waiting, here or behind a tunnel.
+type pull struct {
+	conn   *conn
+	inbox  []byte
+	cancel func()
+
+	// The rest is for a pull that waits here, and is guarded by the topic's lock.
+	topic     *topic.Topic
+	state     topic.Pull
+	ackPrefix []byte
+	// What it has been sent, as its client counts.
+	messages, bytes int64
+}
+
+func parsePull(body []byte) (topic.PullRequest, error) {
+	var r topic.PullRequest
+	body = bytes.TrimSpace(body)
+	if batch, isNumber := wire.Number(body); isNumber {
+		r.Batch = int(batch)
+	} else if decode(body, &r) != nil || r.Batch < 0 || r.MaxBytes < 0 || r.Expires < 0 {
+		return r, topic.Refusef(topic.BadRequest, "Bad Request")
+	}
+	if r.Batch = max(r.Batch, 1); r.Heartbeat > r.Expires/2 && r.Expires > 0 {
+		return r, topic.Refusef(topic.BadRequest, "Bad Request - heartbeat value too large")
+	}
+	return r, nil
+}
+
+func (c *conn) startPull(l *lane, m *wire.Message) error {
+	request, err := parsePull(m.Payload)
+	if err != nil {
+		return err
+	}
+	names := m.Subject[len(pullPrefix):]
+	_, consumer := subject.Cut(names)
+	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: l.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
+	p.state, p.cancel = topic.Pull{PullRequest: request, Client: p}, func() { p.topic.CancelPull(&p.state) }
+	if c.addPull(p) > maxPulls {
+		err = topic.Refusef(topic.PullLimit, "Exceeded MaxWaiting of a connection")
+	} else {
+		err = l.topic.StartPull(string(consumer), &p.state)
+	}
+	if err != nil {
+		c.removePull(p)
+	}
+	return err
+}
+
+func (c *conn) addPull(p *pull) (count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pulls[p] = struct{}{}
+	return len(c.pulls)
+}
+
+func (c *conn) removePull(p *pull) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.pulls, p)
+}
+
+func (c *conn) waitingPulls() []*pull {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.pulls))
+}
+
+func (c *conn) cancelPulls(unwanted func(*pull) bool) {
+	for _, p := range c.waitingPulls() {
+		if unwanted(p) {
+			p.cancel()
+			c.removePull(p)
+		}
+	}
+}
+
+func (c *conn) resumePulls() {
+	for _, p := range c.waitingPulls() {
+		if p.topic != nil {
+			p.topic.ResumePull(&p.state)
+		}
+	}
+}
+
+// appendPullEnd appends the last words for a pull: a status, unless that is nil.
+func (c *conn) appendPullEnd(b, inbox, status []byte) []byte {
+	if status != nil {
+		b = c.appendAnswer(b, &wire.Message{Subject: inbox, Header: status})
+	}
+	if c.role == tunnelEnd {
+		b = append(append(append(b, "UNSUB "...), inbox...), "\r\n"...)
+	}
+	return b
+}
+
+func (c *conn) endPull(inbox, status []byte) { c.send(c.appendPullEnd(nil, inbox, status)) }
+
+// Size implements topic.PullClient.
+func (p *pull) Size(m *message.Message) int {
+	var space [256]byte
+	return len(m.Subject) + len(p.ackPrefix) + ackNumbersSize + len(wire.AppendHeader(space[:0], m)) + len(m.Payload)
+}
+
+// Deliver implements topic.PullClient.
+func (p *pull) Deliver(run topic.Run) (writable bool) {
+	c, b := p.conn, newBuffer()
+	defer b.free()
+	var listenerSpace [2]*subscription
+	var stampSpace [20]byte
+	var replySpace, headerSpace [256]byte
+	listeners := c.listeners(listenerSpace[:0], p.inbox)
+	stamp, prefix := strconv.AppendInt(stampSpace[:0], run.Time.UnixNano(), 10), append(replySpace[:0], p.ackPrefix...)
+	for i := range run.Messages {
+		stored := &run.Messages[i]
+		m := wire.Message{
+			Subject: stored.Subject, Reply: appendAckNumbers(prefix, &run, i, stamp),
+			Header: wire.AppendHeader(headerSpace[:0], stored), Payload: stored.Payload,
+		}
+		b.bytes = c.appendFor(b.bytes, listeners, &m)
+		p.bytes += int64(m.Size())
+	}
+	p.messages += int64(len(run.Messages))
+	c.door.config.Topics.Memory().Reads.Force(int64(len(b.bytes)))
+	return c.out.Deliver(int64(len(b.bytes)), b.bytes)
+}
+
+// Heartbeat implements topic.PullClient.
+func (p *pull) Heartbeat() { p.conn.sendStatus(p.inbox, idleHeartbeat) }
+
+// End implements topic.PullClient. Clients keep count of what they have asked for, so a status
+// must say exactly how much of that won't come.
+func (p *pull) End(reason topic.PullEnd) {
+	p.conn.removePull(p)
+	messages, size := int64(p.state.Batch)-p.messages, max(p.state.MaxBytes-p.bytes, 0)
+	withRemainder := func(status string) []byte {
+		return wire.Status(status, message.Property{Name: "Nats-Pending-Messages", Value: strconv.FormatInt(messages, 10)},
+			message.Property{Name: "Nats-Pending-Bytes", Value: strconv.FormatInt(size, 10)})
+	}
+	var status []byte
+	switch {
+	case reason == topic.PullFilled && size > 0:
+		status = withRemainder("409 Batch Completed")
+	case reason == topic.PullOutOfBytes:
+		status = withRemainder("409 Message Size Exceeds MaxBytes")
+	case reason == topic.PullDry && p.messages == 0:
+		status = noMessages
+	case reason == topic.PullDry, reason == topic.PullExpired:
+		status = withRemainder("408 Request Timeout")
+	case reason == topic.PullInterrupted:
+		status = leadershipChange
+	case reason == topic.PullConsumerDeleted:
+		status = consumerDeleted
+	}
+	p.conn.endPull(p.inbox, status)
+}

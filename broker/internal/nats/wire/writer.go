@@ -1,0 +1,94 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/weir/weir/broker/internal/message"
+)
+
+const (
+	lineEnd       = "\r\n"
+	headerVersion = "NATS/1.0"
+)
+
+// AppendMsg appends a delivery to the subscription sid.
+func AppendMsg(b []byte, sid string, m *Message) []byte { return appendMessage(b, "HMSG ", sid, m) }
+
+// AppendPub appends a publish.
+func AppendPub(b []byte, m *Message) []byte { return appendMessage(b, "HPUB ", "", m) }
+
+func appendMessage(b []byte, verb, sid string, m *Message) []byte {
+	if len(m.Header) == 0 {
+		verb = verb[1:]
+	}
+	b = append(append(append(b, verb...), m.Subject...), ' ')
+	if sid != "" {
+		b = append(append(b, sid...), ' ')
+	}
+	if len(m.Reply) > 0 {
+		b = append(append(b, m.Reply...), ' ')
+	}
+	if len(m.Header) > 0 {
+		b = append(strconv.AppendInt(b, int64(len(m.Header)), 10), ' ')
+	}
+	b = append(strconv.AppendInt(b, int64(len(m.Header)+len(m.Payload)), 10), lineEnd...)
+	return append(append(append(b, m.Header...), m.Payload...), lineEnd...)
+}
+
+// Status returns the header of a message that is only a status, such as "404 No Messages".
+func Status(status string, fields ...message.Property) []byte {
+	return appendFields([]byte(headerVersion+" "+status+lineEnd), fields, false)
+}
+
+// AppendHeader appends the header block of a stored message, if it has properties.
+func AppendHeader(b []byte, m *message.Message) []byte {
+	if len(m.Properties) == 0 {
+		return b
+	}
+	return appendFields(append(b, headerVersion+lineEnd...), m.Properties, len(m.Payload) == 0)
+}
+
+func appendFields(b []byte, fields []message.Property, empty bool) []byte {
+	for _, f := range fields {
+		// Clients take an empty message with a Status for the server's own.
+		if f.Name == "" || empty && strings.EqualFold(f.Name, "Status") {
+			b = append(b, "Weir-"...)
+		}
+		b = appendEscaped(b, f.Name, func(c byte) bool { return c <= ' ' || c == ':' || c == 0x7f })
+		b = appendEscaped(append(b, ": "...), f.Value, func(c byte) bool { return c == '\r' || c == '\n' })
+		b = append(b, lineEnd...)
+	}
+	return append(b, lineEnd...)
+}
+
+func appendEscaped(b []byte, text string, unsafe func(byte) bool) []byte {
+	for i := range len(text) {
+		if c := text[i]; unsafe(c) {
+			b = fmt.Appendf(b, "%%%02X", c)
+		} else {
+			b = append(b, c)
+		}
+	}
+	return b
+}
+
+// ParseHeader returns the fields of a header block that is to be stored, in order.
+func ParseHeader(block []byte) ([]message.Property, error) {
+	text, versioned := strings.CutPrefix(string(block), headerVersion+lineEnd)
+	if !versioned {
+		return nil, errors.New("the header block must start with a line that is just " + headerVersion)
+	}
+	fields := make([]message.Property, 0, min(strings.Count(text, lineEnd), 16))
+	for text != lineEnd {
+		line, rest, ended := strings.Cut(text, lineEnd)
+		name, value, named := strings.Cut(line, ":")
+		if !ended || !named || name == "" {
+			return nil, errors.New("the header block must be lines of name: value, and then an empty line")
+		}
+		fields, text = append(fields, message.Property{Name: name, Value: strings.TrimLeft(value, " \t")}), rest
+	}
+	return fields, nil
+}

@@ -1,0 +1,21 @@
+package broker
+
+import (
+	"net"
+
+	"github.com/weir/weir/broker/internal/nats"
+)
+
+func (n *Node) startNATS(listener net.Listener) (stop func()) {
+	return nats.Start(nats.Config{
+		Listener:   listener,
+		Self:       n.group.Self(),
+		Group:      n.group,
+		Peers:      n.peers,
+		Topics:     n.topics,
+		Outboxes:   n.outboxes,
+		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
+		MaxPayload: n.config.MaxMessageSize,
+		Log:        n.log.Named("nats"),
+	}).Close
+}
