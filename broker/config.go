@@ -22,6 +22,7 @@ const (
 	minMaxMessageSize      = 1 << 10
 	maxMaxMessageSize      = 128 << 20
 	defaultBundleMaxTopics = 1000
+	defaultMaxTopics       = 200_000
 	freeLoopbackPort       = "127.0.0.1:0"
 )
 
@@ -54,6 +55,8 @@ type Config struct {
 	MemoryLimit int64
 	// MaxMessageSize is the largest message accepted, in bytes. It defaults to 5 MiB.
 	MaxMessageSize int
+	// MaxTopics bounds the topics and partitions of the cluster. It defaults to 200,000.
+	MaxTopics int
 
 	// BundleMaxTopics is the number of topics above which a bundle splits. It defaults to 1000.
 	BundleMaxTopics int
@@ -64,8 +67,18 @@ type Config struct {
 	// failing store out of new ledgers. It defaults to 1.
 	QuarantineRatio float64
 
-	// AllowAnonymous lets client ports off loopback serve clients that don't authenticate.
+	// TokenSecretKey verifies tokens signed with HMAC. TokenPublicKey verifies those signed with
+	// RSA, ECDSA or Ed25519, and holds any number of keys in PEM or one in DER. If either is not
+	// nil, clients need a token, and its subject is their role.
+	TokenSecretKey, TokenPublicKey []byte
+	// Superusers are the roles that may do everything. A token key needs at least one.
+	Superusers []string
+	// AllowAnonymous lets in clients without a token. With a token key they have the role
+	// "anonymous". Without one they may do everything, off loopback too.
 	AllowAnonymous bool
+	// TLSCertFile and TLSKeyFile, in PEM, put the three client ports behind TLS. They are read
+	// again when they change.
+	TLSCertFile, TLSKeyFile string
 
 	// Logger defaults to one that discards.
 	Logger *zap.Logger
@@ -85,6 +98,7 @@ func (c Config) withDefaults() Config {
 	}
 	c.MemoryLimit = cmp.Or(c.MemoryLimit, defaultMemoryLimit)
 	c.MaxMessageSize = cmp.Or(c.MaxMessageSize, defaultMaxMessageSize)
+	c.MaxTopics = cmp.Or(c.MaxTopics, defaultMaxTopics)
 	c.BundleMaxTopics = cmp.Or(c.BundleMaxTopics, defaultBundleMaxTopics)
 	c.QuarantineRatio = cmp.Or(c.QuarantineRatio, 1)
 	if c.Logger == nil {
@@ -105,6 +119,8 @@ func (c Config) validate() error {
 		return fmt.Errorf("--memory-limit is %d bytes; it must be at least 16MiB", c.MemoryLimit)
 	case c.MaxMessageSize < minMaxMessageSize || c.MaxMessageSize > maxMaxMessageSize:
 		return fmt.Errorf("--max-message-size is %d bytes; it must be between 1KiB and 128MiB", c.MaxMessageSize)
+	case c.MaxTopics < 1:
+		return fmt.Errorf("--max-topics is %d; it must be at least 1", c.MaxTopics)
 	case c.BundleMaxTopics < 1:
 		return fmt.Errorf("--bundle-max-topics is %d; it must be at least 1", c.BundleMaxTopics)
 	case c.NetworkCapacity < 0:

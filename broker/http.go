@@ -14,6 +14,8 @@ func (n *Node) startHTTP(listener net.Listener) (stop func()) {
 		Ledgers:  n.ledgers,
 		Balancer: n.balancer,
 		Topics:   n.topics,
+		Guard:    n.guard,
+		Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		Ready:    n.ready,
 		Log:      n.log.Named("admin"),
 	}, listener).Close

@@ -10,8 +10,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/hooks"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/outbox"
@@ -32,6 +34,9 @@ type Node struct {
 	config Config
 	log    *zap.Logger
 	ports  ports
+
+	guard                   *auth.Guard
+	messagingGate, httpGate *gate.Gate
 
 	memory   *budget.Plan
 	store    *store.Store
@@ -66,7 +71,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	n.life, n.end = context.WithCancelCause(context.Background())
 	h := hooks.From(ctx)
 	// The store comes before the ports, so that a second process is told about the directory.
-	for _, step := range []func(hooks.Hooks) error{n.checkPorts, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
+	for _, step := range []func(hooks.Hooks) error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
 		err := ctx.Err()
 		if err == nil {
 			err = step(h)
@@ -104,6 +109,7 @@ func (n *Node) checkPorts(hooks.Hooks) error {
 
 func (n *Node) openStore(h hooks.Hooks) (err error) {
 	n.store, err = store.Open(hooks.Apply(h.Store, store.Config{
+		FS:              n.disk(),
 		Dir:             n.config.DataDir,
 		JournalDir:      n.config.JournalDir,
 		WriteCacheBytes: n.memory.WriteCache,
@@ -131,7 +137,7 @@ func (n *Node) joinCluster(hooks.Hooks) (err error) {
 		Listener: n.ports.peer.Listener,
 		Node:     n.config.NodeID,
 		Peers:    n.config.Peers,
-		Secret:   n.config.ClusterSecret,
+		Secret:   n.config.peerSecret(),
 		Log:      n.log.Named("peer"),
 	})
 	if err != nil {
@@ -148,8 +154,10 @@ func (n *Node) joinCluster(hooks.Hooks) (err error) {
 			PulsarAddr: n.ports.pulsar.advertised,
 			NATSAddr:   n.ports.nats.advertised,
 			HTTPAddr:   n.ports.http.advertised,
+			TLS:        n.config.usesTLS(),
 		},
 		Peers:           n.config.Peers,
+		MaxTopics:       n.config.MaxTopics,
 		Transport:       n.peers.Metadata(),
 		ClusterID:       n.store.ClusterID(),
 		RecordClusterID: n.store.SetClusterID,
@@ -209,20 +217,21 @@ func (n *Node) serveTopics(h hooks.Hooks) error {
 
 func (n *Node) openDoors(hooks.Hooks) error {
 	n.outboxes = outbox.NewPool(n.memory, n.log)
-	n.onClose(n.startHTTP(n.ports.http.Listener))
-	n.onClose(n.startPulsar(n.ports.pulsar.Listener))
-	n.onClose(n.startNATS(n.ports.nats.Listener))
+	n.guard.Follow(n.life, n.group)
+	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http)))
+	n.onClose(n.startPulsar(n.messagingGate.Guard(n.ports.pulsar)))
+	n.onClose(n.startNATS(n.messagingGate.Guard(n.ports.nats)))
 	return nil
 }
 
 // PulsarURL returns the service URL for Pulsar clients.
-func (n *Node) PulsarURL() string { return "pulsar://" + n.ports.pulsar.advertised }
+func (n *Node) PulsarURL() string { return n.url("pulsar", "pulsar+ssl", n.ports.pulsar) }
 
 // NATSURL returns the URL for NATS clients.
-func (n *Node) NATSURL() string { return "nats://" + n.ports.nats.advertised }
+func (n *Node) NATSURL() string { return n.url("nats", "tls", n.ports.nats) }
 
 // HTTPURL returns the URL of the admin API, the health checks and the metrics.
-func (n *Node) HTTPURL() string { return "http://" + n.ports.http.advertised }
+func (n *Node) HTTPURL() string { return n.url("http", "https", n.ports.http) }
 
 // PeerAddr returns the host:port under which other nodes list this one in their Peers.
 func (n *Node) PeerAddr() string { return n.ports.peer.advertised }

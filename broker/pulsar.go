@@ -11,6 +11,7 @@ func (n *Node) startPulsar(listener net.Listener) (stop func()) {
 		Listener:       listener,
 		Topics:         n.topics,
 		Outboxes:       n.outboxes,
+		Guard:          n.guard,
 		Self:           n.config.NodeID,
 		State:          n.group.State(),
 		Peers:          n.peers,

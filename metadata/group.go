@@ -53,6 +53,8 @@ type GroupConfig struct {
 	// together, and a blank node that lists a member joins it. Empty means a cluster of one.
 	Peers     map[string]string
 	Transport Transport
+	// MaxTopics bounds the topics that this node's proposals may bring the cluster to; 0 is no bound.
+	MaxTopics int
 	// ClusterID is what the node's store has recorded, or empty. If it is empty, RecordClusterID
 	// is called to record it durably before the node takes any part in the cluster.
 	ClusterID       string

@@ -44,6 +44,9 @@ func (g *Group) Propose(ctx context.Context, c Command) error {
 	if c, ok := c.(gated); ok && c.since() > g.State().Version() {
 		return reject(Conflict, "this needs cluster version %d, which comes once every node is upgraded", c.since())
 	}
+	if err := g.State().checkTopicLimit(c, g.config.MaxTopics); err != nil {
+		return err
+	}
 	command, err := encodeCommand(c)
 	if err != nil {
 		return reject(Invalid, "%v", err)

@@ -12,7 +12,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/store"
@@ -37,6 +39,9 @@ type Config struct {
 	Ledgers  *ledger.Manager
 	Balancer *balance.Balancer
 	Topics   *topic.Service
+	Guard    *auth.Guard
+	// Loopback says that only this machine can reach the port.
+	Loopback bool
 	// Ready returns nil, or the reasons why the node should not be given clients.
 	Ready func() error
 	Log   *zap.Logger
@@ -70,12 +75,14 @@ func Start(config Config, listener net.Listener) *Door {
 func (d *Door) listen(listener net.Listener, handler http.Handler) {
 	errorLog, _ := zap.NewStdLogAt(d.Log, zap.WarnLevel) // fails only for a level that doesn't exist
 	server := &http.Server{
-		Handler:        handler,
-		ReadTimeout:    transferTimeout,
-		IdleTimeout:    idleTimeout,
-		MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog:       errorLog,
-		BaseContext:    func(net.Listener) context.Context { return d.ctx },
+		Handler:           handler,
+		ReadHeaderTimeout: gate.HandshakeTimeout,
+		ConnContext:       withSocket,
+		ReadTimeout:       transferTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          errorLog,
+		BaseContext:       func(net.Listener) context.Context { return d.ctx },
 	}
 	d.servers = append(d.servers, server)
 	d.workers.Go(func() {
@@ -133,7 +140,7 @@ func (d *Door) serve(w http.ResponseWriter, r *request) {
 		d.metrics.count(answer.status)
 		if r.http.Method != http.MethodGet && r.http.Method != http.MethodHead {
 			d.Log.Info("admin request", zap.String("method", r.http.Method), zap.String("path", r.http.URL.EscapedPath()),
-				zap.String("client", r.http.RemoteAddr), zap.Int("status", answer.status))
+				zap.String("client", r.http.RemoteAddr), zap.String("role", r.role), zap.Int("status", answer.status))
 		}
 	}
 	answer.write(w)

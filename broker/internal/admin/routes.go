@@ -4,28 +4,25 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
-// right is what a caller must be allowed in order to use a route.
-type right int
-
+// A route's right holds for the namespace or the tenant in its path.
 const (
-	rightPublic right = iota
-	// These hold for the namespace in the path. Lookup comes with any of the other three.
-	rightLookup
-	rightProduce
-	rightConsume
-	rightAdmin
-	// rightTenantAdmin holds for the tenant in the path.
-	rightTenantAdmin
-	rightSuperuser
+	rightPublic      = auth.Public
+	rightLookup      = auth.Lookup
+	rightProduce     = auth.Produce
+	rightConsume     = auth.Consume
+	rightAdmin       = auth.Admin
+	rightTenantAdmin = auth.TenantAdmin
+	rightSuperuser   = auth.Superuser
 )
 
 type route struct {
 	// pattern is that of an http.ServeMux. {domain} stands for persistent and non-persistent.
 	pattern string
-	right   right
+	right   auth.Right
 	action
 }
 
@@ -62,6 +59,7 @@ func clientRoutes() []route {
 		{"GET /healthz", rightPublic, here(live)},
 		{"GET /readyz", rightPublic, here(ready)},
 		{"GET /metrics", rightSuperuser, here(scrape)},
+		{"GET /debug/pprof/{profile}", rightSuperuser, here(profile)},
 		{"GET /{$}", rightPublic, here(consoleFile)},
 		{"GET /console/{file}", rightPublic, here(consoleFile)},
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
@@ -20,6 +21,7 @@ type Hooks struct {
 	Ledger  func(*ledger.Config)
 	Balance func(*balance.Config)
 	Topic   func(*topic.Config)
+	Limits  func(*gate.Limits)
 	// Started is given the node's parts.
 	Started func(*Parts)
 }

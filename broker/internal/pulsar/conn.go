@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
@@ -35,7 +36,9 @@ type conn struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	clientVersion string // set by the handshake
+	// The handshake sets these.
+	clientVersion string
+	access        *auth.Session
 
 	mu                   sync.Mutex
 	producers, consumers sessions
@@ -45,8 +48,8 @@ func newConn(s *Server, socket net.Conn, fromPeer bool) *conn {
 	c := &conn{
 		server: s, socket: socket, fromPeer: fromPeer,
 		requests:  budget.NewShare(maxRequestBytes),
-		producers: sessions{noun: "producer", closeType: wire.TypeCloseProducer},
-		consumers: sessions{noun: "consumer", closeType: wire.TypeCloseConsumer},
+		producers: sessions{noun: "producer", right: auth.Produce, closeType: wire.TypeCloseProducer},
+		consumers: sessions{noun: "consumer", right: auth.Consume, closeType: wire.TypeCloseConsumer},
 	}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	c.life.conn, c.life.born = c, time.Now()
@@ -75,8 +78,9 @@ func (c *conn) serve() error {
 		return err
 	}
 	c.clientVersion = strings.ToValidUTF8(fmt.Sprintf("%.200s", connect.GetClientVersion()), "?")
-	if c.server.connections.Load() > maxConnections {
-		return c.refuseConnection(refuse(wire.Code_TooManyRequests, "the node has its limit of %d connections", maxConnections))
+	id, err := c.admit(connect)
+	if err != nil {
+		return c.refuseConnection(err)
 	}
 	if node, err := c.relayTarget(connect.GetRelayTo()); err != nil {
 		return c.refuseConnection(err)
@@ -90,6 +94,12 @@ func (c *conn) serve() error {
 		Features:       &wire.Connected_Features{PartitionsWithoutCreation: new(true)},
 	})
 	c.life.start()
+	var askForToken func()
+	if connect.Features.GetTokenRefresh() {
+		askForToken = func() { c.out.Send(challenge) }
+	}
+	c.access = c.server.config.Guard.Open(id, c.expel, askForToken)
+	defer c.access.Close()
 
 	limit := max(c.server.config.MaxMessageSize, minFrameLimit) + wire.Padding
 	for {
@@ -159,6 +169,8 @@ func (c *conn) handle(f wire.Frame) error {
 		return nil
 	case wire.TypePong:
 		return nil
+	case wire.TypeNewToken:
+		return decode(f, c.refreshToken)
 	case wire.TypePartitions:
 		return decode(f, c.partitions)
 	case wire.TypeLookup:
@@ -209,9 +221,6 @@ func decode[T any, P interface {
 	handler(command, len(f.Body))
 	return nil
 }
-
-// topicName is how every request that names a topic gets at it.
-func (c *conn) topicName(text string) (topic.Name, error) { return topic.ParseName(text) }
 
 // reserve counts a request of that cost as waiting, until release is first called.
 // It fails only if the connection is ending.

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
@@ -21,7 +22,7 @@ import (
 
 func pipeToDoor(t *testing.T) (client net.Conn, s *Server) {
 	memory := budget.Divide(16 << 20)
-	s = &Server{config: Config{Outboxes: outbox.NewPool(memory, zap.NewNop()), Log: zap.NewNop()}, memory: memory, ctx: t.Context()}
+	s = &Server{config: Config{Guard: new(auth.Guard), Outboxes: outbox.NewPool(memory, zap.NewNop()), Log: zap.NewNop()}, memory: memory, ctx: t.Context()}
 	client, socket := net.Pipe()
 	s.workers.Go(newConn(s, socket, false).run)
 	t.Cleanup(s.workers.Wait)

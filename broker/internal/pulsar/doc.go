@@ -9,7 +9,8 @@
 //   - What a client sends costs its own connection at most, and the cause is logged.
 //   - While the broker is what holds a reader up, it keeps that connection alive.
 //
-// Every command passes through conn.handle, and every topic name through conn.topicName.
+// Every command passes through conn.handle, and every topic name through conn.topicName or
+// session.authorize, which ask package auth.
 //
 // Locking: conn.mu is taken under a topic's lock, so package topic is never called with it held.
 package pulsar

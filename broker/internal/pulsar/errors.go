@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -54,6 +55,8 @@ func explain(err error) (*wire.Code, *string) {
 	code, text := codes[topic.KindOf(err)], cmp.Or(err.Error(), "failed")
 	if r, ok := errors.AsType[*refusal](err); ok {
 		code = r.code
+	} else if _, denied := errors.AsType[*auth.Denial](err); denied {
+		code = wire.Code_Forbidden
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		text = "the broker gave up waiting for the topic's owner or its storage; its /readyz says why: " + text
 	}

@@ -1,15 +1,17 @@
 package pulsar
 
-import "time"
+import (
+	"time"
+
+	"github.com/weir/weir/broker/internal/gate"
+)
 
 const (
-	// maxConnections bounds the client connections of one node.
-	maxConnections = 50_000
 	// maxSessions bounds the producers of one connection, and apart from them its consumers.
 	maxSessions = 20_000
 
 	// handshakeTimeout and maxConnectFrame bound what a client may do before it has connected.
-	handshakeTimeout = 10 * time.Second
+	handshakeTimeout = gate.HandshakeTimeout
 	maxConnectFrame  = 32 << 10
 	// minFrameLimit leaves room for long acks and schemas however small messages must be.
 	minFrameLimit = 5 << 20

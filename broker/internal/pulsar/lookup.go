@@ -3,6 +3,7 @@ package pulsar
 import (
 	"context"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -11,7 +12,7 @@ import (
 func (c *conn) partitions(r *wire.Partitions, size int) {
 	c.background(size, lookupTimeout, func(ctx context.Context) {
 		count := 0
-		name, err := c.topicName(r.GetTopic())
+		name, err := c.topicName(ctx, r.GetTopic(), auth.Lookup)
 		if err == nil {
 			count, err = c.server.config.Topics.Partitions(ctx, name, r.GetMayCreate())
 		}
@@ -43,7 +44,7 @@ func (c *conn) lookup(r *wire.Lookup, size int) {
 }
 
 func (c *conn) owner(ctx context.Context, text string) (metadata.Node, error) {
-	name, err := c.topicName(text)
+	name, err := c.topicName(ctx, text, auth.Lookup)
 	if err != nil {
 		return metadata.Node{}, err
 	}
@@ -64,6 +65,9 @@ func (c *conn) listTopics(r *wire.ListTopics, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
 		var names []topic.Name
 		err := topic.CheckNamespace(r.GetNamespace())
+		if err == nil {
+			err = c.access.Check(ctx, auth.Lookup, r.GetNamespace())
+		}
 		if err == nil {
 			names, err = c.server.config.Topics.List(ctx, r.GetNamespace())
 		}

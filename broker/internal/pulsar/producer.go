@@ -3,6 +3,7 @@ package pulsar
 import (
 	"context"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -29,6 +30,11 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 		return
 	}
 	c.open(&c.producers, r.GetProducer(), r.GetRequest(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
+		if r.GetInitialSubscription() != "" {
+			if err := c.access.Check(ctx, auth.Consume, s.topic.Namespace()); err != nil {
+				return nil, err
+			}
+		}
 		t, err := c.server.config.Topics.Open(ctx, s.topic, true)
 		if err != nil {
 			return nil, err

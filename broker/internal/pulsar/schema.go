@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -36,7 +37,7 @@ func (c *conn) registerSchema(ctx context.Context, name topic.Name, schema *wire
 func (c *conn) addSchema(r *wire.AddSchema, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
 		answer := &wire.AddSchemaAnswer{Request: r.Request}
-		name, err := c.topicName(r.GetTopic())
+		name, err := c.topicName(ctx, r.GetTopic(), auth.Produce)
 		if err == nil {
 			answer.Version, err = c.registerSchema(ctx, name, r.Schema)
 		}
@@ -64,7 +65,7 @@ func (c *conn) getSchema(r *wire.GetSchema, size int) {
 }
 
 func (c *conn) findSchema(ctx context.Context, r *wire.GetSchema) (metadata.Schema, error) {
-	name, err := c.topicName(r.GetTopic())
+	name, err := c.topicName(ctx, r.GetTopic(), auth.Lookup)
 	if err != nil {
 		return metadata.Schema{}, err
 	}

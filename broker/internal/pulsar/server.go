@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
@@ -26,6 +27,7 @@ type Config struct {
 	Listener net.Listener
 	Topics   *topic.Service
 	Outboxes *outbox.Pool
+	Guard    *auth.Guard
 
 	// Self is this node's name, among the members in State.
 	Self  string

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -17,6 +18,7 @@ const reloadPause = 10 * time.Millisecond
 // sessions are the producers, or the consumers, of a connection. conn.mu guards them.
 type sessions struct {
 	noun      string
+	right     auth.Right
 	closeType wire.Type
 	byID      map[uint64]*session
 	// highest is the greatest id ever opened, if used. Clients count up, so it tells what is
@@ -55,7 +57,7 @@ type attacher func(ctx context.Context, s *session, waitLong func()) (attachment
 
 // open starts a session beside the reader, and answers the request that asked for it.
 func (c *conn) open(table *sessions, id, request uint64, topicText string, size int, attach attacher) {
-	name, err := c.topicName(topicText)
+	name, err := topic.ParseName(topicText)
 	if err != nil {
 		c.answer(request, err)
 		return
@@ -102,8 +104,8 @@ func (s *session) open(lasting context.Context, request uint64, attach attacher,
 	timeout := time.AfterFunc(requestTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer timeout.Stop()
 
-	var err error
-	for again := true; again; {
+	err := s.authorize(ctx)
+	for again := err == nil; again; {
 		var a attachment
 		if a, err = attach(ctx, s, func() { timeout.Stop(); release() }); err != nil {
 			again = topic.KindOf(err) == topic.NotOwner && s.servedHere(ctx)

@@ -189,7 +189,7 @@ func (x *LookupAnswer_Outcome) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use LookupAnswer_Outcome.Descriptor instead.
 func (LookupAnswer_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{12, 0}
+	return file_commands_proto_rawDescGZIP(), []int{13, 0}
 }
 
 type ListTopics_Kinds int32
@@ -248,7 +248,7 @@ func (x *ListTopics_Kinds) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use ListTopics_Kinds.Descriptor instead.
 func (ListTopics_Kinds) EnumDescriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{13, 0}
+	return file_commands_proto_rawDescGZIP(), []int{14, 0}
 }
 
 type OpenProducer_Access int32
@@ -310,7 +310,7 @@ func (x *OpenProducer_Access) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use OpenProducer_Access.Descriptor instead.
 func (OpenProducer_Access) EnumDescriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{19, 0}
+	return file_commands_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type Subscribe_Sharing int32
@@ -372,7 +372,7 @@ func (x *Subscribe_Sharing) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Subscribe_Sharing.Descriptor instead.
 func (Subscribe_Sharing) EnumDescriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{23, 0}
+	return file_commands_proto_rawDescGZIP(), []int{24, 0}
 }
 
 type Pair struct {
@@ -585,6 +585,7 @@ type Connect struct {
 	Protocol      *int32                 `protobuf:"varint,4,opt,name=protocol" json:"protocol,omitempty"`
 	AuthMethod    *string                `protobuf:"bytes,5,opt,name=auth_method,json=authMethod" json:"auth_method,omitempty"`
 	RelayTo       *string                `protobuf:"bytes,6,opt,name=relay_to,json=relayTo" json:"relay_to,omitempty"`
+	Features      *Connect_Features      `protobuf:"bytes,10,opt,name=features" json:"features,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -654,6 +655,58 @@ func (x *Connect) GetRelayTo() string {
 	return ""
 }
 
+func (x *Connect) GetFeatures() *Connect_Features {
+	if x != nil {
+		return x.Features
+	}
+	return nil
+}
+
+// Exchange asks a client for a new token, or brings one.
+type Exchange struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Proof         *Exchange_Proof        `protobuf:"bytes,2,opt,name=proof" json:"proof,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exchange) Reset() {
+	*x = Exchange{}
+	mi := &file_commands_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exchange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exchange) ProtoMessage() {}
+
+func (x *Exchange) ProtoReflect() protoreflect.Message {
+	mi := &file_commands_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exchange.ProtoReflect.Descriptor instead.
+func (*Exchange) Descriptor() ([]byte, []int) {
+	return file_commands_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Exchange) GetProof() *Exchange_Proof {
+	if x != nil {
+		return x.Proof
+	}
+	return nil
+}
+
 type Connected struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	ServerVersion  *string                `protobuf:"bytes,1,req,name=server_version,json=serverVersion" json:"server_version,omitempty"`
@@ -666,7 +719,7 @@ type Connected struct {
 
 func (x *Connected) Reset() {
 	*x = Connected{}
-	mi := &file_commands_proto_msgTypes[4]
+	mi := &file_commands_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +731,7 @@ func (x *Connected) String() string {
 func (*Connected) ProtoMessage() {}
 
 func (x *Connected) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[4]
+	mi := &file_commands_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +744,7 @@ func (x *Connected) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connected.ProtoReflect.Descriptor instead.
 func (*Connected) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{4}
+	return file_commands_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Connected) GetServerVersion() string {
@@ -731,7 +784,7 @@ type Empty struct {
 
 func (x *Empty) Reset() {
 	*x = Empty{}
-	mi := &file_commands_proto_msgTypes[5]
+	mi := &file_commands_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -743,7 +796,7 @@ func (x *Empty) String() string {
 func (*Empty) ProtoMessage() {}
 
 func (x *Empty) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[5]
+	mi := &file_commands_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -756,7 +809,7 @@ func (x *Empty) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Empty.ProtoReflect.Descriptor instead.
 func (*Empty) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{5}
+	return file_commands_proto_rawDescGZIP(), []int{6}
 }
 
 type Success struct {
@@ -768,7 +821,7 @@ type Success struct {
 
 func (x *Success) Reset() {
 	*x = Success{}
-	mi := &file_commands_proto_msgTypes[6]
+	mi := &file_commands_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +833,7 @@ func (x *Success) String() string {
 func (*Success) ProtoMessage() {}
 
 func (x *Success) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[6]
+	mi := &file_commands_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +846,7 @@ func (x *Success) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Success.ProtoReflect.Descriptor instead.
 func (*Success) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{6}
+	return file_commands_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Success) GetRequest() uint64 {
@@ -814,7 +867,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_commands_proto_msgTypes[7]
+	mi := &file_commands_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +879,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[7]
+	mi := &file_commands_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +892,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{7}
+	return file_commands_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Failure) GetRequest() uint64 {
@@ -873,7 +926,7 @@ type Unserved struct {
 
 func (x *Unserved) Reset() {
 	*x = Unserved{}
-	mi := &file_commands_proto_msgTypes[8]
+	mi := &file_commands_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +938,7 @@ func (x *Unserved) String() string {
 func (*Unserved) ProtoMessage() {}
 
 func (x *Unserved) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[8]
+	mi := &file_commands_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +951,7 @@ func (x *Unserved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Unserved.ProtoReflect.Descriptor instead.
 func (*Unserved) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{8}
+	return file_commands_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Unserved) GetRequest() uint64 {
@@ -924,7 +977,7 @@ const (
 
 func (x *Partitions) Reset() {
 	*x = Partitions{}
-	mi := &file_commands_proto_msgTypes[9]
+	mi := &file_commands_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +989,7 @@ func (x *Partitions) String() string {
 func (*Partitions) ProtoMessage() {}
 
 func (x *Partitions) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[9]
+	mi := &file_commands_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1002,7 @@ func (x *Partitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Partitions.ProtoReflect.Descriptor instead.
 func (*Partitions) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{9}
+	return file_commands_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Partitions) GetTopic() string {
@@ -986,7 +1039,7 @@ type PartitionsAnswer struct {
 
 func (x *PartitionsAnswer) Reset() {
 	*x = PartitionsAnswer{}
-	mi := &file_commands_proto_msgTypes[10]
+	mi := &file_commands_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1051,7 @@ func (x *PartitionsAnswer) String() string {
 func (*PartitionsAnswer) ProtoMessage() {}
 
 func (x *PartitionsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[10]
+	mi := &file_commands_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1064,7 @@ func (x *PartitionsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PartitionsAnswer.ProtoReflect.Descriptor instead.
 func (*PartitionsAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{10}
+	return file_commands_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *PartitionsAnswer) GetCount() uint32 {
@@ -1059,7 +1112,7 @@ type Lookup struct {
 
 func (x *Lookup) Reset() {
 	*x = Lookup{}
-	mi := &file_commands_proto_msgTypes[11]
+	mi := &file_commands_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1071,7 +1124,7 @@ func (x *Lookup) String() string {
 func (*Lookup) ProtoMessage() {}
 
 func (x *Lookup) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[11]
+	mi := &file_commands_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1084,7 +1137,7 @@ func (x *Lookup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lookup.ProtoReflect.Descriptor instead.
 func (*Lookup) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{11}
+	return file_commands_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Lookup) GetTopic() string {
@@ -1117,7 +1170,7 @@ type LookupAnswer struct {
 
 func (x *LookupAnswer) Reset() {
 	*x = LookupAnswer{}
-	mi := &file_commands_proto_msgTypes[12]
+	mi := &file_commands_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1182,7 @@ func (x *LookupAnswer) String() string {
 func (*LookupAnswer) ProtoMessage() {}
 
 func (x *LookupAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[12]
+	mi := &file_commands_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1195,7 @@ func (x *LookupAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LookupAnswer.ProtoReflect.Descriptor instead.
 func (*LookupAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{12}
+	return file_commands_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LookupAnswer) GetUrl() string {
@@ -1212,7 +1265,7 @@ type ListTopics struct {
 
 func (x *ListTopics) Reset() {
 	*x = ListTopics{}
-	mi := &file_commands_proto_msgTypes[13]
+	mi := &file_commands_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1277,7 @@ func (x *ListTopics) String() string {
 func (*ListTopics) ProtoMessage() {}
 
 func (x *ListTopics) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[13]
+	mi := &file_commands_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1290,7 @@ func (x *ListTopics) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopics.ProtoReflect.Descriptor instead.
 func (*ListTopics) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{13}
+	return file_commands_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListTopics) GetRequest() uint64 {
@@ -1271,7 +1324,7 @@ type ListTopicsAnswer struct {
 
 func (x *ListTopicsAnswer) Reset() {
 	*x = ListTopicsAnswer{}
-	mi := &file_commands_proto_msgTypes[14]
+	mi := &file_commands_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1283,7 +1336,7 @@ func (x *ListTopicsAnswer) String() string {
 func (*ListTopicsAnswer) ProtoMessage() {}
 
 func (x *ListTopicsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[14]
+	mi := &file_commands_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1296,7 +1349,7 @@ func (x *ListTopicsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTopicsAnswer.ProtoReflect.Descriptor instead.
 func (*ListTopicsAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{14}
+	return file_commands_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListTopicsAnswer) GetRequest() uint64 {
@@ -1324,7 +1377,7 @@ type GetSchema struct {
 
 func (x *GetSchema) Reset() {
 	*x = GetSchema{}
-	mi := &file_commands_proto_msgTypes[15]
+	mi := &file_commands_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1389,7 @@ func (x *GetSchema) String() string {
 func (*GetSchema) ProtoMessage() {}
 
 func (x *GetSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[15]
+	mi := &file_commands_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1402,7 @@ func (x *GetSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSchema.ProtoReflect.Descriptor instead.
 func (*GetSchema) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{15}
+	return file_commands_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetSchema) GetRequest() uint64 {
@@ -1386,7 +1439,7 @@ type GetSchemaAnswer struct {
 
 func (x *GetSchemaAnswer) Reset() {
 	*x = GetSchemaAnswer{}
-	mi := &file_commands_proto_msgTypes[16]
+	mi := &file_commands_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1451,7 @@ func (x *GetSchemaAnswer) String() string {
 func (*GetSchemaAnswer) ProtoMessage() {}
 
 func (x *GetSchemaAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[16]
+	mi := &file_commands_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1464,7 @@ func (x *GetSchemaAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSchemaAnswer.ProtoReflect.Descriptor instead.
 func (*GetSchemaAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{16}
+	return file_commands_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetSchemaAnswer) GetRequest() uint64 {
@@ -1460,7 +1513,7 @@ type AddSchema struct {
 
 func (x *AddSchema) Reset() {
 	*x = AddSchema{}
-	mi := &file_commands_proto_msgTypes[17]
+	mi := &file_commands_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1525,7 @@ func (x *AddSchema) String() string {
 func (*AddSchema) ProtoMessage() {}
 
 func (x *AddSchema) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[17]
+	mi := &file_commands_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1538,7 @@ func (x *AddSchema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddSchema.ProtoReflect.Descriptor instead.
 func (*AddSchema) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{17}
+	return file_commands_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AddSchema) GetRequest() uint64 {
@@ -1521,7 +1574,7 @@ type AddSchemaAnswer struct {
 
 func (x *AddSchemaAnswer) Reset() {
 	*x = AddSchemaAnswer{}
-	mi := &file_commands_proto_msgTypes[18]
+	mi := &file_commands_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1533,7 +1586,7 @@ func (x *AddSchemaAnswer) String() string {
 func (*AddSchemaAnswer) ProtoMessage() {}
 
 func (x *AddSchemaAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[18]
+	mi := &file_commands_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1546,7 +1599,7 @@ func (x *AddSchemaAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddSchemaAnswer.ProtoReflect.Descriptor instead.
 func (*AddSchemaAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{18}
+	return file_commands_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AddSchemaAnswer) GetRequest() uint64 {
@@ -1601,7 +1654,7 @@ const (
 
 func (x *OpenProducer) Reset() {
 	*x = OpenProducer{}
-	mi := &file_commands_proto_msgTypes[19]
+	mi := &file_commands_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1666,7 @@ func (x *OpenProducer) String() string {
 func (*OpenProducer) ProtoMessage() {}
 
 func (x *OpenProducer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[19]
+	mi := &file_commands_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1679,7 @@ func (x *OpenProducer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenProducer.ProtoReflect.Descriptor instead.
 func (*OpenProducer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{19}
+	return file_commands_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *OpenProducer) GetTopic() string {
@@ -1726,7 +1779,7 @@ const (
 
 func (x *ProducerOpened) Reset() {
 	*x = ProducerOpened{}
-	mi := &file_commands_proto_msgTypes[20]
+	mi := &file_commands_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1738,7 +1791,7 @@ func (x *ProducerOpened) String() string {
 func (*ProducerOpened) ProtoMessage() {}
 
 func (x *ProducerOpened) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[20]
+	mi := &file_commands_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1751,7 +1804,7 @@ func (x *ProducerOpened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProducerOpened.ProtoReflect.Descriptor instead.
 func (*ProducerOpened) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{20}
+	return file_commands_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ProducerOpened) GetRequest() uint64 {
@@ -1808,7 +1861,7 @@ type SendFailure struct {
 
 func (x *SendFailure) Reset() {
 	*x = SendFailure{}
-	mi := &file_commands_proto_msgTypes[21]
+	mi := &file_commands_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1873,7 @@ func (x *SendFailure) String() string {
 func (*SendFailure) ProtoMessage() {}
 
 func (x *SendFailure) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[21]
+	mi := &file_commands_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1886,7 @@ func (x *SendFailure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendFailure.ProtoReflect.Descriptor instead.
 func (*SendFailure) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{21}
+	return file_commands_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SendFailure) GetProducer() uint64 {
@@ -1877,7 +1930,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_commands_proto_msgTypes[22]
+	mi := &file_commands_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +1942,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[22]
+	mi := &file_commands_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +1955,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{22}
+	return file_commands_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Close) GetId() uint64 {
@@ -1963,7 +2016,7 @@ const (
 
 func (x *Subscribe) Reset() {
 	*x = Subscribe{}
-	mi := &file_commands_proto_msgTypes[23]
+	mi := &file_commands_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2028,7 @@ func (x *Subscribe) String() string {
 func (*Subscribe) ProtoMessage() {}
 
 func (x *Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[23]
+	mi := &file_commands_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2041,7 @@ func (x *Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe.ProtoReflect.Descriptor instead.
 func (*Subscribe) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{23}
+	return file_commands_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Subscribe) GetTopic() string {
@@ -2115,7 +2168,7 @@ type AboutConsumer struct {
 
 func (x *AboutConsumer) Reset() {
 	*x = AboutConsumer{}
-	mi := &file_commands_proto_msgTypes[24]
+	mi := &file_commands_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2127,7 +2180,7 @@ func (x *AboutConsumer) String() string {
 func (*AboutConsumer) ProtoMessage() {}
 
 func (x *AboutConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[24]
+	mi := &file_commands_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2140,7 +2193,7 @@ func (x *AboutConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AboutConsumer.ProtoReflect.Descriptor instead.
 func (*AboutConsumer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{24}
+	return file_commands_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AboutConsumer) GetConsumer() uint64 {
@@ -2175,7 +2228,7 @@ type LastIDAnswer struct {
 
 func (x *LastIDAnswer) Reset() {
 	*x = LastIDAnswer{}
-	mi := &file_commands_proto_msgTypes[25]
+	mi := &file_commands_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2240,7 @@ func (x *LastIDAnswer) String() string {
 func (*LastIDAnswer) ProtoMessage() {}
 
 func (x *LastIDAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[25]
+	mi := &file_commands_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2253,7 @@ func (x *LastIDAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastIDAnswer.ProtoReflect.Descriptor instead.
 func (*LastIDAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{25}
+	return file_commands_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LastIDAnswer) GetLast() *Position {
@@ -2236,7 +2289,7 @@ type Seek struct {
 
 func (x *Seek) Reset() {
 	*x = Seek{}
-	mi := &file_commands_proto_msgTypes[26]
+	mi := &file_commands_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2248,7 +2301,7 @@ func (x *Seek) String() string {
 func (*Seek) ProtoMessage() {}
 
 func (x *Seek) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[26]
+	mi := &file_commands_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2261,7 +2314,7 @@ func (x *Seek) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Seek.ProtoReflect.Descriptor instead.
 func (*Seek) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{26}
+	return file_commands_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Seek) GetConsumer() uint64 {
@@ -2303,7 +2356,7 @@ type Redeliver struct {
 
 func (x *Redeliver) Reset() {
 	*x = Redeliver{}
-	mi := &file_commands_proto_msgTypes[27]
+	mi := &file_commands_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2315,7 +2368,7 @@ func (x *Redeliver) String() string {
 func (*Redeliver) ProtoMessage() {}
 
 func (x *Redeliver) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[27]
+	mi := &file_commands_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2328,7 +2381,7 @@ func (x *Redeliver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redeliver.ProtoReflect.Descriptor instead.
 func (*Redeliver) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{27}
+	return file_commands_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Redeliver) GetConsumer() uint64 {
@@ -2364,7 +2417,7 @@ type AckAnswer struct {
 
 func (x *AckAnswer) Reset() {
 	*x = AckAnswer{}
-	mi := &file_commands_proto_msgTypes[28]
+	mi := &file_commands_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2429,7 @@ func (x *AckAnswer) String() string {
 func (*AckAnswer) ProtoMessage() {}
 
 func (x *AckAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[28]
+	mi := &file_commands_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2442,7 @@ func (x *AckAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AckAnswer.ProtoReflect.Descriptor instead.
 func (*AckAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{28}
+	return file_commands_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *AckAnswer) GetConsumer() uint64 {
@@ -2431,7 +2484,7 @@ type Notice struct {
 
 func (x *Notice) Reset() {
 	*x = Notice{}
-	mi := &file_commands_proto_msgTypes[29]
+	mi := &file_commands_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2496,7 @@ func (x *Notice) String() string {
 func (*Notice) ProtoMessage() {}
 
 func (x *Notice) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[29]
+	mi := &file_commands_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2509,7 @@ func (x *Notice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Notice.ProtoReflect.Descriptor instead.
 func (*Notice) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{29}
+	return file_commands_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Notice) GetConsumer() uint64 {
@@ -2483,7 +2536,7 @@ type ConsumerStats struct {
 
 func (x *ConsumerStats) Reset() {
 	*x = ConsumerStats{}
-	mi := &file_commands_proto_msgTypes[30]
+	mi := &file_commands_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2548,7 @@ func (x *ConsumerStats) String() string {
 func (*ConsumerStats) ProtoMessage() {}
 
 func (x *ConsumerStats) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[30]
+	mi := &file_commands_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2561,7 @@ func (x *ConsumerStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerStats.ProtoReflect.Descriptor instead.
 func (*ConsumerStats) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{30}
+	return file_commands_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ConsumerStats) GetRequest() uint64 {
@@ -2546,7 +2599,7 @@ type ConsumerStatsAnswer struct {
 
 func (x *ConsumerStatsAnswer) Reset() {
 	*x = ConsumerStatsAnswer{}
-	mi := &file_commands_proto_msgTypes[31]
+	mi := &file_commands_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2558,7 +2611,7 @@ func (x *ConsumerStatsAnswer) String() string {
 func (*ConsumerStatsAnswer) ProtoMessage() {}
 
 func (x *ConsumerStatsAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[31]
+	mi := &file_commands_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2571,7 +2624,7 @@ func (x *ConsumerStatsAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConsumerStatsAnswer.ProtoReflect.Descriptor instead.
 func (*ConsumerStatsAnswer) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{31}
+	return file_commands_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ConsumerStatsAnswer) GetRequest() uint64 {
@@ -2665,6 +2718,102 @@ func (x *ConsumerStatsAnswer) GetBacklog() uint64 {
 	return 0
 }
 
+type Connect_Features struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	TokenRefresh  *bool                  `protobuf:"varint,1,opt,name=token_refresh,json=tokenRefresh" json:"token_refresh,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Connect_Features) Reset() {
+	*x = Connect_Features{}
+	mi := &file_commands_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Connect_Features) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Connect_Features) ProtoMessage() {}
+
+func (x *Connect_Features) ProtoReflect() protoreflect.Message {
+	mi := &file_commands_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Connect_Features.ProtoReflect.Descriptor instead.
+func (*Connect_Features) Descriptor() ([]byte, []int) {
+	return file_commands_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Connect_Features) GetTokenRefresh() bool {
+	if x != nil && x.TokenRefresh != nil {
+		return *x.TokenRefresh
+	}
+	return false
+}
+
+type Exchange_Proof struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Method        *string                `protobuf:"bytes,1,opt,name=method" json:"method,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exchange_Proof) Reset() {
+	*x = Exchange_Proof{}
+	mi := &file_commands_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exchange_Proof) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exchange_Proof) ProtoMessage() {}
+
+func (x *Exchange_Proof) ProtoReflect() protoreflect.Message {
+	mi := &file_commands_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exchange_Proof.ProtoReflect.Descriptor instead.
+func (*Exchange_Proof) Descriptor() ([]byte, []int) {
+	return file_commands_proto_rawDescGZIP(), []int{4, 0}
+}
+
+func (x *Exchange_Proof) GetMethod() string {
+	if x != nil && x.Method != nil {
+		return *x.Method
+	}
+	return ""
+}
+
+func (x *Exchange_Proof) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type Connected_Features struct {
 	state                     protoimpl.MessageState `protogen:"open.v1"`
 	PartitionsWithoutCreation *bool                  `protobuf:"varint,5,opt,name=partitions_without_creation,json=partitionsWithoutCreation" json:"partitions_without_creation,omitempty"`
@@ -2674,7 +2823,7 @@ type Connected_Features struct {
 
 func (x *Connected_Features) Reset() {
 	*x = Connected_Features{}
-	mi := &file_commands_proto_msgTypes[32]
+	mi := &file_commands_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +2835,7 @@ func (x *Connected_Features) String() string {
 func (*Connected_Features) ProtoMessage() {}
 
 func (x *Connected_Features) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[32]
+	mi := &file_commands_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +2848,7 @@ func (x *Connected_Features) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Connected_Features.ProtoReflect.Descriptor instead.
 func (*Connected_Features) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{4, 0}
+	return file_commands_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Connected_Features) GetPartitionsWithoutCreation() bool {
@@ -2719,7 +2868,7 @@ type Subscribe_Slots struct {
 
 func (x *Subscribe_Slots) Reset() {
 	*x = Subscribe_Slots{}
-	mi := &file_commands_proto_msgTypes[33]
+	mi := &file_commands_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2731,7 +2880,7 @@ func (x *Subscribe_Slots) String() string {
 func (*Subscribe_Slots) ProtoMessage() {}
 
 func (x *Subscribe_Slots) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[33]
+	mi := &file_commands_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2744,7 +2893,7 @@ func (x *Subscribe_Slots) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe_Slots.ProtoReflect.Descriptor instead.
 func (*Subscribe_Slots) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{23, 0}
+	return file_commands_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *Subscribe_Slots) GetFirst() int32 {
@@ -2772,7 +2921,7 @@ type Subscribe_Keys struct {
 
 func (x *Subscribe_Keys) Reset() {
 	*x = Subscribe_Keys{}
-	mi := &file_commands_proto_msgTypes[34]
+	mi := &file_commands_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2784,7 +2933,7 @@ func (x *Subscribe_Keys) String() string {
 func (*Subscribe_Keys) ProtoMessage() {}
 
 func (x *Subscribe_Keys) ProtoReflect() protoreflect.Message {
-	mi := &file_commands_proto_msgTypes[34]
+	mi := &file_commands_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2797,7 +2946,7 @@ func (x *Subscribe_Keys) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subscribe_Keys.ProtoReflect.Descriptor instead.
 func (*Subscribe_Keys) Descriptor() ([]byte, []int) {
-	return file_commands_proto_rawDescGZIP(), []int{23, 1}
+	return file_commands_proto_rawDescGZIP(), []int{24, 1}
 }
 
 func (x *Subscribe_Keys) GetSticky() bool {
@@ -2844,14 +2993,23 @@ const file_commands_proto_rawDesc = "" +
 	"\x04kind\x18\x04 \x02(\x05R\x04kind\x12/\n" +
 	"\n" +
 	"properties\x18\x05 \x03(\v2\x0f.weir.wire.PairR\n" +
-	"properties\"\xaa\x01\n" +
+	"properties\"\x94\x02\n" +
 	"\aConnect\x12%\n" +
 	"\x0eclient_version\x18\x01 \x02(\tR\rclientVersion\x12 \n" +
 	"\vcredentials\x18\x03 \x01(\fR\vcredentials\x12\x1a\n" +
 	"\bprotocol\x18\x04 \x01(\x05R\bprotocol\x12\x1f\n" +
 	"\vauth_method\x18\x05 \x01(\tR\n" +
 	"authMethod\x12\x19\n" +
-	"\brelay_to\x18\x06 \x01(\tR\arelayTo\"\xff\x01\n" +
+	"\brelay_to\x18\x06 \x01(\tR\arelayTo\x127\n" +
+	"\bfeatures\x18\n" +
+	" \x01(\v2\x1b.weir.wire.Connect.FeaturesR\bfeatures\x1a/\n" +
+	"\bFeatures\x12#\n" +
+	"\rtoken_refresh\x18\x01 \x01(\bR\ftokenRefresh\"p\n" +
+	"\bExchange\x12/\n" +
+	"\x05proof\x18\x02 \x01(\v2\x19.weir.wire.Exchange.ProofR\x05proof\x1a3\n" +
+	"\x05Proof\x12\x16\n" +
+	"\x06method\x18\x01 \x01(\tR\x06method\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xff\x01\n" +
 	"\tConnected\x12%\n" +
 	"\x0eserver_version\x18\x01 \x02(\tR\rserverVersion\x12\x1a\n" +
 	"\bprotocol\x18\x02 \x01(\x05R\bprotocol\x12(\n" +
@@ -3085,7 +3243,7 @@ func file_commands_proto_rawDescGZIP() []byte {
 }
 
 var file_commands_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_commands_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_commands_proto_goTypes = []any{
 	(Code)(0),                   // 0: weir.wire.Code
 	(LookupAnswer_Outcome)(0),   // 1: weir.wire.LookupAnswer.Outcome
@@ -3096,71 +3254,76 @@ var file_commands_proto_goTypes = []any{
 	(*Position)(nil),            // 6: weir.wire.Position
 	(*Schema)(nil),              // 7: weir.wire.Schema
 	(*Connect)(nil),             // 8: weir.wire.Connect
-	(*Connected)(nil),           // 9: weir.wire.Connected
-	(*Empty)(nil),               // 10: weir.wire.Empty
-	(*Success)(nil),             // 11: weir.wire.Success
-	(*Failure)(nil),             // 12: weir.wire.Failure
-	(*Unserved)(nil),            // 13: weir.wire.Unserved
-	(*Partitions)(nil),          // 14: weir.wire.Partitions
-	(*PartitionsAnswer)(nil),    // 15: weir.wire.PartitionsAnswer
-	(*Lookup)(nil),              // 16: weir.wire.Lookup
-	(*LookupAnswer)(nil),        // 17: weir.wire.LookupAnswer
-	(*ListTopics)(nil),          // 18: weir.wire.ListTopics
-	(*ListTopicsAnswer)(nil),    // 19: weir.wire.ListTopicsAnswer
-	(*GetSchema)(nil),           // 20: weir.wire.GetSchema
-	(*GetSchemaAnswer)(nil),     // 21: weir.wire.GetSchemaAnswer
-	(*AddSchema)(nil),           // 22: weir.wire.AddSchema
-	(*AddSchemaAnswer)(nil),     // 23: weir.wire.AddSchemaAnswer
-	(*OpenProducer)(nil),        // 24: weir.wire.OpenProducer
-	(*ProducerOpened)(nil),      // 25: weir.wire.ProducerOpened
-	(*SendFailure)(nil),         // 26: weir.wire.SendFailure
-	(*Close)(nil),               // 27: weir.wire.Close
-	(*Subscribe)(nil),           // 28: weir.wire.Subscribe
-	(*AboutConsumer)(nil),       // 29: weir.wire.AboutConsumer
-	(*LastIDAnswer)(nil),        // 30: weir.wire.LastIDAnswer
-	(*Seek)(nil),                // 31: weir.wire.Seek
-	(*Redeliver)(nil),           // 32: weir.wire.Redeliver
-	(*AckAnswer)(nil),           // 33: weir.wire.AckAnswer
-	(*Notice)(nil),              // 34: weir.wire.Notice
-	(*ConsumerStats)(nil),       // 35: weir.wire.ConsumerStats
-	(*ConsumerStatsAnswer)(nil), // 36: weir.wire.ConsumerStatsAnswer
-	(*Connected_Features)(nil),  // 37: weir.wire.Connected.Features
-	(*Subscribe_Slots)(nil),     // 38: weir.wire.Subscribe.Slots
-	(*Subscribe_Keys)(nil),      // 39: weir.wire.Subscribe.Keys
+	(*Exchange)(nil),            // 9: weir.wire.Exchange
+	(*Connected)(nil),           // 10: weir.wire.Connected
+	(*Empty)(nil),               // 11: weir.wire.Empty
+	(*Success)(nil),             // 12: weir.wire.Success
+	(*Failure)(nil),             // 13: weir.wire.Failure
+	(*Unserved)(nil),            // 14: weir.wire.Unserved
+	(*Partitions)(nil),          // 15: weir.wire.Partitions
+	(*PartitionsAnswer)(nil),    // 16: weir.wire.PartitionsAnswer
+	(*Lookup)(nil),              // 17: weir.wire.Lookup
+	(*LookupAnswer)(nil),        // 18: weir.wire.LookupAnswer
+	(*ListTopics)(nil),          // 19: weir.wire.ListTopics
+	(*ListTopicsAnswer)(nil),    // 20: weir.wire.ListTopicsAnswer
+	(*GetSchema)(nil),           // 21: weir.wire.GetSchema
+	(*GetSchemaAnswer)(nil),     // 22: weir.wire.GetSchemaAnswer
+	(*AddSchema)(nil),           // 23: weir.wire.AddSchema
+	(*AddSchemaAnswer)(nil),     // 24: weir.wire.AddSchemaAnswer
+	(*OpenProducer)(nil),        // 25: weir.wire.OpenProducer
+	(*ProducerOpened)(nil),      // 26: weir.wire.ProducerOpened
+	(*SendFailure)(nil),         // 27: weir.wire.SendFailure
+	(*Close)(nil),               // 28: weir.wire.Close
+	(*Subscribe)(nil),           // 29: weir.wire.Subscribe
+	(*AboutConsumer)(nil),       // 30: weir.wire.AboutConsumer
+	(*LastIDAnswer)(nil),        // 31: weir.wire.LastIDAnswer
+	(*Seek)(nil),                // 32: weir.wire.Seek
+	(*Redeliver)(nil),           // 33: weir.wire.Redeliver
+	(*AckAnswer)(nil),           // 34: weir.wire.AckAnswer
+	(*Notice)(nil),              // 35: weir.wire.Notice
+	(*ConsumerStats)(nil),       // 36: weir.wire.ConsumerStats
+	(*ConsumerStatsAnswer)(nil), // 37: weir.wire.ConsumerStatsAnswer
+	(*Connect_Features)(nil),    // 38: weir.wire.Connect.Features
+	(*Exchange_Proof)(nil),      // 39: weir.wire.Exchange.Proof
+	(*Connected_Features)(nil),  // 40: weir.wire.Connected.Features
+	(*Subscribe_Slots)(nil),     // 41: weir.wire.Subscribe.Slots
+	(*Subscribe_Keys)(nil),      // 42: weir.wire.Subscribe.Keys
 }
 var file_commands_proto_depIdxs = []int32{
 	5,  // 0: weir.wire.Schema.properties:type_name -> weir.wire.Pair
-	37, // 1: weir.wire.Connected.features:type_name -> weir.wire.Connected.Features
-	0,  // 2: weir.wire.Failure.code:type_name -> weir.wire.Code
-	0,  // 3: weir.wire.PartitionsAnswer.code:type_name -> weir.wire.Code
-	1,  // 4: weir.wire.LookupAnswer.outcome:type_name -> weir.wire.LookupAnswer.Outcome
-	0,  // 5: weir.wire.LookupAnswer.code:type_name -> weir.wire.Code
-	2,  // 6: weir.wire.ListTopics.kinds:type_name -> weir.wire.ListTopics.Kinds
-	0,  // 7: weir.wire.GetSchemaAnswer.code:type_name -> weir.wire.Code
-	7,  // 8: weir.wire.GetSchemaAnswer.schema:type_name -> weir.wire.Schema
-	7,  // 9: weir.wire.AddSchema.schema:type_name -> weir.wire.Schema
-	0,  // 10: weir.wire.AddSchemaAnswer.code:type_name -> weir.wire.Code
-	5,  // 11: weir.wire.OpenProducer.properties:type_name -> weir.wire.Pair
-	7,  // 12: weir.wire.OpenProducer.schema:type_name -> weir.wire.Schema
-	3,  // 13: weir.wire.OpenProducer.access:type_name -> weir.wire.OpenProducer.Access
-	0,  // 14: weir.wire.SendFailure.code:type_name -> weir.wire.Code
-	4,  // 15: weir.wire.Subscribe.sharing:type_name -> weir.wire.Subscribe.Sharing
-	6,  // 16: weir.wire.Subscribe.start:type_name -> weir.wire.Position
-	5,  // 17: weir.wire.Subscribe.properties:type_name -> weir.wire.Pair
-	39, // 18: weir.wire.Subscribe.keys:type_name -> weir.wire.Subscribe.Keys
-	5,  // 19: weir.wire.Subscribe.subscription_properties:type_name -> weir.wire.Pair
-	6,  // 20: weir.wire.LastIDAnswer.last:type_name -> weir.wire.Position
-	6,  // 21: weir.wire.LastIDAnswer.acked_through:type_name -> weir.wire.Position
-	6,  // 22: weir.wire.Seek.position:type_name -> weir.wire.Position
-	6,  // 23: weir.wire.Redeliver.positions:type_name -> weir.wire.Position
-	0,  // 24: weir.wire.AckAnswer.code:type_name -> weir.wire.Code
-	0,  // 25: weir.wire.ConsumerStatsAnswer.code:type_name -> weir.wire.Code
-	38, // 26: weir.wire.Subscribe.Keys.slots:type_name -> weir.wire.Subscribe.Slots
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	38, // 1: weir.wire.Connect.features:type_name -> weir.wire.Connect.Features
+	39, // 2: weir.wire.Exchange.proof:type_name -> weir.wire.Exchange.Proof
+	40, // 3: weir.wire.Connected.features:type_name -> weir.wire.Connected.Features
+	0,  // 4: weir.wire.Failure.code:type_name -> weir.wire.Code
+	0,  // 5: weir.wire.PartitionsAnswer.code:type_name -> weir.wire.Code
+	1,  // 6: weir.wire.LookupAnswer.outcome:type_name -> weir.wire.LookupAnswer.Outcome
+	0,  // 7: weir.wire.LookupAnswer.code:type_name -> weir.wire.Code
+	2,  // 8: weir.wire.ListTopics.kinds:type_name -> weir.wire.ListTopics.Kinds
+	0,  // 9: weir.wire.GetSchemaAnswer.code:type_name -> weir.wire.Code
+	7,  // 10: weir.wire.GetSchemaAnswer.schema:type_name -> weir.wire.Schema
+	7,  // 11: weir.wire.AddSchema.schema:type_name -> weir.wire.Schema
+	0,  // 12: weir.wire.AddSchemaAnswer.code:type_name -> weir.wire.Code
+	5,  // 13: weir.wire.OpenProducer.properties:type_name -> weir.wire.Pair
+	7,  // 14: weir.wire.OpenProducer.schema:type_name -> weir.wire.Schema
+	3,  // 15: weir.wire.OpenProducer.access:type_name -> weir.wire.OpenProducer.Access
+	0,  // 16: weir.wire.SendFailure.code:type_name -> weir.wire.Code
+	4,  // 17: weir.wire.Subscribe.sharing:type_name -> weir.wire.Subscribe.Sharing
+	6,  // 18: weir.wire.Subscribe.start:type_name -> weir.wire.Position
+	5,  // 19: weir.wire.Subscribe.properties:type_name -> weir.wire.Pair
+	42, // 20: weir.wire.Subscribe.keys:type_name -> weir.wire.Subscribe.Keys
+	5,  // 21: weir.wire.Subscribe.subscription_properties:type_name -> weir.wire.Pair
+	6,  // 22: weir.wire.LastIDAnswer.last:type_name -> weir.wire.Position
+	6,  // 23: weir.wire.LastIDAnswer.acked_through:type_name -> weir.wire.Position
+	6,  // 24: weir.wire.Seek.position:type_name -> weir.wire.Position
+	6,  // 25: weir.wire.Redeliver.positions:type_name -> weir.wire.Position
+	0,  // 26: weir.wire.AckAnswer.code:type_name -> weir.wire.Code
+	0,  // 27: weir.wire.ConsumerStatsAnswer.code:type_name -> weir.wire.Code
+	41, // 28: weir.wire.Subscribe.Keys.slots:type_name -> weir.wire.Subscribe.Slots
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_commands_proto_init() }
@@ -3174,7 +3337,7 @@ func file_commands_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_commands_proto_rawDesc), len(file_commands_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   35,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

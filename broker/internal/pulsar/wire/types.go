@@ -39,6 +39,8 @@ const (
 	TypeListTopicsAnswer    Type = 33
 	TypeGetSchema           Type = 34
 	TypeGetSchemaAnswer     Type = 35
+	TypeChallenge           Type = 36 // Exchange
+	TypeNewToken            Type = 37 // Exchange
 	TypeAckAnswer           Type = 38
 	TypeAddSchema           Type = 39
 	TypeAddSchemaAnswer     Type = 40

@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/gate"
+)
+
+type socketKey struct{}
+
+func withSocket(ctx context.Context, socket net.Conn) context.Context {
+	return context.WithValue(ctx, socketKey{}, socket)
+}
+
+// admit comes before a request's body is read, and before any name in it is looked up.
+func (r *request) admit(w http.ResponseWriter) error {
+	if r.fromPeer {
+		return nil
+	}
+	if err := gate.Refusal(r.http.Context().Value(socketKey{}).(net.Conn)); err != nil {
+		w.Header().Set("Connection", "close")
+		return failure(http.StatusServiceUnavailable, "%v", err)
+	}
+	if err := r.checkBrowser(); err != nil {
+		return err
+	}
+	if r.route.right == rightPublic {
+		r.http.Body = http.NoBody
+		return nil
+	}
+	id, err := r.authenticate()
+	if err == nil {
+		err = r.authorize(id)
+		if _, denied := errors.AsType[*auth.Denial](err); !denied {
+			return err
+		} else if r.http.Header.Get("Authorization") != "" {
+			return failure(http.StatusForbidden, "%v", err)
+		}
+	}
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	return failure(http.StatusUnauthorized, "%v", err)
+}
+
+func (r *request) authenticate() (auth.Identity, error) {
+	header := r.http.Header.Get("Authorization")
+	scheme, token, _ := strings.Cut(header, " ")
+	if header != "" && r.Guard.Enabled() && !strings.EqualFold(scheme, "Bearer") {
+		return auth.Identity{}, errors.New("the Authorization header must be Bearer and a token")
+	}
+	return r.Guard.Authenticate(token)
+}
+
+func (r *request) authorize(id auth.Identity) error {
+	r.role = id.Role()
+	scope := r.http.PathValue("tenant")
+	if r.route.right != rightTenantAdmin {
+		scope += "/" + r.http.PathValue("namespace")
+	}
+	ctx, cancel := context.WithTimeout(r.http.Context(), defaultTimeoutSeconds*time.Second)
+	defer cancel()
+	return r.Guard.Check(ctx, id, r.route.right, scope)
+}
+
+var sameOrigin http.CrossOriginProtection
+
+// checkBrowser keeps a web page from using its visitor's place on the network.
+func (r *request) checkBrowser() error {
+	judged := *r.http
+	if r.http.URL.Query().Has("checkAllowAutoCreation") { // the one GET that may create
+		judged.Method = http.MethodPost
+	}
+	if sameOrigin.Check(&judged) != nil {
+		return failure(http.StatusForbidden, "a page of another site may not change anything here")
+	}
+	// A site that points its own name at loopback counts as the same origin. It has no token, though.
+	if r.Loopback && !r.Guard.NeedsToken() && !r.isOwnHost(r.http.Host) {
+		return failure(http.StatusForbidden, "the Host %.300q is not this node's; use localhost or an IP address, or name it in --advertise-http", r.http.Host)
+	}
+	return nil
+}
+
+func (d *Door) isOwnHost(address string) bool {
+	host := hostOf(address)
+	return host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host) != nil ||
+		host == hostOf(d.Group.Self().HTTPAddr)
+}
+
+func hostOf(address string) string {
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	return strings.ToLower(strings.Trim(address, "[]."))
+}

@@ -1,0 +1,42 @@
+package admin
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+	"runtime/pprof"
+	"time"
+)
+
+const maxProfileSeconds = 300
+
+// profile serves what `go tool pprof` reads. Package net/http/pprof would also serve the command
+// line, which may hold a secret, and would add its routes to every program that embeds a node.
+func profile(r *request) (any, error) {
+	var out bytes.Buffer
+	name := r.http.PathValue("profile")
+	if name == "profile" {
+		seconds, err := parseNumber("seconds", cmp.Or(r.query.Get("seconds"), "30"), 1, maxProfileSeconds)
+		if err != nil {
+			return nil, err
+		}
+		if err := pprof.StartCPUProfile(&out); err != nil {
+			return nil, failure(http.StatusConflict, "%v", err)
+		}
+		select {
+		case <-time.After(time.Duration(seconds) * time.Second):
+		case <-r.http.Context().Done():
+		}
+		pprof.StopCPUProfile()
+		return newReply(http.StatusOK, "application/octet-stream", out.Bytes()), r.http.Context().Err()
+	}
+	kind := pprof.Lookup(name)
+	if kind == nil {
+		return nil, failure(http.StatusNotFound, "there is no profile %.100q; try profile, heap, allocs or goroutine", name)
+	}
+	debug, err := parseNumber("debug", cmp.Or(r.query.Get("debug"), "0"), 0, 2)
+	if err == nil {
+		err = kind.WriteTo(&out, int(debug))
+	}
+	return newReply(http.StatusOK, http.DetectContentType(out.Bytes()), out.Bytes()), err
+}

@@ -1,0 +1,194 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/weir/weir/metadata"
+)
+
+// anonymous is the role of clients without a token, where those are let in.
+const anonymous = "anonymous"
+
+// Right is what a request needs.
+type Right uint8
+
+// The rights. A superuser has all of them everywhere.
+const (
+	Public Right = iota
+	// Lookup, Produce, Consume and Admin hold for a namespace. Admin includes the other three,
+	// and Lookup comes with any.
+	Lookup
+	Produce
+	Consume
+	Admin
+	// TenantAdmin holds for a tenant, and includes Admin on all its namespaces.
+	TenantAdmin
+	Superuser
+)
+
+var actions = map[Right]metadata.Action{Produce: metadata.Produce, Consume: metadata.Consume, Admin: metadata.Administer}
+
+// need is a right with its scope: tenant/namespace, a tenant, or nothing.
+type need struct {
+	right Right
+	scope string
+}
+
+// Denial says that a role lacks a right.
+type Denial struct {
+	role string
+	need
+}
+
+func (d *Denial) Error() string {
+	switch d.right {
+	case Superuser:
+		return fmt.Sprintf("role %.200q is not a superuser", d.role)
+	case TenantAdmin:
+		return fmt.Sprintf("role %.200q is not an admin of tenant %.300q", d.role, d.scope)
+	case Lookup:
+		return fmt.Sprintf("role %.200q has no right on namespace %.600q", d.role, d.scope)
+	}
+	return fmt.Sprintf("role %.200q lacks the %s right on namespace %.600q", d.role, actions[d.right], d.scope)
+}
+
+// Identity is an authenticated client. The zero value has no right.
+type Identity struct {
+	role      string
+	expiry    time.Time // zero for never
+	superuser bool
+}
+
+// Role is empty when authentication is off.
+func (id Identity) Role() string { return id.role }
+
+// Config describes a Guard. Authentication is on if there is any key.
+type Config struct {
+	SecretKey, PublicKeys []byte
+	Superusers            []string
+	// AllowAnonymous gives clients without a token the role "anonymous".
+	AllowAnonymous bool
+}
+
+// Guard authenticates clients and decides what they may do.
+type Guard struct {
+	config Config
+	keys   keyring
+	group  *metadata.Group
+
+	sessions sync.Map // of *Session
+}
+
+// New checks the keys. Its errors name flags. Call Follow before asking about any right.
+func New(config Config) (*Guard, error) {
+	g := &Guard{config: config, keys: keyring{}}
+	if config.SecretKey != nil {
+		if err := g.keys.addSecret(config.SecretKey); err != nil {
+			return nil, fmt.Errorf("--token-secret-key: %w", err)
+		}
+	}
+	if config.PublicKeys != nil {
+		if err := g.keys.addPublic(config.PublicKeys); err != nil {
+			return nil, fmt.Errorf("--token-public-key: %w", err)
+		}
+	}
+	switch named := len(config.Superusers) > 0; {
+	case g.Enabled() && !named:
+		return nil, errors.New("with a token key but no --superusers, nobody could grant any right; name at least one role")
+	case !g.Enabled() && named:
+		return nil, errors.New("--superusers would restrict nobody without --token-secret-key or --token-public-key")
+	}
+	return g, nil
+}
+
+// Enabled reports whether clients are authenticated.
+func (g *Guard) Enabled() bool { return len(g.keys) > 0 }
+
+// NeedsToken reports whether a client without a token is refused.
+func (g *Guard) NeedsToken() bool { return g.Enabled() && !g.config.AllowAnonymous }
+
+// Authenticate returns who bears a token, which may be empty. A bad one never passes for none.
+func (g *Guard) Authenticate(token string) (id Identity, err error) {
+	switch token = strings.TrimSpace(token); {
+	case !g.Enabled():
+		return Identity{superuser: true}, nil
+	case token != "":
+		id, err = g.keys.verify(token)
+	case g.config.AllowAnonymous:
+		id.role = anonymous
+	default:
+		err = errors.New("this node needs a token, and none was sent")
+	}
+	id.superuser = err == nil && slices.Contains(g.config.Superusers, id.role)
+	return id, err
+}
+
+// Check returns nil, a *Denial, or why it can't tell yet. Clients take a denial as final, so it
+// is given only from metadata that has caught up.
+func (g *Guard) Check(ctx context.Context, id Identity, right Right, scope string) error {
+	if id.superuser || right == Public {
+		return nil
+	}
+	n := need{right, scope}
+	if right == Superuser {
+		return &Denial{id.role, n}
+	}
+	select {
+	case <-g.group.Registered(): // Until then the replica may hold grants that were revoked long ago.
+		if _, ok := g.basis(id.role, n); ok {
+			return nil
+		}
+	default:
+	}
+	if err := g.group.Sync(ctx); err != nil {
+		return err
+	}
+	if _, ok := g.basis(id.role, n); !ok {
+		return &Denial{id.role, n}
+	}
+	return nil
+}
+
+// basis reports whether a role that is no superuser meets a need, and on what that rests.
+func (g *Guard) basis(role string, n need) (need, bool) {
+	if role == "" || n.right == Superuser {
+		return n, false
+	}
+	state := g.group.State()
+	name, _, _ := strings.Cut(n.scope, "/")
+	if tenant := state.Tenant(name); tenant != nil && slices.Contains(tenant.AdminRoles, role) {
+		return need{TenantAdmin, name}, true
+	}
+	namespace := state.Namespace(n.scope)
+	return n, namespace != nil && n.right != TenantAdmin && slices.ContainsFunc(namespace.Grants[role], func(a metadata.Action) bool {
+		return n.right == Lookup || a == metadata.Administer || a == actions[n.right]
+	})
+}
+
+// Follow takes grants from the group, and until ctx ends it ends the sessions that lose one.
+func (g *Guard) Follow(ctx context.Context, group *metadata.Group) {
+	if g.group = group; !g.Enabled() {
+		return
+	}
+	go func() {
+		for seen := uint64(0); ctx.Err() == nil; {
+			changed := group.Changed()
+			if revision := group.State().Revisions().Settings; revision != seen {
+				seen = revision
+				for s := range g.sessions.Range {
+					s.(*Session).review()
+				}
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}()
+}

@@ -1,0 +1,111 @@
+// Package gate stands between a client port and its door: it counts connections and adds TLS.
+//
+// Invariants:
+//   - Clients never take the file descriptors that storage and peers need.
+//   - A connection past the limit is marked, so that its door can refuse it in its own protocol.
+//     Only a few are let in for that at a time, and briefly; the rest are closed unanswered.
+//   - A certificate is served only from a whole pair of files that match.
+package gate
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// HandshakeTimeout is how long a client has, from connecting, to say who it is.
+	HandshakeTimeout = 10 * time.Second
+
+	maxMessaging = 50_000
+	maxHTTP      = 4_000
+	// maxRefusals connections past the limit may be open, each for refusalTime.
+	maxRefusals = 64
+	refusalTime = 2 * time.Second
+)
+
+// Limits bound the open connections of a node.
+type Limits struct {
+	// Messaging is for the Pulsar and NATS ports together. HTTP has its own, so that an operator
+	// can still get in.
+	Messaging, HTTP int64
+}
+
+// DefaultLimits shrink with the process's limit on open files.
+func DefaultLimits() Limits {
+	files := syscall.Rlimit{Cur: 1 << 20}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // can't fail for this resource
+	return Limits{Messaging: int64(min(files.Cur/3*2, maxMessaging)), HTTP: int64(min(files.Cur/16, maxHTTP))}
+}
+
+// Gate admits the connections of one or more ports.
+type Gate struct {
+	// Noun names the connections in a refusal.
+	Noun  string
+	Limit int64
+	// TLS is nil for plain ports.
+	TLS *tls.Config
+
+	admitted, refused atomic.Int64
+}
+
+// Guard puts the gate in front of a TCP listener. A TLS handshake runs on first use, not in Accept.
+func (g *Gate) Guard(inner net.Listener) net.Listener {
+	if g.TLS != nil {
+		return tls.NewListener(listener{inner, g}, g.TLS)
+	}
+	return listener{inner, g}
+}
+
+type listener struct {
+	net.Listener
+	gate *Gate
+}
+
+func (l listener) Accept() (net.Conn, error) {
+	for g := l.gate; ; {
+		socket, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		c := &conn{TCPConn: socket.(*net.TCPConn), count: &g.admitted}
+		if c.count.Add(1) <= g.Limit {
+			return c, nil
+		}
+		c.count.Add(-1)
+		c.count, c.refusal = &g.refused, fmt.Errorf("the node has its limit of %d %s connections", g.Limit, g.Noun)
+		if c.count.Add(1) <= maxRefusals {
+			time.AfterFunc(refusalTime, func() { c.Close() })
+			return c, nil
+		}
+		c.Close()
+	}
+}
+
+// conn embeds the concrete type, through which net.Buffers still finds the vectored write.
+type conn struct {
+	*net.TCPConn
+	count   *atomic.Int64
+	refusal error
+	closing sync.Once
+}
+
+func (c *conn) Close() error {
+	c.closing.Do(func() { c.count.Add(-1) })
+	return c.TCPConn.Close()
+}
+
+// Refusal returns what a client must be told if its connection is past the limit, or else nil.
+func Refusal(socket net.Conn) error {
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	if c, ok := socket.(*conn); ok {
+		return c.refusal
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+package broker
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+
+	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/gate"
+	"github.com/weir/weir/broker/internal/hooks"
+)
+
+func (c Config) authenticates() bool { return c.TokenSecretKey != nil || c.TokenPublicKey != nil }
+
+// loadKeys runs before anything is written to disk.
+func (n *Node) loadKeys(h hooks.Hooks) (err error) {
+	c := n.config
+	n.guard, err = auth.New(auth.Config{
+		SecretKey: c.TokenSecretKey, PublicKeys: c.TokenPublicKey, Superusers: c.Superusers, AllowAnonymous: c.AllowAnonymous,
+	})
+	var secure *tls.Config
+	switch {
+	case err != nil:
+	case c.authenticates() && c.ClusterSecret == "" && len(c.Peers) > 0:
+		err = errors.New("with a token key the peer port needs --cluster-secret too, or it would be a way in without a token")
+	case (c.TLSCertFile == "") != (c.TLSKeyFile == ""):
+		err = errors.New("--tls-cert and --tls-key go together; one file may hold both")
+	case c.TLSCertFile != "":
+		secure, err = gate.LoadTLS(c.TLSCertFile, c.TLSKeyFile, n.log.Named("tls"))
+	}
+	limits := hooks.Apply(h.Limits, gate.DefaultLimits())
+	n.messagingGate = &gate.Gate{Noun: "Pulsar and NATS", Limit: limits.Messaging, TLS: secure}
+	n.httpGate = &gate.Gate{Noun: "HTTP", Limit: limits.HTTP, TLS: secure}
+	return err
+}
+
+// peerSecret locks the peer port of a lone node that asks for tokens, since peers need none.
+func (c Config) peerSecret() string {
+	if c.ClusterSecret == "" && c.authenticates() {
+		return rand.Text()
+	}
+	return c.ClusterSecret
+}
+
+func (c Config) usesTLS() bool { return c.TLSCertFile != "" }
+
+func (n *Node) url(plain, secure string, p port) string {
+	if n.config.usesTLS() {
+		return secure + "://" + p.advertised
+	}
+	return plain + "://" + p.advertised
+}
