@@ -50,6 +50,7 @@ func BenchmarkSweep(b *testing.B) {
 			c.must(err)
 		}
 	}
+	n.sweeper.sealOutlived(n.roster.view(), time.Now())
 	for b.Loop() {
 		v := n.roster.view()
 		n.sweeper.sealOutlived(v, time.Now())

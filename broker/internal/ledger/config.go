@@ -23,8 +23,9 @@ var (
 	ErrFenced = errors.New("the log has passed to another writer")
 	// ErrLost reports entries that no store can vouch for. Only [Manager.AcceptLoss] gets past it.
 	ErrLost = errors.New("data may be lost")
-	// ErrLowDisk and ErrTooFewStores say why publishes must wait.
-	ErrLowDisk      = errors.New("too few stores have free disk")
+	// ErrLowDisk is a reason why publishes must wait.
+	ErrLowDisk = errors.New("too few stores have free disk")
+	// ErrTooFewStores is a reason why publishes, reads or a takeover must wait.
 	ErrTooFewStores = errors.New("too few stores are available")
 )
 

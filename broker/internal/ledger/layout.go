@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"math/bits"
+	"sort"
 
 	"github.com/weir/weir/metadata"
 )
@@ -62,10 +63,18 @@ func (y layout) opening(firstTime int64) metadata.Opening {
 
 // keptIndex returns the first index from the one given that wasn't given up as lost.
 func keptIndex(g *metadata.Ledger, index int64) int64 {
-	for _, gap := range g.Lost {
-		if gap.FromIndex <= index && index < gap.ToIndex {
-			index = gap.ToIndex
-		}
+	i := sort.Search(len(g.Lost), func(i int) bool { return g.Lost[i].ToIndex > index })
+	if i < len(g.Lost) && g.Lost[i].FromIndex <= index {
+		return g.Lost[i].ToIndex
 	}
 	return index
+}
+
+// keptSequence is keptIndex for sequences.
+func keptSequence(g *metadata.Ledger, sequence int64) int64 {
+	i := sort.Search(len(g.Lost), func(i int) bool { return g.Lost[i].ToSequence > sequence })
+	if i < len(g.Lost) && g.Lost[i].FromSequence <= sequence {
+		return g.Lost[i].ToSequence
+	}
+	return sequence
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
+// gapsPerCommand keeps a command small. A striped ledger that loses stores has a gap every few entries.
+const gapsPerCommand = 20_000
+
 // Loss is a run of sequences that was given up.
 type Loss struct {
 	Ledger uint64
@@ -38,8 +41,9 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 			m.sealAbandoned(ref, epoch, done)
 		}
 	})
-	endless := errors.Is(err, ErrLost)
-	if err != nil && !endless {
+	// An open ledger that waits for stores needn't hold up the sealed ones.
+	endless, waiting := errors.Is(err, ErrLost), err
+	if err != nil && !endless && !errors.Is(err, ErrTooFewStores) {
 		return nil, err
 	}
 	log, _, err := m.logAt(ref, epoch)
@@ -53,7 +57,7 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 	}()
 	for _, g := range log.Ledgers {
 		if !g.Sealed && !endless {
-			break
+			return losses, waiting
 		}
 		found, err := m.giveUpLost(ctx, ref, epoch, g)
 		if losses = append(losses, found...); err != nil {
@@ -86,12 +90,11 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 
 	// A gap lies before each run of entries that is left, and after the last.
 	var losses []Loss
+	var gaps []metadata.Gap
 	gap := metadata.Gap{FromSequence: g.FirstSequence}
 	closeGap := func(index, sequence int64, openEnded bool) {
-		if gap.ToIndex, gap.ToSequence = index, sequence; gap.FromSequence >= sequence {
-			return
-		}
-		if c.Lost = append(c.Lost, gap); !slices.Contains(g.Lost, gap) {
+		if gap.ToIndex, gap.ToSequence = index, sequence; keptSequence(&g, gap.FromSequence) < sequence {
+			gaps = append(gaps, gap)
 			losses = append(losses, Loss{Ledger: g.ID, From: gap.FromSequence, To: sequence, Entries: index - gap.FromIndex, OpenEnded: openEnded})
 		}
 	}
@@ -112,20 +115,27 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 		}
 	}
 	closeGap(g.Entries, g.EndSequence, !g.Sealed)
-	if len(losses) == 0 && g.Sealed {
-		return nil, nil
-	}
-	if err := waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) }); err != nil {
-		// A repeat of the command is a conflict, so the state says whether it was applied.
-		log, _, _ := m.cfg.Metadata.State().Log(ref)
-		if now := log.Ledger(g.ID); now == nil || !now.Sealed || !slices.Equal(now.Lost, c.Lost) {
-			return nil, err
+	for done := 0; done < len(gaps) || c.Seal != nil; done, c.Seal = done+len(c.Lost), nil {
+		c.Lost = gaps[done:min(done+gapsPerCommand, len(gaps))]
+		if c.Revision, err = m.commitLoss(ctx, c); err != nil {
+			return losses[:done], err
 		}
 	}
-	for _, loss := range losses {
-		m.cfg.Log.Warn("accepted a loss", logField(ref), zap.Any("loss", loss))
-	}
 	return losses, nil
+}
+
+// commitLoss returns the ledger's new revision.
+func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
+	err := waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+	// A repeat of the command is a conflict, so the state says whether it was applied.
+	log, _, _ := m.cfg.Metadata.State().Log(c.Log)
+	g := log.Ledger(c.Ledger)
+	if g == nil || !g.Sealed || slices.ContainsFunc(c.Lost, func(gap metadata.Gap) bool { return keptSequence(g, gap.FromSequence) < gap.ToSequence }) {
+		return 0, err
+	}
+	m.cfg.Log.Warn("accepted a loss", logField(c.Log), zap.Uint64("ledger", c.Ledger), zap.Int("gaps", len(c.Lost)),
+		zap.Any("first", c.Lost[:min(len(c.Lost), 10)]))
+	return g.Revision, nil
 }
 
 // survey returns the indexes of a ledger that any store holds intact, less those given up before.

@@ -74,12 +74,7 @@ func (x extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
 	i := sort.Search(len(x.ledgers), func(i int) bool { return x.ledgers[i].FirstSequence > sequence })
 	for i = max(i-1, 0); i < len(x.ledgers); i++ {
 		g := x.at(i)
-		sequence = max(sequence, g.FirstSequence)
-		for _, gap := range g.Lost {
-			if gap.FromSequence <= sequence && sequence < gap.ToSequence {
-				sequence = gap.ToSequence
-			}
-		}
+		sequence = keptSequence(&g, max(sequence, g.FirstSequence))
 		if sequence < min(g.EndSequence, x.end) {
 			return sequence, g, true
 		}

@@ -21,18 +21,20 @@ const (
 // errDown reports a repair that did all it could without a node.
 var errDown = errors.New("is down")
 
-// wantedCopies is the copies of each entry that a policy asks for and the cluster can hold.
-func (v view) wantedCopies(policy metadata.Replication) int {
-	return max(min(policy.WriteQuorum, v.staying), 1)
+// wantedCopies is the copies of each entry that a topic's policy asks for and the cluster can hold.
+func (m *Manager) wantedCopies(topic string, v view) int {
+	return max(min(m.replication(topic, v.staying).WriteQuorum, v.staying), 1)
 }
 
-// lacksCopies reports whether a sealed ledger is under-replicated.
-func (v view) lacksCopies(g *metadata.Ledger, policy metadata.Replication) bool {
-	return g.Suspect || g.Unchecked > 0 || g.WriteQuorum < v.wantedCopies(policy) ||
-		slices.ContainsFunc(g.Stores, func(identity string) bool {
-			st := v.find(identity)
-			return st == nil || st.down || st.departing
-		})
+// lacksCopies reports whether a ledger is sealed and under-replicated.
+func (m *Manager) lacksCopies(topic string, g *metadata.Ledger, v view) bool {
+	unavailable := func(identity string) bool {
+		st := v.find(identity)
+		return st == nil || st.down || st.departing
+	}
+	// The policy is slow to look up, and can't ask for more copies than there are members.
+	return g.Sealed && (g.Suspect || g.Unchecked > 0 || slices.ContainsFunc(g.Stores, unavailable) ||
+		(g.WriteQuorum < v.staying && g.WriteQuorum < m.wantedCopies(topic, v)))
 }
 
 // repair checks a sealed ledger's copies on some stores, page by page, and adds those that are
@@ -52,7 +54,7 @@ type repair struct {
 }
 
 // planRepair chooses where a ledger's copies belong. It returns nil if nothing can be done now.
-func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view, policy metadata.Replication) *repair {
+func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view) *repair {
 	var spares []*member
 	for i := range v.stores {
 		if st := v.stores[(g.ID+uint64(i))%uint64(len(v.stores))]; st.grade < lastResort && slotOf(g, st.identity) < 0 {
@@ -60,21 +62,27 @@ func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view, po
 		}
 	}
 	// Stores keep their places where they can, so that a striped ledger keeps its stripes.
-	wanted := v.wantedCopies(policy)
-	var stores, departing []*member
+	wanted := m.wantedCopies(ref.Topic, v)
+	var stores, departing, replaced []*member
 	for _, identity := range g.Stores {
 		switch st := v.find(identity); {
 		case st != nil && !st.departing:
 			stores = append(stores, st.member)
 		case len(spares) > 0:
 			stores, spares = append(stores, spares[0]), spares[1:]
+			if st != nil && !st.down {
+				replaced = append(replaced, st.member)
+			}
 		case st != nil:
 			stores, departing = append(stores, st.member), append(departing, st.member)
 		}
 	}
+	// A store that is leaving keeps its copy until there are enough others.
+	spares = append(spares, replaced...)
 	stores = append(stores, spares[:min(len(spares), max(wanted-len(stores), 0))]...)
-	if len(stores)-len(departing) >= wanted {
-		stores = slices.DeleteFunc(stores, func(s *member) bool { return slices.Contains(departing, s) })
+	departing = append(departing, replaced...)
+	if staying := slices.DeleteFunc(slices.Clone(stores), func(s *member) bool { return slices.Contains(departing, s) }); len(staying) >= wanted {
+		stores = staying
 	}
 	target := layout{stores: stores, writeQuorum: min(max(g.WriteQuorum, wanted), len(stores))}
 	r := &repair{m: m, ref: ref, ledger: *g, target: target, filling: target.all()}

@@ -119,6 +119,21 @@ func TestCopiesOfALeavingOrLongDeadNodeGoElsewhere(t *testing.T) {
 	}
 }
 
+func TestLeavingStoreKeepsItsCopyUntilThereAreEnoughOthers(t *testing.T) {
+	scripted(t, 2, nil, func(t *testing.T, c *cluster) {
+		ref := c.sealed(10, 100)
+		c.start("n3", newDisk()).stop()
+		c.must(c.state.Apply(metadata.SetNodeState{Name: "n1", Boot: 1, State: metadata.Leaving}))
+		n := c.node("n2").wipe()
+		time.Sleep(time.Minute)
+		if stores := c.ledgers(ref)[0].Stores; len(stores) != 2 || n.LedgersOn(c.node("n1").self) != 1 || n.holding(ref) != 10 {
+			t.Fatalf("with one spare, the stores are %v", stores)
+		}
+		c.node("n3").restart()
+		c.repaired(ref, 10, "n2", "n3")
+	})
+}
+
 func TestDamageThatAReadFindsIsMended(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref, n := c.topic("a"), c.node("n1")

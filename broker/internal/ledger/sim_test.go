@@ -179,8 +179,9 @@ func (w *world) assign(topic string, to *simNode) {
 }
 
 func (w *world) assignAll() {
+	active := slices.DeleteFunc(w.truth.Nodes(), func(m *metadata.Node) bool { return m.State != metadata.Active })
 	for _, h := range w.logs {
-		w.assign(h.ref.Topic, w.member())
+		w.assign(h.ref.Topic, w.node(pick(w, active...).Name))
 	}
 }
 
@@ -206,10 +207,11 @@ func (n *nemesis) move() { n.assign(pick(n.world, n.logs...).ref.Topic, n.member
 func (n *nemesis) depose() {
 	topic := pick(n.world, n.logs...).ref.Topic
 	bundle, _ := n.truth.BundleOf(topic)
-	old, next := n.node(bundle.Owner), n.member()
-	if old == next {
+	next := n.member()
+	if bundle.Owner == "" || bundle.Owner == next.name {
 		return
 	}
+	old := n.node(bundle.Owner)
 	old.offMetadata = true
 	n.god.AfterFunc(100*time.Millisecond+n.upTo(600*time.Millisecond), func() { old.offMetadata, old.sluggish, old.quiet = false, false, false })
 	switch dice := n.random.IntN(4); {

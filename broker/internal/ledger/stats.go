@@ -104,8 +104,7 @@ func (m *Manager) Replication(topic string) metadata.Replication {
 
 // LacksCopies reports whether a ledger of a topic is sealed and under-replicated.
 func (m *Manager) LacksCopies(topic string, g *metadata.Ledger) bool {
-	v := m.roster.view()
-	return g.Sealed && v.lacksCopies(g, m.replication(topic, v.staying))
+	return m.lacksCopies(topic, g, m.roster.view())
 }
 
 // LedgersOn counts the ledgers that name a store, in this node's replica of metadata as it is

@@ -18,7 +18,7 @@ import (
 
 const (
 	// scanPause is added to the pause between scans of metadata for each topic, which keeps
-	// their cost near a hundredth of a core.
+	// their cost to a small part of a core.
 	scanPause = 50 * time.Microsecond
 	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
 	collectSweeps = 4
@@ -37,8 +37,9 @@ const (
 type sweeper struct {
 	m *Manager
 	// Only the sweep, of which one runs at a time, uses these.
-	scanAt time.Time
-	seen   []standing
+	scanAt    time.Time
+	seen      []standing
+	revisions metadata.Revisions
 	// changes counts the changes among the stores. After one, work that failed may succeed.
 	changes uint64
 
@@ -109,12 +110,15 @@ func (s *sweeper) sweep() {
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
 }
 
-// sealOutlived looks at the logs that are loaded here.
+// sealOutlived looks at the logs that are loaded here. It also ends those whose epoch or topic is gone.
 func (s *sweeper) sealOutlived(v view, now time.Time) {
 	m := s.m
-	for _, l := range m.openLogs(func(l *Log) bool { _, _, err := m.logAt(l.ref, l.epoch); return err != nil }) {
-		_, _, err := m.logAt(l.ref, l.epoch)
-		l.fail(err)
+	if r := m.cfg.Metadata.State().Revisions(); r.Bundles != s.revisions.Bundles || r.Settings != s.revisions.Settings {
+		s.revisions = r
+		for _, l := range m.openLogs(func(l *Log) bool { _, _, err := m.logAt(l.ref, l.epoch); return err != nil }) {
+			_, _, err := m.logAt(l.ref, l.epoch)
+			l.fail(err)
+		}
 	}
 	m.mu.Lock()
 	writing := maps.Clone(m.writing)
@@ -191,19 +195,14 @@ func (s *sweeper) scan(v view, now time.Time) int {
 	s.mu.Unlock()
 
 	var jobs []job
-	var topic string
-	var policy metadata.Replication
 	ledgers, underReplicated := 0, 0
 	for ref, g := range ledgersOf(topics) {
-		if ref.Topic != topic {
-			topic, policy = ref.Topic, m.replication(ref.Topic, v.staying)
-		}
 		ledgers++
-		lacking := g.Sealed && v.lacksCopies(g, policy)
+		lacking := m.lacksCopies(ref.Topic, g, v)
 		if lacking {
 			underReplicated++
 		}
-		if run := m.workOn(ref, g, v, policy, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
+		if run := m.workOn(ref, g, v, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
 			jobs = append(jobs, job{ref, g.ID, g.Revision, s.changes, run})
 		}
 	}
@@ -232,7 +231,7 @@ type findings struct {
 }
 
 // workOn returns the work that a ledger needs from this node, or nil.
-func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, policy metadata.Replication, f findings) func(done func(error)) {
+func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, f findings) func(done func(error)) {
 	if g.Sealed && f == (findings{}) {
 		return nil
 	}
@@ -261,7 +260,7 @@ func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, policy
 		}
 	}
 	if f.lacking && mine {
-		if r := m.planRepair(ref, g, v, policy); r != nil {
+		if r := m.planRepair(ref, g, v); r != nil {
 			// A repair that is stuck on another store must not keep this one in doubt.
 			if !f.doubted || !held {
 				return r.run
