@@ -47,6 +47,9 @@ type namespaceCommand struct {
 	Policies namespacePoliciesCommand `cmd:"" help:"Show the policies that a namespace sets."`
 	Set      namespaceSetCommand      `cmd:"" help:"Set a policy of a namespace."`
 	Unset    namespaceUnsetCommand    `cmd:"" help:"Return a policy of a namespace to its default."`
+	Grants   namespaceGrantsCommand   `cmd:"" help:"Show what each role may do in a namespace."`
+	Grant    namespaceGrantCommand    `cmd:"" help:"Set what a role may do in a namespace, in place of what it could."`
+	Revoke   namespaceRevokeCommand   `cmd:"" help:"Take a role's rights in a namespace away, on open connections too."`
 	Bundles  namespaceBundlesCommand  `cmd:"" help:"Show a namespace's bundles with their owners and load."`
 	Split    namespaceSplitCommand    `cmd:"" help:"Split a bundle where that evens its topics. No client notices."`
 	Unload   namespaceUnloadCommand   `cmd:"" help:"Move a bundle, or all of a namespace's, to another node."`

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -24,11 +26,19 @@ type healthCommand struct {
 }
 
 func (c *healthCommand) Run(ctx context.Context) error {
-	if c.URL == "" && c.HTTPAddr != "" {
-		c.URL = "http://" + dialable(c.HTTPAddr)
+	own := c.URL == ""
+	if own {
+		c.nodeFlags = nodeFlags{URL: "http://" + dialable(cmp.Or(c.HTTPAddr, "127.0.0.1:8080"))}
 	}
 	node, err := c.endpoint(endpoint.HTTP)
 	if err != nil {
+		return err
+	}
+	ask := func(path string) error {
+		err := probe(ctx, node, path)
+		if own && errors.Is(err, endpoint.ErrNeedsTLS) {
+			return probe(ctx, node.Unverified(), path) // A certificate seldom names loopback.
+		}
 		return err
 	}
 	path, state := "/readyz", "ready"
@@ -36,9 +46,9 @@ func (c *healthCommand) Run(ctx context.Context) error {
 		path, state = "/healthz", "live"
 	}
 	deadline := time.Now().Add(c.Wait)
-	for err = probe(ctx, node, path); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
+	for err = ask(path); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
 		time.Sleep(probeInterval)
-		err = probe(ctx, node, path)
+		err = ask(path)
 	}
 	if err == nil {
 		return c.print(map[string]any{state: true}, func(t *table) { t.row(state) })

@@ -2,8 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
+	"errors"
 	"strings"
 
 	"github.com/weir/weir/cmd/internal/endpoint"
@@ -24,7 +23,10 @@ func (f nodeFlags) endpoint(preferred endpoint.Protocol) (endpoint.Endpoint, err
 		return e, err
 	}
 	e.CAFile = f.TLSCA
-	e.Token, err = secret(f.Token, f.TokenFile)
+	e.Token, err = secret(strings.TrimSpace(f.Token), "--token-file", f.TokenFile)
+	if strings.ContainsFunc(e.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return e, errors.New("the token must be one word of ASCII, with nothing else around it")
+	}
 	return e, err
 }
 
@@ -35,20 +37,4 @@ func (f nodeFlags) api(ctx context.Context) (*endpoint.API, error) {
 		return nil, err
 	}
 	return e.API(ctx)
-}
-
-// secret returns what file holds, without a byte order mark or final line ending, or value if no file is named.
-func secret(value, file string) (string, error) {
-	if file == "" {
-		return value, nil
-	}
-	content, err := os.ReadFile(file)
-	if err != nil {
-		return "", err
-	}
-	value = strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
-	if value == "" {
-		return "", fmt.Errorf("%s is empty: it should hold a secret", file)
-	}
-	return value, nil
 }

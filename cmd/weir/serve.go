@@ -40,12 +40,18 @@ type serveCommand struct {
 	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load. Default: 125MB, which is 1 Gbit/s."`
 	QuarantineRatio float64     `group:"Cluster" default:"1" help:"The probability that this node leaves a failing store out of new ledgers."`
 
-	AllowAnonymous    bool   `group:"Security" help:"Serve clients that don't authenticate on ports off loopback."`
-	ClusterSecret     string `group:"Security" xor:"secret" placeholder:"SECRET" help:"The secret shared by all nodes. A peer port off loopback needs one."`
-	ClusterSecretFile string `group:"Security" xor:"secret" placeholder:"FILE" help:"Read the cluster secret from this file."`
+	TokenSecretKey    string   `group:"Security" placeholder:"FILE" help:"Ask clients for a token, signed with this secret key."`
+	TokenPublicKey    string   `group:"Security" placeholder:"FILE" help:"Ask clients for a token, verified by one of these public keys."`
+	Superusers        []string `group:"Security" placeholder:"ROLE" help:"The roles that may do everything."`
+	AllowAnonymous    bool     `group:"Security" help:"Let in clients without a token: as the role anonymous if there is a token key, and otherwise with every right, off loopback too."`
+	TLSCert           string   `group:"Security" name:"tls-cert" placeholder:"FILE" help:"Serve clients over TLS with this PEM certificate chain. It is reloaded when it changes."`
+	TLSKey            string   `group:"Security" name:"tls-key" placeholder:"FILE" help:"The certificate's PEM private key."`
+	ClusterSecret     string   `group:"Security" xor:"secret" placeholder:"SECRET" help:"The secret shared by all nodes. A peer port off loopback needs one."`
+	ClusterSecretFile string   `group:"Security" xor:"secret" placeholder:"FILE" help:"Read the cluster secret from this file."`
 
 	MemoryLimit    *byteSize `group:"Limits" placeholder:"SIZE" help:"Memory for messages in flight and in caches. Default: a quarter of the machine's or container's, at most 1GiB."`
 	MaxMessageSize byteSize  `group:"Limits" default:"5MiB" help:"The largest message accepted."`
+	MaxTopics      int       `group:"Limits" default:"200000" help:"The most topics and partitions in the cluster."`
 
 	LogLevel  string `group:"Logs" enum:"debug,info,warn,error" default:"info" help:"The least level logged: ${enum}."`
 	LogFormat string `group:"Logs" enum:"auto,text,json" default:"auto" help:"${enum}. Auto is text on a terminal and JSON elsewhere."`
@@ -58,6 +64,8 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--memory-limit must be above 0")
 	case c.MaxMessageSize == 0:
 		return errors.New("--max-message-size must be above 0")
+	case c.MaxTopics == 0:
+		return errors.New("--max-topics must be above 0")
 	case c.BundleMaxTopics == 0:
 		return errors.New("--bundle-max-topics must be above 0")
 	case c.QuarantineRatio == 0:
@@ -67,9 +75,14 @@ func (c *serveCommand) Validate() error {
 }
 
 func (c *serveCommand) config() (broker.Config, error) {
-	clusterSecret, err := secret(c.ClusterSecret, c.ClusterSecretFile)
-	if err != nil {
-		return broker.Config{}, fmt.Errorf("--cluster-secret-file: %w", err)
+	clusterSecret, secretErr := secret(c.ClusterSecret, "--cluster-secret-file", c.ClusterSecretFile)
+	secretKey, secretKeyErr := readKey("--token-secret-key", c.TokenSecretKey)
+	publicKey, publicKeyErr := readKey("--token-public-key", c.TokenPublicKey)
+	if err := errors.Join(secretErr, secretKeyErr, publicKeyErr); err != nil {
+		return broker.Config{}, err
+	}
+	for i, role := range c.Superusers {
+		c.Superusers[i] = strings.TrimSpace(role)
 	}
 	memoryLimit := defaultMemoryLimit()
 	if c.MemoryLimit != nil {
@@ -82,7 +95,8 @@ func (c *serveCommand) config() (broker.Config, error) {
 		NodeID: c.NodeID, Peers: c.Peers, Replication: metadata.Replication(c.Replication),
 		BundleMaxTopics: c.BundleMaxTopics, NetworkCapacity: int64(c.NetworkCapacity), QuarantineRatio: c.QuarantineRatio,
 		AllowAnonymous: c.AllowAnonymous, ClusterSecret: clusterSecret,
-		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize),
+		TokenSecretKey: secretKey, TokenPublicKey: publicKey, Superusers: c.Superusers, TLSCertFile: c.TLSCert, TLSKeyFile: c.TLSKey,
+		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize), MaxTopics: c.MaxTopics,
 		Logger: c.logger(),
 	}, nil
 }
@@ -119,8 +133,12 @@ func (c *serveCommand) announce(node *broker.Node, config broker.Config) {
 		dir = config.DataDir
 	}
 	target := ""
-	if url := "pulsar://" + dialable(strings.TrimPrefix(node.PulsarURL(), "pulsar://")); url != "pulsar://127.0.0.1:6650" {
+	scheme, address, _ := strings.Cut(node.PulsarURL(), "://")
+	if url := scheme + "://" + dialable(address); url != "pulsar://127.0.0.1:6650" {
 		target = " --url " + url
+	}
+	if len(config.Superusers) > 0 {
+		target += " --token-file FILE"
 	}
 	fmt.Printf(`Weir %s
   Pulsar  %s

@@ -44,6 +44,7 @@ func (r *request) admit(w http.ResponseWriter) error {
 		}
 	}
 	w.Header().Set("WWW-Authenticate", "Bearer")
+	w.Header().Set("Connection", "close")
 	return failure(http.StatusUnauthorized, "%v", err)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -20,6 +21,9 @@ const (
 	maxReasonBytes = 4 << 10
 	maxGreeting    = 64 << 10
 )
+
+// ErrNeedsTLS reports a plain request to a port that has TLS.
+var ErrNeedsTLS = errors.New("the node's HTTP port has TLS: use https://")
 
 // API is a client of a node's HTTP port.
 type API struct {
@@ -148,7 +152,11 @@ func (a *API) Send(ctx context.Context, method, path string, in any) (*http.Resp
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, refusal(response)
+	refused := refusal(response)
+	if refused.Code == http.StatusBadRequest && strings.Contains(refused.Reason, "to an HTTPS server") {
+		return nil, ErrNeedsTLS
+	}
+	return nil, refused
 }
 
 func refusal(response *http.Response) *StatusError {

@@ -19,6 +19,8 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
 	"github.com/nats-io/nats.go"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Protocol is what one of a node's ports speaks.
@@ -59,8 +61,9 @@ type Endpoint struct {
 	Token  string
 	CAFile string // PEM certificates to trust in place of the system's
 
-	scheme scheme
-	hosts  []string
+	scheme     scheme
+	hosts      []string
+	unverified bool
 }
 
 // Parse reads [scheme://]host[:port][,host[:port]...]. Empty text is the local node. Without
@@ -138,8 +141,13 @@ func (e Endpoint) reachable(ctx context.Context) (string, error) {
 	return host, conn.Close()
 }
 
+// Unverified returns the same port as HTTPS, with any certificate accepted and so with no token sent.
+func (e Endpoint) Unverified() Endpoint {
+	return Endpoint{scheme: scheme{name: "https", protocol: HTTP, secure: true}, hosts: e.hosts, unverified: true}
+}
+
 func (e Endpoint) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: e.unverified}
 	if e.CAFile == "" {
 		return config, nil
 	}
@@ -147,6 +155,9 @@ func (e Endpoint) tlsConfig() (*tls.Config, error) {
 		return nil, fmt.Errorf("--tls-ca is set, but %s isn't a TLS address: use pulsar+ssl://, tls:// or https://", e)
 	}
 	pem, err := os.ReadFile(e.CAFile)
+	if err == nil {
+		pem, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), pem)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("--tls-ca: %w", err)
 	}
@@ -159,14 +170,15 @@ func (e Endpoint) tlsConfig() (*tls.Config, error) {
 
 // Pulsar returns a silent Pulsar client. Given an HTTP endpoint, the client looks topics up over HTTP.
 func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
-	if _, err := e.tlsConfig(); err != nil {
+	config, err := e.tlsConfig()
+	if err != nil {
 		return nil, err
 	}
-	if _, err := e.reachable(ctx); err != nil {
+	if err := e.greet(ctx, config.Clone()); err != nil {
 		return nil, err
 	}
 	options.URL, options.Logger = e.String(), pulsarlog.DefaultNopLogger()
-	options.TLSTrustCertsFilePath, options.TLSValidateHostname = e.CAFile, true
+	options.TLSConfig = config
 	if e.Token != "" {
 		options.Authentication = pulsar.NewAuthenticationToken(e.Token)
 	}

@@ -1,0 +1,78 @@
+package endpoint
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// In Pulsar's protocol a command's body is in the field that has the number of its type.
+const (
+	pulsarConnect = 2
+	pulsarError   = 14
+)
+
+// greet shakes hands with a Pulsar port. The stock client would retry a refused token or an
+// untrusted certificate until its timeout, and then not say why.
+func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
+	conn, host, err := e.dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	if e.Protocol() != Pulsar {
+		return nil
+	}
+	_ = conn.SetDeadline(time.Now().Add(dialTimeout))
+	stream, hint := conn, "is it a Pulsar port, and without TLS? With TLS, use pulsar+ssl://"
+	if e.scheme.secure {
+		config.ServerName, _, _ = net.SplitHostPort(host)
+		stream, hint = tls.Client(conn, config), "check the host's name and --tls-ca, and that the port has TLS"
+	}
+	connect := appendField(nil, 1, []byte("weir"))
+	if e.Token != "" {
+		connect = appendField(appendField(connect, 3, []byte(e.Token)), 5, []byte("token"))
+	}
+	command := appendField([]byte{1 << 3, pulsarConnect}, pulsarConnect, connect)
+	frame := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(4+len(command))), uint32(len(command)))
+	var sizes struct{ Frame, Command uint32 }
+	if _, err = stream.Write(append(frame, command...)); err == nil {
+		err = binary.Read(stream, binary.BigEndian, &sizes)
+	}
+	if timeout, ok := err.(net.Error); ok && timeout.Timeout() { //nolint:errorlint // It comes straight from the socket.
+		return nil // A slow node is the stock client's to wait for, or to pass over.
+	} else if err != nil {
+		return fmt.Errorf("no handshake with %s: %w; %s", e, err, hint)
+	}
+	answer, _ := io.ReadAll(io.LimitReader(stream, int64(min(sizes.Command, maxReasonBytes))))
+	if reason := field(field(answer, pulsarError), 3); reason != nil {
+		return fmt.Errorf("%s refused the connection: %s", e, reason)
+	}
+	return nil
+}
+
+func appendField(b []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(b, number, protowire.BytesType), value)
+}
+
+// field returns the bytes in one field of a protobuf message, or nil.
+func field(message []byte, want protowire.Number) []byte {
+	for {
+		number, kind, size := protowire.ConsumeField(message)
+		if size < 0 {
+			return nil
+		}
+		if number == want && kind == protowire.BytesType {
+			value, _ := protowire.ConsumeBytes(message[protowire.SizeTag(number):])
+			return value
+		}
+		message = message[size:]
+	}
+}

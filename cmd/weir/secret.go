@@ -1,0 +1,46 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// readKey returns what the file that a flag names holds, or nil if it names none. Text loses what
+// editors add: a byte order mark, UTF-16, carriage returns and white space at its ends. Other
+// bytes are a raw key, and stay as they are.
+func readKey(flag, file string) ([]byte, error) {
+	if file == "" {
+		return nil, nil
+	}
+	content, err := os.ReadFile(file)
+	if failure, ok := errors.AsType[*fs.PathError](err); ok { // The name may be the secret itself, given by mistake.
+		return nil, fmt.Errorf("%s must name a file that can be read: %w", flag, failure.Err)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+	if err == nil && utf8.Valid(text) && (bytes.Equal(text, content) || isMostlyASCII(text)) {
+		content = bytes.TrimSpace(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
+	}
+	if len(content) == 0 {
+		return nil, fmt.Errorf("%s: %s is empty", flag, file)
+	}
+	return content, nil
+}
+
+// isMostlyASCII tells text from a raw key that happens to start like a byte order mark.
+func isMostlyASCII(text []byte) bool { return len(text) <= 2*utf8.RuneCount(text) }
+
+// secret returns what the file that a flag names holds, or value if it names none.
+func secret(value, flag, file string) (string, error) {
+	if file == "" {
+		return value, nil
+	}
+	content, err := readKey(flag, file)
+	return string(content), err
+}
