@@ -1,6 +1,9 @@
 package metadata
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // LogKind tells a topic's two logs apart.
 type LogKind string
@@ -184,11 +187,25 @@ func (l *Log) skip() {
 		return
 	}
 	g := &l.Ledgers[len(l.Ledgers)-1]
-	g.Lost = slices.Clone(g.Lost)
-	if n := len(g.Lost); n == 0 || g.Lost[n-1].ToSequence != g.EndSequence {
-		g.Lost = append(g.Lost, Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: g.EndSequence})
+	g.lose(Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: g.EndSequence, ToSequence: l.Next})
+	g.EndSequence = l.Next
+}
+
+// lose adds gaps to a ledger, and joins those that touch.
+func (g *Ledger) lose(gaps ...Gap) {
+	gaps = slices.Concat(g.Lost, gaps)
+	slices.SortFunc(gaps, func(a, b Gap) int {
+		return cmp.Or(cmp.Compare(a.FromSequence, b.FromSequence), cmp.Compare(a.FromIndex, b.FromIndex))
+	})
+	g.Lost = nil
+	for _, gap := range gaps {
+		if n := len(g.Lost); n > 0 && gap.FromSequence <= g.Lost[n-1].ToSequence {
+			last := &g.Lost[n-1]
+			last.ToIndex, last.ToSequence = max(last.ToIndex, gap.ToIndex), max(last.ToSequence, gap.ToSequence)
+		} else {
+			g.Lost = append(g.Lost, gap)
+		}
 	}
-	g.Lost[len(g.Lost)-1].ToSequence, g.EndSequence = l.Next, l.Next
 }
 
 // changeOwnLog is changeLog for the owner of the log's bundle.
@@ -398,7 +415,7 @@ func (c RepairLedger) apply(s *State) error {
 	})
 }
 
-// AcceptLoss gives up entries of a ledger that is still at Revision. Lost includes what was given
+// AcceptLoss gives up entries of a ledger that is still at Revision. Lost adds to what was given
 // up before. Seal is for an open ledger that no takeover can end.
 type AcceptLoss struct {
 	Log      LogRef `json:"log"`
@@ -421,7 +438,8 @@ func (c AcceptLoss) apply(s *State) error {
 		if err != nil {
 			return err
 		}
-		g.Lost, g.Suspect = c.Lost, true
+		g.lose(c.Lost...)
+		g.Suspect = true
 		g.Revision++
 		return nil
 	})
