@@ -26,6 +26,9 @@ type identity struct {
 	origin
 	// Member says that the node has been registered, so if it is no member now it was removed.
 	Member bool `json:"member,omitempty"`
+	// Mark is the node's [Node.Mark], and NextMark the one that a start has proposed since, if any.
+	Mark     uint64 `json:"mark,omitempty"`
+	NextMark uint64 `json:"nextMark,omitempty"`
 	// Former is the lineage that the node was told to leave.
 	Former string `json:"former,omitempty"`
 }

@@ -67,9 +67,14 @@ func (g *Group) runMember() error {
 }
 
 func (g *Group) register() {
-	err := g.Propose(g.ctx, RegisterNode{Node: g.config.Self})
-	if err == nil && !g.identity.Load().Member {
-		err = g.editIdentity(func(self *identity) { self.Member = true })
+	node := g.config.Self
+	err := g.editIdentity(func(self *identity) { self.NextMark = cmp.Or(self.NextMark, node.Boot) })
+	if self := g.identity.Load(); err == nil {
+		node.Mark = self.NextMark
+		err = g.Propose(g.ctx, RegisterNode{Node: node, After: self.Mark})
+	}
+	if err == nil {
+		err = g.editIdentity(func(self *identity) { self.Member, self.Mark, self.NextMark = true, node.Mark, 0 })
 	}
 	if err != nil {
 		g.stop(fmt.Errorf("register the node: %w", err))

@@ -104,6 +104,8 @@ func (s *State) recoverAlone(name, store string) {
 		if node.Name != name || node.Store != store {
 			delete(s.nodes, node.Name)
 			s.reassignAll(node.Name, "")
+		} else {
+			edit(s.nodes, name).Mark = 0 // an old copy may be all that is left
 		}
 	}
 }

@@ -23,6 +23,8 @@ type Node struct {
 	// Boot differs for each start of the node's process.
 	Boot  uint64    `json:"boot"`
 	State NodeState `json:"state"`
+	// Mark is also recorded in the node's directory, and changes at each start. So it shows up an old copy.
+	Mark uint64 `json:"mark,omitempty"`
 
 	PeerAddr string `json:"peerAddr"`
 	// PulsarAddr, NATSAddr and HTTPAddr are the host:port pairs that clients are told.
@@ -48,6 +50,8 @@ var nodeCommands = []Command{RegisterNode{}, SetNodeState{}, RemoveNode{}, Raise
 // so that nothing from its former process can commit, and ends a drain.
 type RegisterNode struct {
 	Node Node `json:"node"`
+	// After is the mark of the last start that the node's directory knows to have been registered.
+	After uint64 `json:"after,omitempty"`
 }
 
 func (c RegisterNode) apply(s *State) error {
@@ -57,7 +61,11 @@ func (c RegisterNode) apply(s *State) error {
 		return reject(Invalid, "a node needs a name and a store")
 	case node.MaxVersion != 0 && node.MaxVersion < s.cluster.Version:
 		return reject(Conflict, "%v", checkVersion(s.cluster.Version, node.MaxVersion))
+	case old != nil && old.Store == node.Store && !slices.Contains([]uint64{0, c.After, node.Mark}, old.Mark):
+		return reject(Conflict, "the directories of node %q are an old copy: it has run since, and would deny what it has promised; "+
+			"move them aside and start it blank, to have it refilled", node.Name)
 	case old != nil && old.Boot == node.Boot && old.Store == node.Store:
+		edit(s.nodes, node.Name).Mark = node.Mark // a founder is first registered without one
 		return nil
 	}
 	node.State = Active
