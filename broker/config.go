@@ -82,6 +82,9 @@ type Config struct {
 
 	// Logger defaults to one that discards.
 	Logger *zap.Logger
+
+	// doorless makes a node for the offline tools, which serves no client.
+	doorless bool
 }
 
 var nodeIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)

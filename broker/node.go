@@ -16,8 +16,10 @@ import (
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/hooks"
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/nats"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/pulsar"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -46,6 +48,8 @@ type Node struct {
 	balancer *balance.Balancer
 	topics   *topic.Service
 	outboxes *outbox.Pool
+	pulsar   *pulsar.Server
+	nats     *nats.Door
 
 	// closers stop the parts, and are run last to first.
 	closers  []func() error
@@ -216,6 +220,9 @@ func (n *Node) serveTopics(h hooks.Hooks) error {
 }
 
 func (n *Node) openDoors(hooks.Hooks) error {
+	if n.config.doorless {
+		return nil
+	}
 	n.outboxes = outbox.NewPool(n.memory, n.log)
 	n.guard.Follow(n.life, n.group)
 	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http)))

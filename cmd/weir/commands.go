@@ -10,7 +10,10 @@ type commands struct {
 	Namespace    namespaceCommand    `cmd:"" help:"Manage namespaces, their policies and their bundles."`
 	Tenant       tenantCommand       `cmd:"" help:"List, create and delete tenants."`
 	Cluster      clusterCommand      `cmd:"" help:"Show the cluster's state, and drain or remove a node."`
+	Token        tokenCommand        `cmd:"" help:"Make keys and tokens."`
 	Health       healthCommand       `cmd:"" help:"Ask a node whether it is ready, and exit 0 if so."`
+	Inspect      inspectCommand      `cmd:"" help:"Verify a stopped node's directories, and say what is damaged."`
+	Recover      recoverCommand      `cmd:"" help:"Bring a cluster back from a stopped node, when a majority is gone for good."`
 	Bench        benchCommand        `cmd:"" help:"Measure the rates and latencies of a Pulsar or NATS server."`
 	Version      versionCommand      `cmd:"" help:"Print the version."`
 }

@@ -1,0 +1,173 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/vfs"
+	"github.com/weir/weir/metadata"
+)
+
+// Inspection is what [Inspect] found. What a damaged part would have told is left empty.
+type Inspection struct {
+	Node    string   `json:"node"`
+	Store   string   `json:"store"`
+	Cluster string   `json:"cluster"`
+	Members []string `json:"members"`
+	// Term and Index are those of the last change to the metadata that reached this node. Of two
+	// nodes, the one with the higher term, and then the higher index, knows more.
+	Term  uint64 `json:"term"`
+	Index uint64 `json:"index"`
+	// Topics counts those of the cluster. Ledgers, Entries and Bytes count what is intact here.
+	Topics  int   `json:"topics"`
+	Ledgers int   `json:"ledgers"`
+	Entries int64 `json:"entries"`
+	Bytes   int64 `json:"bytes"`
+	// Damage is empty for a sound node. Otherwise Advice says what to do.
+	Damage []Damage `json:"damage"`
+	Advice string   `json:"advice,omitempty"`
+
+	// unusable is the damage, if any, with which the node can't start.
+	unusable error
+}
+
+// Damage is one thing that is wrong with a node's directories.
+type Damage struct {
+	Cause string `json:"cause"`
+	// Topics are those whose copies on this node it touches. AnyTopic is set when there is no telling.
+	Topics   []string `json:"topics,omitempty"`
+	AnyTopic bool     `json:"anyTopic,omitempty"`
+}
+
+// Inspect verifies the directories of a stopped node, reading all of them and changing nothing.
+// Only the directories of config matter. Damage is part of the result: the error is for a node
+// that runs, or for directories that aren't a node's or can't be read.
+func Inspect(config Config) (*Inspection, error) {
+	config = config.withDefaults()
+	stored, storeErr := store.Inspect(vfs.OS{}, config.DataDir, config.JournalDir)
+	if errors.Is(storeErr, vfs.ErrLocked) {
+		return nil, fmt.Errorf("a node is running on %s; stop it first", config.DataDir)
+	}
+	replica, replicaErr := metadata.ReadReplica(config.MetadataDir)
+	if err := errors.Join(storeErr, replicaErr); errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	}
+	if errors.Is(replicaErr, fs.ErrNotExist) {
+		if _, err := os.Stat(filepath.Join(config.DataDir, "segments")); err != nil && errors.Is(storeErr, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s is not the data directory of a Weir node; name one with --data-dir", config.DataDir)
+		}
+		replicaErr = fmt.Errorf("%s holds no metadata", config.MetadataDir)
+	}
+
+	in := &Inspection{Members: []string{}, Damage: []Damage{}}
+	var topics []*metadata.Topic
+	if replica != nil {
+		topics = replica.State.Topics("")
+		in.Node, in.Store, in.Cluster = replica.Node, replica.Store, replica.ClusterID
+		in.Term, in.Index, in.Topics = replica.Term, replica.Index, len(topics)
+		for _, member := range replica.Members {
+			in.Members = append(in.Members, member.Name)
+		}
+	}
+	if stored != nil && replica != nil && (stored.Identity != replica.Store || stored.ClusterID != "" && stored.ClusterID != replica.ClusterID) {
+		topics, replicaErr = nil, fmt.Errorf("%s belongs to store %s of cluster %s, and %s to store %s of cluster %s",
+			config.MetadataDir, replica.Store, replica.ClusterID, config.DataDir, stored.Identity, stored.ClusterID)
+	}
+	for _, err := range []error{storeErr, replicaErr} {
+		if err != nil {
+			in.unusable = err
+			in.Damage = append(in.Damage, Damage{Cause: err.Error(), AnyTopic: true})
+		}
+	}
+	if stored != nil {
+		in.checkLedgers(stored, topics)
+	}
+	in.Advice = in.advice()
+	return in, nil
+}
+
+// checkLedgers sets what the store holds beside what the metadata expects of it.
+func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topic) {
+	in.Store, in.Ledgers = stored.Identity, len(stored.Ledgers)
+	held := map[uint64]store.LedgerReport{}
+	for _, l := range stored.Ledgers {
+		held[l.ID], in.Entries, in.Bytes = l, in.Entries+l.Entries, in.Bytes+l.Bytes
+	}
+	var missing int64
+	var lacking, doubted []string
+	topicOf := map[uint64]string{}
+	for _, t := range topics {
+		for _, g := range slices.Concat(t.Messages.Ledgers, t.State.Ledgers) {
+			topicOf[g.ID] = t.Name
+			if short := entriesOwed(g, stored.Identity) - held[g.ID].Entries; short > 0 {
+				missing, lacking = missing+short, append(lacking, t.Name)
+			}
+			if held[g.ID].InDoubt {
+				doubted = append(doubted, t.Name)
+			}
+		}
+	}
+	for _, d := range stored.Damage {
+		damage := Damage{Cause: d.Cause, AnyTopic: d.AnyLedger || len(d.Ledgers) > 0 && in.unusable != nil}
+		for _, id := range d.Ledgers {
+			if name := topicOf[id]; name != "" {
+				damage.Topics = append(damage.Topics, name)
+			}
+		}
+		damage.Topics = slices.Compact(slices.Sorted(slices.Values(damage.Topics)))
+		in.Damage = append(in.Damage, damage)
+	}
+	if stored.Doubt != "" {
+		in.Damage = append(in.Damage, Damage{Cause: "earlier damage is yet to be repaired: " + stored.Doubt, Topics: slices.Compact(doubted)})
+	}
+	if missing > 0 {
+		cause := fmt.Sprintf("the store lacks %d of the entries that the metadata expects here", missing)
+		in.Damage = append(in.Damage, Damage{Cause: cause, Topics: slices.Compact(lacking)})
+	}
+}
+
+// entriesOwed returns how many of a ledger's entries a store is known to have been given.
+func entriesOwed(g metadata.Ledger, identity string) int64 {
+	slot, size := int64(slices.Index(g.Stores, identity)), int64(len(g.Stores))
+	if slot < 0 {
+		return 0
+	}
+	below := func(index int64) (count int64) {
+		index = min(index, g.Entries-g.Unchecked)
+		for back := range int64(g.WriteQuorum) {
+			first := (slot - back + size) % size // of the entries whose write set starts there
+			count += (index - first + size - 1) / size
+		}
+		return count
+	}
+	owed := below(g.Entries)
+	for _, gap := range g.Lost {
+		owed -= below(gap.ToIndex) - below(gap.FromIndex)
+	}
+	return owed
+}
+
+func (in *Inspection) advice() string {
+	const (
+		check  = "Check that every directory is mounted and named as it is for weir serve. "
+		refill = "once the other nodes are healthy, move this node's directories aside and start it blank, to have it refilled"
+	)
+	switch {
+	case len(in.Damage) == 0:
+		return ""
+	case in.unusable != nil && len(in.Members) == 1:
+		return check + "If so the node can't start: restore a backup."
+	case in.unusable != nil:
+		return check + "If so the node can't start. In a cluster: " + refill + ". A single node needs a backup."
+	case !slices.ContainsFunc(in.Damage, func(d Damage) bool { return d.AnyTopic || len(d.Topics) > 0 }):
+		return "No message is touched. Start the node as usual."
+	case len(in.Members) > 1:
+		return "Start the node: it mends from other copies the damage that it meets. To mend all of it at once: " + refill + "."
+	}
+	return "There is no other copy. Restore a backup, or start the node and run weir topic accept-loss on each topic touched."
+}

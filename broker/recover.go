@@ -1,0 +1,124 @@
+package broker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// recoveryWorkers is how many topics are checked at once, so that their commands share syncs.
+const recoveryWorkers = 16
+
+// Survivor is the part that a node takes in [Recover].
+type Survivor int
+
+// The parts of a survivor.
+const (
+	// OnlySurvivor becomes a cluster of one, and gives up what it doesn't hold.
+	OnlySurvivor Survivor = iota
+	// FirstSurvivor becomes a cluster of one, and gives up nothing, since others bring their copies.
+	FirstSurvivor
+	// OtherSurvivor forgets its metadata, and at its next start joins the first with its store.
+	OtherSurvivor
+)
+
+// TopicLoss is what a recovery cost one topic.
+type TopicLoss struct {
+	Topic string `json:"topic"`
+	// Messages counts the messages that are known to be lost, and Sequences are their half-open ranges.
+	Messages  int64      `json:"messages"`
+	Sequences [][2]int64 `json:"sequences,omitempty"`
+	// KeptUntil is the time of the last message that the node knows of, or zero. Later ones are lost, if there were any.
+	KeptUntil time.Time `json:"keptUntil,omitzero"`
+	// Subscriptions says that changes to the topic's subscriptions, such as acks, are known to be lost.
+	Subscriptions bool `json:"subscriptions"`
+}
+
+// Recover brings a cluster back from a stopped node when a majority of its nodes is gone for good,
+// or the node's directories come from a backup. Sequences and counters jump, so that no id is used
+// twice, and the former members are refused from then on.
+//
+// Only the directories and the logger of config matter. Nothing changes unless confirm returns nil.
+// For the only survivor the result has every topic. If Recover is interrupted, run it again.
+func Recover(ctx context.Context, config Config, part Survivor, confirm func(*Inspection) error) ([]TopicLoss, error) {
+	config = config.withDefaults()
+	in, err := Inspect(config)
+	switch {
+	case err != nil:
+		return nil, err
+	case in.unusable != nil:
+		return nil, fmt.Errorf("can't recover from this node: %w", in.unusable)
+	}
+	if err := confirm(in); err != nil {
+		return nil, err
+	}
+	if part == OtherSurvivor {
+		return nil, metadata.ResetReplica(config.MetadataDir)
+	}
+	before, err := metadata.RecoverReplica(config.MetadataDir)
+	if err != nil || part == FirstSurvivor {
+		return nil, err
+	}
+
+	// A node that nobody can reach ends the open ledgers, with the code that a running one would use.
+	n, err := Start(ctx, Config{
+		DataDir: config.DataDir, JournalDir: config.JournalDir, MetadataDir: config.MetadataDir, Logger: config.Logger,
+		NodeID: in.Node, ClusterSecret: rand.Text(), doorless: true,
+	})
+	if err != nil {
+		return nil, err
+	}
+	topics := before.State.Topics("")
+	losses := make([]TopicLoss, len(topics))
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(recoveryWorkers)
+	for i, t := range topics {
+		workers.Go(func() (err error) {
+			if losses[i], err = n.giveUpLost(ctx, t); err != nil {
+				return fmt.Errorf("recover topic %s: %w", t.Name, err)
+			}
+			return nil
+		})
+	}
+	return losses, errors.Join(workers.Wait(), n.Close())
+}
+
+// giveUpLost accepts the losses of a topic, which is given as it was before sequences were skipped.
+func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, error) {
+	result := TopicLoss{Topic: t.Name}
+	for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
+		if len(t.Log(kind).Ledgers) == 0 {
+			continue
+		}
+		losses, err := n.topics.AcceptLoss(ctx, topic.Name(t.Name), kind)
+		// An open ledger that is whole here, under a policy that needs more nodes, is ended when they join.
+		if err != nil && !errors.Is(err, ledger.ErrTooFewStores) {
+			return result, err
+		}
+		for _, loss := range losses {
+			if g := t.Log(kind).Ledger(loss.Ledger); g != nil && g.Sealed {
+				loss.To = min(loss.To, g.EndSequence)
+			}
+			switch {
+			case loss.OpenEnded:
+			case kind == metadata.StateLog:
+				result.Subscriptions = true
+			default:
+				result.Messages += loss.To - loss.From
+				result.Sequences = append(result.Sequences, [2]int64{loss.From, loss.To})
+			}
+		}
+	}
+	if now := n.group.State().Topic(t.Name); now != nil && now.Messages.LastTime != 0 {
+		result.KeptUntil = time.Unix(0, now.Messages.LastTime).UTC()
+	}
+	return result, nil
+}
