@@ -7,15 +7,17 @@ import (
 )
 
 func (n *Node) startNATS(listener net.Listener) (stop func()) {
-	return nats.Start(nats.Config{
+	n.nats = nats.Start(nats.Config{
 		Listener:   listener,
 		Self:       n.group.Self(),
 		Group:      n.group,
 		Peers:      n.peers,
 		Topics:     n.topics,
 		Outboxes:   n.outboxes,
+		Guard:      n.guard,
 		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
 		MaxPayload: n.config.MaxMessageSize,
 		Log:        n.log.Named("nats"),
-	}).Close
+	})
+	return n.nats.Close
 }

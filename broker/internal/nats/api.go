@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -24,25 +25,26 @@ type endpoint struct {
 	response string
 	// names is how many of stream and consumer must follow. With any, the stream's owner serves it.
 	names int
+	right auth.Right
 	serve func(*call) (any, error)
 }
 
 var endpoints = []endpoint{
-	{"INFO", "account_info", 0, (*call).accountInfo},
-	{"STREAM.NAMES", "stream_names", 0, (*call).streamNames},
-	{"STREAM.LIST", "stream_list", 0, (*call).listStreams},
-	{"STREAM.CREATE", "stream_create", 1, (*call).createStream},
-	{"STREAM.UPDATE", "stream_update", 1, (*call).updateStream},
-	{"STREAM.INFO", "stream_info", 1, (*call).streamInfo},
-	{"STREAM.DELETE", "stream_delete", 1, (*call).deleteStream},
-	{"STREAM.PURGE", "stream_purge", 1, (*call).purgeStream},
-	{"STREAM.MSG.GET", "stream_msg_get", 1, (*call).getMessage},
-	{"CONSUMER.CREATE", "consumer_create", 1, (*call).putConsumer},
-	{"CONSUMER.DURABLE.CREATE", "consumer_create", 2, (*call).putConsumer},
-	{"CONSUMER.INFO", "consumer_info", 2, (*call).consumerInfo},
-	{"CONSUMER.DELETE", "consumer_delete", 2, (*call).deleteConsumer},
-	{"CONSUMER.NAMES", "consumer_names", 1, (*call).consumerNames},
-	{"CONSUMER.LIST", "consumer_list", 1, (*call).listConsumers},
+	{"INFO", "account_info", 0, auth.Lookup, (*call).accountInfo},
+	{"STREAM.NAMES", "stream_names", 0, auth.Lookup, (*call).streamNames},
+	{"STREAM.LIST", "stream_list", 0, auth.Lookup, (*call).listStreams},
+	{"STREAM.CREATE", "stream_create", 1, auth.Admin, (*call).createStream},
+	{"STREAM.UPDATE", "stream_update", 1, auth.Admin, (*call).updateStream},
+	{"STREAM.INFO", "stream_info", 1, auth.Lookup, (*call).streamInfo},
+	{"STREAM.DELETE", "stream_delete", 1, auth.Admin, (*call).deleteStream},
+	{"STREAM.PURGE", "stream_purge", 1, auth.Admin, (*call).purgeStream},
+	{"STREAM.MSG.GET", "stream_msg_get", 1, auth.Consume, (*call).getMessage},
+	{"CONSUMER.CREATE", "consumer_create", 1, auth.Consume, (*call).putConsumer},
+	{"CONSUMER.DURABLE.CREATE", "consumer_create", 2, auth.Consume, (*call).putConsumer},
+	{"CONSUMER.INFO", "consumer_info", 2, auth.Consume, (*call).consumerInfo},
+	{"CONSUMER.DELETE", "consumer_delete", 2, auth.Consume, (*call).deleteConsumer},
+	{"CONSUMER.NAMES", "consumer_names", 1, auth.Consume, (*call).consumerNames},
+	{"CONSUMER.LIST", "consumer_list", 1, auth.Consume, (*call).listConsumers},
 }
 
 // findEndpoint returns nil for a subject that isn't served.

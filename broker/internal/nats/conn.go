@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/subject"
@@ -24,7 +26,7 @@ const (
 
 	// A connection must say something within handshakeTimeout. Later, one that is silent for
 	// pingInterval is pinged, and closed after maxPings of them.
-	handshakeTimeout = 10 * time.Second
+	handshakeTimeout = gate.HandshakeTimeout
 	pingInterval     = time.Minute
 	maxPings         = 2
 )
@@ -74,6 +76,7 @@ type conn struct {
 	role    role
 	options options
 
+	access    access
 	takesInfo atomic.Bool
 	// silences counts the ping intervals since the last input, and is negative before the first.
 	silences atomic.Int32
@@ -118,10 +121,10 @@ func (c *conn) serve() {
 	c.mu.Unlock()
 	reader := &wire.Reader{Source: c.socket, MaxLine: maxPeerLine, MaxPayload: maxPeerPayload}
 	if c.role == client {
-		reader.MaxLine, reader.MaxPayload = maxLine, c.door.config.MaxPayload
-		c.out.Send(c.info(false))
+		c.greet(reader)
 	}
 	err := c.read(reader)
+	c.access.close()
 	c.flush()
 	if breach, ok := errors.AsType[wire.Error](err); ok {
 		c.door.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(err))
@@ -159,11 +162,18 @@ func (c *conn) handle(op *wire.Op) (err error) {
 		c.started = true
 		c.silences.Store(0)
 	}
+	if first && c.role == client {
+		if err := c.admit(op); err != nil {
+			return err
+		}
+	}
 	switch {
 	case op.Verb == wire.Connect && first:
 		err = c.connect(op.Payload)
 	case c.role == unknownPeer:
 		return wire.ErrUnknown
+	case op.Verb == wire.Pub && !c.mayPublish(&op.Message), op.Verb == wire.Sub && !c.maySubscribe(op):
+		return nil
 	case op.Verb == wire.Pub && c.role != route:
 		c.acknowledgeLine()
 		c.publish(&op.Message)
@@ -225,7 +235,7 @@ func (c *conn) pong() {
 func (c *conn) publish(m *wire.Message) {
 	taken := false
 	if subject.Valid(m.Subject) {
-		taken = c.role == client && c.router.deliver(c.door, c, m)
+		taken = c.role == client && c.access.has(auth.Produce) && c.router.deliver(c.door, c, m)
 		taken = c.capture(m) || taken
 	} else if c.options.Pedantic {
 		c.refuse("Invalid Publish Subject")

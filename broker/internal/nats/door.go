@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/topic"
@@ -39,6 +40,7 @@ type Config struct {
 	Peers    *peer.Transport
 	Topics   *topic.Service
 	Outboxes *outbox.Pool
+	Guard    *auth.Guard
 	// Alive reports whether another node answers.
 	Alive func(node string) bool
 	// MaxPayload bounds a message's headers and payload together.
@@ -203,6 +205,7 @@ func (c *conn) info(lameDuck bool) []byte {
 		"server_id": self.Name, "server_name": self.Name, "version": serverVersion, "proto": 1,
 		"host": host, "port": port, "headers": true, "jetstream": true, "max_payload": c.door.config.MaxPayload,
 		"client_id": c.id, "client_ip": clientIP, "ldm": lameDuck, "weir_http_url": scheme + self.HTTPAddr,
+		"tls_required": self.TLS, "auth_required": c.door.config.Guard.Enabled(),
 	}
 	if urls := c.door.connectURLs(); len(urls) > 0 {
 		info["cluster"], info["connect_urls"] = clusterName, urls

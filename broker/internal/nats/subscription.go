@@ -4,6 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
 )
@@ -48,7 +49,7 @@ func (c *conn) subscribe(op *wire.Op) {
 		c.refuse(refusal)
 		return
 	}
-	if c.acknowledgeLine(); isNew {
+	if c.acknowledgeLine(); isNew && c.access.has(auth.Consume) {
 		c.door.interests.add(s)
 	}
 }
@@ -121,7 +122,7 @@ func (c *conn) appendAnswer(b []byte, m *wire.Message) []byte {
 	}
 	var space [2]*subscription
 	listeners := c.listeners(space[:0], m.Subject)
-	if len(listeners) == 0 && len(m.Header) == 0 && subject.Valid(m.Subject) {
+	if len(listeners) == 0 && len(m.Header) == 0 && c.access.has(auth.Produce) && subject.Valid(m.Subject) {
 		new(router).deliver(c.door, nil, m)
 	}
 	return c.appendFor(b, listeners, m)

@@ -1,0 +1,171 @@
+package nats
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/gate"
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/metadata"
+)
+
+// Clients compare these texts whole, so the cause goes to the log.
+const (
+	errUnauthorized wire.Error = "Authorization Violation"
+	errExpired      wire.Error = "User Authentication Expired"
+	errRevoked      wire.Error = "User Authentication Revoked"
+	errFull         wire.Error = "maximum connections exceeded"
+)
+
+const inboxPrefix = "_INBOX"
+
+var forbidden = wire.Status("403 Forbidden")
+
+// access is a client's standing in public/default. Tunnels and routes lack no right: what they
+// carry was checked by the node that the client reached.
+type access struct {
+	reader  *wire.Reader
+	session *auth.Session
+	// lacking has a bit for each auth.Right that the session doesn't hold.
+	lacking atomic.Uint32
+}
+
+func (a *access) has(right auth.Right) bool { return a.lacking.Load()&(1<<right) == 0 }
+
+// claim notices a right that was granted after the client connected.
+func (a *access) claim(right auth.Right) error {
+	if a.has(right) {
+		return nil
+	}
+	err := a.session.Hold(right, metadata.DefaultNamespace)
+	if err == nil {
+		a.lacking.And(^uint32(1 << right))
+	}
+	return err
+}
+
+func (a *access) close() {
+	if a.session != nil {
+		a.session.Close()
+	}
+}
+
+// greet sends a client its first INFO, which goes ahead of TLS.
+func (c *conn) greet(reader *wire.Reader) {
+	c.access.reader = reader
+	reader.MaxLine, reader.MaxPayload = maxLine, c.door.config.MaxPayload
+	if c.door.config.Guard.Enabled() {
+		reader.MaxLine, reader.MaxPayload = maxLine+auth.MaxTokenBytes, maxLine
+	}
+	secure, ok := c.socket.(*tls.Conn)
+	if !ok {
+		c.out.Send(c.info(false))
+		return
+	}
+	// Whatever fails here fails the first read too.
+	_ = secure.SetDeadline(time.Now().Add(handshakeTimeout))
+	_, _ = secure.NetConn().Write(c.info(false))
+	_ = secure.HandshakeContext(c.door.ctx)
+	_ = secure.SetDeadline(time.Time{})
+}
+
+// admit judges a client by its first operation, which need not be a CONNECT.
+func (c *conn) admit(first *wire.Op) error {
+	if err := gate.Refusal(c.socket); err != nil {
+		return fmt.Errorf("%w: %w", errFull, err)
+	}
+	var credentials struct {
+		Token string `json:"auth_token"`
+	}
+	if first.Verb == wire.Connect && json.Unmarshal(first.Payload, &credentials) != nil {
+		return wire.ErrSyntax
+	}
+	guard := c.door.config.Guard
+	id, err := guard.Authenticate(credentials.Token)
+	if errors.Is(err, auth.ErrExpired) {
+		return errExpired
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", errUnauthorized, err)
+	}
+	ctx, cancel := context.WithTimeout(c.door.ctx, handshakeTimeout)
+	defer cancel()
+	a := &c.access
+	a.lacking.Store(^uint32(0))
+	a.session = guard.Open(id, c.expel, nil)
+	if err = a.session.Check(ctx, auth.Lookup, metadata.DefaultNamespace); err == nil {
+		err = a.claim(auth.Lookup)
+	}
+	if _, denied := errors.AsType[*auth.Denial](err); denied {
+		return fmt.Errorf("%w: %w", errUnauthorized, err)
+	} else if err != nil {
+		return err
+	}
+	for _, right := range []auth.Right{auth.Produce, auth.Consume, auth.Admin} {
+		_ = a.claim(right) // One that is lacking matters only once it is needed.
+	}
+	a.reader.MaxLine, a.reader.MaxPayload = maxLine, c.door.config.MaxPayload
+	return nil
+}
+
+// expel ends a connection that has lost its standing. Its client comes back for what it may still do.
+func (c *conn) expel(cause error) {
+	c.door.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
+	if errors.Is(cause, auth.ErrExpired) {
+		c.refuse(errExpired)
+	} else {
+		c.refuse(errRevoked)
+	}
+	c.out.Close(linger)
+}
+
+// mayPublish tells the client if it may not.
+func (c *conn) mayPublish(m *wire.Message) bool {
+	if c.access.has(auth.Admin) {
+		return true
+	}
+	right, isAPI := auth.Produce, bytes.HasPrefix(m.Subject, []byte(apiPrefix))
+	isPull := isAPI && bytes.HasPrefix(m.Subject, []byte(pullPrefix))
+	if isPull || bytes.HasPrefix(m.Subject, []byte(ackPrefix)) {
+		right = auth.Consume
+	} else if isAPI {
+		right = auth.Lookup // to be told that there is no such endpoint
+		if e, _ := c.door.findEndpoint(m); e != nil {
+			right = e.right
+		}
+	}
+	err := c.access.claim(right)
+	if err == nil {
+		return true
+	}
+	c.refuse(wire.Error(fmt.Sprintf("Permissions Violation for Publish to %.200q", m.Subject)))
+	// JetStream's callers need not wait for their timeout. Others would take any answer for success.
+	if isPull {
+		c.sendStatus(m.Reply, forbidden)
+	} else if isAPI || right == auth.Produce && c.door.catalog.Load().capturing(m.Subject) != nil {
+		c.sendAnswer(m.Reply, fmt.Appendf(nil, `{"error":{"code":403,"description":%s}}`, mustJSON(err.Error())))
+	}
+	return false
+}
+
+// maySubscribe lets any client have an inbox. Without the right to consume, it hears there only
+// what the broker answers to this very connection.
+func (c *conn) maySubscribe(op *wire.Op) bool {
+	if c.access.claim(auth.Consume) == nil || bytes.HasPrefix(op.Subject, []byte(inboxPrefix)) {
+		return true
+	}
+	text := fmt.Sprintf("Permissions Violation for Subscription to %.200q", op.Subject)
+	if len(op.Queue) > 0 {
+		text += fmt.Sprintf(" using queue %.200q", op.Queue)
+	}
+	c.refuse(wire.Error(text))
+	return false
+}
