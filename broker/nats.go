@@ -16,6 +16,7 @@ func (n *Node) startNATS(listener net.Listener) (stop func()) {
 		Outboxes:   n.outboxes,
 		Guard:      n.guard,
 		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
+		Relay:      n.config.Relay,
 		MaxPayload: n.config.MaxMessageSize,
 		Log:        n.log.Named("nats"),
 	})

@@ -225,9 +225,9 @@ func (n *Node) openDoors(hooks.Hooks) error {
 	}
 	n.outboxes = outbox.NewPool(n.memory, n.log)
 	n.guard.Follow(n.life, n.group)
-	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http)))
 	n.onClose(n.startPulsar(n.messagingGate.Guard(n.ports.pulsar)))
 	n.onClose(n.startNATS(n.messagingGate.Guard(n.ports.nats)))
+	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http))) // last, since it reports on the others
 	return nil
 }
 

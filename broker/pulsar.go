@@ -7,7 +7,7 @@ import (
 )
 
 func (n *Node) startPulsar(listener net.Listener) (stop func()) {
-	return pulsar.Start(pulsar.Config{
+	n.pulsar = pulsar.Start(pulsar.Config{
 		Listener:       listener,
 		Topics:         n.topics,
 		Outboxes:       n.outboxes,
@@ -19,5 +19,6 @@ func (n *Node) startPulsar(listener net.Listener) (stop func()) {
 		MaxMessageSize: n.config.MaxMessageSize,
 		HTTPURL:        n.HTTPURL(),
 		Log:            n.log.Named("pulsar"),
-	}).Close
+	})
+	return n.pulsar.Close
 }

@@ -43,8 +43,9 @@ type Config struct {
 	// Loopback says that only this machine can reach the port.
 	Loopback bool
 	// Ready returns nil, or the reasons why the node should not be given clients.
-	Ready func() error
-	Log   *zap.Logger
+	Ready   func() error
+	Clients func() ClientStats
+	Log     *zap.Logger
 }
 
 // Door serves HTTP to clients, and to the doors of other nodes.

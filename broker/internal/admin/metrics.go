@@ -12,6 +12,8 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/latency"
+	"github.com/weir/weir/broker/internal/outbox"
 )
 
 // metrics describe this node. No label holds a name that a user chose, so the number of series
@@ -51,6 +53,7 @@ func scrape(r *request) (any, error) {
 func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	collectClients(m.door.Clients(), out)
 	collectTopics(m.door, out)
 	collectMemory(m.door, out)
 	collectLedgers(m.door, out)
@@ -72,11 +75,33 @@ func emit[N int | int64 | uint64 | float64](out sink, name, help string, value N
 	out <- prometheus.MustNewConstMetric(prometheus.NewDesc("weir_"+name, help, nil, labels), kind, float64(value))
 }
 
+func emitTimes(out sink, name, help string, times *latency.Histogram) {
+	count, sum, buckets := times.Read()
+	out <- prometheus.MustNewConstHistogram(prometheus.NewDesc("weir_"+name, help, nil, nil), count, sum, buckets)
+}
+
 func oneIf(condition bool) int {
 	if condition {
 		return 1
 	}
 	return 0
+}
+
+// ClientStats are the figures of the other doors, which this one may not import.
+type ClientStats struct {
+	Pulsar, PulsarRelayed, PulsarFaults int64
+	NATS, NATSSubscriptions             int
+	outbox.Stats
+}
+
+func collectClients(s ClientStats, out sink) {
+	emit(out, "connections", "Open client connections.", s.Pulsar, "protocol", "pulsar")
+	emit(out, "connections", "Open client connections.", s.NATS, "protocol", "nats")
+	emit(out, "stalled_connections", "Connections whose client isn't reading.", s.Stalled)
+	emit(out, "evicted_connections_total", "Stalled connections that were closed to free memory.", s.Evicted)
+	emit(out, "pulsar_relayed_connections", "Connections that are passed on to another node.", s.PulsarRelayed)
+	emit(out, "pulsar_faults_total", "Connections that were closed for what their client sent or failed to.", s.PulsarFaults)
+	emit(out, "nats_subscriptions", "Core NATS subscriptions.", s.NATSSubscriptions)
 }
 
 func collectTopics(d *Door, out sink) {
@@ -89,6 +114,7 @@ func collectTopics(d *Door, out sink) {
 	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions of loaded topics.", t.Backlog)
 	emit(out, "published_messages_total", "Messages confirmed.", t.MessagesIn)
 	emit(out, "published_bytes_total", "Bytes of messages confirmed.", t.BytesIn)
+	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.", d.Topics.PublishTimes())
 	emit(out, "delivered_messages_total", "Messages sent to consumers.", t.MessagesOut)
 	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", t.BytesOut)
 	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", t.EntriesRead)
@@ -147,6 +173,7 @@ func collectStore(d *Door, out sink) {
 	emit(out, "store_reads_total", "Reads of this node's store.", s.Reads)
 	emit(out, "store_read_bytes_total", "Bytes read from this node's store.", s.ReadBytes)
 	emit(out, "store_journal_syncs_total", "Syncs of the journal.", s.JournalSyncs)
+	emitTimes(out, "store_journal_sync_duration_seconds", "Writing and syncing one group of the journal.", d.Store.SyncTimes())
 	emit(out, "store_flushes_total", "Flushes of the write cache.", s.Flushes)
 	emit(out, "store_flushed_bytes_total", "Bytes flushed to segments.", s.FlushedBytes)
 	emit(out, "store_compactions_total", "Compactions of segments.", s.Compactions)

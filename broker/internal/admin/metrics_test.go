@@ -22,9 +22,9 @@ func (r *rig) metrics() map[string]float64 {
 func TestMetrics(t *testing.T) {
 	r := start(t)
 	idle := r.metrics()
-	manual := string(must(os.ReadFile("../../../docs/admin.md")))
+	manual := string(must(os.ReadFile("../../../docs/monitoring.md")))
 	for series := range idle {
-		if name, _, _ := strings.Cut(series, "{"); !strings.Contains(manual, "`"+name+"`") {
+		if name := regexp.MustCompile(`(_bucket|_sum|_count)?({.*)?$`).ReplaceAllString(series, ""); !strings.Contains(manual, "`"+name+"`") {
 			t.Errorf("the manual lacks %s", name)
 		}
 	}
@@ -43,6 +43,7 @@ func TestMetrics(t *testing.T) {
 		"weir_ready": 1, "weir_topics": 6, "weir_consumers": 2, "weir_backlog_messages": 12,
 		"weir_published_messages_total": 20, "weir_delivered_messages_total": 12,
 		`weir_cache_hits_total{cache="tail"}`: 10, `weir_cache_misses_total{cache="tail"}`: 2,
+		"weir_publish_duration_seconds_count": 20, `weir_connections{protocol="pulsar"}`: 1, `weir_connections{protocol="nats"}`: 0,
 		"weir_raft_is_leader": 1, `weir_http_requests_total{code="4xx"}`: 1,
 	} {
 		equal(t, series, busy[series], want)

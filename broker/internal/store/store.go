@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/latency"
 	"github.com/weir/weir/broker/internal/sched"
 )
 
@@ -48,6 +49,7 @@ type Store struct {
 	failed         error
 	opened, closed bool
 	stats          Stats
+	syncTimes      latency.Histogram
 
 	// The writer's queue and state.
 	queue       []*call
@@ -196,10 +198,15 @@ func (s *Store) SetClusterID(id string) error {
 	return err
 }
 
-// Health reports what keeps the store from full service. It doesn't touch the disk.
+// Health reports what keeps the store from full service. It doesn't wait for the disk, but has an
+// old measure renewed, since something else can fill the disk of an idle store.
 func (s *Store) Health() Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.stopped() == nil && s.cfg.Sched.Now().Sub(s.disk.at) >= idleMeasureInterval {
+		s.measureDue = true
+		s.wakeKeeper()
+	}
 	return Health{LowDisk: s.lowDisk(), InDoubt: s.m.doubtAll || !s.m.doubted.IsEmpty(), Failed: s.failed}
 }
 
@@ -216,6 +223,9 @@ func (s *Store) Stats() Stats {
 	st.DiskFree, st.DiskTotal, st.ReserveBytes = s.disk.data.Free, s.disk.data.Total, s.disk.reserve
 	return st
 }
+
+// SyncTimes counts how long the journal took to write and sync each group.
+func (s *Store) SyncTimes() *latency.Histogram { return &s.syncTimes }
 
 // Close fails the requests that are waiting, waits for the work under way, and unlocks the directories.
 // It must not be called from a callback of the store, nor under a scheduler that has tasks left to run.

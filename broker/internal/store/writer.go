@@ -184,7 +184,9 @@ func (s *Store) commit(b *batch) (err error) {
 		err = s.growJournal(end + end/8)
 	}
 	if err == nil {
+		began := s.cfg.Sched.Now()
 		err = s.journal.commit(b.records, b.length)
+		s.syncTimes.Record(s.cfg.Sched.Now().Sub(began))
 	}
 	if err != nil && !vfs.IsFull(err) {
 		s.fail(err)

@@ -3,6 +3,8 @@ package topic
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/weir/weir/broker/internal/latency"
 )
 
 // Traffic is what has passed since a topic was loaded or a client attached, and how fast it
@@ -35,8 +37,12 @@ func (m *meter) idle() bool { return m.MessageRate == 0 && m.Messages == m.lastM
 type totals struct {
 	in, out counter
 	// read is what subscriptions have fetched from their logs, in entries and bytes.
-	read counter
+	read         counter
+	publishTimes latency.Histogram
 }
+
+// PublishTimes counts how long entries took from their append until a quorum had synced them.
+func (s *Service) PublishTimes() *latency.Histogram { return &s.totals.publishTimes }
 
 type counter struct{ count, bytes atomic.Int64 }
 

@@ -22,6 +22,7 @@ type Tag struct {
 // entries ahead of it. One queue for both is what keeps every answer in order.
 type pending struct {
 	entry entry.Entry
+	since time.Time
 	// A producer gets a receipt with the tag; otherwise then is called, if it is set.
 	producer *Producer
 	tag      Tag
@@ -85,6 +86,7 @@ func (t *Topic) publishBlocker(now time.Time) error {
 
 func (t *Topic) append(item pending, now time.Time) {
 	t.publishRate.spend(now, item.entry.Count(), len(item.entry.Body()))
+	item.since = now
 	t.pending = append(t.pending, item)
 	t.log.Append(item.entry, t.onAppended)
 	t.stream.appended(item.entry)
@@ -115,6 +117,9 @@ func (t *Topic) appended(err error) {
 	e := item.entry
 	t.in.add(e.Count(), len(e.Body()))
 	t.service.totals.in.add(e.Count(), len(e.Body()))
+	if t.name.Persistent() {
+		t.service.totals.publishTimes.Record(time.Since(item.since))
+	}
 	t.dedup.confirm(item)
 	if t.dedup.snapshotDue() {
 		t.state.dedupChanged()

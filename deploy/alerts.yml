@@ -1,0 +1,79 @@
+# Prometheus alert rules for Weir. They expect one scrape job for each cluster.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirNodeUnreachable
+        expr: up == 0 and on (job, instance) present_over_time(weir_ready[1d])
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus can't scrape {{ $labels.instance }}. Check the process and the scrape's token.
+      - alert: WeirNodeDown
+        expr: max by (job) (weir_cluster_nodes_down) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Members of the cluster are down. `weir cluster status` names them.
+      - alert: WeirNodeNotReady
+        expr: weir_ready == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} is not ready. `weir health` gives the reasons.
+      - alert: WeirNoLeader
+        expr: max by (job) (weir_raft_has_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The cluster has no leader, so no topic can be loaded or moved. Bring a majority of the voters back.
+      - alert: WeirPublishesHeld
+        expr: weir_ledger_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.instance }} holds publishes, since too few stores take writes.
+      - alert: WeirLedgersLost
+        expr: weir_ledger_lost > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.instance }} has ledgers that no store can give. `weir cluster status` names their topics.
+      - alert: WeirStoreDamaged
+        expr: weir_store_in_doubt == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The store of {{ $labels.instance }} has found damage. Check its disk.
+      - alert: WeirUnderReplicated
+        expr: max by (job) (weir_cluster_under_replicated_ledgers) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Ledgers have lacked copies for 15 minutes. Bring nodes back, or add one.
+      - alert: WeirDiskLow
+        expr: weir_store_low_disk == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The disk of {{ $labels.instance }} is down to its reserve. Add space, lower retention or clear backlogs.
+      - alert: WeirDiskFilling
+        expr: predict_linear(weir_store_disk_free_bytes[1h], 4 * 3600) < weir_store_disk_reserve_bytes
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: At this rate the disk of {{ $labels.instance }} is down to its reserve within four hours.
+      - alert: WeirSlowPublishes
+        expr: histogram_quantile(0.99, rate(weir_publish_duration_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One in a hundred publishes on {{ $labels.instance }} takes over 500 ms. Look at the journal's sync time on each node.
+      - alert: WeirBacklogGrowing
+        expr: sum by (job) (weir_backlog_messages) > 100000 and sum by (job) (deriv(weir_backlog_messages[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The backlog has grown for 30 minutes. Sort the console's topics by backlog to see where and why.
+      - alert: WeirClientsEvicted
+        expr: increase(weir_evicted_connections_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.instance }} has closed connections whose clients stopped reading.
