@@ -61,6 +61,7 @@ func TestAdminCommands(t *testing.T) {
 			run("subscription create" + on).prints("")
 			run("subscription skip" + on + " 2 -f").prints("")
 			run("subscription list t").shows(name + " None 2 0 0 0 0/s no consumer")
+			run("subscription explain" + on).shows("It is 2 messages behind because no consumer is connected. Its oldest unacknowledged message is from 20")
 			run("subscription peek" + on).shows(`4 B \x1b[2J`)
 			var messages []struct{ ID string }
 			if err := json.Unmarshal([]byte(run("subscription peek"+on+" --json").succeeds()), &messages); err != nil || len(messages) != 2 {
