@@ -1,0 +1,90 @@
+// Package cluster starts the three nodes of a run, as processes or with compose, and has the means
+// to hurt them. It touches only the processes, containers and files that it made.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/cmd/internal/endpoint"
+	"github.com/weir/weir/cmd/weir-chaos/internal/history"
+)
+
+const (
+	// Size is the number of nodes that a cluster starts with.
+	Size = 3
+	// memoryLimit is small, so that a short run fills journals, writes segments and misses caches.
+	memoryLimit = "32MiB"
+	// stopTimeout is how long a node may take to drain.
+	stopTimeout = 30 * time.Second
+)
+
+// Cluster is nodes, which are numbered from 0. Its methods aren't safe for concurrent use.
+type Cluster interface {
+	// Up makes the nodes and starts them. The caller ends with Remove, even if Up fails.
+	Up(ctx context.Context) error
+	// Remove ends the nodes and deletes their data, but leaves a log of each in the directory.
+	Remove() error
+	Nodes() []Node
+
+	// Start doesn't wait until the node is ready.
+	Start(ctx context.Context, node int) error
+	// Alive returns an error if the node isn't running.
+	Alive(ctx context.Context, node int) error
+	// Kill fails unless the node was running, and Stop unless it then exits cleanly.
+	Kill(ctx context.Context, node int) error
+	Stop(ctx context.Context, node int) error
+	Pause(ctx context.Context, node int, paused bool) error
+	// Isolate cuts a node off from the others without resetting its connections, or ends that.
+	Isolate(ctx context.Context, node int, isolated bool) error
+	// Wipe deletes the data of a node that isn't running.
+	Wipe(ctx context.Context, node int) error
+}
+
+// Node is where clients on this machine reach a node.
+type Node struct{ Name, PulsarAddr, NATSAddr, HTTPAddr string }
+
+// Name is the name of a node.
+func Name(node int) string { return fmt.Sprint("n", node+1) }
+
+// Endpoint names all the nodes, on their ports for Pulsar or NATS.
+func Endpoint(nodes []Node, protocol endpoint.Protocol) (endpoint.Endpoint, error) {
+	var addrs []string
+	for _, n := range nodes {
+		addrs = append(addrs, map[endpoint.Protocol]string{endpoint.Pulsar: n.PulsarAddr, endpoint.NATS: n.NATSAddr}[protocol])
+	}
+	return endpoint.Parse(strings.Join(addrs, ","), protocol)
+}
+
+// crashLine matches Go's reports, and the log lines of panics that were recovered.
+var crashLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|.*"msg":"[^"]*panic).*`)
+
+// Logs returns the paths of the nodes' logs in a cluster's directory.
+func Logs(dir string) (paths []string) {
+	for node := range Size + 1 {
+		path := filepath.Join(dir, Name(node)+".log")
+		if _, err := os.Stat(path); err == nil {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Crashes returns the first panic in each of those logs.
+func Crashes(dir string) (crashes []history.Crash, err error) {
+	for _, path := range Logs(dir) {
+		log, err := os.ReadFile(path)
+		if err != nil {
+			return nil, err
+		}
+		if line := crashLine.Find(log); line != nil {
+			crashes = append(crashes, history.Crash{Node: strings.TrimSuffix(filepath.Base(path), ".log"), Text: fmt.Sprintf("%.300s", line)})
+		}
+	}
+	return crashes, nil
+}

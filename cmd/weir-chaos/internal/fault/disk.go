@@ -1,0 +1,159 @@
+package fault
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+)
+
+const (
+	raftFile = "metadata/raft.db"
+	// raftHeader is a part of that file in which every byte counts. Much of the rest is free pages.
+	raftHeaderFrom, raftHeaderTo = 16, 80
+	flipsPerFile                 = 3
+)
+
+// refusal matches the last words of a node that blames its files.
+var refusal = regexp.MustCompile(`^weir: .*(damaged|missing).*\n$`)
+
+// slowDisk makes syncs slow, or stalls them past the time that a writer waits for a store.
+func (f *injection) slowDisk() error {
+	delay := []time.Duration{200 * time.Millisecond, time.Minute}[f.random.IntN(2)]
+	f.note("each sync takes %s", delay)
+	return f.breakDisks(delay.String(), []int{f.Node}, func() error { return f.outlast(pastLiveness, pastLiveness+time.Second) })
+}
+
+// fullDisk fills one disk, which the cluster must work around, or two, which makes publishes wait.
+func (f *injection) fullDisk() error {
+	nodes := []int{f.Node, next(f.Node)}[:1+f.random.IntN(2)]
+	return f.breakDisks("full", nodes, func() error {
+		if err := f.awaitView(next(f.Node), "the disk is low", func(s cluster.Status) bool { return s.Member(f.Node).LowDisk }); err != nil {
+			return err
+		} else if len(nodes) == 1 {
+			return f.outlast(2*time.Second, 3*time.Second)
+		}
+		return f.hold(2*time.Second, 3*time.Second)
+	})
+}
+
+func (f *injection) breakDisks(fault string, nodes []int, meanwhile func() error) (err error) {
+	p := f.processes()
+	for _, node := range nodes {
+		f.note("%s", cluster.Name(node))
+		defer func() { err = errors.Join(err, p.MendDisk(node)) }()
+		if err := p.BreakDisk(node, fault); err != nil {
+			return err
+		}
+	}
+	if err := meanwhile(); err != nil {
+		return err
+	}
+	for _, node := range nodes {
+		err = errors.Join(err, p.DiskHit(node))
+	}
+	return err
+}
+
+func (f *injection) wipe() error {
+	f.note("%s", cluster.Name(f.Node))
+	before, err := f.Admins[f.Node].Status(f.ctx)
+	if err != nil {
+		return err
+	}
+	if err := f.whileDown(f.Node, func() error { return errors.Join(f.Cluster.Wipe(f.ctx, f.Node), f.hold(0, time.Second)) }); err != nil {
+		return err
+	}
+	return f.awaitView(next(f.Node), "the node has a new store", func(s cluster.Status) bool {
+		return s.Member(f.Node).Store != before.Member(f.Node).Store
+	})
+}
+
+func (f *injection) flipStore() error     { return f.damage(f.storeFiles, flip) }
+func (f *injection) truncateStore() error { return f.damage(f.storeFiles, truncate) }
+func (f *injection) truncateRaft() error  { return f.damage(raftFiles, truncate) }
+
+func (f *injection) flipRaft() error {
+	return f.damage(raftFiles, func(random *rand.Rand, data []byte) []byte {
+		data[raftHeaderFrom+random.IntN(raftHeaderTo-raftHeaderFrom)] ^= 1 << random.IntN(8)
+		return flip(random, data)
+	})
+}
+
+func raftFiles(fs.FS) []string { return []string{raftFile} }
+
+// storeFiles picks the journal, the segments, or both and a copy of the manifest.
+func (f *injection) storeFiles(dir fs.FS) []string {
+	journal, _ := fs.Glob(dir, "journal/journal-*")
+	segments, _ := fs.Glob(dir, "segments/*.seg")
+	switch pick := f.random.IntN(3); {
+	case pick == 0:
+		return journal
+	case pick == 1 && len(segments) > 0:
+		return segments
+	}
+	return slices.Concat(journal, segments, []string{fmt.Sprint("manifest-", f.random.IntN(2))})
+}
+
+// usedOffset picks a byte that isn't zero, as padding and unused space are.
+func usedOffset(random *rand.Rand, data []byte) int {
+	for {
+		if offset := random.IntN(len(data)); data[offset] != 0 {
+			return offset
+		}
+	}
+}
+
+func flip(random *rand.Rand, data []byte) []byte {
+	for range flipsPerFile {
+		data[usedOffset(random, data)] ^= 1 << random.IntN(8)
+	}
+	return data
+}
+
+func truncate(random *rand.Rand, data []byte) []byte { return data[:usedOffset(random, data)] }
+
+// damage edits the files of a killed node. If the node then refuses to start, and says that they
+// are the cause, it is wiped as an operator would do.
+func (f *injection) damage(choose func(fs.FS) []string, edit func(*rand.Rand, []byte) []byte) error {
+	server := f.processes().Server(f.Node)
+	err := f.whileDown(f.Node, func() error {
+		var edited []string
+		for _, name := range choose(os.DirFS(server.DataDir)) {
+			path := filepath.Join(server.DataDir, name)
+			data, err := os.ReadFile(path)
+			if err != nil {
+				return err
+			} else if len(data)-bytes.Count(data, []byte{0}) <= flipsPerFile {
+				continue
+			}
+			if err := os.WriteFile(path, edit(f.random, data), 0o644); err != nil {
+				return err
+			}
+			edited = append(edited, name)
+		}
+		if len(edited) == 0 {
+			return errors.New("found no file to damage")
+		}
+		f.note("%d of the files of %s, %s first", len(edited), server.Name, edited[0])
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := server.WaitReady(f.ctx); err == nil || server.Running() {
+		return err
+	} else if log, _ := os.ReadFile(server.LogFile); !refusal.Match(log[bytes.LastIndex(log, []byte("\nweir: "))+1:]) {
+		return err
+	}
+	f.note("it refused to start, and was wiped")
+	return errors.Join(f.Cluster.Wipe(f.ctx, f.Node), f.Cluster.Start(f.ctx, f.Node))
+}

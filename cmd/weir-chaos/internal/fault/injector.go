@@ -1,0 +1,212 @@
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+	"github.com/weir/weir/cmd/weir-chaos/internal/history"
+)
+
+const (
+	poll = 100 * time.Millisecond
+	// steadyFor is how long a count of under-replicated ledgers must stay at zero to be believed,
+	// since it is as old as the node's last sweep.
+	steadyFor = 2500 * time.Millisecond
+)
+
+// Injector does faults to a cluster under load.
+type Injector struct {
+	Cluster  cluster.Cluster
+	Admins   []cluster.Admin
+	Recorder *history.Recorder
+	Topics   []string
+	// Patience bounds each wait for an effect or a recovery.
+	Patience time.Duration
+	// Report is told of each fault and operation once it is over, perhaps concurrently.
+	Report func(history.Fault)
+
+	damaged bool
+	victim  int // of the latest damage
+}
+
+// injection is one step under way.
+type injection struct {
+	*Injector
+	Step
+	ctx     context.Context
+	random  *rand.Rand
+	topic   string
+	details []string
+}
+
+// Inject does one step, and returns once the cluster and its clients have recovered.
+func (in *Injector) Inject(ctx context.Context, step Step) error {
+	f := &injection{Injector: in, Step: step, ctx: ctx, random: rand.New(rand.NewPCG(step.Seed, 0))}
+	f.topic = in.Topics[f.random.IntN(len(in.Topics))]
+	k := kindOf(step.Kind)
+	if k.harm != harmless {
+		if err := in.AwaitRepair(ctx); err != nil {
+			return err
+		}
+		in.damaged, in.victim = true, step.Node
+	}
+	over, operated := make(chan struct{}), make(chan error, 1)
+	go func() { operated <- f.operate(over) }()
+	record := history.Fault{Kind: step.Kind, From: in.Recorder.Now()}
+	err := k.inject(f)
+	record.To, record.Detail = in.Recorder.Now(), strings.Join(f.details, "; ")
+	if err == nil {
+		err = f.awaitRecovery(record.To)
+	}
+	close(over)
+	return errors.Join(in.record(ctx, record, err), <-operated)
+}
+
+func (in *Injector) record(ctx context.Context, fault history.Fault, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	} else if err != nil {
+		fault.Error = err.Error()
+		err = fmt.Errorf("%s failed", fault.Kind)
+	}
+	in.Recorder.Fault(fault)
+	in.Report(fault)
+	return err
+}
+
+// Await polls until check returns nil. After patience it returns what check said last.
+func Await(ctx context.Context, patience time.Duration, check func() error) error {
+	for deadline := time.Now().Add(patience); ; {
+		err := check()
+		if err == nil {
+			return nil
+		} else if time.Now().After(deadline) {
+			return fmt.Errorf("after %s, %w", patience, err)
+		} else if err := Sleep(ctx, poll); err != nil {
+			return err
+		}
+	}
+}
+
+// Sleep returns early, with an error, if ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (f *injection) await(check func() error) error { return Await(f.ctx, f.Patience, check) }
+
+func (f *injection) note(format string, args ...any) {
+	f.details = append(f.details, fmt.Sprintf(format, args...))
+}
+
+func (f *injection) awaitReady(node int) error {
+	return f.await(func() error {
+		if err := f.Admins[node].Ready(f.ctx); err != nil {
+			return fmt.Errorf("%s is not ready: %w", cluster.Name(node), errors.Join(err, f.Cluster.Alive(f.ctx, node)))
+		}
+		return nil
+	})
+}
+
+func (f *injection) awaitRecovery(healed time.Duration) error {
+	for node := range cluster.Size {
+		if err := f.awaitReady(node); err != nil {
+			return err
+		}
+	}
+	return f.await(func() error { return errors.Join(f.Recorder.ServedSince(healed), f.Recorder.CaughtUp(healed, false)) })
+}
+
+// AwaitRepair returns once every node has said for a while that no copy is missing or in doubt.
+func (in *Injector) AwaitRepair(ctx context.Context) error {
+	if !in.damaged {
+		return nil
+	}
+	since := time.Now()
+	return Await(ctx, 2*in.Patience+steadyFor, func() error {
+		for _, admin := range in.Admins {
+			status, err := admin.Status(ctx)
+			if err == nil && (status.UnderReplicated > 0 || slices.ContainsFunc(status.Nodes, func(m cluster.Member) bool { return m.InDoubt })) {
+				err = errors.New(strings.Join(status.Problems, "; "))
+			}
+			if err != nil {
+				since = time.Now()
+				return fmt.Errorf("damage is not repaired: %w", err)
+			}
+		}
+		if time.Since(since) < steadyFor {
+			return errors.New("repair does not come to rest")
+		}
+		return nil
+	})
+}
+
+// Gather moves every topic to the node that was damaged last, so that reads meet its files first.
+func (in *Injector) Gather(ctx context.Context) error {
+	for _, topic := range in.Topics {
+		if err := Await(ctx, in.Patience, func() error { return in.move(ctx, topic, in.victim) }); err != nil {
+			return fmt.Errorf("move %s to %s: %w", topic, cluster.Name(in.victim), err)
+		}
+	}
+	return nil
+}
+
+func (in *Injector) move(ctx context.Context, topic string, node int) error {
+	bundle, err := in.Admins[0].BundleOf(ctx, topic)
+	if err != nil || bundle.Owner == cluster.Name(node) {
+		return err
+	}
+	return in.Admins[0].Move(ctx, bundle, node)
+}
+
+// operate splits or moves a bundle while the fault is in effect. It tries each node in turn, and
+// must succeed within patience of the recovery at the latest.
+func (f *injection) operate(over <-chan struct{}) error {
+	if err := Sleep(f.ctx, f.After); err != nil {
+		return err
+	}
+	random := rand.New(rand.NewPCG(f.Seed, 1))
+	topic := f.Topics[random.IntN(len(f.Topics))]
+	record := history.Fault{Kind: f.Meanwhile, Operation: true, From: f.Recorder.Now()}
+	try := func() error {
+		ctx, cancel := context.WithTimeout(f.ctx, f.Patience/6)
+		defer cancel()
+		admin := f.Admins[random.IntN(cluster.Size)]
+		bundle, err := admin.BundleOf(ctx, topic)
+		if err != nil {
+			return err
+		}
+		if f.Meanwhile == "split" {
+			record.Detail = fmt.Sprintf("%s, with %s", bundle, topic)
+			return admin.Split(ctx, bundle)
+		}
+		to := random.IntN(cluster.Size)
+		if bundle.Owner == cluster.Name(to) {
+			to = (to + 1) % cluster.Size
+		}
+		record.Detail = fmt.Sprintf("%s from %s to %s", topic, bundle.Owner, cluster.Name(to))
+		return admin.Move(ctx, bundle, to)
+	}
+	err := try()
+	for waiting := true; err != nil && waiting; {
+		select {
+		case <-over:
+			err, waiting = f.await(try), false
+		case <-time.After(2 * poll):
+			err = try()
+		}
+	}
+	record.To = f.Recorder.Now()
+	return f.record(f.ctx, record, err)
+}

@@ -1,0 +1,78 @@
+package fault
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+)
+
+// pastLiveness is longer than the silence after which a node counts as failed.
+const pastLiveness = 3500 * time.Millisecond
+
+func (f *injection) ownerOrLeader() (int, error) {
+	if f.random.IntN(2) == 0 {
+		return f.owner()
+	}
+	return f.leader()
+}
+
+func (f *injection) partition() error {
+	node, err := f.ownerOrLeader()
+	if err != nil {
+		return err
+	}
+	if err := f.Cluster.Isolate(f.ctx, node, true); err != nil {
+		return err
+	}
+	err = inOrder(func() error { return Sleep(f.ctx, pastLiveness) }, func() error { return f.failover(node) }, f.served)
+	return errors.Join(err, f.Cluster.Isolate(f.ctx, node, false))
+}
+
+func (f *injection) oneWay() error {
+	node, err := f.ownerOrLeader()
+	if err != nil {
+		return err
+	}
+	p, a, b := f.processes(), next(node), next(next(node))
+	if f.random.IntN(2) == 0 {
+		f.note("it hears and isn't heard")
+		return f.hinder(cluster.Cut, p.Wire(node, a), p.Wire(node, b))
+	}
+	f.note("it is heard and doesn't hear")
+	return f.hinder(cluster.Cut, p.Wire(a, node), p.Wire(b, node))
+}
+
+// bridge cuts one link, so that only the third node reaches both of its ends.
+func (f *injection) bridge() error { return f.hinderLink(cluster.Cut) }
+
+func (f *injection) slowLink() error {
+	delay := between(f.random, 50*time.Millisecond, 400*time.Millisecond)
+	f.note("%s each way", delay)
+	return f.hinderLink(delay)
+}
+
+func (f *injection) hinderLink(delay time.Duration) error {
+	node, err := f.ownerOrLeader()
+	if err != nil {
+		return err
+	}
+	other := (node + 1 + f.random.IntN(cluster.Size-1)) % cluster.Size
+	f.note("its link to %s", cluster.Name(other))
+	return f.hinder(delay, f.processes().Wire(node, other), f.processes().Wire(other, node))
+}
+
+func (f *injection) hinder(delay time.Duration, wires ...*cluster.Wire) error {
+	for _, wire := range wires {
+		wire.Delay(delay)
+		defer wire.Delay(0)
+	}
+	if err := f.outlast(pastLiveness, pastLiveness+time.Second); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(wires, (*cluster.Wire).Hindered) {
+		return errors.New("no byte was held back")
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+)
+
+// inOrder runs the parts of a fault up to the first that fails.
+func inOrder(parts ...func() error) error {
+	for _, part := range parts {
+		if err := part(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// next is a node other than the one given.
+func next(node int) int { return (node + 1) % cluster.Size }
+
+// find waits until name gives that of a node, and returns its number.
+func (f *injection) find(role string, name func() (string, error)) (node int, err error) {
+	err = f.await(func() error {
+		found, err := name()
+		for node = range cluster.Size {
+			if err == nil && found == cluster.Name(node) {
+				f.note("%s, %s", found, role)
+				return nil
+			}
+		}
+		return errors.Join(fmt.Errorf("no node is %s", role), err)
+	})
+	return node, err
+}
+
+func (f *injection) owner() (int, error) {
+	return f.find("owner of "+f.topic, func() (string, error) {
+		bundle, err := f.Admins[f.Node].BundleOf(f.ctx, f.topic)
+		return bundle.Owner, err
+	})
+}
+
+func (f *injection) leader() (int, error) {
+	return f.find("Raft's leader", func() (string, error) {
+		status, err := f.Admins[f.Node].Status(f.ctx)
+		return status.Leader, err
+	})
+}
+
+// hold lets a fault last for a seeded time.
+func (f *injection) hold(least, most time.Duration) error {
+	return Sleep(f.ctx, between(f.random, least, most))
+}
+
+// outlast holds a fault that the cluster must work around, until every topic takes writes.
+func (f *injection) outlast(least, most time.Duration) error {
+	if err := f.hold(least, most); err != nil {
+		return err
+	}
+	since := f.Recorder.Now()
+	if err := f.await(func() error { return f.Recorder.ServedSince(since) }); err != nil {
+		return fmt.Errorf("while the fault lasts: %w", err)
+	}
+	return nil
+}
+
+// failover waits until the others have given a node up and taken its bundles.
+func (f *injection) failover(node int) error {
+	return f.await(func() error {
+		bundles, err := f.Admins[next(node)].Bundles(f.ctx)
+		for _, b := range bundles {
+			if b.Owner == cluster.Name(node) {
+				return fmt.Errorf("%s still owns bundle %s", b.Owner, b)
+			}
+		}
+		return err
+	})
+}
+
+// whileDown kills a node, does something, and starts the node again in any case.
+func (f *injection) whileDown(node int, meanwhile func() error) error {
+	if err := f.Cluster.Kill(f.ctx, node); err != nil {
+		return err
+	}
+	return errors.Join(meanwhile(), f.Cluster.Start(f.ctx, node))
+}
+
+func (f *injection) killOwner() error  { return f.kill(f.owner) }
+func (f *injection) killLeader() error { return f.kill(f.leader) }
+
+// kill has the node return at once, in the middle of the failover, or only after it.
+func (f *injection) kill(choose func() (int, error)) error {
+	node, err := choose()
+	if err != nil {
+		return err
+	}
+	return f.whileDown(node, func() error {
+		if f.random.IntN(3) == 0 {
+			f.note("back at once")
+			return f.hold(0, 700*time.Millisecond)
+		}
+		return f.outlast(500*time.Millisecond, 2*time.Second)
+	})
+}
+
+func (f *injection) killAll() error {
+	rounds := 1 + f.random.IntN(2)
+	f.note("%s", []string{"once", "and again while they recover"}[rounds-1])
+	for round := range rounds {
+		var err error
+		if round > 0 {
+			err = f.hold(100*time.Millisecond, 1500*time.Millisecond)
+		}
+		for _, node := range f.random.Perm(cluster.Size) {
+			err = errors.Join(err, f.Cluster.Kill(f.ctx, node))
+		}
+		for _, node := range f.random.Perm(cluster.Size) {
+			err = errors.Join(err, f.Cluster.Start(f.ctx, node))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pause wakes an owner up after a rival has written to its topics, with publishes in its sockets.
+func (f *injection) pause() error {
+	node, err := f.owner()
+	if err != nil {
+		return err
+	}
+	if err := f.Cluster.Pause(f.ctx, node, true); err != nil {
+		return err
+	}
+	if err = inOrder(func() error { return f.failover(node) }, f.served); err == nil && f.random.IntN(2) == 0 {
+		f.note("%s is killed as it wakes", cluster.Name(next(node)))
+		return f.whileDown(next(node), func() error { return errors.Join(f.Cluster.Pause(f.ctx, node, false), f.hold(0, time.Second)) })
+	}
+	return errors.Join(err, f.Cluster.Pause(f.ctx, node, false))
+}
+
+func (f *injection) served() error { return f.outlast(0, poll) }
+
+func (f *injection) rollingRestart() error {
+	for _, node := range f.random.Perm(cluster.Size) {
+		f.note("%s", cluster.Name(node))
+		err := errors.Join(f.Cluster.Stop(f.ctx, node), f.Cluster.Start(f.ctx, node))
+		if err == nil {
+			err = f.awaitReady(node)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// awaitView waits until a node's view of the cluster is as claimed.
+func (f *injection) awaitView(node int, claim string, holds func(cluster.Status) bool) error {
+	return f.await(func() error {
+		status, err := f.Admins[node].Status(f.ctx)
+		if err == nil && !holds(status) {
+			return fmt.Errorf("%s doesn't see that %s", cluster.Name(node), claim)
+		}
+		return err
+	})
+}
+
+// membership adds a fourth node, has it write, and removes it while another node is killed.
+func (f *injection) membership() error {
+	p, spare := f.processes(), cluster.Name(cluster.Spare)
+	f.note("%s joins, takes %s, and is removed while %s is killed", spare, f.topic, cluster.Name(f.Node))
+	removed := make(chan error, 1)
+	remove := func() error {
+		admin := f.Admins[next(f.Node)]
+		if status, err := admin.Status(f.ctx); err != nil || status.Member(cluster.Spare).Name == "" {
+			return err
+		}
+		return admin.RemoveNode(f.ctx, cluster.Spare)
+	}
+	defer p.Server(cluster.Spare).Kill()
+	return inOrder(
+		func() error { return errors.Join(p.Wipe(f.ctx, cluster.Spare), p.Start(f.ctx, cluster.Spare)) },
+		func() error { return p.Server(cluster.Spare).WaitReady(f.ctx) },
+		func() error { return f.await(func() error { return f.move(f.ctx, f.topic, cluster.Spare) }) },
+		func() error { return f.outlast(300*time.Millisecond, time.Second) },
+		func() error {
+			go func() { removed <- f.await(remove) }()
+			return f.hold(0, 500*time.Millisecond)
+		},
+		func() error { return f.whileDown(f.Node, func() error { return f.hold(0, time.Second) }) },
+		func() error { return <-removed },
+		func() error {
+			return f.awaitView(f.Node, spare+" is gone", func(s cluster.Status) bool { return len(s.Nodes) == cluster.Size })
+		},
+	)
+}
+
+// processes is for the faults that Choose doesn't allow on containers.
+func (f *injection) processes() *cluster.Processes { return f.Cluster.(*cluster.Processes) }

@@ -1,0 +1,209 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math"
+	"os"
+	"path/filepath"
+	"text/tabwriter"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+	"github.com/weir/weir/cmd/weir-chaos/internal/fault"
+	"github.com/weir/weir/cmd/weir-chaos/internal/history"
+	"github.com/weir/weir/cmd/weir-chaos/internal/report"
+	"github.com/weir/weir/cmd/weir-chaos/internal/workload"
+)
+
+const progressInterval = 5 * time.Second
+
+// run returns nil only if every check held. The verdict goes to stdout, and progress to stderr.
+func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
+	steps, err := o.steps()
+	if err != nil {
+		return err
+	}
+	if o.Plan {
+		for _, s := range steps {
+			fmt.Fprintf(stdout, "%6.1fs  %-15s  with a %s\n", s.At.Seconds(), s.Kind, s.Meanwhile)
+		}
+		return nil
+	}
+	dir, err := makeDir(o)
+	if err != nil {
+		return err
+	}
+	t := &trial{options: o, progress: log.New(stderr, "", 0), cluster: &cluster.Processes{Dir: dir, Replication: o.Replication}}
+	if o.compose() {
+		t.cluster = &cluster.Compose{Dir: dir, Replication: o.Replication}
+	}
+	t.progress.Printf("%s\nbuilding and starting %d nodes in %s", o.command(), cluster.Size, dir)
+	h, failure := t.conduct(ctx, steps)
+	if err := t.cluster.Remove(); err != nil {
+		t.progress.Printf("could not remove the cluster: %v", err)
+		failure = errors.Join(failure, err)
+	}
+	if ctx.Err() != nil {
+		return errors.Join(ctx.Err(), os.RemoveAll(dir))
+	} else if h == nil {
+		_ = os.Remove(dir) // it stays if it holds logs
+		return failure
+	}
+	panics, err := cluster.Crashes(dir)
+	h.Crashes = append(panics, h.Crashes...)
+	result := report.Run{Command: o.command(), Failure: errors.Join(failure, err), History: h, Verdict: history.Check(h, o.Patience)}
+	result.Passed = result.Failure == nil && result.Verdict.Passed()
+	printVerdict(stdout, result)
+	return save(stdout, dir, result)
+}
+
+func makeDir(o *options) (string, error) {
+	if o.Out != "" {
+		if err := os.MkdirAll(o.Out, 0o755); err != nil {
+			return "", err
+		}
+	}
+	dir, err := os.MkdirTemp(o.Out, fmt.Sprintf("weir-chaos-%d-", o.Seed))
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(dir)
+}
+
+// trial is the part of a run in which the cluster is up.
+type trial struct {
+	*options
+	cluster  cluster.Cluster
+	recorder *history.Recorder
+	progress *log.Logger
+}
+
+func (t *trial) say(format string, args ...any) {
+	t.progress.Printf("%6.1fs  %s", t.recorder.Now().Seconds(), fmt.Sprintf(format, args...))
+}
+
+// conduct returns no history if the load didn't start. After a failed fault it still drains and
+// reads back, so that the checks can tell what was lost.
+func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.History, error) {
+	if err := t.cluster.Up(ctx); err != nil {
+		return nil, err
+	}
+	admins, err := cluster.Admins(ctx, t.cluster.Nodes())
+	if err != nil {
+		return nil, err
+	}
+	t.recorder = history.NewRecorder()
+	load, err := workload.Start(ctx, t.workloads(), float64(t.Rate), t.cluster.Nodes(), admins[0], t.recorder)
+	defer load.Close()
+	if err != nil {
+		return nil, err
+	}
+	showing, stopShowing := context.WithCancel(ctx)
+	defer stopShowing()
+	go t.showProgress(showing)
+	injector := &fault.Injector{
+		Cluster: t.cluster, Admins: admins, Recorder: t.recorder, Topics: load.Topics, Patience: t.Patience, Report: t.showFault,
+	}
+	err = errors.Join(t.abuse(ctx, injector, steps), t.finish(ctx, injector, load))
+	h := t.recorder.History()
+	for node := range cluster.Size {
+		if err := t.cluster.Alive(ctx, node); err != nil {
+			h.Crashes = append(h.Crashes, history.Crash{Node: cluster.Name(node), Text: err.Error()})
+		}
+	}
+	return h, err
+}
+
+func (t *trial) abuse(ctx context.Context, injector *fault.Injector, steps []fault.Step) error {
+	for i, step := range steps {
+		if err := fault.Sleep(ctx, step.At-t.recorder.Now()); err != nil {
+			return err
+		}
+		t.say("fault %d of %d: %s", i+1, len(steps), step.Kind)
+		if err := injector.Inject(ctx, step); err != nil {
+			return err
+		}
+	}
+	return fault.Sleep(ctx, t.Duration-t.recorder.Now())
+}
+
+func (t *trial) finish(ctx context.Context, injector *fault.Injector, load *workload.Load) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	t.say("draining")
+	draining, cancel := context.WithTimeout(ctx, t.Patience)
+	defer cancel()
+	load.StopProducing(draining)
+	drainErr := fault.Await(ctx, t.Patience, func() error { return t.recorder.CaughtUp(math.MaxInt64, true) })
+	t.say("reading the topics back")
+	gatherErr := injector.Gather(ctx)
+	// Reading takes time in proportion to the run.
+	reading, cancel := context.WithTimeout(ctx, t.Patience+t.Duration)
+	defer cancel()
+	return errors.Join(drainErr, gatherErr, load.ReadBack(reading), injector.AwaitRepair(ctx))
+}
+
+func (t *trial) showProgress(ctx context.Context) {
+	for fault.Sleep(ctx, progressInterval) == nil {
+		acknowledged, unanswered := t.recorder.Counts()
+		t.say("  %d acknowledged, %d waiting", acknowledged, unanswered)
+	}
+}
+
+func (t *trial) showFault(f history.Fault) {
+	if f.Error != "" {
+		t.say("  %s FAILED (%s): %s", f.Kind, f.Detail, f.Error)
+	} else {
+		t.say("  %s done in %.1fs (%s)", f.Kind, (f.To - f.From).Seconds(), f.Detail)
+	}
+}
+
+func printVerdict(w io.Writer, run report.Run) {
+	v := run.Verdict
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nCHECK\tCASES\tVIOLATIONS\tCLAIM")
+	for _, r := range v.Results {
+		fmt.Fprintf(table, "%s\t%d\t%d\t%s\n", r.Name, r.Checked, r.Violations, r.Claim)
+	}
+	table.Flush()
+	for _, r := range v.Results {
+		for _, example := range r.Examples {
+			fmt.Fprintf(w, "%s: %s\n", r.Name, example)
+		}
+	}
+	word := "FAIL"
+	if run.Passed {
+		word = "PASS"
+	}
+	fmt.Fprintf(w, "\n%s in %.0fs: %d acknowledged, %d refused, %d unknown; %d deliveries, %d of them repeats; longest wait for a receipt %.1fs\n",
+		word, run.History.End.Seconds(), v.Acknowledged, v.Refused, v.Unknown, v.Deliveries, v.Redeliveries, v.LongestWait.Seconds())
+}
+
+// save writes the history and the report, and keeps the nodes' logs only if the run failed.
+func save(stdout io.Writer, dir string, run report.Run) error {
+	historyPath, reportPath := filepath.Join(dir, "history.jsonl.gz"), filepath.Join(dir, "report.html")
+	err := errors.Join(writeFile(historyPath, run.History.Write), writeFile(reportPath, func(w io.Writer) error { return report.Write(w, run) }))
+	if err == nil {
+		fmt.Fprintf(stdout, "report   %s\nhistory  %s\n", reportPath, historyPath)
+	}
+	if !run.Passed {
+		return errors.Join(fmt.Errorf("the run failed; the nodes' logs are in %s", dir), run.Failure, err)
+	}
+	for _, path := range cluster.Logs(dir) {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return err
+}
+
+func writeFile(path string, write func(io.Writer) error) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(file), file.Close())
+}
