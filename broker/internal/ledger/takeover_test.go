@@ -73,6 +73,17 @@ func TestTakeoverStartsOverWhenItsNewLedgerFails(t *testing.T) {
 	})
 }
 
+func TestOneDenialAndTimeoutsDoNotEndALog(t *testing.T) {
+	scripted(t, 3, nil, func(_ *testing.T, c *cluster) {
+		ref := c.topic("a")
+		c.setMeddle(func(k call) bool { return k.to == "n3" })
+		c.node("n1").open(ref).put(1) // on n1 and n2 only
+		c.setMeddle(func(k call) bool { return k.Op == store.OpRead })
+		time.AfterFunc(time.Minute, func() { c.setMeddle(nil) })
+		c.node("n3").open(ref).expect(0, 1)
+	})
+}
+
 func TestWipedStoreDeniesNothing(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
