@@ -157,7 +157,7 @@ type clusterInfo struct {
 
 // clusterInfo is nil for a node on its own.
 func (d *Door) clusterInfo() *clusterInfo {
-	if len(d.connectURLs()) == 0 {
+	if len(d.config.Group.State().Nodes()) < 2 {
 		return nil
 	}
 	return &clusterInfo{clusterName, d.config.Self.Name}

@@ -43,6 +43,8 @@ type Config struct {
 	Guard    *auth.Guard
 	// Alive reports whether another node answers.
 	Alive func(node string) bool
+	// Relay keeps clients on the addresses that they were given, by telling them of no others.
+	Relay bool
 	// MaxPayload bounds a message's headers and payload together.
 	MaxPayload int
 	Log        *zap.Logger
@@ -172,11 +174,11 @@ func (d *Door) watch() {
 	}
 }
 
-// connectURLs lists where clients may connect, unless this is the only node.
+// connectURLs lists where clients may connect, unless they are to stay where they are.
 func (d *Door) connectURLs() (urls []string) {
 	nodes := d.config.Group.State().Nodes()
 	for _, node := range nodes {
-		if len(nodes) > 1 && node.State != metadata.Leaving {
+		if len(nodes) > 1 && !d.config.Relay && node.State != metadata.Leaving {
 			urls = append(urls, node.NATSAddr)
 		}
 	}

@@ -68,10 +68,11 @@ func (r *rig) equal(what string, got, want any) {
 // eventually waits until a value is as wanted.
 func (r *rig) eventually(what string, get func() any, want any) {
 	r.Helper()
-	for deadline := time.Now().Add(patience); fmt.Sprint(get()) != fmt.Sprint(want) && time.Now().Before(deadline); {
+	got := get()
+	for deadline := time.Now().Add(patience); fmt.Sprint(got) != fmt.Sprint(want) && time.Now().Before(deadline); got = get() {
 		time.Sleep(5 * time.Millisecond)
 	}
-	r.equal(what, get(), want)
+	r.equal(what, got, want)
 }
 
 func (r *rig) flush() { r.Helper(); r.ok(r.nc.FlushTimeout(patience)) }

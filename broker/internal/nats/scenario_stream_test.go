@@ -75,7 +75,9 @@ var streamScenarios = []scenario{
 		config := s.CachedInfo().Config
 		config.Duplicates = 100 * time.Millisecond
 		must(r.js.UpdateStream(r.Context(), config))
-		storedAgain := func() any { return must(r.js.Publish(r.Context(), name+".x", nil, jetstream.WithMsgID("a"))).Sequence > 1 }
+		storedAgain := func() any {
+			return must(r.js.Publish(r.Context(), name+".x", nil, jetstream.WithMsgID("a"))).Sequence > 1
+		}
 		r.eventually("the id is forgotten", storedAgain, true)
 	}},
 	{"conditions", func(r *rig, name string) {

@@ -1,0 +1,189 @@
+package nats_test
+
+import (
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/metadata"
+)
+
+// awaitInterest returns once all that a client has subscribed to so far is known at another's node.
+func awaitInterest(of, at *rig) {
+	probe := must(of.nc.Subscribe(nats.NewInbox(), func(m *nats.Msg) { _ = m.Respond(nil) }))
+	brokertest.Eventually(at.T, "interest has spread", func() bool { return second(at.nc.Request(probe.Subject, nil, time.Second)) == nil })
+}
+
+func TestCoreMessagesCrossTheCluster(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3)
+	var clients []*rig
+	var plain, queued []*nats.Subscription
+	for _, node := range cluster {
+		r := connect(t, node.NATSURL(), nats.IgnoreDiscoveredServers())
+		clients = append(clients, r)
+		plain = append(plain, must(r.nc.SubscribeSync("a.*")), must(r.nc.SubscribeSync("a.>")))
+		queued = append(queued, must(r.nc.QueueSubscribeSync("a.b", "q")))
+	}
+	discovering := connect(t, cluster[0].NATSURL())
+	discovering.eventually("servers", func() any { return len(discovering.nc.Servers()) }, 3)
+
+	const count = 300
+	for round := 1; round <= 2; round++ {
+		for _, from := range clients {
+			for _, to := range clients {
+				awaitInterest(to, from)
+			}
+			for range count {
+				from.ok(from.nc.Publish("a.b", nil))
+			}
+			for _, to := range clients {
+				awaitInterest(to, from) // its request follows the messages
+			}
+		}
+		total := 0
+		for _, s := range queued {
+			share, _, _ := s.Pending()
+			total += share
+			clients[0].equal("a member has a share", share > 0, true)
+		}
+		clients[0].equal("the queue group's messages", total, round*3*count)
+		for _, s := range plain {
+			got, _, _ := s.Pending()
+			clients[0].equal("a subscriber's messages", got, round*3*count)
+		}
+		if round == 1 {
+			clients[1].restart(cluster[1])
+		}
+	}
+
+	// A reply finds an inbox that is only as old as its request.
+	must(clients[2].nc.Subscribe("echo", func(m *nats.Msg) { _ = m.Respond(m.Data) }))
+	awaitInterest(clients[2], clients[0])
+	fresh := connect(t, cluster[0].NATSURL(), nats.UseOldRequestStyle())
+	for range 100 {
+		must(fresh.nc.Request("echo", nil, patience))
+	}
+	clients[2].nc.Close()
+	fresh.eventually("interest is withdrawn", func() any { return second(fresh.nc.Request("echo", nil, time.Second)) }, nats.ErrNoResponders)
+}
+
+// flood publishes numbered messages, each with an id, from before a disturbance until after it.
+// It returns the answers in order.
+func (r *rig) flood(subject string, disturb func()) (answers []jetstream.PubAckFuture) {
+	var over atomic.Bool
+	const window = 500
+	for after := 0; after < 2*window; {
+		i := len(answers)
+		if i == 2*window {
+			go func() { defer over.Store(true); disturb() }()
+		}
+		for r.js.PublishAsyncPending() >= window {
+			time.Sleep(time.Millisecond)
+		}
+		answers = append(answers, must(r.js.PublishAsync(subject, []byte(brokertest.Payload(i)), jetstream.WithMsgID(strconv.Itoa(i)))))
+		if over.Load() {
+			after++
+		} else if i%20 == 0 {
+			time.Sleep(time.Millisecond) // keeps a slow disturbance from meeting more ids than are remembered
+		}
+	}
+	return answers
+}
+
+// consumeAll returns a count of the distinct messages that a consumer has got.
+func (r *rig) consumeAll(c jetstream.Consumer) func() any {
+	var distinct atomic.Int64
+	seen := map[string]bool{}
+	consuming := must(c.Consume(func(m jetstream.Msg) {
+		if !seen[string(m.Data())] {
+			seen[string(m.Data())] = true
+			distinct.Add(1)
+		}
+		_ = m.Ack()
+	}, jetstream.PullExpiry(time.Hour), jetstream.PullHeartbeat(30*time.Second))) // so that only a status can renew a pull in time
+	r.Cleanup(consuming.Stop)
+	return func() any { return distinct.Load() }
+}
+
+func TestMovesAreHiddenFromClients(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3)
+	owner, others := ownerOf(t, cluster, "s")
+	r := connect(t, others[0].NATSURL())
+	s := r.stream("s", streamConfig{Replicas: 3})
+	consumed := r.consumeAll(r.consumer(s, consumerConfig{InactiveThreshold: time.Hour}))
+	answers := r.flood("s.a", func() {
+		// To a third node, to the client's own and back; then the owner leaves.
+		for _, to := range []*brokertest.Node{others[1], others[0], owner} {
+			bundle, _ := owner.Group.State().BundleOf("persistent://public/default/s")
+			if err := owner.Balancer.Unload(r.Context(), metadata.DefaultNamespace, bundle.Lower, to.Config.NodeID); err != nil {
+				t.Error(err)
+			}
+		}
+		if err := owner.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	for i, answer := range answers {
+		ack, err := r.await(answer)
+		r.ok(err)
+		r.equal("sequence", ack.Sequence, i+1)
+	}
+	r.eventually("consumed", consumed, len(answers))
+}
+
+func TestEveryPublishIsAnsweredWhenTheOwnerDies(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3)
+	owner, others := ownerOf(t, cluster, "s")
+	r := connect(t, others[0].NATSURL())
+	s := r.stream("s", streamConfig{Duplicates: time.Hour})
+	consumed := r.consumeAll(r.consumer(s, consumerConfig{Durable: "c"}))
+	answers := r.flood("s.a", owner.Kill)
+	sequenceOf := map[int]uint64{}
+	for i, answer := range answers {
+		ack, err := r.await(answer)
+		for err != nil {
+			r.equal("failure", code(err), 10008)
+			ack, err = r.js.Publish(r.Context(), "s.a", answer.Msg().Data, jetstream.WithMsgID(strconv.Itoa(i)))
+		}
+		sequenceOf[i] = ack.Sequence
+	}
+	r.equal("each is stored once", r.state(s), fmt.Sprintf("%d in 1..%[1]d", len(answers)))
+	r.eventually("consumed", consumed, len(answers))
+	stored := r.fetch(r.consumer(s, consumerConfig{AckPolicy: jetstream.AckNonePolicy}), len(answers))
+	for i, sequence := range sequenceOf {
+		r.equal("the message at an acknowledged sequence", string(stored[sequence-1].Data()), brokertest.Payload(i))
+	}
+}
+
+func TestAStreamIsKnownEverywhereOnceCreated(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) { n.Config.Relay = true })
+	var clients []*rig
+	for _, node := range cluster {
+		clients = append(clients, connect(t, node.NATSURL()))
+	}
+	for i := range 12 {
+		name := fmt.Sprint("s", i)
+		clients[i%3].stream(name, streamConfig{})
+		for _, r := range clients {
+			must(r.js.Publish(r.Context(), name+".a", nil))
+		}
+	}
+	for _, r := range clients {
+		var messages uint64
+		for info := range r.js.ListStreams(r.Context()).Info() {
+			messages += info.State.Msgs
+		}
+		r.equal("messages in all streams", messages, 36)
+		r.equal("servers discovered behind a relay", len(r.nc.DiscoveredServers()), 0)
+	}
+}
