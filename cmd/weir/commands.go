@@ -5,6 +5,7 @@ type commands struct {
 	Serve        serveCommand        `cmd:"" help:"Run a node."`
 	Produce      produceCommand      `cmd:"" help:"Publish arguments, or the lines of a file or of standard input."`
 	Consume      consumeCommand      `cmd:"" help:"Print a topic's messages."`
+	Mirror       mirrorCommand       `cmd:"" help:"Copy a JetStream stream from another server into a topic, and keep following it."`
 	Topic        topicCommand        `cmd:"" help:"List, inspect, create and delete topics, and set their policies."`
 	Subscription subscriptionCommand `cmd:"" help:"List, create, delete and move subscriptions, and peek at their messages."`
 	Namespace    namespaceCommand    `cmd:"" help:"Manage namespaces, their policies and their bundles."`

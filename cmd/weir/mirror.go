@@ -1,0 +1,259 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/schollz/progressbar/v3"
+
+	"github.com/weir/weir/cmd/internal/endpoint"
+)
+
+// A mirror keeps no state but the copy. Each message says where it came from, and is stored only if
+// the one before it was. So the last message is the place to go on from, and whatever a killed
+// mirror still had in flight can be stored only once.
+const (
+	// mirrorSource holds the time at which the source stream was created, which tells it from a namesake.
+	mirrorSource   = "Weir-Mirror-Source"
+	mirrorSequence = "Weir-Mirror-Sequence"
+	mirrorTime     = "Weir-Mirror-Time"
+	// mirrorEscape goes before the name of a header that would be an instruction to the server.
+	mirrorEscape = "Weir-Mirror-"
+
+	mirrorBatch      = 2000
+	mirrorBatchBytes = 16 << 20
+	mirrorPatience   = 15 * time.Second
+	mirrorRetry      = 500 * time.Millisecond
+	// mirrorLull is how long a batch waits for one more message.
+	mirrorLull = 2 * time.Millisecond
+
+	streamUnavailable jetstream.ErrorCode = 10008
+)
+
+type mirrorCommand struct {
+	Stream string `arg:"" help:"The stream to copy."`
+	Topic  string `arg:"" optional:"" help:"The topic for the copy, created with a stream if it is new. Default: the stream's name."`
+
+	From          string   `required:"" placeholder:"URL" help:"The server that has the stream, as nats://HOST:PORT."`
+	FromTokenFile string   `placeholder:"FILE" help:"Authenticate there with the token in this file."`
+	FromCreds     string   `placeholder:"FILE" help:"Authenticate there with this NATS credentials file."`
+	FromTLSCA     string   `name:"from-tls-ca" placeholder:"FILE" help:"Trust these PEM certificates there."`
+	Subjects      []string `placeholder:"SUBJECT" help:"What a new copy captures, which must cover every message. Default: the source's subjects."`
+	Once          bool     `env:"-" help:"Stop once all that the stream holds now is copied."`
+	nodeFlags
+}
+
+// mirror is one run of the command.
+type mirror struct {
+	*mirrorCommand
+	from, to jetstream.JetStream
+	bar      *progressbar.ProgressBar
+	copied   int64
+	// unsure is the first message that wasn't acknowledged, if any.
+	unsure *nats.Msg
+
+	sourceID string
+	// last is the copy's last sequence, and lastSource that message's sequence in the source.
+	last, lastSource uint64
+}
+
+// hopeless marks an error that another attempt would meet again.
+type hopeless struct{ error }
+
+func (c *mirrorCommand) Run(ctx context.Context) error {
+	c.Topic = strings.TrimPrefix(strings.TrimPrefix(cmp.Or(c.Topic, c.Stream), "persistent://"), "public/default/")
+	m := &mirror{mirrorCommand: c, bar: progressbar.NewOptions64(1,
+		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)), progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("messages"))}
+	var creds []nats.Option
+	if c.FromCreds != "" {
+		creds = append(creds, nats.UserCredentials(c.FromCreds))
+	}
+	var err error
+	if m.from, err = dialJetStream(ctx, nodeFlags{URL: c.From, TokenFile: c.FromTokenFile, TLSCA: c.FromTLSCA}, creds...); err != nil {
+		return fmt.Errorf("--from: %w", err)
+	}
+	defer m.from.Conn().Close()
+	if m.to, err = dialJetStream(ctx, c.nodeFlags); err != nil {
+		return err
+	}
+	defer m.to.Conn().Close()
+
+	for started := false; ; time.Sleep(mirrorRetry) {
+		err = m.follow(ctx, &started)
+		_ = m.bar.Clear() // it fails only if the terminal is gone
+		_, final := errors.AsType[hopeless](err)
+		switch {
+		case err == nil, ctx.Err() != nil && !c.Once:
+			notef("Copied %s to %s.", counted(m.copied, "message"), printable(c.Topic))
+			return nil
+		case final || !started || ctx.Err() != nil:
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		notef("Going on from the copy's last message after: %s", printable(err.Error()))
+	}
+}
+
+func dialJetStream(ctx context.Context, flags nodeFlags, options ...nats.Option) (jetstream.JetStream, error) {
+	server, err := flags.endpoint(endpoint.NATS)
+	if err != nil {
+		return nil, err
+	} else if server.Protocol() != endpoint.NATS {
+		return nil, fmt.Errorf("a mirror needs a nats:// or tls:// URL, not %s", server)
+	}
+	conn, err := server.NATS(ctx, options...)
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn, jetstream.WithDefaultTimeout(mirrorPatience), jetstream.WithPublishAsyncTimeout(mirrorPatience))
+}
+
+// follow copies until it fails, or with --once has caught up.
+func (m *mirror) follow(ctx context.Context, started *bool) error {
+	source, err := m.from.Stream(ctx, m.Stream)
+	if err != nil {
+		return judge(fmt.Errorf("open the source stream %s: %w", m.Stream, err))
+	}
+	info := source.CachedInfo()
+	if err := m.findPlace(ctx, info); err != nil {
+		return judge(err)
+	}
+	if first := info.State.FirstSeq; m.lastSource > 0 && first > m.lastSource+1 {
+		notef("Warning: the source dropped sequences %d to %d before they were copied.", m.lastSource+1, first-1)
+	}
+	consumer, err := source.OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{
+		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: m.lastSource + 1,
+	})
+	if err != nil {
+		return judge(fmt.Errorf("read the source stream %s: %w", m.Stream, err))
+	}
+	pending := consumer.CachedInfo().NumPending
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(mirrorBatch))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for *started = true; !m.Once || pending > 0 && m.lastSource < info.State.LastSeq; {
+		// A bar that is full would count as finished, and stop moving.
+		m.bar.ChangeMax64(m.copied + int64(pending) + 1)
+		_ = m.bar.Set64(m.copied) // it fails only if the terminal is gone
+		if pending, err = m.copyBatch(ctx, messages); err != nil {
+			return judge(err)
+		}
+	}
+	return nil
+}
+
+// judge tells a server's refusal from an outage.
+func judge(err error) error {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	if refused && refusal.ErrorCode != streamUnavailable && refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence || errors.Is(err, nats.ErrMaxPayload) {
+		return hopeless{err}
+	}
+	return err
+}
+
+// findPlace creates the copy, or reads from it where to go on.
+func (m *mirror) findPlace(ctx context.Context, source *jetstream.StreamInfo) error {
+	m.sourceID = source.Created.UTC().Format(time.RFC3339Nano)
+	stream, err := m.to.Stream(ctx, m.Topic)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		config := jetstream.StreamConfig{Name: m.Topic, Subjects: m.Subjects}
+		if len(config.Subjects) == 0 {
+			config.Subjects = source.Config.Subjects
+		}
+		stream, err = m.to.CreateStream(ctx, config)
+	}
+	if err != nil {
+		return fmt.Errorf("open the copy %s: %w", m.Topic, err)
+	}
+	if m.last, m.lastSource = stream.CachedInfo().State.LastSeq, 0; m.last == 0 {
+		return nil
+	}
+	if m.lastSource, err = m.origin(ctx, stream, m.last); err != nil || m.unsure == nil {
+		return err
+	}
+	// If another publisher took that message's place, the ones behind it may have been stored.
+	place, _ := strconv.ParseUint(m.unsure.Header.Get(jetstream.ExpectedLastSeqHeader), 10, 64)
+	if place < m.last {
+		_, err = m.origin(ctx, stream, place+1)
+	}
+	return err
+}
+
+// origin returns the source's sequence of a message of the copy.
+func (m *mirror) origin(ctx context.Context, stream jetstream.Stream, sequence uint64) (uint64, error) {
+	message, err := stream.GetMsg(ctx, sequence)
+	if err != nil {
+		return 0, fmt.Errorf("read message %d of %s, which says where to go on: %w", sequence, m.Topic, err)
+	}
+	origin, err := strconv.ParseUint(message.Header.Get(mirrorSequence), 10, 64)
+	if err != nil || message.Header.Get(mirrorSource) != m.sourceID {
+		return 0, hopeless{fmt.Errorf("message %d of %s is not a copy from this stream %s: a mirror needs a topic to itself", sequence, m.Topic, m.Stream)}
+	}
+	return origin, nil
+}
+
+// copyBatch waits for a message, copies it with those at hand, and returns how many are left to read.
+func (m *mirror) copyBatch(ctx context.Context, messages jetstream.MessagesContext) (pending uint64, err error) {
+	var answers []jetstream.PubAckFuture
+	for size, wait := 0, jetstream.NextContext(ctx); len(answers) < mirrorBatch && size < mirrorBatchBytes; wait = jetstream.NextMaxWait(mirrorLull) {
+		message, err := messages.Next(wait)
+		if errors.Is(err, nats.ErrTimeout) && len(answers) > 0 {
+			break
+		} else if err != nil {
+			return 0, fmt.Errorf("read the source: %w", err)
+		}
+		meta, err := message.Metadata()
+		if err != nil {
+			return 0, err
+		}
+		// A retry would put the message behind later ones.
+		answer, err := m.to.PublishMsgAsync(m.copyOf(message, meta), jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return 0, fmt.Errorf("copy message %d: %w", meta.Sequence.Stream, err)
+		}
+		answers, size, pending = append(answers, answer), size+len(message.Data()), meta.NumPending
+		m.last, m.lastSource = m.last+1, meta.Sequence.Stream
+	}
+	for _, answer := range answers {
+		select {
+		case <-answer.Ok():
+			m.copied, m.unsure = m.copied+1, nil
+			continue
+		case err = <-answer.Err():
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		m.unsure = answer.Msg()
+		if errors.Is(err, jetstream.ErrNoStreamResponse) {
+			err = hopeless{fmt.Errorf("stream %s doesn't capture the subject %s; give it one that does", m.Topic, m.unsure.Subject)}
+		}
+		return 0, fmt.Errorf("copy message %s: %w", m.unsure.Header.Get(mirrorSequence), err)
+	}
+	return pending, nil
+}
+
+func (m *mirror) copyOf(message jetstream.Msg, meta *jetstream.MsgMetadata) *nats.Msg {
+	header := nats.Header{}
+	for name, values := range message.Headers() {
+		if strings.HasPrefix(name, "Nats-") {
+			name = mirrorEscape + name
+		}
+		header[name] = values
+	}
+	header.Set(mirrorSource, m.sourceID)
+	header.Set(mirrorSequence, strconv.FormatUint(meta.Sequence.Stream, 10))
+	header.Set(mirrorTime, meta.Timestamp.UTC().Format(time.RFC3339Nano))
+	header.Set(jetstream.ExpectedStreamHeader, m.Topic)
+	header.Set(jetstream.ExpectedLastSeqHeader, strconv.FormatUint(m.last, 10))
+	return &nats.Msg{Subject: message.Subject(), Header: header, Data: message.Data()}
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/cmd/internal/localcluster"
+)
+
+func TestMirrorFromWeir(t *testing.T) {
+	t.Parallel()
+	testMirror(t, startNode(t))
+}
+
+func TestMirrorFromNATSServer(t *testing.T) {
+	binary := os.Getenv("WEIR_TEST_NATS_SERVER")
+	if binary == "" {
+		t.Skip("set WEIR_TEST_NATS_SERVER to a nats-server binary")
+	}
+	t.Parallel()
+	cluster, err := localcluster.NewNATS(binary, t.TempDir(), 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(cluster.Kill)
+	start(t, cluster[0])
+	testMirror(t, cluster[0])
+}
+
+func testMirror(t *testing.T, source *localcluster.Server) {
+	const rounds, perRound = 5, 3000
+	ctx, node := t.Context(), startNode(t)
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	dial := func(server *localcluster.Server) jetstream.JetStream {
+		js, err := dialJetStream(ctx, nodeFlags{URL: server.NATSURL()})
+		check(err)
+		t.Cleanup(js.Conn().Close)
+		return js
+	}
+	from, to := dial(source), dial(node)
+	mirror := func(args ...string) *invocation {
+		return weir(t, node.NATSURL(), append([]string{"mirror", "orders", "copy", "--from", source.NATSURL()}, args...)...)
+	}
+	awaitCopied := func(count int) {
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+			if stream, err := to.Stream(ctx, "copy"); err == nil && stream.CachedInfo().State.LastSeq >= uint64(count) {
+				return
+			} else if time.Now().After(deadline) {
+				t.Fatalf("gave up waiting for %d messages: %v", count, err)
+			}
+		}
+	}
+	var want strings.Builder
+	published := 0
+	publishRound := func() {
+		for range perRound {
+			published++
+			fmt.Fprintln(&want, published)
+			message := &nats.Msg{Subject: fmt.Sprint("orders.", published%3), Header: nats.Header{"k": {"v"}}, Data: fmt.Append(nil, published)}
+			_, err := from.PublishMsgAsync(message, jetstream.WithMsgID(fmt.Sprint(published)), jetstream.WithExpectStream("orders"))
+			check(err)
+		}
+		<-from.PublishAsyncComplete()
+	}
+
+	mirror().fails(exitFailure, "orders", "not found")
+	config := jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders.*"}}
+	_, err := from.CreateStream(ctx, config)
+	check(err)
+	for round := range rounds {
+		publishRound()
+		run := mirror()
+		check(run.Start())
+		awaitCopied(published - perRound + 1)
+		if round == rounds-1 { // this one outlives the node, and follows what comes later
+			node.Kill()
+			publishRound()
+			start(t, node)
+			awaitCopied(published)
+		}
+		check(run.Process.Kill())
+		_ = run.Wait()
+	}
+	publishRound()
+	mirror("--once").succeeds()
+	mirror("--once").succeeds()
+	weir(t, node.PulsarURL(), "consume", "copy", "--count", fmt.Sprint(published)).prints(want.String())
+	stream, err := to.Stream(ctx, "copy")
+	check(err)
+	last, err := stream.GetLastMsgForSubject(ctx, "orders.*")
+	check(err)
+	got := fmt.Sprint(last.Sequence, " ", last.Subject, last.Header["k"], last.Header[mirrorEscape+jetstream.MsgIDHeader])
+	if want := fmt.Sprintf("%d orders.0[v] [%[1]d]", published); got != want {
+		t.Errorf("the last message is %q, want %q", got, want)
+	}
+
+	check(from.DeleteStream(ctx, "orders"))
+	_, err = from.CreateStream(ctx, config)
+	check(err)
+	mirror("--once").fails(exitFailure, "not a copy from this stream")
+}
