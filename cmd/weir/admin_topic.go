@@ -192,8 +192,12 @@ func (c *topicLedgersCommand) Run(ctx context.Context) error {
 				}
 				stores = append(stores, store.Node)
 			}
-			t.row(l.LedgerID, log, state, fmt.Sprintf("[%d, %d)", l.FirstSequence, max(l.FirstSequence, l.EndSequence)), l.Entries, byteSize(l.Size),
-				metadata.Replication{Ensemble: len(stores), WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum}, strings.Join(stores, ","))
+			extent := []any{fmt.Sprintf("[%d, %d)", l.FirstSequence, l.EndSequence), l.Entries, byteSize(l.Size)}
+			if log == metadata.StateLog && !l.Sealed {
+				extent = []any{"", "", ""} // known once it is sealed
+			}
+			quorums := metadata.Replication{Ensemble: len(stores), WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum}
+			t.row(l.LedgerID, log, state, extent[0], extent[1], extent[2], quorums, strings.Join(stores, ","))
 		}
 	})
 }

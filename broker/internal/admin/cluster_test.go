@@ -145,14 +145,15 @@ func TestReplicationPolicy(t *testing.T) {
 
 func TestBundles(t *testing.T) {
 	r := start(t)
-	producer := r.producer("t")
+	r.publish("t", 0, 1)
 	r.ok(r.admin.Namespaces().SplitNamespaceBundle("public/default", "0x00000000_0x40000000", false))
 	r.call("PUT", defaultNamespace+"/0x40000000_0x80000000/split?splitAlgorithmName=specified_positions_divide", "[1073741825]")
 	r.call("PUT", defaultNamespace+"/0x80000000_0xc0000000/split?splitAlgorithmName=range_equally_divide&unload=true", "")
 	equal(t, "bundles", r.call("GET", defaultNamespace+"/bundles", ""),
 		`{"boundaries":["0x00000000","0x20000000","0x40000000","0x40000001","0x80000000","0xa0000000","0xc0000000","0xffffffff"],"numBundles":7}`)
 	r.ok(r.admin.Namespaces().Unload("public/default"))
-	brokertest.Publish(t, producer, 0, 1)
+	equal(t, "topics still loaded", len(r.Topics.Loaded()), 0)
+	brokertest.Expect(t, r.consumer("t", "s"), 0, 1)
 	equal(t, "bundles with a topic", strings.Count(r.call("GET", "/weir/v1/namespaces/public/default/bundles", ""), `"topics":1`), 1)
 	equal(t, "events", strings.Count(r.call("GET", "/weir/v1/cluster", ""), `"kind":"split"`), 3)
 }

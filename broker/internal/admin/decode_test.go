@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -26,7 +27,7 @@ func TestRightsFitTheirRoutes(t *testing.T) {
 	for _, r := range clientRoutes() {
 		switch r.right {
 		case rightPublic:
-			if r.pattern != "GET /healthz" && r.pattern != "GET /readyz" {
+			if !slices.Contains([]string{"GET /healthz", "GET /readyz", "GET /{$}", "GET /console/{file}"}, r.pattern) {
 				t.Errorf("%s is public", r.pattern)
 			}
 		case rightLookup, rightProduce, rightConsume, rightAdmin:

@@ -26,7 +26,7 @@ const (
 	// retryPause lets the replicas of metadata agree on an owner.
 	retryPause = 25 * time.Millisecond
 	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
-	maxParallelTopics = 32
+	maxParallelTopics = 128
 	// nodesTimeout bounds a question to all nodes, none of which has to answer.
 	nodesTimeout = 2 * time.Second
 )

@@ -104,7 +104,7 @@ func createNamespace(r *request) (any, error) {
 	if r.state.Namespace(r.namespace) != nil {
 		return nil, exists("namespace", r.namespace)
 	}
-	if err := r.Topics.CheckPolicies(command.Policies); err != nil {
+	if err := r.Topics.CheckPolicies("", command.Policies); err != nil {
 		return nil, err
 	}
 	command.Name = r.namespace

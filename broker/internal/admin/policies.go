@@ -126,7 +126,7 @@ func (p policy) serve(r *request) (any, error) {
 		if err := p.set(&command.Set, body); err != nil {
 			return nil, err
 		}
-		if err := r.Topics.CheckPolicies(command.Set); err != nil {
+		if err := r.Topics.CheckPolicies(r.topic, command.Set); err != nil {
 			return nil, err
 		}
 	default:

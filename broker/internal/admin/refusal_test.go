@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/metadata"
 )
 
 func TestBadRequestsChangeNothing(t *testing.T) {
@@ -11,6 +14,9 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 	r.subscribe("t", "s")
 	r.publish("t", 0, 3)
 	r.call("PUT", topics+"parts/partitions", "2")
+	const fleeting = "/admin/v2/non-persistent/public/default/t"
+	r.call("PUT", fleeting, "")
+	r.ok(r.Topics.CreateStream(brokertest.Context(t), metadata.StreamConfig{Name: "stream"}))
 	snapshot := func() string {
 		state := r.Group.State()
 		var names []string
@@ -79,6 +85,8 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		{"POST", defaultNamespace + "/dispatchRate", `{"relativeToPublishRate":true}`, 400, "relativeToPublishRate"},
 		{"POST", defaultNamespace + "/publishRate", `{"publishThrottlingRateInMsg":-2}`, 400, "is -2"},
 		{"POST", defaultNamespace + "/autoTopicCreation", `{"topicType":"partitioned"}`, 400, "defaultNumPartitions"},
+		{"POST", fleeting + "/deduplicationEnabled", "true", 400, "non-persistent"},
+		{"POST", topics + "stream/retention", `{"retentionTimeInMinutes":1,"retentionSizeInMB":1}`, 400, "JetStream stream"},
 		{"POST", topics + "none/messageTTL?messageTTL=5", "", 404, "does not exist"},
 
 		{"PUT", topics + "t", "", 409, "exists already"},

@@ -70,9 +70,10 @@ func TestTopicLifecycle(t *testing.T) {
 	equal(t, "lookup", must(admin.Lookup(named("plain"))).BrokerURL, r.PulsarURL())
 	equal(t, "bundle", must(admin.GetBundleRange(named("plain")))[:2], "0x")
 
-	producer := r.producer("plain")
-	brokertest.Publish(t, producer, 0, 3)
+	r.publish("plain", 0, 3)
 	r.ok(admin.Unload(named("plain")))
+	equal(t, "topics still loaded", len(r.Topics.Loaded()), 0)
+	producer := r.producer("plain")
 	brokertest.Publish(t, producer, 3, 5)
 	r.refuses("DELETE", topics+"plain", "", 409, "1 producers and consumers")
 	producer.Close()
@@ -210,7 +211,7 @@ func TestAMessageCannotInjectHeaders(t *testing.T) {
 }
 
 func TestSchemasAndHTTPLookup(t *testing.T) {
-	r := start(t)
+	r := attach(t, brokertest.Start(t)) // not in parallel: a client with an HTTP URL writes to http.DefaultTransport
 	const definition = `{"type":"record","name":"Order","fields":[{"name":"ID","type":"int"}]}`
 	admin, schema := r.admin.Schemas(), pulsar.NewJSONSchema(definition, nil)
 	r.ok(admin.CreateSchemaByPayload("t", utils.PostSchemaPayload{SchemaType: "STRING"}))

@@ -292,7 +292,7 @@ func (c *Consumer) MarkDeleted(ctx context.Context) (ID, error) {
 	t.mu.Lock()
 	floor := c.subscription.cursor.Floor()
 	t.mu.Unlock()
-	return t.idBefore(ctx, floor)
+	return t.IDBefore(ctx, floor)
 }
 
 // Close detaches the consumer; what it holds goes to others. If done is not nil it is called,

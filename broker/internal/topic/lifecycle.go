@@ -192,23 +192,6 @@ func (t *Topic) Unload(ctx context.Context) {
 	t.stop(errorf(NotOwner, "topic %s was unloaded", t.name), metadata.Node{})
 }
 
-// Delete deletes the topic with its messages and subscriptions. Without force it refuses while
-// producers or consumers are attached.
-func (t *Topic) Delete(ctx context.Context, force bool) error {
-	if parent, index := metadata.SplitPartition(string(t.name)); index >= 0 && t.service.state.PartitionedTopic(parent) != nil {
-		return errorf(InvalidRequest, "%s is a partition; delete the partitioned topic %s instead", t.name, parent)
-	}
-	t.mu.Lock()
-	sessions := t.sessions()
-	t.mu.Unlock()
-	if sessions > 0 && !force {
-		return errorf(Conflict, "topic %s has %d producers and consumers; close them or force the deletion", t.name, sessions)
-	}
-	err := t.service.config.Group.Propose(ctx, metadata.DeleteTopic{Name: string(t.name), Incarnation: t.incarnation})
-	t.service.reconcile(t)
-	return err
-}
-
 // Terminate ends the topic for producers, for ever, and returns the id of its last entry.
 func (t *Topic) Terminate(ctx context.Context) (ID, error) {
 	if !t.name.Persistent() {
@@ -228,5 +211,5 @@ func (t *Topic) Terminate(ctx context.Context) (ID, error) {
 	}
 	t.confirmed() // consumers that have everything learn that this is the end
 	_, end := t.Bounds()
-	return t.idBefore(ctx, end)
+	return t.IDBefore(ctx, end)
 }

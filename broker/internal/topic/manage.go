@@ -16,8 +16,23 @@ import (
 // browseEntries is how many entries Browse reads at a time.
 const browseEntries = 64
 
-// CheckPolicies refuses policies that are well formed but that this cluster could not meet.
-func (s *Service) CheckPolicies(p metadata.Policies) error {
+func (s *Service) isStream(name Name) bool {
+	record := s.state.Topic(string(name))
+	return record != nil && record.Stream != nil
+}
+
+// CheckPolicies refuses policies that are well formed but would not be met. The name is that of
+// the topic that they are for, or empty if they are for a namespace.
+func (s *Service) CheckPolicies(name Name, p metadata.Policies) error {
+	// A non-persistent topic stores nothing, so only its rates mean anything.
+	stored := p
+	stored.PublishRate, stored.DispatchRate, stored.SubscriptionRate = nil, nil, nil
+	if name != "" && !name.Persistent() && stored != (metadata.Policies{}) {
+		return errorf(InvalidRequest, "topic %s is non-persistent, so rates are the only policies that it can have", name)
+	}
+	if p.Retention != nil && s.isStream(name) {
+		return errorf(InvalidRequest, "topic %s is a JetStream stream, whose own limits take the place of retention", name)
+	}
 	if r, members := p.Replication, len(s.state.Nodes()); r != nil && r.AckQuorum > members {
 		return errorf(InvalidRequest, "replication %s needs %d nodes to confirm a write, and the cluster has %d", r, r.AckQuorum, members)
 	}
@@ -32,6 +47,12 @@ func (s *Service) PoliciesInForce(name Name) metadata.Policies {
 	p.Deduplication = cmp.Or(p.Deduplication, new(false))
 	p.SubscriptionCreation = cmp.Or(p.SubscriptionCreation, new(true))
 	p.TopicCreation = nil
+	if !name.Persistent() {
+		return metadata.Policies{PublishRate: p.PublishRate, DispatchRate: p.DispatchRate, SubscriptionRate: p.SubscriptionRate}
+	}
+	if s.isStream(name) {
+		p.Retention = nil
+	}
 	return p
 }
 
@@ -117,11 +138,6 @@ func (t *Topic) Find(ctx context.Context, at time.Time) (ID, error) {
 		err = errorf(NotFound, "topic %s has no message from %s on", t.name, at.UTC().Format(time.RFC3339Nano))
 	}
 	return t.ID(sequence), err
-}
-
-// IDBefore returns the id of the last entry that lies wholly below a sequence.
-func (t *Topic) IDBefore(ctx context.Context, sequence int64) (ID, error) {
-	return t.idBefore(ctx, sequence)
 }
 
 // Browse yields the entries from the one that holds a sequence, and moves no cursor. If a

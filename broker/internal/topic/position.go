@@ -109,8 +109,8 @@ func (t *Topic) entryHolding(ctx context.Context, sequence int64) (entry.Entry, 
 	return entries[0], nil
 }
 
-// idBefore returns the id of the last entry that lies wholly below a sequence.
-func (t *Topic) idBefore(ctx context.Context, sequence int64) (ID, error) {
+// IDBefore returns the id of the last entry that lies wholly below a sequence.
+func (t *Topic) IDBefore(ctx context.Context, sequence int64) (ID, error) {
 	e, err := t.entryHolding(ctx, sequence-1)
 	if e != nil && e.End() > sequence {
 		e, err = t.entryHolding(ctx, e.First()-1)
