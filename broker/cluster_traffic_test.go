@@ -82,7 +82,7 @@ func startTrafficOn(t *testing.T, url string, topics []string, payloadBytes int)
 
 func (s *trafficStream) produce(ctx context.Context, producer pulsar.Producer, payload []byte) {
 	window := make(chan struct{}, trafficWindow)
-	pace := time.NewTicker(10 * time.Millisecond)
+	pace := time.NewTicker(25 * time.Millisecond)
 	defer pace.Stop()
 	for number := 0; ; number++ {
 		<-pace.C
