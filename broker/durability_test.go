@@ -201,3 +201,30 @@ func TestMemoryIsGivenBackOnceClientsAreGone(t *testing.T) {
 		return m.Publishes.Used()+m.State.Used()+m.Reads.Used()+m.Stalled.Used()+m.Volatile.Used() == 0
 	})
 }
+
+func TestFirstPublishToANewClusterHasTwoCopies(t *testing.T) {
+	cluster := brokertest.NewCluster(t, 3)
+	for _, n := range cluster {
+		n.Launch()
+	}
+	var first *brokertest.Node
+	select {
+	case <-cluster[0].Group.Registered():
+		first = cluster[0]
+	case <-cluster[1].Group.Registered():
+		first = cluster[1]
+	case <-cluster[2].Group.Registered():
+		first = cluster[2]
+	}
+	if known := len(first.Group.State().Nodes()); known < 2 {
+		t.Errorf("the first node serves while it knows of %d members", known)
+	}
+	client := brokertest.PulsarClient(t, first.PulsarURL())
+	brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic}), 0, 1)
+	if err := first.Group.Sync(brokertest.Context(t)); err != nil {
+		t.Fatal(err)
+	}
+	if ledger := first.Group.State().Topic(durableTopic).Messages.Ledgers[0]; ledger.AckQuorum != 2 {
+		t.Errorf("the first ledger is %+v", ledger)
+	}
+}

@@ -73,6 +73,9 @@ func (g *Group) register() {
 		node.Mark = self.NextMark
 		err = g.Propose(g.ctx, RegisterNode{Node: node, After: self.Mark})
 	}
+	if err == nil && !g.identity.Load().Member {
+		err = g.awaitSecondFounder()
+	}
 	if err == nil {
 		err = g.editIdentity(func(self *identity) { self.Member, self.Mark, self.NextMark = true, node.Mark, 0 })
 	}
@@ -82,6 +85,22 @@ func (g *Group) register() {
 	}
 	close(g.registered)
 	g.notify()
+}
+
+// awaitSecondFounder keeps the first founder to register from taking itself for a cluster of one,
+// which would acknowledge writes that have one copy.
+func (g *Group) awaitSecondFounder() error {
+	for {
+		changed := g.Changed()
+		if len(g.State().Nodes()) >= min(2, len(voters(g.servers()))) {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-g.ctx.Done():
+			return context.Cause(g.ctx)
+		}
+	}
 }
 
 func (g *Group) noteObstacle(err error) {
