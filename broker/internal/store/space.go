@@ -13,6 +13,8 @@ import (
 const (
 	// measureInterval is the most that a busy store goes without measuring its disks.
 	measureInterval = 100 * time.Millisecond
+	// idleMeasureInterval is the same for an idle store whose health is asked for.
+	idleMeasureInterval = time.Second
 	// retryInterval is how often a store that lacks room looks again.
 	retryInterval = 250 * time.Millisecond
 )
