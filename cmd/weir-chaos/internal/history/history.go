@@ -21,7 +21,7 @@ type History struct {
 	Faults        []Fault
 	Crashes       []Crash
 	Publishes     []Publish
-	Deliveries    []Delivery // in the order of their arrival
+	Deliveries    []Delivery // each consumer's in the order of their arrival
 	Acks          []Ack
 	End           time.Duration
 }

@@ -61,7 +61,8 @@ func (l *Load) openTopic(topic string, keep bool, consumers ...consumer) error {
 	}
 	l.Topics = append(l.Topics, topic)
 	if keep {
-		l.readBacks = append(l.readBacks, func(ctx context.Context) error { return l.readPulsar(ctx, topic) })
+		same := func(id history.ID) history.ID { return id }
+		l.readBacks = append(l.readBacks, func(ctx context.Context) error { return l.readPulsar(ctx, topic, same) })
 	}
 	for _, c := range consumers {
 		if err := l.consume(topic, c); err != nil {
@@ -71,12 +72,8 @@ func (l *Load) openTopic(topic string, keep bool, consumers ...consumer) error {
 	return nil
 }
 
-// idOf returns nil for the id in the receipt of a duplicate, which names nothing.
-func idOf(id pulsar.MessageID) *history.ID {
-	if id.EntryID() < 0 {
-		return nil
-	}
-	return &history.ID{Ledger: id.LedgerID(), Entry: id.EntryID(), Index: max(0, id.BatchIdx())}
+func idOf(id pulsar.MessageID) history.ID {
+	return history.ID{Ledger: id.LedgerID(), Entry: id.EntryID(), Index: max(0, id.BatchIdx())}
 }
 
 type producer struct {
@@ -116,8 +113,10 @@ func (l *Load) produce(topic string, rate float64, p producer) error {
 				answer(history.Refused, nil, err)
 			case err != nil:
 				answer(history.Unknown, nil, err)
+			case id.EntryID() < 0: // the receipt of a resend that was stored before
+				answer(history.Acknowledged, nil, nil)
 			default:
-				answer(history.Acknowledged, idOf(id), nil)
+				answer(history.Acknowledged, new(idOf(id)), nil)
 			}
 		})
 	})
@@ -139,11 +138,7 @@ type arrivals struct {
 }
 
 func (a arrivals) BeforeConsume(m pulsar.ConsumerMessage) {
-	d := history.Delivery{Group: a.group, Consumer: a.consumer, Message: identify(m.Payload()), At: a.recorder.Now()}
-	if id := idOf(m.ID()); id != nil {
-		d.ID = *id
-	}
-	a.recorder.Deliver(d)
+	a.recorder.Deliver(history.Delivery{Group: a.group, Consumer: a.consumer, Message: identify(m.Payload()), ID: idOf(m.ID()), At: a.recorder.Now()})
 }
 func (arrivals) OnAcknowledge(pulsar.Consumer, pulsar.MessageID)        {}
 func (arrivals) OnNegativeAcksSend(pulsar.Consumer, []pulsar.MessageID) {}
@@ -226,7 +221,8 @@ func (l *Load) receive(ctx context.Context, receiver pulsar.Consumer, group hist
 	}
 }
 
-func (l *Load) readPulsar(ctx context.Context, topic string) error {
+// readPulsar reads a topic, and records ids in the terms of the protocol that wrote it.
+func (l *Load) readPulsar(ctx context.Context, topic string, translate func(history.ID) history.ID) error {
 	group := history.Group{Topic: topic, Name: "read-back"}
 	l.recorder.Subscribe(history.Subscription{Group: group, Order: history.TotalOrder, Reader: true})
 	reader, err := l.pulsar.patient.CreateReader(pulsar.ReaderOptions{Topic: topic, StartMessageID: pulsar.EarliestMessageID(), BackoffPolicyFunc: newBackoff})
@@ -239,7 +235,7 @@ func (l *Load) readPulsar(ctx context.Context, topic string) error {
 		if err != nil {
 			return fmt.Errorf("read %s back: %w", topic, err)
 		}
-		arrivals{l.recorder, group, "reader"}.BeforeConsume(pulsar.ConsumerMessage{Message: m})
+		l.recorder.Deliver(history.Delivery{Group: group, Consumer: "reader", Message: identify(m.Payload()), ID: translate(idOf(m.ID())), At: l.recorder.Now()})
 	}
 	return nil
 }

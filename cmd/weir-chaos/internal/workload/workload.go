@@ -37,6 +37,7 @@ var All = []Workload{
 	{"pulsar", 6, startStreams},
 	{"key-shared", 1.5, startKeyShared},
 	{"delayed", 0.5, startDelayed},
+	{"nats", 2, startJetStream},
 }
 
 // Load is the workloads of a run.

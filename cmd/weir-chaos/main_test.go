@@ -1,0 +1,39 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
+	for args, want := range map[string]string{
+		"--faults meteor":                  `"meteor" is not a fault`,
+		"--faults bridge --target compose": `"bridge" is not a fault of this target`,
+		"--workloads kafka":                "kafka",
+		"--replication 1/1/1":              "1/1/1",
+		"--rate 0":                         "must be above 0",
+		"--duration 24h":                   "run several seeds",
+	} {
+		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}
+
+func TestThePrintedCommandRepeatsTheSchedule(t *testing.T) {
+	plan := func(args []string) (schedule, command string) {
+		o, err := parse(append(args, "--plan"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var out strings.Builder
+		if err := run(t.Context(), o, &out, &out); err != nil {
+			t.Fatal(err)
+		}
+		return out.String(), o.command()
+	}
+	first, command := plan([]string{"--seed", "7", "--faults", "wipe,pause,bridge"})
+	if second, _ := plan(strings.Fields(command)[1:]); first != second || strings.Count(first, "\n") != 5 {
+		t.Errorf("%s gives\n%s\nin place of\n%s", command, second, first)
+	}
+}
