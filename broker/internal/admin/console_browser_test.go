@@ -28,7 +28,8 @@ func openTab(t *testing.T) tab {
 		t.Skip("set WEIR_TEST_CHROMIUM to the path of Chromium")
 	}
 	// The sandbox needs rights that containers lack, and the only page is the test's own.
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox, chromedp.WindowSize(1280, 900))
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox,
+		chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(brokertest.Patience))
 	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	messages, done := chromedp.Console(ctx), make(chan struct{})
@@ -84,7 +85,7 @@ func (b tab) shows(texts ...string) {
 
 func TestConsoleShowsACluster(t *testing.T) {
 	b := openTab(t)
-	cluster := brokertest.StartCluster(t, 3)
+	cluster := brokertest.StartCluster(t, 3, keepOwners)
 	r := attach(t, cluster[0])
 	b.do(chromedp.Navigate(r.HTTPURL()))
 	b.shows("The cluster is healthy.", "Nodes up 3 of 3", "n3 healthy")
@@ -109,7 +110,7 @@ func TestConsoleShowsACluster(t *testing.T) {
 	r.eventually("the chart of messages rises", func() bool {
 		brokertest.Publish(t, producer, sent, sent+1)
 		sent++
-		return b.eval("[...document.querySelector('.plot polyline').points].some(p => p.y < 50)") == "true"
+		return b.eval("document.querySelector('.plot path').getBBox().y < 50") == "true"
 	})
 	producer.Close()
 	r.call("POST", topics+"orders/subscription/billing/skip/3", "")
@@ -118,6 +119,8 @@ func TestConsoleShowsACluster(t *testing.T) {
 	b.shows("message 3 ", "message 22 ")
 	b.follow("Next")
 	b.shows("message 23 ")
+	b.follow("Newest")
+	b.shows(brokertest.Payload(sent-20)+" ", brokertest.Payload(sent-1)+" ")
 	equal(t, "the backlog after a look", r.backlog("orders", "billing"), sent-3)
 	b.follow("Ledgers")
 	b.shows("0–24", "3/3/2")
@@ -136,7 +139,7 @@ func TestConsoleShowsACluster(t *testing.T) {
 
 func TestConsoleShowsNamesAndPayloadsAsText(t *testing.T) {
 	b := openTab(t)
-	r := attach(t, brokertest.StartCluster(t, 3)[0])
+	r := attach(t, brokertest.StartCluster(t, 3, keepOwners)[0])
 	const markup = `<img src=x onerror="window.ran=1">'&amp;#?%41+`
 	const name = "persistent://public/default/" + markup + "\u202e"
 	for _, subscription := range []string{markup + "/..", "__proto__"} {
@@ -167,7 +170,7 @@ func TestConsoleShowsNamesAndPayloadsAsText(t *testing.T) {
 
 func TestConsoleWithTenThousandTopics(t *testing.T) {
 	b := openTab(t)
-	cluster := brokertest.StartCluster(t, 3)
+	cluster := brokertest.StartCluster(t, 3, keepOwners)
 	r := attach(t, cluster[0])
 	r.createTopics(10_000)
 	r.subscribe("topic-07777", "s")

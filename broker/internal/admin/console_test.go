@@ -2,12 +2,12 @@ package admin_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/metadata"
 )
@@ -23,6 +23,11 @@ func TestConsoleFiles(t *testing.T) {
 	}
 	r.refuses("GET", "/console/none.js", "", 404, "no route")
 	r.refuses("GET", "/console/..%2Fconsole.go", "", 404, "no route")
+}
+
+// keepOwners stops a busy machine from moving bundles under a test.
+func keepOwners(n *brokertest.Node) {
+	n.Hooks.Balance = func(c *balance.Config) { c.Tuning.NoShedding = true }
 }
 
 // createTopics makes topic-00000 and so on, and loads none.
@@ -47,7 +52,7 @@ func loadedTopics(cluster brokertest.Cluster) (count int) {
 
 func TestTopicsArePagedAcrossOwners(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.StartCluster(t, 3)
+	cluster := brokertest.StartCluster(t, 3, keepOwners)
 	r := attach(t, cluster[0])
 	r.createTopics(100)
 	for i, bundle := range r.Group.State().Namespace("public/default").Bundles {
@@ -89,7 +94,7 @@ func TestTopicsArePagedAcrossOwners(t *testing.T) {
 	r.refuses("GET", "/weir/v1/topics?offset=-1", "", 400, "offset")
 
 	// Without a majority, nobody takes the topics over.
-	for _, n := range slices.Backward(cluster[1:]) {
+	for _, n := range cluster[1:] {
 		n.Kill()
 	}
 	if got := list("/weir/v1/topics"); !strings.Contains(got, "unknown") {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/store"
@@ -104,6 +106,21 @@ func TestExplainRateLimit(t *testing.T) {
 	r.publish("t", 0, 10)
 	r.consume("c", pulsar.Exclusive, 100)
 	r.explains("rate limit", "rate limit")
+}
+
+func TestExplainJetStreamConsumer(t *testing.T) {
+	r, ctx := start(t), brokertest.Context(t)
+	client := must(nats.Connect(r.NATSURL()))
+	defer client.Close()
+	js := must(jetstream.New(client))
+	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "t"}))
+	consumer := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "s", MaxAckPending: 2, AckWait: time.Hour}))
+	for range 5 {
+		must(js.Publish(ctx, "t", nil))
+	}
+	r.explains("no consumer", "no JetStream client is pulling")
+	must(consumer.Fetch(5, jetstream.FetchMaxWait(brokertest.Patience)))
+	r.explains("unacknowledged cap", "max_ack_pending, with 2 messages")
 }
 
 // slowDisk is the real disk, whose reads wait while the lock is held.

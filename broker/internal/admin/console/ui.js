@@ -1,6 +1,6 @@
 // The parts that views are made of. Every string reaches the page as a text node.
 
-const svgTags = new Set(['svg', 'polyline', 'rect', 'title']);
+const svgTags = new Set(['svg', 'path', 'rect', 'title']);
 
 // Controls and direction marks could hide or reorder a name, so they are spelled out.
 const visible = text => text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu,
@@ -95,7 +95,7 @@ export function paged(view, params, name, rows, empty, columns) {
 }
 
 // The charts show what this tab has seen, for at most chartSpan milliseconds.
-const chartSpan = 300_000;
+const chartSpan = 300_000, longestGap = 10_000;
 const samples = new Map();
 
 function record(id, value) {
@@ -107,24 +107,27 @@ function record(id, value) {
   return points;
 }
 
-// plot draws series given as [name, color, value now].
-function plot(kind, id, series, least) {
+// plot draws series given as [name, style, value now].
+function plot(kind, id, series, leastSpan) {
   const lines = series.map(([name, , value]) => record(`${id}\n${name}`, value));
-  const now = Date.now(), span = Math.max(30_000, ...lines.map(points => now - points[0][0]));
-  const top = Math.max(least, ...lines.flat().map(([, value]) => value * 1.1));
-  const place = ([time, value]) => `${(100 - (now - time) / span * 100).toFixed(2)},${(100 - value / top * 100).toFixed(2)}`;
+  const now = Date.now(), span = Math.max(leastSpan, ...lines.map(points => now - points[0][0]));
+  const highest = Math.max(1, ...lines.flat().map(([, value]) => value)), step = 10 ** Math.floor(Math.log10(highest));
+  const top = Math.ceil(highest / step) * step;
+  // A line breaks where nothing was seen, and a point on its own shows as a dot.
+  const draw = ([time, value], i, points) => (i > 0 && time - points[i - 1][0] < longestGap ? 'L' : 'M') +
+    `${(100 - (now - time) / span * 100).toFixed(2)},${(100 - value / top * 100).toFixed(2)}h0`;
   const svg = h(`svg.${kind}`, { viewBox: '0 0 100 100', preserveAspectRatio: 'none' },
-    lines.map((points, i) => h(`polyline.${series[i][1]}`, { points: [points[0], ...points].map(place).join(' ') })));
+    lines.map((points, i) => h(`path.${series[i][1]}`, { d: points.map(draw).join('') })));
   return { svg, top, span };
 }
 
 export const spark = (id, series) => plot('spark', id, series, 1).svg;
 
 export function chart(id, title, format, series) {
-  const { svg, top, span } = plot('plot', `${id}\n${title}`, series, 1);
+  const { svg, top, span } = plot('plot', `${id}\n${title}`, series, 10_000);
   return h('figure.card',
-    h('figcaption', h('b', title), series.map(([name, color, value]) => key(color, `${name} ${format(value)}`))),
-    dim(format(top)), svg, h('div.axis.dim', h('span', `${Math.round(span / 1000)} s ago`), h('span', 'now')));
+    h('figcaption', h('b', title), dim(`0 to ${format(top)}, last ${Math.round(span / 1000)} s`)),
+    svg, h('div.legend', series.map(([name, color, value]) => key(color, `${name} ${format(value)}`))));
 }
 
 // payload shows the start of a message: as text if it is UTF-8 without controls, else as a hex dump.

@@ -5,10 +5,10 @@ import {
 } from './ui.js';
 
 const byteRate = n => `${bytes(n)}/s`;
-const inOut = (inward, outward) => [['in', 'c0', inward], ['out', 'c1', outward]];
+const inOut = (inward, outward) => [['in', 'c0', inward], ['out', 'c1.dashed', outward]];
 const colorOf = (cluster, name) => {
   const index = cluster.nodes.findIndex(n => n.name === name);
-  return index < 0 ? 'dim' : `c${index % 8}`;
+  return index < 0 ? 'vacant' : `c${index % 8}`;
 };
 
 function health(n) {
@@ -178,10 +178,14 @@ async function topic(get, params) {
 async function messages(get, params) {
   const { topic, subscription = '' } = params, size = 20, path = segments(topic);
   const from = /^\d{1,15}$/.test(params.from) ? params.from : 0;
-  const list = await get(`weir/v1/topics/${path}/messages`, { subscription, from, count: size });
+  const [list, last] = await Promise.all([
+    get(`weir/v1/topics/${path}/messages`, { subscription, from, count: size }), get(`admin/v2/${path}/lastMessageId`)]);
+  const end = last.entryId + Math.max(last.batchIndex, 0) + 1;
+  const jump = (text, to) => link('messages', { ...params, from: Math.max(to, 0) }, text);
   return [
     heading(topic, 'messages'),
     h('form', h('label', 'From sequence ', h('input', { type: 'number', min: 0, name: 'from', value: params.from ?? '' })),
+      jump('Oldest', 0), list.length > 0 && jump('Next →', list.at(-1).sequence + 1), jump('Newest', end - size),
       dim(subscription ? `What subscription "${subscription}" has yet to acknowledge. ` : '', 'Looking acknowledges nothing.')),
     table(list, 'There are no messages from here on.', {
       'Sequence.number': m => [m.sequence, h('div.dim', m.id)],
@@ -190,7 +194,6 @@ async function messages(get, params) {
         .filter(Boolean).map(([name, value]) => h('pre', dim(`${name.slice(0, 200)}: `), value.slice(0, 1000), value.length > 1000 && '…')),
       'Payload.text': m => m.unreadable ? dim(m.unreadable) : payload(m.payload),
     }),
-    h('p.row', link('messages', { topic, subscription }, 'Oldest'), list.length > 0 && link('messages', { ...params, from: list.at(-1).sequence + 1 }, 'Next →')),
   ];
 }
 
