@@ -72,7 +72,8 @@ func startTrafficOn(t *testing.T, url string, topics []string, payloadBytes int)
 		s := &trafficStream{topic: topic, ids: map[int]pulsar.MessageID{}}
 		tr.streams = append(tr.streams, s)
 		consumer := brokertest.Consumer(t, tr.client, pulsar.ConsumerOptions{Topic: topic, SubscriptionName: "live"})
-		producer := brokertest.Producer(t, tr.client, pulsar.ProducerOptions{Topic: topic, DisableBatching: true, SendTimeout: -1})
+		// Batches of one: without batching, the client's sends race with its own reconnection.
+		producer := brokertest.Producer(t, tr.client, pulsar.ProducerOptions{Topic: topic, BatchingMaxMessages: 1, SendTimeout: -1})
 		receivers.Go(func() { s.consume(receiving, t, consumer) })
 		tr.senders.Go(func() { s.produce(sending, producer, make([]byte, payloadBytes)) })
 	}
