@@ -32,9 +32,16 @@ type dedup struct {
 }
 
 type producerSequence struct {
-	accepted int64 // the highest id that was appended
-	Stored   int64 `json:"stored"` // the highest id that is confirmed
-	Seen     int64 `json:"seen"`   // the topic's sequence when it last published
+	accepted sequenceMark // of what was appended
+	Stored   sequenceMark `json:"stored"` // of what is confirmed
+	Seen     int64        `json:"seen"`   // the topic's sequence when it last published
+}
+
+// sequenceMark is how far a producer has come. Go and C++ name only the first id of a batch, so
+// beside the highest ID that was named there is the Reach of the batches, had their ids no gaps.
+type sequenceMark struct {
+	ID    int64 `json:"id"`
+	Reach int64 `json:"reach"`
 }
 
 type dedupSnapshot struct {
@@ -50,7 +57,7 @@ func (d *dedup) lastAccepted(producer string) int64 {
 	if d == nil || d.producers[producer] == nil {
 		return -1
 	}
-	return d.producers[producer].accepted
+	return d.producers[producer].accepted.ID
 }
 
 // accept reports whether a publish is new, and if so notes in item what confirm will need.
@@ -60,17 +67,19 @@ func (d *dedup) accept(producer string, info message.Info, item *pending) bool {
 	}
 	sequence := d.producers[producer]
 	if sequence == nil {
-		sequence = &producerSequence{accepted: -1, Stored: -1, Seen: d.through}
+		none := sequenceMark{-1, -1}
+		sequence = &producerSequence{accepted: none, Stored: none, Seen: d.through}
 		d.producers[producer] = sequence
 	}
 	// A batch that only overlaps what is stored is kept: a duplicate is better than a loss.
-	if info.HighestSequenceID >= 0 && info.HighestSequenceID <= sequence.accepted {
+	was, reach := sequence.accepted, max(info.HighestSequenceID, info.SequenceID+int64(info.Count-1))
+	mark := sequenceMark{ID: max(was.ID, info.HighestSequenceID), Reach: max(was.Reach, reach)}
+	if info.HighestSequenceID >= 0 && mark == was {
 		return false
 	}
 	// All chunks of a message share its id, so only the last may use it up.
 	if info.Chunks == 0 || info.ChunkID == info.Chunks-1 {
-		sequence.accepted = max(sequence.accepted, info.HighestSequenceID)
-		item.sequence, item.sequenceID = sequence, sequence.accepted
+		sequence.accepted, item.sequence, item.mark = mark, sequence, mark
 	}
 	return true
 }
@@ -80,7 +89,7 @@ func (d *dedup) confirm(item pending) {
 		return
 	}
 	if item.sequence != nil {
-		item.sequence.Stored, item.sequence.Seen = item.sequenceID, item.entry.First()
+		item.sequence.Stored, item.sequence.Seen = item.mark, item.entry.First()
 	}
 	d.through = item.entry.End()
 	d.entries++

@@ -27,9 +27,9 @@ type pending struct {
 	producer *Producer
 	tag      Tag
 	then     func(error)
-	// sequence is where deduplication notes sequenceID, once the entry is confirmed.
-	sequence   *producerSequence
-	sequenceID int64
+	// sequence is where deduplication notes mark, once the entry is confirmed.
+	sequence *producerSequence
+	mark     sequenceMark
 }
 
 // Publish appends an entry, whose body has passed message.Check with that result. The caller
