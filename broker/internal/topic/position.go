@@ -33,8 +33,11 @@ type Position struct {
 	Time time.Time
 }
 
-// maxClockSkewEntries bounds how far a seek by time looks for the producer's clock to agree.
-const maxClockSkewEntries = 10_000
+// A seek by time looks this far back, and this many entries on, for the producer's clock to agree.
+const (
+	maxClockLead        = time.Hour
+	maxClockSkewEntries = 10_000
+)
 
 // ID returns the id of the entry that starts at a sequence.
 func (t *Topic) ID(first int64) ID { return ID{Ledger: int64(t.incarnation), Entry: first} }
@@ -68,10 +71,10 @@ func (t *Topic) resolve(ctx context.Context, p Position) (int64, error) {
 }
 
 // sequenceAt finds the first entry published at or after a time. The log's index goes by the
-// broker's clock, which stamps an entry a little after its producer did, and clients seek to
+// broker's clock, which is never quite that of the producer, and clients seek to
 // times that they read from messages; so the producer's stamp decides among the neighbours.
 func (t *Topic) sequenceAt(ctx context.Context, at time.Time) (int64, error) {
-	found, err := t.log.FindTime(ctx, at)
+	found, err := t.findTimeWithLead(ctx, at)
 	if err != nil {
 		return 0, err
 	}
@@ -95,6 +98,24 @@ func (t *Topic) sequenceAt(ctx context.Context, at time.Time) (int64, error) {
 		seen += len(entries)
 	}
 	return found, nil
+}
+
+// findTimeWithLead goes back from a time, in steps that double, for as long as a producer whose
+// clock is ahead has stamped the entry before with that time or a later one.
+func (t *Topic) findTimeWithLead(ctx context.Context, at time.Time) (int64, error) {
+	for lead := time.Duration(0); ; lead = min(2*lead+time.Millisecond, maxClockLead) {
+		found, err := t.log.FindTime(ctx, at.Add(-lead))
+		if err != nil || lead == maxClockLead {
+			return found, err
+		}
+		e, err := t.entryHolding(ctx, found-1)
+		if e == nil {
+			return found, err
+		}
+		if info, _ := message.Peek(e.Body()); info.PublishTime < at.UnixMilli() {
+			return found, nil
+		}
+	}
 }
 
 // entryHolding returns the entry that holds a sequence, or nil if none that is kept does.
