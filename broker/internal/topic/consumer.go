@@ -137,8 +137,10 @@ func (t *Topic) attachConsumer(c *Consumer, options SubscribeOptions, start int6
 
 func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Consumer, err error) {
 	t := s.topic
-	for _, rival = range s.consumers {
-		break
+	for _, other := range s.consumers {
+		if rival == nil || other.name == c.name { // a client that reconnects keeps its name
+			rival = other
+		}
 	}
 	if s.dispatcher == nil || s.dispatcher.Type() != options.Type {
 		if rival != nil {
@@ -149,7 +151,7 @@ func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Con
 	s.lastID++
 	switch err := s.dispatcher.Add(s.lastID, options.Consumer); {
 	case errors.Is(err, dispatcher.ErrRanges):
-		return nil, errorf(RangeConflict, "subscription %q: %v", s.name, err)
+		return rival, errorf(RangeConflict, "subscription %q: %v", s.name, err)
 	case err != nil:
 		return rival, errorf(ConsumerBusy, "subscription %q: %v", s.name, err)
 	}

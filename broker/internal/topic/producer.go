@@ -149,7 +149,7 @@ func (t *Topic) admit(ctx context.Context, p *Producer) error {
 		defer t.mu.Unlock()
 		t.waitingProducers = slices.DeleteFunc(t.waitingProducers, func(w *Producer) bool { return w == p })
 	}()
-	var probed *Producer
+	contested := false
 	for onWait := p.options.OnWait; ; {
 		t.mu.Lock()
 		rival, queued, err := t.attachProducer(p)
@@ -157,10 +157,9 @@ func (t *Topic) admit(ctx context.Context, p *Producer) error {
 		switch kind := KindOf(err); {
 		case err == nil:
 			return nil
-		case rival != nil && rival != probed:
+		case rival != nil && !contested:
 			// What is in the way may be this same client, behind a connection that has died.
-			probed = rival
-			if !rival.client.Alive(ctx) && ctx.Err() == nil {
+			if contested = rival.client.Alive(ctx) || ctx.Err() != nil; !contested {
 				t.mu.Lock()
 				rival.evict()
 				t.mu.Unlock()
