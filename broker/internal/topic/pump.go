@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"context"
 	"hash/maphash"
 	"time"
 
@@ -11,8 +12,13 @@ import (
 	"github.com/weir/weir/dispatcher"
 )
 
-// readRetry is the pause after a read that no store could answer.
-const readRetry = 500 * time.Millisecond
+const (
+	// readTimeout ends a read that no store answers, so that other subscriptions get its memory
+	// and a seek takes effect. What the stores send later still reaches the cache.
+	readTimeout = 2 * time.Second
+	// readRetry is the pause after a read that failed.
+	readRetry = 500 * time.Millisecond
+)
 
 var chunkSeed = maphash.MakeSeed()
 
@@ -135,7 +141,9 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 	}
 	defer reads.Release(reserved)
 	_, end := t.Bounds()
-	entries, err := t.Read(t.ctx, read.From, read.MaxEntries)
+	ctx, cancel := context.WithTimeout(t.ctx, readTimeout)
+	entries, err := t.Read(ctx, read.From, read.MaxEntries)
+	cancel()
 	var forPulls []*unpacked
 	if s.pull != nil {
 		forPulls = s.pull.unpack(entries)
