@@ -20,13 +20,14 @@ const volatileAge = 2 * time.Second
 var errVolatileClosed = errors.New("the topic is closed")
 
 // volatileLog is the messageLog of a non-persistent topic. It confirms at once, and drops its
-// oldest entries when the Volatile share is full.
+// oldest entries when the Volatile share runs short.
 type volatileLog struct {
 	memory    *budget.Plan
 	onConfirm func()
 
 	mu         sync.Mutex
 	entries    []entry.Entry
+	bytes      int64
 	end        int64
 	unanswered []volatileAppend
 	answering  bool
@@ -59,14 +60,15 @@ func (l *volatileLog) Append(e entry.Entry, done func(error)) {
 	}
 }
 
+// keep holds no more of the share than it leaves free, so that busy topics can't starve the others.
 func (l *volatileLog) keep(e entry.Entry) {
-	for !l.memory.Volatile.TryAcquire(int64(len(e))) {
-		if len(l.entries) == 0 {
-			return
-		}
+	share, size := l.memory.Volatile, int64(len(e))
+	for len(l.entries) > 0 && l.bytes+size > share.Limit()-share.Used() {
 		l.drop(1)
 	}
-	l.entries = append(l.entries, e)
+	if share.TryAcquire(size) {
+		l.entries, l.bytes = append(l.entries, e), l.bytes+size
+	}
 }
 
 func (l *volatileLog) answer() {
@@ -89,6 +91,7 @@ func (l *volatileLog) answer() {
 func (l *volatileLog) drop(count int) {
 	for _, e := range l.entries[:count] {
 		l.memory.Volatile.Release(int64(len(e)))
+		l.bytes -= int64(len(e))
 	}
 	clear(l.entries[:count])
 	if l.entries = l.entries[count:]; len(l.entries) == 0 {
