@@ -1,0 +1,154 @@
+package pulsar_test
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/vfs"
+	"github.com/weir/weir/metadata"
+)
+
+// The Go and C++ clients name only the first sequence id of a batch.
+func TestDeduplicationKeepsABatchThatGoesBeyondWhatIsStored(t *testing.T) {
+	s := start(t)
+	must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{Target: "public/default", Set: metadata.Policies{Deduplication: new(true)}}))
+	expectEnd := func(from, to, want int64) {
+		t.Helper()
+		p := s.producer(pulsar.ProducerOptions{Name: "p", BatchingMaxPublishDelay: time.Hour})
+		defer p.Close()
+		for id := from; id < to; id++ {
+			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
+		}
+		must(t, p.FlushWithCtx(brokertest.Context(t)))
+		if _, end := openTopic(t, s.node, "t").Bounds(); end != want {
+			t.Fatalf("after the ids [%d, %d) the topic has %d messages, want %d", from, to, end, want)
+		}
+	}
+	expectEnd(0, 3, 3)
+	expectEnd(0, 3, 3)
+	expectEnd(0, 5, 8)
+	s.node.Restart() // replays the messages
+	expectEnd(0, 5, 8)
+	openTopic(t, s.node, "t").Unload(brokertest.Context(t)) // writes a snapshot
+	expectEnd(0, 5, 8)
+	expectEnd(5, 6, 9)
+}
+
+func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	for _, skew := range []time.Duration{-time.Hour, 0, 10 * time.Minute} {
+		name, r, stamps := fmt.Sprint("t", skew), connect(t, n), make([]time.Time, 5)
+		r.openProducer(producerRequest(name, 0))
+		for i := range stamps {
+			var b message.Builder
+			b.Add(message.Message{})
+			time.Sleep(2 * time.Millisecond) // so that the stamps differ
+			stamps[i] = time.Now().Add(skew).Truncate(time.Millisecond)
+			r.write(sendFrame(0, uint64(i), b.Finish("raw", 0, stamps[i]).Body()))
+			r.next(wire.TypeReceipt)
+		}
+		for i, stamp := range stamps {
+			if id, err := openTopic(t, n, name).Find(brokertest.Context(t), stamp); err != nil || id.Entry != int64(i) {
+				t.Errorf("with a clock off by %v, the time of message %d leads to %d, %v", skew, i, id.Entry, err)
+			}
+		}
+	}
+}
+
+// The Go client gives up for good when its ranges are refused.
+func TestStickyConsumerGetsItsRangesBackFromItsDeadConnection(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	join := func(slot int32) *raw {
+		r, s := connect(t, n), subscription("t", 0, wire.Subscribe_KeyShared)
+		s.Name = new(fmt.Sprint("c", slot))
+		s.Keys = &wire.Subscribe_Keys{Sticky: new(true), Slots: []*wire.Subscribe_Slots{{First: &slot, Last: &slot}}}
+		r.subscribe(s)
+		return r
+	}
+	silent := join(0)
+	for slot := range int32(5) {
+		join(slot + 1)
+	}
+	join(0)
+	silent.next(wire.TypeCloseConsumer)
+}
+
+func TestBusyNonPersistentTopicLeavesRoomForOthers(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
+	const quiet = "non-persistent://public/default/quiet"
+	r := connect(t, n)
+	r.subscribe(subscription(quiet, 0, wire.Subscribe_Exclusive))
+	r.flow(0, 1)
+	r.sync()
+	fill(t, n, "non-persistent://public/default/busy", 1000, batch(1, 1<<10))
+	fill(t, n, quiet, 1, batch(1, 8<<10))
+	r.delivery()
+}
+
+// stuckDisk is the real disk, whose reads wait while the lock is held.
+type stuckDisk struct {
+	vfs.OS
+	stuck sync.RWMutex
+}
+
+type stuckFile struct {
+	vfs.File
+	disk *stuckDisk
+}
+
+func (d *stuckDisk) Open(path string) (vfs.File, error) {
+	file, err := d.OS.Open(path)
+	return stuckFile{file, d}, err
+}
+
+func (f stuckFile) ReadAt(p []byte, offset int64) (int, error) {
+	f.disk.stuck.RLock()
+	defer f.disk.stuck.RUnlock()
+	return f.File.ReadAt(p, offset)
+}
+
+func TestReadsThatHangHoldUpNeitherOtherTopicsNorASeek(t *testing.T) {
+	disk := &stuckDisk{}
+	s := start(t, func(n *brokertest.Node) {
+		n.Config.MemoryLimit = 16 << 20
+		n.Hooks.Store = func(c *store.Config) { c.FS, c.WriteCacheBytes = disk, 256<<10 }
+	})
+	fill(t, s.node, "old", 32, batch(1, 64<<10)) // enough to push the first out of the write cache
+	disk.stuck.Lock()
+	defer disk.stuck.Unlock()
+	r := connect(t, s.node)
+	for id := range uint64(40) { // more than the share for reads admits at once
+		sub := subscription("old", id, wire.Subscribe_Exclusive)
+		sub.Subscription = new(fmt.Sprint(id))
+		r.subscribe(sub)
+		r.flow(id, 1)
+	}
+	r.sync()
+
+	consumer := s.consumer(pulsar.ConsumerOptions{})
+	brokertest.Publish(t, s.producer(pulsar.ProducerOptions{}), 0, 1)
+	brokertest.Expect(t, consumer, 0, 1)
+
+	must(t, openTopic(t, s.node, "old").Seek(brokertest.Context(t), "0", topic.Position{ID: topic.Latest}))
+	r.next(wire.TypeCloseConsumer)
+	sub := subscription("old", 0, wire.Subscribe_Exclusive)
+	sub.Subscription = new("0")
+	r.subscribe(sub)
+	r.flow(0, 1)
+	fill(t, s.node, "old", 1, batch(1, 1))
+	if got := r.delivery().id.GetEntry(); got != 32 {
+		t.Fatalf("got entry %d, want the new one", got)
+	}
+}
