@@ -143,6 +143,7 @@ func (d *dedup) replay(ctx context.Context, log messageLog, maxReadBytes int) er
 	for {
 		entries, err := log.Read(ctx, d.through, dedupSnapshotEntries, maxReadBytes)
 		if err != nil || len(entries) == 0 {
+			_, d.through = log.Bounds() // past the sequences that an accepted loss skipped
 			return err
 		}
 		for _, e := range entries {

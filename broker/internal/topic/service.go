@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// loadTimeout bounds one attempt to take a topic over. Callers that still wait start another.
+// loadTimeout bounds one attempt to take a topic over. It fails those who wait; the next caller starts another.
 const loadTimeout = 30 * time.Second
 
 // Config is what a Service needs.
