@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -43,7 +45,9 @@ type pulsarSink struct {
 }
 
 func openPulsarSink(ctx context.Context, node endpoint.Endpoint, c *produceCommand) (sink, error) {
-	client, err := node.Pulsar(ctx, pulsar.ClientOptions{MemoryLimitBytes: sendWindowBytes})
+	// A node that takes no publishes holds the request for a producer, so that wait counts too.
+	const forEver = 100 * 365 * 24 * time.Hour
+	client, err := node.Pulsar(ctx, pulsar.ClientOptions{MemoryLimitBytes: sendWindowBytes, OperationTimeout: cmp.Or(c.Timeout, forEver)})
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +80,9 @@ func (s *pulsarSink) turn(ctx context.Context, batch bool) (err error) {
 		if c.Timeout == 0 {
 			options.SendTimeout = -1
 		}
-		if *next, err = s.client.CreateProducer(options); err != nil {
+		if *next, err = s.client.CreateProducer(options); err != nil && strings.Contains(err.Error(), "request timed out") {
+			return fmt.Errorf("open topic %s: no answer within %s: ask `weir health` why, or raise --timeout", c.Topic, c.Timeout)
+		} else if err != nil {
 			return fmt.Errorf("open topic %s: %w", c.Topic, err)
 		}
 	}

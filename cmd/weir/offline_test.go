@@ -96,7 +96,7 @@ func (s *site) replaceDirectory(dir, with string) {
 func (s *site) client(node *localcluster.Server) pulsar.Client {
 	s.t.Helper()
 	client, err := pulsar.NewClient(pulsar.ClientOptions{
-		URL: node.PulsarURL(), OperationTimeout: time.Minute, Logger: pulsarlog.DefaultNopLogger(), MetricsRegisterer: prometheus.NewRegistry(),
+		URL: node.PulsarURL(), OperationTimeout: 45 * time.Second, Logger: pulsarlog.DefaultNopLogger(), MetricsRegisterer: prometheus.NewRegistry(),
 	})
 	s.check(err)
 	return client

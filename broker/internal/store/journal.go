@@ -15,7 +15,9 @@ const (
 	firstGroup = blockSize
 	// groupHeadSize is a checksum (4 bytes) and the fields of groupHead.
 	groupHeadSize = 40
-	fillBytes     = 256 << 10
+	// The journal is filled fillBytes at a time, up to aheadBytes past its last group.
+	fillBytes  = 256 << 10
+	aheadBytes = 1 << 20
 )
 
 var zeroBlock [blockSize]byte
@@ -108,19 +110,19 @@ func (j *journal) commit(records []record, length int64) error {
 }
 
 // fillAhead writes zeros after a small group that may be in a hole. A sync that has to allocate blocks
-// takes about twice as long, and this way one sync does it for many groups.
+// takes about twice as long, and this way one sync does it for many groups. The blocks that it keeps
+// ahead also let acks and takeovers go on when something else has filled the disk to the last byte.
 func (j *journal) fillAhead(h groupHead) error {
 	filled := &j.filled[j.generation%2]
-	if h.end() <= *filled {
+	*filled = max(*filled, h.end())
+	ahead := min(aheadBytes, j.size/8)
+	blocks := (min(h.end()+ahead, j.size) - *filled) / blockSize
+	if h.length > fillBytes/8 || blocks <= 0 || blocks*blockSize < min(fillBytes, ahead/4) {
 		return nil
 	}
-	*filled = h.end()
-	ahead := min(fillBytes, j.size/8, j.size-h.end()) / blockSize
-	if h.length > fillBytes/8 || ahead <= 0 {
-		return nil
-	}
-	*filled += ahead * blockSize
-	if err := j.files[j.generation%2].Write(h.end(), zeros(ahead)...); !vfs.IsFull(err) {
+	from := *filled
+	*filled += blocks * blockSize
+	if err := j.files[j.generation%2].Write(from, zeros(blocks)...); !vfs.IsFull(err) {
 		return err
 	}
 	return nil

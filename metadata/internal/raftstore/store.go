@@ -24,6 +24,8 @@ const (
 	// A write that takes stallAfter is not expected to end soon.
 	stallAfter = 5 * time.Second
 	fullRetry  = 100 * time.Millisecond
+	// headroom is the space that the file holds beyond what it uses.
+	headroom = 512 << 10
 )
 
 var (
@@ -43,6 +45,7 @@ type Store struct {
 	mu      sync.Mutex // one transaction at a time
 	db      *bolt.DB
 	file    *os.File // bolt's
+	filled  int64    // the file has blocks up to here
 	stopped atomic.Bool
 	faulted atomic.Bool               // bolt panicked, and may hold its locks for ever
 	busy    atomic.Pointer[time.Time] // when the running transaction began
@@ -220,12 +223,25 @@ func (s *Store) try(change func(*writer)) error {
 	defer s.busy.Store(nil)
 	switch err := transact(s.db, change); {
 	case err == nil:
+		s.keepHeadroom()
 		return nil
 	case outOfSpace(err):
 		return errFull
 	default:
 		return s.fail(fmt.Errorf("cannot write %s: %w", s.db.Path(), err))
 	}
+}
+
+// keepHeadroom claims blocks ahead of use, since bolt grows its file with holes. A node can then
+// restart, and drop ledgers, on a disk that something else has filled to the last byte.
+func (s *Store) keepHeadroom() {
+	var used int64
+	if s.db.View(func(tx *bolt.Tx) error { used = tx.Size(); return nil }) != nil || s.filled >= used+headroom/2 {
+		return
+	}
+	from := max(used, s.filled)
+	n, _ := s.file.WriteAt(make([]byte, used+headroom-from), from) // what doesn't fit is tried next time
+	s.filled = from + int64(n)
 }
 
 func (s *Store) fail(err error) error {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/hashicorp/raft"
+	bolt "go.etcd.io/bbolt"
 )
 
 func must(t testing.TB, err error) {
@@ -44,6 +45,7 @@ func filled(t testing.TB) string {
 	must(t, s.DeleteRange(58, 60))
 	must(t, s.SetUint64([]byte("term"), 7))
 	must(t, s.Set([]byte("vote"), []byte("n2")))
+	must(t, s.db.View(func(tx *bolt.Tx) error { return s.file.Truncate(tx.Size()) })) // the headroom only slows tests
 	must(t, s.Close())
 	return dir
 }
