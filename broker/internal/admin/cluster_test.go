@@ -71,7 +71,7 @@ func TestAnyNodeAnswersForATopic(t *testing.T) {
 	if !slices.ContainsFunc(nodes, func(r *rig) bool { return r.HTTPURL() == leader }) {
 		t.Fatalf("the leader is at %q", leader)
 	}
-	a.ok(a.admin.Brokers().HealthCheck())
+	a.ok(a.admin.Brokers().HealthCheckWithTopicVersion(utils.TopicVersionV2))
 }
 
 func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {

@@ -70,7 +70,10 @@ var httpClient = &http.Client{
 }
 
 func (r *rig) send(method, path, body string) (int, http.Header, string) {
-	response := must(httpClient.Do(must(http.NewRequestWithContext(brokertest.Context(r.t), method, r.HTTPURL()+path, strings.NewReader(body)))))
+	response, err := httpClient.Do(must(http.NewRequestWithContext(brokertest.Context(r.t), method, r.HTTPURL()+path, strings.NewReader(body))))
+	if err != nil {
+		panic(err)
+	}
 	defer response.Body.Close()
 	return response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))
 }
