@@ -47,11 +47,11 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 		t.progress.Printf("could not remove the cluster: %v", err)
 		failure = errors.Join(failure, err)
 	}
-	if ctx.Err() != nil {
-		return errors.Join(ctx.Err(), os.RemoveAll(dir))
-	} else if h == nil {
-		_ = os.Remove(dir) // it stays if it holds logs
-		return failure
+	if h == nil || ctx.Err() != nil {
+		if os.Remove(dir) != nil {
+			t.progress.Printf("the cluster is gone; the nodes' logs are in %s", dir)
+		}
+		return errors.Join(failure, ctx.Err())
 	}
 	panics, err := cluster.Crashes(dir)
 	h.Crashes = append(panics, h.Crashes...)
@@ -140,18 +140,25 @@ func (t *trial) finish(ctx context.Context, injector *fault.Injector, load *work
 	defer cancel()
 	load.StopProducing(draining)
 	drainErr := fault.Await(ctx, t.Patience, func() error { return t.recorder.CaughtUp(math.MaxInt64, true) })
-	t.say("reading the topics back")
+	t.say("moving the topics to one node")
 	gatherErr := injector.Gather(ctx)
+	t.say("reading them back")
 	// Reading takes time in proportion to the run.
 	reading, cancel := context.WithTimeout(ctx, t.Patience+t.Duration)
 	defer cancel()
-	return errors.Join(drainErr, gatherErr, load.ReadBack(reading), injector.AwaitRepair(ctx))
+	readErr := load.ReadBack(reading)
+	t.say("waiting for repair")
+	return errors.Join(drainErr, gatherErr, readErr, injector.AwaitRepair(ctx))
 }
 
 func (t *trial) showProgress(ctx context.Context) {
 	for fault.Sleep(ctx, progressInterval) == nil {
 		acknowledged, unanswered := t.recorder.Counts()
-		t.say("  %d acknowledged, %d waiting", acknowledged, unanswered)
+		behind := ""
+		if err := t.recorder.CaughtUp(t.recorder.Now()-progressInterval, false); err != nil {
+			behind = "; " + err.Error()
+		}
+		t.say("  %d acknowledged, %d waiting%s", acknowledged, unanswered, behind)
 	}
 }
 
