@@ -43,6 +43,9 @@ func main() {
 		exit(exitUsage, fmt.Errorf("%w (see --help)", err))
 	}
 	if err := command.Run(); err != nil {
+		if strings.HasSuffix(err.Error(), "AuthorizationError") { // The Pulsar client drops the node's words from a failed lookup.
+			err = fmt.Errorf("%w: the token's role has no right on the namespace; see `weir namespace grant`", err)
+		}
 		exit(exitFailure, err)
 	}
 }

@@ -47,7 +47,9 @@ func (a *access) claim(right auth.Right) error {
 		return nil
 	}
 	err := a.session.Hold(right, metadata.DefaultNamespace)
-	if err == nil {
+	if err == nil && right == auth.Admin {
+		a.lacking.Store(0)
+	} else if err == nil {
 		a.lacking.And(^uint32(1 << right))
 	}
 	return err

@@ -202,7 +202,9 @@ func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn,
 		options = append(options, nats.Secure(config))
 	}
 	conn, err := nats.Connect(strings.Join(e.hosts, ","), options...)
-	if err != nil {
+	if errors.Is(err, nats.ErrAuthorization) {
+		return nil, fmt.Errorf("%s refused the connection: the token is missing or not valid, or its role has no right on public/default", e)
+	} else if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", e, err)
 	}
 	return conn, nil

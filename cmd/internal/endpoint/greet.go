@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -18,7 +20,7 @@ const (
 	pulsarError   = 14
 )
 
-// greet shakes hands with a Pulsar port. The stock client would retry a refused token or an
+// greet shakes hands ahead of the stock Pulsar client, which would retry a refused token or an
 // untrusted certificate until its timeout, and then not say why.
 func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
 	conn, host, err := e.dial(ctx)
@@ -27,14 +29,18 @@ func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if e.Protocol() != Pulsar {
-		return nil
-	}
 	_ = conn.SetDeadline(time.Now().Add(dialTimeout))
 	stream, hint := conn, "is it a Pulsar port, and without TLS? With TLS, use pulsar+ssl://"
 	if e.scheme.secure {
 		config.ServerName, _, _ = net.SplitHostPort(host)
-		stream, hint = tls.Client(conn, config), "check the host's name and --tls-ca, and that the port has TLS"
+		secure := tls.Client(conn, config)
+		if err := secure.Handshake(); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+			return fmt.Errorf("no TLS with %s: %w; check the host's name and --tls-ca", e, err)
+		}
+		stream, hint = secure, "is it a Pulsar port?"
+	}
+	if e.Protocol() != Pulsar {
+		return nil
 	}
 	connect := appendField(nil, 1, []byte("weir"))
 	if e.Token != "" {
@@ -46,7 +52,7 @@ func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
 	if _, err = stream.Write(append(frame, command...)); err == nil {
 		err = binary.Read(stream, binary.BigEndian, &sizes)
 	}
-	if timeout, ok := err.(net.Error); ok && timeout.Timeout() { //nolint:errorlint // It comes straight from the socket.
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return nil // A slow node is the stock client's to wait for, or to pass over.
 	} else if err != nil {
 		return fmt.Errorf("no handshake with %s: %w; %s", e, err, hint)
