@@ -79,7 +79,14 @@ func (OS) Lock(dir string) (io.Closer, error) {
 		}
 		return nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
 	}
-	return f, nil
+	return lock{f}, nil
+}
+
+type lock struct{ dir *os.File }
+
+// Close unlocks first, since a child process that is between fork and exec shares the open file.
+func (l lock) Close() error {
+	return errors.Join(unix.Flock(int(l.dir.Fd()), unix.LOCK_UN), l.dir.Close())
 }
 
 // Space implements FS.
