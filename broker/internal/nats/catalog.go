@@ -14,6 +14,8 @@ const (
 	catchUpMethod peer.Method = "nats.catch-up"
 	// spreadTimeout is how long a change to a stream waits for the other nodes to learn of it.
 	spreadTimeout = time.Second
+	// informTimeout is how long a node that starts without its cluster holds publishes.
+	informTimeout = 30 * time.Second
 )
 
 // catalog is the streams as one state of metadata has them. It never changes, so publishes read it
@@ -53,6 +55,31 @@ func (d *Door) refresh() *catalog {
 func (d *Door) catchUp(ctx context.Context) (*catalog, error) {
 	err := d.config.Group.Sync(ctx)
 	return d.refresh(), err
+}
+
+func (d *Door) inform() {
+	defer close(d.informed)
+	ctx, cancel := context.WithTimeout(d.ctx, informTimeout)
+	defer cancel()
+	_, _ = d.catchUp(ctx) // after a failure the catalog follows when it can
+}
+
+// streamOf returns the stream that captures a subject, or nil. It doubts a miss while the node is
+// starting, and if another node, whose replica may be ahead, has found a stream.
+func (d *Door) streamOf(s []byte, foundElsewhere bool) *metadata.Stream {
+	asked := d.catalog.Load()
+	if stream := asked.capturing(s); stream != nil {
+		return stream
+	}
+	if <-d.informed; foundElsewhere {
+		ctx, cancel := context.WithTimeout(d.ctx, holdLimit)
+		defer cancel()
+		_, _ = d.catchUp(ctx) // after a failure the answer is 503, which is true
+	}
+	if current := d.catalog.Load(); current != asked {
+		return current.capturing(s)
+	}
+	return nil
 }
 
 // capturing returns the stream that captures a subject, or nil.

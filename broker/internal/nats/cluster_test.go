@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"context"
 	"fmt"
 	"strconv"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/brokertest/cable"
 	"github.com/weir/weir/metadata"
 )
 
@@ -186,4 +188,63 @@ func TestAStreamIsKnownEverywhereOnceCreated(t *testing.T) {
 		r.equal("messages in all streams", messages, 36)
 		r.equal("servers discovered behind a relay", len(r.nc.DiscoveredServers()), 0)
 	}
+}
+
+// No socket closes here, so only the verdict of the heartbeats can end the waits.
+func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, 3)
+	cables := map[*brokertest.Node][]*cable.Cable{}
+	for _, from := range cluster {
+		for _, to := range cluster {
+			if from != to {
+				c := cable.New(t)
+				c.Plug(to.Config.PeerAddr)
+				from.Config.Peers[to.Config.NodeID] = c.Addr()
+				cables[from], cables[to] = append(cables[from], c), append(cables[to], c)
+			}
+		}
+	}
+	cluster.Start()
+	owner, others := ownerOf(t, cluster, "s")
+	r, stranded := connect(t, others[0].NATSURL()), connect(t, owner.NATSURL())
+	c := r.consumer(r.stream("s", streamConfig{}), consumerConfig{Durable: "c"})
+	consumed := r.consumeAll(c)
+	r.publish("s.a", 0, 1)
+	r.eventually("consumed", consumed, 1)
+
+	for _, c := range cables[owner] {
+		c.Cut()
+	}
+	r.equal("a publish in flight", code(r.await(must(r.js.PublishAsync("s.a", []byte("lost"))))), 10008)
+	for i, client := range []*rig{r, stranded} {
+		brokertest.Eventually(t, "a publish is stored", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			return second(client.js.Publish(ctx, "s.a", []byte(brokertest.Payload(i+1)))) == nil
+		})
+	}
+	r.equal("the owner's client has moved", stranded.nc.ConnectedUrl() != owner.NATSURL(), true)
+	r.eventually("consumed", consumed, 3)
+}
+
+func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3)
+	cluster[2].Kill()
+	r := connect(t, cluster[0].NATSURL())
+	brokertest.Eventually(t, "a stream is created", func() bool {
+		return second(r.js.CreateStream(r.Context(), streamConfig{Name: "s"})) == nil
+	})
+	cluster[0].Kill()
+	cluster[1].Kill()
+
+	cluster[2].Launch() // it has never heard of the stream, and has nobody to ask
+	early := dialRaw(t, cluster[2].NATSURL())
+	early.send("SUB in 1", "PING", "PUB s in 0\r\n")
+	early.linesUntil("PONG")
+	cluster[0].Launch()
+	cluster[1].Launch()
+	answer := early.line()
+	r.equal("an answer and not a status: "+answer, answer[:4], "MSG ")
 }

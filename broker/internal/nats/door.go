@@ -64,6 +64,8 @@ type Door struct {
 
 	catalog    atomic.Pointer[catalog]
 	refreshing sync.Mutex
+	// informed is closed once the catalog has caught up after the start, or has had its time to.
+	informed chan struct{}
 	// relaying counts the work that other nodes have handed to this one, which a stop waits for.
 	relaying atomic.Int64
 
@@ -79,6 +81,7 @@ func Start(config Config) *Door {
 		config:     config,
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
+		informed:   make(chan struct{}),
 		maxPending: max(min(config.Topics.Memory().Stalled.Limit(), 64<<20), 2*int64(config.MaxPayload)),
 		conns:      map[*conn]struct{}{},
 		links:      map[net.Conn]link{},
@@ -92,6 +95,7 @@ func Start(config Config) *Door {
 	d.workers.Go(func() { d.accept(config.Listener, client) })
 	d.workers.Go(func() { d.accept(peers, unknownPeer) })
 	d.workers.Go(d.watch)
+	d.workers.Go(d.inform)
 	return d
 }
 

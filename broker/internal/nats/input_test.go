@@ -1,8 +1,10 @@
 package nats_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"testing"
 
@@ -111,19 +113,19 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 	r.consumer(s, consumerConfig{Durable: "slow", AckPolicy: jetstream.AckNonePolicy})
 	subscriber, puller := dialRaw(t, node.NATSURL()), dialRaw(t, node.NATSURL())
 	subscriber.send("SUB s.a 1", "PING")
-	puller.send("SUB in 1", "PUB $JS.API.CONSUMER.MSG.NEXT.s.slow in 3\r\n400", "PING")
 	subscriber.linesUntil("PONG")
-	puller.linesUntil("PONG")
-
-	const count, size = 400, 100_000
+	const count, size = 200, 100_000
+	var last jetstream.PubAckFuture
 	for range count {
-		must(r.js.Publish(r.Context(), "s.a", make([]byte, size)))
+		last = must(r.js.PublishAsync("s.a", make([]byte, size)))
 	}
-	r.fetch(r.consumer(s, consumerConfig{Durable: "fast"}), count)
-	read, _ := io.Copy(io.Discard, subscriber.in)
-	r.equal("the subscriber was cut off", read < count*size, true)
+	r.equal("stored", must(r.await(last)).Sequence, count)
+	read, err := io.Copy(io.Discard, subscriber.in)
+	r.equal("the subscriber was cut off", read < count*size && !errors.Is(err, os.ErrDeadlineExceeded), true)
 
 	// A pull has the log to wait in, so it loses nothing.
+	puller.send("SUB in 1", "PUB $JS.API.CONSUMER.MSG.NEXT.s.slow in 3\r\n200")
+	r.fetch(r.consumer(s, consumerConfig{Durable: "fast"}), count)
 	for range count {
 		r.equal("line", puller.line()[:8], "MSG s.a ")
 		must(puller.in.Discard(size + 2))

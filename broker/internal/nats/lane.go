@@ -85,13 +85,7 @@ func (c *conn) capture(m *wire.Message) bool {
 		c.captureAPI(m)
 		return true
 	}
-	stream := c.door.catalog.Load().capturing(m.Subject)
-	if stream == nil && c.role == tunnelEnd { // the sender's replica may be ahead
-		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
-		defer cancel()
-		current, _ := c.door.catchUp(ctx) // without it the answer is 503, which is true
-		stream = current.capturing(m.Subject)
-	}
+	stream := c.door.streamOf(m.Subject, c.role == tunnelEnd)
 	if stream != nil && stream.NoAck && c.role == client {
 		m.Reply = nil
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
@@ -41,8 +42,11 @@ func parsePull(body []byte) (topic.PullRequest, error) {
 	body = bytes.TrimSpace(body)
 	if batch, isNumber := wire.Number(body); isNumber {
 		r.Batch = int(batch)
-	} else if decode(body, &r) != nil || r.Batch < 0 || r.MaxBytes < 0 || r.Expires < 0 {
+	} else if decode(body, &r) != nil || r.Batch < 0 || r.MaxBytes < 0 {
 		return r, topic.Refusef(topic.BadRequest, "Bad Request")
+	}
+	if r.Expires < 0 { // from a client whose deadline passed as it asked
+		r.Expires, r.Heartbeat = time.Nanosecond, 0
 	}
 	if r.Batch = max(r.Batch, 1); r.Heartbeat > r.Expires/2 && r.Expires > 0 {
 		return r, topic.Refusef(topic.BadRequest, "Bad Request - heartbeat value too large")

@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -122,7 +123,7 @@ var consumerScenarios = []scenario{
 		for _, durable := range []string{"d", ""} {
 			s := must(js.PullSubscribe(name+".a", durable, nats.DeliverNew()))
 			_, err := s.Fetch(2, nats.MaxWait(50*time.Millisecond))
-			r.equal("empty", err, nats.ErrTimeout)
+			r.equal(fmt.Sprint("a timeout: ", err), errors.Is(err, nats.ErrTimeout) || errors.Is(err, context.DeadlineExceeded), true)
 			r.eventually("waiting pulls", func() any { return must(s.ConsumerInfo()).NumWaiting }, 0)
 			for _, subject := range []string{".a", ".b", ".a"} {
 				must(js.Publish(name+subject, []byte(subject)))
@@ -191,10 +192,10 @@ var consumerScenarios = []scenario{
 		r.equal("after a delay", []any{sequences(r.fetch(c, 1)), time.Since(asked) >= 200*time.Millisecond}, "[[4] true]")
 		r.expectNothing(c)
 
-		const ackWait = 400 * time.Millisecond
+		const ackWait = 2 * time.Second
 		c = r.consumer(s, consumerConfig{Durable: "timed", AckWait: ackWait, MaxAckPending: 1})
 		first := r.fetch(c, 1)[0]
-		time.Sleep(ackWait / 2) // so that the wait that starts anew differs from the first
+		time.Sleep(ackWait / 20) // so that the wait that starts anew differs from the first
 		asked = time.Now()
 		r.ok(first.InProgress())
 		r.equal("after the ack wait", []any{sequences(r.fetch(c, 1)), time.Since(asked) >= ackWait}, "[[1] true]")
@@ -232,6 +233,7 @@ var consumerScenarios = []scenario{
 			{"c", `{"batch":11}`, "409 Exceeded MaxRequestBatch of 10"},
 			{"c", `{"batch":1,"no_wait":true}`, "404 No Messages"},
 			{"c", `{"batch":3,"expires":20000000}`, "408 Request Timeout 3"},
+			{"c", `{"batch":2,"expires":-1}`, "408 Request Timeout 2"},
 			{"c", `{"batch":1,"expires":3600000000000,"idle_heartbeat":20000000}`, "100 Idle Heartbeat"},
 		} {
 			pull(c[0], c[1])

@@ -167,6 +167,16 @@ var streamScenarios = []scenario{
 		r.ok(s.DeleteConsumer(r.Context(), "b"))
 		r.awaitState(s, "0 in 7..6")
 	}},
+	{"work-queue-limit", func(r *rig, name string) {
+		s := r.stream(name, streamConfig{Retention: jetstream.WorkQueuePolicy, MaxMsgs: 4})
+		r.publish(name+".a", 0, 4)
+		r.doubleAck(r.fetch(r.consumer(s, consumerConfig{Durable: "c"}), 4)[2:]...)
+		r.awaitState(s, "2 in 1..4")
+		r.publish(name+".a", 0, 2)
+		r.equal("what is done takes no room", r.state(s), "4 in 1..6")
+		r.publish(name+".a", 0, 1)
+		r.equal("over the limit", r.state(s), "4 in 2..7")
+	}},
 	{"work-queue", func(r *rig, name string) {
 		s, ctx := r.stream(name, streamConfig{Retention: jetstream.WorkQueuePolicy}), r.Context()
 		for i, suffix := range []string{".a", ".b", ".a", ".c", ".a", ".b"} {

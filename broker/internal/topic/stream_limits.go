@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/weir/weir/cursor"
@@ -104,16 +105,10 @@ func (t *Topic) applyLimits() {
 
 // keepLast lets go of all but that many of the messages below end.
 func (t *Topic) keepLast(count, end int64) {
-	start, q := end-count, t.queue()
-	// Each step goes back by as many sequences as are still missing; some of those may be done.
-	for first, _ := t.Bounds(); q != nil && start > first; {
-		missing := count - q.cursor.Unacked(start, end)
-		if held, _ := t.usage(end); held <= count {
-			return
-		} else if missing == 0 {
-			break
-		}
-		start -= missing
+	start := end - count
+	if q := t.queue(); q != nil { // what is done doesn't count
+		first, _ := t.Bounds()
+		start = first + int64(sort.Search(int(end-first), func(i int) bool { return q.cursor.Unacked(first+int64(i), end) <= count }))
 	}
 	t.startAt(start)
 }
