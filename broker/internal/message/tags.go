@@ -31,6 +31,7 @@ const (
 	tagMemberSize        = 3<<3 | field.Varint
 	tagMemberEventTime   = 5<<3 | field.Varint
 	tagMemberKeyIsBase64 = 6<<3 | field.Varint
+	tagMemberSequenceID  = 8<<3 | field.Varint
 	tagMemberSubject     = 1000<<3 | field.Delimited
 
 	// A property or an encryption key; only the latter has pairs of its own.

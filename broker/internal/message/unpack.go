@@ -25,7 +25,9 @@ type Message struct {
 	Properties []Property
 	// EventTime is in Unix milliseconds, or 0.
 	EventTime int64
-	Payload   []byte
+	// SequenceID is the producer's number for a member of a batch, or 0.
+	SequenceID int64
+	Payload    []byte
 }
 
 // Property is a Pulsar property or a NATS header. It may hold any bytes, line ends included.
@@ -136,6 +138,8 @@ func (m *Message) parseMember(batch []byte) (rest []byte, ok bool) {
 			keyIsBase64 = f.Number != 0
 		case tagMemberEventTime:
 			m.EventTime = int64(f.Number)
+		case tagMemberSequenceID:
+			m.SequenceID = int64(f.Number)
 		case tagMemberProperty:
 			if !m.addProperty(f.Bytes) {
 				return nil, false

@@ -43,6 +43,39 @@ func TestDeduplicationKeepsABatchThatGoesBeyondWhatIsStored(t *testing.T) {
 	expectEnd(5, 6, 9)
 }
 
+func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
+	s := start(t)
+	must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{Target: "public/default", Set: metadata.Policies{Deduplication: new(true)}}))
+	expectEnd := func(want int64, ids ...int64) {
+		t.Helper()
+		p := s.producer(pulsar.ProducerOptions{Name: "p", BatchingMaxPublishDelay: time.Hour})
+		defer p.Close()
+		for _, id := range ids {
+			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
+		}
+		must(t, p.FlushWithCtx(brokertest.Context(t)))
+		if _, end := openTopic(t, s.node, "t").Bounds(); end != want {
+			t.Fatalf("after the ids %v the topic has %d messages, want %d", ids, end, want)
+		}
+	}
+	expectEnd(3, 100, 150, 200)
+	expectEnd(5, 100, 250)
+	s.node.Restart()
+	expectEnd(5, 100, 250)
+
+	// What the client sends again after a reconnect is the very same frame.
+	loaded := openTopic(t, s.node, "t")
+	expectEnd(7, 300, 400)
+	last, err := loaded.LastEntry(brokertest.Context(t))
+	must(t, err)
+	r, request := connect(t, s.node), producerRequest("t", 0)
+	request.Name = new("p")
+	r.openProducer(request)
+	r.write(sendFrame(0, 300, last.Body()))
+	r.next(wire.TypeReceipt)
+	expectEnd(7)
+}
+
 func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)

@@ -3,11 +3,13 @@ package topic
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
 )
 
@@ -42,6 +44,8 @@ type producerSequence struct {
 type sequenceMark struct {
 	ID    int64 `json:"id"`
 	Reach int64 `json:"reach"`
+	// Frame is the checksum of the last frame, by which its resend is known whatever its ids.
+	Frame uint32 `json:"frame,omitempty"`
 }
 
 type dedupSnapshot struct {
@@ -67,21 +71,38 @@ func (d *dedup) accept(producer string, info message.Info, item *pending) bool {
 	}
 	sequence := d.producers[producer]
 	if sequence == nil {
-		none := sequenceMark{-1, -1}
+		none := sequenceMark{ID: -1, Reach: -1}
 		sequence = &producerSequence{accepted: none, Stored: none, Seen: d.through}
 		d.producers[producer] = sequence
 	}
 	// A batch that only overlaps what is stored is kept: a duplicate is better than a loss.
 	was, reach := sequence.accepted, max(info.HighestSequenceID, info.SequenceID+int64(info.Count-1))
 	mark := sequenceMark{ID: max(was.ID, info.HighestSequenceID), Reach: max(was.Reach, reach)}
-	if info.HighestSequenceID >= 0 && mark == was {
-		return false
+	mark.Frame = binary.BigEndian.Uint32(item.entry.Body()[message.ChecksumSize-4:])
+	if info.HighestSequenceID >= 0 && mark.ID == was.ID && mark.Reach == was.Reach {
+		if mark.Frame == was.Frame || info.Count == 1 {
+			return false
+		}
+		if mark.Reach = lastSequenceID(item.entry); mark.Reach <= was.Reach {
+			return false
+		}
 	}
 	// All chunks of a message share its id, so only the last may use it up.
 	if info.Chunks == 0 || info.ChunkID == info.Chunks-1 {
 		sequence.accepted, item.sequence, item.mark = mark, sequence, mark
 	}
 	return true
+}
+
+// lastSequenceID looks inside a batch that seems to be a duplicate, since ids with gaps, such as
+// file offsets, may reach further than its count suggests. It is -1 for one that can't be read.
+func lastSequenceID(e entry.Entry) int64 {
+	const maxUnpackedBytes = 16 << 20
+	messages, err := message.Unpack(e.Body(), maxUnpackedBytes)
+	if err != nil {
+		return -1
+	}
+	return messages[len(messages)-1].SequenceID
 }
 
 func (d *dedup) confirm(item pending) {

@@ -112,6 +112,10 @@ func (t *Topic) AddProducer(ctx context.Context, options ProducerOptions, client
 		return nil, err
 	}
 	if options.InitialSubscription != "" && t.name.Persistent() {
+		if _, err := t.NextUnacked(options.InitialSubscription, 0); err != nil &&
+			!valueOr(t.service.state.PoliciesOf(string(t.name)).SubscriptionCreation, true) {
+			return nil, errorf(InvalidRequest, "%v, and doesn't create them on first use", err)
+		}
 		err := t.CreateSubscription(ctx, options.InitialSubscription, Position{ID: Earliest}, nil)
 		if err != nil && KindOf(err) != Conflict {
 			return nil, err

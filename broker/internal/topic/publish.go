@@ -53,9 +53,11 @@ func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause tim
 	}
 	item := pending{entry: e, producer: p, tag: tag}
 	if !t.dedup.accept(p.Name(), info, &item) {
-		t.service.config.Memory.Publishes.Release(int64(len(e)))
-		// The original may be in flight still, so the receipt waits its turn.
+		// The original may be in flight still, so the receipt waits its turn. Until then the
+		// duplicate keeps its part of the share, which bounds how many can wait.
+		size := int64(len(e))
 		t.afterAppends(func(err error) {
+			t.service.config.Memory.Publishes.Release(size)
 			if err == nil {
 				p.client.Stored(tag, Earliest)
 			}

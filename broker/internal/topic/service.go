@@ -2,6 +2,7 @@ package topic
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// loadTimeout bounds one attempt to take a topic over. It fails those who wait; the next caller starts another.
+// loadTimeout bounds one attempt to take a topic over. Callers that still wait start another.
 const loadTimeout = 30 * time.Second
 
 // Config is what a Service needs.
@@ -106,7 +107,7 @@ func (s *Service) Open(ctx context.Context, name Name, create bool) (*Topic, err
 		if err := wait(ctx, t.loaded); err != nil {
 			return nil, err
 		}
-		if t.loadErr != nil && KindOf(t.loadErr) != NotOwner {
+		if t.loadErr != nil && KindOf(t.loadErr) != NotOwner && !errors.Is(t.loadErr, context.DeadlineExceeded) {
 			return nil, t.loadErr
 		}
 		if s.reconcile(t) {
