@@ -114,7 +114,7 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 	s := t.Stats()
 	stats := statsJSON{
 		inflowJSON: inflow(s.In), outflowJSON: outflowJSON(s.Out),
-		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.End - s.First, Owner: r.self,
+		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.Messages, Owner: r.self,
 		Deduplication: "Disabled", WaitingPublishers: s.WaitingProducers, Subscriptions: map[string]subscriptionJSON{},
 		Publishers: collect(s.Producers, func(p topic.ProducerStats) publisherJSON {
 			return publisherJSON{p.Name, accessModes[p.Access], client(p.ClientInfo, p.Since), inflow(p.In)}

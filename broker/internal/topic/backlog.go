@@ -142,8 +142,8 @@ func bytesFrom(ledgers []metadata.Ledger, sequence int64) (bytes int64) {
 	for _, l := range ledgers {
 		if sequence <= l.FirstSequence {
 			bytes += l.Bytes
-		} else if sequence < l.EndSequence {
-			bytes += int64(float64(l.Bytes) * float64(l.EndSequence-sequence) / float64(l.EndSequence-l.FirstSequence))
+		} else if end := filledEnd(l); sequence < end {
+			bytes += int64(float64(l.Bytes) * float64(end-sequence) / float64(end-l.FirstSequence))
 		}
 	}
 	return bytes
@@ -154,7 +154,7 @@ func startOfLast(ledgers []metadata.Ledger, bytes int64) (sequence int64) {
 	for i := len(ledgers) - 1; i >= 0; i-- {
 		l := ledgers[i]
 		if l.Bytes > bytes {
-			return l.EndSequence - int64(float64(l.EndSequence-l.FirstSequence)*float64(bytes)/float64(l.Bytes))
+			return filledEnd(l) - int64(float64(filledEnd(l)-l.FirstSequence)*float64(bytes)/float64(l.Bytes))
 		}
 		bytes, sequence = bytes-l.Bytes, l.FirstSequence
 	}

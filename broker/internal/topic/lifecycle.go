@@ -63,7 +63,7 @@ func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
 	group.Go(func() error {
 		log, err := t.openLog(groupCtx, metadata.MessageLog, ledger.Options{Share: memory.Publishes, OnConfirm: t.confirmed})
 		if err == nil {
-			t.log, t.gaps = log, log.Gaps()
+			t.log, t.gaps = log, newGaps(log.Gaps())
 		}
 		return err
 	})

@@ -12,9 +12,9 @@ import (
 // Stats describes a topic at one moment.
 type Stats struct {
 	Name Name
-	// First and End bound the sequences that are kept.
-	First, End int64
-	In, Out    Traffic
+	// First and End bound the sequences that are kept, of which Messages hold one.
+	First, End, Messages int64
+	In, Out              Traffic
 	// StoredBytes counts one copy. BacklogBytes is an estimate, for the subscription furthest behind.
 	StoredBytes, BacklogBytes int64
 	Ledgers                   []metadata.Ledger
@@ -91,6 +91,7 @@ func (t *Topic) Stats() Stats {
 		WaitingProducers: len(t.waitingProducers),
 	}
 	stats.First, stats.End = t.Bounds()
+	stats.Messages = t.gaps.messages(stats.First, stats.End)
 	for _, p := range t.producers {
 		stats.Producers = append(stats.Producers, ProducerStats{
 			ClientInfo: p.options.Info, Name: p.Name(), Access: p.options.Access, Since: p.since, In: p.in.Traffic,

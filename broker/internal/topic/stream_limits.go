@@ -37,7 +37,7 @@ func (t *Topic) queue() *subscription {
 // usage returns what the stream holds below a sequence.
 func (t *Topic) usage(end int64) (messages, bytes int64) {
 	first, _ := t.Bounds()
-	messages, bytes = end-first, t.stream.sizes.offset(end)-t.stream.sizes.offset(first)
+	messages, bytes = t.gaps.messages(first, end), t.stream.sizes.offset(end)-t.stream.sizes.offset(first)
 	if q := t.queue(); q != nil && messages > 0 {
 		left := q.cursor.Unacked(first, end)
 		return left, scale(bytes, left, messages)
@@ -95,7 +95,7 @@ func (t *Topic) applyLimits() {
 	case q != nil:
 		keep = scale(keep, s.MaxBytes, bytes)
 	default:
-		keep = end - s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes)
+		keep = t.gaps.messages(s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes), end)
 	}
 	if s.MaxMessages > 0 {
 		keep = min(keep, s.MaxMessages)
@@ -105,10 +105,13 @@ func (t *Topic) applyLimits() {
 
 // keepLast lets go of all but that many of the messages below end.
 func (t *Topic) keepLast(count, end int64) {
-	start := end - count
-	if q := t.queue(); q != nil { // what is done doesn't count
+	start, q, counted := end-count, t.queue(), t.gaps.messages
+	if q != nil { // what is done doesn't count
+		counted = q.cursor.Unacked
+	}
+	if q != nil || len(t.gaps.runs) > 0 {
 		first, _ := t.Bounds()
-		start = first + int64(sort.Search(int(end-first), func(i int) bool { return q.cursor.Unacked(first+int64(i), end) <= count }))
+		start = first + int64(sort.Search(int(end-first), func(i int) bool { return counted(first+int64(i), end) <= count }))
 	}
 	t.startAt(start)
 }

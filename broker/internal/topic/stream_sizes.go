@@ -28,7 +28,8 @@ func (t *Topic) estimateSizes() sizes {
 	z := sizes{marks: []mark{{sequence: stored}}}
 	first, _ := t.Bounds()
 	for _, l := range t.log.Ledgers() {
-		if z.extend(l.EndSequence, l.Bytes); z.rough == 0 && l.EndSequence > first {
+		z.extend(filledEnd(l), l.Bytes)
+		if z.extend(l.EndSequence, 0); z.rough == 0 && l.EndSequence > first {
 			z.rough = l.EndSequence
 		}
 	}
@@ -99,6 +100,7 @@ func (t *Topic) measure(ctx context.Context, from, to int64) (*sizes, error) {
 			return z, err
 		}
 		for _, e := range entries {
+			z.extend(e.First(), 0) // past a gap
 			z.extend(e.End(), scale(int64(len(e)), e.End()-max(e.First(), from), int64(e.Count())))
 		}
 	}

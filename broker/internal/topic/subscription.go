@@ -82,7 +82,7 @@ func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *c
 
 // ackGaps keeps the sequences that were skipped for an accepted loss out of the backlog.
 func (s *subscription) ackGaps() {
-	for _, gap := range s.topic.gaps {
+	for _, gap := range s.topic.gaps.runs {
 		if s.dispatcher != nil && s.pull == nil { // a pull consumer's ack may cover all before it
 			s.dispatcher.Ack(gap.FromSequence, gap.ToSequence)
 		} else {

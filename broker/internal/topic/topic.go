@@ -44,7 +44,7 @@ type Topic struct {
 	// Set by load.
 	loadErr    error
 	log        messageLog
-	gaps       []metadata.Gap
+	gaps       gaps
 	onAppended func(error) // t.appended, bound once
 
 	// start is the first sequence that may be read, if it is above the log's first.
