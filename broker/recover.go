@@ -36,8 +36,9 @@ type TopicLoss struct {
 	// Messages counts the messages that are known to be lost, and Sequences are their half-open ranges.
 	Messages  int64      `json:"messages"`
 	Sequences [][2]int64 `json:"sequences,omitempty"`
-	// KeptUntil is the time of the last message that the node knows of, or zero. Later ones are lost, if there were any.
-	KeptUntil time.Time `json:"keptUntil,omitzero"`
+	// UnknownFrom is where the node's knowledge of the topic ends: any number of messages from that
+	// time on may be lost. It is zero if there is no telling.
+	UnknownFrom time.Time `json:"unknownFrom,omitzero"`
 	// Subscriptions says that changes to the topic's subscriptions, such as acks, are known to be lost.
 	Subscriptions bool `json:"subscriptions"`
 }
@@ -118,7 +119,7 @@ func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, er
 		}
 	}
 	if now := n.group.State().Topic(t.Name); now != nil && now.Messages.LastTime != 0 {
-		result.KeptUntil = time.Unix(0, now.Messages.LastTime).UTC()
+		result.UnknownFrom = time.Unix(0, now.Messages.LastTime).UTC()
 	}
 	return result, nil
 }

@@ -106,9 +106,9 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 func showLosses(t *table, losses []broker.TopicLoss) {
 	t.row("TOPIC", "LOST", "MAY BE LOST", "SUBSCRIPTIONS", "SEQUENCES LOST")
 	for _, l := range losses {
-		after, subscriptions := "any", "may be behind"
-		if !l.KeptUntil.IsZero() {
-			after = "after " + l.KeptUntil.Format(time.RFC3339)
+		unknown, subscriptions := "any", "may be behind"
+		if !l.UnknownFrom.IsZero() {
+			unknown = "any from " + l.UnknownFrom.Format(time.RFC3339)
 		}
 		if l.Subscriptions {
 			subscriptions = "behind or gone"
@@ -117,6 +117,6 @@ func showLosses(t *table, losses []broker.TopicLoss) {
 		for i, r := range l.Sequences {
 			ranges[i] = fmt.Sprintf("[%d, %d)", r[0], r[1])
 		}
-		t.row(l.Topic, l.Messages, after, subscriptions, firstFew(ranges))
+		t.row(l.Topic, l.Messages, unknown, subscriptions, firstFew(ranges))
 	}
 }

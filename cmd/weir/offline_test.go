@@ -179,7 +179,7 @@ func TestRecoverFromALostMajority(t *testing.T) {
 			s.Kill()
 			s.offline(n1, "recover").fails(1, "n1", "n1, n2, n3", "--force")
 			loss := s.recoverFrom(n1)["orders"]
-			if want := map[string]int64{"3/2/2": 10}[replication]; loss.Messages < want || want == 0 && loss.Messages > 0 || loss.KeptUntil.IsZero() {
+			if want := map[string]int64{"3/2/2": 10}[replication]; loss.Messages < want || want == 0 && loss.Messages > 0 || loss.UnknownFrom.IsZero() {
 				t.Fatalf("the report is %+v", loss)
 			}
 			s.offline(n1, "inspect").succeeds()
@@ -235,7 +235,7 @@ func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 	s.Kill()
 
 	s.replaceDirectory(node.DataDir, backup)
-	if loss := s.recoverFrom(node)["orders"]; loss.Messages != 0 || loss.Subscriptions || loss.KeptUntil.IsZero() {
+	if loss := s.recoverFrom(node)["orders"]; loss.Messages != 0 || loss.Subscriptions || loss.UnknownFrom.IsZero() {
 		t.Fatalf("the report is %+v", loss)
 	}
 	s.check(s.Start(s.ctx))

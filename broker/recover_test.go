@@ -1,0 +1,66 @@
+package broker_test
+
+import (
+	"testing"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/metadata"
+)
+
+func recoverAlone(t *testing.T, n *brokertest.Node) []broker.TopicLoss {
+	t.Helper()
+	losses, err := broker.Recover(brokertest.Context(t), n.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil })
+	succeeds(t, "recover", err)
+	return losses
+}
+
+func TestStreamLimitsDontCountSkippedSequences(t *testing.T) {
+	n, ctx := brokertest.Start(t), brokertest.Context(t)
+	configs := []jetstream.StreamConfig{
+		{Name: "old", MaxMsgs: 12}, {Name: "new", MaxMsgs: 15, Discard: jetstream.DiscardNew}, {Name: "sized", MaxBytes: 13_500},
+	}
+	publish := func(js jetstream.JetStream, name string, count int) {
+		for range count {
+			must(js.Publish(ctx, name, make([]byte, 1000)))
+		}
+	}
+	js := fixtureJetStream(t, n)
+	for _, config := range configs {
+		must(js.CreateStream(ctx, config))
+		publish(js, config.Name, 10)
+	}
+	n.Kill()
+	recoverAlone(t, n)
+	n.Restart()
+	js = fixtureJetStream(t, n)
+	for i, want := range []uint64{12, 15, 12} {
+		name := configs[i].Name
+		publish(js, name, 5)
+		brokertest.Eventually(t, "stream "+name+" holds what fits", func() bool {
+			return must(js.Stream(ctx, name)).CachedInfo().State.Msgs == want
+		})
+	}
+}
+
+// The survivor has all of the open ledger, and can't copy its tail until a second node is there.
+func TestRecoverKeepsALedgerWhosePolicyNeedsMoreNodes(t *testing.T) {
+	cluster := brokertest.StartCluster(t, 2)
+	n, pair := cluster[0], &metadata.Replication{Ensemble: 2, WriteQuorum: 2, AckQuorum: 2}
+	succeeds(t, "set the policy", n.Group.Propose(brokertest.Context(t),
+		metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: metadata.Policies{Replication: pair}}))
+	client := brokertest.PulsarClient(t, n.PulsarURL())
+	brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic}), 0, 100)
+	client.Close()
+	n.Kill()
+	cluster[1].Wipe()
+	if losses := recoverAlone(t, n); len(losses) != 1 || losses[0].Messages != 0 {
+		t.Fatalf("the report is %+v", losses)
+	}
+	cluster.Start()
+	client = brokertest.PulsarClient(t, n.PulsarURL())
+	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"}), 0, 100)
+}
