@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
+	"runtime"
 	"runtime/pprof"
 	"time"
 )
@@ -33,6 +34,9 @@ func profile(r *request) (any, error) {
 	kind := pprof.Lookup(name)
 	if kind == nil {
 		return nil, failure(http.StatusNotFound, "there is no profile %.100q; try profile, heap, allocs or goroutine", name)
+	}
+	if r.query.Get("gc") == "1" { // a heap profile is as of the last collection, which may be minutes old
+		runtime.GC()
 	}
 	debug, err := parseNumber("debug", cmp.Or(r.query.Get("debug"), "0"), 0, 2)
 	if err == nil {

@@ -116,6 +116,8 @@ type Config struct {
 	SweepEvery time.Duration
 	// BlockBytes (256 KiB) is the most that one read asks of a store.
 	BlockBytes int
+	// UnboundedLag keeps a store however far it lags, for the experiment that measures the bound.
+	UnboundedLag bool
 }
 
 func (c Config) withDefaults() Config {

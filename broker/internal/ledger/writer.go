@@ -151,7 +151,7 @@ func (l *Log) confirm(w *writer) {
 		size := int64(len(a.entry))
 		for slot := range w.replicas {
 			// The entry itself doesn't count, or one larger than the bound would drop a sound store.
-			if a.waiting.has(slot) && w.replicas[slot].lag.Add(size)-size > l.opts.Share.Limit()/lagParts {
+			if a.waiting.has(slot) && w.replicas[slot].lag.Add(size)-size > l.opts.Share.Limit()/lagParts && !l.m.cfg.UnboundedLag {
 				lagging |= 1 << slot
 			}
 		}

@@ -146,7 +146,9 @@ func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Con
 		if rival != nil {
 			return rival, errorf(ConsumerBusy, "subscription %q has consumers of type %s", s.name, s.dispatcher.Type())
 		}
-		s.dispatcher = dispatcher.New(dispatcher.Config{Type: options.Type, Cursor: s.cursor, Partition: max(t.name.Partition(), 0)})
+		s.dispatcher = dispatcher.New(dispatcher.Config{
+			Type: options.Type, Cursor: s.cursor, Partition: max(t.name.Partition(), 0), ImpreciseReads: t.service.config.ImpreciseReads,
+		})
 	}
 	s.lastID++
 	switch err := s.dispatcher.Add(s.lastID, options.Consumer); {

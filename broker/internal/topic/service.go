@@ -29,6 +29,8 @@ type Config struct {
 	// LowDisk reports whether any store of the cluster is short of space.
 	LowDisk func() bool
 	Log     *zap.Logger
+	// ImpreciseReads is for the experiment that measures what precise read sizing saves.
+	ImpreciseReads bool
 }
 
 // Service loads topics on first use and keeps them while this node owns them.
