@@ -44,7 +44,8 @@ func (c *conn) relayTarget(address string) (string, error) {
 		}
 	}
 	if target == "" && address != relayLabel(config.Self) {
-		return "", refuse(wire.Code_NotAllowed, "%.200q is not a member of this cluster", address)
+		// This node may be behind, or the member just removed. NotAllowed would end a consumer for good.
+		return "", refuse(wire.Code_NotReady, "%.200q is not a member of this cluster, as far as this node knows", address)
 	}
 	return target, nil
 }

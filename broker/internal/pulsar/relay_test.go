@@ -26,8 +26,18 @@ func TestOneReachableAddressIsEnoughWithRelay(t *testing.T) {
 
 	r := dial(t, cluster[0])
 	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("raw"), RelayTo: &cluster[0].Config.HTTPAddr})
-	r.expectFailure(wire.Code_NotAllowed, "is not a member")
+	r.expectFailure(wire.Code_NotReady, "is not a member")
 	r.expectEnd()
+}
+
+// A node that has just started knows no members until it has a leader.
+func TestARelayThatIsBehindLetsTheClientTryAgain(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.NewCluster(t, 2, func(n *brokertest.Node) { n.Config.Relay = true })
+	cluster[0].Launch()
+	r := dial(t, cluster[0])
+	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("raw"), RelayTo: &cluster[1].Config.PulsarAddr})
+	r.expectFailure(wire.Code_NotReady, "is not a member")
 }
 
 func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
