@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -37,7 +38,7 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	t := &trial{options: o, progress: log.New(stderr, "", 0), cluster: &cluster.Processes{Dir: dir, Replication: o.Replication}}
+	t := &trial{options: o, dir: dir, progress: log.New(stderr, "", 0), cluster: &cluster.Processes{Dir: dir, Replication: o.Replication}}
 	if o.compose() {
 		t.cluster = &cluster.Compose{Dir: dir, Replication: o.Replication}
 	}
@@ -77,6 +78,7 @@ func makeDir(o *options) (string, error) {
 // trial is the part of a run in which the cluster is up.
 type trial struct {
 	*options
+	dir      string
 	cluster  cluster.Cluster
 	recorder *history.Recorder
 	progress *log.Logger
@@ -96,8 +98,16 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 	if err != nil {
 		return nil, err
 	}
+	clientLog, err := os.Create(filepath.Join(t.dir, "clients.log"))
+	if err != nil {
+		return nil, err
+	}
+	defer clientLog.Close()
 	t.recorder = history.NewRecorder()
-	load, err := workload.Start(ctx, t.workloads(), float64(t.Rate), t.cluster.Nodes(), admins[0], t.recorder)
+	load, err := workload.Start(ctx, t.workloads(), workload.Config{
+		Rate: float64(t.Rate), Nodes: t.cluster.Nodes(), Admin: admins[0], Recorder: t.recorder,
+		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
+	})
 	defer load.Close()
 	if err != nil {
 		return nil, err
@@ -191,7 +201,7 @@ func printVerdict(w io.Writer, run report.Run) {
 		word, run.History.End.Seconds(), v.Acknowledged, v.Refused, v.Unknown, v.Deliveries, v.Redeliveries, v.LongestWait.Seconds())
 }
 
-// save writes the history and the report, and keeps the nodes' logs only if the run failed.
+// save writes the history and the report beside the logs, and returns the run's outcome.
 func save(stdout io.Writer, dir string, run report.Run) error {
 	historyPath, reportPath := filepath.Join(dir, "history.jsonl.gz"), filepath.Join(dir, "report.html")
 	err := errors.Join(writeFile(historyPath, run.History.Write), writeFile(reportPath, func(w io.Writer) error { return report.Write(w, run) }))
@@ -200,9 +210,6 @@ func save(stdout io.Writer, dir string, run report.Run) error {
 	}
 	if !run.Passed {
 		return errors.Join(fmt.Errorf("the run failed; the nodes' logs are in %s", dir), run.Failure, err)
-	}
-	for _, path := range cluster.Logs(dir) {
-		err = errors.Join(err, os.Remove(path))
 	}
 	return err
 }

@@ -168,7 +168,7 @@ func (e Endpoint) tlsConfig() (*tls.Config, error) {
 	return config, nil
 }
 
-// Pulsar returns a silent Pulsar client. Given an HTTP endpoint, the client looks topics up over HTTP.
+// Pulsar returns a Pulsar client, silent unless it is given a logger. Given an HTTP endpoint, it looks topics up over HTTP.
 func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
 	config, err := e.tlsConfig()
 	if err != nil {
@@ -177,7 +177,10 @@ func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pul
 	if err := e.greet(ctx, config.Clone()); err != nil {
 		return nil, err
 	}
-	options.URL, options.Logger = e.String(), pulsarlog.DefaultNopLogger()
+	options.URL = e.String()
+	if options.Logger == nil {
+		options.Logger = pulsarlog.DefaultNopLogger()
+	}
 	options.TLSConfig = config
 	if e.Token != "" {
 		options.Authentication = pulsar.NewAuthenticationToken(e.Token)

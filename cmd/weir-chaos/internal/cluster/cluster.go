@@ -4,7 +4,9 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -64,26 +66,15 @@ func Endpoint(nodes []Node, protocol endpoint.Protocol) (endpoint.Endpoint, erro
 // crashLine matches Go's reports, and the log lines of panics that were recovered.
 var crashLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|.*"msg":"[^"]*panic).*`)
 
-// Logs returns the paths of the nodes' logs in a cluster's directory.
-func Logs(dir string) (paths []string) {
-	for node := range Size + 1 {
-		path := filepath.Join(dir, Name(node)+".log")
-		if _, err := os.Stat(path); err == nil {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
-// Crashes returns the first panic in each of those logs.
+// Crashes returns the first panic in each node's log, in a cluster's directory.
 func Crashes(dir string) (crashes []history.Crash, err error) {
-	for _, path := range Logs(dir) {
-		log, err := os.ReadFile(path)
-		if err != nil {
+	for node := range Spare + 1 {
+		log, err := os.ReadFile(filepath.Join(dir, Name(node)+".log"))
+		if err != nil && (node != Spare || !errors.Is(err, fs.ErrNotExist)) {
 			return nil, err
 		}
 		if line := crashLine.Find(log); line != nil {
-			crashes = append(crashes, history.Crash{Node: strings.TrimSuffix(filepath.Base(path), ".log"), Text: fmt.Sprintf("%.300s", line)})
+			crashes = append(crashes, history.Crash{Node: Name(node), Text: fmt.Sprintf("%.300s", line)})
 		}
 	}
 	return crashes, nil

@@ -30,13 +30,13 @@ const (
 // startJetStream has a connection that starts on each node, so that most requests are forwarded.
 func startJetStream(l *Load, rate float64) error {
 	var clients []jetstream.JetStream
-	for i := range l.nodes {
-		e, err := cluster.Endpoint(append(l.nodes[i:len(l.nodes):len(l.nodes)], l.nodes[:i]...), endpoint.NATS)
+	for i := range l.Nodes {
+		e, err := cluster.Endpoint(append(l.Nodes[i:len(l.Nodes):len(l.Nodes)], l.Nodes[:i]...), endpoint.NATS)
 		if err != nil {
 			return err
 		}
 		conn, err := e.NATS(l.ctx, nats.DontRandomize(), nats.PingInterval(time.Second), nats.Timeout(time.Second),
-			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})) // requests fail too
+			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { l.Log.Warn("NATS", "error", err) }))
 		if err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func startJetStream(l *Load, rate float64) error {
 	l.readBacks = append(l.readBacks, func(ctx context.Context) error { return l.readPulsar(ctx, stream, sequenceOf) })
 
 	group := history.Group{Topic: stream, Name: "pull"}
-	l.recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder})
+	l.Recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder})
 	for i, client := range clients[:2] {
 		consumer, err := client.CreateOrUpdateConsumer(l.ctx, stream, jetstream.ConsumerConfig{Durable: group.Name, AckWait: ackWait})
 		if err != nil {
@@ -79,7 +79,7 @@ func (l *Load) publish(client jetstream.JetStream, m history.Message) {
 	if m.Number%refuseEvery == refuseEvery-1 {
 		options = append(options, jetstream.WithExpectLastSequence(math.MaxInt32))
 	}
-	answer := l.recorder.Publish(history.Publish{Topic: stream, Message: m})
+	answer := l.Recorder.Publish(history.Publish{Topic: stream, Message: m})
 	for {
 		ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
 		ack, err := client.Publish(ctx, m.Producer, payload(m), options...)
@@ -90,7 +90,9 @@ func (l *Load) publish(client jetstream.JetStream, m history.Message) {
 		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
 			answer(history.Refused, nil, err)
 			return
-		} else if !pause(l.ctx, retryPause) {
+		}
+		l.Log.Warn("a publish failed", "message", m, "error", err)
+		if !pause(l.ctx, retryPause) {
 			return
 		}
 	}
@@ -99,7 +101,7 @@ func (l *Load) publish(client jetstream.JetStream, m history.Message) {
 // pull dates a delivery by its request, which is the earliest that the broker can have sent it.
 func (l *Load) pull(consumer jetstream.Consumer, group history.Group, name string) {
 	for l.ctx.Err() == nil {
-		asked := l.recorder.Now()
+		asked := l.Recorder.Now()
 		batch, err := consumer.Fetch(fetchSize, jetstream.FetchMaxWait(fetchWait))
 		if err == nil {
 			var acks sync.WaitGroup
@@ -108,8 +110,8 @@ func (l *Load) pull(consumer jetstream.Consumer, group history.Group, name strin
 				if metadata, err := m.Metadata(); err == nil {
 					d.ID.Entry = int64(metadata.Sequence.Stream)
 				}
-				l.recorder.Deliver(d)
-				receipt := l.recorder.Ack(group, []history.Message{d.Message})
+				l.Recorder.Deliver(d)
+				receipt := l.Recorder.Ack(group, []history.Message{d.Message})
 				acks.Go(func() {
 					ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
 					defer cancel()
@@ -122,6 +124,7 @@ func (l *Load) pull(consumer jetstream.Consumer, group history.Group, name strin
 			err = batch.Error()
 		}
 		if err != nil {
+			l.Log.Warn("a pull failed", "consumer", name, "error", err)
 			pause(l.ctx, retryPause)
 		}
 	}

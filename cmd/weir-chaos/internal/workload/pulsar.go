@@ -60,7 +60,7 @@ func startDelayed(l *Load, rate float64) error {
 	}
 	return l.produce(topic, rate, producer{name: topic, shape: func(p *history.Publish, m *pulsar.ProducerMessage) {
 		delay := time.Duration(p.Number*397) * time.Millisecond % maxDelay
-		p.Due = l.recorder.Now() + delay
+		p.Due = l.Recorder.Now() + delay
 		// The protocol counts whole milliseconds, so this rounds up.
 		m.DeliverAt = time.Now().Add(delay + time.Millisecond)
 	}})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/apache/pulsar-client-go/pulsar/backoff"
+	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
 
 	"github.com/weir/weir/cmd/internal/endpoint"
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
@@ -39,13 +40,15 @@ func (l *Load) connectPulsar() error {
 	if l.pulsar != nil {
 		return nil
 	}
-	e, err := cluster.Endpoint(l.nodes, endpoint.Pulsar)
+	e, err := cluster.Endpoint(l.Nodes, endpoint.Pulsar)
 	if err != nil {
 		return err
 	}
 	c := &pulsarClients{}
 	for client, keepAlive := range map[*pulsar.Client]time.Duration{&c.eager: time.Second, &c.consuming: time.Second, &c.patient: 5 * time.Second} {
-		*client, err = e.Pulsar(l.ctx, pulsar.ClientOptions{KeepAliveInterval: keepAlive, ConnectionTimeout: time.Second, OperationTimeout: 5 * time.Second})
+		*client, err = e.Pulsar(l.ctx, pulsar.ClientOptions{
+			KeepAliveInterval: keepAlive, ConnectionTimeout: time.Second, OperationTimeout: 5 * time.Second, Logger: pulsarlog.NewLoggerWithSlog(l.Log),
+		})
 		if err != nil {
 			return err
 		}
@@ -56,7 +59,7 @@ func (l *Load) connectPulsar() error {
 }
 
 func (l *Load) openTopic(topic string, keep bool, consumers ...consumer) error {
-	if err := errors.Join(l.connectPulsar(), l.admin.CreateTopic(l.ctx, topic, keep)); err != nil {
+	if err := errors.Join(l.connectPulsar(), l.Admin.CreateTopic(l.ctx, topic, keep)); err != nil {
 		return err
 	}
 	l.Topics = append(l.Topics, topic)
@@ -106,7 +109,7 @@ func (l *Load) produce(topic string, rate float64, p producer) error {
 		if p.shape != nil {
 			p.shape(&publish, message)
 		}
-		answer := l.recorder.Publish(publish)
+		answer := l.Recorder.Publish(publish)
 		sender.SendAsync(l.ctx, message, func(id pulsar.MessageID, _ *pulsar.ProducerMessage, err error) {
 			switch {
 			case stale:
@@ -151,13 +154,13 @@ func (l *Load) consume(topic string, c consumer) error {
 	order := map[pulsar.SubscriptionType]history.Order{
 		pulsar.Exclusive: history.TotalOrder, pulsar.Failover: history.TotalOrder, pulsar.Shared: history.AnyOrder, pulsar.KeyShared: history.KeyOrder,
 	}[c.kind]
-	l.recorder.Subscribe(history.Subscription{Group: group, Order: order, Unhurried: c.slow})
+	l.Recorder.Subscribe(history.Subscription{Group: group, Order: order, Unhurried: c.slow})
 	subscribe := func(name string) (pulsar.Consumer, error) {
 		return client.Subscribe(pulsar.ConsumerOptions{
 			Topic: topic, SubscriptionName: c.name, Name: name, Type: c.kind, ReceiverQueueSize: 200,
 			SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, BackOffPolicyFunc: newBackoff,
 			AckWithResponse: !c.noReceipts, EnableBatchIndexAcknowledgment: true,
-			Interceptors: pulsar.ConsumerInterceptors{arrivals{l.recorder, group, name}},
+			Interceptors: pulsar.ConsumerInterceptors{arrivals{l.Recorder, group, name}},
 		})
 	}
 	for i := range c.count {
@@ -201,6 +204,7 @@ func (l *Load) receive(ctx context.Context, receiver pulsar.Consumer, group hist
 		for len(ids) < maxAcks {
 			m, err := receiver.Receive(window)
 			if err != nil {
+				<-window.Done() // a consumer that the client has closed fails at once
 				break
 			}
 			ids, messages = append(ids, m.ID()), append(messages, identify(m.Payload()))
@@ -209,7 +213,7 @@ func (l *Load) receive(ctx context.Context, receiver pulsar.Consumer, group hist
 		if len(ids) == 0 {
 			continue
 		}
-		receipt := l.recorder.Ack(group, messages)
+		receipt := l.Recorder.Ack(group, messages)
 		for receiver.AckIDList(ids) != nil {
 			if !pause(l.ctx, retryPause) {
 				return
@@ -224,7 +228,7 @@ func (l *Load) receive(ctx context.Context, receiver pulsar.Consumer, group hist
 // readPulsar reads a topic, and records ids in the terms of the protocol that wrote it.
 func (l *Load) readPulsar(ctx context.Context, topic string, translate func(history.ID) history.ID) error {
 	group := history.Group{Topic: topic, Name: "read-back"}
-	l.recorder.Subscribe(history.Subscription{Group: group, Order: history.TotalOrder, Reader: true})
+	l.Recorder.Subscribe(history.Subscription{Group: group, Order: history.TotalOrder, Reader: true})
 	reader, err := l.pulsar.patient.CreateReader(pulsar.ReaderOptions{Topic: topic, StartMessageID: pulsar.EarliestMessageID(), BackoffPolicyFunc: newBackoff})
 	if err != nil {
 		return fmt.Errorf("read %s back: %w", topic, err)
@@ -235,7 +239,7 @@ func (l *Load) readPulsar(ctx context.Context, topic string, translate func(hist
 		if err != nil {
 			return fmt.Errorf("read %s back: %w", topic, err)
 		}
-		l.recorder.Deliver(history.Delivery{Group: group, Consumer: "reader", Message: identify(m.Payload()), ID: translate(idOf(m.ID())), At: l.recorder.Now()})
+		l.Recorder.Deliver(history.Delivery{Group: group, Consumer: "reader", Message: identify(m.Payload()), ID: translate(idOf(m.ID())), At: l.Recorder.Now()})
 	}
 	return nil
 }

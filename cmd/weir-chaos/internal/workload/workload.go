@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"sync"
 	"time"
@@ -40,15 +41,23 @@ var All = []Workload{
 	{"nats", 2, startJetStream},
 }
 
+// Config is what the workloads of a run share.
+type Config struct {
+	Rate     float64 // messages a second, in all
+	Nodes    []cluster.Node
+	Admin    cluster.Admin
+	Recorder *history.Recorder
+	// Log gets the clients' own warnings, which say why one has given up.
+	Log *slog.Logger
+}
+
 // Load is the workloads of a run.
 type Load struct {
+	Config
 	// Topics are the short names of all topics.
 	Topics []string
 
-	nodes    []cluster.Node
-	admin    cluster.Admin
-	recorder *history.Recorder
-	pulsar   *pulsarClients
+	pulsar *pulsarClients
 
 	// Producers run until producing ends, and consumers until ctx does.
 	ctx, producing      context.Context
@@ -58,9 +67,9 @@ type Load struct {
 	closers             []func()
 }
 
-// Start starts workloads that share a rate. The caller must Close the load, even on failure.
-func Start(ctx context.Context, workloads []Workload, rate float64, nodes []cluster.Node, admin cluster.Admin, recorder *history.Recorder) (*Load, error) {
-	l := &Load{nodes: nodes, admin: admin, recorder: recorder}
+// Start starts the workloads. The caller must Close the load, even on failure.
+func Start(ctx context.Context, workloads []Workload, config Config) (*Load, error) {
+	l := &Load{Config: config}
 	l.ctx, l.stop = context.WithCancel(ctx)
 	l.producing, l.stopProducing = context.WithCancel(l.ctx)
 	total := 0.0
@@ -68,7 +77,7 @@ func Start(ctx context.Context, workloads []Workload, rate float64, nodes []clus
 		total += w.weight
 	}
 	for _, w := range workloads {
-		if err := w.start(l, rate*w.weight/total); err != nil {
+		if err := w.start(l, l.Rate*w.weight/total); err != nil {
 			return l, fmt.Errorf("start workload %s: %w", w.Name, err)
 		}
 	}
