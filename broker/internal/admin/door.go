@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"log"
 	"net"
 	"net/http"
 	"path"
@@ -74,7 +75,6 @@ func Start(config Config, listener net.Listener) *Door {
 }
 
 func (d *Door) listen(listener net.Listener, handler http.Handler) {
-	errorLog, _ := zap.NewStdLogAt(d.Log, zap.WarnLevel) // fails only for a level that doesn't exist
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: gate.HandshakeTimeout,
@@ -82,7 +82,7 @@ func (d *Door) listen(listener net.Listener, handler http.Handler) {
 		ReadTimeout:       transferTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          errorLog,
+		ErrorLog:          log.New(serverLog{d.Log}, "", 0),
 		BaseContext:       func(net.Listener) context.Context { return d.ctx },
 	}
 	d.servers = append(d.servers, server)
@@ -91,6 +91,18 @@ func (d *Door) listen(listener net.Listener, handler http.Handler) {
 			d.Log.Error("the HTTP port has failed", zap.Error(err))
 		}
 	})
+}
+
+// serverLog keeps failed TLS handshakes out of the warnings, since every probe of the port is one.
+type serverLog struct{ *zap.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	if text := strings.TrimSpace(string(line)); strings.HasPrefix(text, "http: TLS handshake error") {
+		l.Debug("no TLS handshake on the HTTP port", zap.String("error", text))
+	} else {
+		l.Warn(text)
+	}
+	return len(line), nil
 }
 
 // Close ends the requests under way and closes the listener.
