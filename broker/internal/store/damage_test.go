@@ -198,12 +198,16 @@ func TestOpenRefuses(t *testing.T) {
 		want    string
 		is      error
 	}{
-		"a second process":       {(*rig).mustOpen, "/d is in use", vfs.ErrLocked},
-		"a newer manifest":       {newer("manifest"), "format 2", ErrNewerFormat},
-		"a newer journal":        {newer("journal-"), "format 2", ErrNewerFormat},
-		"a newer segment":        {newer(".seg"), "format 2", ErrNewerFormat},
-		"another's journal":      {foreign("journal-"), "belongs to store", nil},
-		"another's segment":      {foreign(".seg"), "a file of store", nil},
+		"a second process":     {(*rig).mustOpen, "/d is in use", vfs.ErrLocked},
+		"a newer manifest":     {newer("manifest"), "format 2", ErrNewerFormat},
+		"a newer journal":      {newer("journal-"), "format 2", ErrNewerFormat},
+		"a newer segment":      {newer(".seg"), "format 2", ErrNewerFormat},
+		"another's journal":    {foreign("journal-"), "belongs to store", nil},
+		"another's segment":    {foreign(".seg"), "a file of store", nil},
+		"an empty mount point": {func(r *rig) { r.remove(".seg") }, "none of the store's", nil},
+		"another's unlisted segment": {func(r *rig) {
+			r.overwrite(segmentPath("/d/segments", 99), stocked(r.T, 2).content(r.files(".seg")[0]))
+		}, "a file of store", nil},
 		"no journal":             {func(r *rig) { r.remove("journal-") }, "has no journal", nil},
 		"no manifest":            {func(r *rig) { r.remove("manifest") }, "manifest is lost", nil},
 		"a wiped data directory": {func(r *rig) { r.remove("manifest"); r.remove(".seg") }, "manifest is lost", nil},
@@ -217,6 +221,15 @@ func TestOpenRefuses(t *testing.T) {
 		r.require(tc.is == nil || errors.Is(err, tc.is), "got %v", err)
 		r.require(slices.Equal(files, r.fs.Files()), "the files changed")
 	}
+}
+
+func TestSegmentsThatAreGoneForGoodCanBeGivenUp(t *testing.T) {
+	r := stocked(t, 1)
+	r.remove(".seg")
+	_, path, _ := strings.Cut(fmt.Sprint(r.open()), "create an empty file ")
+	r.overwrite(path, nil)
+	r.mustOpen()
+	r.require(r.verifyDamaged() > 0, "nothing is lost")
 }
 
 func TestInspectChangesNothing(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -85,6 +86,10 @@ func (s *Store) recover() (err error) {
 	if err != nil {
 		return err
 	}
+	strays, err := s.findStrays()
+	if err != nil {
+		return err
+	}
 	lost, err := s.loadSegments()
 	if err != nil {
 		return err
@@ -99,7 +104,7 @@ func (s *Store) recover() (err error) {
 		return err
 	}
 	s.unsaved = false
-	if err := s.tidySegments(lost); err != nil {
+	if err := s.tidySegments(lost, strays); err != nil {
 		return err
 	}
 	return s.openJournal(r)
@@ -156,12 +161,37 @@ func refuseOthersJournal(cfg Config, identity string) error {
 	return nil
 }
 
+// findStrays returns the segments that a crash left unlisted. It refuses a directory that isn't the
+// store's, such as a bare mount point: to go on would strike the real segments off the manifest.
+func (s *Store) findStrays() (strays []string, err error) {
+	names, err := s.cfg.FS.List(s.segmentDir)
+	if err != nil && len(s.m.listed) > 0 {
+		return nil, fmt.Errorf("the segments are out of reach (%w): mount or restore that directory", err)
+	}
+	missing := map[uint64]bool{}
+	for _, l := range s.m.listed {
+		missing[l.id] = true
+	}
+	for _, name := range names {
+		if id, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 64); missing[id] {
+			delete(missing, id)
+		} else if err == nil {
+			if _, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, id); err != nil && !isDamage(err) {
+				return nil, err
+			}
+			strays = append(strays, segmentPath(s.segmentDir, id))
+		}
+	}
+	if len(missing) > 0 && len(missing) == len(s.m.listed) {
+		return nil, fmt.Errorf("%s has none of the store's segments: mount or restore it, or if they are gone for good create an empty file %s",
+			s.segmentDir, segmentPath(s.segmentDir, s.m.listed[0].id))
+	}
+	return strays, nil
+}
+
 // loadSegments reads the frame of each segment, and each ledger's summary from the newest that has it.
 // It returns the segments that can't be used.
 func (s *Store) loadSegments() (lost []string, err error) {
-	if _, err := s.cfg.FS.List(s.segmentDir); err != nil && len(s.m.listed) > 0 {
-		return nil, fmt.Errorf("the segments are out of reach (%w): mount or restore that directory", err)
-	}
 	for _, l := range s.m.listed {
 		seg, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, l.id)
 		if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
@@ -212,8 +242,8 @@ func (s *Store) loadSegments() (lost []string, err error) {
 	return lost, nil
 }
 
-// tidySegments sets unusable segments aside, and removes those that a crash left unlisted.
-func (s *Store) tidySegments(lost []string) error {
+// tidySegments sets unusable segments aside, and removes strays.
+func (s *Store) tidySegments(lost, strays []string) error {
 	if err := s.cfg.FS.MkdirAll(s.segmentDir); err != nil {
 		return err
 	}
@@ -222,17 +252,10 @@ func (s *Store) tidySegments(lost []string) error {
 			return err
 		}
 	}
-	listed := map[string]bool{}
-	for _, seg := range s.segments {
-		listed[filepath.Base(seg.path)] = true
+	for _, path := range strays {
+		s.remove(path)
 	}
-	names, err := s.cfg.FS.List(s.segmentDir)
-	for _, name := range names {
-		if strings.HasSuffix(name, segmentSuffix) && !listed[name] {
-			s.remove(filepath.Join(s.segmentDir, name))
-		}
-	}
-	return err
+	return nil
 }
 
 // replay fills the write cache from the journal.

@@ -9,9 +9,8 @@ import (
 )
 
 const (
-	// remoteTimeout ends a call that gets no answer. A list reads all that it covers, and gets longer.
+	// remoteTimeout ends a call that gets no answer.
 	remoteTimeout = 15 * time.Second
-	listTimeout   = 2 * time.Minute
 	// callCharge is the memory of a call apart from its entries.
 	callCharge = 512
 )
@@ -51,14 +50,11 @@ func NewRemote(t *peer.Transport) *Remote { return &Remote{transport: t} }
 // Do is Store.Do on a node's store. A timeout, a lost link or a full queue is Failed, and may
 // overtake the answers to earlier adds.
 func (r *Remote) Do(node string, request Request, done func(Response)) {
-	method, timeout := peer.StoreWrite, remoteTimeout
-	switch request.Op {
-	case OpRead:
+	method := peer.StoreWrite
+	if request.Op == OpRead || request.Op == OpList {
 		method = peer.StoreRead
-	case OpList:
-		method, timeout = peer.StoreRead, listTimeout
 	}
-	r.transport.Call(node, method, encodeRequest(request), timeout, func(body []byte, err error) {
+	r.transport.Call(node, method, encodeRequest(request), remoteTimeout, func(body []byte, err error) {
 		var response Response
 		if err == nil {
 			response, err = decodeResponse(body)
