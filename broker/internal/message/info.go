@@ -53,6 +53,8 @@ type Info struct {
 	UUID            []byte
 
 	Encrypted, Compressed bool
+	// PlainSize is what the frame says that its payload takes without compression.
+	PlainSize int64
 }
 
 // parsed is a frame taken apart.
@@ -62,7 +64,6 @@ type parsed struct {
 	partitionKey      []byte
 	eventTime         int64
 	compression       uint64
-	uncompressedSize  int64
 	transactional     bool
 }
 
@@ -97,7 +98,7 @@ func Check(frame []byte) (Info, error) {
 	}
 	room := int64(len(p.payload))
 	if p.Compressed {
-		room = p.uncompressedSize
+		room = p.PlainSize
 	}
 	switch {
 	case p.compression > compressionSnappy:
@@ -151,7 +152,7 @@ func (p *parsed) parse(frame []byte) error {
 		case tagCompression:
 			p.compression, p.Compressed = f.Number, f.Number != compressionNone
 		case tagUncompressedSize:
-			p.uncompressedSize = int64(uint32(f.Number))
+			p.PlainSize = int64(uint32(f.Number))
 		case tagBatchCount:
 			p.Count, p.Batched = int(int32(f.Number)), true
 		case tagEncryptionKey:

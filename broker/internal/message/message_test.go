@@ -67,9 +67,10 @@ func TestBuiltBatchUnpacksToItsMessages(t *testing.T) {
 		for _, m := range samples {
 			b.Add(m)
 		}
+		size := int64(b.Size())
 		e := b.Finish("gatherer", 5, time.UnixMilli(1234))
 		info, err := Check(e.Body())
-		want := Info{Count: 3, Batched: true, Producer: []byte("gatherer"), SequenceID: 5, HighestSequenceID: 5, PublishTime: 1234}
+		want := Info{Count: 3, Batched: true, Producer: []byte("gatherer"), SequenceID: 5, HighestSequenceID: 5, PublishTime: 1234, PlainSize: size}
 		if err != nil || e.Count() != 3 || !reflect.DeepEqual(info, want) {
 			t.Fatalf("Check = %+v, %v; entry of %d", info, err, e.Count())
 		}

@@ -88,10 +88,10 @@ func (p *parsed) plainPayload(maxBytes int) ([]byte, error) {
 		return nil, ErrChunked
 	case !p.Compressed:
 		return p.payload, nil
-	case p.uncompressedSize > int64(maxBytes):
-		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, p.uncompressedSize, maxBytes)
+	case p.PlainSize > int64(maxBytes):
+		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, p.PlainSize, maxBytes)
 	}
-	plain := make([]byte, p.uncompressedSize)
+	plain := make([]byte, p.PlainSize)
 	if err := decompress(p.compression, plain, p.payload); err != nil {
 		return nil, malformed("compressed payload: %v", err)
 	}

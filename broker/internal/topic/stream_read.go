@@ -17,9 +17,10 @@ import (
 const (
 	// maxUnpackedBytes bounds what one compressed entry may grow to for NATS readers.
 	maxUnpackedBytes = 16 << 20
-	// messageOverhead is about the size of a message.Message.
-	messageOverhead = 112
-	scanEntries     = 1024
+	// messageOverhead is about the size of a message.Message, and propertyOverhead of a message.Property.
+	messageOverhead  = 112
+	propertyOverhead = 32
+	scanEntries      = 1024
 
 	// unreadableHeader marks what stands in for a message that NATS readers can't be given.
 	unreadableHeader = "Weir-Unreadable"
@@ -106,16 +107,16 @@ func (u unpacker) one(e entry.Entry) *unpacked {
 	if err != nil {
 		messages = slices.Repeat([]message.Message{standIn(e, info, err)}, e.Count())
 	}
-	result := &unpacked{Entry: e, messages: messages, size: len(messages) * messageOverhead}
+	result := &unpacked{Entry: e, messages: messages, size: len(e) + len(messages)*messageOverhead}
 	for i := range messages {
 		// A Pulsar producer can put anything in the subject's field.
 		if m := &messages[i]; !subject.Valid(m.Subject) {
 			m.Subject = u.pulsarSubject
 		}
-		result.size += len(messages[i].Payload)
+		result.size += len(messages[i].Properties) * propertyOverhead
 	}
 	if info.Compressed {
-		result.size += len(e)
+		result.size += int(min(info.PlainSize, maxUnpackedBytes))
 		cache.put(key, result, int(u.service.config.Memory.Reads.Limit()/4))
 	}
 	return result
