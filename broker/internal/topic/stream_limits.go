@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 	"sort"
 	"time"
 
@@ -19,6 +18,8 @@ import (
 // acknowledged. Their own cursors can't say: those also pass what is filtered out or given up.
 // No consumer can have a name with a dot.
 const queueName = "$JS.workqueue"
+
+var errQueueRecord = errorf(InvalidRequest, "subscription %s is the work queue's record of what is done, and can't be deleted or moved", queueName)
 
 // queue returns a work queue's record of what is done, or nil for any other topic.
 func (t *Topic) queue() *subscription {
@@ -205,9 +206,14 @@ func (t *Topic) timeOf(ctx context.Context, sequence int64) (time.Time, error) {
 // streamTrimPoint is trimPoint for a stream, which keeps all from its start on.
 func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
 	below, _ := t.log.Bounds()
-	for _, l := range t.log.Ledgers() {
-		if l.EndSequence > t.durableStart || !l.Sealed && !lowDisk && now.Sub(time.Unix(0, l.LastTime)) < openLedgerGrace {
+	ledgers := t.log.Ledgers()
+	for _, l := range ledgers {
+		age := now.Sub(time.Unix(0, l.LastTime))
+		if l.EndSequence > t.durableStart || !l.Sealed && !lowDisk && age < openLedgerGrace {
 			break
+		}
+		if t.facts.MessageIDs && !lowDisk && age < t.stream.DuplicateWindow && l.EndSequence > startOfLast(ledgers, maxRecallBytes) {
+			break // the next owner finds the ids nowhere else
 		}
 		if t.dedup != nil && l.EndSequence > t.dedup.durable {
 			t.state.dedupChanged() // a fresh snapshot lets the next sweep go on
@@ -222,7 +228,7 @@ func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
 type Purge struct {
 	// Before is the sequence below which they go, and Keep how many of the newest stay.
 	Before, Keep int64
-	// Filter must cover all of the stream's subjects, since a log has no holes.
+	// Filter must take every subject, the stream's former ones too, since a log has no holes.
 	Filter string
 }
 
@@ -237,7 +243,7 @@ func (t *Topic) PurgeStream(ctx context.Context, p Purge) (purged int64, err err
 			return errNoStream
 		case t.stream.DenyPurge:
 			return Refusef(PurgeDenied, "stream purge not permitted")
-		case p.Filter != "" && p.Filter != ">" && !slices.Equal(t.stream.Subjects, []string{p.Filter}):
+		case p.Filter != "" && p.Filter != ">":
 			return Refusef(Unsupported, "purging by subject is not supported")
 		}
 		_, end := t.Bounds()

@@ -276,6 +276,9 @@ func (t *Topic) recallIDs(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
+	if err := t.update(ctx, t.noteMessageIDs); err != nil {
+		return err
+	}
 	var table idTable
 	_, end := t.Bounds()
 	from, err := t.log.FindTime(ctx, time.Now().Add(-window))
@@ -289,6 +292,14 @@ func (t *Topic) recallIDs(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+func (t *Topic) noteMessageIDs() error {
+	if !t.facts.MessageIDs {
+		t.facts.MessageIDs = true
+		t.state.factsChanged()
+	}
+	return nil
 }
 
 func (t *Topic) recallSome(ctx context.Context, table *idTable, from, end int64) (next int64, err error) {

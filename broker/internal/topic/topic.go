@@ -95,6 +95,8 @@ type facts struct {
 	Terminated    bool   `json:"terminated,omitempty"`
 	// Start is where a stream's limits and purges have moved the first sequence.
 	Start int64 `json:"start,omitempty"`
+	// MessageIDs says that a NATS publisher has given one, so the log must keep the duplicate window.
+	MessageIDs bool `json:"messageIds,omitempty"`
 }
 
 func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
