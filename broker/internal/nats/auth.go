@@ -134,6 +134,10 @@ func (c *conn) mayPublish(m *wire.Message) bool {
 	if c.access.has(auth.Admin) {
 		return true
 	}
+	if bytes.HasPrefix(m.Reply, []byte("$JS.")) { // whoever answered would do so with their own rights
+		c.refuse(wire.Error(fmt.Sprintf("Permissions Violation for Publish with Reply of %.200q", m.Reply)))
+		return false
+	}
 	right, isAPI := auth.Produce, bytes.HasPrefix(m.Subject, []byte(apiPrefix))
 	isPull := isAPI && bytes.HasPrefix(m.Subject, []byte(pullPrefix))
 	if isPull || bytes.HasPrefix(m.Subject, []byte(ackPrefix)) {

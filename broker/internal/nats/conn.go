@@ -240,7 +240,7 @@ func (c *conn) publish(m *wire.Message) {
 	} else if c.options.Pedantic {
 		c.refuse("Invalid Publish Subject")
 	}
-	if !taken && (c.options.NoResponders || c.role == tunnelEnd) {
+	if !taken {
 		c.sendStatus(m.Reply, noResponders)
 	}
 }

@@ -196,12 +196,17 @@ type raw struct {
 
 func dialRaw(t *testing.T, url string) raw {
 	t.Helper()
+	return dialRawAs(t, url, `{"verbose":false,"headers":true,"no_responders":true}`)
+}
+
+func dialRawAs(t *testing.T, url, options string) raw {
+	t.Helper()
 	socket := must(net.Dial("tcp", strings.TrimPrefix(url, "nats://")))
 	t.Cleanup(func() { socket.Close() })
 	r := raw{&rig{T: t}, socket, bufio.NewReader(socket)}
 	r.ok(socket.SetDeadline(time.Now().Add(patience)))
 	r.equal("greeting", r.line()[:5], "INFO ")
-	r.send(`CONNECT {"verbose":false,"headers":true,"no_responders":true}`)
+	r.send("CONNECT " + options)
 	return r
 }
 

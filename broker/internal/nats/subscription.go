@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"bytes"
 	"sync"
 	"sync/atomic"
 
@@ -119,6 +120,9 @@ func (c *conn) appendAnswer(b []byte, m *wire.Message) []byte {
 	}
 	if c.role == tunnelEnd {
 		return wire.AppendMsg(b, string(m.Subject), m)
+	}
+	if !c.options.NoResponders && bytes.Equal(m.Header, noResponders) {
+		return b // a client that hasn't asked for this status would take it for success
 	}
 	var space [2]*subscription
 	listeners := c.listeners(space[:0], m.Subject)

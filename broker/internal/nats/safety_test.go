@@ -1,0 +1,93 @@
+package nats_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+func TestAnIDOutlivesItsMessageAndItsOwner(t *testing.T) {
+	t.Parallel()
+	node := brokertest.Start(t, func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
+	r := connect(t, node.NATSURL())
+	s := r.stream("ids", streamConfig{MaxMsgs: 1, Duplicates: time.Hour})
+	r.stream("plain", streamConfig{MaxMsgs: 1})
+	fill := func(stream string) {
+		for range 10 {
+			must(r.js.Publish(r.Context(), stream+".a", make([]byte, 5000)))
+		}
+	}
+	trimmed := func(stream string) func() any {
+		return func() any { return topicStats(node, r, stream).Ledgers[0].FirstSequence > 0 }
+	}
+	must(r.js.Publish(r.Context(), "ids.a", nil, jetstream.WithMsgID("id")))
+	fill("ids")
+	r.restart(node)
+	r.equal("state", r.state(s), "1 in 11..11")
+	fill("plain")
+	r.eventually("a stream without ids is trimmed", trimmed("plain"), true)
+	r.restart(node)
+	ack := must(r.js.Publish(r.Context(), "ids.a", nil, jetstream.WithMsgID("id")))
+	r.equal("duplicate", []any{ack.Sequence, ack.Duplicate}, "[1 true]")
+
+	config := s.CachedInfo().Config
+	config.Duplicates = 100 * time.Millisecond
+	must(r.js.UpdateStream(r.Context(), config))
+	r.eventually("trimmed after the window", trimmed("ids"), true)
+}
+
+func TestAPurgeBySubjectSparesWhatFormerSubjectsLeft(t *testing.T) {
+	t.Parallel()
+	r := connect(t, brokertest.Start(t).NATSURL())
+	s := r.stream("s", streamConfig{Subjects: []string{"old", "new"}})
+	r.publish("old", 0, 3)
+	must(r.js.UpdateStream(r.Context(), streamConfig{Name: "s", Subjects: []string{"new"}}))
+	r.equal("purge", code(s.Purge(r.Context(), jetstream.WithPurgeSubject("new"))), 10003)
+	r.equal("state", r.state(s), "3 in 1..3")
+}
+
+// A client that hasn't asked for status 503 would take it for the answer that means success.
+func TestAFailedDoubleAckNeverLooksLikeSuccess(t *testing.T) {
+	t.Parallel()
+	node := brokertest.Start(t)
+	for _, options := range []string{`{"verbose":false}`, `{"verbose":false,"headers":true}`} {
+		old := dialRawAs(t, node.NATSURL(), options)
+		old.send("SUB in 1", "PUB $JS.ACK.s.c.1.1.1.1.0 in 4\r\n+ACK", "PING")
+		old.equal("answers to "+options, old.linesUntil("PONG"), "[]")
+	}
+}
+
+func TestAWorkQueueKeepsItsRecordOfWhatIsDone(t *testing.T) {
+	t.Parallel()
+	node := brokertest.Start(t)
+	r := connect(t, node.NATSURL())
+	s := r.stream("s", streamConfig{Retention: jetstream.WorkQueuePolicy})
+	r.publish("s.a", 0, 3)
+	r.doubleAck(r.fetch(r.consumer(s, consumerConfig{Durable: "c"}), 3)[1:]...)
+	queue := must(node.Topics.Open(r.Context(), must(topic.StreamTopic("s")), false))
+	r.equal("refused", []bool{
+		queue.DeleteSubscription(r.Context(), "$JS.workqueue", true) != nil,
+		queue.Seek(r.Context(), "$JS.workqueue", topic.Position{ID: topic.Earliest}) != nil,
+	}, "[true true]")
+	r.equal("state", r.state(s), "1 in 1..3")
+}
+
+// A service answers wherever it is told to, with its own rights.
+func TestAReplySubjectCanNotBorrowTheRightsOfAService(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t, brokertest.WithTokens)
+	n.GrantRoles()
+	service := connect(t, n.NATSURL(), nats.Token(brokertest.As("root")()))
+	s, requests := service.stream("s", streamConfig{}), must(service.nc.SubscribeSync("service"))
+	service.flush()
+	producer := bearerOf(t, n, "producer")
+	refused := producer.refused(producer.PublishRequest("service", "$JS.API.STREAM.DELETE.s", nil), producer.PublishRequest("service", "_INBOX.own", nil))
+	service.ok(must(requests.NextMsg(patience)).Respond(nil))
+	service.equal("refused, and the stream's state", []any{refused, service.state(s)}, "[true 0 in 0..0]")
+}
