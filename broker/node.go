@@ -165,6 +165,7 @@ func (n *Node) joinCluster(hooks.Hooks) (err error) {
 		Transport:       n.peers.Metadata(),
 		ClusterID:       n.store.ClusterID(),
 		RecordClusterID: n.store.SetClusterID,
+		LastLedger:      n.store.LastLedger(),
 		Log:             n.log.Named("metadata"),
 		OnFailure:       n.end,
 	})

@@ -59,7 +59,10 @@ type GroupConfig struct {
 	// is called to record it durably before the node takes any part in the cluster.
 	ClusterID       string
 	RecordClusterID func(id string) error
-	Log             *zap.Logger
+	// LastLedger is the highest ledger id that the node's store has seen. Metadata that has caught
+	// up and has yet to reach it is an old copy, which would use ids again, so the group stops.
+	LastLedger uint64
+	Log        *zap.Logger
 	// OnFailure is called once, on a goroutine of its own, if the group stops by itself: after a
 	// failed sync, on damage, or with [ErrRemoved]. The group must still be closed.
 	OnFailure func(error)

@@ -73,6 +73,10 @@ func (g *Group) register() {
 		node.Mark = self.NextMark
 		err = g.Propose(g.ctx, RegisterNode{Node: node, After: self.Mark})
 	}
+	if err == nil && g.State().snapshot().cluster.Ledger < g.config.LastLedger {
+		err = fmt.Errorf("the metadata in %s is older than the store, which knows of ledger %d; "+
+			"name the right metadata directory, or restore all of the node's directories from one backup", g.config.Dir, g.config.LastLedger)
+	}
 	if err == nil && !g.identity.Load().Member {
 		err = g.awaitSecondFounder()
 	}

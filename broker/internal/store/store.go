@@ -162,6 +162,17 @@ func (s *Store) ClusterID() string {
 	return s.m.cluster
 }
 
+// LastLedger returns the highest ledger id that the store knows to have been handed out.
+func (s *Store) LastLedger() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := max(s.m.counter, 1) - 1
+	if !s.held.IsEmpty() {
+		last = max(last, s.held.Maximum())
+	}
+	return last
+}
+
 // SetClusterID ties the store to a cluster for good, and returns once both directories record that.
 func (s *Store) SetClusterID(id string) error {
 	s.mu.Lock()
