@@ -4,7 +4,9 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"strconv"
 	"strings"
 )
@@ -53,9 +55,29 @@ func cgroupMemory(root fs.FS, allowed int64) int64 {
 // and the rest is for the binary and for overshoot. GOMEMLIMIT and GOGC win where they are set.
 func paceGC(limit int64) {
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limit + max(limit/2, minHeapHeadroom))
+		followHeap(limit)
 	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
+}
+
+// followHeap sets Go's soft limit, now and after each collection. Topics and connections lie
+// outside the memory limit, and a soft limit below what they need would mean collecting without
+// pause. So what is needed beyond the limit gets as much again for garbage.
+func followHeap(limit int64) {
+	debug.SetMemoryLimit(max(limit+max(limit/2, minHeapHeadroom), 2*neededMemory()-limit))
+	runtime.AddCleanup(new(*byte), followHeap, limit) // the next collection finds it unreachable
+}
+
+// neededMemory is what counts against the soft limit and is not garbage.
+func neededMemory() int64 {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	size := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	live, total, heap := size(0), size(1), size(2)+size(3)+size(4)
+	return live + total - heap
 }

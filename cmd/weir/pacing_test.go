@@ -1,0 +1,35 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"runtime"
+	"runtime/debug"
+	"testing"
+	"time"
+)
+
+func TestSoftLimitFollowsWhatIsLive(t *testing.T) {
+	const inChild = "WEIR_TEST_PACING"
+	if os.Getenv(inChild) == "" { // pacing lasts as long as its process
+		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), inChild+"=1", "GOMEMLIMIT=")
+		if output, err := child.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		return
+	}
+	await := func(what string, holds func(softLimit int64) bool) {
+		for deadline := time.Now().Add(time.Minute); !holds(debug.SetMemoryLimit(-1)); runtime.GC() {
+			if time.Now().After(deadline) {
+				t.Fatalf("the soft limit is %d, and should be %s", debug.SetMemoryLimit(-1), what)
+			}
+		}
+	}
+	const limit, held = 64 << 20, 256 << 20
+	paceGC(limit)
+	topics := make([]byte, held)
+	await("well above what is live", func(softLimit int64) bool { return softLimit > held*3/2 })
+	runtime.KeepAlive(topics)
+	await("1.5 times the limit again", func(softLimit int64) bool { return softLimit == limit*3/2 })
+}
