@@ -1,0 +1,150 @@
+package experiments
+
+import (
+	"fmt"
+	"math"
+	"runtime/debug"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// TestFlowControl reads a backlog with a consumer that grants its permits anew once it has used them.
+func TestFlowControl(t *testing.T) {
+	r := begin(t, "Messages in a batch", "Read sizing", "Delivered", "Read from the log", "Read from the store", "Most beyond permits", "Took")
+	const permits = 250
+	name := topicName(defaultNamespace, 0)
+	ratios := &panel{title: "Bytes read from the log for each delivered", xLabel: "messages in a batch", ticks: []string{"1", "10", "100", "1000"}}
+	for _, size := range []int{1, 10, 100, 1000} {
+		for _, sizing := range []string{"precise", "an entry a permit"} {
+			t.Run(fmt.Sprint(size, "/", sizing), func(t *testing.T) {
+				node := brokertest.Start(t, func(n *brokertest.Node) {
+					n.Hooks.Topic = func(c *topic.Config) { c.ImpreciseReads = sizing != "precise" }
+				})
+				entries := shrunk(200_000 / size)
+				must(t, mustProduce(t, node.Config.PulsarAddr, name).fill(entries, batch(size, 128)))
+
+				granted, received, overdraft, all := permits, 0, 0, make(chan error, 1)
+				started := time.Now()
+				consumer, err := mustDial(t, node.Config.PulsarAddr).subscribe(name, "s", true, func(s session, _ []byte) {
+					received += size
+					if overdraft = max(overdraft, received-granted); received == entries*size {
+						all <- nil
+					} else if received >= granted {
+						s.flow(received + permits - granted)
+						granted = received + permits
+					}
+				})
+				must(t, err)
+				consumer.flow(permits)
+				must(t, consumer.await(all))
+				took, totals := time.Since(started), node.Topics.Totals()
+				r.row("%d | %s | %.1f MB | %.1f MB | %.1f MB | %d | %.0f ms", size, sizing, float64(totals.BytesOut)/1e6,
+					float64(totals.BytesRead)/1e6, float64(node.Store.Stats().ReadBytes)/1e6, overdraft, millis(took))
+				ratios.add(sizing, float64(totals.BytesRead)/float64(totals.BytesOut))
+			})
+		}
+	}
+	plot(t, "flow-control", ratios)
+}
+
+const (
+	cachingLimit = 32 * miB
+	// The backlog is in entries of this many messages of 1 KiB.
+	backlogBatch = 32
+)
+
+// TestCaching has one subscription follow a topic's end while four replay its backlog.
+func TestCaching(t *testing.T) {
+	r := begin(t, "Cached for", "Replay", "Tail hit rate", "Peak tail cache", "Publish p50", "Publish p99")
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // as in `weir serve`
+	name := topicName(defaultNamespace, 0)
+	for _, variant := range []struct {
+		name          string
+		activeEntries int
+	}{{"active cursors", 0}, {"all cursors", math.MaxInt}, {"none", -1}} {
+		t.Run(variant.name, func(t *testing.T) {
+			node := brokertest.Start(t, func(n *brokertest.Node) {
+				n.Config.MemoryLimit = cachingLimit
+				n.Hooks.Ledger = func(c *ledger.Config) { c.ActiveEntries = variant.activeEntries }
+			})
+			producer, backlog := mustProduce(t, node.Config.PulsarAddr, name), 10*cachingLimit/(backlogBatch*kiB)
+			must(t, producer.fill(backlog, batch(backlogBatch, kiB)))
+			var tailed atomic.Int64
+			tail, err := mustDial(t, node.Config.PulsarAddr).subscribe(name, "tail", false, func(s session, id []byte) {
+				s.consumed(id, 1)
+				tailed.Add(1)
+			})
+			must(t, err)
+			tail.flow(1000)
+
+			for _, pace := range []float64{0, 100e6, math.Inf(1)} {
+				var replayed atomic.Int64
+				var stops []func()
+				for i := 0; i < 4 && pace > 0; i++ {
+					stops = append(stops, replay(t, node, name, fmt.Sprint("replay-", pace, "-", i), backlog, pace/4, &replayed))
+				}
+				hits, peak, started := node.Ledgers.Stats().TailHits, int64(0), time.Now()
+				tailed.Store(0)
+				stops = append(stops, every(10*time.Millisecond, func() { peak = max(peak, node.Ledgers.Stats().TailBytes) }))
+				times := timePublishes(t, producer, shrunk(3000))
+				rate := float64(replayed.Load()) * backlogBatch * kiB / time.Since(started).Seconds()
+				brokertest.Eventually(t, "the tail is read", func() bool { return tailed.Load() == int64(times.count()) })
+				for _, stop := range stops {
+					stop()
+				}
+				r.row("%s | %.0f MB/s | %.1f%% | %d KiB | %.2f ms | %.2f ms", variant.name, rate/1e6,
+					100*float64(node.Ledgers.Stats().TailHits-hits)/float64(times.count()), peak/kiB, times.percentile(50), times.percentile(99))
+			}
+		})
+	}
+}
+
+// timePublishes sends 1,000 messages a second without waiting, and times each to its receipt.
+func timePublishes(t *testing.T, producer session, count int) *timings {
+	var times timings
+	payload, started := batch(1, kiB), time.Now()
+	for i := range count {
+		time.Sleep(time.Until(started.Add(time.Duration(i) * time.Millisecond)))
+		sent := time.Now()
+		producer.publish(payload, func(error) { times.add(time.Since(sent)) })
+	}
+	brokertest.Eventually(t, "all receipts have come", func() bool { return times.count() == count })
+	return &times
+}
+
+// replay reads the backlog again and again, at a pace in bytes a second, and counts its entries.
+// It never reads past the backlog, so the tail cache's hits are all the other subscription's.
+func replay(t *testing.T, node *brokertest.Node, name, subscription string, backlog int, pace float64, replayed *atomic.Int64) (stop func()) {
+	const window = 64 // entries
+	var received atomic.Int64
+	var consumer session
+	c, started := mustDial(t, node.Config.PulsarAddr), time.Now()
+	granted := int64(0)
+	stopReading := every(time.Millisecond, func() {
+		if granted%int64(backlog) == 0 && received.Load() == granted {
+			var err error
+			if granted > 0 {
+				err = consumer.leave() // nothing was acknowledged, so the next consumer starts over
+			}
+			if err == nil {
+				consumer, err = c.subscribe(name, subscription, true, func(session, []byte) { received.Add(1); replayed.Add(1) })
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		} else if granted%int64(backlog) == 0 {
+			return
+		}
+		due := min(float64(received.Load()+window), 1+pace*time.Since(started).Seconds()/(backlogBatch*kiB))
+		if more := min(int64(due)-granted, int64(backlog)-granted%int64(backlog)); more > 0 {
+			granted += more
+			consumer.flow(int(more) * backlogBatch)
+		}
+	})
+	return func() { stopReading(); c.close() }
+}
