@@ -91,3 +91,20 @@ func TestAReplySubjectCanNotBorrowTheRightsOfAService(t *testing.T) {
 	service.ok(must(requests.NextMsg(patience)).Respond(nil))
 	service.equal("refused, and the stream's state", []any{refused, service.state(s)}, "[true 0 in 0..0]")
 }
+
+func TestAWorkQueueEvictsNothingForTheSizeOfWhatIsDone(t *testing.T) {
+	t.Parallel()
+	r := connect(t, brokertest.Start(t).NATSURL())
+	s := r.stream("s", streamConfig{Retention: jetstream.WorkQueuePolicy, MaxBytes: 150_000})
+	c := r.consumer(s, consumerConfig{Durable: "c", FilterSubject: "s.large"})
+	r.publish("s.small", 0, 100)
+	for range 10 {
+		must(r.js.Publish(r.Context(), "s.large", make([]byte, 100_000)))
+		r.doubleAck(r.fetch(c, 1)...)
+	}
+	r.equal("state", r.state(s), "100 in 1..110")
+	for range 2 {
+		must(r.js.Publish(r.Context(), "s.large", make([]byte, 100_000)))
+	}
+	r.equal("over the limit", r.state(s), "1 in 112..112")
+}

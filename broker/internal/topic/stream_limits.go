@@ -41,6 +41,10 @@ func (t *Topic) usage(end int64) (messages, bytes int64) {
 	messages, bytes = t.gaps.messages(first, end), t.stream.sizes.offset(end)-t.stream.sizes.offset(first)
 	if q := t.queue(); q != nil && messages > 0 {
 		left := q.cursor.Unacked(first, end)
+		if limit := t.stream.MaxBytes; limit > 0 && bytes > limit { // an average could be on the wrong side of it
+			_, bytes = t.stream.sizes.newest(q.cursor, end, math.MaxInt64)
+			return left, bytes
+		}
 		return left, scale(bytes, left, messages)
 	}
 	return messages, bytes
@@ -94,7 +98,7 @@ func (t *Topic) applyLimits() {
 	switch {
 	case s.MaxBytes <= 0 || bytes <= s.MaxBytes || s.sizes.rough > 0:
 	case q != nil:
-		keep = scale(keep, s.MaxBytes, bytes)
+		keep, _ = s.sizes.newest(q.cursor, end, s.MaxBytes)
 	default:
 		keep = t.gaps.messages(s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes), end)
 	}

@@ -6,6 +6,7 @@ import (
 	"sort"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/cursor"
 )
 
 // maxMarks bounds what a stream remembers of its sizes. Past it, half are dropped.
@@ -89,6 +90,20 @@ func (z *sizes) offset(sequence int64) int64 {
 func (z *sizes) sequence(offset int64) int64 {
 	first := z.marks[0].sequence
 	return first + int64(sort.Search(int(z.end()-first), func(i int) bool { return z.offset(first+int64(i)) >= offset }))
+}
+
+// newest counts the last messages below end that aren't done, as far as they fit in a limit.
+func (z *sizes) newest(done *cursor.Cursor, end, limit int64) (messages, bytes int64) {
+	for i := len(z.marks) - 1; i > 0; i-- {
+		a, b := z.marks[i-1], z.marks[i]
+		left := done.Unacked(min(a.sequence, end), min(b.sequence, end))
+		size := scale(b.offset-a.offset, left, b.sequence-a.sequence)
+		if size > limit-bytes {
+			return messages + scale(left, limit-bytes, size), limit
+		}
+		messages, bytes = messages+left, bytes+size
+	}
+	return messages, bytes
 }
 
 // measure reads the sizes of [from, to) from the log.
