@@ -223,8 +223,8 @@ func (r *repair) copyMissing(held [][]store.Range, end int64) {
 	}
 	r.m.fetchIndex(r.ref, r.ledger, r.next, end, func(run []store.Stored, err error) {
 		switch {
-		case errors.Is(err, ErrLost):
-			// The entries after a lost one still deserve their copies.
+		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.roster.layoutOf(&r.ledger).stores, func(s *member) bool { return s.node != "" }):
+			// While any of its stores is a member, the entries after a lost one may yet get their copies.
 			r.err = err
 			r.next++
 			r.m.sweeper.pace(int64(r.m.cfg.BlockBytes/checkDiscount), func() { r.copyMissing(held, end) })

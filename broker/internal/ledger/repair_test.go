@@ -197,6 +197,17 @@ func TestAcceptLossInASealedLedger(t *testing.T) {
 	})
 }
 
+func TestLedgerWhoseStoresAreAllGoneIsNamedAtOnce(t *testing.T) {
+	scripted(t, 1, func(c *cluster) { c.config.RepairRate = 100 << 10 }, func(t *testing.T, c *cluster) {
+		c.sealed(1000, 100)
+		n := c.node("n1").wipe()
+		time.Sleep(5 * time.Second)
+		if lost := n.Health().Lost; len(lost) != 1 {
+			t.Errorf("health names %v", lost)
+		}
+	})
+}
+
 func TestAcceptLossOfAnOpenLedger(t *testing.T) {
 	scripted(t, 1, nil, func(t *testing.T, c *cluster) {
 		ref, n, ctx := c.topic("a"), c.node("n1"), c.context()
