@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	simSeeds = flag.Uint64("sim.seeds", 300, "how many seeds the simulation runs")
+	simSeeds = flag.Uint64("sim.seeds", defaultSeeds, "how many seeds the simulation runs")
 	simFirst = flag.Uint64("sim.first", 1, "the first of those seeds")
 	simSeed  = flag.Uint64("sim.seed", 0, "replay this seed alone, and print its events")
 )
@@ -50,7 +50,7 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestSimulationReplaysExactly(t *testing.T) {
-	for seed := uint64(1); seed <= 15; seed++ {
+	for seed := uint64(1); seed <= defaultSeeds/20; seed++ {
 		a, _ := simulate(seed, false, map[string]int{})
 		if b, _ := simulate(seed, false, map[string]int{}); a != b {
 			t.Errorf("two runs of seed %d differ", seed)
