@@ -61,7 +61,7 @@ type Config struct {
 	// BundleMaxTopics is the number of topics above which a bundle splits. It defaults to 1000.
 	BundleMaxTopics int
 	// NetworkCapacity is the bytes per second, each way, that count as full load when nodes
-	// shed bundles. It defaults to 1 Gbit/s.
+	// shed bundles. At zero the network is not counted.
 	NetworkCapacity int64
 	// QuarantineRatio is the probability, above 0 and at most 1, that this node leaves a
 	// failing store out of new ledgers. It defaults to 1.

@@ -37,7 +37,7 @@ type serveCommand struct {
 	Peers           peers       `group:"Cluster" placeholder:"NAME=HOST:PORT,..." help:"The peer address of every node, this one included. Default: a cluster of one."`
 	Replication     replication `group:"Cluster" placeholder:"E/Qw/Qa" help:"Stores per ledger, copies written and copies awaited. Default: 1/1/1, 2/2/2 or 3/3/2, by the number of nodes."`
 	BundleMaxTopics int         `group:"Cluster" default:"1000" help:"Split a bundle that has more topics than this."`
-	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load. Default: 125MB, which is 1 Gbit/s."`
+	NetworkCapacity byteSize    `group:"Cluster" placeholder:"SIZE" help:"The bytes a second, each way, that count as full load, such as 125MB for 1 Gbit/s. Unset, the network is not counted."`
 	QuarantineRatio float64     `group:"Cluster" default:"1" help:"The probability that this node leaves a failing store out of new ledgers."`
 
 	TokenSecretKey    string   `group:"Security" placeholder:"FILE" help:"Ask clients for a token, signed with this secret key."`
