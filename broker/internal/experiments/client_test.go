@@ -18,10 +18,11 @@ import (
 // client is a bare Pulsar connection. A stock client costs more than the broker does, and hides
 // permits and windows, so it can neither load a node with 100,000 topics nor show an overdraft.
 type client struct {
-	socket net.Conn
-	ids    atomic.Uint64 // of producers, consumers, requests and publishes alike
-	ended  chan struct{}
-	err    error // why it ended
+	socket  net.Conn
+	sharing wire.Subscribe_Sharing // of the subscriptions that it makes; Exclusive unless set
+	ids     atomic.Uint64          // of producers, consumers, requests and publishes alike
+	ended   chan struct{}
+	err     error // why it ended
 
 	mu        sync.Mutex
 	answers   map[uint64]func(error)
@@ -198,7 +199,7 @@ func (c *client) subscribe(topic, name string, earliest bool, deliver func(s ses
 	c.consumers[s.id] = func(id []byte) { deliver(s, id) }
 	c.mu.Unlock()
 	return s, c.call(s.id, wire.Encode(wire.TypeSubscribe, &wire.Subscribe{
-		Topic: &topic, Subscription: &name, Sharing: new(wire.Subscribe_Exclusive), Consumer: &s.id, Request: &s.id, FromEarliest: &earliest,
+		Topic: &topic, Subscription: &name, Sharing: &c.sharing, Consumer: &s.id, Request: &s.id, FromEarliest: &earliest,
 	}))
 }
 

@@ -20,14 +20,14 @@ import (
 )
 
 var (
-	binary     = flag.String("weir", "", "the weir binary to measure; by default it is built")
+	weirPath   = flag.String("weir", "", "the weir binary to measure; by default it is built")
 	profileDir = flag.String("profiles", "", "save CPU and heap profiles of the nodes in this directory")
 )
 
 // weirBinary returns the path of the binary to measure.
 func weirBinary(t *testing.T) string {
-	if *binary != "" {
-		return *binary
+	if *weirPath != "" {
+		return *weirPath
 	}
 	path := filepath.Join(t.TempDir(), "weir")
 	if output, err := exec.Command("go", "build", "-o", path, "github.com/weir/weir/cmd/weir").CombinedOutput(); err != nil {
