@@ -150,6 +150,7 @@ func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Con
 			Type: options.Type, Cursor: s.cursor, Partition: max(t.name.Partition(), 0), ImpreciseReads: t.service.config.ImpreciseReads,
 		})
 	}
+	t.resting.Store(false)
 	s.lastID++
 	switch err := s.dispatcher.Add(s.lastID, options.Consumer); {
 	case errors.Is(err, dispatcher.ErrRanges):

@@ -15,7 +15,7 @@ const maxParallelDrains = 1024
 // Loads implements balance.Host.
 func (s *Service) Loads() []balance.TopicLoad {
 	var loads []balance.TopicLoad
-	for _, t := range s.registered() {
+	for _, t := range s.awake() {
 		t.mu.Lock()
 		if sessions := t.sessions(); sessions > 0 || !t.in.idle() || !t.out.idle() {
 			loads = append(loads, balance.TopicLoad{

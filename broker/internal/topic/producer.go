@@ -216,6 +216,7 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 	}
 	p.lastSequenceID = t.dedup.lastAccepted(options.Name)
 	t.producers[options.Name] = p
+	t.resting.Store(false)
 	return nil, false, nil
 }
 

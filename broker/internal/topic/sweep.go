@@ -40,22 +40,55 @@ func (s *Service) every(interval time.Duration, task func(now time.Time, elapsed
 func (s *Service) sweep() {
 	var upkeep errgroup.Group
 	upkeep.SetLimit(maxParallelUpkeep)
+	var lastFull time.Time
 	s.every(sweepInterval, func(now time.Time, elapsed time.Duration) {
-		lowDisk := s.config.LowDisk()
-		for _, t := range s.registered() {
+		lowDisk, due := s.config.LowDisk(), s.awake
+		if lowDisk || now.Sub(lastFull) >= neglectInterval {
+			due, lastFull = s.registered, now
+		}
+		for _, t := range due() {
 			t.mu.Lock()
 			if t.phase == serving {
 				t.sample(elapsed)
 				t.dropAbandonedReaders(now)
 				t.sweepStream(now)
-				if !t.tending && t.needsUpkeep(now, lowDisk) {
+				needsUpkeep := t.tending || t.needsUpkeep(now, lowDisk)
+				if needsUpkeep && !t.tending {
 					t.tending = upkeep.TryGo(func() error { t.tend(lowDisk); return nil })
 				}
+				t.resting.Store(!needsUpkeep && t.unused())
 			}
 			t.mu.Unlock()
 		}
 	})
 	_ = upkeep.Wait() // no upkeep returns an error
+}
+
+// awake returns the topics that aren't resting.
+func (s *Service) awake() []*Topic {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	var topics []*Topic
+	for _, t := range s.topics {
+		if !t.resting.Load() {
+			topics = append(topics, t)
+		}
+	}
+	return topics
+}
+
+// unused reports whether the topic has no client, no rate yet to fall to zero, and nothing that
+// times out within seconds, as a stream's consumers and an abandoned reader do.
+func (t *Topic) unused() bool {
+	if t.stream != nil || len(t.producers)+len(t.pending) > 0 || !t.in.idle() || !t.out.idle() {
+		return false
+	}
+	for _, s := range t.subscriptions {
+		if !s.durable || s.pull != nil || len(s.consumers) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func (t *Topic) sample(elapsed time.Duration) {

@@ -49,6 +49,9 @@ type Topic struct {
 
 	// start is the first sequence that may be read, if it is above the log's first.
 	start atomic.Int64
+	// resting lets the sweep and load reports pass over the topic without its lock. The sweep sets
+	// it; a new client, each Open and a change of settings clear it. All of them hold the lock.
+	resting atomic.Bool
 
 	mu    sync.Mutex
 	phase phase
@@ -179,6 +182,7 @@ func (t *Topic) update(ctx context.Context, change func() error) error {
 func (t *Topic) refreshSettings() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.resting.Store(false)
 	if t.phase == serving {
 		t.applyPolicies()
 	}

@@ -1,0 +1,3 @@
+package topic
+
+func (t *Topic) Resting() bool { return t.resting.Load() }
