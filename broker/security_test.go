@@ -76,19 +76,18 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 	for i, url := range []string{first.PulsarURL(), first.HTTPURL()} {
 		client := brokertest.PulsarClientAs(t, url, certificate.Trust, brokertest.As("admin"))
 		name := fmt.Sprint("persistent://public/default/t", i)
-		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
-		brokertest.Publish(t, producer, 0, 100)
+		consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"})
 		bundle, _ := first.Group.State().BundleOf(name)
 		if err := first.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace, bundle.Lower, ""); err != nil {
 			t.Fatal(err)
 		}
-		brokertest.Publish(t, producer, 100, 200) // at the address that the move named
+		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
+		brokertest.Publish(t, producer, 0, 200)
 		large := bytes.Repeat([]byte("x"), 2<<20)
 		if _, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: large}); err != nil {
 			t.Fatal(err)
 		}
-		consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"})
-		brokertest.Expect(t, consumer, 0, 200)
+		brokertest.Expect(t, consumer, 0, 200) // at the address that the move named
 		if m, err := consumer.Receive(brokertest.Context(t)); err != nil || !bytes.Equal(m.Payload(), large) {
 			t.Fatalf("the large message: %v", err)
 		}
