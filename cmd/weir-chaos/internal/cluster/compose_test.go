@@ -90,8 +90,10 @@ func TestClientsOnTheHostAndInContainersOutliveFailovers(t *testing.T) {
 				name := c.project + "-" + p.topic
 				defer func() { must(t, c.docker(context.Background(), "rm", "--force", name+"-produce", name+"-consume")) }()
 			}
-			must(t, p.producer.Start())
-			must(t, consumer.Start())
+			for _, cmd := range []*exec.Cmd{p.producer, consumer} {
+				must(t, cmd.Start())
+				defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+			}
 			if p.out, p.lines = bufio.NewScanner(out), 1; !p.out.Scan() {
 				t.Fatalf("%s: the consumer got nothing", p.topic)
 			}

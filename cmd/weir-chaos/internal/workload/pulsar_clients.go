@@ -17,7 +17,7 @@ import (
 
 const (
 	ackWindow = 20 * time.Millisecond
-	maxAcks   = 500
+	maxAcks   = 1000
 	// A slow consumer sleeps and works by turns, and a restless one stays for a visit.
 	slowSleep, slowWork = 5 * time.Second, time.Second
 	visit               = 1500 * time.Millisecond
@@ -157,7 +157,7 @@ func (l *Load) consume(topic string, c consumer) error {
 	l.Recorder.Subscribe(history.Subscription{Group: group, Order: order, Unhurried: c.slow})
 	subscribe := func(name string) (pulsar.Consumer, error) {
 		return client.Subscribe(pulsar.ConsumerOptions{
-			Topic: topic, SubscriptionName: c.name, Name: name, Type: c.kind, ReceiverQueueSize: 200,
+			Topic: topic, SubscriptionName: c.name, Name: name, Type: c.kind,
 			SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, BackOffPolicyFunc: newBackoff,
 			AckWithResponse: !c.noReceipts, EnableBatchIndexAcknowledgment: true,
 			Interceptors: pulsar.ConsumerInterceptors{arrivals{l.Recorder, group, name}},
