@@ -74,7 +74,8 @@ func TestAWorkQueueKeepsItsRecordOfWhatIsDone(t *testing.T) {
 	r.equal("refused", []bool{
 		queue.DeleteSubscription(r.Context(), "$JS.workqueue", true) != nil,
 		queue.Seek(r.Context(), "$JS.workqueue", topic.Position{ID: topic.Earliest}) != nil,
-	}, "[true true]")
+		queue.Skip(r.Context(), "$JS.workqueue", 1) != nil,
+	}, "[true true true]")
 	r.equal("state", r.state(s), "1 in 1..3")
 }
 

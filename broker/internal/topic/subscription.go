@@ -164,6 +164,9 @@ func (t *Topic) updateSubscription(ctx context.Context, name string, change func
 		if err != nil {
 			return err
 		}
+		if s == t.queue() {
+			return errQueueRecord
+		}
 		return change(s)
 	})
 }
@@ -194,9 +197,7 @@ func (t *Topic) CreateSubscription(ctx context.Context, name string, start Posit
 // DeleteSubscription deletes a subscription. Without force it refuses while it has consumers.
 func (t *Topic) DeleteSubscription(ctx context.Context, name string, force bool) error {
 	return t.updateSubscription(ctx, name, func(s *subscription) error {
-		if s == t.queue() {
-			return errQueueRecord
-		} else if s.audience() > 0 && !force {
+		if s.audience() > 0 && !force {
 			return errorf(Conflict, "subscription %q has %d consumers; close them or force the deletion", name, s.audience())
 		}
 		s.remove()
@@ -211,9 +212,6 @@ func (t *Topic) Seek(ctx context.Context, name string, to Position) error {
 		return err
 	}
 	return t.updateSubscription(ctx, name, func(s *subscription) error {
-		if s == t.queue() {
-			return errQueueRecord
-		}
 		s.seek(sequence)
 		return nil
 	})
