@@ -102,15 +102,17 @@ func (r *rig) flood(subject string, disturb func()) (answers []jetstream.PubAckF
 // consumeAll returns a count of the distinct messages that a consumer has got.
 func (r *rig) consumeAll(c jetstream.Consumer) func() any {
 	var distinct atomic.Int64
-	seen := map[string]bool{}
-	consuming := must(c.Consume(func(m jetstream.Msg) {
-		if !seen[string(m.Data())] {
-			seen[string(m.Data())] = true
-			distinct.Add(1)
+	messages := must(c.Messages(jetstream.PullExpiry(time.Hour))) // so that only a status can renew a pull in time
+	r.Cleanup(messages.Stop)
+	go func() {
+		for seen := map[string]bool{}; r.Context().Err() == nil; {
+			if m, err := nextMessage(messages); err == nil {
+				seen[string(m.Data())] = true
+				distinct.Store(int64(len(seen)))
+				_ = m.Ack() // one that is lost costs a redelivery
+			}
 		}
-		_ = m.Ack()
-	}, jetstream.PullExpiry(time.Hour), jetstream.PullHeartbeat(30*time.Second))) // so that only a status can renew a pull in time
-	r.Cleanup(consuming.Stop)
+	}()
 	return func() any { return distinct.Load() }
 }
 

@@ -76,8 +76,9 @@ type conn struct {
 	role    role
 	options options
 
-	access    access
-	takesInfo atomic.Bool
+	access      access
+	takesInfo   atomic.Bool
+	tunnelState atomic.Int32
 	// silences counts the ping intervals since the last input, and is negative before the first.
 	silences atomic.Int32
 
@@ -209,6 +210,8 @@ func (c *conn) connect(text []byte) error {
 		if c.role = tunnelEnd; c.options.Route {
 			c.role = route
 			c.door.interests.addRoute(c)
+		} else {
+			c.tunnelState.Store(tunnelInUse)
 		}
 	}
 	return nil

@@ -53,6 +53,7 @@ type Config struct {
 // Door serves NATS clients.
 type Door struct {
 	config    Config
+	peerPort  net.Listener
 	ctx       context.Context
 	cancel    context.CancelFunc
 	workers   sync.WaitGroup
@@ -66,7 +67,7 @@ type Door struct {
 	refreshing sync.Mutex
 	// informed is closed once the catalog has caught up after the start, or has had its time to.
 	informed chan struct{}
-	// relaying counts the work that other nodes have handed to this one, which a stop waits for.
+	// relaying counts the requests of other nodes that were passed on and await an answer.
 	relaying atomic.Int64
 
 	mu      sync.Mutex
@@ -79,6 +80,7 @@ type Door struct {
 func Start(config Config) *Door {
 	d := &Door{
 		config:     config,
+		peerPort:   config.Peers.Listen(peer.NATS),
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
 		informed:   make(chan struct{}),
@@ -90,10 +92,8 @@ func Start(config Config) *Door {
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	d.refresh()
 	d.answerPeers()
-	peers := config.Peers.Listen(peer.NATS)
-	context.AfterFunc(d.ctx, func() { peers.Close() })
 	d.workers.Go(func() { d.accept(config.Listener, client) })
-	d.workers.Go(func() { d.accept(peers, unknownPeer) })
+	d.workers.Go(func() { d.accept(d.peerPort, unknownPeer) })
 	d.workers.Go(d.watch)
 	d.workers.Go(d.inform)
 	return d
@@ -104,7 +104,8 @@ func Start(config Config) *Door {
 func (d *Door) Close() {
 	d.config.Listener.Close()
 	d.announce(true)
-	d.finishRelaying()
+	d.peerPort.Close()
+	d.retireTunnels()
 	d.mu.Lock()
 	d.cancel() // under the lock, so that no connection is added after this
 	d.mu.Unlock()

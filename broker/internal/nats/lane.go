@@ -127,10 +127,6 @@ func (c *conn) lane(stream string) *lane {
 
 // flush empties the lanes. It waits while a stream moves, loads or has no memory to spare.
 func (c *conn) flush() {
-	if c.role == tunnelEnd && len(c.lanes.busy) > 0 {
-		c.door.relaying.Add(1)
-		defer c.door.relaying.Add(-1)
-	}
 	for _, l := range c.lanes.busy {
 		c.empty(l, l.waiting.all)
 		clear(l.waiting.all)

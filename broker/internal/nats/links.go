@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/metadata"
 )
 
 const (
@@ -91,16 +92,22 @@ func (d *Door) serveRoute(node string) {
 	delete(d.dialled, node)
 }
 
-// finishRelaying gives other nodes a moment to learn that this one's streams have moved.
-func (d *Door) finishRelaying() {
-	const poll, quietPolls = 20 * time.Millisecond, 3
-	d.mu.Lock()
-	linked := len(d.links) > 0
-	d.mu.Unlock()
-	for quiet, deadline := 0, time.Now().Add(linger); linked && quiet < quietPolls && time.Now().Before(deadline); {
-		time.Sleep(poll)
-		if quiet++; d.relaying.Load() > 0 {
-			quiet = 0
+// retireTunnels has the other nodes stop forwarding to this one, which is draining, and waits until
+// what they had sent by then has been answered by the streams' next owners.
+func (d *Door) retireTunnels() {
+	if self := d.config.Group.State().Node(d.config.Self.Name); self == nil || self.State == metadata.Active {
+		return
+	}
+	for deadline := time.Now().Add(holdLimit); time.Now().Before(deadline); time.Sleep(retryPause) {
+		busy := false
+		for _, c := range d.connections() {
+			if c.tunnelState.CompareAndSwap(tunnelInUse, tunnelRetiring) {
+				c.out.Send(retireLine)
+			}
+			busy = busy || c.tunnelState.Load() == tunnelRetiring
+		}
+		if !busy && d.relaying.Load() == 0 {
+			return
 		}
 	}
 }

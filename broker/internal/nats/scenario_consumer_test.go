@@ -26,11 +26,22 @@ func (r *rig) awaitPulls(c jetstream.Consumer, want int) {
 	r.eventually("waiting pulls", func() any { return must(c.Info(r.Context())).NumWaiting }, want)
 }
 
+// nextMessage asks again and again. The client skips its next pull if a whole batch is read before
+// the goroutine that sent the last one runs on, and looks again only at a new call. A pull that the
+// server lost still counts as open, so this hides no fault of the server's.
+func nextMessage(messages jetstream.MessagesContext) (m jetstream.Msg, err error) {
+	for deadline := time.Now().Add(patience); ; {
+		if m, err = messages.Next(jetstream.NextMaxWait(time.Second)); !errors.Is(err, nats.ErrTimeout) || time.Now().After(deadline) {
+			return m, err
+		}
+	}
+}
+
 // expectInOrder takes the messages numbered [from, to) from an iterator.
 func (r *rig) expectInOrder(messages jetstream.MessagesContext, from, to int, each func(jetstream.Msg) error) {
 	r.Helper()
 	for i := from; i < to; i++ {
-		m, err := messages.Next(jetstream.NextMaxWait(patience))
+		m, err := nextMessage(messages)
 		r.ok(err)
 		r.equal("payload", string(m.Data()), brokertest.Payload(i))
 		r.ok(each(m))

@@ -56,7 +56,11 @@ func (c *conn) subscribe(op *wire.Op) {
 }
 
 func (c *conn) unsubscribe(sid string, after int64) {
-	if c.role == tunnelEnd {
+	if c.role == tunnelEnd && sid == retireID {
+		c.settle()
+		c.tunnelState.Store(tunnelUnused)
+		return
+	} else if c.role == tunnelEnd {
 		c.cancelPulls(func(p *pull) bool { return string(p.inbox) == sid })
 		return
 	}

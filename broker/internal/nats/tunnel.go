@@ -14,6 +14,18 @@ import (
 	"github.com/weir/weir/broker/internal/outbox"
 )
 
+// A node that is draining sends retireLine, and the other echoes it after its last request.
+const retireID = "0"
+
+var retireLine = []byte("UNSUB " + retireID + "\r\n")
+
+// The states of a connection as the far end of a tunnel.
+const (
+	tunnelUnused int32 = iota
+	tunnelInUse
+	tunnelRetiring
+)
+
 // tunnel carries one connection's requests to another node, and the answers back.
 //
 // A request is a PUB with a number in the place of its reply subject, and each answer a MSG with
@@ -33,7 +45,8 @@ type tunnel struct {
 	mu sync.Mutex
 	// open holds the requests that await an answer, and is nil once the tunnel is dead. The far
 	// end's limits on memory and pulls bound it.
-	open map[int64]forwarded
+	open    map[int64]forwarded
+	retired bool
 }
 
 type forwarded struct {
@@ -80,8 +93,8 @@ func (t *tunnel) forward(requests []request) error {
 	defer b.free()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.open == nil {
-		return net.ErrClosed
+	if t.open == nil || t.retired {
+		return fmt.Errorf("node %s, which served the stream, is gone or going", t.node)
 	}
 	var digits [20]byte
 	for _, r := range requests {
@@ -185,11 +198,17 @@ func (t *tunnel) relay() {
 
 // handle appends to b what an operation of the other node means for the connection.
 func (t *tunnel) handle(b []byte, op *wire.Op) []byte {
-	switch op.Verb {
-	case wire.Ping:
+	switch {
+	case op.Verb == wire.Unsub && string(op.SID) == retireID:
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.retired = true
+		t.out.Send(retireLine)
+		return b
+	case op.Verb == wire.Ping:
 		t.out.Send(pongLine)
 		return b
-	case wire.Pong:
+	case op.Verb == wire.Pong:
 		select {
 		case t.pongs <- struct{}{}:
 		default:
