@@ -62,11 +62,12 @@ func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 	weir(t, "", "token", "secret-key", private).fails(exitFailure, "exists")
 	weir(t, "", "token", "create", "app", "--private-key", public).fails(exitFailure, "not an RSA, ECDSA or Ed25519 private key")
 	weir(t, "", "token", "create", "app", "--secret-key", private).fails(exitFailure, "--private-key")
+	weir(t, "", "token", "create", "app", "--secret-key", secretKey, "--expires", "0d").fails(exitUsage, "at least 1s")
 	if info, err := os.Stat(private); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the private key: %v, %v", info, err)
 	}
 	root := saved(t, []byte(weir(t, "", "token", "create", "root", "--secret-key", secretKey).succeeds()))
-	app := strings.TrimSpace(weir(t, "", "token", "create", "app", "--private-key", private, "--expires", "1h").succeeds())
+	app := strings.TrimSpace(weir(t, "", "token", "create", "app", "--private-key", private, "--expires", "30d").succeeds())
 
 	node := newNode(t, "--token-secret-key", secretKey, "--token-public-key", public, "--superusers", "other, root",
 		"--tls-cert", pair, "--tls-key", pair, "--log-level", "debug")

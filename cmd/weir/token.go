@@ -72,17 +72,21 @@ func writeNew(name string, mode fs.FileMode, content []byte) error {
 }
 
 type tokenCreateCommand struct {
-	Role       string         `arg:"" help:"The role that the token's bearer has."`
-	SecretKey  string         `xor:"key" required:"" placeholder:"FILE" help:"Sign with this secret key."`
-	PrivateKey string         `xor:"key" required:"" placeholder:"FILE" help:"Sign with this RSA, ECDSA or Ed25519 key, in PEM or DER."`
-	Expires    *time.Duration `placeholder:"DURATION" help:"How long the token lasts, such as 720h. Default: for ever."`
+	Role       string   `arg:"" help:"The role that the token's bearer has."`
+	SecretKey  string   `xor:"key" required:"" placeholder:"FILE" help:"Sign with this secret key."`
+	PrivateKey string   `xor:"key" required:"" placeholder:"FILE" help:"Sign with this RSA, ECDSA or Ed25519 key, in PEM or DER."`
+	Expires    lifetime `placeholder:"DURATION" help:"How long the token lasts, such as 12h or 30d. Default: for ever."`
 }
 
-func (c *tokenCreateCommand) Validate() error {
-	if c.Expires != nil && *c.Expires < time.Second {
-		return errors.New("--expires must be at least 1s")
+// lifetime is 0 only if it wasn't given.
+type lifetime time.Duration
+
+func (l *lifetime) UnmarshalText(text []byte) error {
+	seconds, err := wholeUnits(string(text), time.Second)
+	if *l = lifetime(seconds) * lifetime(time.Second); err == nil && seconds == 0 {
+		return errors.New("a token must last at least 1s")
 	}
-	return nil
+	return err
 }
 
 func (c *tokenCreateCommand) Run(context.Context) error {
@@ -90,8 +94,8 @@ func (c *tokenCreateCommand) Run(context.Context) error {
 		return errors.New("the role is empty")
 	}
 	claims := jwt.RegisteredClaims{Subject: c.Role}
-	if c.Expires != nil {
-		claims.ExpiresAt = jwt.NewNumericDate(time.Now().Add(*c.Expires))
+	if c.Expires != 0 {
+		claims.ExpiresAt = jwt.NewNumericDate(time.Now().Add(time.Duration(c.Expires)))
 	}
 	method, key, err := c.signer()
 	if err != nil {
