@@ -108,10 +108,10 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 		Rate: float64(t.Rate), Nodes: t.cluster.Nodes(), Admin: admins[0], Recorder: t.recorder,
 		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
-	defer load.Close()
 	if err != nil {
 		return nil, err
 	}
+	defer load.Close()
 	showing, stopShowing := context.WithCancel(ctx)
 	defer stopShowing()
 	go t.showProgress(showing)

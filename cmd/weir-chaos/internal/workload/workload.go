@@ -67,7 +67,7 @@ type Load struct {
 	closers             []func()
 }
 
-// Start starts the workloads. The caller must Close the load, even on failure.
+// Start starts the workloads. The caller must Close the load.
 func Start(ctx context.Context, workloads []Workload, config Config) (*Load, error) {
 	l := &Load{Config: config}
 	l.ctx, l.stop = context.WithCancel(ctx)
@@ -78,7 +78,8 @@ func Start(ctx context.Context, workloads []Workload, config Config) (*Load, err
 	}
 	for _, w := range workloads {
 		if err := w.start(l, l.Rate*w.weight/total); err != nil {
-			return l, fmt.Errorf("start workload %s: %w", w.Name, err)
+			l.Close()
+			return nil, fmt.Errorf("start workload %s: %w", w.Name, err)
 		}
 	}
 	return l, nil
