@@ -19,7 +19,9 @@ const (
 	sendWindowBytes = 16 << 20
 	// A message above longMessageBytes goes alone, and in chunks if it is above the node's limit.
 	longMessageBytes = 64 << 10
-	// receiveWindow is how many messages consume asks for ahead of its output.
+	// receiveWindow is how many messages consume asks for ahead of its output. It doesn't shrink
+	// with --count: the Go client grants a permit for each acknowledged message that it skips in a
+	// batch, and if those overfill its queue, it reads no answer to an ack.
 	receiveWindow = 4000
 	// ackPatience is how long acknowledgements are repeated, so that they outlast a failover.
 	ackPatience   = 15 * time.Second
@@ -128,14 +130,10 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 		return nil, err
 	}
 	s := &pulsarSource{topic: c.Topic, client: client}
-	window := receiveWindow
-	if c.Count > 0 {
-		window = int(min(c.Count, receiveWindow))
-	}
 	if c.Subscription == "" {
-		err = s.read(c, window)
+		err = s.read(c)
 	} else {
-		err = s.subscribe(c, window)
+		err = s.subscribe(c)
 	}
 	if err != nil {
 		client.Close()
@@ -144,8 +142,8 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 	return s, nil
 }
 
-func (s *pulsarSource) read(c *consumeCommand, window int) error {
-	options := pulsar.ReaderOptions{Topic: c.Topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: window}
+func (s *pulsarSource) read(c *consumeCommand) error {
+	options := pulsar.ReaderOptions{Topic: c.Topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow}
 	if c.Start.latest {
 		options.StartMessageID = pulsar.LatestMessageID()
 	}
@@ -160,10 +158,10 @@ func (s *pulsarSource) read(c *consumeCommand, window int) error {
 	return reader.SeekByTime(c.Start.time)
 }
 
-func (s *pulsarSource) subscribe(c *consumeCommand, window int) (err error) {
+func (s *pulsarSource) subscribe(c *consumeCommand) (err error) {
 	options := pulsar.ConsumerOptions{
 		Topic: c.Topic, SubscriptionName: c.Subscription, Type: subscriptionTypes[c.Type],
-		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: window,
+		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: receiveWindow,
 		AckWithResponse: true, EnableBatchIndexAcknowledgment: true,
 	}
 	if c.Start.latest {

@@ -103,6 +103,13 @@ func TestProduceAndConsume(t *testing.T) {
 		run.succeeds()
 		weir(t, url, "consume", "pipe", "-s", "closed", "-n", "1").prints(numberedLines(0, 1))
 	})
+	t.Run("one message from deep in a batch", func(t *testing.T) {
+		const deep = 600
+		weir(t, url, "produce", "deep", "--linger", "1s").input(numberedLines(0, deep+10)).succeeds()
+		weir(t, url, "produce", "deep", "--batch-size", "0").input(numberedLines(deep+10, deep+100)).succeeds()
+		weir(t, url, "consume", "deep", "-s", "s", "-n", fmt.Sprint(deep)).succeeds()
+		weir(t, url, "consume", "deep", "-s", "s", "-n", "1").prints(numberedLines(deep, deep+1))
+	})
 	t.Run("Ctrl-C acknowledges exactly what was written", func(t *testing.T) {
 		run := weir(t, url, "consume", "pipe", "-s", "interrupted")
 		output := bufio.NewReader(run.pipe())
