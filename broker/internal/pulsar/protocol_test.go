@@ -90,6 +90,22 @@ func TestRedeliveryCarriesTheMaskAndTheEpoch(t *testing.T) {
 	}
 }
 
+// The Go client empties its queue before every SUBSCRIBE, and may send one while it is attached.
+func TestARepeatedSubscribeDeliversAgain(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t)
+	fill(t, n, "t", 1, batch(4, 1))
+	r := connect(t, n)
+	for range 2 {
+		r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+		r.sync()
+		r.flow(0, 100)
+		if got := r.delivery(); got.id.GetEntry() != 0 {
+			t.Fatalf("delivery %+v", got)
+		}
+	}
+}
+
 func TestSeekClosesTheConsumerAndThenSucceeds(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)

@@ -47,6 +47,7 @@ type Config struct {
 type Server struct {
 	config Config
 	memory *budget.Plan
+	twins  twins
 
 	ctx     context.Context
 	cancel  context.CancelFunc

@@ -72,7 +72,8 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	switch {
 	case former != nil && former.topic != name:
 		c.answer(request, refuse(wire.Code_NotAllowed, "%s id %d is in use for topic %s", table.noun, id, former.topic))
-	case former != nil && former.attachment != nil:
+	// A consumer starts afresh instead: its client has dropped what it had queued, and its permits.
+	case former != nil && former.attachment != nil && table != &c.consumers:
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
 		c.answer(request, refuse(wire.Code_NotAllowed, "the connection has its limit of %d %ss", maxSessions, table.noun))
@@ -88,6 +89,9 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 			if former != nil { // The client has given up on it and asks again.
 				former.cancel()
 				<-former.settled
+				if former.attachment != nil {
+					former.attachment.detach(nil)
+				}
 			}
 			s.open(ctx, request, attach, release)
 		})

@@ -31,8 +31,18 @@ func (c *conn) subscribe(r *wire.Subscribe, size int) {
 		if err != nil {
 			return nil, err
 		}
+		key, alone := twinKey{s.topic, options.Subscription, r.GetName(), s.id}, options.Type == dispatcher.Exclusive
+		if !alone && c.server.twins.shouldBounce(key, c) {
+			return bounce{s}, nil
+		}
 		con := &consumer{session: s, partition: int32(s.topic.Partition())}
 		con.handle, err = t.Subscribe(ctx, options, con)
+		switch {
+		case err == nil && c.relaying() && key.name != "":
+			c.server.twins.note(key, s)
+		case alone && topic.KindOf(err) == topic.ConsumerBusy && c.server.twins.shouldBounce(key, c):
+			err = refuse(wire.Code_NotReady, "subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
+		}
 		return con, err
 	})
 }
