@@ -236,20 +236,22 @@ func (v *view) seek(limit int64, before func(sequence, time int64) bool) int64 {
 	if !v.scattered {
 		segments = segments[max(0, v.search(func(r row) bool { return !rowBefore(r) })-1):]
 	}
+	// exact says that the index alone shows no later entry of the block to be before the key.
+	exact := false
 	for _, seg := range segments {
 		passed := false
 		for _, bl := range v.blocks(nil, seg, math.MaxInt) {
-			if rowBefore(bl.row) {
-				found = max(found, bl.first)
-			} else {
+			if !rowBefore(bl.row) {
 				passed = true
+			} else if bl.first > found {
+				found, exact = bl.first, bl.count == 1 || !before(bl.sequence+1, bl.time)
 			}
 		}
 		if passed && !v.scattered {
 			break
 		}
 	}
-	if found < 0 {
+	if found < 0 || exact && !v.scattered {
 		return found
 	}
 	// No block that starts later can have the entry, and gather reads all that start here or earlier.
