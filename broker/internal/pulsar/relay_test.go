@@ -77,6 +77,20 @@ func TestAConsumerThatSubscribesTwiceIsSentBackToItsFirstConnection(t *testing.T
 	}
 }
 
+func TestAConsumerThatClosesOnItsSecondConnectionLeavesNothingOnItsFirst(t *testing.T) {
+	t.Parallel()
+	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
+	first, second := connect(t, n), connect(t, n)
+	s := subscription("t", 1, wire.Subscribe_KeyShared)
+	s.Name = new("c")
+	first.subscribe(s)
+	second.subscribe(s)
+	second.next(wire.TypeCloseConsumer)
+	second.send(wire.TypeCloseConsumer, &wire.Close{Id: s.Consumer, Request: request})
+	second.next(wire.TypeSuccess)
+	first.next(wire.TypeCloseConsumer)
+}
+
 func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 2)

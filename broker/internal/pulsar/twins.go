@@ -6,6 +6,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
 )
 
 const (
@@ -24,6 +25,13 @@ const (
 type twins struct {
 	mu     sync.Mutex
 	recent map[twinKey]*twin
+	// bounced leads from a newcomer to the first attachment.
+	bounced map[newcomer]*session
+}
+
+type newcomer struct {
+	conn     *conn
+	consumer uint64
 }
 
 type twinKey struct {
@@ -34,7 +42,7 @@ type twinKey struct {
 
 type twin struct {
 	*session
-	bounces int
+	bounces []newcomer
 }
 
 // note remembers for a while that a consumer has attached.
@@ -42,7 +50,7 @@ func (t *twins) note(key twinKey, s *session) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.recent == nil {
-		t.recent = map[twinKey]*twin{}
+		t.recent, t.bounced = map[twinKey]*twin{}, map[newcomer]*session{}
 	}
 	noted := &twin{session: s}
 	t.recent[key] = noted
@@ -52,6 +60,11 @@ func (t *twins) note(key twinKey, s *session) {
 		if t.recent[key] == noted {
 			delete(t.recent, key)
 		}
+		for _, n := range noted.bounces {
+			if t.bounced[n] == s {
+				delete(t.bounced, n)
+			}
+		}
 	})
 }
 
@@ -60,11 +73,28 @@ func (t *twins) shouldBounce(key twinKey, c *conn) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := t.recent[key]
-	if first == nil || first.conn == c || first.bounces == maxBounces || first.conn.attached(first.table, first.id) == nil {
+	if first == nil || first.conn == c || len(first.bounces) == maxBounces || first.conn.attached(first.table, first.id) == nil {
 		return false
 	}
-	first.bounces++
+	n := newcomer{c, key.consumer}
+	first.bounces, t.bounced[n] = append(first.bounces, n), first.session
 	return true
+}
+
+// closed follows a client's closing of a consumer that isn't attached. If that was a newcomer, the
+// first attachment may have been left behind. It is asked to reconnect, which only a live one does.
+func (t *twins) closed(c *conn, id uint64) {
+	t.mu.Lock()
+	first := t.bounced[newcomer{c, id}]
+	delete(t.bounced, newcomer{c, id})
+	t.mu.Unlock()
+	if first == nil {
+		return
+	}
+	if con, ok := first.conn.attached(first.table, first.id).(*consumer); ok && con.session == first {
+		con.detach(nil)
+		con.Closed(metadata.Node{})
+	}
 }
 
 // bounce is a consumer that is closed as it opens. A refusal would not do, since the Go client
