@@ -105,7 +105,7 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 	defer clientLog.Close()
 	t.recorder = history.NewRecorder()
 	load, err := workload.Start(ctx, t.workloads(), workload.Config{
-		Rate: float64(t.Rate), Nodes: t.cluster.Nodes(), Admin: admins[0], Recorder: t.recorder,
+		Rate: float64(t.Rate), Nodes: t.cluster.Nodes(), Admin: admins[0], Recorder: t.recorder, Relayed: t.compose(),
 		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	if err != nil {

@@ -225,7 +225,7 @@ func (c *checker) order(r *Result) {
 func (c *checker) acks(r *Result) {
 	for _, d := range c.Deliveries {
 		if f := c.fates[d.Group][d.Message]; f.confirmed {
-			r.expect(d.At <= f.confirmedAt, func() string {
+			r.expect(d.At <= f.confirmedAt+c.subscriptions[d.Group].Skew, func() string {
 				return fmt.Sprintf("%s got %s at %s, though its ack had a receipt at %s", d.Group, d.Message, d.At, f.confirmedAt)
 			})
 		}

@@ -106,6 +106,14 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		{"messages are stored out of order", "order", func(h *History) { h.rename(1, 5) }},
 		{"messages are delivered out of order", "order", func(h *History) { h.undeliver(readBack, 0); h.deliver(delivery(readBack, "r", 0, 6*time.Second)) }},
 		{"a confirmed ack comes back", "acks", func(h *History) { h.deliver(delivery(exclusive, "a", 0, 900*ms)) }},
+		{"a delivery is on its way over another connection", "", func(h *History) {
+			h.Subscriptions[0].Skew = 900 * ms
+			h.deliver(delivery(exclusive, "a", 0, 900*ms))
+		}},
+		{"a confirmed ack comes back later than that explains", "acks", func(h *History) {
+			h.Subscriptions[0].Skew = 100 * ms
+			h.deliver(delivery(exclusive, "a", 0, 900*ms))
+		}},
 		{"a message was never sent", "phantoms", func(h *History) { h.deliver(delivery(readBack, "r", 9, 6*time.Second)) }},
 		{"a refused message appears", "phantoms", func(h *History) { h.deliver(delivery(readBack, "r", 3, 6*time.Second)) }},
 		{"a message appears in another topic", "phantoms", func(h *History) { h.Publishes[4].Topic = "u"; h.deliver(delivery(readBack, "r", 4, 6*time.Second)) }},

@@ -97,6 +97,9 @@ type Subscription struct {
 	Unhurried bool `json:"unhurried,omitempty"`
 	// Reader is set where nothing is acknowledged.
 	Reader bool `json:"reader,omitempty"`
+	// Skew is set where the consumers don't share a connection. It is how long a delivery to one
+	// may still be on its way when another has the receipt for its ack.
+	Skew time.Duration `json:"skew,omitempty"`
 }
 
 // Delivery is the arrival of a message at a client, which may drop it before the consumer sees it.

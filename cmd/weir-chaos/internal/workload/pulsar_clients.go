@@ -18,13 +18,15 @@ import (
 const (
 	ackWindow = 20 * time.Millisecond
 	maxAcks   = 1000
+	// relaySkew is under the time of any failover, after which a lost ack would show.
+	relaySkew = 400 * time.Millisecond
 	// A slow consumer sleeps and works by turns, and a restless one stays for a visit.
 	slowSleep, slowWork = 5 * time.Second, time.Second
 	visit               = 1500 * time.Millisecond
 )
 
 // pulsarClients differ in how soon they give up a silent broker. Consumers of one subscription
-// share a connection, which puts their deliveries and receipts in one order.
+// share a connection, which puts their deliveries and receipts in one order, except under relay.
 type pulsarClients struct{ eager, patient, consuming pulsar.Client }
 
 // steadyBackoff keeps the client's own back-off, which doubles up to a minute, out of the waits measured.
@@ -154,7 +156,11 @@ func (l *Load) consume(topic string, c consumer) error {
 	order := map[pulsar.SubscriptionType]history.Order{
 		pulsar.Exclusive: history.TotalOrder, pulsar.Failover: history.TotalOrder, pulsar.Shared: history.AnyOrder, pulsar.KeyShared: history.KeyOrder,
 	}[c.kind]
-	l.Recorder.Subscribe(history.Subscription{Group: group, Order: order, Unhurried: c.slow})
+	subscription := history.Subscription{Group: group, Order: order, Unhurried: c.slow}
+	if l.Relayed && c.count > 1 {
+		subscription.Skew = relaySkew
+	}
+	l.Recorder.Subscribe(subscription)
 	subscribe := func(name string) (pulsar.Consumer, error) {
 		return client.Subscribe(pulsar.ConsumerOptions{
 			Topic: topic, SubscriptionName: c.name, Name: name, Type: c.kind,

@@ -47,6 +47,8 @@ type Config struct {
 	Nodes    []cluster.Node
 	Admin    cluster.Admin
 	Recorder *history.Recorder
+	// Relayed says that the nodes relay, so that a client may reach one owner over several connections.
+	Relayed bool
 	// Log gets the clients' own warnings, which say why one has given up.
 	Log *slog.Logger
 }
