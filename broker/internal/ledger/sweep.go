@@ -18,8 +18,9 @@ import (
 
 const (
 	// scanPause is added to the pause between scans of metadata for each topic, which keeps
-	// their cost to a small part of a core.
+	// their cost to a small part of a core. After a scan that found nothing to do, idlePause is.
 	scanPause = 50 * time.Microsecond
+	idlePause = 250 * time.Microsecond
 	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
 	collectSweeps = 4
 	// stuckPause is the wait before a job is tried again that only a change among the stores can
@@ -102,16 +103,22 @@ func (s *sweeper) sweep() {
 		s.changes++
 	}
 	if !now.Before(s.scanAt) {
-		s.sealOutlived(v, now)
-		s.scanAt = now.Add(time.Duration(s.scan(v, now)) * scanPause)
+		seals := s.sealOutlived(v, now)
+		topics, busy := s.scan(v, now)
+		pause := idlePause
+		if busy || seals > 0 {
+			pause = scanPause
+		}
+		s.scanAt = now.Add(time.Duration(topics) * pause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
 }
 
-// sealOutlived looks at the logs that are loaded here. It also ends those whose epoch or topic is gone.
-func (s *sweeper) sealOutlived(v view, now time.Time) {
+// sealOutlived looks at the logs that are loaded here, and counts the seals that it starts. It also
+// ends those whose epoch or topic is gone.
+func (s *sweeper) sealOutlived(v view, now time.Time) (seals int) {
 	m := s.m
 	if r := m.cfg.Metadata.State().Revisions(); r.Bundles != s.revisions.Bundles || r.Settings != s.revisions.Settings {
 		s.revisions = r
@@ -123,7 +130,6 @@ func (s *sweeper) sealOutlived(v view, now time.Time) {
 	m.mu.Lock()
 	writing := maps.Clone(m.writing)
 	m.mu.Unlock()
-	seals := 0
 	for _, id := range slices.Sorted(maps.Keys(writing)) {
 		l := writing[id]
 		l.sealIf(func(w *writer) bool {
@@ -134,9 +140,10 @@ func (s *sweeper) sealOutlived(v view, now time.Time) {
 			return true
 		}, nil)
 		if seals == maxSeals {
-			return
+			break
 		}
 	}
+	return seals
 }
 
 // ledgersOf yields the ledgers of topics.
@@ -175,9 +182,9 @@ func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
 
 func slotOf(g *metadata.Ledger, identity string) int { return slices.Index(g.Stores, identity) }
 
-// scan goes through the cluster's ledgers, lines up the jobs that fall to this node, and returns
-// the number of topics that it saw.
-func (s *sweeper) scan(v view, now time.Time) int {
+// scan goes through the cluster's ledgers and lines up the jobs that fall to this node. It returns
+// the number of topics that it saw, and whether there is repair or collection to be done.
+func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	m := s.m
 	topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
 	dead := nextLedger
@@ -186,7 +193,7 @@ func (s *sweeper) scan(v view, now time.Time) int {
 	}
 	doubtsAll, doubtList, _ := m.cfg.Local.Doubts()
 	if !s.collect(dead, doubtsAll) {
-		return len(topics)
+		return len(topics), true
 	}
 	doubts := roaring64.BitmapOf(doubtList...)
 	s.mu.Lock()
@@ -219,9 +226,10 @@ func (s *sweeper) scan(v view, now time.Time) int {
 		return s.running[j.ledger] || (failed && b.changes == j.changes && now.Before(b.retryAt))
 	})
 	s.setbacks, s.queued = setbacks, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
+	busy = len(jobs)+len(s.running)+underReplicated > 0 || dead != s.collected
 	s.mu.Unlock()
 	s.runJobs()
-	return len(topics)
+	return len(topics), busy
 }
 
 // findings are what a scan knows of a ledger.
