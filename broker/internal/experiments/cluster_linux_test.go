@@ -1,6 +1,7 @@
 package experiments
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,28 +14,38 @@ import (
 
 // TestFailover kills the owner of all topics, while a stock producer writes to each.
 func TestFailover(t *testing.T) {
-	r := begin(t, "Topics", "The owner was", "Half writable after", "All writable after")
+	r := begin(t, "Topics", "The owner is Raft's", "The service URL names", "Half writable after", "99%", "All")
 	weir := weirBinary(t)
-	for _, role := range []string{"follower", "leader"} {
-		t.Run(role, func(t *testing.T) {
-			bySize(t, []int{100, 1000}, func(t *testing.T, size int) {
-				topics := shrunk(size)
-				waits := failOver(t, startProcesses(t, weir, 3, "--memory-limit", "256MiB"), topics, role == "leader")
-				r.row("%d | Raft's %s | %.2f s | %.2f s", topics, role, waits.percentile(50)/1000, waits.percentile(100)/1000)
-			})
+	for _, c := range []failure{
+		{100, "follower", "the others"}, {1000, "follower", "the others"},
+		{100, "leader", "the others"}, {1000, "leader", "the others"}, {1000, "leader", "all three"},
+	} {
+		t.Run(fmt.Sprint(c.topics, "/", c.role, "/", c.listed), func(t *testing.T) {
+			waits := failOver(t, startProcesses(t, weir, 3, "--memory-limit", "256MiB"), c)
+			r.row("%d | %s | %s | %.2f s | %.2f s | %.2f s", waits.count(), c.role, c.listed,
+				waits.percentile(50)/1000, waits.percentile(99)/1000, waits.percentile(100)/1000)
 		})
 	}
 }
 
+// failure is one case of TestFailover. Listed says which nodes the client's service URL names.
+type failure struct {
+	topics       int
+	role, listed string
+}
+
 // failOver returns, for each topic, the time from the kill to the receipt for a publish made after it.
-func failOver(t *testing.T, nodes []*process, topics int, killLeader bool) *timings {
+func failOver(t *testing.T, nodes []*process, c failure) *timings {
 	const namespace = "public/busy"
+	topics, killLeader := shrunk(c.topics), c.role == "leader"
 	owner := nodes[slices.IndexFunc(nodes, func(p *process) bool { return (p.metric("weir_raft_is_leader") == 1) == killLeader })]
 	owner.mustRequest(http.MethodPut, "/admin/v2/namespaces/"+namespace, `{"bundles":{"numBundles":1}}`)
 	owner.mustRequest(http.MethodPut, "/admin/v2/namespaces/"+namespace+"/0x00000000_0xffffffff/unload?destinationBroker="+owner.name, "")
 	var addrs []string
 	for _, p := range nodes {
-		addrs = append(addrs, p.pulsar)
+		if p != owner || c.listed == "all three" {
+			addrs = append(addrs, p.pulsar)
+		}
 	}
 
 	var killedAt atomic.Pointer[time.Time]

@@ -166,7 +166,7 @@ func (l flakyLink) Do(node string, request store.Request, done func(store.Respon
 	l.Stores.Do(node, request, done)
 }
 
-// TestQuarantine has four nodes write at 3/2/2 while a fifth's store keeps failing and coming back.
+// TestQuarantine has four nodes write at 5/2/2 while the fifth's store keeps failing and coming back.
 func TestQuarantine(t *testing.T) {
 	r := begin(t, "Ratio", "Nodes that quarantined", "Ledgers opened", "Publish p99", "Clients disconnected")
 	const topics, flaky = 48, "n5"
@@ -178,7 +178,7 @@ func TestQuarantine(t *testing.T) {
 		t.Run(label, func(t *testing.T) {
 			var since atomic.Pointer[time.Time]
 			cluster := brokertest.StartCluster(t, 5, withoutBalancing, func(n *brokertest.Node) {
-				n.Config.Replication = metadata.Replication{Ensemble: 3, WriteQuorum: 2, AckQuorum: 2}
+				n.Config.Replication = metadata.Replication{Ensemble: 5, WriteQuorum: 2, AckQuorum: 2}
 				n.Hooks.Ledger = func(c *ledger.Config) {
 					if c.Stores, c.QuarantineRatio = (flakyLink{c.Stores, flaky, &since}), ratio; ratio == 0 {
 						c.QuarantineRatio = -1

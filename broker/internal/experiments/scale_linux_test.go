@@ -38,12 +38,13 @@ func TestTopics(t *testing.T) {
 	bySize(t, []int{10_000, 100_000}, func(t *testing.T, size int) {
 		topics, node := shrunk(size), startProcesses(t, weir, 1, "--memory-limit", "256MiB")[0]
 		c, empty, count := mustDial(t, node.pulsar), node.memory(), float64(topics)
-		profiled, started, cpu := node.profile("create", time.Duration(topics)*100*time.Microsecond), time.Now(), node.cpu()
+		profiled, started, cpu := node.profile("create", time.Duration(topics)*250*time.Microsecond), time.Now(), node.cpu()
 		each(t, topics, 500, func(i int) error { return useTopic(c, topicName(defaultNamespace, i), payload) })
 		took, cpu := time.Since(started), node.cpu()-cpu
 		profiled()
 		time.Sleep(shrunk(2 * time.Second)) // for the last splits and rates
-		idle := idleCPU(shrunk(5*time.Second), node)[0]
+		// The window is as long as the pause between two scans of the ledgers, so that it holds one.
+		idle := idleCPU(time.Duration(topics)*250*time.Microsecond+shrunk(500*time.Millisecond), node)[0]
 		full := node.memory()
 		if loaded := node.metric("weir_topics"); loaded != count {
 			t.Fatalf("%.0f topics are loaded, not %d", loaded, topics)
