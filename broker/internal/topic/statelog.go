@@ -235,10 +235,11 @@ func (l *stateLog) fail(cause error) {
 		l.err = cause
 	}
 	l.stopTimer()
-	for _, answer := range l.waiters {
+	waiters := l.waiters
+	l.waiters = nil // first, since close's waiter calls fail in turn
+	for _, answer := range waiters {
 		answer(l.err)
 	}
-	l.waiters = nil
 }
 
 // close writes what is left and seals the log. It is called without the lock.
