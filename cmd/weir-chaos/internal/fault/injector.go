@@ -31,8 +31,9 @@ type Injector struct {
 	// Report is told of each fault and operation once it is over, perhaps concurrently.
 	Report func(history.Fault)
 
-	damaged bool
-	victim  int // of the latest damage
+	damaged     bool
+	justDamaged bool // by the previous step
+	victim      int  // of the latest damage
 }
 
 // injection is one step under way.
@@ -50,10 +51,14 @@ func (in *Injector) Inject(ctx context.Context, step Step) error {
 	f := &injection{Injector: in, Step: step, ctx: ctx, random: rand.New(rand.NewPCG(step.Seed, 0))}
 	f.topic = in.Topics[f.random.IntN(len(in.Topics))]
 	k := kindOf(step.Kind)
-	if k.harm != harmless {
+	// Until damage is repaired some entries have one copy, and taking its node out, even for a
+	// while, is a second fault on top of the first.
+	if in.justDamaged || k.harm != harmless {
 		if err := in.AwaitRepair(ctx); err != nil {
 			return err
 		}
+	}
+	if in.justDamaged = k.harm != harmless; in.justDamaged {
 		in.damaged, in.victim = true, step.Node
 	}
 	over, operated := make(chan struct{}), make(chan error, 1)
