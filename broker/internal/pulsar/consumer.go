@@ -21,6 +21,7 @@ type consumer struct {
 	partition int32
 	// paused says that the topic may have been told that the connection is full.
 	paused atomic.Bool
+	twin   twinState
 }
 
 func (con *consumer) opened(request uint64) []byte {
@@ -81,9 +82,10 @@ func (con *consumer) EndOfTopic() {
 	}
 }
 
-// consumer returns the open consumer with that id.
+// consumer returns the open consumer that a command names.
 func (c *conn) consumer(id uint64) (*consumer, error) {
 	if con, ok := c.attached(&c.consumers, id).(*consumer); ok {
+		con.twin.hear()
 		return con, nil
 	}
 	return nil, refuse(wire.Code_NoSuchConsumer, "consumer %d is not open on this connection", id)

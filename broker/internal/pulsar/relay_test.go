@@ -40,57 +40,6 @@ func TestARelayThatIsBehindLetsTheClientTryAgain(t *testing.T) {
 	r.expectFailure(wire.Code_NotReady, "is not a member")
 }
 
-func TestAConsumerThatSubscribesTwiceIsSentBackToItsFirstConnection(t *testing.T) {
-	t.Parallel()
-	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
-	first, second := connect(t, n), connect(t, n)
-
-	exclusive := subscription("a", 0, wire.Subscribe_Exclusive)
-	exclusive.Name = new("c")
-	contest := func(code wire.Code, text string) {
-		second.send(wire.TypeSubscribe, exclusive)
-		first.next(wire.TypePing)
-		first.send(wire.TypePong, &wire.Empty{})
-		second.expectFailure(code, text)
-	}
-	first.subscribe(exclusive)
-	contest(wire.Code_NotReady, "on another connection")
-	first.subscribe(exclusive)
-	exclusive.Name = new("someone else")
-	contest(wire.Code_ConsumerBusy, "already has a consumer")
-
-	// One that stays on the other connection is another client's, and gets in.
-	fill(t, n, "b", 1, batch(1, 1))
-	shared := subscription("b", 1, wire.Subscribe_Shared)
-	shared.Name = new("c")
-	first.subscribe(shared)
-	for bounces := 0; ; bounces++ {
-		second.subscribe(shared)
-		second.flow(1, 1)
-		f, err := second.in.Next(1 << 20)
-		must(t, err)
-		if f.Type == wire.TypeDelivery && bounces > 0 {
-			break
-		} else if f.Type != wire.TypeCloseConsumer || bounces == 100 {
-			t.Fatalf("got a command of type %d after %d bounces", f.Type, bounces)
-		}
-	}
-}
-
-func TestAConsumerThatClosesOnItsSecondConnectionLeavesNothingOnItsFirst(t *testing.T) {
-	t.Parallel()
-	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
-	first, second := connect(t, n), connect(t, n)
-	s := subscription("t", 1, wire.Subscribe_KeyShared)
-	s.Name = new("c")
-	first.subscribe(s)
-	second.subscribe(s)
-	second.next(wire.TypeCloseConsumer)
-	second.send(wire.TypeCloseConsumer, &wire.Close{Id: s.Consumer, Request: request})
-	second.next(wire.TypeSuccess)
-	first.next(wire.TypeCloseConsumer)
-}
-
 func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 2)

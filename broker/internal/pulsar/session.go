@@ -230,9 +230,6 @@ func (c *conn) closeSession(table *sessions, r *wire.Close, size int) {
 	c.mu.Unlock()
 	switch { // Once a session is gone its attachment doesn't change.
 	case s == nil:
-		if table == &c.consumers {
-			c.server.twins.closed(c, r.GetId())
-		}
 		done()
 	case s.attachment != nil:
 		s.attachment.detach(done)

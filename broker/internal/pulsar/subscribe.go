@@ -31,16 +31,15 @@ func (c *conn) subscribe(r *wire.Subscribe, size int) {
 		if err != nil {
 			return nil, err
 		}
-		key, alone := twinKey{s.topic, options.Subscription, r.GetName(), s.id}, options.Type == dispatcher.Exclusive
-		if !alone && c.server.twins.shouldBounce(key, c) {
-			return bounce{s}, nil
-		}
+		key := twinKey{s.topic, options.Subscription, r.GetName(), s.id}
+		sole := options.Type == dispatcher.Exclusive || options.Consumer.Ranges != nil
+		hasTwin := c.server.twins.meet(key, c, sole)
 		con := &consumer{session: s, partition: int32(s.topic.Partition())}
 		con.handle, err = t.Subscribe(ctx, options, con)
-		switch {
+		switch kind := topic.KindOf(err); {
 		case err == nil && c.relaying() && key.name != "":
-			c.server.twins.note(key, s)
-		case alone && topic.KindOf(err) == topic.ConsumerBusy && c.server.twins.shouldBounce(key, c):
+			c.server.twins.note(key, con)
+		case hasTwin && (kind == topic.ConsumerBusy || kind == topic.RangeConflict): // the Go client would give up for good
 			err = refuse(wire.Code_NotReady, "subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
 		}
 		return con, err

@@ -2,36 +2,34 @@ package pulsar
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
 const (
-	twinWindow = 10 * time.Second
-	// maxBounces is several rounds of a client's addresses.
-	maxBounces = 12
+	// twinWindow outlasts the Go client's longest pause between two tries.
+	twinWindow = 90 * time.Second
+	twinPoll   = 250 * time.Millisecond
+	// soleGrace is how long a consumer that its twin would replace may be silent over what it holds.
+	soleGrace = 5 * time.Second
+	// maxRevivals ends the contest between the consumers of two clients that look the same.
+	maxRevivals = 3
 )
 
-// twins keeps one relayed consumer from being attached twice.
+// twins keeps a relayed consumer that has subscribed twice from stranding messages.
 //
 // If a connection breaks during a SUBSCRIBE, the Go client reconnects, and then at once does so
-// again. Under relay it goes through its addresses in turn, so the second SUBSCRIBE may come on
-// another connection, while the first attachment lives on with nobody to give it permits.
-// Another client's consumer can have the same name and id, so the first is never evicted: the
-// newcomer is sent round again, a few times, to give it the chance to land on the first connection.
+// again, dropping what it had queued. Under relay it goes through its addresses in turn, so the
+// second SUBSCRIBE may come on another connection, while the first attachment lives on with nobody
+// to speak for it. Closing that would make the client subscribe a third time. So it is shelved:
+// detached without a word. Another client's consumer can have the same name and id, so a shelved
+// one is told to reconnect if it ever speaks, or if its twin leaves.
 type twins struct {
-	mu     sync.Mutex
-	recent map[twinKey]*twin
-	// bounced leads from a newcomer to the first attachment.
-	bounced map[newcomer]*session
-}
-
-type newcomer struct {
-	conn     *conn
-	consumer uint64
+	mu    sync.Mutex
+	byKey map[twinKey]*lineage
 }
 
 type twinKey struct {
@@ -40,75 +38,126 @@ type twinKey struct {
 	consumer           uint64
 }
 
-type twin struct {
-	*session
-	bounces []newcomer
+// lineage is the consumers that have attached under one key. It lasts for twinWindow after the
+// last of them came or was watched. twins.mu guards it.
+type lineage struct {
+	latest   *consumer
+	revivals int
+	expiry   *time.Timer
 }
 
-// note remembers for a while that a consumer has attached.
-func (t *twins) note(key twinKey, s *session) {
+// twinState is a consumer's part in this.
+type twinState struct {
+	lastHeard        atomic.Int64 // Unix nanoseconds of its attaching or its last command
+	watched, shelved atomic.Bool
+}
+
+func (s *twinState) hear() { s.lastHeard.Store(time.Now().UnixNano()) }
+
+// note remembers that a consumer has attached.
+func (t *twins) note(key twinKey, con *consumer) {
+	con.twin.hear()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.recent == nil {
-		t.recent, t.bounced = map[twinKey]*twin{}, map[newcomer]*session{}
+	if l := t.byKey[key]; l != nil && l.expiry.Stop() {
+		if l.latest.left() {
+			l.revivals = 0
+		}
+		l.latest = con
+		l.expiry.Reset(twinWindow)
+		return
 	}
-	noted := &twin{session: s}
-	t.recent[key] = noted
-	time.AfterFunc(twinWindow, func() {
+	if t.byKey == nil {
+		t.byKey = map[twinKey]*lineage{}
+	}
+	l := &lineage{latest: con}
+	t.byKey[key] = l
+	l.expiry = time.AfterFunc(twinWindow, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.recent[key] == noted {
-			delete(t.recent, key)
-		}
-		for _, n := range noted.bounces {
-			if t.bounced[n] == s {
-				delete(t.bounced, n)
-			}
+		if t.byKey[key] == l {
+			delete(t.byKey, key)
 		}
 	})
 }
 
-// shouldBounce reports whether a consumer that looks the same has just attached on another connection.
-func (t *twins) shouldBounce(key twinKey, c *conn) bool {
+// latest returns the last consumer under that key if it is still attached, and keeps the lineage alive.
+func (t *twins) latest(key twinKey) (con *consumer, revivals int) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	first := t.recent[key]
-	if first == nil || first.conn == c || len(first.bounces) == maxBounces || first.conn.attached(first.table, first.id) == nil {
+	if l := t.byKey[key]; l != nil {
+		con, revivals = l.latest, l.revivals
+		l.expiry.Reset(twinWindow)
+	}
+	t.mu.Unlock()
+	if con == nil || con.left() || con.twin.shelved.Load() {
+		return nil, revivals
+	}
+	return con, revivals
+}
+
+// meet makes way for a consumer that is about to subscribe on c, and reports whether it has a twin
+// on another connection. sole says that the subscription can't hold both.
+func (t *twins) meet(key twinKey, c *conn, sole bool) bool {
+	first, revivals := t.latest(key)
+	if first == nil || first.conn == c || revivals >= maxRevivals {
 		return false
 	}
-	n := newcomer{c, key.consumer}
-	first.bounces, t.bounced[n] = append(first.bounces, n), first.session
+	heard := first.twin.lastHeard.Load()
+	if first.owes() && (!sole || time.Since(time.Unix(0, heard)) >= soleGrace) {
+		first.shelve()
+	}
+	if (!sole || first.twin.shelved.Load()) && !first.twin.watched.Swap(true) {
+		c.server.workers.Go(func() { t.watch(key, first, heard) })
+	}
 	return true
 }
 
-// closed follows a client's closing of a consumer that isn't attached. If that was a newcomer, the
-// first attachment may have been left behind. It is asked to reconnect, which only a live one does.
-func (t *twins) closed(c *conn, id uint64) {
+// watch follows a consumer that has got a twin, until it speaks or leaves.
+func (t *twins) watch(key twinKey, first *consumer, heard int64) {
+	defer first.twin.watched.Store(false)
+	poll := time.NewTicker(twinPoll)
+	defer poll.Stop()
+	for !first.left() {
+		select {
+		case <-first.conn.ctx.Done():
+			return
+		case <-poll.C:
+		}
+		twin, _ := t.latest(key)
+		spoke, shelved := first.twin.lastHeard.Load() != heard, first.twin.shelved.Load()
+		switch {
+		case shelved && (spoke || twin == nil):
+			t.revive(key, first, spoke)
+		case spoke || twin == first:
+			return
+		case !shelved && first.owes():
+			first.shelve()
+		}
+	}
+}
+
+func (t *twins) revive(key twinKey, first *consumer, spoke bool) {
 	t.mu.Lock()
-	first := t.bounced[newcomer{c, id}]
-	delete(t.bounced, newcomer{c, id})
+	if l := t.byKey[key]; l != nil && spoke {
+		l.revivals++
+	}
 	t.mu.Unlock()
-	if first == nil {
-		return
-	}
-	if con, ok := first.conn.attached(first.table, first.id).(*consumer); ok && con.session == first {
-		con.detach(nil)
-		con.Closed(metadata.Node{})
-	}
+	first.Closed(metadata.Node{})
 }
 
-// bounce is a consumer that is closed as it opens. A refusal would not do, since the Go client
-// doesn't repeat a first SUBSCRIBE.
-type bounce struct{ *session }
-
-func (b bounce) opened(request uint64) []byte {
-	b.leave()
-	return append(wire.Encode(wire.TypeSuccess, &wire.Success{Request: &request}),
-		wire.Encode(b.table.closeType, &wire.Close{Id: &b.id, Request: new(noRequest)})...)
+// owes reports whether a consumer that lives is bound to speak: with an ack, or with permits.
+func (con *consumer) owes() bool {
+	stats, _ := con.handle.Stats()
+	return stats.Unacked > 0 || stats.Permits <= 0
 }
 
-func (bounce) detach(done func()) {
-	if done != nil {
-		done()
-	}
+func (con *consumer) shelve() {
+	con.twin.shelved.Store(true)
+	con.detach(nil)
+}
+
+func (con *consumer) left() bool {
+	con.conn.mu.Lock()
+	defer con.conn.mu.Unlock()
+	return con.gone()
 }

@@ -1,0 +1,116 @@
+package pulsar_test
+
+import (
+	"testing"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+)
+
+// startTwins gives two connections to a relaying node, and a consumer to subscribe on both.
+func startTwins(t *testing.T, sharing wire.Subscribe_Sharing) (n *brokertest.Node, first, second *raw, s *wire.Subscribe) {
+	t.Helper()
+	n = brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
+	s = subscription("t", 1, sharing)
+	s.Name = new("c")
+	return n, connect(t, n), connect(t, n), s
+}
+
+func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
+	t.Parallel()
+	for _, sharing := range []wire.Subscribe_Sharing{wire.Subscribe_Shared, wire.Subscribe_KeyShared, wire.Subscribe_Failover} {
+		t.Run(sharing.String(), func(t *testing.T) {
+			t.Parallel()
+			n, first, second, s := startTwins(t, sharing)
+			attach := func(r *raw) *wire.Position {
+				r.subscribe(s)
+				if sharing == wire.Subscribe_Failover {
+					r.next(wire.TypeActiveChange)
+				}
+				r.flow(1, 10)
+				return r.delivery().id
+			}
+			fill(t, n, "t", 1, batch(1, 1))
+			if held, again := attach(first), attach(second); again.GetEntry() != held.GetEntry() {
+				t.Fatalf("got %v; want %v", again, held)
+			}
+			first.sync() // a close would make the client subscribe a third time
+		})
+	}
+}
+
+func TestAnIdleTwinKeepsNothingThatComesLater(t *testing.T) {
+	t.Parallel()
+	n, first, second, s := startTwins(t, wire.Subscribe_Shared)
+	first.subscribe(s)
+	first.flow(1, 10)
+	first.sync()
+	second.subscribe(s)
+	fill(t, n, "t", 1, batch(1, 1))
+	first.delivery()
+	second.flow(1, 10)
+	second.delivery()
+}
+
+func TestAShelvedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
+	t.Parallel()
+	for name, sign := range map[string]func(first, second *raw){
+		"it speaks":       func(first, _ *raw) { first.flow(1, 1) },
+		"its twin leaves": func(_, second *raw) { second.socket.Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			_, first, second, s := startTwins(t, wire.Subscribe_Shared)
+			first.subscribe(s)
+			second.subscribe(s)
+			sign(first, second)
+			first.next(wire.TypeCloseConsumer)
+		})
+	}
+}
+
+func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
+	t.Parallel()
+	n, first, second, s := startTwins(t, wire.Subscribe_Shared)
+	first.subscribe(s)
+	second.subscribe(s)
+	for range 3 {
+		first.flow(1, 1)
+		first.next(wire.TypeCloseConsumer)
+		first.subscribe(s)
+		first, second = second, first
+	}
+	if got := openTopic(t, n, "t").Stats().Subscriptions[0].Consumers; len(got) != 2 {
+		t.Fatalf("%d consumers are attached; want 2", len(got))
+	}
+}
+
+func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
+	t.Parallel()
+	n, first, second, s := startTwins(t, wire.Subscribe_Exclusive)
+	fill(t, n, "t", 1, batch(1, 1))
+	first.subscribe(s)
+	first.flow(1, 10)
+	first.delivery()
+	go func() { // its connection lives
+		for f, err := first.in.Next(1 << 20); err == nil && f.Type == wire.TypePing; f, err = first.in.Next(1 << 20) {
+			_, _ = first.socket.Write(wire.Encode(wire.TypePong, &wire.Empty{}))
+		}
+	}()
+
+	stranger := subscription("t", 1, wire.Subscribe_Exclusive)
+	stranger.Name = new("someone else")
+	second.send(wire.TypeSubscribe, stranger)
+	second.expectFailure(wire.Code_ConsumerBusy, "already has a consumer")
+	second.send(wire.TypeSubscribe, s)
+	second.expectFailure(wire.Code_NotReady, "on another connection")
+
+	brokertest.Eventually(t, "the twin gets in", func() bool {
+		second.send(wire.TypeSubscribe, s)
+		f, err := second.in.Next(1 << 20)
+		must(t, err)
+		return f.Type == wire.TypeSuccess
+	})
+	second.flow(1, 10)
+	second.delivery()
+}
