@@ -3,7 +3,6 @@ package experiments
 import (
 	"fmt"
 	"math"
-	"runtime/debug"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -60,9 +59,7 @@ const (
 
 // TestCaching has one subscription follow a topic's end while four replay its backlog.
 func TestCaching(t *testing.T) {
-	r := begin(t, "Cached for", "Replay", "Tail hit rate", "Peak tail cache", "Publish p50", "Publish p99")
-	defer debug.SetGCPercent(debug.SetGCPercent(400)) // as in `weir serve`
-	name := topicName(defaultNamespace, 0)
+	r := begin(t, "Cached for", "Replay", "Tail hit rate", "Peak tail cache")
 	for _, variant := range []struct {
 		name          string
 		activeEntries int
@@ -72,36 +69,55 @@ func TestCaching(t *testing.T) {
 				n.Config.MemoryLimit = cachingLimit
 				n.Hooks.Ledger = func(c *ledger.Config) { c.ActiveEntries = variant.activeEntries }
 			})
-			producer, backlog := mustProduce(t, node.Config.PulsarAddr, name), 10*cachingLimit/(backlogBatch*kiB)
-			must(t, producer.fill(backlog, batch(backlogBatch, kiB)))
-			var tailed atomic.Int64
-			tail, err := mustDial(t, node.Config.PulsarAddr).subscribe(name, "tail", false, func(s session, id []byte) {
-				s.consumed(id, 1)
-				tailed.Add(1)
-			})
-			must(t, err)
-			tail.flow(1000)
-
-			for _, pace := range []float64{0, 100e6, math.Inf(1)} {
-				var replayed atomic.Int64
-				var stops []func()
-				for i := 0; i < 4 && pace > 0; i++ {
-					stops = append(stops, replay(t, node, name, fmt.Sprint("replay-", pace, "-", i), backlog, pace/4, &replayed))
-				}
-				hits, peak, started := node.Ledgers.Stats().TailHits, int64(0), time.Now()
-				tailed.Store(0)
-				stops = append(stops, every(10*time.Millisecond, func() { peak = max(peak, node.Ledgers.Stats().TailBytes) }))
-				times := timePublishes(t, producer, shrunk(3000))
-				rate := float64(replayed.Load()) * backlogBatch * kiB / time.Since(started).Seconds()
-				brokertest.Eventually(t, "the tail is read", func() bool { return tailed.Load() == int64(times.count()) })
-				for _, stop := range stops {
-					stop()
-				}
-				r.row("%s | %.0f MB/s | %.1f%% | %d KiB | %.2f ms | %.2f ms", variant.name, rate/1e6,
-					100*float64(node.Ledgers.Stats().TailHits-hits)/float64(times.count()), peak/kiB, times.percentile(50), times.percentile(99))
+			scene := newReplayScene(t, node.Config.PulsarAddr, cachingLimit)
+			for _, pace := range replayPaces {
+				hits, peak := node.Ledgers.Stats().TailHits, int64(0)
+				stop := every(10*time.Millisecond, func() { peak = max(peak, node.Ledgers.Stats().TailBytes) })
+				times, rate := scene.run(t, pace, shrunk(3000))
+				stop()
+				r.row("%s | %.0f MB/s | %.1f%% | %d KiB", variant.name, rate/1e6,
+					100*float64(node.Ledgers.Stats().TailHits-hits)/float64(times.count()), peak/kiB)
 			}
 		})
 	}
+}
+
+// replayPaces are in bytes a second, over all replays.
+var replayPaces = []float64{0, 100e6, math.Inf(1)}
+
+// replayScene is a topic with a backlog of ten times the memory limit, and a subscription at its end.
+type replayScene struct {
+	addr, topic string
+	producer    session
+	backlog     int // entries
+	tailed      atomic.Int64
+}
+
+func newReplayScene(t *testing.T, addr string, limit int) *replayScene {
+	s := &replayScene{addr: addr, topic: topicName(defaultNamespace, 0), backlog: 10 * limit / (backlogBatch * kiB)}
+	s.producer = mustProduce(t, addr, s.topic)
+	must(t, s.producer.fill(s.backlog, batch(backlogBatch, kiB)))
+	tail, err := mustDial(t, addr).subscribe(s.topic, "tail", false, func(consumer session, id []byte) {
+		consumer.consumed(id, 1)
+		s.tailed.Add(1)
+	})
+	must(t, err)
+	tail.flow(1000)
+	return s
+}
+
+// run times publishes while four subscriptions replay, and returns the bytes a second that those got.
+func (s *replayScene) run(t *testing.T, pace float64, publishes int) (*timings, float64) {
+	var replayed atomic.Int64
+	for i := 0; i < 4 && pace > 0; i++ {
+		defer s.replay(t, fmt.Sprint("replay-", pace, "-", i), pace/4, &replayed)()
+	}
+	s.tailed.Store(0)
+	started := time.Now()
+	times := timePublishes(t, s.producer, publishes)
+	rate := float64(replayed.Load()) * backlogBatch * kiB / time.Since(started).Seconds()
+	brokertest.Eventually(t, "the tail is read", func() bool { return s.tailed.Load() == int64(publishes) })
+	return times, rate
 }
 
 // timePublishes sends 1,000 messages a second without waiting, and times each to its receipt.
@@ -119,29 +135,29 @@ func timePublishes(t *testing.T, producer session, count int) *timings {
 
 // replay reads the backlog again and again, at a pace in bytes a second, and counts its entries.
 // It never reads past the backlog, so the tail cache's hits are all the other subscription's.
-func replay(t *testing.T, node *brokertest.Node, name, subscription string, backlog int, pace float64, replayed *atomic.Int64) (stop func()) {
+func (s *replayScene) replay(t *testing.T, subscription string, pace float64, replayed *atomic.Int64) (stop func()) {
 	const window = 64 // entries
 	var received atomic.Int64
 	var consumer session
-	c, started := mustDial(t, node.Config.PulsarAddr), time.Now()
-	granted := int64(0)
+	c, started := mustDial(t, s.addr), time.Now()
+	granted, backlog := int64(0), int64(s.backlog)
 	stopReading := every(time.Millisecond, func() {
-		if granted%int64(backlog) == 0 && received.Load() == granted {
+		if granted%backlog == 0 && received.Load() == granted {
 			var err error
 			if granted > 0 {
 				err = consumer.leave() // nothing was acknowledged, so the next consumer starts over
 			}
 			if err == nil {
-				consumer, err = c.subscribe(name, subscription, true, func(session, []byte) { received.Add(1); replayed.Add(1) })
+				consumer, err = c.subscribe(s.topic, subscription, true, func(session, []byte) { received.Add(1); replayed.Add(1) })
 			}
 			if err != nil {
 				t.Error(err)
 			}
-		} else if granted%int64(backlog) == 0 {
+		} else if granted%backlog == 0 {
 			return
 		}
 		due := min(float64(received.Load()+window), 1+pace*time.Since(started).Seconds()/(backlogBatch*kiB))
-		if more := min(int64(due)-granted, int64(backlog)-granted%int64(backlog)); more > 0 {
+		if more := min(int64(due)-granted, backlog-granted%backlog); more > 0 {
 			granted += more
 			consumer.flow(int(more) * backlogBatch)
 		}

@@ -52,13 +52,17 @@ var scenarios = []scenario{
 	{name: "publish-128", servers: everyServer, syncedShare: 0.015, measure: publish(600_000, 128),
 		targets: []target{faster(nats, 2), faster(nats, 3.5)}},
 	{name: "publish-1k", servers: everyServer, syncedShare: 0.02, measure: publish(400_000, 1024),
-		targets: []target{faster(nats, 1.2), faster(nats, 1.6)}},
+		targets: []target{faster(nats, 1.2)}},
+	{name: "sustained-1k", servers: []string{weir, nats}, measure: publish(4_000_000, 1024),
+		targets: []target{faster(nats, 1.6)}},
 	{name: "consume-128", servers: everyServer, syncedShare: 0.025, measure: consume(500_000, 128),
 		targets: []target{faster(nats, 3), faster(nats, 4)}},
 	{name: "consume-1k", servers: everyServer, syncedShare: 0.04, measure: consume(300_000, 1024),
 		targets: []target{faster(nats, 2), faster(nats, 2.3)}},
 	{name: "latency", servers: everyServer, syncedShare: 1, measure: latency((*bench.Load).EndToEnd, 6000)},
-	{name: "topics", servers: []string{weir}, measure: manyTopics,
+	{name: "topics-10ms", servers: []string{weir}, measure: manyTopics(10 * time.Millisecond),
+		targets: []target{{Metric: ofOneTopic, AtLeast: 70}}},
+	{name: "topics-1ms", servers: []string{weir}, measure: manyTopics(time.Millisecond),
 		targets: []target{{Metric: ofOneTopic, AtLeast: 70}}},
 	{name: "startup", servers: []string{weir, nats}, measure: startup,
 		targets: []target{{Metric: firstReceipt, AtMost: 500}, {Metric: resident, AtMost: 60}}},
@@ -148,16 +152,20 @@ func latency(timed phase, count int) measureFunc {
 	}
 }
 
-// manyTopics publishes 1 KiB messages to one topic, and then to a thousand at once.
-func manyTopics(ctx context.Context, r rig) ([]figure, error) {
-	options := bench.Defaults(r.scaled(500_000), 1024)
-	one, _, err := r.run(ctx, options, (*bench.Load).Publish)
-	if err != nil {
-		return nil, err
+// manyTopics publishes 1 KiB messages to one topic, and then to a thousand at once. The client's
+// linger matters, since each producer has a ticker of that period, busy or not.
+func manyTopics(linger time.Duration) measureFunc {
+	return func(ctx context.Context, r rig) ([]figure, error) {
+		options := bench.Defaults(r.scaled(1_000_000), 1024)
+		options.Linger = linger
+		one, _, err := r.run(ctx, options, (*bench.Load).Publish)
+		if err != nil {
+			return nil, err
+		}
+		options.Topics = r.scaled(1000)
+		many, cpu, err := r.run(ctx, options, (*bench.Load).Publish)
+		return []figure{{rate, many.Rate}, {ofOneTopic, 100 * many.Rate / one.Rate}, cpu}, err
 	}
-	options.Topics = r.scaled(1000)
-	many, cpu, err := r.run(ctx, options, (*bench.Load).Publish)
-	return []figure{{rate, many.Rate}, {ofOneTopic, 100 * many.Rate / one.Rate}, cpu}, err
 }
 
 // startup times from the start of the process, on an empty directory, to its first receipt.
