@@ -88,7 +88,11 @@ func TestMatchesModelAndReplays(t *testing.T) {
 					mustApply(t, replica, c.Snapshot())
 					m.check(t, replica, rng)
 				default:
-					if delta := c.TakeDelta(); delta != nil {
+					changed, delta := c.Changed(), c.TakeDelta()
+					if changed != (delta != nil) {
+						t.Fatalf("Changed is %t, and the delta has %d bytes", changed, len(delta))
+					}
+					if changed {
 						mustApply(t, replica, delta)
 					}
 					m.check(t, replica, rng)

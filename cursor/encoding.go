@@ -28,6 +28,9 @@ func (c *Cursor) Snapshot() []byte {
 	return c.encode(kindSnapshot, &c.acked)
 }
 
+// Changed reports whether TakeDelta has something to return.
+func (c *Cursor) Changed() bool { return c.changed }
+
 // TakeDelta encodes what changed since the last call, or returns nil if nothing did. After a
 // Reset it returns a snapshot. A cursor that is never stored need not call it.
 func (c *Cursor) TakeDelta() []byte {

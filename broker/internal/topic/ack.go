@@ -104,3 +104,11 @@ func (s *subscription) acked() {
 	s.topic.state.subscriptionChanged(s)
 	s.wake()
 }
+
+// saveCursor stores what the dispatcher has acknowledged by itself: messages that were filtered
+// out, gone from the log, given up at max_deliver, or in need of no ack.
+func (s *subscription) saveCursor() {
+	if s.cursor.Changed() {
+		s.topic.state.subscriptionChanged(s)
+	}
+}

@@ -233,6 +233,7 @@ type PullConsumerInfo struct {
 func (p *pullConsumer) info() PullConsumerInfo {
 	_, end := p.topic.Bounds()
 	p.dispatcher.NextRead(time.Now(), end) // acts on the deadlines that passed while no pull waited
+	p.saveCursor()
 	return PullConsumerInfo{p.dispatcher.PullInfo(), *p.config(), p.settings.Pull.Created, p.pending()}
 }
 

@@ -46,6 +46,7 @@ func (s *subscription) nextRead() (dispatcher.Read, bool) {
 		s.follower.MoveTo(s.dispatcher.Position())
 	}
 	read, ok := s.dispatcher.NextRead(now, end)
+	s.saveCursor()
 	if !ok {
 		if deadline, ok := s.dispatcher.NextDeadline(); ok {
 			s.wakeBy(deadline)
@@ -156,7 +157,6 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 	if d != s.dispatcher || s.audience() == 0 || t.stopped != nil {
 		return nil
 	}
-	floor := s.cursor.Floor()
 	if len(entries) > 0 && s.pull != nil {
 		s.pull.handOut(read, forPulls)
 	} else if len(entries) > 0 {
@@ -165,9 +165,7 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 		// Nothing is left of [read.From, end): it was trimmed, or its loss was accepted.
 		d.Ack(read.From, end)
 	}
-	if s.cursor.Floor() != floor {
-		t.state.subscriptionChanged(s)
-	}
+	s.saveCursor()
 	return nil
 }
 
