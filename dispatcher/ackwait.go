@@ -123,7 +123,6 @@ func (p *puller) rebuildTimers() {
 // expire puts a message in line for another delivery, or gives it up.
 func (p *puller) expire(seq int64, r retry) {
 	if limit := p.config.Pull.MaxDeliver; limit > 0 && r.deliveries >= limit {
-		p.exhausted++
 		p.acknowledge(seq, seq+1)
 		return
 	}

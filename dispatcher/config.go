@@ -33,40 +33,41 @@ func (t Type) String() string {
 	return [...]string{"Exclusive", "Shared", "Failover", "Key_Shared", "Pull"}[t]
 }
 
-// Config describes a subscription. A limit that is zero or negative takes its default.
+// Config describes a subscription.
 type Config struct {
 	Type Type
 	// Cursor is required. While the dispatcher is in use, change the cursor only through it.
 	Cursor *cursor.Cursor
-	// Partition is the topic's index among its partitions, if it is one. Failover uses it to
-	// spread partitions over consumers.
+	// Partition is the topic's index among its partitions; a negative one counts as 0.
+	// Failover uses it to spread partitions over consumers.
 	Partition int
-
-	// MaxReadEntries caps one read. The default is 500.
-	MaxReadEntries int
-	// MaxUnacked is the number of unacknowledged messages at which a Shared or KeyShared
-	// consumer gets no more. The default is 50,000.
-	MaxUnacked int
-	// LookAhead is the number of entries that may wait for a particular consumer or key, at about
-	// 100 bytes each. At the limit nothing new is read until some have gone. The default is 100,000.
-	LookAhead int
-	// MaxDelayed is the number of entries that may wait for their time, at about 20 bytes each.
-	// At the limit nothing new is read until some are due. The default is 2,000,000.
-	MaxDelayed int
 	// ImpreciseReads asks for one entry for each permit, whatever entries hold. It exists to
 	// measure what precise sizing saves.
 	ImpreciseReads bool
-
 	// Pull applies to that type only.
 	Pull PullConfig
+
+	// Only tests set these limits; withDefaults has their values.
+
+	// maxReadEntries caps one read.
+	maxReadEntries int
+	// maxUnacked is the number of unacknowledged messages at which a Shared or KeyShared
+	// consumer gets no more.
+	maxUnacked int
+	// lookAhead is the number of entries that may wait for a particular consumer or key, at about
+	// 100 bytes each. At the limit nothing new is read until some have gone.
+	lookAhead int
+	// maxDelayed is the number of entries that may wait for their time, at about 20 bytes each.
+	// At the limit nothing new is read until some are due.
+	maxDelayed int
 }
 
 func (c Config) withDefaults() Config {
 	c.Partition = max(c.Partition, 0)
-	c.MaxReadEntries = positiveOr(c.MaxReadEntries, 500)
-	c.MaxUnacked = positiveOr(c.MaxUnacked, 50_000)
-	c.LookAhead = positiveOr(c.LookAhead, 100_000)
-	c.MaxDelayed = positiveOr(c.MaxDelayed, 2_000_000)
+	c.maxReadEntries = positiveOr(c.maxReadEntries, 500)
+	c.maxUnacked = positiveOr(c.maxUnacked, 50_000)
+	c.lookAhead = positiveOr(c.lookAhead, 100_000)
+	c.maxDelayed = positiveOr(c.maxDelayed, 2_000_000)
 	return c
 }
 
@@ -94,8 +95,6 @@ type PullConfig struct {
 	// MaxAckPending is the number of unacknowledged messages at which only redeliveries go out.
 	// The default is 1,000,000.
 	MaxAckPending int
-	// LastConsumerSeq is the last consumer sequence already used, for a subscription that resumes.
-	LastConsumerSeq int64
 }
 
 func (c PullConfig) withDefaults() PullConfig {

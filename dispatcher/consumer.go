@@ -23,15 +23,13 @@ type ConsumerOptions struct {
 	MaxBytes int64
 }
 
-// Add refuses a consumer with an error that wraps one of these.
+// ErrRanges is wrapped by the error of Add if slot ranges are backwards or overlap, or no slot is
+// left. Any other error means that the consumer doesn't go with those that are attached.
+var ErrRanges = errors.New("key ranges can't be assigned")
+
 var (
-	// ErrBusy means that an Exclusive subscription has its consumer.
-	ErrBusy = errors.New("the exclusive subscription already has a consumer")
-	// ErrKeyPolicy means that a KeyShared consumer differs from those attached in whether it
-	// claims ranges or allows delivery out of order.
-	ErrKeyPolicy = errors.New("the subscription's consumers use another key sharing policy")
-	// ErrRanges means that slot ranges are backwards or overlap, or that no slot is left.
-	ErrRanges = errors.New("key ranges can't be assigned")
+	errBusy      = errors.New("the exclusive subscription already has a consumer")
+	errKeyPolicy = errors.New("the subscription's consumers use another key sharing policy")
 )
 
 // maxPermits keeps sums of permits far from overflow.
@@ -110,7 +108,7 @@ func (d *Dispatcher) obstacle(c *consumer) Stall {
 	switch {
 	case c.unwritable:
 		return StallSocketFull
-	case c.unacked >= int64(d.config.MaxUnacked):
+	case c.unacked >= int64(d.config.maxUnacked):
 		return StallUnackedCap
 	case c.permits <= 0:
 		return StallNoPermits

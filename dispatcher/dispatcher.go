@@ -73,7 +73,7 @@ type strategy interface {
 	reset()
 	// stall explains why plan found nothing to read, given a backlog and a consumer.
 	stall(end int64) Stall
-	// count fills in the numbers of messages and entries that are out or waiting.
+	// count fills in the numbers of messages that are out and of entries that are delayed.
 	count(s *Stats)
 }
 
@@ -155,7 +155,7 @@ func (d *Dispatcher) Dispatch(read Read, entries []Entry, now time.Time) []Deliv
 	if len(d.deliveries) > 0 {
 		d.barren = 0
 	} else if d.position > before {
-		d.barren = min(2*len(entries), d.config.MaxReadEntries)
+		d.barren = min(2*len(entries), d.config.maxReadEntries)
 	}
 	for _, c := range d.served {
 		c.average.fold()

@@ -18,7 +18,10 @@
 //   - The chunks of one message go to one consumer, in order.
 //   - A delayed entry is never early.
 //   - A read that is dispatched with no event in between makes progress, so the loop never spins.
-//   - A consumer that is stuck holds up only what must go to it, until Config.LookAhead is used up.
+//   - A consumer that is stuck holds up only what must go to it, until 100,000 entries wait for it.
+//
+// Limits: a read has at most 500 entries; a Shared or KeyShared consumer gets no more once it holds
+// 50,000 unacknowledged messages; and nothing new is read while 2,000,000 entries wait for their time.
 //
 // Only the cursor is meant to be stored. A new dispatcher starts at the cursor's floor, finds
 // delayed entries by reading them again, and counts redeliveries from zero.

@@ -16,12 +16,12 @@ func consumeInRounds(t *testing.T, config Config, batch int) (entries, messages 
 	r := newRig(t, config)
 	r.publish(25_000, Entry{Count: batch})
 	for range 20 {
-		if _, attached := r.Consumer(1); !attached {
+		if r.byID[1] == nil {
 			r.attach(1, 0, ConsumerOptions{})
 		}
 		r.Flow(1, 1000)
 		r.run()
-		if c, _ := r.Consumer(1); c.Permits > 0 || c.Permits <= -int64(batch) {
+		if c := r.consumer(1); c.Permits > 0 || c.Permits <= -int64(batch) {
 			t.Fatalf("%d permits are left", c.Permits)
 		}
 	}
@@ -48,7 +48,7 @@ func TestImpreciseReadsWasteEntriesButNotPermits(t *testing.T) {
 
 func TestFirstSampleReplacesTheAverage(t *testing.T) {
 	r := newRig(t, Config{Type: Exclusive})
-	average := func() float64 { c, _ := r.Consumer(1); return c.MessagesPerEntry }
+	average := func() float64 { c := r.consumer(1); return c.MessagesPerEntry }
 	r.attach(1, 1000, ConsumerOptions{})
 	equal(t, "average", average(), 1000)
 	r.publish(400, Entry{})
@@ -97,7 +97,7 @@ func TestPartlyAckedEntryCostsOnlyTheRest(t *testing.T) {
 }
 
 func TestStuckConsumersDoNotStallOthers(t *testing.T) {
-	r := newRig(t, Config{Type: Shared, MaxUnacked: 2})
+	r := newRig(t, Config{Type: Shared, maxUnacked: 2})
 	r.expectStall(StallNone)
 	r.publish(6, Entry{})
 	r.expectStall(StallNoConsumer)
@@ -133,7 +133,7 @@ func TestRedeliveryReadsOnlyWhatItNeeds(t *testing.T) {
 	r.Redeliver(1, seqs(3, 9, 12, 2700))
 	equal(t, "reads", r.run(), 2)
 	equal(t, "entries read", r.Stats().EntriesRead, 1000+4+1)
-	c, _ := r.Consumer(1)
+	c := r.consumer(1)
 	equal(t, "redelivered", c.Redelivered, 4*3)
 }
 
@@ -144,12 +144,12 @@ func TestAddRefusals(t *testing.T) {
 		first, second ConsumerOptions
 		want          error
 	}{
-		"second exclusive":  {Exclusive, claim(), claim(), ErrBusy},
+		"second exclusive":  {Exclusive, claim(), claim(), errBusy},
 		"overlap":           {KeyShared, claim(SlotRange{10, 20}), claim(SlotRange{30, 40}, SlotRange{0, 10}), ErrRanges},
 		"overlap with self": {KeyShared, claim(SlotRange{0, 1}), claim(SlotRange{5, 9}, SlotRange{9, 9}), ErrRanges},
 		"backwards":         {KeyShared, claim(SlotRange{0, 1}), claim(SlotRange{9, 5}), ErrRanges},
-		"sticky and split":  {KeyShared, claim(), claim(SlotRange{0, 1}), ErrKeyPolicy},
-		"order waived":      {KeyShared, claim(), ConsumerOptions{AllowOutOfOrder: true}, ErrKeyPolicy},
+		"sticky and split":  {KeyShared, claim(), claim(SlotRange{0, 1}), errKeyPolicy},
+		"order waived":      {KeyShared, claim(), ConsumerOptions{AllowOutOfOrder: true}, errKeyPolicy},
 	} {
 		r := newRig(t, Config{Type: c.kind})
 		r.attach(1, 0, c.first)

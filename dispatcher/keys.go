@@ -79,7 +79,7 @@ func (k *keyTable) assign(c *consumer) error {
 	}
 	switch {
 	case sticky != k.sticky || c.AllowOutOfOrder != k.outOfOrder:
-		return fmt.Errorf("%w (sticky ranges: %t, out-of-order delivery: %t)", ErrKeyPolicy, k.sticky, k.outOfOrder)
+		return fmt.Errorf("%w (sticky ranges: %t, out-of-order delivery: %t)", errKeyPolicy, k.sticky, k.outOfOrder)
 	case sticky:
 		return k.claim(c)
 	}

@@ -26,7 +26,7 @@ func newWorld(t *testing.T, seed uint64, configure func(*rand.Rand) Config) worl
 	base := []int64{0, 1<<15 - 40, 1<<31 - 40, 1<<32 - 40}[rng.IntN(4)]
 	config := configure(rng)
 	config.Cursor = cursor.New(base)
-	config.MaxReadEntries = 1 + rng.IntN(20)
+	config.maxReadEntries = 1 + rng.IntN(20)
 	return world{rig: newRig(t, config), rng: rng, acked: map[int64]bool{}, base: base}
 }
 
@@ -77,7 +77,7 @@ func (w *world) read(event func()) (Read, []Entry, bool) {
 	if !ok {
 		return read, nil, false
 	}
-	if read.MaxEntries < 1 || read.MaxEntries > w.config.MaxReadEntries || read.From >= w.end {
+	if read.MaxEntries < 1 || read.MaxEntries > w.config.maxReadEntries || read.From >= w.end {
 		w.t.Fatalf("bad read %+v", read)
 	}
 	entries := w.fetch(read)
@@ -105,7 +105,7 @@ func (w *world) progress() string {
 	if shared, ok := w.strategy.(*shared); ok {
 		untracked = shared.queue.len()
 	}
-	return fmt.Sprint(w.Position(), w.cursor.Unacked(0, w.end), s.Waiting, s.Delayed, untracked, s.Consumers)
+	return fmt.Sprint(w.Position(), w.cursor.Unacked(0, w.end), w.waiting(), s.Delayed, untracked, s.Consumers)
 }
 
 func (w *world) checkCursor() {
@@ -155,7 +155,7 @@ func (m *pushModel) holding(id ConsumerID) (n int64) {
 
 func (m *pushModel) canTake(id ConsumerID) bool {
 	c := m.members[id]
-	return c.permits > 0 && !c.unwritable && (!m.isShared() || m.holding(id) < int64(m.config.MaxUnacked))
+	return c.permits > 0 && !c.unwritable && (!m.isShared() || m.holding(id) < int64(m.config.maxUnacked))
 }
 
 func (m *pushModel) publishSome() {
@@ -367,7 +367,7 @@ func (m *pushModel) checkDelivery(d Delivery, e Entry) {
 		require(m.Type() != KeyShared || earlier.Key != e.Key || earlier.DeliverAt != 0 || pinned ||
 			earlier.Chunk != 0 && m.outOfOrder, "a key goes in order")
 	}
-	if stats, _ := m.Consumer(d.Consumer); !pinned && m.Type() == KeyShared {
+	if stats := m.consumer(d.Consumer); !pinned && m.Type() == KeyShared {
 		require(inRanges(stats.Ranges, e.Key), "a key goes to its owner")
 	}
 	require(m.Type() != Exclusive || !m.sticky || inRanges(c.Ranges, e.Key), "the filter holds")
@@ -441,7 +441,7 @@ func (m *pushModel) drain() {
 	m.checkState()
 	equal(m.t, "floor", m.cursor.Floor(), m.end)
 	if s, ok := m.strategy.(*shared); ok {
-		left := len(s.tracks) + s.held + len(s.chunks) + len(s.delayed) + m.Stats().Waiting
+		left := len(s.tracks) + s.held + len(s.chunks) + len(s.delayed) + m.waiting()
 		if s.keys != nil {
 			left += len(s.keys.holds) + len(s.keys.blocked)
 		}
@@ -456,8 +456,8 @@ func TestPushTypesMatchModel(t *testing.T) {
 				m := &pushModel{members: map[ConsumerID]*member{}, out: map[int64]outEntry{}, nacks: map[int64]int{}}
 				m.world = newWorld(t, seed, func(rng *rand.Rand) Config {
 					return Config{
-						Type: kind, Partition: rng.IntN(3), MaxUnacked: 3 << rng.IntN(6),
-						LookAhead: 2 << rng.IntN(8), MaxDelayed: 1 << rng.IntN(7), ImpreciseReads: rng.IntN(5) == 0,
+						Type: kind, Partition: rng.IntN(3), maxUnacked: 3 << rng.IntN(6),
+						lookAhead: 2 << rng.IntN(8), maxDelayed: 1 << rng.IntN(7), ImpreciseReads: rng.IntN(5) == 0,
 					}
 				})
 				m.sticky = (kind == KeyShared || kind == Exclusive) && m.oneIn(4)

@@ -15,18 +15,14 @@ type puller struct {
 	lastConsumerSeq int64
 	delivered       int64 // one past the highest sequence delivered
 	pending         int64
-	exhausted       uint64
 	ackWaits
 }
 
 // FinishedPull is a pull that Dispatch has ended and removed.
 type FinishedPull struct {
 	Consumer ConsumerID
-	// Permits and BytesLeft are what it didn't use.
-	Permits, BytesLeft int64
-	// TooLarge means that the next message didn't fit in BytesLeft.
-	// Otherwise its permits or its bytes ran out exactly.
-	TooLarge bool
+	// OutOfBytes means that its byte limit ended it while it had permits left.
+	OutOfBytes bool
 }
 
 // PullInfo is the state of a Pull subscription in JetStream's terms. Since JetStream numbers
@@ -43,13 +39,11 @@ type PullInfo struct {
 	AckPending, Redelivered int64
 	// Waiting counts the pulls.
 	Waiting int
-	// Exhausted counts the messages ever given up at MaxDeliver.
-	Exhausted uint64
 }
 
 func newPuller(d *Dispatcher) *puller {
 	d.config.Pull = d.config.Pull.withDefaults()
-	p := &puller{Dispatcher: d, lastConsumerSeq: d.config.Pull.LastConsumerSeq}
+	p := &puller{Dispatcher: d}
 	p.reset()
 	return p
 }
@@ -79,7 +73,7 @@ func (d *Dispatcher) PullInfo() PullInfo {
 	info := PullInfo{
 		Delivered: p.delivered, DeliveredConsumerSeq: p.lastConsumerSeq,
 		AckFloor: min(d.cursor.Floor(), p.delivered), AckFloorConsumerSeq: p.lastConsumerSeq,
-		AckPending: p.pending, Redelivered: p.redelivered, Waiting: len(d.consumers), Exhausted: p.exhausted,
+		AckPending: p.pending, Redelivered: p.redelivered, Waiting: len(d.consumers),
 	}
 	if r, ok := p.lookUp(d.cursor.Floor()); ok {
 		info.AckFloorConsumerSeq = r.consumerSeq - 1
@@ -187,7 +181,7 @@ func (p *puller) serve(index int, e *Entry, seq int64, redeliveries int) bool {
 	for i := p.firstReady(); i >= 0; i = p.firstReady() {
 		c := p.consumers[i]
 		if c.MaxBytes > 0 && size > c.bytesLeft() {
-			p.finish(c, true)
+			p.finish(c)
 			continue
 		}
 		c.charge(1, redeliveries)
@@ -195,7 +189,7 @@ func (p *puller) serve(index int, e *Entry, seq int64, redeliveries int) bool {
 		p.lastConsumerSeq++
 		p.emit(c.id, index, seq, redeliveries)
 		if c.permits == 0 || c.MaxBytes > 0 && c.bytesLeft() == 0 {
-			p.finish(c, false)
+			p.finish(c)
 		}
 		return true
 	}
@@ -217,8 +211,8 @@ func (p *puller) emit(id ConsumerID, index int, seq int64, redeliveries int) {
 	})
 }
 
-func (p *puller) finish(c *consumer, tooLarge bool) {
-	p.finished = append(p.finished, FinishedPull{c.id, c.permits, c.bytesLeft(), tooLarge})
+func (p *puller) finish(c *consumer) {
+	p.finished = append(p.finished, FinishedPull{Consumer: c.id, OutOfBytes: c.permits > 0})
 	p.Remove(c.id)
 }
 
@@ -239,7 +233,7 @@ func (p *puller) stall(end int64) Stall {
 	return StallUnackedCap
 }
 
-func (p *puller) count(stats *Stats) { stats.Unacked, stats.Waiting = p.pending, p.queue.len() }
+func (p *puller) count(stats *Stats) { stats.Unacked = p.pending }
 
 func (e *Entry) excludes(seq int64) bool {
 	i := int(seq - e.First)

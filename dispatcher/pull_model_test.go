@@ -135,15 +135,15 @@ func (m *pullModel) firstNew() int64 {
 
 // predict hands out entries one message at a time, and describes each delivery and finished pull.
 func (m *pullModel) predict(entries []Entry) (sent []string, finished []FinishedPull) {
-	finish := func(i int, tooLarge bool) {
+	finish := func(i int) {
 		p := m.pulls[i]
-		finished = append(finished, FinishedPull{p.id, p.permits, p.bytes, tooLarge})
+		finished = append(finished, FinishedPull{p.id, p.permits > 0})
 		m.pulls = slices.Delete(m.pulls, i, i+1)
 	}
 	send := func(e Entry, seq int64, p *pendingMessage) bool {
 		size, i := int64(e.Sizes[seq-e.First]), m.oldestPull()
 		for ; i >= 0 && m.pulls[i].limited && m.pulls[i].bytes < size; i = m.oldestPull() {
-			finish(i, true)
+			finish(i)
 		}
 		if i < 0 {
 			return false
@@ -156,7 +156,7 @@ func (m *pullModel) predict(entries []Entry) (sent []string, finished []Finished
 			pull.bytes -= size
 		}
 		if pull.permits == 0 || pull.limited && pull.bytes == 0 {
-			finish(i, false)
+			finish(i)
 		}
 		return true
 	}
@@ -243,11 +243,11 @@ func (m *pullModel) checkState() {
 func TestPullMatchesModel(t *testing.T) {
 	for seed := range uint64(120) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			m := &pullModel{pending: map[int64]*pendingMessage{}, consumerSeq: int64(seed)}
+			m := &pullModel{pending: map[int64]*pendingMessage{}}
 			m.world = newWorld(t, seed, func(rng *rand.Rand) Config {
 				return Config{Type: Pull, Pull: PullConfig{
 					AckPolicy: AckPolicy(max(0, rng.IntN(5)-2)), AckWait: 100 * time.Millisecond,
-					MaxDeliver: rng.IntN(4), MaxAckPending: 2 << rng.IntN(7), LastConsumerSeq: int64(seed),
+					MaxDeliver: rng.IntN(4), MaxAckPending: 2 << rng.IntN(7),
 				}}
 			})
 			m.publishSome()

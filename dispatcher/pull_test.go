@@ -38,7 +38,7 @@ func TestLoweredMaxDeliverAndNewFilterApplyToPendingMessages(t *testing.T) {
 	r.Nak(1, 0, r.now)
 	r.expect()
 	equal(t, "floor", r.cursor.Floor(), 2)
-	equal(t, "exhausted", r.PullInfo().Exhausted, 1)
+	equal(t, "pending", r.PullInfo().AckPending, 0)
 }
 
 func TestOneSlowMessageKeepsLittleState(t *testing.T) {

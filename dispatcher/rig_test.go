@@ -1,6 +1,7 @@
 package dispatcher
 
 import (
+	"math"
 	"runtime"
 	"slices"
 	"sort"
@@ -96,6 +97,35 @@ func (r *rig) expectStall(want Stall) {
 	r.t.Helper()
 	equal(r.t, "stall", r.Stall(r.end), want)
 }
+
+// consumer describes a consumer, or is zero if it has left, as a pull does once it is filled.
+func (r *rig) consumer(id ConsumerID) ConsumerStats {
+	if r.byID[id] == nil {
+		return ConsumerStats{}
+	}
+	return r.consumerStats(r.byID[id])
+}
+
+// waiting counts the entries, or for Pull the messages, that are in line to be read again.
+func (r *rig) waiting() (count int) {
+	for _, c := range r.consumers {
+		count += c.queue.len()
+	}
+	switch s := r.strategy.(type) {
+	case *puller:
+		count += s.queue.len()
+	case *shared:
+		count += s.queue.len()
+		if s.keys != nil {
+			for _, list := range s.keys.blocked {
+				count += len(list)
+			}
+		}
+	}
+	return count
+}
+
+func (s *seqSet) len() int { return s.count(0, math.MaxInt64) }
 
 func seqs(s ...int64) []int64 { return s }
 

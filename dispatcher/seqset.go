@@ -100,5 +100,3 @@ func (s *seqSet) count(from, to int64) int {
 	}
 	return int(n)
 }
-
-func (s *seqSet) len() int { return s.count(0, math.MaxInt64) }

@@ -107,9 +107,9 @@ func (s *shared) deadline() (time.Time, bool) {
 }
 
 // canTrack reports whether the look-ahead has room for one more entry.
-func (s *shared) canTrack() bool { return len(s.tracks)-s.held < s.config.LookAhead }
+func (s *shared) canTrack() bool { return len(s.tracks)-s.held < s.config.lookAhead }
 
-func (s *shared) canReadOn() bool { return s.canTrack() && len(s.delayed) < s.config.MaxDelayed }
+func (s *shared) canReadOn() bool { return s.canTrack() && len(s.delayed) < s.config.maxDelayed }
 
 // plan reads the oldest waiting entry that someone can take, and otherwise new ones.
 func (s *shared) plan(end int64) (Read, bool) {
@@ -121,7 +121,7 @@ func (s *shared) plan(end int64) (Read, bool) {
 		if !s.ready(c) {
 			continue
 		}
-		entries := s.entriesFor(min(c.permits, int64(s.config.MaxUnacked)-c.unacked), &c.average)
+		entries := s.entriesFor(min(c.permits, int64(s.config.maxUnacked)-c.unacked), &c.average)
 		wanted += entries
 		if first, ok := c.queue.next(0); ok && (oldest == nil || first < oldestFirst) {
 			oldest, oldestFirst, oldestWanted = &c.queue, first, entries
@@ -269,14 +269,7 @@ func (s *shared) stall(end int64) Stall {
 
 func (s *shared) count(stats *Stats) {
 	stats.Delayed = len(s.delayed)
-	stats.Waiting = s.queue.len()
 	for _, c := range s.consumers {
 		stats.Unacked += c.unacked
-		stats.Waiting += c.queue.len()
-	}
-	if s.keys != nil {
-		for _, list := range s.keys.blocked {
-			stats.Waiting += len(list)
-		}
 	}
 }

@@ -45,7 +45,7 @@ func TestUnclaimedKeysWaitForAnOwner(t *testing.T) {
 }
 
 func TestLookAheadIsBounded(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared, LookAhead: 100})
+	r := newRig(t, Config{Type: KeyShared, lookAhead: 100})
 	r.attach(1, 10, ConsumerOptions{})
 	r.attach(2, 0, ConsumerOptions{})
 	for range 2 {
@@ -53,7 +53,7 @@ func TestLookAheadIsBounded(t *testing.T) {
 		r.publish(1, Entry{Key: highKey})
 	}
 	r.expect(seqs(99))
-	equal(t, "waiting", r.Stats().Waiting, 100)
+	equal(t, "waiting", r.waiting(), 100)
 	r.expectStall(StallNoPermits)
 	r.Remove(2)
 	r.Flow(1, 1000)
@@ -111,7 +111,7 @@ func TestMillionDelayedAreCheapAndHoldNothingUp(t *testing.T) {
 }
 
 func TestReadingPausesAtMaxDelayed(t *testing.T) {
-	r := newRig(t, Config{Type: Shared, MaxDelayed: 2})
+	r := newRig(t, Config{Type: Shared, maxDelayed: 2})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(3, Entry{DeliverAt: r.now.UnixMilli() + 1})
 	r.publish(1, Entry{})
@@ -124,7 +124,7 @@ func TestReadingPausesAtMaxDelayed(t *testing.T) {
 
 // With the look-ahead full, a read for a consumer's own queue starts past the first due chunk.
 func TestDueChunksKeepTheirOrderWhenReadInPassing(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared, LookAhead: 2})
+	r := newRig(t, Config{Type: KeyShared, lookAhead: 2})
 	r.attach(1, 1, ConsumerOptions{})
 	r.attach(2, 10, ConsumerOptions{})
 	r.publish(1, Entry{Key: highKey})

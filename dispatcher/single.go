@@ -20,7 +20,7 @@ func (d *Dispatcher) Active() ConsumerID {
 
 func (s *single) join(c *consumer) error {
 	if s.config.Type == Exclusive && s.active != nil {
-		return ErrBusy
+		return errBusy
 	}
 	if s.config.Type == Failover {
 		c.Ranges = nil // a filter would acknowledge what a standby wants

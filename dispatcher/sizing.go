@@ -48,7 +48,7 @@ func (d *Dispatcher) entriesFor(messages int64, a *average) int {
 	if !d.config.ImpreciseReads {
 		entries = math.Ceil(entries / a.get())
 	}
-	return int(min(entries, float64(d.config.MaxReadEntries)))
+	return int(min(entries, float64(d.config.maxReadEntries)))
 }
 
 // freshRead returns a read of about so many entries that were never handed out.
@@ -59,7 +59,7 @@ func (d *Dispatcher) freshRead(entries int, end int64) (Read, bool) {
 	}
 	// An entry takes at least one sequence.
 	entries = int(min(int64(max(entries, d.barren)), end-from))
-	return Read{From: from, MaxEntries: min(entries, d.config.MaxReadEntries)}, true
+	return Read{From: from, MaxEntries: min(entries, d.config.maxReadEntries)}, true
 }
 
 // replayRead returns a read that starts at the head of a queue of sequences and covers up to so
@@ -74,7 +74,7 @@ func (d *Dispatcher) replayRead(queue *seqSet, entries int) Read {
 			break
 		}
 		step := max(d.bounds.startsIn(end, next+1), 1)
-		if step > maxReplayGap+1 || read.MaxEntries+step > d.config.MaxReadEntries {
+		if step > maxReplayGap+1 || read.MaxEntries+step > d.config.maxReadEntries {
 			break
 		}
 		read.MaxEntries += step

@@ -55,8 +55,6 @@ func (d *Dispatcher) Stall(end int64) Stall {
 type Stats struct {
 	// Unacked counts the messages that are delivered and not yet acknowledged.
 	Unacked int64
-	// Waiting counts the entries, or for Pull the messages, that are in line to be read again.
-	Waiting int
 	// Delayed counts the entries that are waiting for their time.
 	Delayed int
 	// EntriesRead counts all entries ever given to Dispatch.
@@ -70,8 +68,6 @@ type ConsumerStats struct {
 	Name string
 	// Permits is negative if the consumer is overdrawn.
 	Permits int64
-	// BytesLeft is what remains of a pull's byte limit.
-	BytesLeft int64
 	// MessagesPerEntry is the moving average by which its reads are sized.
 	MessagesPerEntry float64
 	// Unacked counts the messages that it holds. A pull holds none: its subscription does.
@@ -90,19 +86,14 @@ func (d *Dispatcher) Stats() Stats {
 	stats := Stats{EntriesRead: d.entriesRead, Consumers: make([]ConsumerStats, len(d.consumers))}
 	d.strategy.count(&stats)
 	for i, c := range d.consumers {
-		stats.Consumers[i], _ = d.Consumer(c.id)
+		stats.Consumers[i] = d.consumerStats(c)
 	}
 	return stats
 }
 
-// Consumer describes one consumer, if it is attached.
-func (d *Dispatcher) Consumer(id ConsumerID) (ConsumerStats, bool) {
-	c := d.byID[id]
-	if c == nil {
-		return ConsumerStats{}, false
-	}
+func (d *Dispatcher) consumerStats(c *consumer) ConsumerStats {
 	stats := ConsumerStats{
-		ID: id, Name: c.Name, Permits: c.permits, BytesLeft: c.bytesLeft(), MessagesPerEntry: c.average.get(),
+		ID: c.id, Name: c.Name, Permits: c.permits, MessagesPerEntry: c.average.get(),
 		Unacked: c.unacked, Delivered: c.delivered, Redelivered: c.redelivered, Stall: d.obstacle(c),
 	}
 	switch s := d.strategy.(type) {
@@ -117,5 +108,5 @@ func (d *Dispatcher) Consumer(id ConsumerID) (ConsumerStats, bool) {
 	case *puller:
 		stats.MessagesPerEntry = s.average.get()
 	}
-	return stats, true
+	return stats
 }

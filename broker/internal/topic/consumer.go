@@ -147,7 +147,7 @@ func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Con
 			return rival, errorf(ConsumerBusy, "subscription %q has consumers of type %s", s.name, s.dispatcher.Type())
 		}
 		s.dispatcher = dispatcher.New(dispatcher.Config{
-			Type: options.Type, Cursor: s.cursor, Partition: max(t.name.Partition(), 0), ImpreciseReads: t.service.config.ImpreciseReads,
+			Type: options.Type, Cursor: s.cursor, Partition: t.name.Partition(), ImpreciseReads: t.service.config.ImpreciseReads,
 		})
 	}
 	t.resting.Store(false)

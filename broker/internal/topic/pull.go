@@ -231,7 +231,7 @@ func (p *pullConsumer) handOut(read dispatcher.Read, entries []*unpacked) {
 		}
 	}
 	for _, f := range p.dispatcher.Finished() {
-		if f.Permits > 0 {
+		if f.OutOfBytes {
 			p.pulls[f.Consumer].end(PullOutOfBytes)
 		} else {
 			p.pulls[f.Consumer].end(PullFilled)
