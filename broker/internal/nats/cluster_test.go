@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -249,4 +250,20 @@ func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
 	cluster[1].Launch()
 	answer := early.line()
 	r.equal("an answer and not a status: "+answer, answer[:4], "MSG ")
+}
+
+func TestAMessageOverTheLimitOnAnswersIsForwarded(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 2, func(n *brokertest.Node) { n.Config.MemoryLimit, n.Config.MaxMessageSize = 512<<20, 24<<20 })
+	connect(t, cluster[0].NATSURL()).stream("s", streamConfig{})
+	const size = 20 << 20
+	for i, node := range cluster { // One of the two must forward.
+		c := dialRaw(t, node.NATSURL())
+		c.send("SUB in 1", fmt.Sprint("PUB s.a in ", size), strings.Repeat("x", size), "PING")
+		answer := c.line()
+		for !strings.HasPrefix(answer, "{") {
+			answer = c.line()
+		}
+		c.equal("answer", answer, fmt.Sprintf(`{"stream":"s","seq":%d}`, i+1))
+	}
 }

@@ -17,6 +17,8 @@ const (
 	answersPause = 256 << 10
 	// answersLimit closes the connection: requests already read may answer with this much more.
 	answersLimit = 16 << 20
+	// maxAnswerWeight is the most that one answer counts for, since it may carry a message of any size.
+	maxAnswerWeight = answersLimit / 8
 	// stallAfter is how long one write may take before its connection counts as stalled.
 	stallAfter = 200 * time.Millisecond
 )
@@ -36,8 +38,8 @@ type Outbox struct {
 	pending  *batch
 	running  bool  // the writer's goroutine exists
 	queued   int64 // bytes not yet written
-	largest  int64 // the size of the largest delivery since the queue was empty
-	answers  int64 // at least the part of queued that came through Send
+	largest  int64 // the size of the largest frame since the queue was empty
+	answers  int64 // the weight of what came through Send, until its whole batch is written
 	refused  bool  // a caller was told that the outbox isn't writable, and is owed a callback
 
 	reads   int64 // held in Plan.Reads
@@ -67,8 +69,9 @@ func (o *Outbox) Send(frame []byte) {
 		return
 	}
 	o.open().copy(frame)
-	o.queued += int64(len(frame))
-	o.answers += int64(len(frame))
+	size := int64(len(frame))
+	o.queued, o.largest = o.queued+size, max(o.largest, size)
+	o.answers += min(size, maxAnswerWeight)
 }
 
 // Deliver queues a copy of head and then the parts of body, which must never change afterwards.
@@ -241,7 +244,7 @@ func (o *Outbox) park() {
 }
 
 // evict closes a connection that is still stalled. Like any share, Stalled admits one item of
-// any size, so a connection that is alone in it isn't closed on account of its largest delivery.
+// any size, so a connection that is alone in it isn't closed on account of its largest frame.
 func (o *Outbox) evict(alone bool) (spared bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

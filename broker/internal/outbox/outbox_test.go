@@ -202,3 +202,16 @@ func TestOneStalledClientIsBoundedButMayHoldAMessageOfAnySize(t *testing.T) {
 		}
 	})
 }
+
+func TestOneAnswerOfAnySizeCostsNoConnection(t *testing.T) {
+	run(t, func(f fixture) {
+		o, client := f.open(func() {})
+		o.Send(make([]byte, 2*answersLimit))
+		o.Send([]byte("next"))
+		time.Sleep(2 * stallAfter)
+		if _, err := io.CopyN(io.Discard, client, 2*answersLimit+4); err != nil {
+			f.Fatal(err, o.Err())
+		}
+		f.wantHeld(0, 0)
+	})
+}
