@@ -143,7 +143,9 @@ func (r *request) eachSubscription(t *topic.Topic, change func(name string) erro
 		return change(r.subscription)
 	}
 	for _, name := range durableSubscriptions(t) {
-		if err := change(name); err != nil && topic.KindOf(err) != topic.SubscriptionNotFound {
+		// Pass over one that has just gone, and one that can't be moved: a work queue's record.
+		err := change(name)
+		if kind := topic.KindOf(err); err != nil && kind != topic.SubscriptionNotFound && kind != topic.InvalidRequest {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/utils"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/metadata"
 )
 
 func TestTenantsAndNamespaces(t *testing.T) {
@@ -230,4 +231,15 @@ func TestSchemasAndHTTPLookup(t *testing.T) {
 	equal(t, "versions", len(must(admin.GetAllSchemas("t"))), 2)
 	r.ok(admin.DeleteSchema("t"))
 	r.refuses("GET", "/admin/v2/schemas/public/default/t/schema/1", "", 404, "no schema")
+}
+
+func TestClearingAllBacklogsPassesOverAWorkQueuesRecord(t *testing.T) {
+	r := start(t)
+	r.ok(r.Topics.CreateStream(brokertest.Context(t), metadata.StreamConfig{Name: "queue", Retention: "workqueue"}))
+	r.subscribe("queue", "s")
+	r.publish("queue", 0, 3)
+	r.call("POST", topics+"queue/all_subscription/expireMessages/3600", "")
+	r.call("POST", defaultNamespace+"/clearBacklog", "")
+	equal(t, "backlogs", []int64{r.backlog("queue", "s"), r.backlog("queue", "$JS.workqueue")}, "[0 3]")
+	r.refuses("POST", topics+"queue/subscription/$JS.workqueue/skip_all", "", 400, "work queue's record")
 }
