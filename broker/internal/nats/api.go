@@ -23,36 +23,40 @@ type endpoint struct {
 	prefix string
 	// response names the schema of its answers.
 	response string
-	// names is how many of stream and consumer must follow. With any, the stream's owner serves it.
-	names int
-	right auth.Right
-	serve func(*call) (any, error)
+	// How many of stream, consumer and filter follow. With any, the stream's owner serves it.
+	minNames, maxNames int
+	right              auth.Right
+	serve              func(*call) (any, error)
 }
 
 var endpoints = []endpoint{
-	{"INFO", "account_info", 0, auth.Lookup, (*call).accountInfo},
-	{"STREAM.NAMES", "stream_names", 0, auth.Lookup, (*call).streamNames},
-	{"STREAM.LIST", "stream_list", 0, auth.Lookup, (*call).listStreams},
-	{"STREAM.CREATE", "stream_create", 1, auth.Admin, (*call).createStream},
-	{"STREAM.UPDATE", "stream_update", 1, auth.Admin, (*call).updateStream},
-	{"STREAM.INFO", "stream_info", 1, auth.Lookup, (*call).streamInfo},
-	{"STREAM.DELETE", "stream_delete", 1, auth.Admin, (*call).deleteStream},
-	{"STREAM.PURGE", "stream_purge", 1, auth.Admin, (*call).purgeStream},
-	{"STREAM.MSG.GET", "stream_msg_get", 1, auth.Consume, (*call).getMessage},
-	{"CONSUMER.CREATE", "consumer_create", 1, auth.Consume, (*call).putConsumer},
-	{"CONSUMER.DURABLE.CREATE", "consumer_create", 2, auth.Consume, (*call).putConsumer},
-	{"CONSUMER.INFO", "consumer_info", 2, auth.Consume, (*call).consumerInfo},
-	{"CONSUMER.DELETE", "consumer_delete", 2, auth.Consume, (*call).deleteConsumer},
-	{"CONSUMER.NAMES", "consumer_names", 1, auth.Consume, (*call).consumerNames},
-	{"CONSUMER.LIST", "consumer_list", 1, auth.Consume, (*call).listConsumers},
+	{"INFO", "account_info", 0, 0, auth.Lookup, (*call).accountInfo},
+	{"STREAM.NAMES", "stream_names", 0, 0, auth.Lookup, (*call).streamNames},
+	{"STREAM.LIST", "stream_list", 0, 0, auth.Lookup, (*call).listStreams},
+	{"STREAM.CREATE", "stream_create", 1, 1, auth.Admin, (*call).createStream},
+	{"STREAM.UPDATE", "stream_update", 1, 1, auth.Admin, (*call).updateStream},
+	{"STREAM.INFO", "stream_info", 1, 1, auth.Lookup, (*call).streamInfo},
+	{"STREAM.DELETE", "stream_delete", 1, 1, auth.Admin, (*call).deleteStream},
+	{"STREAM.PURGE", "stream_purge", 1, 1, auth.Admin, (*call).purgeStream},
+	{"STREAM.MSG.GET", "stream_msg_get", 1, 1, auth.Consume, (*call).getMessage},
+	{"CONSUMER.CREATE", "consumer_create", 1, 3, auth.Consume, (*call).putConsumer},
+	{"CONSUMER.DURABLE.CREATE", "consumer_create", 2, 2, auth.Consume, (*call).putConsumer},
+	{"CONSUMER.INFO", "consumer_info", 2, 2, auth.Consume, (*call).consumerInfo},
+	{"CONSUMER.DELETE", "consumer_delete", 2, 2, auth.Consume, (*call).deleteConsumer},
+	{"CONSUMER.NAMES", "consumer_names", 1, 1, auth.Consume, (*call).consumerNames},
+	{"CONSUMER.LIST", "consumer_list", 1, 1, auth.Consume, (*call).listConsumers},
 }
 
 // findEndpoint returns nil for a subject that isn't served.
 func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
 	for i, e := range endpoints {
 		rest, found := strings.CutPrefix(string(m.Subject), apiPrefix+e.prefix)
+		if !found {
+			continue
+		}
+		// A name to spare must not be dropped: STREAM.PURGE.orders.old would purge all of orders.
 		names := strings.SplitN(rest, ".", 4)
-		if found && names[0] == "" && len(names) > e.names {
+		if count := len(names) - 1; names[0] == "" && count >= e.minNames && count <= e.maxNames {
 			names = append(names, "", "", "")
 			return &endpoints[i], &call{door: d, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload}
 		}
@@ -63,10 +67,11 @@ func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
 // captureAPI serves a request at once, so that it takes effect in its place among the others.
 func (c *conn) captureAPI(m *wire.Message) {
 	c.flush()
+	_ = c.out.WaitRoom() // one read may bring many requests, each with a large answer
 	switch e, call := c.door.findEndpoint(m); {
 	case e == nil:
 		c.sendAnswer(m.Reply, errorJSON(topic.Refusef(topic.Unsupported, "%.200s is not supported", m.Subject)))
-	case e.names == 0:
+	case e.minNames == 0:
 		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
 		defer cancel()
 		call.ctx = ctx

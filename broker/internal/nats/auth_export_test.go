@@ -1,9 +1,12 @@
 package nats
 
-// Endpoints lists what follows $JS.API. in the subjects that are served.
-func Endpoints() (prefixes []string) {
+import "strings"
+
+// Endpoints maps the prefix of each endpoint to a subject that it serves.
+func Endpoints() map[string]string {
+	subjects := map[string]string{}
 	for _, e := range endpoints {
-		prefixes = append(prefixes, e.prefix)
+		subjects[e.prefix] = apiPrefix + e.prefix + strings.Repeat(".s", e.maxNames)
 	}
-	return prefixes
+	return subjects
 }

@@ -86,8 +86,8 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 		"orders.new": producers, "_INBOX.other": producers,
 		"$JS.API.CONSUMER.MSG.NEXT.s.c": consumers, "$JS.ACK.s.c.1.1.1.1.0": consumers,
 	}
-	for _, prefix := range door.Endpoints() {
-		if subjects["$JS.API."+prefix+".s.c"] = api[prefix]; api[prefix] == "" {
+	for prefix, subject := range door.Endpoints() {
+		if subjects[subject] = api[prefix]; api[prefix] == "" {
 			t.Fatalf("endpoint %s has no rule", prefix)
 		}
 	}

@@ -134,3 +134,34 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 		return node.Memory.Publishes.Used() + node.Memory.Reads.Used() + node.Memory.Stalled.Used()
 	}, 0)
 }
+
+func TestLargeAnswersWaitForTheirClient(t *testing.T) {
+	t.Parallel()
+	node := brokertest.Start(t)
+	r := connect(t, node.NATSURL())
+	r.stream("s", streamConfig{})
+	must(r.js.Publish(r.Context(), "s.a", make([]byte, 2<<20)))
+	const count = 20
+	c := dialRaw(t, node.NATSURL())
+	c.send("SUB in 1", strings.Repeat("PUB $JS.API.STREAM.MSG.GET.s in 9\r\n{\"seq\":1}\r\n", count)+"PING")
+	brokertest.Eventually(t, "the socket is full", func() bool { return node.Memory.Stalled.Used() > 0 })
+	r.equal("lines", len(c.linesUntil("PONG")), 2*count)
+}
+
+func TestAPullIsCopiedToFewOfItsListeners(t *testing.T) {
+	t.Parallel()
+	node := brokertest.Start(t)
+	r := connect(t, node.NATSURL())
+	r.consumer(r.stream("s", streamConfig{}), consumerConfig{Durable: "c"})
+	r.publish("s.a", 0, 1)
+	c := dialRaw(t, node.NATSURL())
+	c.send("SUB in.box own")
+	for sid := range 100 {
+		c.send(fmt.Sprint("SUB in.> ", sid))
+	}
+	c.send("PUB $JS.API.CONSUMER.MSG.NEXT.s.c in.box 0\r\n")
+	first := c.line() // the copies are queued together
+	c.send("PING")
+	got := first + strings.Join(c.linesUntil("PONG"), " ")
+	r.equal("copies, and those for the inbox itself", []int{strings.Count(got, "MSG s.a "), strings.Count(got, "MSG s.a own ")}, "[16 1]")
+}

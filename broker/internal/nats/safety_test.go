@@ -1,6 +1,7 @@
 package nats_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -108,4 +109,19 @@ func TestAWorkQueueEvictsNothingForTheSizeOfWhatIsDone(t *testing.T) {
 		must(r.js.Publish(r.Context(), "s.large", make([]byte, 100_000)))
 	}
 	r.equal("over the limit", r.state(s), "1 in 112..112")
+}
+
+func TestASubjectWithNamesToSpareChangesNothing(t *testing.T) {
+	t.Parallel()
+	r := connect(t, brokertest.Start(t).NATSURL())
+	s := r.stream("s", streamConfig{})
+	r.consumer(s, consumerConfig{Durable: "c"})
+	r.publish("s.a", 0, 3)
+	for _, subject := range []string{"STREAM.PURGE.s.a", "CONSUMER.DELETE.s.c.d", "STREAM.DELETE.s.a"} {
+		if answer := must(r.nc.Request("$JS.API."+subject, nil, patience)); !strings.Contains(string(answer.Data), "not supported") {
+			t.Errorf("%s was answered with %s", subject, answer.Data)
+		}
+	}
+	r.equal("state", r.state(s), "3 in 1..3")
+	must(s.Consumer(r.Context(), "c"))
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/weir/weir/broker/internal/subject"
 )
 
-// maxSubscriptions bounds the core subscriptions of one client.
-const maxSubscriptions = 100_000
+const (
+	// maxSubscriptions bounds the core subscriptions of one client.
+	maxSubscriptions = 100_000
+	// maxListeners bounds the copies of an answer or a pulled message, which are all made at once.
+	maxListeners = 16
+)
 
 // subscription is a core subscription of a client, or the interest of a whole node behind a route.
 type subscription struct {
@@ -86,7 +90,7 @@ func (c *conn) drop(s *subscription) {
 	c.cancelPulls(func(p *pull) bool { return !c.listensTo(p.inbox) })
 }
 
-// listeners appends the connection's own subscriptions to an inbox.
+// listeners returns the connection's own subscriptions to an inbox. It uses found, which is empty, for room.
 func (c *conn) listeners(found []*subscription, inbox []byte) []*subscription {
 	if c.role == tunnelEnd {
 		// The far end knows its subscriptions, and wants to hear which request this answers.
@@ -94,7 +98,8 @@ func (c *conn) listeners(found []*subscription, inbox []byte) []*subscription {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.inboxes.AppendMatches(found, inbox)
+	found = c.inboxes.AppendMatches(found, inbox)
+	return found[max(len(found)-maxListeners, 0):] // the closest matches come last
 }
 
 func (c *conn) listensTo(inbox []byte) bool { return len(c.listeners(nil, inbox)) > 0 }
