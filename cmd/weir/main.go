@@ -3,13 +3,9 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/alecthomas/kong"
 )
@@ -17,11 +13,7 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
-	// stopGrace bounds the time from a signal to the exit. It is longer than a node's drain.
-	stopGrace = 20 * time.Second
 )
-
-var errInterrupted = errors.New("interrupted")
 
 func main() {
 	forgetEmptyVariables()
@@ -53,26 +45,6 @@ func main() {
 func exit(code int, err error) {
 	notef("weir: %s", printable(strings.ReplaceAll(err.Error(), "\n", "; ")))
 	os.Exit(code)
-}
-
-// untilSignal returns a context that ends at SIGINT or SIGTERM. A second signal ends the process.
-func untilSignal() context.Context {
-	// A write to a closed pipe then fails like any other, and the command can finish its work.
-	signal.Ignore(syscall.SIGPIPE)
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	ctx, cancel := context.WithCancelCause(context.Background())
-	go func() {
-		<-signals
-		cancel(errInterrupted)
-		select {
-		case <-signals:
-			exit(exitFailure, errors.New("stopped at once by a second signal"))
-		case <-time.After(stopGrace):
-			exit(exitFailure, fmt.Errorf("gave up on a clean stop after %s", stopGrace))
-		}
-	}()
-	return ctx
 }
 
 // forgetEmptyVariables makes WEIR_X= mean the default, as templates and compose files expect.

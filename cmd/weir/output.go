@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -99,36 +98,4 @@ func (f forceFlag) confirm(ctx context.Context, action string) error {
 		return errors.New("nothing was changed")
 	}
 	return nil
-}
-
-// interruptible is a reader that fails once its context ends, even while it waits on a pipe or a terminal.
-type interruptible struct {
-	ctx    context.Context
-	reader io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	own := make([]byte, min(len(p), 64<<10)) // an abandoned read must not write to p
-	n, err := await(r.ctx, func() (int, error) { return r.reader.Read(own) })
-	return copy(p, own[:n]), err
-}
-
-// await runs a call that takes no context, and abandons it if ctx ends first.
-func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	var result, none T
-	if ctx.Err() != nil {
-		return none, context.Cause(ctx)
-	}
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		result, err = call()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
 }
