@@ -1,5 +1,13 @@
 package main
 
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+)
+
 // commands is the whole command line. Each command has a method Run(context.Context) error.
 type commands struct {
 	Serve        serveCommand        `cmd:"" help:"Run a node."`
@@ -17,4 +25,32 @@ type commands struct {
 	Recover      recoverCommand      `cmd:"" help:"Bring a cluster back from a stopped node, when a majority is gone for good."`
 	Bench        benchCommand        `cmd:"" help:"Measure the rates and latencies of a Pulsar or NATS server."`
 	Version      versionCommand      `cmd:"" help:"Print the version."`
+}
+
+// forgetEmptyVariables makes WEIR_X= mean the default, as templates and compose files expect.
+func forgetEmptyVariables() {
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); value == "" && strings.HasPrefix(name, "WEIR_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+}
+
+// BeforeReset runs before the environment is read. It lets a flag win over the variable of a flag
+// that it excludes, as --token-file over WEIR_TOKEN.
+func (*commands) BeforeReset(line *kong.Context) error {
+	var given []string
+	for _, step := range line.Path {
+		if step.Flag != nil {
+			given = append(given, step.Flag.Xor...)
+		}
+	}
+	for _, flag := range line.Flags() {
+		if slices.ContainsFunc(flag.Xor, func(group string) bool { return slices.Contains(given, group) }) {
+			for _, name := range flag.Envs {
+				_ = os.Unsetenv(name)
+			}
+		}
+	}
+	return nil
 }

@@ -46,12 +46,3 @@ func exit(code int, err error) {
 	notef("weir: %s", printable(strings.ReplaceAll(err.Error(), "\n", "; ")))
 	os.Exit(code)
 }
-
-// forgetEmptyVariables makes WEIR_X= mean the default, as templates and compose files expect.
-func forgetEmptyVariables() {
-	for _, variable := range os.Environ() {
-		if name, value, _ := strings.Cut(variable, "="); value == "" && strings.HasPrefix(name, "WEIR_") {
-			_ = os.Unsetenv(name)
-		}
-	}
-}

@@ -103,3 +103,12 @@ func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 		t.Errorf("the log should name roles, and hold no token or key:\n%s", log)
 	}
 }
+
+func TestAFlagWinsOverTheVariableOfItsAlternative(t *testing.T) {
+	private, public := filepath.Join(t.TempDir(), "private"), filepath.Join(t.TempDir(), "public")
+	weir(t, "", "token", "key-pair", private, public).succeeds()
+	run := weir(t, "", "token", "create", "role", "--private-key", private)
+	run.Env = append(run.Env, "WEIR_SECRET_KEY=missing")
+	run.succeeds()
+	weir(t, "", "token", "create", "role", "--private-key", private, "--secret-key", private).fails(exitUsage, "together")
+}
