@@ -75,18 +75,6 @@ func onOrOff(text string) (bool, error) {
 	return text == "on", nil
 }
 
-// wholeUnits reads an age, which may be in days. It refuses one that would have to be rounded.
-func wholeUnits(text string, unit time.Duration) (int64, error) {
-	age, err := time.ParseDuration(text)
-	if days, daysErr := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); daysErr == nil && strings.HasSuffix(text, "d") {
-		age, err = time.Duration(days)*24*time.Hour, nil
-	}
-	if err != nil || age < 0 || age%unit != 0 {
-		return 0, fmt.Errorf("%q is not an age such as 30m or 7d, in whole steps of %s", text, unit)
-	}
-	return int64(age / unit), nil
-}
-
 func ageLimit(text string, unit time.Duration) (int64, error) {
 	if text == unlimited {
 		return -1, nil

@@ -32,6 +32,24 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 
 func (s byteSize) String() string { return humanize.IBytes(uint64(s)) }
 
+// parseAge reads a duration, or a whole number of days such as 7d.
+func parseAge(text string) (time.Duration, error) {
+	if number, inDays := strings.CutSuffix(text, "d"); inDays {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err
+	}
+	return time.ParseDuration(text)
+}
+
+// wholeUnits reads an age as a number of units. It refuses one that would have to be rounded.
+func wholeUnits(text string, unit time.Duration) (int64, error) {
+	age, err := parseAge(text)
+	if err != nil || age < 0 || age%unit != 0 {
+		return 0, fmt.Errorf("%q is not an age such as 30m or 7d, in whole steps of %s", text, unit)
+	}
+	return int64(age / unit), nil
+}
+
 // replication is E/Qw/Qa.
 type replication metadata.Replication
 
@@ -93,11 +111,11 @@ func (p *position) UnmarshalText(text []byte) error {
 		return nil
 	}
 	at, err := time.Parse(time.RFC3339, value)
-	if age, ageErr := time.ParseDuration(value); ageErr == nil {
+	if age, ageErr := parseAge(value); ageErr == nil {
 		at, err = time.Now().Add(-age.Abs()), nil
 	}
 	if err != nil {
-		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T08:00:00Z, or an age such as 15m", text)
+		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T08:00:00Z, or an age such as 15m or 7d", text)
 	}
 	// The clients count nanoseconds from 1970 in 63 bits.
 	if at.Year() > 2200 {

@@ -41,8 +41,10 @@ func TestPositions(t *testing.T) {
 	if err := p.UnmarshalText([]byte("2026-01-31T08:00:00+01:00")); err != nil || !p.time.Equal(time.Date(2026, 1, 31, 7, 0, 0, 0, time.UTC)) {
 		t.Errorf("got %v, %v", p, err)
 	}
-	if err := p.UnmarshalText([]byte("24h")); err != nil || time.Since(p.time).Round(time.Hour) != 24*time.Hour {
-		t.Errorf("got %v, %v", p, err)
+	for _, day := range []string{"24h", "1d"} {
+		if err := p.UnmarshalText([]byte(day)); err != nil || time.Since(p.time).Round(time.Hour) != 24*time.Hour {
+			t.Errorf("%s: got %v, %v", day, p, err)
+		}
 	}
 }
 
