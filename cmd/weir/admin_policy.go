@@ -109,6 +109,9 @@ func rateBody(direction string) func([]string) (any, error) {
 			return nil, fmt.Errorf("%q is neither a number of messages a second, above 0, nor %s", v[0], unlimited)
 		}
 		bytes, err := sizeLimit(v[1], 1)
+		if err == nil && bytes == 0 { // the node would take it for no limit
+			return nil, fmt.Errorf("%q is neither a size above 0 nor %s", v[1], unlimited)
+		}
 		return map[string]int64{direction + "ThrottlingRateInMsg": messages, direction + "ThrottlingRateInByte": bytes}, err
 	}
 }

@@ -109,6 +109,7 @@ func TestAdminCommands(t *testing.T) {
 		run("namespace set --help").shows("retention AGE SIZE")
 		run("namespace set public/ruled retention 30s 1GiB").fails(1, "whole steps of 1m")
 		run("namespace set public/ruled retention 1h").fails(1, "takes AGE SIZE")
+		run("namespace set public/ruled publish-rate 10 0").fails(1, "above 0", "unlimited")
 		run("namespace set public/ruled colour red").fails(1, "no policy")
 		run("topic set public/ruled/t topic-creation on").fails(1, "namespaces only")
 	})
