@@ -129,7 +129,7 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 	if err != nil {
 		return nil, err
 	}
-	s := &pulsarSource{topic: c.Topic, client: client}
+	s := &pulsarSource{topic: fullName(c.Topic), client: client}
 	if c.Subscription == "" {
 		err = s.read(c)
 	} else {
@@ -142,8 +142,18 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 	return s, nil
 }
 
+// fullName is for the client, which names a partition's messages after the topic as it was given.
+// What isn't a topic's name is left for the client to refuse.
+func fullName(name string) string {
+	var topic topicArg
+	if topic.UnmarshalText([]byte(name)) != nil {
+		return name
+	}
+	return topic.String()
+}
+
 func (s *pulsarSource) read(c *consumeCommand) error {
-	options := pulsar.ReaderOptions{Topic: c.Topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow}
+	options := pulsar.ReaderOptions{Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow}
 	if c.Start.latest {
 		options.StartMessageID = pulsar.LatestMessageID()
 	}
@@ -160,7 +170,7 @@ func (s *pulsarSource) read(c *consumeCommand) error {
 
 func (s *pulsarSource) subscribe(c *consumeCommand) (err error) {
 	options := pulsar.ConsumerOptions{
-		Topic: c.Topic, SubscriptionName: c.Subscription, Type: subscriptionTypes[c.Type],
+		Topic: s.topic, SubscriptionName: c.Subscription, Type: subscriptionTypes[c.Type],
 		SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, ReceiverQueueSize: receiveWindow,
 		AckWithResponse: true, EnableBatchIndexAcknowledgment: true,
 	}

@@ -87,6 +87,11 @@ func TestProduceAndConsume(t *testing.T) {
 			t.Fatalf("got %q", got)
 		}
 	})
+	t.Run("JSON names a partition in full", func(t *testing.T) {
+		weir(t, url, "topic", "create", "parted", "--partitions", "1").succeeds()
+		weir(t, url, "produce", "parted", "x").succeeds()
+		weir(t, url, "consume", "parted", "--json", "-n", "1").shows(`"topic":"persistent://public/default/parted-partition-0"`)
+	})
 	t.Run("bad input", func(t *testing.T) {
 		weir(t, url, "produce", "logs", "--file", "missing.txt").fails(exitFailure, "missing.txt")
 		weir(t, url, "produce", "logs", "--file", t.TempDir()).fails(exitFailure, "directory")
