@@ -109,6 +109,9 @@ func (s *natsSink) send(ctx context.Context, payload []byte, done func(error)) {
 	}
 	// A retry would put the message behind later ones.
 	answer, err := s.js.PublishMsgAsync(&nats.Msg{Subject: s.subject, Header: s.header, Data: payload}, jetstream.WithRetryAttempts(0))
+	if errors.Is(err, nats.ErrBadHeaderMsg) {
+		err = fmt.Errorf("over NATS a --property is a header, whose name is one word of ASCII without a colon or other separators: %w", err)
+	}
 	if err != nil {
 		done(err)
 		return

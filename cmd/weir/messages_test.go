@@ -96,6 +96,8 @@ func TestProduceAndConsume(t *testing.T) {
 		weir(t, url, "produce", "logs", "--file", "missing.txt").fails(exitFailure, "missing.txt")
 		weir(t, url, "produce", "logs", "--file", t.TempDir()).fails(exitFailure, "directory")
 		weir(t, url, "produce", "not/a-name", "x").fails(exitFailure, "not/a-name")
+		weir(t, node.NATSURL(), "produce", "headers", "x").succeeds()
+		weir(t, node.NATSURL(), "produce", "headers", "x", "-p", "two words=1").fails(exitFailure, "--property", "header")
 		weir(t, url, "consume", "logs", "--start", "yesterday").fails(exitUsage, "--start", "15m")
 	})
 
