@@ -65,8 +65,8 @@ func (o *options) workloads() []workload.Workload {
 
 // command repeats the run.
 func (o *options) command() string {
-	command := fmt.Sprintf("weir-chaos --seed %d --duration %s --target %s --replication %s --rate %d --workloads %s",
-		o.Seed, o.Duration, o.Target, o.Replication, o.Rate, strings.Join(o.Workloads, ","))
+	command := fmt.Sprintf("weir-chaos --seed %d --duration %s --target %s --replication %s --rate %d --patience %s --workloads %s",
+		o.Seed, o.Duration, o.Target, o.Replication, o.Rate, o.Patience, strings.Join(o.Workloads, ","))
 	if len(o.Faults) > 0 {
 		command += " --faults " + strings.Join(o.Faults, ",")
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -35,5 +36,15 @@ func TestThePrintedCommandRepeatsTheSchedule(t *testing.T) {
 	first, command := plan([]string{"--seed", "7", "--faults", "wipe,pause,bridge"})
 	if second, _ := plan(strings.Fields(command)[1:]); first != second || strings.Count(first, "\n") != 5 {
 		t.Errorf("%s gives\n%s\nin place of\n%s", command, second, first)
+	}
+}
+
+func TestThePrintedCommandHasEveryOptionThatDecidesARun(t *testing.T) {
+	first, err := parse(strings.Fields("--seed 3 --duration 9s --target compose --faults wipe --workloads nats --rate 10 --replication 2/2/2 --patience 5s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if second, err := parse(strings.Fields(first.command())[1:]); err != nil || !reflect.DeepEqual(first, second) {
+		t.Errorf("%s gives %+v, %v; want %+v", first.command(), second, err, first)
 	}
 }
