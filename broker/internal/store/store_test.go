@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/vfs"
 )
 
 func bigEntry(size int) entry.Entry {
@@ -270,4 +271,50 @@ func TestBadRequests(t *testing.T) {
 		r.expect(Failed, req)
 	}
 	r.require(r.Close() == nil && errors.Is(r.expect(Failed, add(1, 0)).Err, ErrClosed), "a closed store answers")
+}
+
+// meteredFS counts the bytes that are read from files opened for reading.
+type meteredFS struct {
+	vfs.FS
+	bytes int
+}
+
+type meteredFile struct {
+	vfs.File
+	fs *meteredFS
+}
+
+func (m *meteredFS) Open(path string) (vfs.File, error) {
+	f, err := m.FS.Open(path)
+	return meteredFile{f, m}, err
+}
+
+func (f meteredFile) ReadAt(b []byte, offset int64) (int, error) {
+	f.fs.bytes += len(b)
+	return f.File.ReadAt(b, offset)
+}
+
+func TestReadBySequenceLoadsABlockOnceIfTheIndexNamesTheEntry(t *testing.T) {
+	const entryBytes = 20 << 10 // so large that the pages of the index hardly count
+	for name, tc := range map[string]struct{ perBlock, key int64 }{
+		"the start of a block":        {perBlock: 2, key: 0},
+		"inside a block's only entry": {perBlock: 1, key: 5},
+	} {
+		r := newRig(t, 1)
+		r.label = name
+		r.config.WriteCacheBytes, r.config.JournalFileBytes, r.config.BlockBytes = 256<<10, 128<<10, tc.perBlock*(entryBytes+100)
+		r.mustOpen()
+		for index := range int64(12) {
+			e := entry.New(10, make([]byte, entryBytes))
+			e.Stamp(10*index, time.Unix(1, 0))
+			r.expect(OK, Request{Op: OpAdd, Ledger: 1, Index: index, Entry: e})
+		}
+		disk := &meteredFS{FS: r.fs}
+		r.cfg.FS = disk
+		var got Response
+		r.Do(Request{Op: OpRead, Store: r.Identity(), Ledger: 1, By: BySequence, Key: tc.key, MaxBytes: 1}, func(answer Response) { got = answer })
+		r.steps.drain()
+		r.require(got.Status == OK && got.Entries[0].Index == 0, "%v (%v)", got.Status, got.Err)
+		r.require(int64(disk.bytes/entryBytes) == tc.perBlock, "read %d bytes for a block of %d entries", disk.bytes, tc.perBlock)
+	}
 }
