@@ -1,0 +1,48 @@
+package ledger
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestScansSlowDownWhileThereIsNothingToDo(t *testing.T) {
+	const topics, tick = 100, time.Millisecond
+	scripted(t, 2, func(c *cluster) { c.config.SweepEvery = tick }, func(t *testing.T, c *cluster) {
+		n := c.node("n1")
+		for i := range topics {
+			l := n.open(c.topic(fmt.Sprint("t", i)))
+			l.put(1)
+			c.must(l.Close(c.context()))
+		}
+		// untilScan lets time pass up to the next scan, each of which sets the time of the one after it.
+		untilScan := func() time.Duration {
+			synctest.Wait()
+			start := time.Now()
+			for due := n.sweeper.scanAt; n.sweeper.scanAt.Equal(due); synctest.Wait() {
+				time.Sleep(tick)
+			}
+			return time.Since(start)
+		}
+		expectPause := func(when string, want time.Duration) {
+			t.Helper()
+			if got := untilScan(); got != want {
+				t.Fatalf("%s the next scan came after %s, want %s", when, got, want)
+			}
+		}
+		settle := func() {
+			time.Sleep(time.Second)
+			untilScan()
+		}
+
+		settle()
+		expectPause("at rest", 25*time.Millisecond)
+		c.node("n2").stop()
+		expectPause("when a store went down", tick)
+		expectPause("while ledgers lack copies", 5*time.Millisecond)
+		c.node("n2").restart()
+		settle()
+		expectPause("at rest again", 25*time.Millisecond)
+	})
+}
