@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -8,6 +9,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/weir/weir/broker/internal/vfs"
 )
@@ -242,4 +246,55 @@ func TestInspectChangesNothing(t *testing.T) {
 	r.mustOpen()
 	_, err = Inspect(r.fs, "/d", "")
 	r.require(errors.Is(err, vfs.ErrLocked), "inspected a running store: %v", err)
+}
+
+func TestSegmentThatIsPutBackIsKept(t *testing.T) {
+	for name, harm := range map[string]func(r *rig, paths []string){
+		"one was missing":     func(r *rig, paths []string) { r.remove(paths[0]) },
+		"one lost its header": func(r *rig, paths []string) { r.fs.Truncate(paths[0], 10) },
+		"all were given up":   func(r *rig, paths []string) { r.remove(".seg"); r.overwrite(paths[0], nil) },
+	} {
+		r := stocked(t, 1)
+		r.label = name
+		paths, backup := r.files(".seg"), map[string][]byte{}
+		for _, path := range paths {
+			backup[path] = r.content(path)
+		}
+		harm(r, paths)
+		r.mustOpen()
+		r.stop()
+
+		restored := slices.DeleteFunc(paths, func(path string) bool { return slices.Contains(r.fs.Files(), path) })
+		for _, path := range restored {
+			r.overwrite(path, backup[path])
+		}
+		core, warnings := observer.New(zap.WarnLevel)
+		r.config.Log = zap.New(core)
+		r.mustOpen()
+		r.require(r.verifyDamaged() > 0, "nothing is lost")
+		r.collect(8)
+		r.stop()
+		r.mustOpen()
+		r.require(len(restored) > 0 && !r.Health().InDoubt, "restored %v; health: %+v", restored, r.Health())
+		for _, path := range restored {
+			r.require(slices.Contains(r.fs.Files(), path) && bytes.Equal(r.content(path), backup[path]), "%s is gone or changed", path)
+			r.require(warnings.FilterField(zap.String("file", path)).Len() == 2, "not each start named %s", path)
+		}
+		r.stop()
+		report, err := Inspect(r.fs, "/d", "")
+		r.require(err == nil && len(report.Damage) == 0 && report.Segments == 0, "%+v (%v)", report, err)
+	}
+}
+
+func TestOpenRemovesOnlyItsOwnLeftovers(t *testing.T) {
+	r := stocked(t, 1)
+	first, leftover := r.files(".seg")[0], segmentPath("/d/segments", 99)
+	for _, copied := range []string{strings.TrimSuffix(first, segmentSuffix), "/d/segments/1.seg", first + ".bak"} {
+		r.overwrite(copied, r.content(first))
+	}
+	want := r.fs.Files()
+	r.overwrite(leftover, []byte("half a segment"))
+	r.mustOpen()
+	r.require(slices.Equal(r.fs.Files(), want), "the files are %v, want %v", r.fs.Files(), want)
+	r.verify()
 }

@@ -12,6 +12,7 @@
 //   - Once a fence is answered, every add of its ledger is either readable or refused, repairs aside.
 //   - A journal file is overwritten, and a segment removed, only after both copies of the manifest
 //     have stopped needing it.
+//   - A segment that a start gave up is never removed, even if its file comes back.
 //   - A deleted ledger stays deleted, and costs no memory.
 //
 // Three kinds of worker start on demand through the Scheduler, and none waits for another: the writer

@@ -26,6 +26,9 @@ type manifest struct {
 
 	lastSegment uint64
 	listed      []listing
+	// givenUp are the segments that a start found missing or unreadable. A file of such a name is an
+	// operator's, not a crash's. They are stored as listings of size 0, which no segment has.
+	givenUp []uint64
 
 	// A ledger is deleted if its id is below counter and not in live.
 	counter         uint64
@@ -64,7 +67,11 @@ func (m *manifest) encode() []byte {
 	e.uint(m.flushed)
 	e.uint(m.records)
 	e.uint(m.lastSegment)
-	e.uint(uint64(len(m.listed)))
+	e.uint(uint64(len(m.givenUp) + len(m.listed)))
+	for _, id := range m.givenUp {
+		e.uint(id)
+		e.uint(0)
+	}
 	for _, l := range m.listed {
 		e.uint(l.id)
 		e.uint(uint64(l.size))
@@ -85,7 +92,11 @@ func decodeManifest(body []byte) (*manifest, error) {
 		journalBytes: d.size(), flushed: d.uint(), records: d.uint(), lastSegment: d.uint(),
 	}
 	for range d.count() {
-		m.listed = append(m.listed, listing{id: d.uint(), size: d.size()})
+		if l := (listing{id: d.uint(), size: d.size()}); l.size > 0 {
+			m.listed = append(m.listed, l)
+		} else {
+			m.givenUp = append(m.givenUp, l.id)
+		}
 	}
 	m.counter, m.live, m.fenced, m.doubted = d.uint(), d.set(), d.set(), d.set()
 	m.doubtAll, m.cause = d.bool(), d.string()

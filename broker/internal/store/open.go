@@ -10,7 +10,6 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
@@ -173,9 +172,14 @@ func (s *Store) findStrays() (strays []string, err error) {
 		missing[l.id] = true
 	}
 	for _, name := range names {
-		if id, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 64); missing[id] {
+		switch id, ok := segmentID(name); {
+		case !ok:
+		case missing[id]:
 			delete(missing, id)
-		} else if err == nil {
+		case slices.Contains(s.m.givenUp, id):
+			s.cfg.Log.Warn("A segment that an earlier start gave up is back. It is kept but not read: move it away to end this warning",
+				zap.String("file", segmentPath(s.segmentDir, id)))
+		default:
 			if _, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, id); err != nil && !isDamage(err) {
 				return nil, err
 			}
@@ -196,6 +200,7 @@ func (s *Store) loadSegments() (lost []string, err error) {
 		seg, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, l.id)
 		if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
 			s.doubt(Damage{Cause: err.Error(), AnyLedger: true})
+			s.m.givenUp = append(s.m.givenUp, l.id)
 			lost = append(lost, segmentPath(s.segmentDir, l.id))
 			continue
 		} else if err != nil {

@@ -7,6 +7,8 @@ import (
 	"math"
 	"path/filepath"
 	"sort"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -110,6 +112,12 @@ type segment struct {
 
 func segmentPath(dir string, id uint64) string {
 	return filepath.Join(dir, fmt.Sprintf("%012d%s", id, segmentSuffix))
+}
+
+// segmentID accepts only the very names that segmentPath gives, so a copy such as "1.seg" is nobody's.
+func segmentID(name string) (id uint64, ok bool) {
+	id, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 64)
+	return id, err == nil && name == segmentPath("", id)
 }
 
 func (seg *segment) encodeHead(identity string) []byte {
