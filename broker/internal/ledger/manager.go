@@ -10,11 +10,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
 
@@ -172,118 +170,6 @@ func (m *Manager) replication(topic string, members int) metadata.Replication {
 	n := min(max(members, 1), 3)
 	return metadata.Replication{Ensemble: n, WriteQuorum: n, AckQuorum: min(n, 2)}
 }
-
-// send passes a request to a store.
-func (m *Manager) send(s *member, req store.Request, done func(store.Response)) {
-	req.Store = s.identity
-	switch {
-	case s.identity == m.self:
-		m.cfg.Local.Do(req, done)
-	case s.node == "":
-		m.cfg.Sched.Go(func() {
-			done(store.Response{Status: store.WrongStore, Err: errors.New("it was wiped or removed from the cluster")})
-		})
-	default:
-		m.cfg.Stores.Do(s.node, req, done)
-	}
-}
-
-// callTimeouts is the wait for one answer, in units of StoreTimeout. It is long, since a busy
-// store answers late, and no protocol step waits for a store that it can do without.
-const callTimeouts = 4
-
-// call is send with a timeout. Failures count against the store.
-func (m *Manager) call(s *member, req store.Request, done func(store.Response)) {
-	var answered atomic.Bool
-	answer := func(r store.Response) {
-		if answered.Swap(true) {
-			return
-		}
-		if r.Status == store.Failed {
-			m.roster.countError(s)
-		}
-		done(r)
-	}
-	timeout := callTimeouts * m.cfg.StoreTimeout
-	timer := m.cfg.Sched.AfterFunc(timeout, func() {
-		answer(store.Response{Status: store.Failed, Err: fmt.Errorf("no answer in %s", timeout)})
-	})
-	m.send(s, req, func(r store.Response) {
-		timer.Stop()
-		answer(r)
-	})
-}
-
-// callEach sends a request to each store, and passes on the answers once it has all.
-func (m *Manager) callEach(stores []*member, req store.Request, done func([]store.Response)) {
-	answers := make([]store.Response, len(stores))
-	var waiting atomic.Int32
-	waiting.Store(int32(len(stores)))
-	for i, s := range stores {
-		m.call(s, req, func(r store.Response) {
-			if answers[i] = r; waiting.Add(-1) == 0 {
-				done(answers)
-			}
-		})
-	}
-}
-
-// refusal describes an answer that was of no use.
-func refusal(s *member, r store.Response) error {
-	switch {
-	case r.Err != nil:
-		return fmt.Errorf("%s: %w", s, r.Err)
-	case r.Status == store.OK || r.Status == store.Absent:
-		return fmt.Errorf("%s has no copy", s)
-	}
-	return fmt.Errorf("%s: %s", s, r.Status)
-}
-
-// await turns a step that takes a callback into a call that waits for it.
-func await[T any](ctx context.Context, step func(done func(T, error))) (T, error) {
-	type result struct {
-		value T
-		err   error
-	}
-	finished := make(chan result, 1)
-	step(func(value T, err error) { finished <- result{value, err} })
-	select {
-	case r := <-finished:
-		return r.value, r.err
-	case <-ctx.Done():
-		var zero T
-		return zero, ctx.Err()
-	}
-}
-
-func waitFor(ctx context.Context, step func(done func(error))) error {
-	_, err := await(ctx, func(done func(struct{}, error)) { step(func(err error) { done(struct{}{}, err) }) })
-	return err
-}
-
-// retry repeats an attempt until it succeeds, its error is final, or ctx ends.
-func retry[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
-	var cause error
-	for failures := 0; ; failures++ {
-		value, err := attempt()
-		if err == nil || errors.Is(err, ErrLost) || errors.Is(err, ErrFenced) || errors.Is(err, ErrClosed) {
-			return value, err
-		}
-		if !errors.Is(err, ctx.Err()) {
-			cause = err
-		}
-		select {
-		case <-time.After(backoff(failures)):
-		case <-ctx.Done():
-			if cause == nil {
-				return value, ctx.Err()
-			}
-			return value, fmt.Errorf("%w: %w", ctx.Err(), cause)
-		}
-	}
-}
-
-func backoff(failures int) time.Duration { return 10 * time.Millisecond << min(failures, 5) }
 
 func logField(ref metadata.LogRef) zap.Field {
 	return zap.Dict("log", zap.String("topic", ref.Topic), zap.String("kind", string(ref.Kind)))

@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"sort"
 	"time"
@@ -239,12 +240,11 @@ func (l *Log) Last(ctx context.Context) (entry.Entry, error) {
 // or else the confirmed end.
 func (l *Log) FindTime(ctx context.Context, t time.Time) (int64, error) {
 	// UnixNano is undefined far from now, and callers pass what clients send.
-	const horizon = 1<<63 - 1
 	key := t.UnixNano()
 	if t.Before(time.Unix(0, 0)) {
 		key = 0
-	} else if t.After(time.Unix(0, horizon)) {
-		key = horizon
+	} else if t.After(time.Unix(0, math.MaxInt64)) {
+		key = math.MaxInt64
 	}
 	return retry(ctx, func() (int64, error) {
 		return await(ctx, func(done func(int64, error)) { l.findTime(key, done) })

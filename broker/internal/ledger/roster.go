@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"cmp"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -68,27 +66,10 @@ func (s *member) String() string {
 	return "the store of " + s.node
 }
 
-// grade ranks stores for a new ledger.
-type grade int
+// up reports whether the store is expected to answer.
+func (s *member) up() bool { return !s.gone && s.peer.Alive && !s.failing.Load() }
 
-const (
-	healthy    grade = iota
-	doubting         // has had damage: used after the healthy
-	lastResort       // used only to reach Qa
-	unusable
-)
-
-func (s *member) grade(now time.Time, reserve bool) grade {
-	switch {
-	case s.gone || !s.peer.Alive || s.failing.Load() || (s.full && !reserve):
-		return unusable
-	case s.leaving || s.low() || now.Before(s.quarantine.until):
-		return lastResort
-	case s.peer.InDoubt:
-		return doubting
-	}
-	return healthy
-}
+func (s *member) quarantined(now time.Time) bool { return now.Before(s.quarantine.until) }
 
 func (s *member) low() bool { return s.peer.LowDisk || s.lowDisk.Load() || s.full }
 
@@ -150,7 +131,7 @@ func (r *roster) refresh() time.Time {
 			s.errors = nil
 		}
 		s.peer = peer
-		restarted := now.Before(s.quarantine.until) && peer.Boot != s.quarantine.boot
+		restarted := s.quarantined(now) && peer.Boot != s.quarantine.boot
 		if peer.Alive && (s.failing.Load() || s.full || s.lowDisk.Load() || restarted) {
 			r.probe(s, now)
 		}
@@ -162,6 +143,7 @@ func (r *roster) refresh() time.Time {
 	return now
 }
 
+// reachable is whether publishers may count on the store, which they do through a brief failure.
 func (s *member) reachable(now time.Time) bool {
 	return s.peer.Alive && (!s.failing.Load() || now.Sub(s.failingSince) < briefFailure)
 }
@@ -186,7 +168,7 @@ func (r *roster) probe(s *member, now time.Time) {
 		if s.failing.Swap(false) {
 			r.m.cfg.Log.Info("a store takes writes again", zap.String("node", s.node))
 		}
-		if now := r.m.cfg.Sched.Now(); boot != s.quarantine.boot && now.Before(s.quarantine.until) {
+		if now := r.m.cfg.Sched.Now(); boot != s.quarantine.boot && s.quarantined(now) {
 			s.quarantine.until = now
 		}
 	})
@@ -223,9 +205,10 @@ func (r *roster) countError(s *member) {
 	r.strike(s)
 }
 
+// strike counts an error, and may quarantine the store.
 func (r *roster) strike(s *member) {
 	now, q := r.m.cfg.Sched.Now(), &s.quarantine
-	if n := len(s.errors); now.Before(q.until) || (n > 0 && now.Sub(s.errors[n-1]) < errorBurst) {
+	if n := len(s.errors); s.quarantined(now) || (n > 0 && now.Sub(s.errors[n-1]) < errorBurst) {
 		return
 	}
 	s.errors = append(slices.DeleteFunc(s.errors, func(t time.Time) bool { return now.Sub(t) > quarantineWindow }), now)
@@ -275,6 +258,7 @@ func (r *roster) lagOf(s *member, share *budget.Share) *atomic.Int64 {
 	return s.lag[share]
 }
 
+// staying counts the members that aren't leaving.
 func (r *roster) staying() (n int) {
 	for _, s := range r.members {
 		if !s.leaving {
@@ -282,104 +266,6 @@ func (r *roster) staying() (n int) {
 		}
 	}
 	return n
-}
-
-// place chooses the stores of a new ledger: as many healthy ones as there are, up to E, and
-// others only to reach Qa. The local store goes first, since reads from it are cheapest.
-func (r *roster) place(topic string, reserve bool, avoid []*member) (layout, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.refresh()
-	policy := r.m.replication(topic, r.staying())
-	gradeOf := func(s *member) grade {
-		if slices.Contains(avoid, s) {
-			return max(s.grade(now, reserve), lastResort)
-		}
-		return s.grade(now, reserve)
-	}
-	ranked := slices.Clone(r.members)
-	r.random.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
-	slices.SortStableFunc(ranked, func(a, b *member) int {
-		return cmp.Or(cmp.Compare(gradeOf(a), gradeOf(b)), cmp.Compare(r.distance(a), r.distance(b)))
-	})
-	n := 0
-	for ; n < min(len(ranked), policy.Ensemble); n++ {
-		if g := gradeOf(ranked[n]); g == unusable || (g == lastResort && n >= policy.AckQuorum) {
-			break
-		}
-	}
-	if n < policy.AckQuorum {
-		return layout{}, cmp.Or(r.shortage(now, policy, reserve), ErrTooFewStores)
-	}
-	return layout{stores: ranked[:n], writeQuorum: min(policy.WriteQuorum, n), ackQuorum: policy.AckQuorum}, nil
-}
-
-func (r *roster) distance(s *member) int {
-	if s.identity == r.m.self {
-		return 0
-	}
-	return 1
-}
-
-// admits returns a topic's Qa, and why its publishes must wait, if they must.
-func (r *roster) admits(topic string, reserve bool) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.refresh()
-	policy := r.m.replication(topic, r.staying())
-	return policy.AckQuorum, r.shortage(now, policy, reserve)
-}
-
-func (r *roster) shortage(now time.Time, policy metadata.Replication, reserve bool) error {
-	reachable, roomy := 0, 0
-	for _, s := range r.members {
-		if s.reachable(now) {
-			reachable++
-			if reserve || !s.low() {
-				roomy++
-			}
-		}
-	}
-	switch {
-	case reachable < policy.AckQuorum:
-		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrTooFewStores, policy, policy.AckQuorum, reachable)
-	case roomy < policy.AckQuorum:
-		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrLowDisk, policy, policy.AckQuorum, roomy)
-	}
-	return nil
-}
-
-// up returns the places of a layout whose stores are expected to answer.
-func (r *roster) up(y layout) (set slots) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refresh()
-	for slot, s := range y.stores {
-		if !s.gone && s.peer.Alive && !s.failing.Load() {
-			set |= 1 << slot
-		}
-	}
-	return set
-}
-
-// readOrder returns the places of a layout in the order in which to read from them: the local
-// store first and the ailing last. Ledgers differ in which other store they prefer.
-func (r *roster) readOrder(y layout, ledger uint64) []int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	order := make([]int, len(y.stores))
-	for i := range order {
-		order[i] = int((uint64(i) + ledger) % uint64(len(order)))
-	}
-	now := r.m.cfg.Sched.Now()
-	rank := func(s *member) int {
-		if s.gone || !s.peer.Alive || s.failing.Load() || now.Before(s.quarantine.until) {
-			return 2
-		}
-		return r.distance(s)
-	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(y.stores[a]), rank(y.stores[b])) })
-	return order
 }
 
 // standing is a store's condition at one moment.

@@ -86,7 +86,7 @@ func (m *Manager) Health() Health {
 		if s.failing.Load() {
 			sh.Failing = s.cause.Error()
 		}
-		if m.cfg.Sched.Now().Before(s.quarantine.until) {
+		if s.quarantined(m.cfg.Sched.Now()) {
 			sh.QuarantinedUntil = s.quarantine.until
 		}
 		for _, lag := range s.lag {

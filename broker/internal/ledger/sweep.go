@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/metadata"
@@ -58,24 +57,6 @@ type sweeper struct {
 	// paidUntil is when repair will have earned the bytes that it has used.
 	paidUntil                time.Time
 	ledgers, underReplicated int
-}
-
-// job is work on one ledger.
-type job struct {
-	ref    metadata.LogRef
-	ledger uint64
-	// revision and changes are the ledger's and the sweeper's when the job was planned.
-	revision, changes uint64
-	run               func(done func(error))
-}
-
-// setback is a job's last failure, which counts until the ledger changes.
-type setback struct {
-	revision, changes uint64
-	topic             string
-	err               error
-	failures          int
-	retryAt           time.Time
 }
 
 func (s *sweeper) start(m *Manager) {
@@ -230,104 +211,6 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	s.mu.Unlock()
 	s.runJobs()
 	return len(topics), busy
-}
-
-// findings are what a scan knows of a ledger.
-type findings struct {
-	// lacking: it is under-replicated. suspected: a read saw damage. doubted: the local store is in doubt about it.
-	lacking, suspected, doubted bool
-}
-
-// workOn returns the work that a ledger needs from this node, or nil.
-func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, f findings) func(done func(error)) {
-	if g.Sealed && f == (findings{}) {
-		return nil
-	}
-	held := slotOf(g, m.self) >= 0
-	if !g.Suspect && (f.suspected || (f.doubted && held && !g.Sealed)) {
-		return func(done func(error)) { m.cfg.Metadata.Propose(metadata.SuspectLedger{Log: ref, Ledger: g.ID}, done) }
-	}
-	bundle, _ := m.cfg.Metadata.State().BundleOf(ref.Topic)
-	keeper := v.keeper(bundle.Owner, g.ID)
-	mine := keeper != nil && keeper.identity == m.self
-	if !g.Sealed && mine && (bundle.Owner == "" || bundle.Owner == keeper.node) {
-		switch l := m.loaded(ref); {
-		case l == nil:
-			return func(done func(error)) {
-				if m.loaded(ref) != nil {
-					done(nil)
-					return
-				}
-				m.takeOver(ref, bundle.Epoch, *g, done)
-			}
-		case g.Suspect:
-			return func(done func(error)) {
-				l.sealIf(func(w *writer) bool { return w.id == g.ID }, nil)
-				done(nil)
-			}
-		}
-	}
-	if f.lacking && mine {
-		if r := m.planRepair(ref, g, v); r != nil {
-			// A repair that is stuck on another store must not keep this one in doubt.
-			if !f.doubted || !held {
-				return r.run
-			}
-			return func(done func(error)) { m.settle(ref, g, func(error) { r.run(done) }) }
-		}
-	}
-	// While a ledger lacks copies, repair may be making this store one of its own.
-	if f.doubted && ((held && g.Sealed) || (!held && !f.lacking)) {
-		return func(done func(error)) { m.settle(ref, g, done) }
-	}
-	return nil
-}
-
-// keeper returns the store of the node that looks after a ledger: the owner of its bundle if that
-// is up, or else one that the id picks. Two keepers waste work, and do no harm.
-func (v view) keeper(owner string, ledger uint64) *member {
-	for _, st := range v.stores {
-		if st.node == owner && !st.down {
-			return st.member
-		}
-	}
-	for i := range v.stores {
-		if st := v.stores[(ledger+uint64(i))%uint64(len(v.stores))]; !st.down {
-			return st.member
-		}
-	}
-	return nil
-}
-
-func (s *sweeper) runJobs() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for len(s.running) < maxJobs && len(s.queued) > 0 && !s.m.closed.Load() {
-		j := s.queued[0]
-		s.queued[0], s.queued = job{}, s.queued[1:]
-		s.running[j.ledger] = true
-		s.m.cfg.Sched.Go(func() { j.run(func(err error) { s.finished(j, err) }) })
-	}
-}
-
-func (s *sweeper) finished(j job, err error) {
-	s.mu.Lock()
-	b := s.setbacks[j.ledger]
-	delete(s.running, j.ledger)
-	delete(s.setbacks, j.ledger)
-	if err != nil {
-		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
-			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref), zap.Uint64("ledger", j.ledger), zap.Error(err))
-		}
-		pause := s.m.cfg.SweepEvery << min(b.failures, 6)
-		if errors.Is(err, errDown) || (errors.Is(err, ErrLost) && b.failures > 2) {
-			pause = stuckPause
-		}
-		retryAt := s.m.cfg.Sched.Now().Add(pause)
-		s.setbacks[j.ledger] = setback{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
-	}
-	s.mu.Unlock()
-	s.runJobs()
 }
 
 // suspect notes that a read found a copy of a ledger damaged or missing.
