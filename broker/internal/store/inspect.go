@@ -53,7 +53,7 @@ func Inspect(fsys vfs.FS, dir, journalDir string) (*Report, error) {
 	}
 	in := inspection{fs: cfg.FS, m: m, ledgers: map[uint64]*LedgerReport{}}
 	in.Identity, in.ClusterID, in.Segments = m.identity, m.cluster, len(m.listed)
-	if m.doubtAll || !m.doubted.IsEmpty() {
+	if m.anyDoubt() {
 		in.Doubt = m.cause
 	}
 	for _, fault := range faults {

@@ -57,6 +57,8 @@ func (m *manifest) inDoubt(ledger uint64) bool {
 	return m.doubted.Contains(ledger) || m.doubtAll && !m.deleted(ledger)
 }
 
+func (m *manifest) anyDoubt() bool { return m.doubtAll || !m.doubted.IsEmpty() }
+
 func (m *manifest) encode() []byte {
 	var e encoder
 	e.uint(m.serial)

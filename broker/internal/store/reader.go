@@ -107,6 +107,7 @@ func (s *Store) notice(at spot) error {
 
 func limitOf(r Request) int64 { return cmp.Or(r.Limit, math.MaxInt64) }
 
+// within returns the bound that a request asked for, or the store's if that is less or none was asked.
 func within(asked, most int) int64 {
 	if asked <= 0 {
 		return int64(most)

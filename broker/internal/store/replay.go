@@ -9,15 +9,6 @@ import (
 	"github.com/weir/weir/broker/internal/vfs"
 )
 
-// Damage is something wrong with a store's files.
-type Damage struct {
-	// Cause names the file and the fault.
-	Cause string
-	// Ledgers are those that may have lost entries. AnyLedger is set when there is no telling.
-	Ledgers   []uint64
-	AnyLedger bool
-}
-
 // group is a group as it was read back.
 type group struct {
 	groupHead
@@ -150,18 +141,17 @@ func scanGroups(groups []group, f vfs.File, path string, generation uint64, secr
 
 func parseGroup(h groupHead, path string, body []byte) group {
 	g := group{groupHead: h, path: path, body: body}
+	cause := func() string { return fmt.Sprintf("%s is damaged in the group at offset %d", path, h.offset) }
 	for range h.records {
 		r, ok := parseRecord(body, h.salt)
-		if ok && (r.entry == nil || r.entry.Verify() == nil) {
+		if !ok { // Without its envelope, there is no telling whose it was or where the next starts.
+			g.damage = append(g.damage, Damage{Cause: cause(), AnyLedger: true})
+			break
+		}
+		if r.entry == nil || r.entry.Verify() == nil {
 			g.intact = append(g.intact, r)
 		} else {
-			d := Damage{Cause: fmt.Sprintf("%s is damaged in the group at offset %d", path, h.offset), AnyLedger: !ok}
-			if !ok {
-				g.damage = append(g.damage, d)
-				break
-			}
-			d.Ledgers = []uint64{r.ledger}
-			g.damage = append(g.damage, d)
+			g.damage = append(g.damage, Damage{Cause: cause(), Ledgers: []uint64{r.ledger}})
 		}
 		body = body[r.size():]
 	}

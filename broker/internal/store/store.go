@@ -218,7 +218,7 @@ func (s *Store) Health() Health {
 		s.measureDue = true
 		s.wakeKeeper()
 	}
-	return Health{LowDisk: s.lowDisk(), InDoubt: s.m.doubtAll || !s.m.doubted.IsEmpty(), Failed: s.failed}
+	return Health{LowDisk: s.lowDisk(), InDoubt: s.m.anyDoubt(), Failed: s.failed}
 }
 
 // Stats returns the store's figures.

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/weir/weir/broker/internal/vfs"
@@ -135,6 +134,7 @@ func (s *Store) admit(b *batch, c *call) bool {
 	return true
 }
 
+// objection returns why a call may not be written, or OK.
 func (s *Store) objection(b *batch, c *call) (Status, error) {
 	writer := c.Op == OpAdd && !c.Repair
 	switch {
@@ -274,5 +274,3 @@ func (s *Store) vouchWhenIdle() {
 		}
 	})
 }
-
-func (s *Store) doubtError() error { return fmt.Errorf("the store is in doubt: %s", s.m.cause) }
