@@ -16,12 +16,16 @@ func TestScansSlowDownWhileThereIsNothingToDo(t *testing.T) {
 			l.put(1)
 			c.must(l.Close(c.context()))
 		}
-		// untilScan lets time pass up to the next scan, each of which sets the time of the one after it.
+		// untilScan lets time pass up to the next scan, which shows by counting the ledgers again.
 		untilScan := func() time.Duration {
 			synctest.Wait()
 			start := time.Now()
-			for due := n.sweeper.scanAt; n.sweeper.scanAt.Equal(due); synctest.Wait() {
+			n.sweeper.mu.Lock()
+			n.sweeper.ledgers = 0
+			n.sweeper.mu.Unlock()
+			for n.sweeper.health().Ledgers == 0 && time.Since(start) < time.Second {
 				time.Sleep(tick)
+				synctest.Wait()
 			}
 			return time.Since(start)
 		}
