@@ -25,9 +25,13 @@ func (n *Node) storeHealth() balance.StoreHealth {
 	return balance.StoreHealth{LowDisk: health.LowDisk, InDoubt: health.InDoubt, UnderReplicated: n.ledgers.Health().UnderReplicated}
 }
 
+// anyLowDisk leaves out the nodes that are down: their last report stands for ever, and dropping
+// messages early frees nothing on them.
 func (n *Node) anyLowDisk() bool {
-	return n.store.Health().LowDisk ||
-		slices.ContainsFunc(n.group.State().Nodes(), func(node *metadata.Node) bool { return n.balancer.Peer(node.Name).LowDisk })
+	return n.store.Health().LowDisk || slices.ContainsFunc(n.group.State().Nodes(), func(node *metadata.Node) bool {
+		peer := n.balancer.Peer(node.Name)
+		return peer.Alive && peer.LowDisk
+	})
 }
 
 // memoryUse is the part of the memory limit that messages in flight take. Caches are left out,
