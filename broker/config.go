@@ -83,8 +83,8 @@ type Config struct {
 	// Logger defaults to one that discards.
 	Logger *zap.Logger
 
-	// doorless makes a node for the offline tools, which serves no client.
-	doorless bool
+	// offline makes a node for [Recover], which serves no client and splits no bundle.
+	offline bool
 }
 
 var nodeIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
@@ -145,9 +145,9 @@ func (c Config) validate() error {
 		}
 	}
 	return cmp.Or(
-		checkDialable("--advertise-pulsar", c.AdvertisePulsar),
-		checkDialable("--advertise-nats", c.AdvertiseNATS),
-		checkDialable("--advertise-http", c.AdvertiseHTTP),
+		checkAdvertised("--advertise-pulsar", c.AdvertisePulsar),
+		checkAdvertised("--advertise-nats", c.AdvertiseNATS),
+		checkAdvertised("--advertise-http", c.AdvertiseHTTP),
 	)
 }
 
@@ -158,15 +158,17 @@ func checkNodeID(id string) error {
 	return nil
 }
 
-func checkDialable(flag, addr string) error {
+func checkAdvertised(flag, addr string) error {
 	if addr == "" {
 		return nil
 	}
-	host, port, err := net.SplitHostPort(addr)
-	if err == nil {
-		_, err = net.LookupPort("tcp", port)
-	}
-	if err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
+	return checkDialable(flag, addr)
+}
+
+func checkDialable(flag, addr string) error {
+	host, service, splitErr := net.SplitHostPort(addr)
+	port, portErr := net.LookupPort("tcp", service)
+	if splitErr != nil || portErr != nil || port == 0 || host == "" || net.ParseIP(host).IsUnspecified() {
 		return fmt.Errorf("%s: %q is not an address that others can dial; write it as host:port", flag, addr)
 	}
 	return nil

@@ -191,6 +191,8 @@ func (n *Node) serveTopics(h hooks.Hooks) error {
 		NetworkCapacity: float64(n.config.NetworkCapacity),
 		Replication:     n.config.Replication,
 		Limits:          balance.Limits{Topics: n.config.BundleMaxTopics},
+		// An offline tool doesn't know the cluster's limits, and no split can be undone.
+		Tuning: balance.Tuning{NoSplitting: n.config.offline},
 	}))
 	n.ledgers = ledger.NewManager(hooks.Apply(h.Ledger, ledger.Config{
 		Local:           n.store,
@@ -221,7 +223,7 @@ func (n *Node) serveTopics(h hooks.Hooks) error {
 }
 
 func (n *Node) openDoors(hooks.Hooks) error {
-	if n.config.doorless {
+	if n.config.offline {
 		return nil
 	}
 	n.outboxes = outbox.NewPool(n.memory, n.log)

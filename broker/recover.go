@@ -72,7 +72,7 @@ func Recover(ctx context.Context, config Config, part Survivor, confirm func(*In
 	// A node that nobody can reach ends the open ledgers, with the code that a running one would use.
 	n, err := Start(ctx, Config{
 		DataDir: config.DataDir, JournalDir: config.JournalDir, MetadataDir: config.MetadataDir, Logger: config.Logger,
-		NodeID: in.Node, ClusterSecret: rand.Text(), doorless: true,
+		NodeID: in.Node, ClusterSecret: rand.Text(), offline: true,
 	})
 	if err != nil {
 		return nil, err

@@ -1,13 +1,17 @@
 package broker_test
 
 import (
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker"
+	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/hooks"
 	"github.com/weir/weir/metadata"
 )
 
@@ -63,4 +67,24 @@ func TestRecoverKeepsALedgerWhosePolicyNeedsMoreNodes(t *testing.T) {
 	cluster.Start()
 	client = brokertest.PulsarClient(t, n.PulsarURL())
 	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"}), 0, 100)
+}
+
+// A recovery isn't told the cluster's limits, and bundles are never merged again.
+func TestRecoverSplitsNoBundle(t *testing.T) {
+	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.BundleMaxTopics = metadata.MaxPartitions })
+	succeeds(t, "create topics", n.Group.Propose(brokertest.Context(t),
+		metadata.SetPartitions{Name: "persistent://public/default/wide", Partitions: 5000}))
+	client := brokertest.PulsarClient(t, n.PulsarURL())
+	brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic}), 0, 10)
+	client.Close()
+	n.Kill()
+	before := len(n.Group.State().Namespace(metadata.DefaultNamespace).Bundles)
+
+	ctx := hooks.With(brokertest.Context(t), hooks.Hooks{Balance: func(c *balance.Config) { c.Tuning.Round = time.Millisecond }})
+	_, err := broker.Recover(ctx, n.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil })
+	succeeds(t, "recover", err)
+	replica := must(metadata.ReadReplica(filepath.Join(n.Config.DataDir, "metadata")))
+	if after := len(replica.State.Namespace(metadata.DefaultNamespace).Bundles); after != before {
+		t.Errorf("%d bundles became %d", before, after)
+	}
 }

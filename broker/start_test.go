@@ -31,6 +31,9 @@ func TestStartNamesTheCauseInOneLine(t *testing.T) {
 		"--memory-limit":     func(c *broker.Config) { c.MemoryLimit = 128 },
 		"--max-message-size": func(c *broker.Config) { c.MaxMessageSize = 1 << 30 },
 		"--advertise-pulsar": func(c *broker.Config) { c.AdvertisePulsar = "0.0.0.0:6650" },
+		"--advertise-nats":   func(c *broker.Config) { c.AdvertiseNATS = "127.0.0.1:" },
+		"--advertise-http":   func(c *broker.Config) { c.AdvertiseHTTP = "127.0.0.1:0" },
+		`--peers: ""`:        func(c *broker.Config) { c.NodeID, c.Peers = "n1", map[string]string{"n1": ""} },
 		"not one of --peers": func(c *broker.Config) { c.Peers = map[string]string{"other": "127.0.0.1:1"} },
 		"can't name a node":  func(c *broker.Config) { c.NodeID = "../n1" },
 		"--replication": func(c *broker.Config) {

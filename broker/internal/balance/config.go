@@ -47,7 +47,7 @@ type Limits struct {
 	ByteRate    float64 // 100 MiB a second, in and out
 }
 
-// Tuning holds what only tests and experiments change. Zero means the default.
+// Tuning holds what no operator sets. Zero means the default.
 type Tuning struct {
 	NoSplitting, NoShedding bool
 	// Round is the time between load samples, and between decisions to split or shed: 1 s.
