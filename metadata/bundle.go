@@ -160,6 +160,5 @@ func (c SplitBundle) apply(s *State) error {
 	}
 	lower.Upper, upper.Lower = c.At, c.At
 	edit(s.namespaces, c.Namespace).Bundles = slices.Replace(slices.Clone(namespace.Bundles), i, i+1, lower, upper)
-	s.revisions.Bundles++
 	return nil
 }

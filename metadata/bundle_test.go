@@ -104,3 +104,16 @@ func TestSplitsCoverEveryHashOnceAndStopAtTheLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnAssignmentSendsWatchersThroughTheirTopics(t *testing.T) {
+	s := newBundleState(t)
+	before := s.Revisions()
+	s.do(metadata.SplitBundle{Namespace: metadata.DefaultNamespace, At: 100})
+	s.do(metadata.CreateNamespace{Name: "public/new"})
+	if got := s.Revisions(); got != before {
+		t.Errorf("a split and a new namespace took the revisions from %+v to %+v", before, got)
+	}
+	if s.assign(s.bundles()[0], "a"); s.Revisions().Bundles == before.Bundles {
+		t.Error("an assignment left the revision alone")
+	}
+}

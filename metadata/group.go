@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,11 @@ const (
 	electionTimeout = 500 * time.Millisecond
 	// idleInterval is how often a group with nothing to do looks again.
 	idleInterval = 250 * time.Millisecond
+	// A snapshot rewrites the whole state, so it waits until the log has gained snapshotEntries, and
+	// also the last snapshot's size over snapshotRatio. What a command costs then doesn't grow with
+	// the state, and nor does the share of a restart that goes on replaying the log.
+	snapshotEntries = 2048
+	snapshotRatio   = 4
 )
 
 var errClosed = errors.New("the metadata group is closed")
@@ -139,7 +145,7 @@ func (g *Group) startRaft() error {
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout+1, electionTimeout+1, electionTimeout
 	c.CommitTimeout = idleInterval // the transport announces commits sooner
 	c.MaxAppendEntries = 256       // the transport bounds their bytes
-	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 5*time.Second, 2048, 512
+	c.SnapshotInterval, c.SnapshotThreshold, c.TrailingLogs = 5*time.Second, snapshotEntries, 512
 	c.ShutdownOnRemove = false
 	c.NoLegacyTelemetry = true
 	if g.config.tune != nil {
@@ -163,6 +169,17 @@ func (g *Group) startRaft() error {
 	timers.HeartbeatTimeout--
 	timers.ElectionTimeout--
 	return r.ReloadConfig(timers)
+}
+
+// paceSnapshots holds Raft's snapshots back while the log is small beside the state.
+func (g *Group) paceSnapshots() error {
+	r := g.net.Raft()
+	config := r.ReloadableConfig()
+	config.SnapshotThreshold = snapshotEntries
+	if g.machine.sinceSnapshot.Load() < g.store.SnapshotSize()/snapshotRatio {
+		config.SnapshotThreshold = math.MaxUint64
+	}
+	return r.ReloadConfig(config)
 }
 
 func (g *Group) onApply(err error) {

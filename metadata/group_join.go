@@ -46,6 +46,9 @@ func (g *Group) runMember() error {
 	g.workers.Go(g.register)
 	pause, registered := resendPause, g.registered
 	for round := 0; ; round++ {
+		if err := g.paceSnapshots(); err != nil {
+			return err
+		}
 		if g.Ready() == nil {
 			pause = idleInterval
 			g.noteObstacle(nil)
@@ -73,7 +76,7 @@ func (g *Group) register() {
 		node.Mark = self.NextMark
 		err = g.Propose(g.ctx, RegisterNode{Node: node, After: self.Mark})
 	}
-	if err == nil && g.State().snapshot().cluster.Ledger < g.config.LastLedger {
+	if err == nil && g.State().lastLedger() < g.config.LastLedger {
 		err = fmt.Errorf("the metadata in %s is older than the store, which knows of ledger %d; "+
 			"name the right metadata directory, or restore all of the node's directories from one backup", g.config.Dir, g.config.LastLedger)
 	}

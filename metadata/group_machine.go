@@ -65,11 +65,16 @@ type outcome struct {
 // maxSessions bounds the outcomes kept; the one unused for longest goes.
 const maxSessions = 256
 
+// entryOverhead is about what an entry of the log takes beyond its data, in memory and on disk.
+const entryOverhead = 128
+
 // machine applies the Raft log to a State. It is a raft.BatchingFSM.
 type machine struct {
 	state      *State
 	maxVersion int
 	applied    atomic.Uint64
+	// sinceSnapshot is about how many bytes of log have been applied since the last snapshot.
+	sinceSnapshot atomic.Int64
 	// report is called after each change, with an error if the log cannot be followed further.
 	report func(error)
 	broken error
@@ -99,6 +104,7 @@ func (m *machine) ApplyBatch(logs []*raft.Log) []any {
 		}
 		if m.broken == nil {
 			m.applied.Store(log.Index)
+			m.sinceSnapshot.Add(int64(len(log.Data)) + entryOverhead)
 		}
 	}
 	m.report(m.broken)
@@ -145,7 +151,10 @@ type machineSnapshot struct {
 	tables   tables
 }
 
-func (m *machine) Snapshot() (raft.FSMSnapshot, error) { return m.snapshot(), m.broken }
+func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
+	m.sinceSnapshot.Store(0)
+	return m.snapshot(), m.broken
+}
 
 func (m *machine) snapshot() machineSnapshot {
 	m.mu.Lock()
@@ -186,5 +195,6 @@ func (m *machine) restore(r *bufio.Reader) error {
 	clear(m.outcomes)
 	maps.Copy(m.outcomes, head.Outcomes)
 	m.applied.Store(head.Applied)
+	m.sinceSnapshot.Store(0)
 	return checkVersion(m.state.Version(), m.maxVersion)
 }

@@ -129,6 +129,21 @@ func TestGroupSendsALongSnapshotAndRestartsFromIt(t *testing.T) {
 	}
 }
 
+func TestSnapshotWaitsForALogInProportionToTheState(t *testing.T) {
+	t.Parallel()
+	g := readyGroup(t, openTestGroup(t, soloConfig(t)))
+	r := g.net.Raft()
+	grow := func(name string, size int) {
+		noError(t, g.Propose(t.Context(), CreateTopic{Name: groupTopic(name), Properties: map[string]string{"p": strings.Repeat("x", size)}}))
+	}
+	grow("large", 400_000)
+	noError(t, r.Snapshot().Error())
+	grow("small", 50_000)
+	waitUntil(t, "snapshots are held back", func() bool { return r.ReloadableConfig().SnapshotThreshold > snapshotEntries })
+	grow("enough", 60_000)
+	waitUntil(t, "snapshots go on", func() bool { return r.ReloadableConfig().SnapshotThreshold == snapshotEntries })
+}
+
 func TestJoinerGetsALogOfLongEntries(t *testing.T) {
 	t.Parallel()
 	var board switchboard

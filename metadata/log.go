@@ -150,6 +150,12 @@ func (s *State) LedgerHolders() (topics []*Topic, nextLedger uint64) {
 	return topics, s.cluster.Ledger + 1
 }
 
+func (s *State) lastLedger() uint64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.cluster.Ledger
+}
+
 // changeLog lets change work on a copy of a log, which replaces the log unless change fails.
 func (s *State) changeLog(ref LogRef, change func(*Log) error) error {
 	log, _, err := s.log(ref)

@@ -110,7 +110,6 @@ func (c CreateNamespace) apply(s *State) error {
 	namespace := newNamespace(c.Name, c.Bundles)
 	namespace.Policies, namespace.Grants = c.Policies, c.Grants
 	s.namespaces[c.Name] = namespace
-	s.revisions.Bundles++
 	return nil
 }
 

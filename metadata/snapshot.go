@@ -86,7 +86,7 @@ func (s *State) restore(r io.Reader) error {
 	s.tables = t
 	s.revisions.Nodes++
 	s.revisions.Bundles++
-	s.revisions.Catalog++
+	s.revisions.Catalog += 1 + uint64(len(t.topics))
 	s.revisions.Settings++
 	return nil
 }

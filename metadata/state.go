@@ -39,9 +39,10 @@ type cluster struct {
 type Revisions struct {
 	// Nodes rises when a node is added, changed or removed.
 	Nodes uint64
-	// Bundles rises when a bundle's bounds, owner or epoch change.
+	// Bundles rises when the owner or the epoch of a topic may have changed. Watchers then go through
+	// all that they have loaded, so a split or a new namespace, which change neither, leave it alone.
 	Bundles uint64
-	// Catalog rises when a topic is created or deleted.
+	// Catalog rises when topics are deleted, and by at least one for each that is created.
 	Catalog uint64
 	// Settings rises when a topic is deleted, or anything that governs a loaded topic changes.
 	Settings uint64

@@ -31,6 +31,9 @@ type Balancer struct {
 	catchUpDue, failOverDue, evacuateDue, shedDue signal
 
 	topics topicIndex
+	// recountAt is the first revision of the catalog at which a bundle may have too many topics.
+	// Only runRounds uses it.
+	recountAt uint64
 
 	mu sync.RWMutex
 	// changed is closed and replaced when liveness, standing or holds change.

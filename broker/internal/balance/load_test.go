@@ -112,6 +112,29 @@ func TestCutByLoadEvensTheMeasureThatIsOverItsLimit(t *testing.T) {
 	}
 }
 
+func TestTopicsAreCountedOnlyWhenABundleMayBeOverTheLimit(t *testing.T) {
+	const limit = 10
+	b := &Balancer{state: metadata.NewState(), config: Config{Limits: Limits{Topics: limit}}}
+	counts := map[uint64]bool{}
+	for created := 1; ; created++ {
+		if err := b.state.Apply(metadata.CreateTopic{Name: topicName(created)}); err != nil {
+			t.Fatal(err)
+		}
+		over := slices.ContainsFunc(b.state.Namespace(namespace).Bundles, func(bundle metadata.Bundle) bool {
+			return len(within(b.state.TopicHashes()[namespace], bundle)) > limit
+		})
+		if cuts := b.cutsByTopics(); over != (len(cuts) > 0) {
+			t.Fatalf("with %d topics the cuts are %+v", created, cuts)
+		}
+		if counts[b.topics.revision] = true; over {
+			if len(counts) > (created-limit)/2 {
+				t.Errorf("%d topics were counted %d times", created, len(counts))
+			}
+			return
+		}
+	}
+}
+
 func TestSpreadFollowsLoadAndThenNumber(t *testing.T) {
 	last := report{Usage: Usage{CPU: 0.6}}
 	var bundles []metadata.Assignment

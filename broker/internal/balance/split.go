@@ -114,26 +114,32 @@ func overLimit(load float64, unit string, limit float64) string {
 	return fmt.Sprintf("%.0f %s, over the limit of %.0f", load, unit, limit)
 }
 
-// cutsByTopics halves every bundle that holds too many topics, owned or not.
+// cutsByTopics halves every bundle that holds too many topics, owned or not. Counting takes a pass
+// over all topics, so it waits until enough have been created to take the fullest bundle over the limit.
 func (b *Balancer) cutsByTopics() (cuts []cut) {
-	limit := b.config.Limits.Topics
-	if b.state.TopicCount() <= limit {
+	limit, revision := b.config.Limits.Topics, b.state.Revisions().Catalog
+	if revision < b.recountAt || b.state.TopicCount() <= limit {
 		return nil
 	}
-	for name, all := range b.topicHashes() {
-		namespace := b.state.Namespace(name)
-		if namespace == nil || len(namespace.Bundles) >= metadata.MaxBundles {
-			continue
-		}
+	splittable := slices.DeleteFunc(b.state.Namespaces(), func(n *metadata.Namespace) bool { return len(n.Bundles) >= metadata.MaxBundles })
+	if len(splittable) == 0 {
+		return nil
+	}
+	all, fullest := b.topicHashes(), 0
+	for _, namespace := range splittable {
 		for _, bundle := range namespace.Bundles {
-			if hashes := within(all, bundle); len(hashes) > limit {
-				if at, ok := evenCut(counted(hashes)); ok {
-					count, limit := float64(len(hashes)), float64(limit)
-					cuts = append(cuts, cut{name, bundle, at, count / limit, overLimit(count, "topics", limit)})
-				}
+			hashes := within(all[namespace.Name], bundle)
+			fullest = max(fullest, len(hashes))
+			if len(hashes) <= limit {
+				continue
+			}
+			if at, ok := evenCut(counted(hashes)); ok {
+				count, limit := float64(len(hashes)), float64(limit)
+				cuts = append(cuts, cut{namespace.Name, bundle, at, count / limit, overLimit(count, "topics", limit)})
 			}
 		}
 	}
+	b.recountAt = revision + uint64(max(0, limit+1-fullest))
 	return cuts
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 
 	"github.com/hashicorp/raft"
 	bolt "go.etcd.io/bbolt"
@@ -45,8 +46,11 @@ func checksum(key string, payload []byte) uint32 {
 	return crc32.Update(crc32.Checksum([]byte(key), castagnoli), castagnoli, payload)
 }
 
-func seal(key string, payload []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(nil, checksum(key, payload)), payload...)
+// seal makes a record's value of the pieces of its payload, copying them once.
+func seal(key string, payload ...[]byte) []byte {
+	value := slices.Concat(append([][]byte{make([]byte, checksumBytes)}, payload...)...)
+	binary.BigEndian.PutUint32(value, checksum(key, value[checksumBytes:]))
+	return value
 }
 
 func unseal(key string, value []byte) ([]byte, error) {
@@ -112,8 +116,8 @@ func transact(db *bolt.DB, change func(*writer)) error {
 	})
 }
 
-func (w *writer) put(key string, payload []byte) {
-	bucket, value := w.tx.Bucket(bucketOf(key)), seal(key, payload)
+func (w *writer) put(key string, payload ...[]byte) {
+	bucket, value := w.tx.Bucket(bucketOf(key)), seal(key, payload...)
 	w.digest += weight(value) - weight(bucket.Get([]byte(key)))
 	w.err = errors.Join(w.err, bucket.Put([]byte(key), value))
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/hashicorp/raft"
 	bolt "go.etcd.io/bbolt"
@@ -19,7 +18,7 @@ func (w *writer) putSnapshot(meta *raft.SnapshotMeta, data []byte) {
 		w.err = err
 		return
 	}
-	w.put(keySnapshot, slices.Concat(head, []byte("\n"), data))
+	w.put(keySnapshot, head, []byte("\n"), data)
 }
 
 func decodeSnapshot(payload []byte) (*raft.SnapshotMeta, []byte, error) {
@@ -32,6 +31,14 @@ func snapshotID(meta *raft.SnapshotMeta) string { return fmt.Sprintf("%d-%d", me
 
 // Snapshots returns the store as a raft.SnapshotStore, which keeps only the latest snapshot.
 func (s *Store) Snapshots() raft.SnapshotStore { return snapshots{s} }
+
+// SnapshotSize returns the bytes of the latest snapshot, or 0 if there is none.
+func (s *Store) SnapshotSize() int64 {
+	if meta := s.snapshot.Load(); meta != nil {
+		return meta.Size
+	}
+	return 0
+}
 
 type snapshots struct{ store *Store }
 
@@ -67,9 +74,11 @@ func (s snapshots) Open(id string) (meta *raft.SnapshotMeta, _ io.ReadCloser, er
 func (s snapshots) Create(version raft.SnapshotVersion, index, term uint64, configuration raft.Configuration,
 	configurationIndex uint64, _ raft.Transport,
 ) (raft.SnapshotSink, error) {
-	return &sink{store: s.store, meta: raft.SnapshotMeta{
+	next := &sink{store: s.store, meta: raft.SnapshotMeta{
 		Version: version, Index: index, Term: term, Configuration: configuration, ConfigurationIndex: configurationIndex,
-	}}, nil
+	}}
+	next.Grow(int(s.store.SnapshotSize() * 5 / 4)) // growing by doubling would leave as much again in garbage
+	return next, nil
 }
 
 type sink struct {
