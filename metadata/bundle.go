@@ -106,8 +106,6 @@ func (s *State) reassignAll(from, to string) {
 	}
 }
 
-var bundleCommands = []Command{AssignBundles{}, SplitBundle{}}
-
 // Assignment gives a bundle to a node, provided that the bundle's epoch is still that of Bundle and
 // the node is active. If the bundle has been split meanwhile, all its parts go.
 type Assignment struct {

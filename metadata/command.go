@@ -29,6 +29,8 @@ const (
 	Superseded Reason = "superseded"
 	// Invalid means that the command could not succeed in any state.
 	Invalid Reason = "invalid"
+	// Overlap means that a stream would capture another's subjects.
+	Overlap Reason = "overlap"
 )
 
 // Rejection is a command's definite failure: it changed nothing.
@@ -49,16 +51,52 @@ func reject(reason Reason, format string, args ...any) error {
 	return &Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-// commandTypes finds a command by its type's name, which is what the Raft log stores.
-// So renaming a command changes the stored format.
-var commandTypes = func() map[string]reflect.Type {
-	types := map[string]reflect.Type{}
-	for _, c := range slices.Concat(nodeCommands, namespaceCommands, bundleCommands, topicCommands, logCommands, streamCommands,
-		[]Command{UpdatePolicies{}, AddSchema{}, DeleteSchemas{}}) {
-		types[reflect.TypeOf(c).Name()] = reflect.TypeOf(c)
+// storedCommands has every command under the name that the Raft log stores, which must never change.
+var storedCommands = map[string]Command{
+	"RegisterNode": RegisterNode{},
+	"SetNodeState": SetNodeState{},
+	"RemoveNode":   RemoveNode{},
+	"RaiseVersion": raiseVersion{},
+
+	"PutTenant":       PutTenant{},
+	"DeleteTenant":    DeleteTenant{},
+	"CreateNamespace": CreateNamespace{},
+	"DeleteNamespace": DeleteNamespace{},
+	"SetGrant":        SetGrant{},
+	"UpdatePolicies":  UpdatePolicies{},
+
+	"AssignBundles": AssignBundles{},
+	"SplitBundle":   SplitBundle{},
+
+	"CreateTopic":            CreateTopic{},
+	"DeleteTopic":            DeleteTopic{},
+	"SetPartitions":          SetPartitions{},
+	"DeletePartitionedTopic": DeletePartitionedTopic{},
+	"AddSchema":              AddSchema{},
+	"DeleteSchemas":          DeleteSchemas{},
+
+	"CreateStream": CreateStream{},
+	"UpdateStream": UpdateStream{},
+	"DeleteStream": DeleteStream{},
+
+	"RollLog":        RollLog{},
+	"ReserveLedger":  ReserveLedger{},
+	"CommitTakeover": CommitTakeover{},
+	"TrimLog":        TrimLog{},
+	"SuspectLedger":  SuspectLedger{},
+	"RepairLedger":   RepairLedger{},
+	"AcceptLoss":     AcceptLoss{},
+}
+
+// storedName returns a command's key in storedCommands, or "".
+func storedName(c Command) string {
+	for name, stored := range storedCommands {
+		if reflect.TypeOf(stored) == reflect.TypeOf(c) {
+			return name
+		}
 	}
-	return types
-}()
+	return ""
+}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -66,8 +104,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 const commandHeaderSize = 5
 
 func encodeCommand(c Command) ([]byte, error) {
-	name := reflect.TypeOf(c).Name()
-	if commandTypes[name] == nil {
+	name := storedName(c)
+	if name == "" {
 		return nil, fmt.Errorf("%T is not a metadata command; pass commands by value", c)
 	}
 	body, err := json.Marshal(c)
@@ -86,11 +124,11 @@ func decodeCommand(data []byte) (Command, error) {
 	}
 	bodyStart := commandHeaderSize + int(data[4])
 	name := string(data[commandHeaderSize:bodyStart])
-	commandType := commandTypes[name]
-	if commandType == nil {
+	stored := storedCommands[name]
+	if stored == nil {
 		return nil, fmt.Errorf("metadata command %q is from a newer version of Weir", name)
 	}
-	c := reflect.New(commandType)
+	c := reflect.New(reflect.TypeOf(stored))
 	if err := json.Unmarshal(data[bodyStart:], c.Interface()); err != nil {
 		return nil, fmt.Errorf("decode %s: %w", name, err)
 	}

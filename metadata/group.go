@@ -142,6 +142,7 @@ func (g *Group) startRaft() error {
 	c := raft.DefaultConfig()
 	c.LocalID = g.id
 	c.Logger = newRaftLogger(g.ctx, g.log)
+	// The extra nanosecond is taken off below.
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout+1, electionTimeout+1, electionTimeout
 	c.CommitTimeout = idleInterval // the transport announces commits sooner
 	c.MaxAppendEntries = 256       // the transport bounds their bytes

@@ -52,7 +52,7 @@ func (g *Group) runMember() error {
 		if g.Ready() == nil {
 			pause = idleInterval
 			g.noteObstacle(nil)
-			g.raiseVersion()
+			g.followUpgrade()
 		} else if err := g.join(round); errors.Is(err, ErrRemoved) {
 			return err
 		} else {
@@ -252,8 +252,8 @@ func (g *Group) hasItsPlace() bool {
 	return member && len(g.namesakes(g.id)) == 0 && (server.Suffrage == raft.Voter || len(voters(servers)) >= maxVoters)
 }
 
-// raiseVersion moves the cluster to the highest version that all its members understand.
-func (g *Group) raiseVersion() {
+// followUpgrade moves the cluster to the highest version that all its members understand.
+func (g *Group) followUpgrade() {
 	version := g.config.Self.MaxVersion
 	if !g.IsLeader() || version <= g.State().Version() {
 		return
@@ -263,7 +263,7 @@ func (g *Group) raiseVersion() {
 	}
 	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
 	defer cancel()
-	if version > g.State().Version() && g.Propose(ctx, RaiseVersion{Version: version}) == nil {
+	if version > g.State().Version() && g.Propose(ctx, raiseVersion{Version: version}) == nil {
 		g.log.Info("raised the cluster version", zap.Int("version", version))
 	}
 }

@@ -19,6 +19,9 @@ import (
 // have handed out beyond what the survivor knows.
 const recoveryJump = 1 << 32
 
+// unseenSequences is how many sequences a lost majority may have used without this replica's knowledge.
+const unseenSequences = 1 << 30
+
 // Replica is what a stopped node's metadata directory holds.
 type Replica struct {
 	Node, Store, ClusterID string
@@ -95,6 +98,7 @@ func RecoverReplica(dir string) (*Replica, error) {
 	}, snapshot.Bytes())
 }
 
+// recoverAlone makes the counters jump, and forgets every node but one.
 func (s *State) recoverAlone(name, store string) {
 	s.skipSequences()
 	s.cluster.Ledger += recoveryJump
@@ -107,6 +111,16 @@ func (s *State) recoverAlone(name, store string) {
 		} else {
 			edit(s.nodes, name).Mark = 0 // an old copy may be all that is left
 		}
+	}
+}
+
+// skipSequences makes every message log go on far ahead of all that it holds.
+func (s *State) skipSequences() {
+	for _, t := range sortedValues(s.topics) {
+		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, func(l *Log) error { // the log exists
+			l.Skip += unseenSequences
+			return nil
+		})
 	}
 }
 

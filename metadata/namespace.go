@@ -54,8 +54,6 @@ func NamespaceOf(topic string) string {
 	return path[:len(tenant)+1+len(namespace)]
 }
 
-var namespaceCommands = []Command{PutTenant{}, DeleteTenant{}, CreateNamespace{}, DeleteNamespace{}, SetGrant{}}
-
 // PutTenant creates or replaces a tenant.
 type PutTenant struct {
 	Tenant Tenant `json:"tenant"`
@@ -122,22 +120,22 @@ type DeleteNamespace struct {
 
 func (c DeleteNamespace) apply(s *State) error {
 	if c.WithTopics {
-		maps.DeleteFunc(s.topics, func(name string, _ *Topic) bool { return NamespaceOf(name) == c.Name })
-		maps.DeleteFunc(s.partitioned, func(name string, _ *PartitionedTopic) bool { return NamespaceOf(name) == c.Name })
+		dropNamespace(s.topics, c.Name)
+		dropNamespace(s.partitioned, c.Name)
 		s.revisions.Catalog++
 	}
 	if holdsNamespace(s.topics, c.Name) || holdsNamespace(s.partitioned, c.Name) {
 		return reject(Conflict, "namespace %q still has topics", c.Name)
 	}
 	delete(s.namespaces, c.Name)
-	for topic := range s.schemas {
-		if NamespaceOf(topic) == c.Name {
-			delete(s.schemas, topic)
-		}
-	}
+	dropNamespace(s.schemas, c.Name)
 	s.revisions.Bundles++
 	s.revisions.Settings++
 	return nil
+}
+
+func dropNamespace[T any](byTopic map[string]*T, namespace string) {
+	maps.DeleteFunc(byTopic, func(topic string, _ *T) bool { return NamespaceOf(topic) == namespace })
 }
 
 func holdsNamespace[T any](byTopic map[string]*T, namespace string) bool {

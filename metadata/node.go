@@ -44,8 +44,6 @@ func (s *State) Node(name string) *Node { return find(s, &s.nodes, name) }
 // Nodes returns the members in the order of their names.
 func (s *State) Nodes() []*Node { return list(s, &s.nodes) }
 
-var nodeCommands = []Command{RegisterNode{}, SetNodeState{}, RemoveNode{}, RaiseVersion{}}
-
 // RegisterNode records a start of a node. A new Boot raises the epochs of the node's bundles,
 // so that nothing from its former process can commit, and ends a drain.
 type RegisterNode struct {
@@ -115,12 +113,12 @@ func (c RemoveNode) apply(s *State) error {
 	return nil
 }
 
-// RaiseVersion raises the cluster version, once every member understands it.
-type RaiseVersion struct {
+// raiseVersion raises the cluster version, once every member understands it.
+type raiseVersion struct {
 	Version int `json:"version"`
 }
 
-func (c RaiseVersion) apply(s *State) error {
+func (c raiseVersion) apply(s *State) error {
 	for _, node := range sortedValues(s.nodes) {
 		if node.MaxVersion < c.Version {
 			return reject(Conflict, "node %q understands versions up to %d, not %d", node.Name, node.MaxVersion, c.Version)

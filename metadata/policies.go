@@ -130,10 +130,6 @@ func (p Policies) with(set, unset Policies) Policies {
 func (s *State) PoliciesOf(topic string) Policies {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.policiesOf(topic)
-}
-
-func (s *State) policiesOf(topic string) Policies {
 	var p Policies
 	if namespace := s.namespaces[NamespaceOf(topic)]; namespace != nil {
 		p = namespace.Policies

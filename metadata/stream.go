@@ -1,15 +1,11 @@
 package metadata
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
 )
-
-// Overlap is the [Reason] for refusing a stream that would capture another's subjects.
-const Overlap Reason = "overlap"
 
 // Stream makes a topic a JetStream stream.
 type Stream struct {
@@ -94,13 +90,7 @@ func (s *State) Streams() []*Topic {
 }
 
 func (s *State) streams() []*Topic {
-	return slices.SortedFunc(func(yield func(*Topic) bool) {
-		for topic := range maps.Values(s.topics) {
-			if topic.Stream != nil && !yield(topic) {
-				return
-			}
-		}
-	}, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
+	return sortByName(s.topicsWhere(func(t *Topic) bool { return t.Stream != nil }))
 }
 
 func (s *State) checkOverlap(topic string, subjects []string) error {
@@ -113,8 +103,6 @@ func (s *State) checkOverlap(topic string, subjects []string) error {
 	}
 	return nil
 }
-
-var streamCommands = []Command{CreateStream{}, UpdateStream{}, DeleteStream{}}
 
 // CreateStream makes a topic a stream, and creates the topic if need be. It changes nothing if
 // the stream exists with the same configuration.

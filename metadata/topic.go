@@ -60,13 +60,22 @@ func (s *State) Topic(name string) *Topic { return find(s, &s.topics, name) }
 // Topics returns the topics of a namespace, or of all if it is empty, in the order of their names.
 func (s *State) Topics(namespace string) []*Topic {
 	s.mu.RLock()
-	var topics []*Topic
-	for name, topic := range s.topics {
-		if namespace == "" || NamespaceOf(name) == namespace {
+	topics := s.topicsWhere(func(t *Topic) bool { return namespace == "" || NamespaceOf(t.Name) == namespace })
+	s.mu.RUnlock()
+	return sortByName(topics)
+}
+
+// topicsWhere returns the topics that match, in no order. The caller holds mu.
+func (s *State) topicsWhere(match func(*Topic) bool) (topics []*Topic) {
+	for _, topic := range s.topics {
+		if match(topic) {
 			topics = append(topics, topic)
 		}
 	}
-	s.mu.RUnlock()
+	return topics
+}
+
+func sortByName(topics []*Topic) []*Topic {
 	slices.SortFunc(topics, func(a, b *Topic) int { return strings.Compare(a.Name, b.Name) })
 	return topics
 }
@@ -86,7 +95,32 @@ func (s *State) PartitionedTopics(namespace string) []*PartitionedTopic {
 	return slices.DeleteFunc(list(s, &s.partitioned), func(p *PartitionedTopic) bool { return NamespaceOf(p.Name) != namespace })
 }
 
-var topicCommands = []Command{CreateTopic{}, DeleteTopic{}, SetPartitions{}, DeletePartitionedTopic{}}
+// checkTopicLimit refuses a command that would take the cluster past limit, unless that is 0.
+// The proposer checks, so that replicas agree whatever their settings; commands that are in
+// flight together may overshoot.
+func (s *State) checkTopicLimit(c Command, limit int) error {
+	var names []string
+	switch c := c.(type) {
+	case CreateTopic:
+		names = append(names, c.Name)
+	case CreateStream:
+		names = append(names, c.Topic)
+	case SetPartitions:
+		for i := range min(c.Partitions, MaxPartitions) {
+			names = append(names, PartitionName(c.Name, i))
+		}
+	}
+	added := 0
+	for _, name := range names {
+		if s.Topic(name) == nil {
+			added++
+		}
+	}
+	if added > 0 && limit > 0 && s.TopicCount()+added > limit {
+		return reject(Invalid, "the cluster would pass its limit of %d topics and partitions; delete some or raise --max-topics", limit)
+	}
+	return nil
+}
 
 // CreateTopic creates a topic unless it exists.
 type CreateTopic struct {
