@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/metadata"
 )
@@ -14,8 +16,8 @@ import (
 var (
 	// ErrIsolated means that this node is cut off from the cluster; a client should try another.
 	ErrIsolated = errors.New("this node is cut off from the rest of the cluster")
-	// ErrClosed means that this node has stopped.
-	ErrClosed = errors.New("this node is shutting down")
+	// errClosed means that this node has stopped.
+	errClosed = errors.New("this node is shutting down")
 )
 
 // Balancer is one node's part in the ownership of bundles.
@@ -74,7 +76,7 @@ func New(config Config) *Balancer {
 		report:  report{Version: version},
 		parked:  map[string]func(){},
 		history: eventLog{Version: version},
-		shedder: shedder{threshold: config.Threshold},
+		shedder: shedder{threshold: scoreThreshold},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
@@ -136,7 +138,7 @@ func (b *Balancer) await(ctx context.Context, obstacle func() (string, error)) e
 		case <-ctx.Done():
 			return fmt.Errorf("%s: %w", why, context.Cause(ctx))
 		case <-b.ctx.Done():
-			return ErrClosed
+			return errClosed
 		}
 	}
 }
@@ -146,6 +148,19 @@ func (b *Balancer) bounded(ctx context.Context, limit time.Duration) (context.Co
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	stop := context.AfterFunc(b.ctx, cancel)
 	return ctx, func() { stop(); cancel() }
+}
+
+// maxParallel bounds the moves, or the splits, that one node has under way.
+const maxParallel = 32
+
+// inParallel does a job for every item, even if some fail, and returns the first error.
+func inParallel[T any](items []T, job func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(maxParallel)
+	for _, item := range items {
+		group.Go(func() error { return job(item) })
+	}
+	return group.Wait()
 }
 
 // refuse returns an error of the kind that metadata gives, so that callers map both alike.

@@ -75,8 +75,6 @@ type Config struct {
 	// NetworkCapacity is the client traffic, in bytes a second each way, that counts as full use.
 	// Zero leaves the network out of usage.
 	NetworkCapacity float64
-	// Threshold is how far a node's score may be from the average before load moves. Zero means 0.1.
-	Threshold float64
 	// Replication is the cluster's, or zero if it follows the number of members.
 	Replication metadata.Replication
 
@@ -86,7 +84,6 @@ type Config struct {
 
 func (c Config) withDefaults() Config {
 	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, math.Inf(1))
-	c.Threshold = cmp.Or(c.Threshold, 0.1)
 	c.Limits.Topics = cmp.Or(c.Limits.Topics, 1000)
 	c.Limits.Sessions = cmp.Or(c.Limits.Sessions, 1000)
 	c.Limits.MessageRate = cmp.Or(c.Limits.MessageRate, 30_000)

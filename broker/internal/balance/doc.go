@@ -1,7 +1,8 @@
 // Package balance decides which node serves which bundle.
 //
 // Ownership lives in metadata. Liveness and load do not: each node polls every other for a report
-// (heartbeat.go), and judges them by that alone (liveness.go). The work is divided so:
+// (heartbeat.go), judges them by that alone (liveness.go), and acts on its judgement at each tick
+// (watch.go). The work is divided so:
 //
 //   - Any node assigns a bundle that has no owner, when a lookup first needs it.
 //   - An owner splits its bundles that carry too much load, and carries out every graceful move:

@@ -57,8 +57,8 @@ func (l *eventLog) merge(events []Event) bool {
 	return true
 }
 
-// log records what this node has done.
-func (b *Balancer) log(events ...Event) {
+// record logs what this node has done, and tells the others.
+func (b *Balancer) record(events ...Event) {
 	for _, e := range events {
 		message, where := "moved a bundle", []zap.Field{zap.String("from", e.From), zap.String("to", e.To)}
 		if e.Kind == "split" {

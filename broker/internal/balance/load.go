@@ -26,16 +26,16 @@ func (l *Load) add(other Load) {
 // work is traffic as one number, in which a KiB weighs as much as a message.
 func (l Load) work() float64 { return l.MessageRate + l.ByteRate/1024 }
 
-// BundleLoad is the load of the bundle that starts at Lower.
-type BundleLoad struct {
+// bundleLoad is the load of the bundle that starts at Lower.
+type bundleLoad struct {
 	Namespace string `json:"namespace"`
 	Lower     uint32 `json:"lower"`
 	Load
 }
 
-func (b BundleLoad) id() bundleID { return bundleID{b.Namespace, b.Lower} }
+func (b bundleLoad) id() bundleID { return bundleID{b.Namespace, b.Lower} }
 
-func (r report) sample(name string) nodeSample { return nodeSample{name, r.Usage.Highest(), r.Bundles} }
+func (r report) sample(name string) nodeSample { return nodeSample{name, r.Usage.highest(), r.Bundles} }
 
 // meteredTopic is a topic's last counters, and its smoothed load.
 type meteredTopic struct {
@@ -141,9 +141,9 @@ func (b *Balancer) runRounds() {
 // observe publishes this node's load and scores all nodes. Every node keeps scores, for placement
 // and so that a new leader need not start from nothing.
 func (b *Balancer) observe(usage Usage, bundles map[bundleID]*busyBundle) {
-	loads := make([]BundleLoad, 0, len(bundles))
+	loads := make([]bundleLoad, 0, len(bundles))
 	for id, bundle := range bundles {
-		loads = append(loads, BundleLoad{id.namespace, id.lower, bundle.total})
+		loads = append(loads, bundleLoad{id.namespace, id.lower, bundle.total})
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -177,7 +177,7 @@ func (b *Balancer) score(node string) float64 {
 	if score, ok := b.shedder.scores[node]; ok {
 		return score
 	}
-	return b.reportOf(node).Usage.Highest()
+	return b.reportOf(node).Usage.highest()
 }
 
 // shed has the leader decide what to move, and waits for the moves.
@@ -197,7 +197,7 @@ func (b *Balancer) shed() {
 		}
 		a := metadata.Assignment{Namespace: namespace.Name, Bundle: namespace.BundleAt(s.bundle.lower), To: s.to}
 		reason := fmt.Sprintf("shed %.1f points: %s scores %.1f and %s %.1f, against an average of %.1f and a threshold of %.1f",
-			100*s.cost, s.from, 100*s.fromScore, s.to, 100*s.toScore, 100*s.average, 100*b.config.Threshold)
+			100*s.cost, s.from, 100*s.fromScore, s.to, 100*s.toScore, 100*s.average, 100*scoreThreshold)
 		b.config.Log.Info("shedding load", zap.String("namespace", a.Namespace), zap.Stringer("bundle", a.Bundle), zap.String("decision", reason))
 		return b.requestMove(ctx, moveRequest{a, reason})
 	})

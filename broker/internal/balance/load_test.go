@@ -140,7 +140,7 @@ func TestSpreadFollowsLoadAndThenNumber(t *testing.T) {
 	var bundles []metadata.Assignment
 	for i, rate := range []float64{0, 0, 1000, 0, 3000, 2000, 0, 0} {
 		bundles = append(bundles, metadata.Assignment{Bundle: metadata.Bundle{Lower: uint32(i)}})
-		last.Bundles = append(last.Bundles, BundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
+		last.Bundles = append(last.Bundles, bundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
 	}
 	p := planner{threshold: testThreshold, candidates: []candidate{{name: "hot", score: 0.9}, {name: "x", score: 0.1}, {name: "y", score: 0.1}}}
 	p.spread(bundles, last)

@@ -21,8 +21,6 @@ const (
 	// announceTimeout bounds the wait for a new owner to learn of its bundle.
 	announceTimeout = 500 * time.Millisecond
 	moveTimeout     = releaseTimeout + commitTimeout
-	// maxParallel bounds the moves, or the splits, that one node has under way.
-	maxParallel = 32
 )
 
 // hold keeps this node's lookups for a bundle waiting while it changes owner.
@@ -153,7 +151,7 @@ func (b *Balancer) move(ctx context.Context, request moveRequest) error {
 		err = refuse(metadata.Conflict, "bundle %s/%s or node %q changed during the move", a.Namespace, a.Bundle, a.To)
 	}
 	if err == nil {
-		b.log(moveEvent(a, request.Reason))
+		b.record(moveEvent(a, request.Reason))
 		if node := b.state.Node(a.To); node != nil && b.announce(ctx, a.To) {
 			next = *node
 		}

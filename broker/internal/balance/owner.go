@@ -166,7 +166,7 @@ func (b *Balancer) failOver() {
 			events = append(events, moveEvent(a, "its owner failed"))
 		}
 	}
-	b.log(events...)
+	b.record(events...)
 }
 
 // owned lists a node's bundles, as assignments that lack a destination.

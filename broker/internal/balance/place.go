@@ -31,7 +31,7 @@ func (b *Balancer) planner(except string) *planner {
 	for h := range b.holds {
 		counts[h.to]++
 	}
-	p := &planner{threshold: b.config.Threshold}
+	p := &planner{threshold: scoreThreshold}
 	for _, node := range b.takers() {
 		if node.Name != except {
 			p.candidates = append(p.candidates, candidate{node.Name, b.score(node.Name), counts[node.Name]})
@@ -80,7 +80,7 @@ func (p *planner) spread(bundles []metadata.Assignment, last report) []metadata.
 	if len(p.candidates) == 0 {
 		return nil
 	}
-	costs := last.sample("").costs(last.Usage.Highest())
+	costs := last.sample("").costs(last.Usage.highest())
 	cost := func(a metadata.Assignment) float64 { return costs[bundleID{a.Namespace, a.Bundle.Lower}] }
 	slices.SortStableFunc(bundles, func(a, b metadata.Assignment) int { return cmp.Compare(cost(b), cost(a)) })
 	for i := range bundles {

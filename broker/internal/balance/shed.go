@@ -7,8 +7,10 @@ import (
 )
 
 const (
-	// history is the weight of a node's old score against its latest usage.
-	history = 0.9
+	// scoreThreshold is how far a node's score may be from the average before load moves.
+	scoreThreshold = 0.1
+	// inertia is the weight of a node's old score against its latest usage.
+	inertia = 0.9
 	// patience is how many rounds in a row a node must be out of line before load moves.
 	patience = 3
 	// restRounds is how long a bundle stays where it was moved.
@@ -32,7 +34,7 @@ type bundleID struct {
 type nodeSample struct {
 	name    string
 	usage   float64
-	bundles []BundleLoad // those that it owns and that have load
+	bundles []bundleLoad // those that it owns and that have load
 }
 
 // shedding is a decision to move a bundle, with the figures that led to it.
@@ -91,7 +93,7 @@ func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 	for _, n := range nodes {
 		scores[n.name] = n.usage
 		if old, ok := s.scores[n.name]; ok {
-			scores[n.name] = history*old + (1-history)*n.usage
+			scores[n.name] = inertia*old + (1-inertia)*n.usage
 		}
 		for id, cost := range n.costs(scores[n.name]) {
 			if owner(id) == n.name {
@@ -182,7 +184,7 @@ func (s *shedder) decide() []shedding {
 }
 
 // chooseBundle completes move with the bundle that best brings one of its nodes to the average.
-func (s *shedder) chooseBundle(move *shedding, bundles []BundleLoad) bool {
+func (s *shedder) chooseBundle(move *shedding, bundles []bundleLoad) bool {
 	ideal := min(move.fromScore-move.average, move.average-move.toScore)
 	// A move that changes next to nothing is not worth its clients' reconnection.
 	least, most := s.threshold/50, (move.fromScore-move.toScore)*maxShareOfGap

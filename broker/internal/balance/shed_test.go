@@ -58,7 +58,7 @@ func (w *world) run(rounds int) []shedding {
 			for i, owner := range w.owner {
 				if owner == node {
 					rate := w.demand[i] * 1e5 * (0.95 + 0.1*w.rand.Float64())
-					sample.bundles = append(sample.bundles, BundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
+					sample.bundles = append(sample.bundles, bundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
 				}
 			}
 			w.reports = append(w.reports, sample)
@@ -172,7 +172,7 @@ func TestNothingMovesWhenItWouldNotHelp(t *testing.T) {
 	t.Run("usage that bundles do not explain", func(t *testing.T) {
 		s := shedder{threshold: testThreshold}
 		trickle := Load{MessageRate: 5}
-		hot := nodeSample{name: "hot", usage: 0.9, bundles: []BundleLoad{{Lower: 1, Load: trickle}, {Lower: 2, Load: trickle}}}
+		hot := nodeSample{name: "hot", usage: 0.9, bundles: []bundleLoad{{Lower: 1, Load: trickle}, {Lower: 2, Load: trickle}}}
 		for range 100 {
 			s.observe([]nodeSample{hot, {name: "idle"}}, func(bundleID) string { return "hot" })
 			if moves := s.decide(); len(moves) > 0 {

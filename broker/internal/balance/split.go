@@ -180,7 +180,7 @@ func (b *Balancer) split(ctx context.Context, c cut) error {
 	if err := b.group.Propose(ctx, metadata.SplitBundle{Namespace: c.namespace, At: c.at}); err != nil {
 		return err
 	}
-	b.log(Event{Time: time.Now(), Kind: "split", Namespace: c.namespace, Bundle: c.bundle.String(),
+	b.record(Event{Time: time.Now(), Kind: "split", Namespace: c.namespace, Bundle: c.bundle.String(),
 		At: fmt.Sprintf("0x%08x", c.at), From: c.bundle.Owner, Reason: c.reason})
 	return nil
 }

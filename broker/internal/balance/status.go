@@ -39,7 +39,7 @@ func (b *Balancer) Ready() error {
 	defer b.mu.RUnlock()
 	switch {
 	case b.stopping:
-		return ErrClosed
+		return errClosed
 	case b.view.isolated:
 		return ErrIsolated
 	case b.stale:

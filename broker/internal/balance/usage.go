@@ -19,8 +19,8 @@ type Usage struct {
 	Memory     float64 `json:"memory"`
 }
 
-// Highest is the node's usage as shedding sees it: that of its scarcest resource.
-func (u Usage) Highest() float64 { return max(u.CPU, u.NetworkIn, u.NetworkOut, u.Memory) }
+// highest is the node's usage as shedding sees it: that of its scarcest resource.
+func (u Usage) highest() float64 { return max(u.CPU, u.NetworkIn, u.NetworkOut, u.Memory) }
 
 // cpuMeter returns a function that gives the process's CPU over its quota since the last call.
 func cpuMeter() func() float64 {

@@ -11,7 +11,7 @@ import (
 )
 
 // Method names a kind of call, in at most 255 bytes. Packages declare their own,
-// such as "balance.report"; all but those below share the control link.
+// such as "balance.move"; all but those below share the control link.
 type Method string
 
 // The methods that have a link to themselves.
@@ -74,8 +74,8 @@ func (t *Transport) Handle(method Method, handler Handler) {
 // Call sends the pieces of request as one body, and never blocks. done runs on
 // the link's reader and should be quick.
 func (t *Transport) Call(node string, method Method, request [][]byte, timeout time.Duration, done func([]byte, error)) {
-	if size := totalBytes(request); size > MaxBodyBytes || len(method) > math.MaxUint8 {
-		go done(nil, fmt.Errorf("a call of %d bytes to %q is over the limits of %d for a body and 255 for a method", size, method, MaxBodyBytes))
+	if size := totalBytes(request); size > maxBodyBytes || len(method) > math.MaxUint8 {
+		go done(nil, fmt.Errorf("a call of %d bytes to %q is over the limits of %d for a body and 255 for a method", size, method, maxBodyBytes))
 		return
 	}
 	l, err := t.link(route{node, method.channel()})
@@ -116,7 +116,7 @@ func (t *Transport) link(r route) (*link, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.ctx.Err() != nil {
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	var pause time.Duration
 	if old := t.links[r]; old != nil {
@@ -135,7 +135,7 @@ func (t *Transport) link(r route) (*link, error) {
 		t.sleep(pause)
 		err := t.runLink(l)
 		if t.ctx.Err() != nil {
-			err = ErrClosed
+			err = errClosed
 		}
 		l.fail(err)
 	})
@@ -237,8 +237,8 @@ func (t *Transport) serve(c *conn, from string) {
 		}
 		id := f.id
 		reply := func(response [][]byte, err error) {
-			if size := totalBytes(response); size > MaxBodyBytes {
-				err = fmt.Errorf("a response of %d bytes is over the limit of %d", size, MaxBodyBytes)
+			if size := totalBytes(response); size > maxBodyBytes {
+				err = fmt.Errorf("a response of %d bytes is over the limit of %d", size, maxBodyBytes)
 			}
 			answer := frame{kind: kindResponse, id: id, body: response}
 			if err != nil {

@@ -16,8 +16,8 @@ import (
 // call id (8), all big-endian, and then the method and the body.
 const headerBytes = 14
 
-// MaxBodyBytes bounds a request and a response.
-const MaxBodyBytes = 256 << 20
+// maxBodyBytes bounds a request and a response.
+const maxBodyBytes = 256 << 20
 
 const (
 	// maxSilence is how long a link may bring nothing before it counts as
@@ -71,7 +71,7 @@ func (r *frameReader) next() (frame, []byte, error) {
 		}
 		size := binary.BigEndian.Uint32(r.header[:])
 		f := frame{kind: frameKind(r.header[4]), id: binary.BigEndian.Uint64(r.header[6:])}
-		if size > MaxBodyBytes || f.kind > kindFailure {
+		if size > maxBodyBytes || f.kind > kindFailure {
 			return f, nil, fmt.Errorf("malformed frame of kind %d and %d bytes", f.kind, size)
 		}
 		name := r.name[:r.header[5]]

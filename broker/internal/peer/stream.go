@@ -35,7 +35,7 @@ func (t *Transport) Dial(ctx context.Context, node string, channel Channel) (net
 
 func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*conn, error) {
 	if t.ctx.Err() != nil {
-		return nil, ErrClosed
+		return nil, errClosed
 	}
 	address, err := t.address(node)
 	if err != nil {

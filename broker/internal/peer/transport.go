@@ -17,8 +17,8 @@ import (
 // maxHandshakes bounds the connections that have not yet said who they are.
 const maxHandshakes = 256
 
-// ErrClosed is the error of everything tried on a closed transport.
-var ErrClosed = errors.New("the peer transport is closed")
+// errClosed is the error of everything tried on a closed transport.
+var errClosed = errors.New("the peer transport is closed")
 
 // Config describes one node's transport.
 type Config struct {

@@ -190,7 +190,7 @@ func TestTimeoutSparesOtherCalls(t *testing.T) {
 	expect(t, ping(a, "b"), "")
 	a.Close()
 	for _, err := range []error{<-long, ping(a, "b")} {
-		if !errors.Is(err, ErrClosed) {
+		if !errors.Is(err, errClosed) {
 			t.Fatal(err)
 		}
 	}
@@ -300,7 +300,7 @@ func FuzzFrames(f *testing.F) {
 		if len(data) < headerBytes || data[4] == byte(kindPing) {
 			return
 		}
-		if size := binary.BigEndian.Uint32(data); size > 1<<16 && size <= MaxBodyBytes {
+		if size := binary.BigEndian.Uint32(data); size > 1<<16 && size <= maxBodyBytes {
 			return // allowed, and slow to allocate
 		}
 		got, body, err := newFrameReader(bytes.NewReader(data)).next()
