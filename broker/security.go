@@ -13,7 +13,7 @@ import (
 func (c Config) authenticates() bool { return c.TokenSecretKey != nil || c.TokenPublicKey != nil }
 
 // loadKeys runs before anything is written to disk.
-func (n *Node) loadKeys(h hooks.Hooks) (err error) {
+func (n *Node) loadKeys() (err error) {
 	c := n.config
 	n.guard, err = auth.New(auth.Config{
 		SecretKey: c.TokenSecretKey, PublicKeys: c.TokenPublicKey, Superusers: c.Superusers, AllowAnonymous: c.AllowAnonymous,
@@ -28,7 +28,7 @@ func (n *Node) loadKeys(h hooks.Hooks) (err error) {
 	case c.TLSCertFile != "":
 		secure, err = gate.LoadTLS(c.TLSCertFile, c.TLSKeyFile, n.log.Named("tls"))
 	}
-	limits := hooks.Apply(h.Limits, gate.DefaultLimits())
+	limits := hooks.Apply(n.hooks.Limits, gate.DefaultLimits())
 	n.messagingGate = &gate.Gate{Noun: "Pulsar and NATS", Limit: limits.Messaging, TLS: secure}
 	n.httpGate = &gate.Gate{Noun: "HTTP", Limit: limits.HTTP, TLS: secure}
 	return err
@@ -43,10 +43,3 @@ func (c Config) peerSecret() string {
 }
 
 func (c Config) usesTLS() bool { return c.TLSCertFile != "" }
-
-func (n *Node) url(plain, secure string, p port) string {
-	if n.config.usesTLS() {
-		return secure + "://" + p.advertised
-	}
-	return plain + "://" + p.advertised
-}

@@ -13,12 +13,14 @@ import (
 // PulsarClient returns a stock client that logs nothing and closes with the test.
 func PulsarClient(t testing.TB, url string) pulsar.Client {
 	t.Helper()
-	client, err := pulsar.NewClient(pulsar.ClientOptions{
-		URL:               url,
-		OperationTimeout:  Patience,
-		Logger:            pulsarlog.DefaultNopLogger(),
-		MetricsRegisterer: prometheus.NewRegistry(),
-	})
+	return newPulsarClient(t, pulsar.ClientOptions{URL: url})
+}
+
+func newPulsarClient(t testing.TB, options pulsar.ClientOptions) pulsar.Client {
+	t.Helper()
+	options.OperationTimeout = Patience
+	options.Logger, options.MetricsRegisterer = pulsarlog.DefaultNopLogger(), prometheus.NewRegistry()
+	client, err := pulsar.NewClient(options)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,9 +15,7 @@ import (
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
-	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
 	"github.com/golang-jwt/jwt/v5"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/weir/weir/metadata"
 )
@@ -106,16 +104,10 @@ func (c Certificate) Serve(n *Node) {
 // PulsarClientAs is PulsarClient with a source of tokens and, unless trust is nil, TLS.
 func PulsarClientAs(t testing.TB, url string, trust *tls.Config, token func() string) pulsar.Client {
 	t.Helper()
-	client, err := pulsar.NewClient(pulsar.ClientOptions{
-		URL: url, TLSConfig: trust, OperationTimeout: Patience,
+	return newPulsarClient(t, pulsar.ClientOptions{
+		URL: url, TLSConfig: trust,
 		Authentication: pulsar.NewAuthenticationTokenFromSupplier(func() (string, error) { return token(), nil }),
-		Logger:         pulsarlog.DefaultNopLogger(), MetricsRegisterer: prometheus.NewRegistry(),
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(client.Close)
-	return client
 }
 
 // As is a source of lasting tokens for a role.

@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"net"
+
+	"github.com/weir/weir/broker/internal/admin"
+	"github.com/weir/weir/broker/internal/nats"
+	"github.com/weir/weir/broker/internal/outbox"
+	"github.com/weir/weir/broker/internal/pulsar"
+)
+
+func (n *Node) openDoors() error {
+	if n.config.offline {
+		return nil
+	}
+	n.outboxes = outbox.NewPool(n.memory, n.log)
+	n.guard.Follow(n.life, n.group)
+	n.onClose(n.startPulsar(n.messagingGate.Guard(n.ports.pulsar)))
+	n.onClose(n.startNATS(n.messagingGate.Guard(n.ports.nats)))
+	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http))) // last, since it reports on the others
+	return nil
+}
+
+func (n *Node) startPulsar(listener net.Listener) (stop func()) {
+	n.pulsar = pulsar.Start(pulsar.Config{
+		Listener:       listener,
+		Topics:         n.topics,
+		Outboxes:       n.outboxes,
+		Guard:          n.guard,
+		Self:           n.config.NodeID,
+		State:          n.group.State(),
+		Peers:          n.peers,
+		Relay:          n.config.Relay,
+		MaxMessageSize: n.config.MaxMessageSize,
+		HTTPURL:        n.HTTPURL(),
+		Log:            n.log.Named("pulsar"),
+	})
+	return n.pulsar.Close
+}
+
+func (n *Node) startNATS(listener net.Listener) (stop func()) {
+	n.nats = nats.Start(nats.Config{
+		Listener:   listener,
+		Self:       n.group.Self(),
+		Group:      n.group,
+		Peers:      n.peers,
+		Topics:     n.topics,
+		Outboxes:   n.outboxes,
+		Guard:      n.guard,
+		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
+		Relay:      n.config.Relay,
+		MaxPayload: n.config.MaxMessageSize,
+		Log:        n.log.Named("nats"),
+	})
+	return n.nats.Close
+}
+
+func (n *Node) startHTTP(listener net.Listener) (stop func()) {
+	return admin.Start(admin.Config{
+		Group:    n.group,
+		Peers:    n.peers,
+		Store:    n.store,
+		Ledgers:  n.ledgers,
+		Balancer: n.balancer,
+		Topics:   n.topics,
+		Guard:    n.guard,
+		Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
+		Ready:    n.ready,
+		Clients:  n.clientStats,
+		Log:      n.log.Named("admin"),
+	}, listener).Close
+}
+
+func (n *Node) clientStats() admin.ClientStats {
+	p, q := n.pulsar.Stats(), n.nats.Stats()
+	return admin.ClientStats{
+		Pulsar: p.Connections, PulsarRelayed: p.Relayed, PulsarFaults: p.Faults,
+		NATS: q.Connections, NATSSubscriptions: q.Subscriptions, Stats: n.outboxes.Stats(),
+	}
+}

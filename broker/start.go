@@ -1,0 +1,172 @@
+package broker
+
+import (
+	"context"
+
+	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/hooks"
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// Start opens the data directory and returns once the node listens. Clients may connect at
+// once: their requests wait until the node has joined its cluster. The context bounds only the
+// start. The caller must Close the node.
+func Start(ctx context.Context, config Config) (*Node, error) {
+	config = config.withDefaults()
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	n := &Node{config: config, hooks: hooks.From(ctx), log: config.Logger, memory: budget.Divide(config.MemoryLimit)}
+	n.life, n.end = context.WithCancelCause(context.Background())
+	// The store comes before the ports, so that a second process is told about the directory.
+	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
+		err := ctx.Err()
+		if err == nil {
+			err = step()
+		}
+		if err != nil {
+			n.stop(false)
+			return nil, err
+		}
+	}
+	if n.hooks.Started != nil {
+		n.hooks.Started(&hooks.Parts{
+			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer, Topics: n.topics,
+			Kill: func() { n.stop(false) },
+		})
+	}
+	go func() {
+		<-n.life.Done()
+		n.stop(false) // a node whose disk or Raft log has failed must not go on answering
+	}()
+	return n, nil
+}
+
+func (n *Node) onClose(closer func()) {
+	n.closers = append(n.closers, func() error { closer(); return nil })
+}
+
+func (n *Node) checkPorts() error {
+	for _, spec := range n.ports.specs(n.config) {
+		if _, err := spec.resolve(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) openStore() (err error) {
+	n.store, err = store.Open(hooks.Apply(n.hooks.Store, store.Config{
+		FS:              n.disk(),
+		Dir:             n.config.DataDir,
+		JournalDir:      n.config.JournalDir,
+		WriteCacheBytes: n.memory.WriteCache,
+		Log:             n.log.Named("store"),
+		OnFailure:       n.end,
+	}))
+	if err == nil {
+		n.closers = append(n.closers, n.store.Close)
+	}
+	return err
+}
+
+func (n *Node) listen() error {
+	for _, spec := range n.ports.specs(n.config) {
+		if err := spec.listen(); err != nil {
+			return err
+		}
+		n.onClose(func() { _ = spec.port.Close() }) // as a rule its server has closed it already
+	}
+	return nil
+}
+
+func (n *Node) joinCluster() (err error) {
+	n.peers, err = peer.New(peer.Config{
+		Listener: n.ports.peer.Listener,
+		Node:     n.config.NodeID,
+		Peers:    n.config.Peers,
+		Secret:   n.config.peerSecret(),
+		Log:      n.log.Named("peer"),
+	})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.peers.Close)
+	store.Serve(n.peers, n.store)
+	n.group, err = metadata.OpenGroup(metadata.GroupConfig{
+		Dir: n.config.MetadataDir,
+		Self: metadata.Node{
+			Name:       n.config.NodeID,
+			Store:      n.store.Identity(),
+			PeerAddr:   n.ports.peer.advertised,
+			PulsarAddr: n.ports.pulsar.advertised,
+			NATSAddr:   n.ports.nats.advertised,
+			HTTPAddr:   n.ports.http.advertised,
+			TLS:        n.config.usesTLS(),
+		},
+		Peers:           n.config.Peers,
+		MaxTopics:       n.config.MaxTopics,
+		Transport:       n.peers.Metadata(),
+		ClusterID:       n.store.ClusterID(),
+		RecordClusterID: n.store.SetClusterID,
+		LastLedger:      n.store.LastLedger(),
+		Log:             n.log.Named("metadata"),
+		OnFailure:       n.end,
+	})
+	if err == nil {
+		n.closers = append(n.closers, n.group.Close)
+	}
+	return err
+}
+
+// host lets the balancer be made before the topic service, which needs it in turn.
+type host struct{ *topic.Service }
+
+func (n *Node) serveTopics() error {
+	topicHost := &host{}
+	n.balancer = balance.New(hooks.Apply(n.hooks.Balance, balance.Config{
+		Self:            n.config.NodeID,
+		Group:           n.group,
+		Peers:           n.peers,
+		Host:            topicHost,
+		Log:             n.log.Named("balance"),
+		StoreHealth:     n.storeHealth,
+		Memory:          n.memoryUse,
+		NetworkCapacity: float64(n.config.NetworkCapacity),
+		Replication:     n.config.Replication,
+		Limits:          balance.Limits{Topics: n.config.BundleMaxTopics},
+		// An offline tool doesn't know the cluster's limits, and no split can be undone.
+		Tuning: balance.Tuning{NoSplitting: n.config.offline},
+	}))
+	n.ledgers = ledger.NewManager(hooks.Apply(n.hooks.Ledger, ledger.Config{
+		Local:           n.store,
+		Stores:          store.NewRemote(n.peers),
+		Metadata:        ledger.OverGroup(n.group),
+		Peers:           func(node string) ledger.PeerHealth { return ledger.PeerHealth(n.balancer.Peer(node)) },
+		Memory:          n.memory,
+		Replication:     n.config.Replication,
+		QuarantineRatio: n.config.QuarantineRatio,
+		Log:             n.log.Named("ledger"),
+	}))
+	n.topics = topic.NewService(hooks.Apply(n.hooks.Topic, topic.Config{
+		Self:    n.config.NodeID,
+		Group:   n.group,
+		Ledgers: n.ledgers,
+		Owner:   n.balancer.Owner,
+		Memory:  n.memory,
+		LowDisk: n.anyLowDisk,
+		Log:     n.log.Named("topic"),
+	}))
+	topicHost.Service = n.topics
+	n.balancer.Start()
+	n.topics.Start()
+	n.onClose(n.ledgers.Close)
+	n.onClose(n.balancer.Close)
+	n.onClose(n.topics.Close)
+	return nil
+}
