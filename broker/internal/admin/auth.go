@@ -30,7 +30,7 @@ func (r *request) admit(w http.ResponseWriter) error {
 	if err := r.checkBrowser(); err != nil {
 		return err
 	}
-	if r.route.right == rightPublic {
+	if r.route.right == auth.Public {
 		r.http.Body = http.NoBody
 		return nil
 	}
@@ -60,7 +60,7 @@ func (r *request) authenticate() (auth.Identity, error) {
 func (r *request) authorize(id auth.Identity) error {
 	r.role = id.Role()
 	scope := r.http.PathValue("tenant")
-	if r.route.right != rightTenantAdmin {
+	if r.route.right != auth.TenantAdmin {
 		scope += "/" + r.http.PathValue("namespace")
 	}
 	ctx, cancel := context.WithTimeout(r.http.Context(), defaultTimeoutSeconds*time.Second)

@@ -28,11 +28,12 @@ func (b bundlesJSON) check() error {
 	if err := checkRange("numBundles", int64(b.Count), 0, metadata.MaxBundles); err != nil {
 		return err
 	}
-	for i, given := range b.Boundaries {
-		if len(b.Boundaries) != b.Count+1 || b.Count == 0 ||
-			i < b.Count && given != boundary(uint32(int64(i)*(1<<32/int64(b.Count)))) || i == b.Count && given != boundary(math.MaxUint32) {
-			return badRequest("a namespace starts with bundles of one width: give only numBundles, and split them afterwards")
-		}
+	var even []string
+	for i := range int64(b.Count) {
+		even = append(even, boundary(uint32(i*(1<<32/int64(b.Count)))))
+	}
+	if len(b.Boundaries) > 0 && (b.Count == 0 || !slices.Equal(b.Boundaries, append(even, boundary(math.MaxUint32)))) {
+		return badRequest("a namespace starts with bundles of one width: give only numBundles, and split them afterwards")
 	}
 	return nil
 }
@@ -53,6 +54,10 @@ func bundleStatus(r *request) (any, error) {
 	bundles := slices.DeleteFunc(r.Balancer.Status().Bundles, func(b balance.BundleStatus) bool { return b.Namespace != r.namespace })
 	_, err := r.findNamespace()
 	return collect(bundles, func(b balance.BundleStatus) namedBundle { return namedBundle{b.String(), b} }), err
+}
+
+func allBundles(r *request) (any, error) {
+	return append([]balance.BundleStatus{}, r.Balancer.Status().Bundles...), nil
 }
 
 // findBundles returns the bundle in the path, or all of the namespace's if the path has none.

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -14,16 +13,13 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// clusterName is what Pulsar's tools are told. They assume this one unless they are configured.
-const clusterName = "standalone"
-
-func live(*request) (any, error) { return text(http.StatusOK, "ok"), nil }
+func live(*request) (any, error) { return textReply("ok"), nil }
 
 func ready(r *request) (any, error) {
 	if err := r.Ready(); err != nil {
 		return nil, failure(http.StatusServiceUnavailable, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	return text(http.StatusOK, "ok"), nil
+	return textReply("ok"), nil
 }
 
 type clusterReport struct {
@@ -55,11 +51,8 @@ func (r *request) report() clusterReport {
 		Ledgers: health.Ledgers, UnderReplicated: health.UnderReplicated,
 		Lost: lostIn(health), Events: append([]balance.Event{}, r.Balancer.Events()...),
 	}
-	for _, answer := range r.askNodes(lostPath) {
-		var lost []lostLedger
-		if json.Unmarshal(answer.body, &lost) == nil {
-			report.Lost = append(report.Lost, lost...)
-		}
+	for _, lost := range askNodes[[]lostLedger](r, lostPath) {
+		report.Lost = append(report.Lost, lost...)
 	}
 	slices.SortFunc(report.Lost, func(a, b lostLedger) int { return cmp.Compare(a.Ledger, b.Ledger) })
 	report.Lost = slices.CompactFunc(report.Lost, func(a, b lostLedger) bool { return a.Ledger == b.Ledger })
@@ -107,7 +100,7 @@ func clusterHealth(r *request) (any, error) {
 	if report := r.report(); !report.Healthy {
 		return nil, failure(http.StatusServiceUnavailable, "%s", strings.Join(report.Problems, "; "))
 	}
-	return text(http.StatusOK, "ok"), nil
+	return textReply("ok"), nil
 }
 
 func drainNode(r *request) (any, error) {
@@ -116,57 +109,4 @@ func drainNode(r *request) (any, error) {
 
 func removeNode(r *request) (any, error) {
 	return r.spread(r.Balancer.Remove(r.ctx, r.http.PathValue("node")))
-}
-
-// addresses are a node's URLs, under the names that a lookup gives them.
-type addresses struct {
-	Broker    string `json:"brokerUrl,omitempty"`
-	BrokerTLS string `json:"brokerUrlTls,omitempty"`
-	HTTP      string `json:"httpUrl,omitempty"`
-	HTTPTLS   string `json:"httpUrlTls,omitempty"`
-}
-
-func addressesOf(node metadata.Node) addresses {
-	if node.TLS {
-		return addresses{BrokerTLS: "pulsar+ssl://" + node.PulsarAddr, HTTPTLS: "https://" + node.HTTPAddr}
-	}
-	return addresses{Broker: "pulsar://" + node.PulsarAddr, HTTP: "http://" + node.HTTPAddr}
-}
-
-func listClusters(*request) (any, error) { return []string{clusterName}, nil }
-
-func (r *request) checkCluster() error {
-	if name := r.http.PathValue("cluster"); name != "" && name != clusterName {
-		return failure(http.StatusNotFound, "%.300q is neither a route nor this cluster's name, which is %s", name, clusterName)
-	}
-	return nil
-}
-
-// checkClusters takes any one name for this cluster's, so that existing scripts keep theirs.
-func checkClusters(names []string) error {
-	if len(names) > 1 {
-		return fmt.Errorf("%d clusters are named: %w", len(names), unsupported(geoReplication))
-	}
-	return nil
-}
-
-func getCluster(r *request) (any, error) {
-	a := addressesOf(r.Group.Self())
-	return map[string]string{
-		"serviceUrl": a.HTTP, "serviceUrlTls": a.HTTPTLS, "brokerServiceUrl": a.Broker, "brokerServiceUrlTls": a.BrokerTLS,
-	}, r.checkCluster()
-}
-
-func listBrokers(r *request) (any, error) {
-	alive := slices.DeleteFunc(r.state.Nodes(), func(n *metadata.Node) bool { return !r.Balancer.Peer(n.Name).Alive })
-	return collect(alive, func(n *metadata.Node) string { return n.HTTPAddr }), r.checkCluster()
-}
-
-func leaderBroker(r *request) (any, error) {
-	leader := r.state.Node(r.Group.Leader())
-	if leader == nil {
-		return nil, failure(http.StatusServiceUnavailable, "the cluster has no leader")
-	}
-	a := addressesOf(*leader)
-	return map[string]string{"brokerId": leader.HTTPAddr, "serviceUrl": cmp.Or(a.HTTP, a.HTTPTLS)}, nil
 }

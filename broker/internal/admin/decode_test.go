@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/metadata"
 )
 
@@ -26,15 +27,15 @@ func TestEveryPolicyHasARoute(t *testing.T) {
 func TestRightsFitTheirRoutes(t *testing.T) {
 	for _, r := range clientRoutes() {
 		switch r.right {
-		case rightPublic:
+		case auth.Public:
 			if !slices.Contains([]string{"GET /healthz", "GET /readyz", "GET /{$}", "GET /console/{file}"}, r.pattern) {
 				t.Errorf("%s is public", r.pattern)
 			}
-		case rightLookup, rightProduce, rightConsume, rightAdmin:
+		case auth.Lookup, auth.Produce, auth.Consume, auth.Admin:
 			if !strings.Contains(r.pattern, "{namespace}") {
 				t.Errorf("%s needs a right on a namespace, and names none", r.pattern)
 			}
-		case rightTenantAdmin:
+		case auth.TenantAdmin:
 			if !strings.Contains(r.pattern, "{tenant}") {
 				t.Errorf("%s needs a right on a tenant, and names none", r.pattern)
 			}

@@ -7,7 +7,8 @@
 //   - Any node answers any request, and never with a redirect. Work on a topic's logs goes to its
 //     owner over the peer transport. A node never passes on what it was passed, so there are no
 //     loops: it declines, and the first node looks the owner up again until the request's time is up.
-//   - A request that names a tenant sees every change of metadata that was answered before it began.
+//   - A request that names a tenant sees every change of metadata that was answered before it began,
+//     except a client's lookup of a known topic, which must work during an election.
 //   - A request is checked in full before anything is changed. A field that Weir wouldn't enforce
 //     is refused.
 //   - Every failure is a JSON object whose "reason" names the cause.

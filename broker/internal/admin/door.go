@@ -119,6 +119,7 @@ func (d *Door) Close() {
 	d.workers.Wait()
 }
 
+// router serves clients, or with fromPeer other nodes.
 func (d *Door) router(routes []route, fromPeer bool) http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range routes {

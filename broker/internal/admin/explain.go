@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 
 	"github.com/weir/weir/broker/internal/topic"
@@ -29,7 +28,8 @@ func explain(r *request, t *topic.Topic) (any, error) {
 			continue
 		}
 		e := explanationJSON{Topic: r.topic, Subscription: s.Name, Backlog: s.Backlog}
-		if e.Reason, e.Sentence = s.Explain(); s.Backlog > 0 {
+		e.Reason, e.Sentence = s.Explain()
+		if s.Backlog > 0 {
 			if times[s.Floor] == "" && ctx.Err() == nil {
 				if entries, _ := t.Read(ctx, s.Floor, 1); len(entries) > 0 { // the sentence matters most when reads fail
 					times[s.Floor] = formatTime(entries[0].Time())
@@ -45,16 +45,6 @@ func explain(r *request, t *topic.Topic) (any, error) {
 	return list, nil
 }
 
-// joinPartitions makes one list of those of a topic's partitions.
-func joinPartitions(r *request) (any, error) {
-	replies, err := r.askEach(r.parts(), http.StatusNotFound)
-	joined := []json.RawMessage{}
-	for _, answer := range replies {
-		var part []json.RawMessage
-		if answer != nil && err == nil {
-			err = json.Unmarshal(answer.body, &part)
-		}
-		joined = append(joined, part...)
-	}
-	return joined, err
+func explainPartitions(r *request) (any, error) {
+	return joinLists[explanationJSON](r, http.StatusNotFound)
 }

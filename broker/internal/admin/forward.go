@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/topic"
-	"github.com/weir/weir/metadata"
 )
 
 const (
@@ -27,6 +27,8 @@ const (
 	retryPause = 25 * time.Millisecond
 	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
 	maxParallelTopics = 128
+	// noneHarmless has askEach pass over no failure.
+	noneHarmless = 0
 	// nodesTimeout bounds a question to all nodes, none of which has to answer.
 	nodesTimeout = 2 * time.Second
 )
@@ -98,6 +100,7 @@ func (r *request) ask(name topic.Name) (*reply, error) {
 		case err == nil:
 			return answer, nil
 		case statusOf(err) == http.StatusMisdirectedRequest, errors.Is(err, errUnreached):
+			// Nothing was done, so any request may be repeated.
 		case owner.Local || answered:
 			return nil, err
 		case r.route.once:
@@ -175,7 +178,8 @@ func (r *request) askEach(names []topic.Name, harmless int) ([]*reply, error) {
 	group.SetLimit(maxParallelTopics)
 	for i, name := range names {
 		group.Go(func() error {
-			if replies[i], failures[i] = r.ask(name); failures[i] != nil && statusOf(failures[i]) != harmless {
+			replies[i], failures[i] = r.ask(name)
+			if failures[i] != nil && statusOf(failures[i]) != harmless {
 				return failures[i]
 			}
 			return nil
@@ -184,32 +188,17 @@ func (r *request) askEach(names []topic.Name, harmless int) ([]*reply, error) {
 	if err := group.Wait(); err != nil || len(names) == 0 {
 		return replies, err
 	}
-	for _, answer := range replies {
-		if answer != nil {
-			return replies, nil
-		}
+	if !slices.Contains(failures, nil) {
+		return nil, failures[0]
 	}
-	return nil, failures[0]
-}
-
-// parts returns the partitions of the request's topic, or that topic if it has none.
-func (r *request) parts() []topic.Name {
-	partitioned := r.state.PartitionedTopic(string(r.topic))
-	if partitioned == nil {
-		return []topic.Name{r.topic}
-	}
-	names := make([]topic.Name, partitioned.Partitions)
-	for i := range names {
-		names[i] = topic.Name(metadata.PartitionName(partitioned.Name, i))
-	}
-	return names
+	return replies, nil
 }
 
 // askNodes returns the answers of the other nodes that are alive and quick enough.
-func (r *request) askNodes(path string) []*reply {
+func askNodes[T any](r *request, path string) []T {
 	ctx, cancel := context.WithTimeout(r.ctx, nodesTimeout)
 	defer cancel()
-	var replies []*reply
+	var values []T
 	var mu sync.Mutex
 	var calls sync.WaitGroup
 	for _, node := range r.state.Nodes() {
@@ -217,22 +206,24 @@ func (r *request) askNodes(path string) []*reply {
 			continue
 		}
 		calls.Go(func() {
-			if answer, err := r.send(ctx, node.Name, http.MethodGet, path, http.Header{}, nil); err == nil {
+			var value T
+			answer, err := r.send(ctx, node.Name, http.MethodGet, path, http.Header{}, nil)
+			if err == nil && json.Unmarshal(answer.body, &value) == nil {
 				mu.Lock()
 				defer mu.Unlock()
-				replies = append(replies, answer)
+				values = append(values, value)
 			}
 		})
 	}
 	calls.Wait()
-	return replies
+	return values
 }
 
 // spread follows a change of metadata that clients of other nodes will rely on at once, such as
 // a policy. It waits until those nodes have it.
 func (r *request) spread(err error) (any, error) {
 	if err == nil {
-		r.askNodes(syncPath)
+		askNodes[any](r, syncPath) // only the wait matters
 	}
 	return nil, err
 }

@@ -69,7 +69,8 @@ func getInternalStats(r *request, t *topic.Topic) (any, error) {
 		stats.StateLedgers = r.describeLedgers(record.State.Ledgers)
 	}
 	for _, l := range s.Ledgers {
-		if stats.Entries += l.Entries; !l.Sealed {
+		stats.Entries += l.Entries
+		if !l.Sealed {
 			stats.State, stats.OpenEntries, stats.OpenBytes = "LedgerOpened", l.Entries, l.Bytes
 		}
 	}

@@ -51,8 +51,8 @@ func messageIDAt(r *request, t *topic.Topic) (any, error) {
 }
 
 func getEntry(r *request, t *topic.Topic) (any, error) {
-	ledger, ledgerErr := r.number("ledger", 0, math.MaxInt64)
-	first, err := r.number("entry", 0, math.MaxInt64)
+	ledger, ledgerErr := r.pathNumber("ledger", 0, math.MaxInt64)
+	first, err := r.pathNumber("entry", 0, math.MaxInt64)
 	if err := cmp.Or(ledgerErr, err); err != nil {
 		return nil, err
 	}
@@ -65,7 +65,7 @@ func getEntry(r *request, t *topic.Topic) (any, error) {
 
 // peek returns the entry at a position, from 1, among those that a subscription has yet to finish.
 func peek(r *request, t *topic.Topic) (any, error) {
-	position, err := r.number("position", 1, maxPeek)
+	position, err := r.pathNumber("position", 1, maxPeek)
 	if err != nil {
 		return nil, err
 	}
@@ -159,8 +159,8 @@ type messageJSON struct {
 
 // listMessages returns single messages from a sequence on, or only a subscription's unacknowledged ones.
 func listMessages(r *request, t *topic.Topic) (any, error) {
-	from, fromErr := parseNumber("from", cmp.Or(r.query.Get("from"), "0"), 0, math.MaxInt64)
-	count, err := parseNumber("count", cmp.Or(r.query.Get("count"), "10"), 1, maxPeek)
+	from, fromErr := r.queryNumber("from", 0, 0, math.MaxInt64)
+	count, err := r.queryNumber("count", 10, 1, maxPeek)
 	if err := cmp.Or(fromErr, err); err != nil {
 		return nil, err
 	}

@@ -196,7 +196,9 @@ func collectCluster(d *Door, out sink) {
 	var self balance.NodeStatus
 	voters, down := 0, 0
 	for _, node := range status.Nodes {
-		if voters, down = voters+oneIf(node.Voter), down+oneIf(!node.Alive); node.Name == d.self {
+		voters += oneIf(node.Voter)
+		down += oneIf(!node.Alive)
+		if node.Name == d.self {
 			self = node
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/metadata"
 )
 
@@ -84,22 +85,23 @@ func newCodec[Value, JSON any](field func(*metadata.Policies) **Value, fromJSON 
 
 func policyRoutes() []route {
 	routes := []route{
-		{"GET " + namespacePath + "/backlogQuotaMap", rightAdmin, here(getQuotas)},
-		{"GET " + topicPath + "/backlogQuotaMap", rightAdmin, here(getQuotas)},
-		{"GET " + weirTopicPath + "/policies", rightAdmin, here(getPolicies)},
+		{"GET " + namespacePath + "/backlogQuotaMap", auth.Admin, here(getQuotas)},
+		{"GET " + topicPath + "/backlogQuotaMap", auth.Admin, here(getQuotas)},
+		{"GET " + weirTopicPath + "/policies", auth.Admin, here(getPolicies)},
 	}
 	for _, p := range policies {
-		paths := []string{namespacePath + "/" + p.onNamespace, topicPath + "/" + p.onTopic}
-		if p.onTopic == "" {
-			paths = paths[:1]
-		} else if p.subkey == ageQuota {
+		if p.subkey == ageQuota {
 			continue // it shares the routes of the size quota
+		}
+		paths := []string{namespacePath + "/" + p.onNamespace}
+		if p.onTopic != "" {
+			paths = append(paths, topicPath+"/"+p.onTopic)
 		}
 		for _, path := range paths {
 			routes = append(routes,
-				route{"GET " + path, rightAdmin, here(p.serve)},
-				route{"POST " + path, rightAdmin, here(p.serve)},
-				route{"DELETE " + path, rightAdmin, here(p.serve)})
+				route{"GET " + path, auth.Admin, here(p.serve)},
+				route{"POST " + path, auth.Admin, here(p.serve)},
+				route{"DELETE " + path, auth.Admin, here(p.serve)})
 		}
 	}
 	return routes

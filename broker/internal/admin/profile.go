@@ -2,7 +2,6 @@ package admin
 
 import (
 	"bytes"
-	"cmp"
 	"net/http"
 	"runtime"
 	"runtime/pprof"
@@ -17,7 +16,7 @@ func profile(r *request) (any, error) {
 	var out bytes.Buffer
 	name := r.http.PathValue("profile")
 	if name == "profile" {
-		seconds, err := parseNumber("seconds", cmp.Or(r.query.Get("seconds"), "30"), 1, maxProfileSeconds)
+		seconds, err := r.queryNumber("seconds", 30, 1, maxProfileSeconds)
 		if err != nil {
 			return nil, err
 		}
@@ -38,7 +37,7 @@ func profile(r *request) (any, error) {
 	if r.query.Get("gc") == "1" { // a heap profile is as of the last collection, which may be minutes old
 		runtime.GC()
 	}
-	debug, err := parseNumber("debug", cmp.Or(r.query.Get("debug"), "0"), 0, 2)
+	debug, err := r.queryNumber("debug", 0, 0, 2)
 	if err == nil {
 		err = kind.WriteTo(&out, int(debug))
 	}

@@ -4,14 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
-
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // reply is an encoded answer.
@@ -25,8 +21,8 @@ func newReply(status int, contentType string, body []byte) *reply {
 	return &reply{status, http.Header{"Content-Type": {contentType}}, body}
 }
 
-func text(status int, body string) *reply {
-	return newReply(status, "text/plain; charset=utf-8", []byte(body))
+func textReply(body string) *reply {
+	return newReply(http.StatusOK, "text/plain; charset=utf-8", []byte(body))
 }
 
 // encode turns a handler's result into a reply: nil into 204, and any other value into JSON.
@@ -61,73 +57,20 @@ func (a *reply) write(w http.ResponseWriter) {
 	_, _ = w.Write(a.body) // nobody is left to tell
 }
 
-// statusError is a failure with its HTTP status, and also the body that reports one.
-type statusError struct {
-	status int
-	Reason string `json:"reason"`
-}
-
-func (e *statusError) Error() string { return e.Reason }
-
-func failure(status int, format string, args ...any) error {
-	return &statusError{status, fmt.Sprintf(format, args...)}
-}
-
-func notFound(what string, name any) error {
-	return failure(http.StatusNotFound, "%s %s does not exist", what, name)
-}
-
-func exists(what string, name any) error {
-	return failure(http.StatusConflict, "%s %s exists already", what, name)
-}
-
-func statusOf(err error) int {
-	if e, ok := errors.AsType[*statusError](err); ok {
-		return e.status
-	}
-	switch topic.KindOf(err) {
-	case topic.Unavailable:
-		return http.StatusServiceUnavailable
-	case topic.NotOwner:
-		return http.StatusMisdirectedRequest
-	case topic.InvalidName, topic.InvalidRequest:
-		return http.StatusBadRequest
-	case topic.NotFound, topic.SubscriptionNotFound:
-		return http.StatusNotFound
-	default:
-		return http.StatusConflict
-	}
-}
-
-const geoReplication = "geo-replication"
-
-// missingFeatures maps the start of a path's segment to the part of Pulsar that it belongs to.
-var missingFeatures = [][2]string{
-	{"transactions", "transactions"},
-	{"compaction", "compaction"},
-	{"offload", "tiered storage"},
-	{"replicat", geoReplication}, {"peers", geoReplication},
-	{"functions", "functions"}, {"worker", "functions"}, {"packages", "functions"},
-	{"sinks", "connectors"}, {"sources", "connectors"},
-	{"schemaCompatibility", "schema compatibility checks"}, {"compatibility", "schema compatibility checks"},
-}
-
-// unsupported is not a 404, which clients take to mean that a policy is unset or a topic absent.
-func unsupported(feature string) error {
-	return failure(http.StatusMethodNotAllowed, "Weir does not support %s", feature)
-}
-
-func errNoRoute(req *http.Request) error {
-	name := fmt.Sprintf("%s %.300s", req.Method, req.URL.EscapedPath())
-	// The segments in between are names, which may be anything.
-	if segments := strings.Split(req.URL.EscapedPath(), "/"); len(segments) > 3 && segments[1] == "admin" {
-		for _, feature := range missingFeatures {
-			if strings.HasPrefix(segments[3], feature[0]) || strings.HasPrefix(segments[len(segments)-1], feature[0]) {
-				return fmt.Errorf("%s: %w", name, unsupported(feature[1]))
-			}
+// decodeReplies decodes the JSON of each reply that isn't nil.
+func decodeReplies[T any](replies []*reply) ([]T, error) {
+	var values []T
+	for _, answer := range replies {
+		if answer == nil {
+			continue
 		}
+		var value T
+		if err := json.Unmarshal(answer.body, &value); err != nil {
+			return nil, err
+		}
+		values = append(values, value)
 	}
-	return failure(http.StatusNotFound, "Weir has no route %s", name)
+	return values, nil
 }
 
 // collect maps a slice. The result is never nil, which JSON would show as null.

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -14,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
@@ -52,7 +52,7 @@ func (r *request) run(w http.ResponseWriter) (any, error) {
 	if err := r.parse(w); err != nil {
 		return nil, err
 	}
-	seconds, err := parseNumber("timeout", cmp.Or(r.query.Get("timeout"), strconv.Itoa(defaultTimeoutSeconds)), 1, maxTimeoutSeconds)
+	seconds, err := r.queryNumber("timeout", defaultTimeoutSeconds, 1, maxTimeoutSeconds)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,7 @@ func (r *request) run(w http.ResponseWriter) (any, error) {
 		return r.servePassed()
 	}
 	// Clients look topics up through an election too; a lookup syncs by itself if it finds nothing.
-	if r.tenant != "" && r.route.right != rightLookup {
+	if r.tenant != "" && r.route.right != auth.Lookup {
 		if err := r.Group.Sync(ctx); err != nil {
 			return nil, err
 		}
@@ -112,8 +112,16 @@ var switches = []string{"applied", "checkAllowAutoCreation", "force", "isGlobal"
 
 func (r *request) flag(name string) bool { return r.query.Get(name) == "true" }
 
-// number returns the wildcard of that name.
-func (r *request) number(name string, least, most int64) (int64, error) {
+// queryNumber returns the query parameter of that name, or the fallback.
+func (r *request) queryNumber(name string, fallback, least, most int64) (int64, error) {
+	if text := r.query.Get(name); text != "" {
+		return parseNumber(name, text, least, most)
+	}
+	return fallback, nil
+}
+
+// pathNumber returns the wildcard of that name.
+func (r *request) pathNumber(name string, least, most int64) (int64, error) {
 	return parseNumber(name, r.http.PathValue(name), least, most)
 }
 
@@ -163,8 +171,4 @@ func decodeOptional(data []byte, into any) error {
 		return nil
 	}
 	return decode(data, into)
-}
-
-func badRequest(format string, args ...any) error {
-	return &statusError{http.StatusBadRequest, fmt.Sprintf(format, args...)}
 }

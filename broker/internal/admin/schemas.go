@@ -58,9 +58,10 @@ func decodeSchema(data []byte) (metadata.Schema, error) {
 }
 
 func getSchema(r *request) (any, error) {
-	version, err := int64(topic.LatestSchema), error(nil)
+	version := int64(topic.LatestSchema)
 	if r.http.PathValue("version") != "" {
-		if version, err = r.number("version", 0, math.MaxInt64); err != nil {
+		var err error
+		if version, err = r.pathNumber("version", 0, math.MaxInt64); err != nil {
 			return nil, err
 		}
 	}

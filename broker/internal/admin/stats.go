@@ -50,7 +50,7 @@ type clientJSON struct {
 	Properties map[string]string `json:"metadata"`
 }
 
-func client(info topic.ClientInfo, since time.Time) clientJSON {
+func encodeClient(info topic.ClientInfo, since time.Time) clientJSON {
 	return clientJSON{info.Address, info.Version, formatTime(since), orEmpty(info.Properties)}
 }
 
@@ -117,7 +117,7 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.Messages, Owner: r.self,
 		Deduplication: "Disabled", WaitingPublishers: s.WaitingProducers, Subscriptions: map[string]subscriptionJSON{},
 		Publishers: collect(s.Producers, func(p topic.ProducerStats) publisherJSON {
-			return publisherJSON{p.Name, accessModes[p.Access], client(p.ClientInfo, p.Since), inflow(p.In)}
+			return publisherJSON{p.Name, accessModes[p.Access], encodeClient(p.ClientInfo, p.Since), inflow(p.In)}
 		}),
 	}
 	if s.Deduplication {
@@ -140,7 +140,7 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 
 func encodeConsumer(c topic.ConsumerStats) consumerJSON {
 	return consumerJSON{
-		Name: c.Name, clientJSON: client(c.ClientInfo, c.Since), outflowJSON: outflowJSON(c.Out),
+		Name: c.Name, clientJSON: encodeClient(c.ClientInfo, c.Since), outflowJSON: outflowJSON(c.Out),
 		Permits: c.Permits, MessagesPerEntry: int64(math.Round(c.MessagesPerEntry)), Unacked: c.Unacked,
 		Redelivered: c.Redelivered, AtUnackedCap: c.Stall == dispatcher.StallUnackedCap,
 		KeyRanges: collect(c.Ranges, func(r dispatcher.SlotRange) string { return fmt.Sprintf("[%d, %d]", r.First, r.Last) }),
@@ -153,6 +153,10 @@ func sumStats(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	parts, err := decodeReplies[statsJSON](replies)
+	if err != nil {
+		return nil, err
+	}
 	sum := struct {
 		statsJSON
 		Metadata   partitionsJSON             `json:"metadata"`
@@ -161,14 +165,10 @@ func sumStats(r *request) (any, error) {
 		statsJSON{Publishers: []publisherJSON{}, Subscriptions: map[string]subscriptionJSON{}},
 		partitionsJSON{Count: len(replies)}, map[string]json.RawMessage{},
 	}
-	for i, answer := range replies {
-		var part statsJSON
-		if err := json.Unmarshal(answer.body, &part); err != nil {
-			return nil, err
-		}
+	for i, part := range parts {
 		sum.add(part)
 		if r.query.Get("perPartition") != "false" {
-			sum.Partitions[metadata.PartitionName(string(r.topic), i)] = answer.body
+			sum.Partitions[metadata.PartitionName(string(r.topic), i)] = replies[i].body
 		}
 	}
 	return sum, nil

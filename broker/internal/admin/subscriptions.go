@@ -2,7 +2,6 @@ package admin
 
 import (
 	"cmp"
-	"encoding/json"
 	"math"
 	"net/http"
 	"slices"
@@ -26,19 +25,9 @@ func durableSubscriptions(t *topic.Topic) []string {
 
 // mergeNames returns the names that any partition lists.
 func mergeNames(r *request) (any, error) {
-	replies, err := r.askEach(r.parts(), 0)
-	if err != nil {
-		return nil, err
-	}
-	all := []string{}
-	for _, answer := range replies {
-		var names []string
-		if err := json.Unmarshal(answer.body, &names); err != nil {
-			return nil, err
-		}
-		all = slices.Compact(slices.Sorted(slices.Values(append(all, names...))))
-	}
-	return append([]string{}, all...), nil
+	names, err := joinLists[string](r, noneHarmless)
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 type idJSON struct {
@@ -127,7 +116,7 @@ func deleteSubscription(r *request, t *topic.Topic) (any, error) {
 }
 
 func skip(r *request, t *topic.Topic) (any, error) {
-	count, err := r.number("count", 0, maxAmount)
+	count, err := r.pathNumber("count", 0, maxAmount)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +146,7 @@ func clearBacklog(r *request, t *topic.Topic) (any, error) {
 }
 
 func expire(r *request, t *topic.Topic) (any, error) {
-	seconds, err := r.number("seconds", 0, maxSeconds)
+	seconds, err := r.pathNumber("seconds", 0, maxSeconds)
 	if err != nil {
 		return nil, err
 	}
@@ -186,7 +175,7 @@ func seekID(r *request, t *topic.Topic) (any, error) {
 }
 
 func (r *request) timestamp() (topic.Position, error) {
-	millis, err := r.number("timestamp", 0, maxTimestamp)
+	millis, err := r.pathNumber("timestamp", 0, maxTimestamp)
 	return topic.Position{Time: time.UnixMilli(millis)}, err
 }
 

@@ -22,7 +22,7 @@ func lookUpBundle(r *request) (any, error) {
 	if err == nil && !ok {
 		err = notFound("namespace", r.namespace)
 	}
-	return text(http.StatusOK, bundle.String()), err
+	return textReply(bundle.String()), err
 }
 
 func (r *request) topicsWhere(keep func(topic.Name) bool) ([]topic.Name, error) {
@@ -128,7 +128,7 @@ func growTopic(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.body = nil
+	r.body = nil // the owners read the body as the subscriptions to create
 	subscriptions, err := r.ask(topic.Name(metadata.PartitionName(old.Name, 0)))
 	if err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func growTopic(r *request) (any, error) {
 		if !r.flag("force") {
 			parts = parts[min(old.Partitions, len(parts)):]
 		}
-		if _, err := r.askEach(parts, 0); err != nil {
+		if _, err := r.askEach(parts, noneHarmless); err != nil {
 			return nil, fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w", err)
 		}
 	}
@@ -166,13 +166,14 @@ func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
 func deleteTopic(partitioned bool) handler {
 	return func(r *request) (any, error) {
 		_, _, err := r.findTopic()
-		if _, lacksPartitions := r.findPartitioned(); partitioned {
+		_, lacksPartitions := r.findPartitioned()
+		if partitioned {
 			err = lacksPartitions
 		} else if lacksPartitions == nil {
 			err = failure(http.StatusConflict, "topic %s is partitioned; delete it at its path /partitions", r.topic)
 		}
 		if err == nil && !r.flag("force") {
-			_, err = r.askEach(r.parts(), 0)
+			_, err = r.askEach(r.parts(), noneHarmless)
 		}
 		if err != nil {
 			return nil, err
@@ -191,14 +192,6 @@ func unloadTopic(r *request, t *topic.Topic) (any, error) {
 func terminate(r *request, t *topic.Topic) (any, error) {
 	id, err := t.Terminate(r.ctx)
 	return r.idJSON(id), err
-}
-
-// askAllPartitions returns the answers for the partitions of a topic that must have some.
-func (r *request) askAllPartitions() ([]*reply, error) {
-	if _, err := r.findPartitioned(); err != nil {
-		return nil, err
-	}
-	return r.askEach(r.parts(), 0)
 }
 
 func byPartitionIndex(r *request) (any, error) {

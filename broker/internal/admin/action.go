@@ -1,0 +1,94 @@
+package admin
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// A handler's result is encoded by encode.
+type handler func(*request) (any, error)
+
+// action is the work of a route.
+type action struct {
+	// serve runs on the node that the client reached.
+	serve handler
+	// atOwner runs on the owner of each topic that serve asks for, with that topic in the request.
+	atOwner handler
+	// once says that doing the work twice would do harm.
+	once bool
+}
+
+func here(serve handler) action { return action{serve: serve} }
+
+// topicHandler works on a topic that this node serves.
+type topicHandler func(*request, *topic.Topic) (any, error)
+
+func loaded(work topicHandler) handler {
+	return func(r *request) (any, error) {
+		t, err := r.Topics.Open(r.ctx, r.topic, false)
+		if err != nil {
+			return nil, err
+		}
+		return work(r, t)
+	}
+}
+
+// onTopic works on one topic, which can't be a partitioned one.
+func onTopic(work topicHandler) action { return action{serve: askOwner, atOwner: loaded(work)} }
+
+func askOwner(r *request) (any, error) { return r.ask(r.topic) }
+
+// onPartitions works on a topic or on each of its partitions, of which some may lack the subscription.
+func onPartitions(work topicHandler) action {
+	return action{serve: askPartitions, atOwner: loaded(work)}
+}
+
+func askPartitions(r *request) (any, error) {
+	_, err := r.askEach(r.parts(), http.StatusNotFound)
+	return nil, err
+}
+
+// onNamespace works on each topic of a namespace, of which some may lack the subscription.
+func onNamespace(work topicHandler) action {
+	return action{atOwner: loaded(work), serve: func(r *request) (any, error) {
+		names, err := r.Topics.List(r.ctx, r.namespace)
+		if err == nil {
+			_, err = r.askEach(names, http.StatusNotFound)
+		}
+		return nil, err
+	}}
+}
+
+// parts returns the partitions of the request's topic, or that topic if it has none.
+func (r *request) parts() []topic.Name {
+	partitioned := r.state.PartitionedTopic(string(r.topic))
+	if partitioned == nil {
+		return []topic.Name{r.topic}
+	}
+	names := make([]topic.Name, partitioned.Partitions)
+	for i := range names {
+		names[i] = topic.Name(metadata.PartitionName(partitioned.Name, i))
+	}
+	return names
+}
+
+// askAllPartitions returns the answers for the partitions of a topic that must have some.
+func (r *request) askAllPartitions() ([]*reply, error) {
+	if _, err := r.findPartitioned(); err != nil {
+		return nil, err
+	}
+	return r.askEach(r.parts(), noneHarmless)
+}
+
+// joinLists makes one list of those that a topic's partitions answer with. It is never nil.
+func joinLists[T any](r *request, harmless int) ([]T, error) {
+	replies, err := r.askEach(r.parts(), harmless)
+	if err != nil {
+		return nil, err
+	}
+	lists, err := decodeReplies[[]T](replies)
+	return append([]T{}, slices.Concat(lists...)...), err
+}
