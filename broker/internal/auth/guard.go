@@ -173,7 +173,8 @@ func (g *Guard) basis(role string, n need) (need, bool) {
 
 // Follow takes grants from the group, and until ctx ends it ends the sessions that lose one.
 func (g *Guard) Follow(ctx context.Context, group *metadata.Group) {
-	if g.group = group; !g.Enabled() {
+	g.group = group
+	if !g.Enabled() {
 		return
 	}
 	go func() {

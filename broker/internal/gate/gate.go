@@ -67,7 +67,8 @@ type listener struct {
 }
 
 func (l listener) Accept() (net.Conn, error) {
-	for g := l.gate; ; {
+	g := l.gate
+	for {
 		socket, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err

@@ -30,7 +30,8 @@ func (h *Histogram) Record(d time.Duration) {
 func (h *Histogram) Read() (count uint64, sum float64, atMost map[float64]uint64) {
 	atMost = map[float64]uint64{}
 	for i := range buckets {
-		if count += h.counts[i].Load(); i < buckets-1 {
+		count += h.counts[i].Load()
+		if i < buckets-1 {
 			atMost[float64(finest<<i)/float64(time.Second)] = count
 		}
 	}

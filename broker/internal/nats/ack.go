@@ -56,6 +56,7 @@ func parseAck(stream string, m *wire.Message) (consumer []byte, ack topic.PullAc
 	word, detail, _ := bytes.Cut(m.Payload, []byte(" "))
 	switch string(word) {
 	case "+ACK", "", "+OK", "+TERM":
+		ack.Kind = topic.Done
 	case "+WPI":
 		ack.Kind = topic.InProgress
 	case "-NAK":
@@ -85,10 +86,12 @@ func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
 		name, ack, ok := parseAck(l.stream, &todo[count].Message)
 		if count == 0 && !ok {
 			return 1, errBadAck
-		} else if count > 0 && (!ok || !bytes.Equal(name, consumer)) {
+		}
+		if count > 0 && (!ok || !bytes.Equal(name, consumer)) {
 			break
 		}
-		if consumer, acks[count] = name, ack; len(todo[count].Reply) > 0 {
+		consumer, acks[count] = name, ack
+		if len(todo[count].Reply) > 0 {
 			receipt = c.ackReceipt(bytes.Clone(todo[count].Reply))
 		}
 	}

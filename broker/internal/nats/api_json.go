@@ -96,7 +96,8 @@ func decode(body []byte, into any, tolerated ...string) error {
 		return nil
 	}
 	strict := json.NewDecoder(bytes.NewReader(body))
-	if strict.DisallowUnknownFields(); strict.Decode(into) == nil && json.Valid(body) {
+	strict.DisallowUnknownFields()
+	if strict.Decode(into) == nil && json.Valid(body) {
 		return nil
 	}
 	var given map[string]any

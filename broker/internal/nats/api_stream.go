@@ -2,26 +2,14 @@ package nats
 
 import (
 	"context"
-	"maps"
 	"math"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
-)
-
-const (
-	describeMethod peer.Method = "nats.describe"
-	// describeTimeout is how long a list waits for streams before it calls them missing.
-	describeTimeout     = 3 * time.Second
-	maxParallelDescribe = 64
 )
 
 // toolDefaults are flags that stock tools set unasked. They are echoed as off, and clients go by that.
@@ -179,118 +167,4 @@ func (c *call) getMessage() (any, error) {
 		Data     []byte    `json:"data,omitempty"`
 		Time     time.Time `json:"time"`
 	}{string(m.Subject), m.Sequence + 1, wire.AppendHeader(nil, &m.Message), m.Payload, m.Time.UTC()}}, err
-}
-
-// findStreams returns a page of the names of the streams, or of those that overlap a subject.
-func (c *call) findStreams(limit int) (page, []string, error) {
-	var request struct {
-		Offset  int    `json:"offset"`
-		Subject string `json:"subject"`
-	}
-	if err := decode(c.body, &request); err != nil {
-		return page{}, nil, err
-	}
-	current, err := c.door.catchUp(c.ctx)
-	var names []string
-	for _, s := range current.streams {
-		if request.Subject == "" || slices.ContainsFunc(s.Subjects, func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }) {
-			names = append(names, s.Name)
-		}
-	}
-	p, names := cutPage(names, request.Offset, limit)
-	return p, names, err
-}
-
-func (c *call) streamNames() (any, error) {
-	p, names, err := c.findStreams(namesPerPage)
-	return struct {
-		page
-		Streams []string `json:"streams"`
-	}{p, names}, err
-}
-
-func (c *call) listStreams() (any, error) {
-	p, names, err := c.findStreams(infosPerPage)
-	list := struct {
-		page
-		Streams []streamInfo `json:"streams"`
-		Missing []string     `json:"missing,omitempty"`
-	}{page: p, Streams: []streamInfo{}}
-	infos := c.door.describeAll(c.ctx, names)
-	for _, name := range names {
-		if info, found := infos[name]; found {
-			list.Streams = append(list.Streams, info)
-		} else {
-			list.Missing = append(list.Missing, name)
-		}
-	}
-	return list, err
-}
-
-func (c *call) accountInfo() (any, error) {
-	_, names, err := c.findStreams(math.MaxInt32)
-	var stored int64
-	var consumers int
-	for _, info := range c.door.describeAll(c.ctx, names) {
-		stored, consumers = stored+info.State.Bytes, consumers+info.State.Consumers
-	}
-	limits := map[string]any{"max_bytes_required": false}
-	for _, name := range []string{"max_memory", "max_storage", "max_streams", "max_consumers", "max_ack_pending", "memory_max_stream_bytes", "storage_max_stream_bytes"} {
-		limits[name] = -1
-	}
-	// The schema demands counts of API calls, which aren't kept.
-	return map[string]any{
-		"memory": 0, "storage": stored, "streams": len(names), "consumers": consumers, "limits": limits,
-		"api": map[string]int{"level": 0, "total": 0, "errors": 0},
-	}, err
-}
-
-// describeAll asks the owners of streams. It leaves out those that don't answer in time.
-func (d *Door) describeAll(ctx context.Context, names []string) map[string]streamInfo {
-	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
-	defer cancel()
-	byOwner := map[string][]string{}
-	for _, stream := range names {
-		name, _ := topic.StreamTopic(stream) // it passed when the stream was created
-		if owner, err := d.config.Topics.Lookup(ctx, name); err == nil {
-			byOwner[owner.Node.Name] = append(byOwner[owner.Node.Name], stream)
-		}
-	}
-	all := map[string]streamInfo{}
-	var mu sync.Mutex
-	var calls sync.WaitGroup
-	for node, owned := range byOwner {
-		calls.Go(func() {
-			var infos map[string]streamInfo
-			if node == d.config.Self.Name {
-				infos = d.describeOwn(ctx, owned)
-			} else if d.config.Peers.Ask(ctx, node, describeMethod, owned, &infos) != nil {
-				return
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			maps.Copy(all, infos)
-		})
-	}
-	calls.Wait()
-	return all
-}
-
-func (d *Door) describeOwn(ctx context.Context, names []string) map[string]streamInfo {
-	infos := map[string]streamInfo{}
-	var mu sync.Mutex
-	var loads errgroup.Group
-	loads.SetLimit(maxParallelDescribe)
-	for _, name := range names {
-		loads.Go(func() error {
-			if info, err := (&call{door: d, ctx: ctx, stream: name}).describeStream(); err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				infos[name] = info
-			}
-			return nil
-		})
-	}
-	_ = loads.Wait() // no load returns an error
-	return infos
 }

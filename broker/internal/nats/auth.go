@@ -74,7 +74,7 @@ func (c *conn) greet(reader *wire.Reader) {
 		return
 	}
 	// Whatever fails here fails the first read too.
-	_ = secure.SetDeadline(time.Now().Add(handshakeTimeout))
+	_ = secure.SetDeadline(time.Now().Add(gate.HandshakeTimeout))
 	_, _ = secure.NetConn().Write(c.info(false))
 	_ = secure.HandshakeContext(c.door.ctx)
 	_ = secure.SetDeadline(time.Time{})
@@ -98,7 +98,7 @@ func (c *conn) admit(first *wire.Op) error {
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errUnauthorized, err)
 	}
-	ctx, cancel := context.WithTimeout(c.door.ctx, handshakeTimeout)
+	ctx, cancel := context.WithTimeout(c.door.ctx, gate.HandshakeTimeout)
 	defer cancel()
 	a := &c.access
 	a.lacking.Store(^uint32(0))

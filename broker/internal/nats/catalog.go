@@ -57,6 +57,7 @@ func (d *Door) catchUp(ctx context.Context) (*catalog, error) {
 	return d.refresh(), err
 }
 
+// inform catches up once after the start, for the publishes that streamOf holds until then.
 func (d *Door) inform() {
 	defer close(d.informed)
 	ctx, cancel := context.WithTimeout(d.ctx, informTimeout)
@@ -71,7 +72,8 @@ func (d *Door) streamOf(s []byte, foundElsewhere bool) *metadata.Stream {
 	if stream := asked.capturing(s); stream != nil {
 		return stream
 	}
-	if <-d.informed; foundElsewhere {
+	<-d.informed
+	if foundElsewhere {
 		ctx, cancel := context.WithTimeout(d.ctx, holdLimit)
 		defer cancel()
 		_, _ = d.catchUp(ctx) // after a failure the answer is 503, which is true

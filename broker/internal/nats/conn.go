@@ -24,11 +24,9 @@ const (
 	maxPeerLine    = 4 * maxLine
 	maxPeerPayload = 1 << 30
 
-	// A connection must say something within handshakeTimeout. Later, one that is silent for
-	// pingInterval is pinged, and closed after maxPings of them.
-	handshakeTimeout = gate.HandshakeTimeout
-	pingInterval     = time.Minute
-	maxPings         = 2
+	// A connection that is silent for pingInterval is pinged, and closed after maxPings of them.
+	pingInterval = time.Minute
+	maxPings     = 2
 )
 
 var (
@@ -46,7 +44,9 @@ const (
 	client role = iota
 	// unknownPeer is another node, whose CONNECT will say what it wants.
 	unknownPeer
+	// route is another node, with which this one exchanges core interest and messages.
 	route
+	// tunnelEnd is another node that forwards the stream requests of one of its connections.
 	tunnelEnd
 )
 
@@ -118,7 +118,7 @@ func (d *Door) newConn(socket net.Conn, r role) *conn {
 func (c *conn) serve() {
 	c.silences.Store(-1)
 	c.mu.Lock()
-	c.pinger = time.AfterFunc(handshakeTimeout, c.checkSilence)
+	c.pinger = time.AfterFunc(gate.HandshakeTimeout, c.checkSilence)
 	c.mu.Unlock()
 	reader := &wire.Reader{Source: c.socket, MaxLine: maxPeerLine, MaxPayload: maxPeerPayload}
 	if c.role == client {
@@ -146,7 +146,8 @@ func (c *conn) read(reader *wire.Reader) error {
 			if c.role != route {
 				_ = c.out.WaitRoom() // a closed outbox has closed the socket, which Fill reports
 			}
-			if err = reader.Fill(); c.started {
+			err = reader.Fill()
+			if c.started {
 				c.silences.Store(0)
 			}
 		}
@@ -184,6 +185,8 @@ func (c *conn) handle(op *wire.Op) (err error) {
 	case op.Verb == wire.Sub && c.role != tunnelEnd:
 		c.subscribe(op)
 		return nil
+	case op.Verb == wire.Unsub && c.role == tunnelEnd:
+		c.endForwarded(string(op.SID))
 	case op.Verb == wire.Unsub:
 		c.flush() // the pulls that it ends must have begun
 		c.unsubscribe(string(op.SID), op.Max)
@@ -207,10 +210,11 @@ func (c *conn) connect(text []byte) error {
 	}
 	if c.role == unknownPeer {
 		c.door.addLink(c.socket, c.options.Node, c.options.Route)
-		if c.role = tunnelEnd; c.options.Route {
+		if c.options.Route {
 			c.role = route
 			c.door.interests.addRoute(c)
 		} else {
+			c.role = tunnelEnd
 			c.tunnelState.Store(tunnelInUse)
 		}
 	}

@@ -63,6 +63,7 @@ type lane struct {
 	tunnel  *tunnel
 	topic   *topic.Topic // nil until a request needs it
 
+	// Requests wait for a stream until holdUntil. After that they get refusal, until refuseUntil.
 	holdUntil   time.Time
 	refusal     error
 	refuseUntil time.Time
@@ -146,8 +147,10 @@ func (c *conn) settle() {
 	}
 }
 
+// empty serves, forwards or refuses each request, in order.
 func (c *conn) empty(l *lane, todo []request) {
-	for l.holdUntil = (time.Time{}); len(todo) > 0; {
+	l.holdUntil = time.Time{}
+	for len(todo) > 0 {
 		if l.refusal != nil && time.Now().Before(l.refuseUntil) {
 			c.fail(l, todo, l.refusal)
 			return
@@ -261,24 +264,4 @@ func (c *conn) fail(l *lane, requests []request, cause error) {
 // warnUnstored reports a failed publish whose sender asked for no answer.
 func (c *conn) warnUnstored(l *lane, cause error) {
 	c.door.warn("can't store a NATS message that has no reply subject", zap.String("stream", l.stream), zap.Error(cause))
-}
-
-// answerFailure tells a client of a failure in the form that it expects for that kind of request.
-func (c *conn) answerFailure(k kind, reply []byte, cause error) {
-	refusal, definite := errors.AsType[*topic.Refusal](cause)
-	missing := definite && (refusal.Rule == topic.NoStream || refusal.Rule == topic.NoConsumer)
-	switch {
-	case k == pullRequest && missing:
-		c.endPull(reply, noResponders)
-	case k == pullRequest && definite && refusal.Rule == topic.PullLimit:
-		c.endPull(reply, wire.Status("409 "+refusal.Text))
-	case k == pullRequest && definite:
-		c.endPull(reply, wire.Status("400 "+refusal.Text))
-	case k == pullRequest:
-		c.endPull(reply, leadershipChange)
-	case k == ackRequest, k == publishRequest && missing: // any other answer to an ack counts as success
-		c.sendStatus(reply, noResponders)
-	default:
-		c.sendAnswer(reply, errorJSON(cause))
-	}
 }

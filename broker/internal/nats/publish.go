@@ -20,7 +20,8 @@ const (
 	maxBatchBytes    = 128 << 10
 	// memberOverhead is more than an entry spends on framing one message.
 	memberOverhead = 24
-	outcomeSize    = 32
+	// outcomeSize is what a topic.Outcome counts for in memory.
+	outcomeSize = 32
 	// maxRatePause is the longest that a reader rests for a topic's publish rate.
 	maxRatePause = 2 * time.Second
 )
@@ -47,7 +48,8 @@ func (c *conn) store(l *lane, todo []request) (count int, err error) {
 	for i := range count {
 		r := &todo[i]
 		list[i] = topic.Publication{Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload)}
-		if replies = append(append(replies, r.Reply...), ' '); len(r.Header) == 0 {
+		replies = append(append(replies, r.Reply...), ' ')
+		if len(r.Header) == 0 {
 			continue
 		}
 		if list[i].Properties, err = wire.ParseHeader(r.Header); err != nil {

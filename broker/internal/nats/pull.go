@@ -48,7 +48,8 @@ func parsePull(body []byte) (topic.PullRequest, error) {
 	if r.Expires < 0 { // from a client whose deadline passed as it asked
 		r.Expires, r.Heartbeat = time.Nanosecond, 0
 	}
-	if r.Batch = max(r.Batch, 1); r.Heartbeat > r.Expires/2 && r.Expires > 0 {
+	r.Batch = max(r.Batch, 1)
+	if r.Heartbeat > r.Expires/2 && r.Expires > 0 {
 		return r, topic.Refusef(topic.BadRequest, "Bad Request - heartbeat value too large")
 	}
 	return r, nil

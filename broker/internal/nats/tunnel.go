@@ -26,6 +26,17 @@ const (
 	tunnelRetiring
 )
 
+// endForwarded is the far end's UNSUB: of a pull, or with retireID of the whole tunnel.
+func (c *conn) endForwarded(id string) {
+	if id == retireID {
+		c.settle()
+		c.tunnelState.Store(tunnelUnused)
+		return
+	}
+	c.flush() // the pull must have begun
+	c.cancelPulls(func(p *pull) bool { return string(p.inbox) == id })
+}
+
 // tunnel carries one connection's requests to another node, and the answers back.
 //
 // A request is a PUB with a number in the place of its reply subject, and each answer a MSG with

@@ -99,7 +99,8 @@ func (r *Reader) Fill() error {
 	}
 	n, err := r.Source.Read(r.buffer[len(held):])
 	r.start, r.end = 0, len(held)+n
-	if r.smallReads++; r.end > size/4 {
+	r.smallReads++
+	if r.end > size/4 {
 		r.smallReads = 0
 	}
 	if n > 0 {
@@ -159,16 +160,18 @@ func (op *Op) parseLine(line []byte) (header, total int64, err error) {
 	case "PUB", "HPUB", "MSG", "HMSG":
 		return op.parseMessage(verb, args)
 	case "SUB":
-		if op.Verb, ok = Sub, len(args) == 2 || len(args) == 3; ok {
-			op.Subject, op.SID = args[0], args[len(args)-1]
+		if len(args) != 2 && len(args) != 3 {
+			return 0, 0, ErrSyntax
 		}
+		op.Verb, op.Subject, op.SID = Sub, args[0], args[len(args)-1]
 		if len(args) == 3 {
 			op.Queue = args[1]
 		}
 	case "UNSUB":
-		if op.Verb, ok = Unsub, len(args) == 1 || len(args) == 2; ok {
-			op.SID = args[0]
+		if len(args) != 1 && len(args) != 2 {
+			return 0, 0, ErrSyntax
 		}
+		op.Verb, op.SID = Unsub, args[0]
 		if len(args) == 2 {
 			op.Max, ok = Number(args[1])
 		}
@@ -189,9 +192,13 @@ func (op *Op) parseLine(line []byte) (header, total int64, err error) {
 
 // parseMessage reads: subject, sid if it is a delivery, an optional reply, and one size or two.
 func (op *Op) parseMessage(verb string, args [][]byte) (header, total int64, err error) {
-	names, sizes := 1, len(verb)-2
-	if op.Verb = Pub; verb[len(verb)-1] == 'G' {
+	op.Verb = Pub
+	names, sizes := 1, 1
+	if strings.HasSuffix(verb, "MSG") {
 		op.Verb, names = Msg, 2
+	}
+	if verb[0] == 'H' {
+		sizes = 2
 	}
 	switch len(args) - names - sizes {
 	case 0:
@@ -200,7 +207,8 @@ func (op *Op) parseMessage(verb string, args [][]byte) (header, total int64, err
 	default:
 		return 0, 0, ErrSyntax
 	}
-	if op.Subject = args[0]; op.Verb == Msg {
+	op.Subject = args[0]
+	if op.Verb == Msg {
 		op.SID = args[1]
 	}
 	total, ok := Number(args[len(args)-1])

@@ -1,0 +1,123 @@
+package nats
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/nats/wire"
+)
+
+// congestionPause slows a publisher whose subscribers are falling behind, so that those that are
+// only a little slower aren't closed.
+const congestionPause = 2 * time.Millisecond
+
+// push queues what has nowhere else to wait, and closes a connection that is too far behind.
+// It reports whether the connection is on its way there.
+func (c *conn) push(frame []byte) (congested bool) {
+	if c.out.Deliver(0, frame) {
+		return false
+	}
+	queued := c.out.Queued()
+	if queued > c.door.maxPending {
+		c.door.warn("closing a slow NATS subscriber", zap.Stringer("client", c.socket.RemoteAddr()), zap.Int64("queued_bytes", queued))
+		c.out.Close(0)
+	}
+	return queued > c.door.maxPending/4
+}
+
+// router delivers core messages for one goroutine. It keeps the audience of the last subject.
+type router struct {
+	key     []byte
+	version uint64
+	plain   []*subscription
+	queues  map[string][]*subscription
+
+	congested bool
+}
+
+// deliver sends a message to its subscribers, and reports whether there were any.
+func (r *router) deliver(d *Door, from *conn, m *wire.Message) bool {
+	if t := &d.interests; r.stale(t, m.Subject) {
+		var space [8]*interest
+		t.mu.RLock()
+		for _, i := range t.tree.AppendMatches(space[:0], m.Subject) {
+			r.include(i, func(c *conn) bool { return c != from || c.options.Echo })
+		}
+		t.mu.RUnlock()
+	}
+	return r.send(m)
+}
+
+// deliverRouted takes a message that another node has matched with one interest of this one.
+func (r *router) deliverRouted(d *Door, op *wire.Op) {
+	if t := &d.interests; r.stale(t, op.SID) {
+		t.mu.RLock()
+		if i := t.byID[string(op.SID)]; i != nil {
+			r.include(i, func(c *conn) bool { return c.role == client })
+		}
+		t.mu.RUnlock()
+	}
+	r.send(&op.Message)
+}
+
+// stale reports whether the audience must be gathered anew, and if so empties it.
+func (r *router) stale(t *interests, key []byte) bool {
+	version := t.version.Load()
+	if version == r.version && bytes.Equal(key, r.key) {
+		return false
+	}
+	clear(r.plain)
+	r.key, r.version, r.plain, r.queues = append(r.key[:0], key...), version, r.plain[:0], nil
+	return true
+}
+
+func (r *router) include(i *interest, wanted func(*conn) bool) {
+	for s := range i.members {
+		switch {
+		case !wanted(s.conn):
+		case i.queue == "":
+			r.plain = append(r.plain, s)
+		case r.queues == nil:
+			r.queues = map[string][]*subscription{i.queue: {s}}
+		default:
+			r.queues[i.queue] = append(r.queues[i.queue], s)
+		}
+	}
+}
+
+func (r *router) send(m *wire.Message) (taken bool) {
+	for _, s := range r.plain {
+		taken = r.sendTo(s, m) || taken
+	}
+	for _, members := range r.queues {
+		for tried, first := 0, rand.IntN(len(members)); tried < len(members); tried++ {
+			if r.sendTo(members[(first+tried)%len(members)], m) {
+				taken = true
+				break
+			}
+		}
+	}
+	return taken
+}
+
+func (r *router) sendTo(s *subscription, m *wire.Message) bool {
+	if !s.take() {
+		return false
+	}
+	b := newBuffer()
+	defer b.free()
+	b.bytes = s.conn.appendMsg(b.bytes, s.sid, m)
+	r.congested = s.conn.push(b.bytes) || r.congested
+	return true
+}
+
+// relent pauses if a subscriber has been falling behind since the last call.
+func (r *router) relent() {
+	if r.congested {
+		r.congested = false
+		time.Sleep(congestionPause)
+	}
+}
