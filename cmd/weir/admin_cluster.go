@@ -19,10 +19,9 @@ type clusterCommand struct {
 type clusterStatusCommand struct{ adminFlags }
 
 type clusterStatus struct {
-	Leader                           string
-	Problems                         []string
-	Topics, Ledgers, UnderReplicated int
-	Nodes                            []struct {
+	Leader   string
+	Problems []string
+	Nodes    []struct {
 		Name, State, PulsarAddr, HTTPAddr string
 		Voter, Alive                      bool
 		Score, MessageRate                float64
@@ -95,7 +94,10 @@ type clusterRemoveCommand struct {
 }
 
 func (c *clusterRemoveCommand) Run(ctx context.Context) error {
+	if err := c.confirm(ctx, fmt.Sprintf("Remove node %s from the cluster for good", c.Node)); err != nil {
+		return err
+	}
 	return c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
-		return c.confirmAndCall(ctx, fmt.Sprintf("Remove node %s from the cluster for good", c.Node), http.MethodDelete, path, nil)
+		return c.call(ctx, http.MethodDelete, path, nil, nil)
 	})
 }

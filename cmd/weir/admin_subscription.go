@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -46,12 +45,15 @@ type subscriptionListCommand struct {
 
 func (c *subscriptionListCommand) Run(ctx context.Context) error {
 	path, err := c.statsPath(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
 	var raw struct{ Subscriptions json.RawMessage }
-	if err == nil {
-		err = c.call(ctx, http.MethodGet, path, nil, &raw)
+	if err := c.call(ctx, http.MethodGet, path, nil, &raw); err != nil {
+		return err
 	}
 	var stats topicStats
-	if err := cmp.Or(err, json.Unmarshal(raw.Subscriptions, &stats.Subscriptions)); err != nil {
+	if err := json.Unmarshal(raw.Subscriptions, &stats.Subscriptions); err != nil {
 		return err
 	}
 	return c.print(raw.Subscriptions, stats.subscriptionRows)
@@ -200,9 +202,12 @@ func (c *subscriptionSeekCommand) Run(ctx context.Context) error {
 // parseMessageID reads ledger:entry, ledger:entry:partition or ledger:entry:partition:index.
 func parseMessageID(text string) (messageID, bool) {
 	numbers, parts := [4]int64{3: -1}, strings.Split(text, ":")
+	if len(parts) < 2 || len(parts) > len(numbers) {
+		return messageID{}, false
+	}
 	for i, part := range parts {
 		n, err := strconv.ParseInt(part, 10, 64)
-		if err != nil || len(parts) < 2 || len(parts) > len(numbers) {
+		if err != nil {
 			return messageID{}, false
 		}
 		numbers[i] = n

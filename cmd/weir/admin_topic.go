@@ -30,6 +30,20 @@ type topicOperand struct {
 	Topic topicArg `arg:"" help:"The topic, such as orders or tenant/namespace/orders."`
 }
 
+// route returns the path of a topic with the ending that is for its kind: plain or partitioned.
+func (f adminFlags) route(ctx context.Context, topic topicArg, plain, partitioned string) (string, error) {
+	var answer struct{ Partitions int }
+	err := f.call(ctx, http.MethodGet, topic.path()+"/partitions", nil, &answer)
+	if answer.Partitions > 0 {
+		return topic.path() + partitioned, err
+	}
+	return topic.path() + plain, err
+}
+
+func (f adminFlags) statsPath(ctx context.Context, topic topicArg) (string, error) {
+	return f.route(ctx, topic, "/stats", fmt.Sprint("/partitioned-stats?perPartition=", f.JSON))
+}
+
 type topicListCommand struct {
 	Namespace namespaceArg `arg:"" optional:"" default:"public/default" help:"The namespace."`
 	adminFlags
@@ -99,14 +113,6 @@ type topicStats struct {
 			MsgRateOut                                             float64
 		}
 	}
-}
-
-func (f adminFlags) statsPath(ctx context.Context, topic topicArg) (string, error) {
-	partitions, err := f.partitions(ctx, topic)
-	if partitions > 0 {
-		return topic.path() + "/partitioned-stats?perPartition=" + fmt.Sprint(f.JSON), err
-	}
-	return topic.path() + "/stats", err
 }
 
 func (s topicStats) subscriptionRows(t *table) {
@@ -232,13 +238,9 @@ type topicDeleteCommand struct {
 }
 
 func (c *topicDeleteCommand) Run(ctx context.Context) error {
-	partitions, err := c.partitions(ctx, c.Topic)
+	path, err := c.route(ctx, c.Topic, "", "/partitions")
 	if err != nil {
 		return err
-	}
-	path := c.Topic.path()
-	if partitions > 0 {
-		path += "/partitions"
 	}
 	err = c.confirmAndCall(ctx, fmt.Sprintf("Delete topic %s and all its messages", c.Topic), http.MethodDelete, fmt.Sprint(path, "?force=", c.Disconnect), nil)
 	return suggest(err, "--disconnect")
@@ -259,13 +261,9 @@ type topicTerminateCommand struct {
 }
 
 func (c *topicTerminateCommand) Run(ctx context.Context) error {
-	partitions, err := c.partitions(ctx, c.Topic)
+	path, err := c.route(ctx, c.Topic, "/terminate", "/terminate/partitions")
 	if err != nil {
 		return err
-	}
-	path := c.Topic.path() + "/terminate"
-	if partitions > 0 {
-		path += "/partitions"
 	}
 	return c.confirmAndCall(ctx, fmt.Sprintf("Refuse all further publishes to topic %s", c.Topic), http.MethodPost, path, nil)
 }

@@ -28,7 +28,7 @@ func openStream(ctx context.Context, node endpoint.Endpoint, topic, subject stri
 		conn.Close()
 		return nil, nil, err
 	}
-	name := strings.TrimPrefix(strings.TrimPrefix(topic, "persistent://"), "public/default/")
+	name := streamName(topic)
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		subject = cmp.Or(subject, name)
@@ -202,12 +202,7 @@ func (s *natsSource) ack(messages []received) error {
 	return messages[last].(natsMessage).DoubleAck(ctx)
 }
 
-func (s *natsSource) check() error {
-	if err := s.conn.FlushTimeout(ackPatience); err != nil {
-		return fmt.Errorf("the node stopped answering, so there may be more messages: %w", err)
-	}
-	return nil
-}
+func (s *natsSource) ping() error { return s.conn.FlushTimeout(ackPatience) }
 
 func (s *natsSource) close() {
 	s.messages.Stop()
@@ -221,7 +216,7 @@ func (m natsMessage) payload() []byte { return m.Data() }
 func (m natsMessage) describe() record {
 	r := record{Subject: m.Subject(), Properties: map[string]string{}}
 	if meta, err := m.Metadata(); err == nil {
-		r.Topic, r.Time = "persistent://public/default/"+meta.Stream, meta.Timestamp.UTC()
+		r.Topic, r.Time = fullName(meta.Stream), meta.Timestamp.UTC()
 		r.Sequence, r.Redeliveries = int64(meta.Sequence.Stream)-1, meta.NumDelivered-1
 	}
 	for name, values := range m.Headers() {

@@ -25,6 +25,7 @@ const (
 	receiveWindow = 4000
 	// ackPatience is how long acknowledgements are repeated, so that they outlast a failover.
 	ackPatience   = 15 * time.Second
+	ackRetry      = 100 * time.Millisecond
 	closePatience = 2 * time.Second
 )
 
@@ -142,16 +143,6 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 	return s, nil
 }
 
-// fullName is for the client, which names a partition's messages after the topic as it was given.
-// What isn't a topic's name is left for the client to refuse.
-func fullName(name string) string {
-	var topic topicArg
-	if topic.UnmarshalText([]byte(name)) != nil {
-		return name
-	}
-	return topic.String()
-}
-
 func (s *pulsarSource) read(c *consumeCommand) error {
 	options := pulsar.ReaderOptions{Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow}
 	if c.Start.latest {
@@ -196,25 +187,23 @@ func (s *pulsarSource) ack(messages []received) error {
 	for i, message := range messages {
 		ids[i] = message.(pulsarMessage).ID()
 	}
-	for deadline := time.Now().Add(ackPatience); ; time.Sleep(100 * time.Millisecond) {
-		err := s.consumer.AckIDList(ids)
-		if err == nil || time.Now().After(deadline) {
-			var each pulsar.AckError // its own text lists every id
-			if errors.As(err, &each) {
-				for _, cause := range each {
-					return cause
-				}
-			}
-			return err
+	deadline := time.Now().Add(ackPatience)
+	err := s.consumer.AckIDList(ids)
+	for err != nil && time.Now().Before(deadline) {
+		time.Sleep(ackRetry)
+		err = s.consumer.AckIDList(ids)
+	}
+	if each, ok := errors.AsType[pulsar.AckError](err); ok {
+		for _, cause := range each {
+			return cause // the whole error's text lists every id
 		}
 	}
+	return err
 }
 
-func (s *pulsarSource) check() error {
-	if _, err := s.client.TopicPartitions(s.topic); err != nil {
-		return fmt.Errorf("the node stopped answering, so there may be more messages: %w", err)
-	}
-	return nil
+func (s *pulsarSource) ping() error {
+	_, err := s.client.TopicPartitions(s.topic)
+	return err
 }
 
 func (s *pulsarSource) close() { closePulsar(s.client) }

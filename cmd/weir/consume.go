@@ -25,10 +25,10 @@ const (
 type consumeCommand struct {
 	Topic string `arg:"" help:"The topic."`
 
-	Subscription string        `short:"s" placeholder:"NAME" help:"Use this durable subscription, created if it is new, and acknowledge what is printed. Without one, read and leave no trace."`
+	Subscription string        `short:"s" placeholder:"NAME" help:"Use this durable subscription, created if it is new, and acknowledge what is printed. Without one, read and leave no cursor."`
 	Type         string        `short:"t" enum:"exclusive,failover,shared,key-shared" default:"exclusive" help:"The subscription's type: ${enum}."`
 	Start        position      `default:"earliest" help:"Where to begin: earliest, latest, a time (2026-01-31T08:00:00Z) or an age (15m). An existing subscription goes on where it left off."`
-	Count        int64         `short:"n" placeholder:"N" help:"Exit after this many messages."`
+	Count        int64         `short:"n" placeholder:"N" help:"Exit after this many messages. 0 is no limit."`
 	Idle         time.Duration `placeholder:"DURATION" help:"Exit when no message has come for this long, such as 2s."`
 	JSON         bool          `help:"Print a JSON object for each message in place of its payload."`
 	nodeFlags
@@ -39,8 +39,8 @@ type source interface {
 	next(ctx context.Context) (received, error)
 	// ack returns once the node has the acknowledgements.
 	ack(messages []received) error
-	// check fails if the node is gone, which would otherwise look like an idle topic.
-	check() error
+	// ping fails if the node is gone, which would otherwise look like an idle topic.
+	ping() error
 	close()
 }
 
@@ -134,7 +134,10 @@ func (c *consumeCommand) copy(ctx context.Context, in source, out io.Writer) err
 			}
 		case <-due:
 			if len(pending.messages) == 0 && len(messages) == 0 {
-				return in.check()
+				if err := in.ping(); err != nil {
+					return fmt.Errorf("the node stopped answering, so there may be more messages: %w", err)
+				}
+				return nil
 			}
 		}
 		if err := pending.flush(out, in); err != nil {

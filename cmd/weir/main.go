@@ -1,4 +1,8 @@
 // Weir is a pub-sub broker for Pulsar and NATS clients, and the command line that goes with it.
+//
+// Commands only parse, call and print; commands.go lists them. Results go to standard output and all
+// else to standard error. Produce exits 0 only once every message is acknowledged, and consume
+// acknowledges only what it has written in full.
 package main
 
 import (

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -57,6 +56,8 @@ type mirror struct {
 	from, to jetstream.JetStream
 	bar      *progressbar.ProgressBar
 	copied   int64
+	// started is set once both servers have served, after which an outage is waited out.
+	started bool
 	// unsure is the first message that wasn't acknowledged, if any.
 	unsure *nats.Msg
 
@@ -69,10 +70,8 @@ type mirror struct {
 type hopeless struct{ error }
 
 func (c *mirrorCommand) Run(ctx context.Context) error {
-	c.Topic = strings.TrimPrefix(strings.TrimPrefix(cmp.Or(c.Topic, c.Stream), "persistent://"), "public/default/")
-	m := &mirror{mirrorCommand: c, bar: progressbar.NewOptions64(1,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetVisibility(isTerminal(os.Stderr)), progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionShowCount(), progressbar.OptionShowIts(), progressbar.OptionSetItsString("messages"))}
+	c.Topic = streamName(cmp.Or(c.Topic, c.Stream))
+	m := &mirror{mirrorCommand: c, bar: newProgressBar(1, progressbar.OptionShowIts(), progressbar.OptionSetItsString("messages"))}
 	var creds []nats.Option
 	if c.FromCreds != "" {
 		creds = append(creds, nats.UserCredentials(c.FromCreds))
@@ -87,15 +86,15 @@ func (c *mirrorCommand) Run(ctx context.Context) error {
 	}
 	defer m.to.Conn().Close()
 
-	for started := false; ; time.Sleep(mirrorRetry) {
-		err = m.follow(ctx, &started)
+	for ; ; time.Sleep(mirrorRetry) {
+		err = m.follow(ctx)
 		_ = m.bar.Clear() // it fails only if the terminal is gone
 		_, final := errors.AsType[hopeless](err)
 		switch {
 		case err == nil, ctx.Err() != nil && !c.Once:
 			notef("Copied %s to %s.", counted(m.copied, "message"), printable(c.Topic))
 			return nil
-		case final || !started || ctx.Err() != nil:
+		case final || !m.started || ctx.Err() != nil:
 			return cmp.Or(context.Cause(ctx), err)
 		}
 		notef("Going on from the copy's last message after: %s", printable(err.Error()))
@@ -117,7 +116,7 @@ func dialJetStream(ctx context.Context, flags nodeFlags, options ...nats.Option)
 }
 
 // follow copies until it fails, or with --once has caught up.
-func (m *mirror) follow(ctx context.Context, started *bool) error {
+func (m *mirror) follow(ctx context.Context) error {
 	source, err := m.from.Stream(ctx, m.Stream)
 	if err != nil {
 		return judge(fmt.Errorf("open the source stream %s: %w", m.Stream, err))
@@ -141,7 +140,8 @@ func (m *mirror) follow(ctx context.Context, started *bool) error {
 		return err
 	}
 	defer messages.Stop()
-	for *started = true; !m.Once || pending > 0 && m.lastSource < info.State.LastSeq; {
+	m.started = true
+	for !m.Once || pending > 0 && m.lastSource < info.State.LastSeq {
 		// A bar that is full would count as finished, and stop moving.
 		m.bar.ChangeMax64(m.copied + int64(pending) + 1)
 		_ = m.bar.Set64(m.copied) // it fails only if the terminal is gone

@@ -13,6 +13,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
@@ -67,16 +68,14 @@ func notef(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", arg
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-// newProgressBar counts bytes toward total, or without an end if that is -1. It shows only on a terminal.
-func newProgressBar(total int64) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(total,
+// newProgressBar counts toward total, or without an end if that is -1. It shows only on a terminal.
+func newProgressBar(total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(options,
 		progressbar.OptionSetWriter(os.Stderr),
 		progressbar.OptionSetVisibility(isTerminal(os.Stderr)),
-		progressbar.OptionShowBytes(true),
 		progressbar.OptionShowCount(),
 		progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish(),
-	)
+	)...)
 }
 
 // forceFlag belongs to every command that destroys something.
@@ -99,3 +98,12 @@ func (f forceFlag) confirm(ctx context.Context, action string) error {
 	}
 	return nil
 }
+
+func counted(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return humanize.Comma(n) + " " + noun
+}
+
+func perSecond(rate float64) string { return fmt.Sprintf("%.0f/s", rate) }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
 
 	"github.com/weir/weir/cmd/internal/endpoint"
 	"github.com/weir/weir/cmd/internal/lines"
@@ -128,7 +129,7 @@ func (c *produceCommand) input(ctx context.Context) (iter.Seq2[[]byte, error], f
 	} else if err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 		size = info.Size()
 	}
-	bar := newProgressBar(size)
+	bar := newProgressBar(size, progressbar.OptionShowBytes(true), progressbar.OptionClearOnFinish())
 	release := func() { _, _ = bar.Finish(), file.Close() }
 	return lines.Split(io.TeeReader(interruptible{ctx, file}, lenient{bar}), options), release, nil
 }
@@ -191,11 +192,4 @@ func (r *receipts) explain(err error) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return fmt.Errorf("%w; %s acknowledged", err, counted(r.count, "message"))
-}
-
-func counted(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
 }

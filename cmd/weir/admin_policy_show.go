@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+type namespacePoliciesCommand struct {
+	namespaceOperand
+	adminFlags
+}
+
+func (c *namespacePoliciesCommand) Run(ctx context.Context) error {
+	return show(ctx, c.adminFlags, http.MethodGet, c.Namespace.path(), policyRows)
+}
+
+type topicPoliciesCommand struct {
+	topicOperand
+	adminFlags
+}
+
+func (c *topicPoliciesCommand) Run(ctx context.Context) error {
+	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.weirPath()+"/policies?applied=true", policyRows)
+}
+
+// rateLimits has one entry, by the name of the cluster, which sets the fields of one direction.
+type rateLimits map[string]struct {
+	PublishThrottlingRateInMsg, DispatchThrottlingRateInMsg   int64
+	PublishThrottlingRateInByte, DispatchThrottlingRateInByte int64
+	RatePeriodInSecond                                        int64
+}
+
+// policyDocument is Pulsar's JSON for all policies of a namespace.
+type policyDocument struct {
+	Persistence          *struct{ BookkeeperEnsemble, BookkeeperWriteQuorum, BookkeeperAckQuorum int }
+	DeduplicationEnabled *bool
+	Retention            *struct{ RetentionTimeInMinutes, RetentionSizeInMB int64 } `json:"retention_policies"`
+	TTL                  *int64                                                     `json:"message_ttl_in_seconds"`
+	Quotas               map[string]struct {
+		LimitSize, LimitTime int64
+		Policy               string
+	} `json:"backlog_quota_map"`
+	PublishMaxMessageRate, TopicDispatchRate, SubscriptionDispatchRate rateLimits
+	AutoTopicCreationOverride                                          *struct {
+		AllowAutoTopicCreation bool
+		DefaultNumPartitions   int
+	}
+	AutoSubscriptionCreationOverride *struct{ AllowAutoSubscriptionCreation bool }
+}
+
+// policyRows shows policies under the names by which they are set.
+func policyRows(t *table, d policyDocument) {
+	onOff := map[bool]string{true: "on", false: "off"}
+	limit := func(n int64, text any) string {
+		if n < 0 {
+			return unlimited
+		}
+		return fmt.Sprint(text)
+	}
+	// Of a time to live and of a rate, 0 too means no limit.
+	positive := func(n int64, text any) string { return limit(n-1, text) }
+	t.row("POLICY", "VALUE")
+	if p := d.Persistence; p != nil {
+		t.row("replication", fmt.Sprintf("%d/%d/%d", p.BookkeeperEnsemble, p.BookkeeperWriteQuorum, p.BookkeeperAckQuorum))
+	}
+	if on := d.DeduplicationEnabled; on != nil {
+		t.row("deduplication", onOff[*on])
+	}
+	if r := d.Retention; r != nil {
+		minutes, mebibytes := r.RetentionTimeInMinutes, r.RetentionSizeInMB
+		t.row("retention", limit(minutes, time.Duration(minutes)*time.Minute)+", "+limit(mebibytes, byteSize(mebibytes*mebibyte)))
+	}
+	if ttl := d.TTL; ttl != nil {
+		t.row("ttl", positive(*ttl, time.Duration(*ttl)*time.Second))
+	}
+	if q, ok := d.Quotas["destination_storage"]; ok {
+		t.row("size-quota", limit(q.LimitSize, byteSize(q.LimitSize))+", "+q.Policy)
+	}
+	if q, ok := d.Quotas["message_age"]; ok {
+		t.row("age-quota", limit(q.LimitTime, time.Duration(q.LimitTime)*time.Second)+", "+q.Policy)
+	}
+	for i, limits := range []rateLimits{d.PublishMaxMessageRate, d.TopicDispatchRate, d.SubscriptionDispatchRate} {
+		for _, r := range limits {
+			messages, bytes := r.PublishThrottlingRateInMsg+r.DispatchThrottlingRateInMsg, r.PublishThrottlingRateInByte+r.DispatchThrottlingRateInByte
+			t.row([]string{"publish-rate", "dispatch-rate", "subscription-rate"}[i],
+				fmt.Sprintf("%s messages, %s in %ds", positive(messages, messages), positive(bytes, byteSize(bytes)), max(r.RatePeriodInSecond, 1)))
+		}
+	}
+	if c := d.AutoTopicCreationOverride; c != nil && c.AllowAutoTopicCreation && c.DefaultNumPartitions > 0 {
+		t.row("topic-creation", fmt.Sprint(c.DefaultNumPartitions, " partitions"))
+	} else if c != nil {
+		t.row("topic-creation", onOff[c.AllowAutoTopicCreation])
+	}
+	if c := d.AutoSubscriptionCreationOverride; c != nil {
+		t.row("subscription-creation", onOff[c.AllowAutoSubscriptionCreation])
+	}
+}

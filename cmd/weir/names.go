@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/weir/weir/metadata"
+)
+
+// segment escapes a name for a path, so that not even ".." means anything there.
+func segment(name string) string {
+	if strings.Trim(name, ".") == "" {
+		return strings.Repeat("%2E", len(name))
+	}
+	return url.PathEscape(name)
+}
+
+// pathName is a name that is one segment of a path. An empty one would name the parent.
+type pathName string
+
+func (n *pathName) UnmarshalText(text []byte) error {
+	if *n = pathName(text); len(text) == 0 {
+		return errors.New("the name is empty")
+	}
+	return nil
+}
+
+func (n pathName) segment() string { return segment(string(n)) }
+
+// namespaceArg is tenant/namespace.
+type namespaceArg struct{ tenant, name string }
+
+func (n *namespaceArg) UnmarshalText(text []byte) error {
+	if n.tenant, n.name, _ = strings.Cut(string(text), "/"); n.tenant == "" || n.name == "" {
+		return fmt.Errorf("%q is not tenant/namespace, as in public/default", text)
+	}
+	return nil
+}
+
+func (n namespaceArg) String() string   { return n.tenant + "/" + n.name }
+func (n namespaceArg) segments() string { return segment(n.tenant) + "/" + segment(n.name) }
+func (n namespaceArg) path() string     { return "/admin/v2/namespaces/" + n.segments() }
+
+// topicArg is a topic in any of the forms that clients take.
+type topicArg struct {
+	domain    string
+	namespace namespaceArg
+	name      string
+}
+
+func (t *topicArg) UnmarshalText(text []byte) error {
+	domain, rest, full := strings.Cut(string(text), "://")
+	if !full {
+		domain, rest = "persistent", domain
+	}
+	parts := strings.Split(rest, "/")
+	if len(parts) == 1 && !full {
+		parts = []string{"public", "default", rest}
+	}
+	if len(parts) != 3 || parts[0] == "" || parts[1] == "" || parts[2] == "" || domain != "persistent" && domain != "non-persistent" {
+		return fmt.Errorf("%q is not topic, tenant/namespace/topic, or the latter behind persistent:// or non-persistent://", text)
+	}
+	*t = topicArg{domain, namespaceArg{parts[0], parts[1]}, parts[2]}
+	return nil
+}
+
+func (t topicArg) String() string { return t.domain + "://" + t.namespace.String() + "/" + t.name }
+
+func (t topicArg) segments() string {
+	return t.domain + "/" + t.namespace.segments() + "/" + segment(t.name)
+}
+
+func (t topicArg) path() string     { return "/admin/v2/" + t.segments() }
+func (t topicArg) weirPath() string { return "/weir/v1/topics/" + t.segments() }
+
+// fullName is for the Pulsar client, which names a partition's messages after the topic as it was given.
+// What isn't a topic's name is left for the client to refuse.
+func fullName(name string) string {
+	var topic topicArg
+	if topic.UnmarshalText([]byte(name)) != nil {
+		return name
+	}
+	return topic.String()
+}
+
+// streamName returns the JetStream name of a topic of the default namespace.
+func streamName(topic string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(topic, "persistent://"), metadata.DefaultNamespace+"/")
+}
