@@ -101,10 +101,14 @@ func askForHTTP(conn net.Conn, protocol Protocol) string {
 }
 
 // Do sends in as JSON, unless it is nil, and decodes the answer into out, unless that is nil.
-// An out of type *[]byte receives the body as it is. A refusal is a *StatusError.
-// A request takes at most a minute, unless ctx has a deadline of its own.
+// A refusal is a *StatusError. A request takes at most a minute, unless ctx has a deadline of its own.
 func (a *API) Do(ctx context.Context, method, path string, in, out any) error {
-	response, err := a.Send(ctx, method, path, in)
+	if _, bounded := ctx.Deadline(); !bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+	}
+	response, err := a.send(ctx, method, path, in)
 	if err != nil {
 		return err
 	}
@@ -113,9 +117,7 @@ func (a *API) Do(ctx context.Context, method, path string, in, out any) error {
 	if err != nil {
 		return fmt.Errorf("read the answer of %s: %w", a.base, err)
 	}
-	if raw, ok := out.(*[]byte); ok {
-		*raw = body
-	} else if out != nil && len(body) > 0 {
+	if out != nil && len(body) > 0 {
 		if err := json.Unmarshal(body, out); err != nil {
 			return fmt.Errorf("%s%s didn't answer as a Weir node does: %w", a.base, path, err)
 		}
@@ -123,8 +125,8 @@ func (a *API) Do(ctx context.Context, method, path string, in, out any) error {
 	return nil
 }
 
-// Send is Do for callers that need the headers of a successful answer. They close its body.
-func (a *API) Send(ctx context.Context, method, path string, in any) (*http.Response, error) {
+// send returns a successful answer, whose body the caller closes.
+func (a *API) send(ctx context.Context, method, path string, in any) (*http.Response, error) {
 	var body []byte
 	if in != nil {
 		var err error
@@ -140,11 +142,7 @@ func (a *API) Send(ctx context.Context, method, path string, in any) (*http.Resp
 	if a.token != "" {
 		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
-	client := *a.client
-	if _, bounded := ctx.Deadline(); !bounded {
-		client.Timeout = requestTimeout
-	}
-	response, err := client.Do(request)
+	response, err := a.client.Do(request)
 	if err != nil {
 		return nil, fmt.Errorf("no HTTP answer from the node: %w", err)
 	}

@@ -1,4 +1,7 @@
 // Package endpoint turns the address of a node, as a user gives it, into a client for any of its ports.
+//
+// A client is returned only once a node has been reached, so that a wrong address fails at once and
+// with its cause. The HTTP port is never guessed: a guess could name another node on the same host.
 package endpoint
 
 import (
@@ -16,9 +19,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/apache/pulsar-client-go/pulsar"
-	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
-	"github.com/nats-io/nats.go"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -132,15 +132,6 @@ func (e Endpoint) dial(ctx context.Context) (net.Conn, string, error) {
 	}
 }
 
-// reachable returns a host that accepts connections. The stock clients would retry a dead one in silence.
-func (e Endpoint) reachable(ctx context.Context) (string, error) {
-	conn, host, err := e.dial(ctx)
-	if err != nil {
-		return "", err
-	}
-	return host, conn.Close()
-}
-
 // Unverified returns the same port as HTTPS, with any certificate accepted and so with no token sent.
 func (e Endpoint) Unverified() Endpoint {
 	return Endpoint{scheme: scheme{name: "https", protocol: HTTP, secure: true}, hosts: e.hosts, unverified: true}
@@ -166,49 +157,4 @@ func (e Endpoint) tlsConfig() (*tls.Config, error) {
 		return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", e.CAFile)
 	}
 	return config, nil
-}
-
-// Pulsar returns a Pulsar client, silent unless it is given a logger. Given an HTTP endpoint, it looks topics up over HTTP.
-func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
-	config, err := e.tlsConfig()
-	if err != nil {
-		return nil, err
-	}
-	if err := e.greet(ctx, config.Clone()); err != nil {
-		return nil, err
-	}
-	options.URL = e.String()
-	if options.Logger == nil {
-		options.Logger = pulsarlog.DefaultNopLogger()
-	}
-	options.TLSConfig = config
-	if e.Token != "" {
-		options.Authentication = pulsar.NewAuthenticationToken(e.Token)
-	}
-	return pulsar.NewClient(options)
-}
-
-// NATS returns a NATS connection that reconnects for ever.
-func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn, error) {
-	config, err := e.tlsConfig()
-	if err != nil {
-		return nil, err
-	}
-	if _, err := e.reachable(ctx); err != nil {
-		return nil, err
-	}
-	options = append([]nats.Option{
-		nats.Name("weir"), nats.Token(e.Token), nats.Timeout(dialTimeout),
-		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
-	}, options...)
-	if e.scheme.secure {
-		options = append(options, nats.Secure(config))
-	}
-	conn, err := nats.Connect(strings.Join(e.hosts, ","), options...)
-	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, fmt.Errorf("%s refused the connection: the token is missing or not valid, or its role has no right on public/default", e)
-	} else if err != nil {
-		return nil, fmt.Errorf("connect to %s: %w", e, err)
-	}
-	return conn, nil
 }

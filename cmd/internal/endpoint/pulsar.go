@@ -11,6 +11,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/apache/pulsar-client-go/pulsar"
+	pulsarlog "github.com/apache/pulsar-client-go/pulsar/log"
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
@@ -19,6 +21,26 @@ const (
 	pulsarConnect = 2
 	pulsarError   = 14
 )
+
+// Pulsar returns a Pulsar client, silent unless it is given a logger. Given an HTTP endpoint, it looks topics up over HTTP.
+func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
+	config, err := e.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	if err := e.greet(ctx, config.Clone()); err != nil {
+		return nil, err
+	}
+	options.URL = e.String()
+	if options.Logger == nil {
+		options.Logger = pulsarlog.DefaultNopLogger()
+	}
+	options.TLSConfig = config
+	if e.Token != "" {
+		options.Authentication = pulsar.NewAuthenticationToken(e.Token)
+	}
+	return pulsar.NewClient(options)
+}
 
 // greet shakes hands ahead of the stock Pulsar client, which would retry a refused token or an
 // untrusted certificate until its timeout, and then not say why.

@@ -1,0 +1,39 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// NATS returns a NATS connection that reconnects for ever.
+func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn, error) {
+	config, err := e.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	// This waits for a node that is starting, and otherwise says what to do.
+	probe, _, err := e.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	probe.Close()
+	options = append([]nats.Option{
+		nats.Name("weir"), nats.Token(e.Token), nats.Timeout(dialTimeout),
+		nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond),
+	}, options...)
+	if e.scheme.secure {
+		options = append(options, nats.Secure(config))
+	}
+	conn, err := nats.Connect(strings.Join(e.hosts, ","), options...)
+	if errors.Is(err, nats.ErrAuthorization) {
+		return nil, fmt.Errorf("%s refused the connection: the token is missing or not valid, or its role has no right on public/default", e)
+	} else if err != nil {
+		return nil, fmt.Errorf("connect to %s: %w", e, err)
+	}
+	return conn, nil
+}
