@@ -3,10 +3,14 @@ package localcluster
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"sync"
 )
 
 // Cluster is the servers of one cluster, which may be a cluster of one.
@@ -121,15 +125,22 @@ func (c Cluster) Kill() {
 	}
 }
 
-// Usage is the sum over the servers.
-func (c Cluster) Usage() (Usage, error) {
-	var sum Usage
-	for _, s := range c {
-		usage, err := s.Usage()
-		if err != nil {
-			return Usage{}, err
+// handedOut holds the addresses that FreeAddr has tried, whose servers may not have started yet.
+var handedOut sync.Map
+
+// FreeAddr returns a loopback address that nothing listens on. Its port lies below the range
+// that the kernel hands out, so no outgoing connection takes it while its server is down.
+func FreeAddr() (string, error) {
+	var err error
+	for range 1000 {
+		addr := "127.0.0.1:" + strconv.Itoa(10_000+rand.IntN(22_000))
+		if _, taken := handedOut.LoadOrStore(addr, true); taken {
+			continue
 		}
-		sum = Usage{sum.CPU + usage.CPU, sum.Resident + usage.Resident, sum.PeakResident + usage.PeakResident}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", addr); err == nil {
+			return addr, listener.Close()
+		}
 	}
-	return sum, nil
+	return "", fmt.Errorf("found no free port: %w", err)
 }

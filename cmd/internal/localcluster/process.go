@@ -8,15 +8,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -61,9 +57,7 @@ func (s *Server) Start() error {
 	defer log.Close()
 	cmd := exec.Command(s.Command[0], s.Command[1:]...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParent()
-	// The caller's WEIR_ variables could point the node at a real directory or cluster.
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
-	cmd.Env = append(inherited, s.Env...)
+	cmd.Env = Environ(s.Env...)
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start %s: %w", s.Name, err)
 	}
@@ -74,6 +68,13 @@ func (s *Server) Start() error {
 		close(exited)
 	}()
 	return nil
+}
+
+// Environ is this process's environment and the variables given. It leaves out inherited WEIR_
+// variables, which could point a node at a real directory or cluster.
+func Environ(variables ...string) []string {
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "WEIR_") })
+	return append(inherited, variables...)
 }
 
 // Running reports whether the process has been started and hasn't exited.
@@ -156,59 +157,4 @@ func (s *Server) Ready(ctx context.Context) error {
 func (s *Server) failure(what string) error {
 	log, _ := os.ReadFile(s.LogFile)
 	return fmt.Errorf("%s %s; its log ends:\n%s", s.Name, what, log[max(0, len(log)-logTailBytes):])
-}
-
-// Usage is what a process has used since its last start.
-type Usage struct {
-	CPU                    time.Duration // user and system, to 10 ms
-	Resident, PeakResident int64         // bytes
-}
-
-// Usage reads /proc, so it needs Linux.
-func (s *Server) Usage() (Usage, error) {
-	if !s.Running() {
-		return Usage{}, s.failure("isn't running")
-	}
-	dir := "/proc/" + strconv.Itoa(s.cmd.Process.Pid)
-	stat, err := os.ReadFile(dir + "/stat")
-	if err != nil {
-		return Usage{}, fmt.Errorf("measuring a process needs Linux: %w", err)
-	}
-	status, err := os.ReadFile(dir + "/status")
-	if err != nil {
-		return Usage{}, err
-	}
-	var usage Usage
-	// User and system time are the 12th and 13th fields after the command's name, which may hold spaces.
-	for _, field := range strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))[11:13] {
-		ticks, _ := strconv.Atoi(field)
-		usage.CPU += time.Duration(ticks) * 10 * time.Millisecond
-	}
-	for name, size := range map[string]*int64{"VmRSS:": &usage.Resident, "VmHWM:": &usage.PeakResident} {
-		_, rest, _ := strings.Cut(string(status), name)
-		if _, err := fmt.Sscan(rest, size); err != nil {
-			return Usage{}, fmt.Errorf("read %s in %s/status: %w", name, dir, err)
-		}
-		*size <<= 10
-	}
-	return usage, nil
-}
-
-var handedOut sync.Map
-
-// FreeAddr returns a loopback address that nothing listens on. Its port lies below the range
-// that the kernel hands out, so no outgoing connection takes it while its server is down.
-func FreeAddr() (string, error) {
-	var err error
-	for range 1000 {
-		addr := "127.0.0.1:" + strconv.Itoa(10_000+rand.IntN(22_000))
-		if _, taken := handedOut.LoadOrStore(addr, true); taken {
-			continue
-		}
-		var listener net.Listener
-		if listener, err = net.Listen("tcp", addr); err == nil {
-			return addr, listener.Close()
-		}
-	}
-	return "", fmt.Errorf("found no free port: %w", err)
 }

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// Namespace holds all the topics of a run, since JetStream's streams can be nowhere else.
-	Namespace     = metadata.DefaultNamespace
-	namespacePath = "/admin/v2/namespaces/" + Namespace
+	// namespace holds all the topics of a run, since JetStream's streams can be nowhere else.
+	namespace     = metadata.DefaultNamespace
+	namespacePath = "/admin/v2/namespaces/" + namespace
 	// queryTimeout keeps a paused node from holding up a caller that can ask another.
 	queryTimeout = 5 * time.Second
 )
@@ -57,9 +57,8 @@ type Status struct {
 
 // Member is a node as another sees it.
 type Member struct {
-	Name, Store             string
-	Boot                    uint64
-	Voter, LowDisk, InDoubt bool
+	Name, Store      string
+	LowDisk, InDoubt bool
 }
 
 // Member returns the member of that number, or the zero Member.
@@ -78,7 +77,7 @@ func (a Admin) Status(ctx context.Context) (status Status, err error) {
 
 // Bundles returns the namespace's bundles.
 func (a Admin) Bundles(ctx context.Context) (bundles []metadata.Bundle, err error) {
-	err = a.get(ctx, "/weir/v1/namespaces/"+Namespace+"/bundles", &bundles)
+	err = a.get(ctx, "/weir/v1/namespaces/"+namespace+"/bundles", &bundles)
 	return bundles, err
 }
 
@@ -89,7 +88,7 @@ func (a Admin) BundleOf(ctx context.Context, topic string) (metadata.Bundle, err
 		return metadata.Bundle{}, err
 	}
 	for _, b := range bundles {
-		if b.Contains(metadata.Hash("persistent://"+Namespace+"/"+topic)) && b.Owner != "" {
+		if b.Contains(metadata.Hash("persistent://"+namespace+"/"+topic)) && b.Owner != "" {
 			return b, nil
 		}
 	}
@@ -113,7 +112,7 @@ func (a Admin) RemoveNode(ctx context.Context, node int) error {
 
 // CreateTopic makes a topic with deduplication. It keeps consumed messages for ever, or not at all.
 func (a Admin) CreateTopic(ctx context.Context, topic string, keep bool) error {
-	path, limit := "/admin/v2/persistent/"+Namespace+"/"+topic, 0
+	path, limit := "/admin/v2/persistent/"+namespace+"/"+topic, 0
 	if keep {
 		limit = -1
 	}

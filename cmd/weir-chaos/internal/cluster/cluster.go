@@ -58,7 +58,11 @@ func Name(node int) string { return fmt.Sprint("n", node+1) }
 func Endpoint(nodes []Node, protocol endpoint.Protocol) (endpoint.Endpoint, error) {
 	var addrs []string
 	for _, n := range nodes {
-		addrs = append(addrs, map[endpoint.Protocol]string{endpoint.Pulsar: n.PulsarAddr, endpoint.NATS: n.NATSAddr}[protocol])
+		if protocol == endpoint.NATS {
+			addrs = append(addrs, n.NATSAddr)
+		} else {
+			addrs = append(addrs, n.PulsarAddr)
+		}
 	}
 	return endpoint.Parse(strings.Join(addrs, ","), protocol)
 }

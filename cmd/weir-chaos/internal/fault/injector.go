@@ -36,16 +36,6 @@ type Injector struct {
 	victim      int  // of the latest damage
 }
 
-// injection is one step under way.
-type injection struct {
-	*Injector
-	Step
-	ctx     context.Context
-	random  *rand.Rand
-	topic   string
-	details []string
-}
-
 // Inject does one step, and returns once the cluster and its clients have recovered.
 func (in *Injector) Inject(ctx context.Context, step Step) error {
 	f := &injection{Injector: in, Step: step, ctx: ctx, random: rand.New(rand.NewPCG(step.Seed, 0))}
@@ -107,30 +97,6 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-func (f *injection) await(check func() error) error { return Await(f.ctx, f.Patience, check) }
-
-func (f *injection) note(format string, args ...any) {
-	f.details = append(f.details, fmt.Sprintf(format, args...))
-}
-
-func (f *injection) awaitReady(node int) error {
-	return f.await(func() error {
-		if err := f.Admins[node].Ready(f.ctx); err != nil {
-			return fmt.Errorf("%s is not ready: %w", cluster.Name(node), errors.Join(err, f.Cluster.Alive(f.ctx, node)))
-		}
-		return nil
-	})
-}
-
-func (f *injection) awaitRecovery(healed time.Duration) error {
-	for node := range cluster.Size {
-		if err := f.awaitReady(node); err != nil {
-			return err
-		}
-	}
-	return f.await(func() error { return errors.Join(f.Recorder.ServedSince(healed), f.Recorder.CaughtUp(healed, false)) })
 }
 
 // AwaitRepair returns once every node has said for a while that no copy is missing or in doubt.
@@ -198,7 +164,7 @@ func (f *injection) operate(over <-chan struct{}) error {
 		}
 		to := random.IntN(cluster.Size)
 		if bundle.Owner == cluster.Name(to) {
-			to = (to + 1) % cluster.Size
+			to = next(to)
 		}
 		record.Detail = fmt.Sprintf("%s from %s to %s", topic, bundle.Owner, cluster.Name(to))
 		return admin.Move(ctx, bundle, to)

@@ -11,13 +11,6 @@ import (
 // pastLiveness is longer than the silence after which a node counts as failed.
 const pastLiveness = 3500 * time.Millisecond
 
-func (f *injection) ownerOrLeader() (int, error) {
-	if f.random.IntN(2) == 0 {
-		return f.owner()
-	}
-	return f.leader()
-}
-
 func (f *injection) partition() error {
 	node, err := f.ownerOrLeader()
 	if err != nil {

@@ -2,83 +2,10 @@ package fault
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 )
-
-// inOrder runs the parts of a fault up to the first that fails.
-func inOrder(parts ...func() error) error {
-	for _, part := range parts {
-		if err := part(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// next is a node other than the one given.
-func next(node int) int { return (node + 1) % cluster.Size }
-
-// find waits until name gives that of a node, and returns its number.
-func (f *injection) find(role string, name func() (string, error)) (node int, err error) {
-	err = f.await(func() error {
-		found, err := name()
-		for node = range cluster.Size {
-			if err == nil && found == cluster.Name(node) {
-				f.note("%s, %s", found, role)
-				return nil
-			}
-		}
-		return errors.Join(fmt.Errorf("no node is %s", role), err)
-	})
-	return node, err
-}
-
-func (f *injection) owner() (int, error) {
-	return f.find("owner of "+f.topic, func() (string, error) {
-		bundle, err := f.Admins[f.Node].BundleOf(f.ctx, f.topic)
-		return bundle.Owner, err
-	})
-}
-
-func (f *injection) leader() (int, error) {
-	return f.find("Raft's leader", func() (string, error) {
-		status, err := f.Admins[f.Node].Status(f.ctx)
-		return status.Leader, err
-	})
-}
-
-// hold lets a fault last for a seeded time.
-func (f *injection) hold(least, most time.Duration) error {
-	return Sleep(f.ctx, between(f.random, least, most))
-}
-
-// outlast holds a fault that the cluster must work around, until every topic takes writes.
-func (f *injection) outlast(least, most time.Duration) error {
-	if err := f.hold(least, most); err != nil {
-		return err
-	}
-	since := f.Recorder.Now()
-	if err := f.await(func() error { return f.Recorder.ServedSince(since) }); err != nil {
-		return fmt.Errorf("while the fault lasts: %w", err)
-	}
-	return nil
-}
-
-// failover waits until the others have given a node up and taken its bundles.
-func (f *injection) failover(node int) error {
-	return f.await(func() error {
-		bundles, err := f.Admins[next(node)].Bundles(f.ctx)
-		for _, b := range bundles {
-			if b.Owner == cluster.Name(node) {
-				return fmt.Errorf("%s still owns bundle %s", b.Owner, b)
-			}
-		}
-		return err
-	})
-}
 
 // whileDown kills a node, does something, and starts the node again in any case.
 func (f *injection) whileDown(node int, meanwhile func() error) error {
@@ -143,8 +70,6 @@ func (f *injection) pause() error {
 	return errors.Join(err, f.Cluster.Pause(f.ctx, node, false))
 }
 
-func (f *injection) served() error { return f.outlast(0, poll) }
-
 func (f *injection) rollingRestart() error {
 	for _, node := range f.random.Perm(cluster.Size) {
 		f.note("%s", cluster.Name(node))
@@ -157,17 +82,6 @@ func (f *injection) rollingRestart() error {
 		}
 	}
 	return nil
-}
-
-// awaitView waits until a node's view of the cluster is as claimed.
-func (f *injection) awaitView(node int, claim string, holds func(cluster.Status) bool) error {
-	return f.await(func() error {
-		status, err := f.Admins[node].Status(f.ctx)
-		if err == nil && !holds(status) {
-			return fmt.Errorf("%s doesn't see that %s", cluster.Name(node), claim)
-		}
-		return err
-	})
 }
 
 // membership adds a fourth node, has it write, and removes it while another node is killed.
@@ -199,6 +113,3 @@ func (f *injection) membership() error {
 		},
 	)
 }
-
-// processes is for the faults that Choose doesn't allow on containers.
-func (f *injection) processes() *cluster.Processes { return f.Cluster.(*cluster.Processes) }

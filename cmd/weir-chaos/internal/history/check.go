@@ -29,10 +29,10 @@ func (r *Result) expect(holds bool, describe func() string) {
 
 // Verdict is the results of all checks, with the counts of a run.
 type Verdict struct {
-	Results                                 []Result
-	Sent, Acknowledged, Refused, Unknown    int
-	Deliveries, Redeliveries, AcksConfirmed int
-	LongestWait                             time.Duration // for a receipt, faults included
+	Results                              []Result
+	Sent, Acknowledged, Refused, Unknown int
+	Deliveries, Redeliveries             int
+	LongestWait                          time.Duration // for a receipt, faults included
 }
 
 // Passed reports whether every check held, and had something to hold for.
@@ -116,9 +116,7 @@ func (c *checker) index() Verdict {
 			if a.Receipt > 0 && (!f.confirmed || a.Receipt < f.confirmedAt) {
 				f.confirmed, f.confirmedAt = true, a.Receipt
 			}
-			if c.fates[a.Group][m] = f; a.Receipt > 0 {
-				v.AcksConfirmed++
-			}
+			c.fates[a.Group][m] = f
 		}
 	}
 	return v

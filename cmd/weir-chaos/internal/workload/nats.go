@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,7 +32,7 @@ const (
 func startJetStream(l *Load, rate float64) error {
 	var clients []jetstream.JetStream
 	for i := range l.Nodes {
-		e, err := cluster.Endpoint(append(l.Nodes[i:len(l.Nodes):len(l.Nodes)], l.Nodes[:i]...), endpoint.NATS)
+		e, err := cluster.Endpoint(slices.Concat(l.Nodes[i:], l.Nodes[:i]), endpoint.NATS)
 		if err != nil {
 			return err
 		}
