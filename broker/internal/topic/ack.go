@@ -30,10 +30,10 @@ func (c *Consumer) Ack(ctx context.Context, acks []Ack, cumulative bool, receipt
 	}
 	switch {
 	case receipt == nil:
-	case err != nil || !s.durable:
+	case err != nil:
 		receipt(err)
 	default:
-		t.state.whenDurable(receipt)
+		s.whenDurable(receipt)
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// oldestUnacked remembers the time of the message at the lowest floor, so that checking the
-// backlog's age needs a read only when that floor has moved.
-type oldestUnacked struct {
+// messageTime remembers when a message was stored, so that checking the age of a backlog or a
+// stream needs a read only when its first message has changed.
+type messageTime struct {
 	sequence int64
 	time     time.Time
 }
@@ -82,7 +82,7 @@ func (t *Topic) limitAge(ctx context.Context, limit time.Duration, evict bool) (
 		if err != nil || len(entries) == 0 {
 			return false, err
 		}
-		oldest = oldestUnacked{sequence: floor, time: entries[0].Time()}
+		oldest = messageTime{sequence: floor, time: entries[0].Time()}
 		t.mu.Lock()
 		t.oldest = oldest
 		t.mu.Unlock()

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
-	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
@@ -163,9 +162,7 @@ func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Con
 	}
 	c.subscription, c.id = s, s.lastID
 	s.consumers[c.id], s.keepUntil = c, time.Time{}
-	if log, persistent := t.log.(*ledger.Log); persistent && s.follower == nil {
-		s.follower = log.Follow()
-	}
+	s.follow()
 	s.announceActive(c)
 	s.wake()
 	return nil, nil
@@ -198,11 +195,7 @@ func (c *Consumer) detach() {
 		s.wake()
 		return
 	}
-	s.stopTimer()
-	if s.follower != nil {
-		s.follower.Close()
-		s.follower = nil
-	}
+	s.rest()
 	if !s.durable && s.keepUntil.IsZero() && s.topic.subscriptions[s.name] == s {
 		delete(s.topic.subscriptions, s.name)
 	}
@@ -307,11 +300,7 @@ func (c *Consumer) Close(done func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c.detach()
-	switch {
-	case done == nil:
-	case c.subscription.durable:
-		t.state.whenDurable(func(error) { done() })
-	default:
-		done()
+	if done != nil {
+		c.subscription.whenDurable(func(error) { done() })
 	}
 }

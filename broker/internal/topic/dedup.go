@@ -97,7 +97,6 @@ func (d *dedup) accept(producer string, info message.Info, item *pending) bool {
 // lastSequenceID looks inside a batch that seems to be a duplicate, since ids with gaps, such as
 // file offsets, may reach further than its count suggests. It is -1 for one that can't be read.
 func lastSequenceID(e entry.Entry) int64 {
-	const maxUnpackedBytes = 16 << 20
 	messages, err := message.Unpack(e.Body(), maxUnpackedBytes)
 	if err != nil {
 		return -1

@@ -14,6 +14,14 @@
 //     next use loads a new Topic, which takes the logs over.
 //   - An idle topic has no goroutine and no timer. One sweep serves them all.
 //
+// The files, by what they serve:
+//   - service, catalog, lifecycle, host and sweep: finding, loading, tending and stopping topics
+//   - producer, publish and dedup: the way in
+//   - subscription, consumer, pump and ack: the way out
+//   - statelog and stateformat: what survives a restart besides the messages
+//   - retention, backlog and throttle: policies
+//   - stream_* and pull_*: JetStream's streams and pull consumers, on top of the same
+//
 // Locking: Topic.mu guards a topic with all its producers, subscriptions and consumers, and is
 // never held while waiting. It may be held when calling a log, and is held when calling a
 // ProducerClient or a ConsumerClient, whose methods must therefore neither block nor call back.

@@ -26,9 +26,9 @@ func (s SubscriptionStats) Explain() (reason, sentence string) {
 	case s.Stall == dispatcher.StallNoPermits:
 		why = who + " has no permits left: the application isn't taking messages from its receive queue fast enough"
 	case s.Stall == dispatcher.StallUnackedCap && pull:
-		why = "it has reached max_ack_pending, with " + messages(s.Unacked) + " unacknowledged"
+		why = "it has reached max_ack_pending, with " + countMessages(s.Unacked) + " unacknowledged"
 	case s.Stall == dispatcher.StallUnackedCap:
-		why = who + " has reached the cap on unacknowledged messages, with " + messages(holds) + ", and gets no more until it acknowledges some"
+		why = who + " has reached the cap on unacknowledged messages, with " + countMessages(holds) + ", and gets no more until it acknowledges some"
 	case s.Stall == dispatcher.StallSocketFull:
 		why = who + " isn't reading from its connection fast enough"
 	case s.Stall == dispatcher.StallKeyHeld:
@@ -44,12 +44,12 @@ func (s SubscriptionStats) Explain() (reason, sentence string) {
 	case s.Reading > slowRead:
 		reason, why = "slow storage", fmt.Sprintf("storage is slow: a read has taken %s", s.Reading.Round(10*time.Millisecond))
 	default:
-		return "", fmt.Sprintf("It is %s behind, and nothing holds delivery up.", messages(s.Backlog))
+		return "", fmt.Sprintf("It is %s behind, and nothing holds delivery up.", countMessages(s.Backlog))
 	}
 	if s.Stall != dispatcher.StallNone {
 		reason = s.Stall.String()
 	}
-	return reason, fmt.Sprintf("It is %s behind because %s.", messages(s.Backlog), why)
+	return reason, fmt.Sprintf("It is %s behind because %s.", countMessages(s.Backlog), why)
 }
 
 // stalledConsumers names the first consumer that has the subscription's stall, and counts what it holds.
@@ -72,7 +72,7 @@ func (s SubscriptionStats) stalledConsumers() (who string, holds int64) {
 	return who, holds
 }
 
-func messages(count int64) string {
+func countMessages(count int64) string {
 	if count == 1 {
 		return "1 message"
 	}

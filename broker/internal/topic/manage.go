@@ -16,11 +16,6 @@ import (
 // browseEntries is how many entries Browse reads at a time.
 const browseEntries = 64
 
-func (s *Service) isStream(name Name) bool {
-	record := s.state.Topic(string(name))
-	return record != nil && record.Stream != nil
-}
-
 // CheckPolicies refuses policies that are well formed but would not be met. The name is that of
 // the topic that they are for, or empty if they are for a namespace.
 func (s *Service) CheckPolicies(name Name, p metadata.Policies) error {
@@ -30,7 +25,7 @@ func (s *Service) CheckPolicies(name Name, p metadata.Policies) error {
 	if name != "" && !name.Persistent() && stored != (metadata.Policies{}) {
 		return errorf(InvalidRequest, "topic %s is non-persistent, so rates are the only policies that it can have", name)
 	}
-	if p.Retention != nil && s.isStream(name) {
+	if p.Retention != nil && s.streamRecord(name) != nil {
 		return errorf(InvalidRequest, "topic %s is a JetStream stream, whose own limits take the place of retention", name)
 	}
 	if r, members := p.Replication, len(s.state.Nodes()); r != nil && r.AckQuorum > members {
@@ -50,25 +45,15 @@ func (s *Service) PoliciesInForce(name Name) metadata.Policies {
 	if !name.Persistent() {
 		return metadata.Policies{PublishRate: p.PublishRate, DispatchRate: p.DispatchRate, SubscriptionRate: p.SubscriptionRate}
 	}
-	if s.isStream(name) {
+	if s.streamRecord(name) != nil {
 		p.Retention = nil
 	}
 	return p
 }
 
-// CheckSubscription checks that a topic could have a durable subscription of that name.
-func CheckSubscription(topic Name, name string) error {
-	if !topic.Persistent() {
-		return errorf(InvalidRequest, "a non-persistent topic has subscriptions only while they have consumers")
-	}
-	return checkName(InvalidRequest, "subscription", name)
-}
-
 // CheckUnused fails if a topic has producers or consumers on this node. It doesn't load the topic.
 func (s *Service) CheckUnused(name Name) error {
-	s.mu.RLock()
-	t := s.topics[name]
-	s.mu.RUnlock()
+	t := s.registeredAs(name)
 	if t == nil {
 		return nil
 	}
@@ -117,18 +102,6 @@ func (s *Service) AcceptLoss(ctx context.Context, name Name, kind metadata.LogKi
 		return nil, err
 	}
 	return s.config.Ledgers.AcceptLoss(ctx, metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: kind}, owner.Epoch)
-}
-
-// Expire acknowledges for a subscription all that was stored before a time.
-func (t *Topic) Expire(ctx context.Context, name string, before time.Time) error {
-	below, err := t.log.FindTime(ctx, before)
-	if err != nil {
-		return err
-	}
-	return t.updateSubscription(ctx, name, func(s *subscription) error {
-		s.expireBelow(below)
-		return nil
-	})
 }
 
 // Find returns the id of the first entry that was published at or after a time.

@@ -222,9 +222,7 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 
 // checkAccess applies the access mode.
 func (t *Topic) checkAccess(p *Producer) (rival *Producer, queued bool, err error) {
-	for _, rival = range t.producers {
-		break // any will do: an exclusive producer is alone
-	}
+	rival = t.anyProducer()
 	switch p.options.Access {
 	case SharedAccess:
 		if rival != nil && rival.options.Access != SharedAccess || len(t.waitingProducers) > 0 {
@@ -245,6 +243,15 @@ func (t *Topic) checkAccess(p *Producer) (rival *Producer, queued bool, err erro
 		t.evictProducers()
 	}
 	return nil, false, nil
+}
+
+// anyProducer returns one of the producers, or nil. Any will do to learn the access mode, since
+// an exclusive producer is alone.
+func (t *Topic) anyProducer() *Producer {
+	for _, p := range t.producers {
+		return p
+	}
+	return nil
 }
 
 // Close detaches the producer. If done is not nil it is called, with the topic's lock held,

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
-	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/dispatcher"
 )
@@ -107,9 +106,7 @@ func (t *Topic) StartPull(consumer string, pull *Pull) error {
 			t.withPull(pull, func() { pull.Client.Heartbeat(); pull.beat.Reset(interval) })
 		})
 	}
-	if log, persistent := t.log.(*ledger.Log); persistent && p.follower == nil {
-		p.follower = log.Follow()
-	}
+	p.follow()
 	p.wake()
 	return nil
 }
@@ -252,7 +249,7 @@ func (p *pullConsumer) describeUnpacked(entries []*unpacked, now time.Time) []di
 	for i, e := range entries {
 		stored[i] = e.Entry
 	}
-	described := p.describe(p.topic.dispatchRate.fit(now, p.rate.fit(now, stored)))
+	described := p.describe(p.withinRates(now, stored))
 	for i := range described {
 		if described[i].Excluded = p.excluded(entries[i]); sizer == nil {
 			continue

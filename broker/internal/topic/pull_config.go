@@ -149,10 +149,10 @@ func (t *Topic) PutPullConsumer(ctx context.Context, config PullConfig, mode Put
 		return "", err
 	}
 	return config.Name, t.await(ctx, func(answer func(error)) {
-		if s, err := t.putPullConsumer(config, mode, start); err != nil || !s.durable {
+		if s, err := t.putPullConsumer(config, mode, start); err != nil {
 			answer(err)
 		} else {
-			t.state.whenDurable(answer)
+			s.whenDurable(answer)
 		}
 	})
 }
@@ -251,13 +251,11 @@ func (p *pullConsumer) reconfigure(config PullConfig) error {
 func (t *Topic) DeletePullConsumer(ctx context.Context, name string) error {
 	return t.await(ctx, func(answer func(error)) {
 		p, err := t.findPullConsumer(name)
-		if err == nil {
-			p.remove()
-		}
-		if err != nil || !p.durable {
+		if err != nil {
 			answer(err)
-		} else {
-			t.state.whenDurable(answer)
+			return
 		}
+		p.remove()
+		p.whenDurable(answer)
 	})
 }

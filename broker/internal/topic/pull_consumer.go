@@ -82,16 +82,6 @@ func (p *pullConsumer) sweep(now time.Time) {
 	}
 }
 
-func (p *pullConsumer) rest() {
-	if p.stopTimer(); !p.pumping {
-		p.cut = nil
-	}
-	if p.follower != nil {
-		p.follower.Close()
-		p.follower = nil
-	}
-}
-
 // excluded marks the messages of an entry that aren't for this consumer, as a mask.
 func (p *pullConsumer) excluded(e *unpacked) (mask []uint64) {
 	q := p.topic.queue()
@@ -212,12 +202,8 @@ func (t *Topic) AckPulled(consumer string, acks []PullAck, receipt func(error)) 
 		q.acked()
 	}
 	t.applyLimits()
-	switch {
-	case receipt == nil:
-	case p.durable:
-		t.state.whenDurable(receipt)
-	default:
-		receipt(nil)
+	if receipt != nil {
+		p.whenDurable(receipt)
 	}
 	return nil
 }

@@ -66,6 +66,12 @@ func (s *subscription) throttled(now time.Time) time.Duration {
 	return max(s.rate.wait(now), s.topic.dispatchRate.wait(now))
 }
 
+// withinRates returns the entries that the dispatch rates let pass now, and always the first.
+func (s *subscription) withinRates(now time.Time, entries []entry.Entry) []entry.Entry {
+	return s.topic.dispatchRate.fit(now, s.rate.fit(now, entries))
+}
+
+// announceEnd tells each consumer, once, that a terminated topic has nothing more for it.
 func (s *subscription) announceEnd(end int64) {
 	if t := s.topic; !t.facts.Terminated || len(t.pending) > 0 || s.cursor.Floor() < end {
 		return
@@ -157,11 +163,12 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 	if d != s.dispatcher || s.audience() == 0 || t.stopped != nil {
 		return nil
 	}
-	if len(entries) > 0 && s.pull != nil {
+	switch {
+	case len(entries) > 0 && s.pull != nil:
 		s.pull.handOut(read, forPulls)
-	} else if len(entries) > 0 {
+	case len(entries) > 0:
 		s.deliver(read, entries)
-	} else if read.From < end {
+	case read.From < end:
 		// Nothing is left of [read.From, end): it was trimmed, or its loss was accepted.
 		d.Ack(read.From, end)
 	}
@@ -171,7 +178,7 @@ func (s *subscription) readAndDeliver(read dispatcher.Read) error {
 
 func (s *subscription) deliver(read dispatcher.Read, entries []entry.Entry) {
 	t, now := s.topic, time.Now()
-	entries = t.dispatchRate.fit(now, s.rate.fit(now, entries))
+	entries = s.withinRates(now, entries)
 	messages, bytes := 0, 0
 	for _, delivery := range s.dispatcher.Dispatch(read, s.describe(entries), now) {
 		c, e := s.consumers[delivery.Consumer], entries[delivery.Index]

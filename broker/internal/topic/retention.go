@@ -59,11 +59,7 @@ func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
 		due := retention.Age >= 0 && age >= retention.Age || retention.Bytes >= 0 && unneededBytes >= retention.Bytes
 		// Without a subscription nobody has said that they have these messages.
 		early := !due && lowDisk && subscribed && t.policies.Retention == nil
-		if !due && !early || !l.Sealed && !lowDisk && age < openLedgerGrace {
-			break
-		}
-		if t.dedup != nil && l.EndSequence > t.dedup.durable {
-			t.state.dedupChanged() // a fresh snapshot lets the next sweep go on
+		if !due && !early || !t.readyToDrop(l, age, lowDisk) {
 			break
 		}
 		if early {
@@ -76,6 +72,35 @@ func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
 			zap.Int64("bytes", earlyBytes), zap.Int64("below", below))
 	}
 	return below
+}
+
+// streamTrimPoint is trimPoint for a stream, which keeps all from its start on.
+func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
+	below, _ := t.log.Bounds()
+	ledgers := t.log.Ledgers()
+	for _, l := range ledgers {
+		age := now.Sub(time.Unix(0, l.LastTime))
+		// The next owner finds the ids of the duplicate window nowhere else.
+		holdsIDs := t.facts.MessageIDs && !lowDisk && age < t.stream.DuplicateWindow && l.EndSequence > startOfLast(ledgers, maxRecallBytes)
+		if l.EndSequence > t.durableStart || holdsIDs || !t.readyToDrop(l, age, lowDisk) {
+			break
+		}
+		below = l.EndSequence
+	}
+	return below
+}
+
+// readyToDrop reports whether a ledger whose messages nobody wants can go now. If deduplication
+// would still replay it, it asks for a snapshot, which lets the next sweep go on.
+func (t *Topic) readyToDrop(l metadata.Ledger, age time.Duration, lowDisk bool) bool {
+	if !l.Sealed && !lowDisk && age < openLedgerGrace {
+		return false
+	}
+	if t.dedup != nil && l.EndSequence > t.dedup.durable {
+		t.state.dedupChanged()
+		return false
+	}
+	return true
 }
 
 // durableFloor returns the lowest sequence that a durable subscription needs, now or after a

@@ -3,6 +3,8 @@ package topic
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -72,8 +74,12 @@ func (s *Service) Start() {
 // Close stops every topic at once. To hand them over gracefully, release their bundles first.
 func (s *Service) Close() {
 	s.cancel()
-	s.stopAll(errorf(NotOwner, "node %s is shutting down", s.config.Self))
+	s.stopAll(s.errShuttingDown())
 	s.workers.Wait()
+}
+
+func (s *Service) errShuttingDown() error {
+	return errorf(NotOwner, "node %s is shutting down", s.config.Self)
 }
 
 // Memory returns the node's memory plan.
@@ -109,6 +115,7 @@ func (s *Service) Open(ctx context.Context, name Name, create bool) (*Topic, err
 		if err := wait(ctx, t.loaded); err != nil {
 			return nil, err
 		}
+		// A load that lost the topic or ran out of time is tried again.
 		if t.loadErr != nil && KindOf(t.loadErr) != NotOwner && !errors.Is(t.loadErr, context.DeadlineExceeded) {
 			return nil, t.loadErr
 		}
@@ -126,7 +133,7 @@ func (s *Service) loading(record *metadata.Topic, epoch uint64) (*Topic, error) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		return nil, errorf(NotOwner, "node %s is shutting down", s.config.Self)
+		return nil, s.errShuttingDown()
 	}
 	t := s.topics[Name(record.Name)]
 	if t == nil {
@@ -146,23 +153,20 @@ func (s *Service) forget(t *Topic) {
 
 // Loaded returns the topics that this node is serving, in no order.
 func (s *Service) Loaded() []*Topic {
-	var serving []*Topic
-	for _, t := range s.registered() {
-		if t.serving() {
-			serving = append(serving, t)
-		}
-	}
-	return serving
+	return slices.DeleteFunc(s.registered(), func(t *Topic) bool { return !t.serving() })
+}
+
+// registeredAs returns the Topic that holds a name, in whatever phase, or nil.
+func (s *Service) registeredAs(name Name) *Topic {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.topics[name]
 }
 
 func (s *Service) registered() []*Topic {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	topics := make([]*Topic, 0, len(s.topics))
-	for _, t := range s.topics {
-		topics = append(topics, t)
-	}
-	return topics
+	return slices.AppendSeq(make([]*Topic, 0, len(s.topics)), maps.Values(s.topics))
 }
 
 // watch keeps the loaded topics in step with metadata.

@@ -1,71 +1,13 @@
 package topic
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"slices"
 	"strings"
-	"time"
 
-	"github.com/weir/weir/broker/internal/subject"
 	"github.com/weir/weir/metadata"
 )
 
-const (
-	maxStreamName     = 255
-	maxSubjects       = 256 // of a stream, or of a consumer's filter
-	defaultIDWindow   = 2 * time.Minute
-	maxDescription    = 4096
-	reservedSubjects  = "$JS.>"
-	pulsarSubjectWord = "pulsar"
-)
-
-// Rule is a rule of JetStream that a request can break.
-type Rule int
-
-// The rules.
-const (
-	// Unsupported covers what JetStream has and Weir doesn't.
-	Unsupported Rule = iota
-	BadRequest
-	NoStream
-	BadStreamConfig
-	TooFewReplicas
-	PurgeDenied
-	NoMessage
-	MessageTooLarge
-	StreamFull
-	WrongStream
-	WrongLastSequence
-	NoConsumer
-	BadConsumerConfig
-	ConsumerExists
-	NoConsumerToUpdate
-	TooManyConsumers
-	TwoFilterForms
-	OverlappingFilters
-	EmptyFilter
-	QueueNeedsAcks
-	QueueNeedsAll
-	QueueHasConsumer
-	QueueFilterTaken
-	// PullLimit is broken by a pull that asks for more than its consumer allows.
-	PullLimit
-)
-
-// Refusal is a definite no to a JetStream request: it changed nothing.
-type Refusal struct {
-	Rule Rule
-	Text string
-}
-
-func (r *Refusal) Error() string { return r.Text }
-
-// Refusef returns a [Refusal].
-func Refusef(rule Rule, format string, args ...any) error {
-	return &Refusal{Rule: rule, Text: fmt.Sprintf(format, args...)}
-}
+const pulsarSubjectWord = "pulsar"
 
 var errNoStream = Refusef(NoStream, "stream not found")
 
@@ -75,141 +17,8 @@ type stream struct {
 	// pulsarSubject is the subject of the messages that have none of their own.
 	pulsarSubject []byte
 	sizes         sizes
-	oldest        oldestUnacked // the time of the first message
+	oldest        messageTime // of the first message
 	ids           messageIDs
-}
-
-// StreamTopic returns the topic of the stream with that name.
-func StreamTopic(name string) (Name, error) {
-	if err := checkStreamName(BadStreamConfig, "stream", name); err != nil {
-		return "", err
-	}
-	return Name(persistentScheme + metadata.DefaultNamespace + "/" + name), nil
-}
-
-// checkStreamName keeps the name of a stream or a consumer fit to be one token of a subject.
-func checkStreamName(rule Rule, what, name string) error {
-	if checkName(InvalidName, what, name) != nil || len(name) > maxStreamName || strings.TrimSpace(name) != name ||
-		strings.ContainsAny(name, " .*>/\\") {
-		return Refusef(rule, "%s name %.300q must have 1 to %d bytes, and no blank or any of . * > / \\", what, name, maxStreamName)
-	}
-	return nil
-}
-
-func checkNotes(rule Rule, description string, notes map[string]string) error {
-	if len(description) > maxDescription {
-		return Refusef(rule, "the description has %d bytes; the limit is %d", len(description), maxDescription)
-	}
-	if err := checkProperties(notes); err != nil {
-		return Refusef(rule, "metadata: %v", err)
-	}
-	return nil
-}
-
-// checkFilters checks a list of subjects, in which no two may overlap.
-func checkFilters(invalid, overlapping Rule, filters []string) error {
-	if len(filters) > maxSubjects {
-		return Refusef(invalid, "%d subjects; the limit is %d", len(filters), maxSubjects)
-	}
-	for i, filter := range filters {
-		if !subject.ValidFilter(filter) {
-			return Refusef(invalid, "%.300q is not a valid subject", filter)
-		}
-		if overlaps(filters[:i], filter) {
-			return Refusef(overlapping, "subject %q overlaps another in the list", filter)
-		}
-	}
-	return nil
-}
-
-func overlaps(filters []string, filter string) bool {
-	return slices.ContainsFunc(filters, func(other string) bool { return metadata.SubjectsOverlap(other, filter) })
-}
-
-// limitOrNone gives "no limit" the one value that clients expect.
-func limitOrNone[T int | int64](limit T) T {
-	if limit <= 0 {
-		return -1
-	}
-	return limit
-}
-
-// completeStream fills in the defaults and checks the result.
-func (s *Service) completeStream(c *metadata.StreamConfig) (Name, error) {
-	name, err := StreamTopic(c.Name)
-	if err != nil {
-		return "", err
-	}
-	if len(c.Subjects) == 0 {
-		c.Subjects = []string{c.Name}
-	}
-	c.Retention, c.Discard = cmp.Or(c.Retention, metadata.KeepWithinLimits), cmp.Or(c.Discard, metadata.DiscardOld)
-	c.Storage, c.Replicas = cmp.Or(c.Storage, "file"), cmp.Or(c.Replicas, 1)
-	c.MaxMessages, c.MaxBytes = limitOrNone(c.MaxMessages), limitOrNone(c.MaxBytes)
-	c.MaxMessageSize, c.MaxConsumers = limitOrNone(c.MaxMessageSize), limitOrNone(c.MaxConsumers)
-	c.DuplicateWindow = cmp.Or(c.DuplicateWindow, min(cmp.Or(c.MaxAge, defaultIDWindow), defaultIDWindow))
-	switch {
-	case !slices.Contains([]metadata.StreamRetention{metadata.KeepWithinLimits, metadata.KeepWhileWanted, metadata.KeepUntilDone}, c.Retention):
-		err = Refusef(BadStreamConfig, "retention %.100q is none of limits, interest and workqueue", c.Retention)
-	case c.Discard != metadata.DiscardOld && c.Discard != metadata.DiscardNew:
-		err = Refusef(BadStreamConfig, "discard %.100q is neither old nor new", c.Discard)
-	case c.Storage != "file" && c.Storage != "memory":
-		err = Refusef(BadStreamConfig, "storage %.100q is neither file nor memory", c.Storage)
-	case c.MaxAge < 0 || c.DuplicateWindow < 0 || c.Replicas < 0:
-		err = Refusef(BadStreamConfig, "max_age, duplicate_window and num_replicas can't be negative")
-	case c.MaxAge > 0 && c.DuplicateWindow > c.MaxAge:
-		err = Refusef(BadStreamConfig, "duplicates window can not be larger than max age")
-	case overlaps(c.Subjects, reservedSubjects):
-		err = Refusef(BadStreamConfig, "a stream's subjects can't overlap %s", reservedSubjects)
-	}
-	return name, cmp.Or(err, checkFilters(BadStreamConfig, BadStreamConfig, c.Subjects),
-		checkNotes(BadStreamConfig, c.Description, c.Metadata), s.checkReplicas(name, c.Replicas))
-}
-
-func (s *Service) checkReplicas(name Name, wanted int) error {
-	if copies := s.config.Ledgers.Replication(string(name)).WriteQuorum; wanted > copies {
-		return Refusef(TooFewReplicas, "%d replicas were asked for, and topic %s keeps %d; add nodes or raise its replication", wanted, name, copies)
-	}
-	return nil
-}
-
-// CreateStream makes a stream, over the topic of its name if there is one. It succeeds if the
-// stream exists with the same configuration.
-func (s *Service) CreateStream(ctx context.Context, config metadata.StreamConfig) error {
-	name, err := s.completeStream(&config)
-	if err != nil {
-		return err
-	}
-	return s.config.Group.Propose(ctx, metadata.CreateStream{Topic: string(name), Config: config, Created: time.Now().UTC()})
-}
-
-// UpdateStream replaces a stream's configuration.
-func (s *Service) UpdateStream(ctx context.Context, config metadata.StreamConfig) error {
-	name, err := s.completeStream(&config)
-	if err != nil {
-		return err
-	}
-	switch old, err := s.findStream(ctx, name); {
-	case err != nil:
-		return err
-	case old.Storage != config.Storage:
-		return Refusef(BadStreamConfig, "stream configuration update can not change storage type")
-	case old.Retention != config.Retention && (old.Retention == metadata.KeepUntilDone || config.Retention == metadata.KeepUntilDone):
-		return Refusef(BadStreamConfig, "stream configuration update can not change retention policy to or from workqueue")
-	case old.DenyDelete && !config.DenyDelete, old.DenyPurge && !config.DenyPurge:
-		return Refusef(BadStreamConfig, "stream configuration update can not cancel deny_delete or deny_purge")
-	default:
-		return s.config.Group.Propose(ctx, metadata.UpdateStream{Topic: string(name), ID: old.ID, Config: config})
-	}
-}
-
-// DeleteStream deletes a stream with its consumers, and its topic unless that was there first.
-func (s *Service) DeleteStream(ctx context.Context, name Name) error {
-	old, err := s.findStream(ctx, name)
-	if err != nil {
-		return err
-	}
-	return s.config.Group.Propose(ctx, metadata.DeleteStream{Topic: string(name), ID: old.ID})
 }
 
 func (s *Service) streamRecord(name Name) *metadata.Stream {

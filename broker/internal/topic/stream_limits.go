@@ -207,30 +207,9 @@ func (t *Topic) timeOf(ctx context.Context, sequence int64) (time.Time, error) {
 	return e.Time(), nil
 }
 
-// streamTrimPoint is trimPoint for a stream, which keeps all from its start on.
-func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
-	below, _ := t.log.Bounds()
-	ledgers := t.log.Ledgers()
-	for _, l := range ledgers {
-		age := now.Sub(time.Unix(0, l.LastTime))
-		if l.EndSequence > t.durableStart || !l.Sealed && !lowDisk && age < openLedgerGrace {
-			break
-		}
-		if t.facts.MessageIDs && !lowDisk && age < t.stream.DuplicateWindow && l.EndSequence > startOfLast(ledgers, maxRecallBytes) {
-			break // the next owner finds the ids nowhere else
-		}
-		if t.dedup != nil && l.EndSequence > t.dedup.durable {
-			t.state.dedupChanged() // a fresh snapshot lets the next sweep go on
-			break
-		}
-		below = l.EndSequence
-	}
-	return below
-}
-
-// Purge says which messages to drop: all, unless a field is set.
+// Purge says which messages to drop.
 type Purge struct {
-	// Before is the sequence below which they go, and Keep how many of the newest stay.
+	// Keep, if it is positive, is how many of the newest stay. Otherwise those below Before go.
 	Before, Keep int64
 	// Filter must take every subject, the stream's former ones too, since a log has no holes.
 	Filter string

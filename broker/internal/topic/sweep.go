@@ -154,9 +154,7 @@ func (s *Service) loadNeglected() {
 		}
 		last = now
 		for _, record := range s.state.Topics("") {
-			s.mu.RLock()
-			loaded := s.topics[Name(record.Name)] != nil
-			s.mu.RUnlock()
+			loaded := s.registeredAs(Name(record.Name)) != nil
 			if bundle, _ := s.state.BundleOf(record.Name); loaded || bundle.Owner != s.config.Self && bundle.Owner != "" {
 				continue
 			}

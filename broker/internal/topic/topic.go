@@ -76,7 +76,7 @@ type Topic struct {
 
 	subscriptions map[string]*subscription
 	dispatchRate  *throttle
-	oldest        oldestUnacked
+	oldest        messageTime // of the backlog
 
 	in, out meter
 	tending bool // the sweep is at work on this topic
@@ -121,9 +121,6 @@ func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
 
 // Name returns the topic's full name.
 func (t *Topic) Name() Name { return t.name }
-
-// Gone is closed once the topic has stopped. Open then gives its successor, if there is one here.
-func (t *Topic) Gone() <-chan struct{} { return t.gone }
 
 // Bounds returns the first sequence that is kept, and the one after the last that is confirmed.
 func (t *Topic) Bounds() (first, end int64) {
