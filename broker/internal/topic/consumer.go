@@ -195,6 +195,7 @@ func (c *Consumer) detach() {
 		s.wake()
 		return
 	}
+	s.consumers = nil // an emptied map keeps its memory
 	s.rest()
 	if !s.durable && s.keepUntil.IsZero() && s.topic.subscriptions[s.name] == s {
 		delete(s.topic.subscriptions, s.name)

@@ -215,6 +215,9 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 		p.topicEpoch = t.facts.ProducerEpoch
 	}
 	p.lastSequenceID = t.dedup.lastAccepted(options.Name)
+	if t.producers == nil {
+		t.producers = map[string]*Producer{}
+	}
 	t.producers[options.Name] = p
 	t.resting.Store(false)
 	return nil, false, nil
@@ -266,9 +269,14 @@ func (p *Producer) Close(done func()) {
 }
 
 func (p *Producer) detach() {
-	if !p.detached {
-		p.detached = true
-		delete(p.topic.producers, p.Name())
+	if p.detached {
+		return
+	}
+	t := p.topic
+	p.detached = true
+	delete(t.producers, p.Name())
+	if len(t.producers) == 0 {
+		t.producers = nil // an emptied map keeps its memory
 	}
 }
 

@@ -66,7 +66,7 @@ type Topic struct {
 	stream       *stream
 	durableStart int64
 
-	producers        map[string]*Producer
+	producers        map[string]*Producer // nil while there are none
 	waitingProducers []*Producer
 	pending          []pending
 	appendErr        error
@@ -110,7 +110,6 @@ func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
 		epoch:         epoch,
 		loaded:        make(chan struct{}),
 		gone:          make(chan struct{}),
-		producers:     map[string]*Producer{},
 		subscriptions: map[string]*subscription{},
 	}
 	t.ctx, t.cancel = context.WithCancel(s.ctx)
