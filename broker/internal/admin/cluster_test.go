@@ -168,7 +168,11 @@ func TestDrainAndRemove(t *testing.T) {
 	if owner := r.ownerOf("t"); owner == "n4" {
 		t.Fatal("a drained node still owns a topic")
 	}
-	nodes[3].refuses("GET", "/readyz", "", 503, "draining")
+	r.eventually("the node says why it isn't ready", func() bool { // If it led Raft, it first says that there is no leader.
+		status, _, answer := nodes[3].send("GET", "/readyz", "")
+		equal(t, "status", status, 503)
+		return strings.Contains(answer, "draining")
+	})
 	nodes[3].call("DELETE", "/weir/v1/nodes/n4?timeout=50", "") // a node answers for its own removal
 	r.eventually("the rest are healthy", func() bool { return r.problems() == "" })
 	equal(t, "copies on the removed node", strings.Count(r.call("GET", topics+"t/internalStats", ""), `"node":""`), 0)

@@ -80,6 +80,15 @@ func TestAWorkQueueKeepsItsRecordOfWhatIsDone(t *testing.T) {
 	r.equal("state", r.state(s), "1 in 1..3")
 }
 
+func TestTheNameOfAWorkQueuesRecordCanNotBeTakenBeforehand(t *testing.T) {
+	t.Parallel()
+	plain := must(brokertest.Start(t).Topics.Open(t.Context(), must(topic.StreamTopic("s")), true))
+	err := plain.CreateSubscription(t.Context(), "$JS.workqueue", topic.Position{ID: topic.Latest}, nil)
+	if topic.KindOf(err) != topic.InvalidRequest {
+		t.Fatalf("got %v", err)
+	}
+}
+
 // A service answers wherever it is told to, with its own rights.
 func TestAReplySubjectCanNotBorrowTheRightsOfAService(t *testing.T) {
 	t.Parallel()

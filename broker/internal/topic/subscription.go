@@ -95,6 +95,9 @@ func (t *Topic) createSubscription(name string, settings subscriptionSettings, s
 	if err := checkName(InvalidRequest, "subscription", name); err != nil {
 		return nil, err
 	}
+	if name == queueName { // A work queue made later would take it for its own.
+		return nil, errorf(InvalidRequest, "the subscription name %s is kept for work queues; choose another", name)
+	}
 	if err := checkProperties(settings.Properties); err != nil {
 		return nil, err
 	}
