@@ -83,7 +83,7 @@ func TestCaching(t *testing.T) {
 }
 
 // replayPaces are in bytes a second, over all replays.
-var replayPaces = []float64{0, 100e6, math.Inf(1)}
+var replayPaces = []float64{0, 100e6, 300e6, math.Inf(1)}
 
 // replayScene is a topic with a backlog of ten times the memory limit, and a subscription at its end.
 type replayScene struct {
