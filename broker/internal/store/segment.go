@@ -103,6 +103,9 @@ type segment struct {
 	indexStart, dataStart, dataBytes int64
 	// retired is set before the file is removed.
 	retired atomic.Bool
+	// probed is the first row of the ledger that was last searched for, since a reader that is
+	// catching up makes the same search for each read.
+	probed atomic.Pointer[row]
 
 	// The keeper changes these, under Store.mu.
 	liveBytes int64

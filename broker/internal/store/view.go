@@ -128,8 +128,15 @@ func (v *view) search(test func(row) bool) int {
 	known := len(v.damage)
 	var blocks []block
 	n := sort.Search(len(v.segments), func(i int) bool {
-		blocks = v.blocks(blocks[:0], v.segments[i], 1)
-		return len(blocks) == 0 || test(blocks[0].row)
+		seg := v.segments[i]
+		if first := seg.probed.Load(); first != nil && first.ledger == v.ledger {
+			return test(*first)
+		}
+		if blocks = v.blocks(blocks[:0], seg, 1); len(blocks) == 0 {
+			return true
+		}
+		seg.probed.Store(new(blocks[0].row))
+		return test(blocks[0].row)
 	})
 	v.damage = v.damage[:known] // What matters of it is met again.
 	return n
