@@ -146,6 +146,14 @@ func (run *invocation) pipe() io.ReadCloser {
 	return output
 }
 
+func TestADeadAddressIsPassedOverUnderRelay(t *testing.T) {
+	node := startNode(t, "--relay")
+	url := newNode(t).PulsarURL() + "," + node.PulsarAddr
+	weir(t, url, "topic", "create", "parted", "--partitions", "8").succeeds()
+	weir(t, url, "produce", "parted", "x").succeeds()
+	weir(t, url, "consume", "parted", "-n", "1").prints("x\n")
+}
+
 func TestProduceFailsWithoutAnAcknowledgement(t *testing.T) {
 	node := startNode(t)
 	run := weir(t, node.PulsarURL(), "produce", "logs", "--timeout", "3s")

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
@@ -22,6 +24,9 @@ const (
 	pulsarError   = 14
 )
 
+// probeTimeout bounds what a silent host adds to the start of a command.
+const probeTimeout = time.Second
+
 // Pulsar returns a Pulsar client, silent unless it is given a logger. Given an HTTP endpoint, it looks topics up over HTTP.
 func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
 	config, err := e.tlsConfig()
@@ -31,6 +36,7 @@ func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pul
 	if err := e.greet(ctx, config.Clone()); err != nil {
 		return nil, err
 	}
+	e.hosts = listening(ctx, e.hosts)
 	options.URL = e.String()
 	if options.Logger == nil {
 		options.Logger = pulsarlog.DefaultNopLogger()
@@ -40,6 +46,29 @@ func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pul
 		options.Authentication = pulsar.NewAuthenticationToken(e.Token)
 	}
 	return pulsar.NewClient(options)
+}
+
+// listening leaves out the hosts that are down, unless all seem to be. Where nodes relay, the client
+// takes its hosts in turn, and fails to open a producer or a consumer if that one is down.
+func listening(ctx context.Context, hosts []string) []string {
+	if len(hosts) == 1 {
+		return hosts
+	}
+	dialer, up := net.Dialer{Timeout: probeTimeout}, make([]string, len(hosts))
+	var probes sync.WaitGroup
+	for i, host := range hosts {
+		probes.Go(func() {
+			if conn, err := dialer.DialContext(ctx, "tcp", host); err == nil {
+				up[i] = host
+				conn.Close()
+			}
+		})
+	}
+	probes.Wait()
+	if up = slices.DeleteFunc(up, func(host string) bool { return host == "" }); len(up) == 0 {
+		return hosts
+	}
+	return up
 }
 
 // greet shakes hands ahead of the stock Pulsar client, which would retry a refused token or an
