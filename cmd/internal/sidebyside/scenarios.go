@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"syscall"
 	"time"
 
 	"github.com/weir/weir/cmd/internal/bench"
@@ -106,8 +107,8 @@ func (r rig) connect(ctx context.Context, options bench.Options) (*bench.Load, e
 
 type phase func(*bench.Load, context.Context) (bench.Result, error)
 
-// run starts the servers and runs the phases on fresh topics. It returns the result of the last, with the servers' CPU time in it.
-func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (result bench.Result, cpu figure, err error) {
+// run starts the servers and runs the phases on fresh topics. It returns the result of the last, with the CPU time that the servers and the client took for it.
+func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (result bench.Result, cpu []figure, err error) {
 	if err := r.cluster.Start(ctx); err != nil {
 		return result, cpu, err
 	}
@@ -117,22 +118,33 @@ func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (r
 	}
 	defer load.Close()
 	var before localcluster.Usage
+	var clientBefore time.Duration
 	for _, phase := range phases {
 		if before, err = r.cluster.Usage(); err != nil {
 			return result, cpu, err
 		}
+		clientBefore = ownCPU()
 		if result, err = phase(load, ctx); err != nil {
 			return result, cpu, err
 		}
 	}
 	after, err := r.cluster.Usage()
-	return result, figure{"server CPU s/million", (after.CPU - before.CPU).Seconds() * 1e6 / float64(result.Messages)}, err
+	perMillion := func(d time.Duration) float64 { return d.Seconds() * 1e6 / float64(result.Messages) }
+	return result, []figure{
+		{"server CPU s/million", perMillion(after.CPU - before.CPU)}, {"client CPU s/million", perMillion(ownCPU() - clientBefore)},
+	}, err
+}
+
+func ownCPU() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // only wrong arguments make it fail
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func throughput(count, size int, phases ...phase) measureFunc {
 	return func(ctx context.Context, r rig) ([]figure, error) {
 		result, cpu, err := r.run(ctx, bench.Defaults(r.scaled(count), size), phases...)
-		return []figure{{rate, result.Rate}, cpu}, err
+		return append([]figure{{rate, result.Rate}}, cpu...), err
 	}
 }
 
@@ -148,7 +160,7 @@ func latency(timed phase, count int) measureFunc {
 		options := bench.Defaults(r.scaled(count), 128)
 		options.Rate = 2000
 		result, cpu, err := r.run(ctx, options, timed)
-		return []figure{{p50, millis(result.P50)}, {"p99 ms", millis(result.P99)}, {"p99.9 ms", millis(result.P999)}, cpu}, err
+		return append([]figure{{p50, millis(result.P50)}, {"p99 ms", millis(result.P99)}, {"p99.9 ms", millis(result.P999)}}, cpu...), err
 	}
 }
 
@@ -156,15 +168,19 @@ func latency(timed phase, count int) measureFunc {
 // linger matters, since each producer has a ticker of that period, busy or not.
 func manyTopics(linger time.Duration) measureFunc {
 	return func(ctx context.Context, r rig) ([]figure, error) {
-		options := bench.Defaults(r.scaled(1_000_000), 1024)
+		options := bench.Defaults(r.scaled(2_000_000), 1024)
 		options.Linger = linger
-		one, _, err := r.run(ctx, options, (*bench.Load).Publish)
+		one, oneCPU, err := r.run(ctx, options, (*bench.Load).Publish)
 		if err != nil {
 			return nil, err
 		}
 		options.Topics = r.scaled(1000)
 		many, cpu, err := r.run(ctx, options, (*bench.Load).Publish)
-		return []figure{{rate, many.Rate}, {ofOneTopic, 100 * many.Rate / one.Rate}, cpu}, err
+		figures := append([]figure{{rate, many.Rate}, {ofOneTopic, 100 * many.Rate / one.Rate}}, cpu...)
+		for _, f := range oneCPU {
+			figures = append(figures, figure{f.metric + " on one topic", f.value})
+		}
+		return figures, err
 	}
 }
 
