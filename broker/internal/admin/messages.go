@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// maxEntryBytes bounds an entry once it is decompressed.
+	// maxEntryBytes bounds an entry as it is stored.
 	maxEntryBytes = 128 << 20
+	// maxUnpackedBytes bounds a compressed entry once it is unpacked, which a tiny one can reach.
+	maxUnpackedBytes = 16 << 20
 	// maxPeek bounds a position in a backlog, since reaching it reads all that is before it.
 	maxPeek = 10_000
 	// A list of messages ends at the first that takes it past maxListBytes.
@@ -84,7 +86,7 @@ func peek(r *request, t *topic.Topic) (any, error) {
 // entryReply puts an entry's payload in the body, and the rest in headers, as Pulsar does.
 func entryReply(id topic.ID, e entry.Entry) (any, error) {
 	info, infoErr := message.Peek(e.Body())
-	whole, err := message.Whole(e.Body(), maxEntryBytes)
+	whole, err := message.Whole(e.Body(), maxUnpackedBytes)
 	if err := cmp.Or(infoErr, err); err != nil {
 		return nil, failure(http.StatusUnprocessableEntity, "entry %s can't be shown: %v", formatID(id), err)
 	}
@@ -171,7 +173,7 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 			return nil, err
 		}
 		info, _ := message.Peek(e.Body())
-		members, unpackErr := message.Unpack(e.Body(), maxEntryBytes)
+		members, unpackErr := message.Unpack(e.Body(), maxUnpackedBytes)
 		for sequence := max(e.First(), from, first); sequence < e.End(); sequence++ {
 			if next, err := t.NextUnacked(subscription, sequence); err == nil && next != sequence {
 				continue

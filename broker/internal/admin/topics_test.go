@@ -243,3 +243,11 @@ func TestClearingAllBacklogsPassesOverAWorkQueuesRecord(t *testing.T) {
 	equal(t, "backlogs", []int64{r.backlog("queue", "s"), r.backlog("queue", "$JS.workqueue")}, "[0 3]")
 	r.refuses("POST", topics+"queue/subscription/$JS.workqueue/skip_all", "", 400, "work queue's record")
 }
+
+func TestAPeekDoesNotInflateAnEntryWithoutBound(t *testing.T) {
+	r := start(t)
+	r.subscribe("t", "s")
+	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: "t", CompressionType: pulsar.ZSTD, DisableBatching: true})
+	must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, 17<<20)}))
+	r.refuses("GET", topics+"t/subscription/s/position/1", "", 422, "can't be shown")
+}
