@@ -68,8 +68,8 @@ func firstFew(names []string) string {
 
 type recoverCommand struct {
 	directoryFlags
-	First bool `xor:"part" help:"Other nodes survive too, and this one knows most. Give up nothing yet."`
-	Join  bool `xor:"part" help:"Bring this node's messages to the node that was recovered with --first."`
+	First bool `xor:"part" env:"-" help:"Other nodes survive too, and this one knows most. Give up nothing yet."`
+	Join  bool `xor:"part" env:"-" help:"Bring this node's messages to the node that was recovered with --first."`
 	forceFlag
 	outputFlags
 }

@@ -178,6 +178,9 @@ func TestRecoverFromALostMajority(t *testing.T) {
 			unseen, unseenTopic := s.publish(n2, "orders", 60, 70), s.publish(n2, "late", 0, 3)
 			s.Kill()
 			s.offline(n1, "recover").fails(1, "n1", "n1, n2, n3", "--force")
+			unswayed := s.offline(n1, "recover")
+			unswayed.Env = append(unswayed.Env, "WEIR_JOIN=true")
+			unswayed.fails(1, "the only member")
 			loss := s.recoverFrom(n1)["orders"]
 			if want := map[string]int64{"3/2/2": 10}[replication]; loss.Messages < want || want == 0 && loss.Messages > 0 || loss.UnknownFrom.IsZero() {
 				t.Fatalf("the report is %+v", loss)
