@@ -216,19 +216,33 @@ func (l *Load) receive(ctx context.Context, receiver pulsar.Consumer, group hist
 			ids, messages = append(ids, m.ID()), append(messages, identify(m.Payload()))
 		}
 		cancel()
-		if len(ids) == 0 {
-			continue
-		}
-		receipt := l.Recorder.Ack(group, messages)
-		for receiver.AckIDList(ids) != nil {
-			if !pause(l.ctx, retryPause) {
-				return
+		for len(ids) > 0 {
+			n := untilRepeat(ids)
+			receipt := l.Recorder.Ack(group, messages[:n])
+			for receiver.AckIDList(ids[:n]) != nil {
+				if !pause(l.ctx, retryPause) {
+					return
+				}
 			}
-		}
-		if !c.noReceipts {
-			receipt()
+			if !c.noReceipts {
+				receipt()
+			}
+			ids, messages = ids[n:], messages[n:]
 		}
 	}
+}
+
+// untilRepeat counts the ids before the first that starts a batch over. Given ids from two
+// deliveries of one batch, AckIDList sends only those of the later, and reports success for all.
+func untilRepeat(ids []pulsar.MessageID) int {
+	lastIndex := map[int64]int32{}
+	for i, id := range ids {
+		if last, seen := lastIndex[id.EntryID()]; seen && id.BatchIdx() <= last {
+			return i
+		}
+		lastIndex[id.EntryID()] = id.BatchIdx()
+	}
+	return len(ids)
 }
 
 // readPulsar reads a topic, and records ids in the terms of the protocol that wrote it.
