@@ -296,9 +296,10 @@ func (f meteredFile) ReadAt(b []byte, offset int64) (int, error) {
 
 func TestReadBySequenceLoadsABlockOnceIfTheIndexNamesTheEntry(t *testing.T) {
 	const entryBytes = 20 << 10 // so large that the pages of the index hardly count
-	for name, tc := range map[string]struct{ perBlock, key int64 }{
+	for name, tc := range map[string]struct{ perBlock, key, maxBytes int64 }{
 		"the start of a block":        {perBlock: 2, key: 0},
 		"inside a block's only entry": {perBlock: 1, key: 5},
+		"room for half the next":      {perBlock: 2, key: 0, maxBytes: 3 * entryBytes},
 	} {
 		r := newRig(t, 1)
 		r.label = name
@@ -312,7 +313,7 @@ func TestReadBySequenceLoadsABlockOnceIfTheIndexNamesTheEntry(t *testing.T) {
 		disk := &meteredFS{FS: r.fs}
 		r.cfg.FS = disk
 		var got Response
-		r.Do(Request{Op: OpRead, Store: r.Identity(), Ledger: 1, By: BySequence, Key: tc.key, MaxBytes: 1}, func(answer Response) { got = answer })
+		r.Do(Request{Op: OpRead, Store: r.Identity(), Ledger: 1, By: BySequence, Key: tc.key, MaxBytes: max(int(tc.maxBytes), 1)}, func(answer Response) { got = answer })
 		r.steps.drain()
 		r.require(got.Status == OK && got.Entries[0].Index == 0, "%v (%v)", got.Status, got.Err)
 		r.require(int64(disk.bytes/entryBytes) == tc.perBlock, "read %d bytes for a block of %d entries", disk.bytes, tc.perBlock)

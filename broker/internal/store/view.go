@@ -166,15 +166,17 @@ func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 		if waiting = waiting[1:]; next.last < b.from {
 			continue
 		}
-		if len(chosen) > 0 && next.first > max(b.from, chosen[len(chosen)-1].first) && (b.entries <= 0 || b.bytes <= 0) {
+		count := min(next.count, next.last-b.from+1)
+		bytes := (next.length/next.count - envelopeSize) * count
+		// A block that doesn't fit whole is left to the next read, which would load it again.
+		if len(chosen) > 0 && next.first > max(b.from, chosen[len(chosen)-1].first) && (b.entries <= 0 || bytes > b.bytes) {
 			return chosen, next.first
 		}
-		count := min(next.count, next.last-b.from+1)
-		chosen, b.entries, b.bytes = append(chosen, next), b.entries-count, b.bytes-(next.length/next.count-envelopeSize)*count
+		chosen, b.entries, b.bytes = append(chosen, next), b.entries-count, b.bytes-bytes
 	}
 }
 
-// gather returns the intact entries from b.from up to a horizon: enough for b, and maybe a block more.
+// gather returns the intact entries from b.from up to a horizon: about enough for b, in whole blocks.
 func (v *view) gather(b bounds) (entries []Stored, horizon int64) {
 	blocks, horizon := v.locate(b)
 	for len(blocks) > 0 {
