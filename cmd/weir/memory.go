@@ -14,9 +14,11 @@ import (
 const (
 	minDefaultMemory = 16 << 20
 	maxDefaultMemory = 1 << 30
-	// gcPercent lets the heap grow to five times what is live, so that a node with
+	// maxGCPercent lets the heap grow to five times what is live, so that a node with
 	// empty caches doesn't spend its time collecting. The soft limit caps that growth.
-	gcPercent = 400
+	maxGCPercent = 400
+	// minGarbage keeps collections apart when there is little to scan.
+	minGarbage = 32 << 20
 	// minHeapHeadroom is room for what the memory limit doesn't cover: stacks, metadata, garbage.
 	minHeapHeadroom = 32 << 20
 )
@@ -58,8 +60,19 @@ func paceGC(limit int64) {
 		followHeap(limit)
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+		followScanWork(maxGCPercent)
 	}
+}
+
+// followScanWork sets GOGC, now and after each collection. A collection costs what it must scan,
+// and messages hold no pointers. Garbage in proportion to them would buy nothing, and would have
+// the system fault in fresh pages where used ones would do.
+func followScanWork(most int) {
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
+	metrics.Read(samples)
+	live, scanned := max(samples[0].Value.Uint64(), 1), samples[1].Value.Uint64()
+	debug.SetGCPercent(min(most, int(max(scanned*uint64(most), 100*minGarbage)/live)+1))
+	runtime.AddCleanup(new(*byte), followScanWork, most)
 }
 
 // followHeap sets Go's soft limit, now and after each collection. Topics and connections lie

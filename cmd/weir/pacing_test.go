@@ -5,15 +5,16 @@ import (
 	"os/exec"
 	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"testing"
 	"time"
 )
 
-func TestSoftLimitFollowsWhatIsLive(t *testing.T) {
+func TestPacingFollowsWhatIsLive(t *testing.T) {
 	const inChild = "WEIR_TEST_PACING"
 	if os.Getenv(inChild) == "" { // pacing lasts as long as its process
 		child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-		child.Env = append(os.Environ(), inChild+"=1", "GOMEMLIMIT=")
+		child.Env = append(os.Environ(), inChild+"=1", "GOMEMLIMIT=", "GOGC=")
 		if output, err := child.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)
 		}
@@ -30,6 +31,11 @@ func TestSoftLimitFollowsWhatIsLive(t *testing.T) {
 	paceGC(limit)
 	topics := make([]byte, held)
 	await("well above what is live", func(softLimit int64) bool { return softLimit > held*3/2 })
+	await("beside a GOGC that ignores what holds no pointers", func(int64) bool {
+		percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+		metrics.Read(percent)
+		return percent[0].Value.Uint64() <= 100*minGarbage/held+1
+	})
 	runtime.KeepAlive(topics)
 	await("1.5 times the limit again", func(softLimit int64) bool { return softLimit == limit*3/2 })
 }
