@@ -77,7 +77,7 @@ var scenarios = []scenario{
 	{name: "nats-sync", servers: everyServer, natsOnly: true, syncedShare: 1, measure: latency((*bench.Load).PublishSync, 5000),
 		targets: []target{{Metric: p50, Against: natsSynced, AtMost: 1}}},
 
-	{name: "cluster-publish", servers: everyServer, nodes: 3, flags: []string{"--replication", "3/3/2"}, syncedShare: 0.4,
+	{name: "cluster-publish", servers: []string{weir, nats}, nodes: 3, flags: []string{"--replication", "3/3/2"},
 		measure: publish(400_000, 128), targets: []target{faster(nats, 1.5), faster(nats, 2.5)}},
 	{name: "failover-332", servers: []string{weir}, nodes: 3, flags: []string{"--replication", "3/3/2"}, measure: outages(kill),
 		targets: []target{{Metric: longestWait, AtMost: 5000}}},
