@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"container/list"
 	"slices"
 	"sort"
 	"sync"
@@ -51,8 +52,8 @@ type blockCache struct {
 	recentLimit int64
 
 	mu          sync.Mutex
-	recent      map[blockKey]*block
-	order       queue[*block]
+	recent      map[blockKey]*list.Element
+	order       list.List // of *block, the oldest first
 	recentBytes int64
 }
 
@@ -63,24 +64,39 @@ func (c *blockCache) get(key blockKey) *block {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.recent[key]
+	if at := c.recent[key]; at != nil {
+		return at.Value.(*block)
+	}
+	return nil
 }
 
 func (c *blockCache) put(b *block) {
 	var leaving []*block
 	c.mu.Lock()
-	c.recent[b.key] = b
-	c.order.push(b)
+	c.remove(b.key)
+	c.recent[b.key] = c.order.PushBack(b)
 	for c.recentBytes += b.cost(); c.recentBytes > c.recentLimit; {
-		old := c.order.pop()
-		if c.recentBytes -= old.cost(); c.recent[old.key] == old {
-			delete(c.recent, old.key)
-			leaving = append(leaving, old)
-		}
+		old := c.order.Front().Value.(*block)
+		c.remove(old.key)
+		leaving = append(leaving, old)
 	}
 	c.mu.Unlock()
 	for _, old := range leaving {
 		c.shared.offer(old)
+	}
+}
+
+// forget lets a recent block go without offering it to ristretto.
+func (c *blockCache) forget(key blockKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.remove(key)
+}
+
+func (c *blockCache) remove(key blockKey) {
+	if at := c.recent[key]; at != nil {
+		c.recentBytes -= c.order.Remove(at).(*block).cost()
+		delete(c.recent, key)
 	}
 }
 
@@ -148,6 +164,15 @@ func (x *blockIndex) find(sequence int64) (blockKey, bool) {
 		return x.spans[i].key, true
 	}
 	return blockKey{}, false
+}
+
+// passed returns the block that a reader leaves behind when it comes to a sequence that no block
+// has held. A reader that is back on old ground passes none, since it may come yet again.
+func (x *blockIndex) passed(sequence int64) (blockKey, bool) {
+	if _, old := x.find(sequence); old {
+		return blockKey{}, false
+	}
+	return x.find(sequence - 1)
 }
 
 // add notes a block in place of those that it covers.

@@ -249,6 +249,38 @@ func TestReadCache(t *testing.T) {
 	}
 }
 
+func TestReadCacheKeepsWhatMayBeReadAgain(t *testing.T) {
+	for name, tc := range map[string]struct {
+		followers int
+		fetches   []bool // whether each pass takes the backlog from the store
+	}{
+		"a lone cursor's second pass is kept": {1, []bool{true, true, false}},
+		"two cursors share the first":         {2, []bool{true, false}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scripted(t, 1, func(c *cluster) { c.memory = 40 << 20 }, func(t *testing.T, c *cluster) {
+				n := c.node("n1")
+				l := n.open(c.topic("a"))
+				l.size = 1000
+				l.put(2000)
+				gone := l.Follow()
+				gone.Close()
+				gone.Close()
+				for range tc.followers {
+					l.Follow()
+				}
+				for pass, fetches := range tc.fetches {
+					before := n.store.Stats().ReadBytes
+					l.expect(0, 2000)
+					if read := (n.store.Stats().ReadBytes - before) / 1024; fetches && (read < 1700 || read > 2000) || !fetches && read > 0 {
+						t.Errorf("pass %d took %d of 2000 entries from the store", pass, read)
+					}
+				}
+			})
+		})
+	}
+}
+
 func TestSmallReadDoesNotPinItsBlock(t *testing.T) {
 	b := &block{}
 	for i := range int64(10) {

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ func newManager(cfg Config, shared sharedCache) *Manager {
 		cfg:     cfg,
 		self:    cfg.Local.Identity(),
 		tail:    &tailCache{limit: cfg.Memory.TailCache, activeEntries: int64(cfg.ActiveEntries)},
-		blocks:  &blockCache{shared: shared, recentLimit: cfg.Memory.ReadCache / recentShare, recent: map[blockKey]*block{}},
+		blocks:  &blockCache{shared: shared, recentLimit: cfg.Memory.ReadCache / recentShare, recent: map[blockKey]*list.Element{}},
 		random:  rand.New(rand.NewPCG(cfg.Seed, 0)),
 		logs:    map[metadata.LogRef]*Log{},
 		writing: map[uint64]*Log{},

@@ -166,9 +166,15 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 		l.m.counters.storeReads.Add(uint64(len(entries)))
 		done(entries, err)
 	})
+	behind, passed := l.blocks.passed(from)
 	l.mu.Unlock()
 	if len(waiters) > 0 {
 		return
+	}
+	// What a lone cursor has passed is of use to nobody. Keeping it would push out what others share,
+	// and have each fetch fault in fresh memory, which doubles the CPU time of a replay.
+	if passed && l.tail.followers.Load() == 1 {
+		l.m.blocks.forget(behind)
 	}
 
 	req := store.Request{By: store.BySequence, Key: from, MaxEntries: readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead),

@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"sort"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/metadata"
@@ -28,6 +29,8 @@ type tail struct {
 	end     int64
 	holder  *list.Element
 	active  followers
+	// followers counts the inactive ones too.
+	followers atomic.Int32
 	// perEntry is the recent average of messages in an entry.
 	perEntry float64
 	stopped  bool
@@ -134,7 +137,10 @@ type Follower struct {
 }
 
 // Follow returns a follower, which is inactive until it is first moved.
-func (l *Log) Follow() *Follower { return &Follower{cache: l.m.tail, tail: &l.tail, place: -1} }
+func (l *Log) Follow() *Follower {
+	l.tail.followers.Add(1)
+	return &Follower{cache: l.m.tail, tail: &l.tail, place: -1}
+}
 
 // MoveTo says which sequence the cursor reads next.
 func (f *Follower) MoveTo(sequence int64) {
@@ -161,6 +167,9 @@ func (f *Follower) Active() bool {
 func (f *Follower) Close() {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
+	if !f.closed {
+		f.tail.followers.Add(-1)
+	}
 	f.closed = true
 	if f.place >= 0 {
 		heap.Remove(&f.tail.active, f.place)
