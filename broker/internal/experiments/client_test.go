@@ -88,6 +88,7 @@ func (c *client) read() error {
 			deliver(fields[2].bytes)
 		case wire.TypePing:
 			c.write(wire.Encode(wire.TypePong, &wire.Empty{}))
+		case wire.TypePong: // A broker that has stopped reading sends these unasked.
 		default:
 			return fmt.Errorf("the broker sent a command of type %d: %q", frame.Type, frame.Body)
 		}

@@ -42,7 +42,7 @@ func TestBesideNATS(t *testing.T) {
 				row := rows[slices.IndexFunc(rows, func(row peerRow) bool { return row.Scenario == c.scenario && row.Metric == chart.metric })]
 				p.ticks = append(p.ticks, c.tick)
 				p.add("Weir, synced", row.Medians["weir"]/chart.unit)
-				p.add("nats-server, unsynced", row.Medians["nats"]/chart.unit)
+				p.add("NATS, unsynced", row.Medians["nats"]/chart.unit)
 			}
 			return p
 		}

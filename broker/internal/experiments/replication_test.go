@@ -97,6 +97,11 @@ func TestSlowReplica(t *testing.T) {
 				peak = max(peak, size)
 			}
 			stopped.Store(true)
+			select {
+			case <-producer.ended:
+				t.Fatalf("the flood was cut short: %v", producer.err)
+			default:
+			}
 			r.row("%s | %.0f MB/s | %d MiB | %.0f MiB", bounds, float64(confirmed.Load())/1e6/time.Since(started).Seconds(), inFlight.Load()/miB, peak)
 		})
 	}
