@@ -36,6 +36,8 @@ type cluster struct {
 	meddle func(c call) (taken bool)
 	// onPropose runs before a command is applied.
 	onPropose func(metadata.Command)
+	// unseen is a command that is applied by the next Sync, as if the nodes' metadata were behind.
+	unseen atomic.Pointer[metadata.Command]
 }
 
 type call struct {
@@ -171,8 +173,14 @@ func (n *node) Do(to string, req store.Request, done func(store.Response)) {
 }
 
 // State, Sync, Leader and Propose implement Group.
-func (c *cluster) State() *metadata.State     { return c.state }
-func (c *cluster) Sync(context.Context) error { return nil }
+func (c *cluster) State() *metadata.State { return c.state }
+
+func (c *cluster) Sync(context.Context) error {
+	if command := c.unseen.Swap(nil); command != nil {
+		return c.state.Apply(*command)
+	}
+	return nil
+}
 
 func (c *cluster) Leader() string {
 	if c.noLeader.Load() {

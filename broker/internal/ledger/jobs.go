@@ -101,8 +101,24 @@ func (s *sweeper) runJobs() {
 		j := s.queued[0]
 		s.queued[0], s.queued = job{}, s.queued[1:]
 		s.running[j.ledger] = true
-		s.m.cfg.Sched.Go(func() { j.run(func(err error) { s.finished(j, err) }) })
+		s.m.cfg.Sched.Go(func() { j.run(func(err error) { s.checkLoss(j, err) }) })
 	}
+}
+
+// checkLoss stands between a job and an alarm. A node whose metadata is behind may have looked for
+// a ledger that has been deleted or moved since.
+func (s *sweeper) checkLoss(j job, err error) {
+	if !errors.Is(err, ErrLost) {
+		s.finished(j, err)
+		return
+	}
+	s.m.cfg.Metadata.Sync(func(behind error) {
+		log, _, _ := s.m.cfg.Metadata.State().Log(j.ref)
+		if g := log.Ledger(j.ledger); behind != nil || g == nil || g.Revision != j.revision {
+			err = behind
+		}
+		s.finished(j, err)
+	})
 }
 
 // finished notes how a job ended. One that failed waits longer each time.

@@ -5,7 +5,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/weir/weir/metadata"
 )
@@ -206,6 +210,28 @@ func TestLedgerWhoseStoresAreAllGoneIsNamedAtOnce(t *testing.T) {
 			t.Errorf("health names %v", lost)
 		}
 	})
+}
+
+func TestNoAlarmForALedgerThatWasDeletedMeanwhile(t *testing.T) {
+	for deleted, want := range map[bool]int{true: 0, false: 1} {
+		core, logs := observer.New(zap.ErrorLevel)
+		scripted(t, 1, func(c *cluster) { c.config.Log = zap.New(core) }, func(t *testing.T, c *cluster) {
+			ref, n := c.sealed(100, 100), c.node("n1")
+			g := c.ledgers(ref)[0]
+			synctest.Wait()
+			if deleted {
+				c.unseen.Store(new(metadata.Command(metadata.TrimLog{Log: ref, Epoch: c.epoch(ref), Below: 100})))
+			}
+			n.sweeper.mu.Lock()
+			n.sweeper.queued = []job{{ref: ref, ledger: g.ID, revision: g.Revision, run: func(done func(error)) { done(ErrLost) }}}
+			n.sweeper.mu.Unlock()
+			n.sweeper.runJobs()
+			synctest.Wait()
+			if alarms := logs.FilterMessageSnippet("no store can vouch").Len(); alarms != want {
+				t.Errorf("deleted: %v; %d alarms, want %d", deleted, alarms, want)
+			}
+		})
+	}
 }
 
 func TestAcceptLossOfAnOpenLedger(t *testing.T) {
