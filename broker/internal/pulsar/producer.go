@@ -21,6 +21,8 @@ type producer struct {
 	handle *topic.Producer
 	// schemaVersion is empty, and not nil, without a schema: Java needs the field, and Go needs it empty.
 	schemaVersion []byte
+	// closing says that the notice for a superseded producer is on its way. Only the reader uses it.
+	closing bool
 }
 
 func (c *conn) openProducer(r *wire.OpenProducer, size int) {
@@ -28,6 +30,10 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 	if !known {
 		c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "unknown producer access mode %d", r.GetAccess()))
 		return
+	}
+	var relayedID *uint64
+	if c.relaying() {
+		relayedID = new(r.GetProducer())
 	}
 	c.open(&c.producers, r.GetProducer(), r.GetRequest(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
 		if r.GetInitialSubscription() != "" {
@@ -47,6 +53,7 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 			Name:                r.GetName(),
 			NameIsGenerated:     !r.GetNamedByUser(),
 			Attempt:             r.GetAttempt(),
+			RelayedID:           relayedID,
 			Access:              access,
 			TopicEpoch:          r.TopicEpoch,
 			InitialSubscription: r.GetInitialSubscription(),
@@ -77,6 +84,17 @@ func (p *producer) opened(request uint64) []byte {
 }
 
 func (p *producer) detach(done func()) { p.handle.Close(done) }
+
+// Superseded implements topic.ProducerClient.
+func (p *producer) Superseded() {
+	p.conn.mu.Lock()
+	defer p.conn.mu.Unlock()
+	if p.attachment == nil {
+		p.bounced = true
+	} else {
+		p.superseded.Store(true)
+	}
+}
 
 // Stored implements topic.ProducerClient.
 func (p *producer) Stored(tag topic.Tag, id topic.ID) {

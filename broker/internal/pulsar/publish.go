@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
 )
 
 // publish reads the payload of a SEND and hands it to its producer's topic.
@@ -51,6 +52,10 @@ func (c *conn) publish(f wire.Frame) error {
 		case <-time.After(pause):
 		case <-c.ctx.Done():
 		}
+	}
+	if p.superseded.Load() && !p.closing { // Its client still uses it, and must learn that this publish may have been dropped.
+		p.closing = true
+		p.detach(func() { p.Closed(metadata.Node{}) })
 	}
 	return nil
 }

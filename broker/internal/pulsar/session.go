@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
@@ -37,6 +38,8 @@ type session struct {
 
 	cancel  context.CancelFunc // ends the opening
 	settled chan struct{}      // closed once the opening has ended, and left nothing behind if it failed
+	// superseded marks a producer that was detached without notice. It gets one if it publishes.
+	superseded atomic.Bool
 
 	// Guarded by conn.mu.
 	attachment attachment // nil while opening
@@ -73,7 +76,7 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	case former != nil && former.topic != name:
 		c.answer(request, refuse(wire.Code_NotAllowed, "%s id %d is in use for topic %s", table.noun, id, former.topic))
 	// A consumer starts afresh instead: its client has dropped what it had queued, and its permits.
-	case former != nil && former.attachment != nil && table != &c.consumers:
+	case former != nil && former.attachment != nil && table != &c.consumers && !former.superseded.Load():
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
 		c.answer(request, refuse(wire.Code_NotAllowed, "the connection has its limit of %d %ss", maxSessions, table.noun))

@@ -114,3 +114,56 @@ func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
 	second.flow(1, 10)
 	second.delivery()
 }
+
+// reconnecting is a producer's request after that many broken connections.
+func reconnecting(id, attempt uint64, namedByUser bool) *wire.OpenProducer {
+	r := producerRequest("t", id)
+	r.Name, r.NamedByUser, r.Attempt = new("p"), &namedByUser, &attempt
+	return r
+}
+
+func TestAProducerThatReconnectsTwiceReplacesItselfQuietly(t *testing.T) {
+	t.Parallel()
+	for name, namedByUser := range map[string]bool{"its user's name": true, "a name made up": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			_, first, second, _ := startTwins(t, wire.Subscribe_Shared)
+			publish := func(r *raw, sequenceID uint64, answer wire.Type) {
+				t.Helper()
+				r.write(sendFrame(1, sequenceID, batch(1, 1)))
+				r.next(answer)
+			}
+			first.openProducer(reconnecting(1, 1, namedByUser))
+			second.openProducer(reconnecting(1, 2, namedByUser))
+			first.sync() // a close would make the client reconnect again, and so on for ever
+
+			first.openProducer(reconnecting(1, 3, namedByUser))
+			publish(first, 0, wire.TypeReceipt)
+			publish(second, 1, wire.TypeCloseProducer)
+		})
+	}
+}
+
+func TestAProducerKeepsItsNameFromOthers(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		relay         bool
+		holder, rival *wire.OpenProducer
+	}{
+		"without relay":             {false, reconnecting(1, 1, true), reconnecting(1, 2, true)},
+		"of another id":             {true, reconnecting(1, 1, true), reconnecting(2, 2, true)},
+		"of no later attempt":       {true, reconnecting(1, 1, true), reconnecting(1, 1, true)},
+		"while it never reconnects": {true, reconnecting(1, 0, true), reconnecting(1, 2, true)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = tc.relay })
+			holder, rival := connect(t, n), connect(t, n)
+			holder.openProducer(tc.holder)
+			rival.send(wire.TypeOpenProducer, tc.rival)
+			holder.next(wire.TypePing)
+			holder.send(wire.TypePong, &wire.Empty{})
+			rival.expectFailure(wire.Code_ProducerBusy, "is connected")
+		})
+	}
+}

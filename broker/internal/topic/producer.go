@@ -15,6 +15,9 @@ const (
 	// maxQuotaHold is how long a producer is held for a backlog quota before it is told why.
 	// It is below the clients' request timeout, which would hide the cause.
 	maxQuotaHold = 5 * time.Second
+	// A producer with a name of its user's gives way to a twin for twinWindow after it has
+	// reconnected, which outlasts the Go client's longest pause, and only after twinSilence.
+	twinWindow, twinSilence = 90 * time.Second, time.Second
 )
 
 // Access says whether a producer shares its topic.
@@ -46,6 +49,9 @@ type ProducerClient interface {
 	Client
 	// Stored gives the receipt for a publish. The id is Earliest for a duplicate.
 	Stored(tag Tag, id ID)
+	// Superseded says that the producer is detached because its client seems to have attached it
+	// again. Unlike after Closed, the client must not be told, or it would attach yet again.
+	Superseded()
 }
 
 // ClientInfo describes a producer or a consumer in stats.
@@ -62,7 +68,10 @@ type ProducerOptions struct {
 	NameIsGenerated bool
 	// Attempt rises each time the client reconnects this producer.
 	Attempt uint64
-	Access  Access
+	// RelayedID is the client's own number for the producer, if the client has several ways to
+	// this node and so may reconnect on one connection while another lives.
+	RelayedID *uint64
+	Access    Access
 	// TopicEpoch is what an exclusive producer was given before it lost its connection, or nil.
 	TopicEpoch *uint64
 	// OnWait, if set, is called once, with no lock held, if WaitForExclusive has to wait.
@@ -84,6 +93,8 @@ type Producer struct {
 	// Guarded by topic.mu.
 	detached bool // publishes are dropped; receipts for earlier ones still go out
 	in       meter
+	// lastPublish is zero before the first.
+	lastPublish time.Time
 }
 
 // Name returns the producer's name, given or made up.
@@ -198,11 +209,15 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 		return nil, false, err
 	}
 	if namesake := t.producers[options.Name]; namesake != nil {
-		reconnect := options.NameIsGenerated && options.Attempt > namesake.options.Attempt
-		if !reconnect && options.Access != ExclusiveWithFencing {
+		switch {
+		case p.succeeds(namesake):
+			namesake.detach()
+			namesake.client.Superseded()
+		case options.Access == ExclusiveWithFencing:
+			namesake.evict()
+		default:
 			return namesake, false, errorf(ProducerBusy, "a producer named %q is connected to topic %s", options.Name, t.name)
 		}
-		namesake.evict()
 	}
 	if rival, queued, err = t.checkAccess(p); err != nil {
 		return rival, queued, err
@@ -221,6 +236,19 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 	t.producers[options.Name] = p
 	t.resting.Store(false)
 	return nil, false, nil
+}
+
+// succeeds reports whether p is its namesake, reconnecting. A name that the broker made up proves
+// it. With a user's name it is a guess, for one case: if a connection breaks while a producer
+// attaches, the Go client reconnects twice, and never uses the first attachment again.
+func (p *Producer) succeeds(namesake *Producer) bool {
+	now, before := p.options, namesake.options
+	if now.Attempt <= before.Attempt {
+		return false
+	}
+	sameID := now.RelayedID != nil && before.RelayedID != nil && *now.RelayedID == *before.RelayedID
+	return now.NameIsGenerated ||
+		sameID && before.Attempt > 0 && time.Since(namesake.since) < twinWindow && time.Since(namesake.lastPublish) >= twinSilence
 }
 
 // checkAccess applies the access mode.

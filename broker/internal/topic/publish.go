@@ -51,6 +51,7 @@ func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause tim
 		t.service.config.Memory.Publishes.Release(int64(len(e)))
 		return 0
 	}
+	p.lastPublish = now
 	item := pending{entry: e, producer: p, tag: tag}
 	if !t.dedup.accept(p.Name(), info, &item) {
 		// The original may be in flight still, so the receipt waits its turn. Until then the
