@@ -22,6 +22,7 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
 
@@ -33,10 +34,11 @@ const (
 
 // Node is a running broker.
 type Node struct {
-	config Config
-	hooks  hooks.Hooks
-	log    *zap.Logger
-	ports  ports
+	config  Config
+	hooks   hooks.Hooks
+	log     *zap.Logger
+	ports   ports
+	machine machine
 
 	guard                   *auth.Guard
 	messagingGate, httpGate *gate.Gate
@@ -60,6 +62,14 @@ type Node struct {
 	// life ends when the node fails or is closed, with the failure or errClosed as its cause.
 	life context.Context
 	end  context.CancelCauseFunc
+}
+
+// machine is what a node takes from the machine that it runs on, and what a chaos run can make faulty.
+type machine struct {
+	disk vfs.FS
+	// beforeRaftWrite is nil unless the disk of the Raft log can be made slow.
+	beforeRaftWrite func()
+	wallClock       func() time.Time
 }
 
 var errClosed = errors.New("the node is closed")

@@ -23,6 +23,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{config: config, hooks: hooks.From(ctx), log: config.Logger, memory: budget.Divide(config.MemoryLimit)}
 	n.life, n.end = context.WithCancelCause(context.Background())
+	n.machine = n.openMachine()
+	if n.hooks.WallClock != nil {
+		n.machine.wallClock = n.hooks.WallClock
+	}
 	// The store comes before the ports, so that a second process is told about the directory.
 	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
 		err := ctx.Err()
@@ -62,7 +66,7 @@ func (n *Node) checkPorts() error {
 
 func (n *Node) openStore() (err error) {
 	n.store, err = store.Open(hooks.Apply(n.hooks.Store, store.Config{
-		FS:              n.disk(),
+		FS:              n.machine.disk,
 		Dir:             n.config.DataDir,
 		JournalDir:      n.config.JournalDir,
 		WriteCacheBytes: n.memory.WriteCache,
@@ -98,7 +102,7 @@ func (n *Node) joinCluster() (err error) {
 	}
 	n.closers = append(n.closers, n.peers.Close)
 	store.Serve(n.peers, n.store)
-	n.group, err = metadata.OpenGroup(metadata.GroupConfig{
+	n.group, err = metadata.OpenGroup(hooks.Apply(n.hooks.Group, metadata.GroupConfig{
 		Dir: n.config.MetadataDir,
 		Self: metadata.Node{
 			Name:       n.config.NodeID,
@@ -117,7 +121,8 @@ func (n *Node) joinCluster() (err error) {
 		LastLedger:      n.store.LastLedger(),
 		Log:             n.log.Named("metadata"),
 		OnFailure:       n.end,
-	})
+		BeforeWrite:     n.machine.beforeRaftWrite,
+	}))
 	if err == nil {
 		n.closers = append(n.closers, n.group.Close)
 	}
@@ -135,6 +140,7 @@ func (n *Node) serveTopics() error {
 		Peers:           n.peers,
 		Host:            topicHost,
 		Log:             n.log.Named("balance"),
+		WallClock:       n.machine.wallClock,
 		StoreHealth:     n.storeHealth,
 		Memory:          n.memoryUse,
 		NetworkCapacity: float64(n.config.NetworkCapacity),
@@ -152,15 +158,17 @@ func (n *Node) serveTopics() error {
 		Replication:     n.config.Replication,
 		QuarantineRatio: n.config.QuarantineRatio,
 		Log:             n.log.Named("ledger"),
+		WallClock:       n.machine.wallClock,
 	}))
 	n.topics = topic.NewService(hooks.Apply(n.hooks.Topic, topic.Config{
-		Self:    n.config.NodeID,
-		Group:   n.group,
-		Ledgers: n.ledgers,
-		Owner:   n.balancer.Owner,
-		Memory:  n.memory,
-		LowDisk: n.anyLowDisk,
-		Log:     n.log.Named("topic"),
+		Self:      n.config.NodeID,
+		Group:     n.group,
+		Ledgers:   n.ledgers,
+		Owner:     n.balancer.Owner,
+		Memory:    n.memory,
+		LowDisk:   n.anyLowDisk,
+		Log:       n.log.Named("topic"),
+		WallClock: n.machine.wallClock,
 	}))
 	topicHost.Service = n.topics
 	n.balancer.Start()

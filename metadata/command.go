@@ -56,7 +56,7 @@ var storedCommands = map[string]Command{
 	"RegisterNode": RegisterNode{},
 	"SetNodeState": SetNodeState{},
 	"RemoveNode":   RemoveNode{},
-	"RaiseVersion": raiseVersion{},
+	"RaiseVersion": RaiseVersion{},
 
 	"PutTenant":       PutTenant{},
 	"DeleteTenant":    DeleteTenant{},

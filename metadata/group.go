@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	// latestVersion is the highest cluster version that this build understands.
-	latestVersion = 1
 	// electionTimeout is Raft's heartbeat, election and lease timeout. Its timers fire at one to
 	// two times this, and heartbeats go ten times as often.
 	electionTimeout = 500 * time.Millisecond
@@ -72,6 +70,8 @@ type GroupConfig struct {
 	// OnFailure is called once, on a goroutine of its own, if the group stops by itself: after a
 	// failed sync, on damage, or with [ErrRemoved]. The group must still be closed.
 	OnFailure func(error)
+	// BeforeWrite, if set, is called before each write to the Raft log. A test sleeps in it to play a slow disk.
+	BeforeWrite func()
 
 	tune func(*raft.Config) // for tests
 }

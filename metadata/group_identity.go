@@ -85,6 +85,7 @@ func (g *Group) openDirectory() error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("cannot use the metadata in %s: %w", c.Dir, err), store.Close())
 	}
+	store.BeforeWrite = c.BeforeWrite
 	g.store = store
 	g.identity.Store(&self)
 	return nil
@@ -192,16 +193,31 @@ func (g *Group) discover() (origin, error) {
 	case names[0] != self.Node:
 		return origin{}, fmt.Errorf("node %s is to found it", names[0])
 	}
-	charter := batch{number: 1}
+	charter, err := encodeCharter(founders)
+	id := strings.ToLower(rand.Text())
+	return origin{Cluster: id, Lineage: id, Founders: founders, Charter: charter}, err
+}
+
+// encodeCharter returns a new cluster's first commands. They register the founders, and raise the
+// version to the highest that all of them understand.
+func encodeCharter(founders []Node) ([]byte, error) {
+	var commands []Command
+	version := founders[0].MaxVersion
 	for _, node := range founders {
-		command, err := encodeCommand(RegisterNode{Node: node})
+		commands, version = append(commands, RegisterNode{Node: node}), min(version, node.MaxVersion)
+	}
+	if version > 1 {
+		commands = append(commands, RaiseVersion{Version: version})
+	}
+	charter := batch{number: 1}
+	for _, c := range commands {
+		command, err := encodeCommand(c)
 		if err != nil {
-			return origin{}, err
+			return nil, err
 		}
 		charter.commands = append(charter.commands, command)
 	}
-	id := strings.ToLower(rand.Text())
-	return origin{Cluster: id, Lineage: id, Founders: founders, Charter: charter.encode()}, nil
+	return charter.encode(), nil
 }
 
 // sleep reports whether ctx outlasted the pause.

@@ -52,7 +52,6 @@ func (g *Group) runMember() error {
 		if g.Ready() == nil {
 			pause = idleInterval
 			g.noteObstacle(nil)
-			g.followUpgrade()
 		} else if err := g.join(round); errors.Is(err, ErrRemoved) {
 			return err
 		} else {
@@ -250,20 +249,4 @@ func (g *Group) hasItsPlace() bool {
 	servers := g.servers()
 	server, member := findServer(servers, g.id)
 	return member && len(g.namesakes(g.id)) == 0 && (server.Suffrage == raft.Voter || len(voters(servers)) >= maxVoters)
-}
-
-// followUpgrade moves the cluster to the highest version that all its members understand.
-func (g *Group) followUpgrade() {
-	version := g.config.Self.MaxVersion
-	if !g.IsLeader() || version <= g.State().Version() {
-		return
-	}
-	for _, node := range g.State().Nodes() {
-		version = min(version, node.MaxVersion)
-	}
-	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
-	defer cancel()
-	if version > g.State().Version() && g.Propose(ctx, raiseVersion{Version: version}) == nil {
-		g.log.Info("raised the cluster version", zap.Int("version", version))
-	}
 }

@@ -137,13 +137,6 @@ func (m *machine) applyEntry(log *raft.Log) error {
 	return checkVersion(m.state.Version(), m.maxVersion)
 }
 
-func checkVersion(cluster, understood int) error {
-	if cluster > understood {
-		return fmt.Errorf("the cluster is at version %d and this node understands versions up to %d; upgrade it", cluster, understood)
-	}
-	return nil
-}
-
 // machineSnapshot is stored as one line of JSON, followed by the tables.
 type machineSnapshot struct {
 	Applied  uint64             `json:"applied"`

@@ -23,12 +23,6 @@ const (
 
 var errNotLeader = errors.New("the node asked is not the leader")
 
-// gated is implemented by each command that is added after the first cluster version.
-type gated interface {
-	// since returns the cluster version from which every member can apply the command.
-	since() int
-}
-
 type proposal struct {
 	ctx     context.Context
 	command []byte // nil for Sync
@@ -41,12 +35,19 @@ type proposal struct {
 // A *[Rejection] means that the command changed nothing. After any other error it may still take
 // effect, but not after a later Propose or Sync on this Group has returned nil.
 func (g *Group) Propose(ctx context.Context, c Command) error {
-	if c, ok := c.(gated); ok && c.since() > g.State().Version() {
-		return reject(Conflict, "this needs cluster version %d, which comes once every node is upgraded", c.since())
+	if _, raises := c.(RaiseVersion); raises {
+		return reject(Invalid, "only Upgrade raises a running cluster's version")
+	}
+	if err := checkGate(c, g.State().Version()); err != nil {
+		return err
 	}
 	if err := g.State().checkTopicLimit(c, g.config.MaxTopics); err != nil {
 		return err
 	}
+	return g.encodeAndSubmit(ctx, c)
+}
+
+func (g *Group) encodeAndSubmit(ctx context.Context, c Command) error {
 	command, err := encodeCommand(c)
 	if err != nil {
 		return reject(Invalid, "%v", err)

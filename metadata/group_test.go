@@ -200,9 +200,9 @@ func TestUnreadableEntryStopsTheMachine(t *testing.T) {
 	}
 }
 
-type futureCommand struct{ raiseVersion }
+type futureCommand struct{ RemoveNode }
 
-func (futureCommand) since() int { return latestVersion + 1 }
+func (futureCommand) since() (int, string) { return latestVersion + 1, "time travel" }
 
 func TestGroupRefusesWhatItCannotReplicate(t *testing.T) {
 	t.Parallel()
@@ -272,7 +272,7 @@ func TestRaftLoggerFormatsAndDropsRepeats(t *testing.T) {
 }
 
 func FuzzDecodeBatch(f *testing.F) {
-	command, _ := encodeCommand(raiseVersion{Version: 1})
+	command, _ := encodeCommand(RaiseVersion{Version: 1})
 	f.Add(batch{session: 1, number: 2, commands: [][]byte{command, command}}.encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if b, _, err := decodeBatch(data); err == nil && !bytes.HasPrefix(data, b.encode()) {

@@ -112,18 +112,3 @@ func (c RemoveNode) apply(s *State) error {
 	s.reassignAll(c.Name, "")
 	return nil
 }
-
-// raiseVersion raises the cluster version, once every member understands it.
-type raiseVersion struct {
-	Version int `json:"version"`
-}
-
-func (c raiseVersion) apply(s *State) error {
-	for _, node := range sortedValues(s.nodes) {
-		if node.MaxVersion < c.Version {
-			return reject(Conflict, "node %q understands versions up to %d, not %d", node.Name, node.MaxVersion, c.Version)
-		}
-	}
-	s.cluster.Version = max(s.cluster.Version, c.Version)
-	return nil
-}

@@ -72,6 +72,9 @@ func emptyTables() tables {
 func (s *State) Apply(c Command) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := checkGate(c, s.cluster.Version); err != nil {
+		return err
+	}
 	return c.apply(s)
 }
 
@@ -80,13 +83,6 @@ func (s *State) Revisions() Revisions {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.revisions
-}
-
-// Version returns the cluster version: the newest commands and formats that nodes may use.
-func (s *State) Version() int {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.cluster.Version
 }
 
 // find returns the record of that name, or nil. The table is passed by address because

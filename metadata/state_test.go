@@ -14,7 +14,7 @@ const ordersTopic = "persistent://public/default/orders"
 func catalogHistory() []Command {
 	return []Command{
 		RegisterNode{Node: Node{Name: "n1", Store: "s1", Boot: 1, MaxVersion: 2}},
-		raiseVersion{Version: 2},
+		RaiseVersion{Version: 2},
 		PutTenant{Tenant: Tenant{Name: "acme", AdminRoles: []string{"ops"}}},
 		CreateNamespace{Name: "acme/prod", Bundles: 3},
 		CreateTopic{Name: ordersTopic, Properties: map[string]string{"team": "sales"}},
@@ -110,7 +110,7 @@ func TestRejectedCommandsChangeNothing(t *testing.T) {
 		{UpdatePolicies{Target: "acme/test"}, NotFound},
 		{AddSchema{Topic: ordersTopic, Schema: Schema{Data: make([]byte, maxSchemaBytes+1)}}, Invalid},
 		{SetNodeState{Name: "n1", Boot: 2, State: Active}, Conflict},
-		{raiseVersion{Version: 3}, Conflict},
+		{RaiseVersion{Version: 3}, Conflict},
 	} {
 		if err := s.Apply(test.command); !Rejected(err, test.want) || snapshotText(t, s.snapshot()) != before {
 			t.Errorf("%T gave %v, want %s and no change", test.command, err, test.want)

@@ -68,6 +68,8 @@ type Config struct {
 	Host  Host
 	Log   *zap.Logger
 
+	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
+	WallClock func() time.Time
 	// StoreHealth is called several times a second and must not block.
 	StoreHealth func() StoreHealth
 	// Memory returns the share of the node's memory that is in use, without caches, from 0 to 1.
@@ -83,6 +85,9 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
+	if c.WallClock == nil {
+		c.WallClock = time.Now
+	}
 	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, math.Inf(1))
 	c.Limits.Topics = cmp.Or(c.Limits.Topics, 1000)
 	c.Limits.Sessions = cmp.Or(c.Limits.Sessions, 1000)

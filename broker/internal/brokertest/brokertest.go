@@ -38,7 +38,8 @@ type Node struct {
 	// Logs holds what the node has logged. It is printed if the test fails.
 	Logs *observer.ObservedLogs
 
-	t testing.TB
+	t      testing.TB
+	newest bool // overrides AtVersion1
 }
 
 // New returns a node that is not started yet.

@@ -4,6 +4,7 @@ package hooks
 
 import (
 	"context"
+	"time"
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
@@ -18,10 +19,13 @@ import (
 type Hooks struct {
 	// These may change a part's configuration just before it is used.
 	Store   func(*store.Config)
+	Group   func(*metadata.GroupConfig)
 	Ledger  func(*ledger.Config)
 	Balance func(*balance.Config)
 	Topic   func(*topic.Config)
 	Limits  func(*gate.Limits)
+	// WallClock replaces the time of day that the node reads. Timers and timeouts are not affected.
+	WallClock func() time.Time
 	// Started is given the node's parts.
 	Started func(*Parts)
 }

@@ -96,6 +96,8 @@ type Config struct {
 	// Sched is sched.Real, and Seed is random, unless a simulation sets them.
 	Sched sched.Scheduler
 	Seed  uint64
+	// WallClock tells the time of day, which may be wrong and may jump. It is Sched.Now unless set.
+	WallClock func() time.Time
 
 	// Each of the rest has a default, which zero selects.
 
@@ -126,6 +128,9 @@ func (c Config) withDefaults() Config {
 	}
 	if c.Sched == nil {
 		c.Sched = sched.Real{}
+	}
+	if c.WallClock == nil {
+		c.WallClock = c.Sched.Now
 	}
 	if c.Peers == nil {
 		c.Peers = func(string) PeerHealth { return PeerHealth{Alive: true} }

@@ -250,26 +250,63 @@ func TestHandOverPassesOverADeadVoter(t *testing.T) {
 	leader.create("b")
 }
 
-func TestClusterVersionWaitsForEveryNode(t *testing.T) {
+// refuseUpgrade checks that an upgrade through the node is refused for that reason.
+func (n *node) refuseUpgrade(reason string) {
+	n.t.Helper()
+	_, to, err := n.Upgrade(patient(n.t))
+	if !metadata.Rejected(err, metadata.Conflict) || !strings.Contains(err.Error(), reason) || to != 1 || n.State().Version() != 1 {
+		n.t.Fatalf("the upgrade gave version %d and %v, want a refusal with %q", to, err, reason)
+	}
+}
+
+func TestANewClusterStartsAtTheHighestVersionOfAllItsFounders(t *testing.T) {
 	t.Parallel()
-	nodes := startCluster(t, 3)
+	for _, want := range []int{1, 2} {
+		nodes := blankNodes(t, 3)
+		nodes[2].maxVersion = want
+		for _, n := range nodes {
+			n.start()
+		}
+		waitReady(nodes...)
+		if got := nodes[0].State().Version(); got != want {
+			t.Errorf("a founder understands version %d, and the cluster starts at %d", want, got)
+		}
+	}
+}
+
+func TestOnlyAnUpgradeThatEveryNodeAnswersRaisesTheVersion(t *testing.T) {
+	t.Parallel()
+	nodes := blankNodes(t, 3)
+	for _, n := range nodes {
+		n.maxVersion = 1
+		n.start()
+	}
+	waitReady(nodes...)
 	for i, n := range nodes {
-		n.create(i)
-		if version := n.State().Version(); version != 1 {
-			t.Fatalf("version %d with %d nodes upgraded", version, i)
+		if n.create(i); i > 0 {
+			nodes[0].refuseUpgrade("node " + n.name + " understands versions up to 1")
 		}
 		must(t, n.HandOver(patient(t)))
 		n.stop()
 		n.maxVersion = 2
 		waitReady(n.start())
 	}
-	eventually(t, func() error {
-		if nodes[0].State().Version() != 2 {
-			return errors.New("the version was not raised")
+	// The state says that n3 understands version 2, but it may have been stopped to be rolled back.
+	nodes[2].stop()
+	nodes[0].refuseUpgrade("node n3 doesn't answer")
+	waitReady(nodes[2].start())
+	if err := nodes[0].Propose(patient(t), metadata.RaiseVersion{Version: 2}); !metadata.Rejected(err, metadata.Invalid) {
+		t.Fatalf("a proposal to raise the version gave %v", err)
+	}
+	for _, wantFrom := range []int{1, 2} {
+		if from, to, err := nodes[wantFrom].Upgrade(patient(t)); from != wantFrom || to != 2 || err != nil {
+			t.Fatalf("the upgrade went from %d to %d with %v, want from %d to 2", from, to, err, wantFrom)
 		}
-		return nil
-	})
-	newNode(t, "old").list(nodes[0]).start().waitUnready("upgrade it")
+	}
+	must(t, nodes[0].Sync(patient(t)))
+	old := newNode(t, "old")
+	old.maxVersion = 1
+	old.list(nodes[0]).start().waitUnready("upgrade it")
 	nodes[0].stop()
 	nodes[0].maxVersion = 1
 	if err := nodes[0].start().failure(); !strings.Contains(err.Error(), "upgrade it") {

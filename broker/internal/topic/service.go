@@ -31,6 +31,8 @@ type Config struct {
 	// LowDisk reports whether any store of the cluster is short of space.
 	LowDisk func() bool
 	Log     *zap.Logger
+	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
+	WallClock func() time.Time
 	// ImpreciseReads is for the experiment that measures what precise read sizing saves.
 	ImpreciseReads bool
 }

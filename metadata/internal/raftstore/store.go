@@ -38,7 +38,9 @@ var (
 // Store is a raft.LogStore and a raft.StableStore.
 type Store struct {
 	*Contents
-	onFailure func(error)
+	// BeforeWrite, if set before the first write, is called at the start of each. The time that it takes counts as the write's.
+	BeforeWrite func()
+	onFailure   func(error)
 
 	replacing sync.Mutex // held while the snapshot is replaced or read; taken before mu
 
@@ -221,6 +223,9 @@ func (s *Store) try(change func(*writer)) error {
 	}
 	s.busy.Store(new(time.Now()))
 	defer s.busy.Store(nil)
+	if s.BeforeWrite != nil {
+		s.BeforeWrite()
+	}
 	switch err := transact(s.db, change); {
 	case err == nil:
 		s.keepHeadroom()

@@ -28,7 +28,7 @@ type diskFault struct {
 	hit   atomic.Bool
 }
 
-func (n *Node) disk() vfs.FS {
+func (n *Node) openMachine() machine {
 	d := &faultyDisk{control: n.config.DataDir + ".fault"}
 	d.fault.Store(&diskFault{})
 	go func() {
@@ -39,7 +39,7 @@ func (n *Node) disk() vfs.FS {
 			}
 		}
 	}()
-	return d
+	return machine{disk: d, wallClock: time.Now}
 }
 
 func (d *faultyDisk) noteHit(fault *diskFault) {
