@@ -32,7 +32,9 @@ type Log struct {
 	mu       sync.Mutex
 	version  uint64 // of the log in metadata
 	next     int64  // the sequence of the next append
-	lastTime int64
+	lastTime int64  // when the last append was made, by the scheduler's clock
+	// lastStamp is the time in the last entry.
+	lastStamp int64
 	// pending holds the appends that are not confirmed. The first sent of them went to the open ledger.
 	pending queue[*add]
 	sent    int
@@ -70,7 +72,7 @@ type outcome struct {
 func newLog(m *Manager, ref metadata.LogRef, epoch uint64, log metadata.Log, opts Options) *Log {
 	opts.Share = cmp.Or(opts.Share, m.cfg.Memory.Publishes)
 	opts.MaxLedgerBytes = cmp.Or(opts.MaxLedgerBytes, m.cfg.MaxLedgerBytes)
-	l := &Log{m: m, ref: ref, epoch: epoch, opts: opts, version: log.Version, next: log.Next, lastTime: log.LastTime}
+	l := &Log{m: m, ref: ref, epoch: epoch, opts: opts, version: log.Version, next: log.Next, lastStamp: log.LastTime}
 	l.first.Store(firstOf(log))
 	l.end.Store(log.Next)
 	l.ackQuorum.Store(math.MaxInt32)
@@ -94,8 +96,9 @@ func firstOf(log metadata.Log) int64 {
 func (l *Log) Append(e entry.Entry, done func(error)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lastTime = max(l.lastTime, l.m.cfg.Sched.Now().UnixNano())
-	e.Stamp(l.next, time.Unix(0, l.lastTime))
+	l.lastTime = l.m.cfg.Sched.Now().UnixNano()
+	l.lastStamp = max(l.lastStamp, l.m.cfg.WallClock().UnixNano())
+	e.Stamp(l.next, time.Unix(0, l.lastStamp))
 	l.next = e.End()
 	l.pending.push(&add{entry: e, done: done})
 	if l.err != nil {

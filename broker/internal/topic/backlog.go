@@ -87,10 +87,10 @@ func (t *Topic) limitAge(ctx context.Context, limit time.Duration, evict bool) (
 		t.oldest = oldest
 		t.mu.Unlock()
 	}
-	if over = time.Since(oldest.time) > limit; !over || !evict {
+	if over = t.service.Now().Sub(oldest.time) > limit; !over || !evict {
 		return over, nil
 	}
-	below, err := t.log.FindTime(ctx, time.Now().Add(-limit))
+	below, err := t.log.FindTime(ctx, t.service.Now().Add(-limit))
 	if err == nil {
 		t.mu.Lock()
 		t.expireBelow(below)

@@ -18,6 +18,8 @@ const (
 	readTimeout = 2 * time.Second
 	// readRetry is the pause after a read that failed.
 	readRetry = 500 * time.Millisecond
+	// maxDeadlineWait bounds how late a delayed message comes when the clock is put forward.
+	maxDeadlineWait = 2 * time.Second
 )
 
 var chunkSeed = maphash.MakeSeed()
@@ -45,11 +47,12 @@ func (s *subscription) nextRead() (dispatcher.Read, bool) {
 	if s.follower != nil {
 		s.follower.MoveTo(s.dispatcher.Position())
 	}
-	read, ok := s.dispatcher.NextRead(now, end)
+	dispatchTime := s.dispatchTime(now)
+	read, ok := s.dispatcher.NextRead(dispatchTime, end)
 	s.saveCursor()
 	if !ok {
 		if deadline, ok := s.dispatcher.NextDeadline(); ok {
-			s.wakeBy(deadline)
+			s.wakeBy(now.Add(min(deadline.Sub(dispatchTime), maxDeadlineWait)))
 		}
 		s.announceEnd(end)
 		s.pull.ranDry()
@@ -60,6 +63,15 @@ func (s *subscription) nextRead() (dispatcher.Read, bool) {
 		return read, false
 	}
 	return read, true
+}
+
+// dispatchTime returns the time that the dispatcher goes by. A pull consumer's ack waits are
+// durations, and a delayed message names a time of day.
+func (s *subscription) dispatchTime(now time.Time) time.Time {
+	if s.pull != nil {
+		return now
+	}
+	return s.topic.service.Now()
 }
 
 func (s *subscription) throttled(now time.Time) time.Duration {
@@ -180,7 +192,7 @@ func (s *subscription) deliver(read dispatcher.Read, entries []entry.Entry) {
 	t, now := s.topic, time.Now()
 	entries = s.withinRates(now, entries)
 	messages, bytes := 0, 0
-	for _, delivery := range s.dispatcher.Dispatch(read, s.describe(entries), now) {
+	for _, delivery := range s.dispatcher.Dispatch(read, s.describe(entries), s.dispatchTime(now)) {
 		c, e := s.consumers[delivery.Consumer], entries[delivery.Index]
 		t.service.config.Memory.Reads.Force(int64(len(e)))
 		if !c.client.Deliver(Delivery{

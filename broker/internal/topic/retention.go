@@ -18,9 +18,9 @@ const openLedgerGrace = 10 * time.Second
 
 // trim drops the ledgers of both logs that nothing needs and no retention keeps.
 func (t *Topic) trim(ctx context.Context, lowDisk bool) error {
-	now := time.Now()
+	now := t.service.Now()
 	if !t.name.Persistent() {
-		below, _ := t.log.FindTime(ctx, now.Add(-volatileAge))
+		below, _ := t.log.FindTime(ctx, time.Now().Add(-volatileAge))
 		return t.log.Trim(ctx, below)
 	}
 	t.mu.Lock()

@@ -55,6 +55,9 @@ type Service struct {
 
 // NewService returns a service that has yet to be started.
 func NewService(config Config) *Service {
+	if config.WallClock == nil {
+		config.WallClock = time.Now
+	}
 	s := &Service{
 		config: config,
 		state:  config.Group.State(),
@@ -83,6 +86,10 @@ func (s *Service) Close() {
 func (s *Service) errShuttingDown() error {
 	return errorf(NotOwner, "node %s is shutting down", s.config.Self)
 }
+
+// Now returns the time of day, for what is stored or is compared with a stored time. It has no
+// monotonic reading, so it can't time a wait.
+func (s *Service) Now() time.Time { return s.config.WallClock().Round(0) }
 
 // Memory returns the node's memory plan.
 func (s *Service) Memory() *budget.Plan { return s.config.Memory }

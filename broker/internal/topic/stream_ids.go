@@ -119,7 +119,7 @@ func (t *Topic) recallIDs(ctx context.Context) error {
 	}
 	var table idTable
 	_, end := t.Bounds()
-	from, err := t.log.FindTime(ctx, time.Now().Add(-window))
+	from, err := t.log.FindTime(ctx, t.service.Now().Add(-window))
 	for from = max(from, startOfLast(t.log.Ledgers(), maxRecallBytes)); err == nil && from < end; {
 		from, err = t.recallSome(ctx, &table, from, end)
 	}

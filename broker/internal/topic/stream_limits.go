@@ -155,7 +155,7 @@ func (t *Topic) sweepStream(now time.Time) {
 			s.pull.sweep(now)
 		}
 	}
-	t.stream.ids.forget(now.Add(-t.stream.DuplicateWindow))
+	t.stream.ids.forget(t.service.Now().Add(-t.stream.DuplicateWindow))
 	t.applyLimits()
 }
 
@@ -183,7 +183,7 @@ func (t *Topic) tendStream(ctx context.Context) error {
 			oldest.sequence = first
 			oldest.time, err = t.timeOf(ctx, first)
 		}
-		if cutoff := time.Now().Add(-config.MaxAge); err == nil && oldest.time.Before(cutoff) {
+		if cutoff := t.service.Now().Add(-config.MaxAge); err == nil && oldest.time.Before(cutoff) {
 			first, err = t.log.FindTime(ctx, cutoff)
 		}
 	}

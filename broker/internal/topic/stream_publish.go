@@ -87,7 +87,7 @@ func (t *Topic) Store(ctx context.Context, b StreamBatch) (pause time.Duration, 
 		t.afterAppends(item.then)
 		return 0, nil
 	}
-	item.entry = builder.Finish(natsProducer, first, now)
+	item.entry = builder.Finish(natsProducer, first, t.service.Now())
 	share.Force(int64(len(item.entry)))
 	t.append(item, now)
 	return t.publishRate.wait(now), nil
@@ -98,7 +98,8 @@ func (t *Topic) gather(b StreamBatch, builder *message.Builder, now time.Time) {
 	s := t.stream
 	first, blocked := s.sizes.end(), t.streamBlocker(now)
 	messages, size := t.usage(first)
-	s.ids.forget(now.Add(-s.DuplicateWindow))
+	timeOfDay := t.service.Now()
+	s.ids.forget(timeOfDay.Add(-s.DuplicateWindow))
 	for i := range b.Publications {
 		p, outcome := &b.Publications[i], &b.Outcomes[i]
 		if outcome.Err != nil {
@@ -119,7 +120,7 @@ func (t *Topic) gather(b StreamBatch, builder *message.Builder, now time.Time) {
 		}
 		if outcome.Err == nil {
 			builder.Add(p.Message)
-			s.ids.add(id, outcome.Sequence, now)
+			s.ids.add(id, outcome.Sequence, timeOfDay)
 		}
 	}
 }

@@ -52,7 +52,7 @@ func (s *Service) sweep() {
 				t.sample(elapsed)
 				t.dropAbandonedReaders(now)
 				t.sweepStream(now)
-				needsUpkeep := t.tending || t.needsUpkeep(now, lowDisk)
+				needsUpkeep := t.tending || t.needsUpkeep(s.Now(), lowDisk)
 				if needsUpkeep && !t.tending {
 					t.tending = upkeep.TryGo(func() error { t.tend(lowDisk); return nil })
 				}
@@ -158,7 +158,7 @@ func (s *Service) loadNeglected() {
 			if bundle, _ := s.state.BundleOf(record.Name); loaded || bundle.Owner != s.config.Self && bundle.Owner != "" {
 				continue
 			}
-			if s.ctx.Err() == nil && mayExpire(record, s.state.PoliciesOf(record.Name), now, lowDisk) {
+			if s.ctx.Err() == nil && mayExpire(record, s.state.PoliciesOf(record.Name), s.Now(), lowDisk) {
 				ctx, cancel := context.WithTimeout(s.ctx, upkeepTimeout)
 				_, _ = s.Open(ctx, Name(record.Name), false) // a load that fails says why in the log
 				cancel()
