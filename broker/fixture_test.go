@@ -60,7 +60,7 @@ func fixtureJetStream(t *testing.T, n *brokertest.Node) jetstream.JetStream {
 
 // makeFixture leaves what a crash would: sealed and open ledgers, in segments and in the journal.
 func makeFixture(t *testing.T) {
-	n := brokertest.Start(t, func(n *brokertest.Node) {
+	n := brokertest.Start(t, brokertest.AtVersion1, func(n *brokertest.Node) {
 		n.Hooks.Store = func(c *store.Config) { c.JournalFileBytes = 256 << 10 }
 	})
 	ctx := brokertest.Context(t)
@@ -115,6 +115,18 @@ func TestFormat1OpensWhole(t *testing.T) {
 	if *writeFixture {
 		makeFixture(t)
 	}
+	t.Run("as it is", func(t *testing.T) { checkFixture(t, startFromFixture(t)) })
+	t.Run("after an upgrade and a crash", func(t *testing.T) {
+		n := startFromFixture(t)
+		if from, to, err := n.Upgrade(brokertest.Context(t)); from != 1 || to != 2 || err != nil {
+			t.Fatalf("the upgrade went from %d to %d with %v", from, to, err)
+		}
+		n.Restart()
+		checkFixture(t, n)
+	})
+}
+
+func startFromFixture(t *testing.T) *brokertest.Node {
 	n := brokertest.New(t, "n1")
 	archive := must(zip.OpenReader(fixtureArchive))
 	defer archive.Close()
@@ -126,6 +138,10 @@ func TestFormat1OpensWhole(t *testing.T) {
 		t.Fatalf("the fixture has %d segments and %d records in its journal; it needs both", held.Segments, held.JournalRecords)
 	}
 	n.Restart()
+	return n
+}
+
+func checkFixture(t *testing.T, n *brokertest.Node) {
 	ctx, state := brokertest.Context(t), n.Group.State()
 	want := fixturePolicies
 	want.Deduplication = new(true)

@@ -125,6 +125,7 @@ func (n *Node) joinCluster() (err error) {
 	}))
 	if err == nil {
 		n.closers = append(n.closers, n.group.Close)
+		go n.followVersion()
 	}
 	return err
 }

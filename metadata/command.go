@@ -129,7 +129,11 @@ func decodeCommand(data []byte) (Command, error) {
 		return nil, fmt.Errorf("metadata command %q is from a newer version of Weir", name)
 	}
 	c := reflect.New(reflect.TypeOf(stored))
-	if err := json.Unmarshal(data[bodyStart:], c.Interface()); err != nil {
+	decode := decodeStrictly
+	if _, lenient := stored.(RegisterNode); lenient {
+		decode = json.Unmarshal // see nodeRecord
+	}
+	if err := decode(data[bodyStart:], c.Interface()); err != nil {
 		return nil, fmt.Errorf("decode %s: %w", name, err)
 	}
 	return c.Elem().Interface().(Command), nil

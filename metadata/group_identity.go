@@ -41,13 +41,13 @@ type origin struct {
 	Lineage string `json:"lineage,omitempty"`
 	// Every founder starts its log with the same two entries: the founders as Raft's servers, and
 	// Charter, which registers them. So the cluster has its full size from the first moment.
-	Founders []Node `json:"founders,omitempty"`
-	Charter  []byte `json:"charter,omitempty"`
+	Founders []nodeRecord `json:"founders,omitempty"`
+	Charter  []byte       `json:"charter,omitempty"`
 }
 
 // status is a node's answer to one that is blank.
 type status struct {
-	Node   Node
+	Node   nodeRecord
 	Listed []string
 	Origin origin
 }
@@ -73,7 +73,7 @@ func (g *Group) openDirectory() error {
 		return err
 	}
 	var self identity
-	switch err = json.Unmarshal(store.Identity, &self); {
+	switch err = decodeStrictly(store.Identity, &self); {
 	case err != nil:
 	case self.Store != c.Self.Store:
 		err = fmt.Errorf("it belongs to store %s, and this node's store is %s; a node's directories must be kept, or wiped, together", self.Store, c.Self.Store)
@@ -126,7 +126,8 @@ func (g *Group) enterCluster() error {
 	}
 	var founders raft.Configuration
 	for i, node := range self.Founders {
-		server := raft.Server{ID: serverID(node), Address: raft.ServerAddress(serverID(node))}
+		id := serverID(Node(node))
+		server := raft.Server{ID: id, Address: raft.ServerAddress(id)}
 		if i >= maxVoters {
 			server.Suffrage = raft.Nonvoter
 		}
@@ -164,7 +165,7 @@ func (g *Group) discover() (origin, error) {
 
 	var (
 		found    origin
-		founders []Node
+		founders []nodeRecord
 		waits    []string
 	)
 	for i, s := range statuses {
@@ -200,11 +201,11 @@ func (g *Group) discover() (origin, error) {
 
 // encodeCharter returns a new cluster's first commands. They register the founders, and raise the
 // version to the highest that all of them understand.
-func encodeCharter(founders []Node) ([]byte, error) {
+func encodeCharter(founders []nodeRecord) ([]byte, error) {
 	var commands []Command
 	version := founders[0].MaxVersion
 	for _, node := range founders {
-		commands, version = append(commands, RegisterNode{Node: node}), min(version, node.MaxVersion)
+		commands, version = append(commands, RegisterNode{Node: Node(node)}), min(version, node.MaxVersion)
 	}
 	if version > 1 {
 		commands = append(commands, RaiseVersion{Version: version})

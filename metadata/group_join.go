@@ -22,7 +22,7 @@ const complainEvery = 10 * time.Second
 // joinRequest asks for the next step towards full membership. A node repeats it whenever it has
 // no leader or lacks its vote, so the leader need remember nothing.
 type joinRequest struct {
-	Node     Node
+	Node     nodeRecord
 	Member   bool // it has been registered at some time
 	CaughtUp bool
 }
@@ -147,7 +147,7 @@ func (g *Group) join(round int) error {
 		return nil
 	}
 	contact := cmp.Or(g.Leader(), contacts[round%len(contacts)])
-	message := request{Join: &joinRequest{Node: self, Member: g.identity.Load().Member, CaughtUp: g.isRegistered()}}
+	message := request{Join: &joinRequest{Node: nodeRecord(self), Member: g.identity.Load().Member, CaughtUp: g.isRegistered()}}
 	for range 2 {
 		var reply joinReply
 		if err := g.ask(g.ctx, contact, message, &reply); err != nil {
@@ -171,7 +171,7 @@ func (g *Group) join(round int) error {
 
 // admit answers a joinRequest.
 func (g *Group) admit(r joinRequest) joinReply {
-	if _, member := findServer(g.servers(), serverID(r.Node)); member {
+	if _, member := findServer(g.servers(), serverID(Node(r.Node))); member {
 		g.hint(r.Node.Name, r.Node.PeerAddr) // it may have moved, and be needed to elect a leader
 	}
 	reply := joinReply{Leader: g.Leader()}
@@ -192,7 +192,7 @@ func (g *Group) admit(r joinRequest) joinReply {
 
 // advance adds a node without a vote. Once it has caught up, it replaces its former ids and votes.
 func (g *Group) advance(ctx context.Context, r joinRequest) error {
-	id, leader, name := serverID(r.Node), g.net.Raft(), r.Node.Name
+	id, leader, name := serverID(Node(r.Node)), g.net.Raft(), r.Node.Name
 	server, member := findServer(g.servers(), id)
 	if !member {
 		// What follows needs the true list of members, which a replaced leader does not have.

@@ -177,7 +177,7 @@ func (m *machine) Restore(source io.ReadCloser) error {
 func (m *machine) restore(r *bufio.Reader) error {
 	head := machineSnapshot{Outcomes: map[uint64]outcome{}}
 	line, err := r.ReadBytes('\n')
-	if err := cmp.Or(err, json.Unmarshal(line, &head)); err != nil {
+	if err := cmp.Or(err, decodeStrictly(line, &head)); err != nil {
 		return fmt.Errorf("read metadata snapshot: %w", err)
 	}
 	if err := m.state.restore(r); err != nil {

@@ -53,7 +53,7 @@ func (g *Group) upgradeObstacle(ctx context.Context, id raft.ServerID, version i
 		return fmt.Sprintf("node %s doesn't answer, so start it or remove it (%v)", name, err)
 	case live.Node.MaxVersion < version:
 		return fmt.Sprintf("node %s understands versions up to %d, so restart it with this release", name, live.Node.MaxVersion)
-	case serverID(live.Node) != id || registered == nil || registered.Boot != live.Node.Boot:
+	case serverID(Node(live.Node)) != id || registered == nil || registered.Boot != live.Node.Boot:
 		return fmt.Sprintf("node %s has just started, so wait until it is ready", name)
 	}
 	return ""

@@ -65,21 +65,21 @@ func (g *Group) call(ctx context.Context, node string, r request, response any) 
 	if err != nil || response == nil {
 		return err
 	}
-	return json.Unmarshal(data, response)
+	return decodeStrictly(data, response)
 }
 
 func (g *Group) serve(data []byte) ([]byte, error) {
 	var (
 		r        request
 		response any
-		err      = json.Unmarshal(data, &r)
+		err      = decodeStrictly(data, &r)
 	)
 	switch self := g.identity.Load(); {
 	case err != nil:
 	case g.ctx.Err() != nil:
 		err = errClosed
 	case r.Status:
-		response = status{Node: g.config.Self, Listed: g.listed(), Origin: self.origin}
+		response = status{Node: nodeRecord(g.config.Self), Listed: g.listed(), Origin: self.origin}
 	case self.Lineage == "" || r.Lineage != self.Lineage:
 		err = fmt.Errorf("node %s is not in this cluster", self.Node)
 	case r.Raft != nil:

@@ -16,7 +16,7 @@ const snapshotFormat = 1
 type snapshotLine struct {
 	Format      int               `json:"format,omitempty"`
 	Cluster     *cluster          `json:"cluster,omitempty"`
-	Node        *Node             `json:"node,omitempty"`
+	Node        *nodeRecord       `json:"node,omitempty"`
 	Tenant      *Tenant           `json:"tenant,omitempty"`
 	Namespace   *Namespace        `json:"namespace,omitempty"`
 	Topic       *Topic            `json:"topic,omitempty"`
@@ -51,7 +51,7 @@ func (t tables) encode(w io.Writer) error {
 	}
 	write(snapshotLine{Format: snapshotFormat, Cluster: &t.cluster})
 	for _, v := range sortedValues(t.nodes) {
-		write(snapshotLine{Node: v})
+		write(snapshotLine{Node: (*nodeRecord)(v)})
 	}
 	for _, v := range sortedValues(t.tenants) {
 		write(snapshotLine{Tenant: v})
@@ -92,7 +92,7 @@ func (s *State) restore(r io.Reader) error {
 }
 
 func decodeTables(r io.Reader) (tables, error) {
-	decoder := json.NewDecoder(r)
+	decoder := newStrictDecoder(r)
 	var head snapshotLine
 	switch err := decoder.Decode(&head); {
 	case err != nil:
@@ -108,9 +108,9 @@ func decodeTables(r io.Reader) (tables, error) {
 		var line snapshotLine
 		switch err := decoder.Decode(&line); {
 		case err != nil:
-			return tables{}, fmt.Errorf("it is cut short or damaged: %w", err)
+			return tables{}, fmt.Errorf("it is cut short, damaged or from a newer version of Weir: %w", err)
 		case line.Node != nil:
-			t.nodes[line.Node.Name] = line.Node
+			t.nodes[line.Node.Name] = (*Node)(line.Node)
 		case line.Tenant != nil:
 			t.tenants[line.Tenant.Name] = line.Tenant
 		case line.Namespace != nil:

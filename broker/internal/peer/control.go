@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+
+	"github.com/weir/weir/broker/internal/strictjson"
 )
 
 const (
@@ -24,7 +26,7 @@ func (t *Transport) Ask(ctx context.Context, node string, method Method, request
 	if body, err = t.await(ctx, node, method, body); err != nil || response == nil {
 		return err
 	}
-	if err := json.Unmarshal(body, response); err != nil {
+	if err := strictjson.Unmarshal(body, response); err != nil {
 		return fmt.Errorf("malformed answer to %s from node %s: %w", method, node, err)
 	}
 	return nil
@@ -35,7 +37,7 @@ func (t *Transport) Ask(ctx context.Context, node string, method Method, request
 func Answer[Request, Response any](t *Transport, method Method, handler func(ctx context.Context, from string, request Request) (Response, error)) {
 	t.handleBlocking(method, func(from string, body []byte) ([]byte, error) {
 		var request Request
-		if err := json.Unmarshal(body, &request); err != nil {
+		if err := strictjson.Unmarshal(body, &request); err != nil {
 			return nil, fmt.Errorf("malformed %s request: %w", method, err)
 		}
 		response, err := handler(t.ctx, from, request)

@@ -3,7 +3,8 @@
 // Nodes are addressed by name. Every connection opens with a handshake that
 // settles the protocol version and checks the cluster, the node meant and, if
 // there is one, the cluster secret. It then becomes either a raw stream or a
-// link that carries calls.
+// link that carries calls. A connection keeps the version that it agreed, and is
+// closed if the cluster is upgraded past it.
 //
 // Calls keep these rules:
 //

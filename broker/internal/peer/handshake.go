@@ -24,7 +24,8 @@ const (
 )
 
 var (
-	supportedVersions = versionRange{Min: 1, Max: 1}
+	// supportedVersions are numbered as the cluster versions whose messages they carry.
+	supportedVersions = versionRange{Min: 1, Max: 2}
 
 	errSaidNothing = errors.New("the connection closed before the handshake")
 )
@@ -54,9 +55,9 @@ func (t *Transport) greet(c *conn, node string, channel Channel) error {
 		return err
 	}
 	t.mu.Lock()
-	cluster := t.cluster
+	cluster, versions := t.cluster, t.versions
 	t.mu.Unlock()
-	if err := writeJSON(c, hello{t.config.versions, cluster, t.config.Node, node, channel}); err != nil {
+	if err := writeJSON(c, hello{versions, cluster, t.config.Node, node, channel}); err != nil {
 		return err
 	}
 	var answer verdict
@@ -65,6 +66,9 @@ func (t *Transport) greet(c *conn, node string, channel Channel) error {
 	}
 	if answer.Refusal != "" {
 		return fmt.Errorf("refused: %s", answer.Refusal)
+	}
+	if _, err := t.agreeVersion(c, node, versionRange{answer.Version, answer.Version}); err != nil {
+		return err
 	}
 	if _, err := t.matchCluster(c, node, answer.Cluster); err != nil {
 		return err
@@ -92,11 +96,10 @@ func (t *Transport) welcome(c *conn) (hello, error) {
 }
 
 func (t *Transport) judge(c *conn, h hello) (verdict, error) {
-	self, ours := t.config.Node, t.config.versions
-	version := min(ours.Max, h.Versions.Max)
-	if version < max(ours.Min, h.Versions.Min) {
-		return verdict{}, fmt.Errorf("node %q speaks peer protocol versions %d to %d and node %q speaks %d to %d; upgrade one release at a time",
-			self, ours.Min, ours.Max, h.From, h.Versions.Min, h.Versions.Max)
+	self := t.config.Node
+	version, err := t.agreeVersion(c, h.From, h.Versions)
+	if err != nil {
+		return verdict{}, err
 	}
 	if h.To != self {
 		return verdict{}, fmt.Errorf("this is node %q, not %q; check the peer list of node %q", self, h.To, h.From)
@@ -109,6 +112,32 @@ func (t *Transport) judge(c *conn, h hello) (verdict, error) {
 		return verdict{}, fmt.Errorf("node %q does not serve the channel %q", self, h.Channel)
 	}
 	return verdict{Version: version, Cluster: cluster}, nil
+}
+
+// agreeVersion gives a connection the highest version that both ends speak, which it keeps for life.
+func (t *Transport) agreeVersion(c *conn, node string, theirs versionRange) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	ours := t.versions
+	c.version = min(ours.Max, theirs.Max)
+	if c.version < max(ours.Min, theirs.Min) {
+		return 0, fmt.Errorf("node %q speaks peer protocol versions %d to %d and node %q speaks %d to %d; "+
+			"upgrade one release at a time", t.config.Node, ours.Min, ours.Max, node, theirs.Min, theirs.Max)
+	}
+	return c.version, nil
+}
+
+// RequireVersion closes the connections that agreed on a lower version, and refuses such from now on.
+// A node calls it once its cluster is upgraded, since an older release would misread the new messages.
+func (t *Transport) RequireVersion(version int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.versions.Min = max(t.versions.Min, version)
+	for c := range t.conns {
+		if c.version != 0 && c.version < version {
+			c.socket.Close()
+		}
+	}
 }
 
 // matchCluster notes the other end's cluster and returns ours.

@@ -65,6 +65,7 @@ type conn struct {
 	socket   net.Conn
 	owner    *Transport
 	cluster  string // the other end's; guarded by owner.mu
+	version  int    // the agreed one, or 0 during the handshake; guarded by owner.mu
 }
 
 func (t *Transport) track(socket net.Conn) *conn {

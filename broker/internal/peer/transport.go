@@ -47,6 +47,7 @@ type Transport struct {
 
 	mu        sync.Mutex
 	cluster   string
+	versions  versionRange
 	resolve   func(node string) string
 	conns     map[*conn]struct{}
 	listeners map[Channel]*listener
@@ -65,6 +66,7 @@ func New(config Config) (*Transport, error) {
 	config.Peers = maps.Clone(config.Peers)
 	t := &Transport{
 		config:    config,
+		versions:  config.versions,
 		refusals:  rate.Sometimes{First: 3, Interval: 10 * time.Second},
 		resolve:   func(string) string { return "" },
 		conns:     make(map[*conn]struct{}),

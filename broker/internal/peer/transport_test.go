@@ -112,10 +112,10 @@ func TestHandshake(t *testing.T) {
 		a, b Config
 		want string
 	}{
-		"a newer dialler":    {a: Config{versions: versionRange{1, 2}}},
-		"a newer listener":   {b: Config{versions: versionRange{1, 2}}},
-		"a too new dialler":  {a: Config{versions: versionRange{2, 3}}, want: `versions 1 to 1 and node "a" speaks 2 to 3`},
-		"a too new listener": {b: Config{versions: versionRange{2, 3}}, want: "versions 2 to 3"},
+		"a newer dialler":    {a: Config{versions: versionRange{1, 3}}},
+		"a newer listener":   {b: Config{versions: versionRange{1, 3}}},
+		"a too new dialler":  {a: Config{versions: versionRange{3, 4}}, want: `versions 1 to 2 and node "a" speaks 3 to 4`},
+		"a too new listener": {b: Config{versions: versionRange{3, 4}}, want: "versions 3 to 4"},
 		"a wrong secret":     {a: Config{Secret: secret}, b: Config{Secret: secret + "!"}, want: "different cluster secrets"},
 		"no secret":          {b: Config{Secret: secret}, want: "only one of the two"},
 		"a lone secret":      {a: Config{Secret: secret}, want: "only one of the two"},
@@ -127,6 +127,25 @@ func TestHandshake(t *testing.T) {
 	}
 	_, err := New(Config{Secret: "short"})
 	expect(t, err, "at least 16")
+}
+
+func TestAnUpgradeShutsOutTheLinksOfAnOlderVersion(t *testing.T) {
+	t.Parallel()
+	old := Config{versions: versionRange{1, 1}}
+	for name, c := range map[string]struct{ a, b Config }{"an old dialler": {a: old}, "an old listener": {b: old}} {
+		t.Run(name, func(t *testing.T) {
+			a, b := pair(t, c.a, c.b)
+			open := begin(a, neverReply, nil, patience)
+			expect(t, ping(a, "b"), "")
+			if c.a.versions == old.versions {
+				b.RequireVersion(2)
+			} else {
+				a.RequireVersion(2)
+			}
+			expect(t, <-open, "lost the link")
+			expect(t, ping(a, "b"), "upgrade one release at a time")
+		})
+	}
 }
 
 func TestListenerChecksTheSecretItself(t *testing.T) {
@@ -322,7 +341,7 @@ func FuzzHello(f *testing.F) {
 		if readJSON(bytes.NewReader(data), &h) != nil {
 			return
 		}
-		if answer, err := b.judge(new(conn), h); err == nil && (h.To != "b" || answer.Version != 1 || !h.Channel.carriesCalls()) {
+		if answer, err := b.judge(new(conn), h); err == nil && (h.To != "b" || answer.Version < 1 || answer.Version > 2 || !h.Channel.carriesCalls()) {
 			t.Fatalf("accepted %+v", h)
 		}
 	})
