@@ -2,23 +2,30 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"slices"
 	"time"
+
+	"github.com/weir/weir/cmd/internal/endpoint"
 )
 
 // shownEvents is how many of the latest splits and moves the table has. The JSON has them all.
 const shownEvents = 10
 
 type clusterCommand struct {
-	Status clusterStatusCommand `cmd:"" help:"Show the nodes, what is wrong if anything, and the latest splits and moves."`
-	Drain  clusterDrainCommand  `cmd:"" help:"Move all topics and Raft's leadership off a node, until it restarts."`
-	Remove clusterRemoveCommand `cmd:"" help:"Restore a node's copies elsewhere, and then take it out of the cluster."`
+	Status  clusterStatusCommand  `cmd:"" help:"Show the nodes, what is wrong if anything, and the latest splits and moves."`
+	Drain   clusterDrainCommand   `cmd:"" help:"Move all topics and Raft's leadership off a node, until it restarts."`
+	Remove  clusterRemoveCommand  `cmd:"" help:"Restore a node's copies elsewhere, and then take it out of the cluster."`
+	Upgrade clusterUpgradeCommand `cmd:"" help:"Raise the cluster version, once every node runs this release. No node can go back afterwards."`
 }
 
 type clusterStatusCommand struct{ adminFlags }
 
 type clusterStatus struct {
+	Version  int
 	Leader   string
 	Problems []string
 	Nodes    []struct {
@@ -26,6 +33,7 @@ type clusterStatus struct {
 		Voter, Alive                      bool
 		Score, MessageRate                float64
 		Bundles, Topics, Sessions         int
+		MaxVersion                        int
 	}
 	Events []struct {
 		Time                                          time.Time
@@ -35,7 +43,8 @@ type clusterStatus struct {
 
 func (c *clusterStatusCommand) Run(ctx context.Context) error {
 	return show(ctx, c.adminFlags, http.MethodGet, "/weir/v1/cluster", func(t *table, s clusterStatus) {
-		t.row("NODE", "STATE", "RAFT", "LOAD", "BUNDLES", "TOPICS", "CLIENTS", "MESSAGES", "PULSAR", "HTTP")
+		t.row("NODE", "STATE", "RAFT", "LOAD", "BUNDLES", "TOPICS", "CLIENTS", "MESSAGES", "PULSAR", "HTTP", "MAX VERSION")
+		var understood []int
 		for _, n := range s.Nodes {
 			role := "learner"
 			if n.Name == s.Leader {
@@ -46,9 +55,12 @@ func (c *clusterStatusCommand) Run(ctx context.Context) error {
 			if !n.Alive {
 				n.State = "down"
 			}
-			t.row(n.Name, n.State, role, fmt.Sprintf("%.0f%%", 100*n.Score), n.Bundles, n.Topics, n.Sessions, perSecond(n.MessageRate), n.PulsarAddr, n.HTTPAddr)
+			t.row(n.Name, n.State, role, fmt.Sprintf("%.0f%%", 100*n.Score), n.Bundles, n.Topics, n.Sessions,
+				perSecond(n.MessageRate), n.PulsarAddr, n.HTTPAddr, n.MaxVersion)
+			understood = append(understood, n.MaxVersion)
 		}
 		t.row()
+		t.row(describeVersion(max(s.Version, 1), understood)) // the first release doesn't report its version
 		if len(s.Problems) == 0 {
 			t.row("The cluster is healthy.")
 		}
@@ -100,4 +112,35 @@ func (c *clusterRemoveCommand) Run(ctx context.Context) error {
 	return c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
 		return c.call(ctx, http.MethodDelete, path, nil, nil)
 	})
+}
+
+// describeVersion states the cluster version, given the highest that each node understands.
+func describeVersion(version int, understood []int) string {
+	text := fmt.Sprintf("The cluster is at version %d.", version)
+	if len(understood) > 0 && slices.Min(understood) > version {
+		text += fmt.Sprintf(" Every node understands version %d: to use it, run `weir cluster upgrade`.", slices.Min(understood))
+	}
+	return text
+}
+
+type clusterUpgradeCommand struct{ destructiveFlags }
+
+func (c *clusterUpgradeCommand) Run(ctx context.Context) error {
+	// A script that names this command means it, so only a person is asked.
+	if isTerminal(os.Stdin) && isTerminal(os.Stderr) {
+		if err := c.confirm(ctx, "Raise the cluster version, after which no node can go back to an older release"); err != nil {
+			return err
+		}
+	}
+	err := show(ctx, c.adminFlags, http.MethodPost, "/weir/v1/cluster/upgrade", func(t *table, v struct{ From, To int }) {
+		if v.From == v.To {
+			t.row(fmt.Sprintf("The cluster is at version %d already.", v.To))
+		} else {
+			t.row(fmt.Sprintf("Raised the cluster version from %d to %d.", v.From, v.To))
+		}
+	})
+	if refusal, ok := errors.AsType[*endpoint.StatusError](err); ok && refusal.Code == http.StatusNotFound {
+		return errors.New("the node that was asked runs an older release; first restart every node with this one")
+	}
+	return err
 }

@@ -18,7 +18,7 @@ type commands struct {
 	Subscription subscriptionCommand `cmd:"" help:"List, create, delete and move subscriptions, and peek at their messages."`
 	Namespace    namespaceCommand    `cmd:"" help:"Manage namespaces, their policies and their bundles."`
 	Tenant       tenantCommand       `cmd:"" help:"List, create and delete tenants."`
-	Cluster      clusterCommand      `cmd:"" help:"Show the cluster's state, and drain or remove a node."`
+	Cluster      clusterCommand      `cmd:"" help:"Show the cluster's state, upgrade it, and drain or remove a node."`
 	Token        tokenCommand        `cmd:"" help:"Make keys and tokens."`
 	Health       healthCommand       `cmd:"" help:"Ask a node whether it is ready, and exit 0 if so."`
 	Inspect      inspectCommand      `cmd:"" help:"Verify a stopped node's directories, and say what is damaged."`

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/weir/weir/cmd/internal/endpoint"
@@ -34,10 +35,10 @@ func (c *healthCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	ask := func(path string) error {
-		err := probe(ctx, node, path)
+	ask := func(path string, answer any) error {
+		err := probe(ctx, node, path, answer)
 		if own && errors.Is(err, endpoint.ErrNeedsTLS) {
-			return probe(ctx, node.Unverified(), path) // A certificate seldom names loopback.
+			return probe(ctx, node.Unverified(), path, answer) // A certificate seldom names loopback.
 		}
 		return err
 	}
@@ -46,18 +47,45 @@ func (c *healthCommand) Run(ctx context.Context) error {
 		path, state = "/healthz", "live"
 	}
 	deadline := time.Now().Add(c.Wait)
-	for err = ask(path); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
+	for err = ask(path, nil); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
 		time.Sleep(probeInterval)
-		err = ask(path)
+		err = ask(path, nil)
 	}
 	if err == nil {
-		return c.print(map[string]any{state: true}, func(t *table) { t.row(state) })
+		result := map[string]any{state: true}
+		// A node of the first release has no versions to show, and is ready all the same.
+		var v versions
+		if !c.Live && ask("/readyz?verbose=true", &v) == nil {
+			result["version"], result["nodes"] = v.Version, v.Nodes
+			if !c.JSON {
+				defer notef("%s", printable(v.String())) // scripts compare standard output with "ready"
+			}
+		}
+		return c.print(result, func(t *table) { t.row(state) })
 	}
 	_ = c.print(map[string]any{state: false, "reason": err.Error()}, func(*table) {})
 	return fmt.Errorf("not %s: %w", state, err)
 }
 
-func probe(ctx context.Context, node endpoint.Endpoint, path string) error {
+// versions are the cluster's version, and the highest that each node understands.
+type versions struct {
+	Version int `json:"version"`
+	Nodes   []struct {
+		Name       string `json:"name"`
+		MaxVersion int    `json:"maxVersion"`
+	} `json:"nodes"`
+}
+
+func (v versions) String() string {
+	var understood []int
+	var nodes []string
+	for _, n := range v.Nodes {
+		understood, nodes = append(understood, n.MaxVersion), append(nodes, fmt.Sprintf("%d on %s", n.MaxVersion, n.Name))
+	}
+	return describeVersion(v.Version, understood) + " The highest version is " + strings.Join(nodes, ", ") + "."
+}
+
+func probe(ctx context.Context, node endpoint.Endpoint, path string, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	api, err := node.API(ctx)
@@ -65,5 +93,5 @@ func probe(ctx context.Context, node endpoint.Endpoint, path string) error {
 		return err
 	}
 	defer api.Close()
-	return api.Do(ctx, http.MethodGet, path, nil, nil)
+	return api.Do(ctx, http.MethodGet, path, nil, answer)
 }

@@ -19,11 +19,13 @@ func ready(r *request) (any, error) {
 	if err := r.Ready(); err != nil {
 		return nil, failure(http.StatusServiceUnavailable, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
-	return textReply("ok"), nil
+	return r.healthy(), nil
 }
 
 type clusterReport struct {
 	ID string `json:"id"`
+	// Version is the cluster's. Each node has the highest that it understands.
+	Version int `json:"version"`
 	// Node is the one that answered: the report is its view.
 	Node            string               `json:"node"`
 	Leader          string               `json:"leader"`
@@ -47,7 +49,8 @@ type lostLedger struct {
 func (r *request) report() clusterReport {
 	status, health := r.Balancer.Status(), r.Ledgers.Health()
 	report := clusterReport{
-		ID: r.Group.ClusterID(), Node: r.self, Leader: status.Leader, Nodes: status.Nodes, Topics: r.state.TopicCount(),
+		ID: r.Group.ClusterID(), Version: r.state.Version(), Node: r.self, Leader: status.Leader,
+		Nodes: status.Nodes, Topics: r.state.TopicCount(),
 		Ledgers: health.Ledgers, UnderReplicated: health.UnderReplicated,
 		Lost: lostIn(health), Events: append([]balance.Event{}, r.Balancer.Events()...),
 	}
@@ -100,7 +103,28 @@ func clusterHealth(r *request) (any, error) {
 	if report := r.report(); !report.Healthy {
 		return nil, failure(http.StatusServiceUnavailable, "%s", strings.Join(report.Problems, "; "))
 	}
-	return textReply("ok"), nil
+	return r.healthy(), nil
+}
+
+// healthy is the answer of a health check that has passed.
+func (r *request) healthy() any {
+	if !r.flag("verbose") {
+		return textReply("ok")
+	}
+	type node struct {
+		Name       string `json:"name"`
+		MaxVersion int    `json:"maxVersion"`
+	}
+	nodes := collect(r.state.Nodes(), func(n *metadata.Node) node { return node{n.Name, n.MaxVersion} })
+	return map[string]any{"version": r.state.Version(), "nodes": nodes}
+}
+
+func upgradeCluster(r *request) (any, error) {
+	from, to, err := r.Group.Upgrade(r.ctx)
+	if _, err := r.spread(err); err != nil {
+		return nil, err
+	}
+	return map[string]int{"from": from, "to": to}, nil
 }
 
 func drainNode(r *request) (any, error) {

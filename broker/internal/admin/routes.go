@@ -41,6 +41,7 @@ func clientRoutes() []route {
 
 		{"GET /weir/v1/cluster", auth.Superuser, here(clusterStatus)},
 		{"GET /weir/v1/cluster/health", auth.Superuser, here(clusterHealth)},
+		{"POST /weir/v1/cluster/upgrade", auth.Superuser, here(upgradeCluster)},
 		{"POST /weir/v1/nodes/{node}/drain", auth.Superuser, here(drainNode)},
 		{"DELETE /weir/v1/nodes/{node}", auth.Superuser, here(removeNode)},
 		{"GET /weir/v1/namespaces/{tenant}/{namespace}/bundles", auth.Admin, here(bundleStatus)},
