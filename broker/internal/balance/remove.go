@@ -1,6 +1,7 @@
 package balance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,7 +18,7 @@ func (b *Balancer) Remove(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := b.checkRemoval(node); err != nil {
+	if err := cmp.Or(b.checkRemoval(node), b.checkCopies(node)); err != nil {
 		return err
 	}
 	if err := b.drain(ctx, node, metadata.Leaving); err != nil {
@@ -33,7 +34,7 @@ func (b *Balancer) Remove(ctx context.Context, name string) error {
 		if node.State != metadata.Leaving {
 			return refuse(metadata.Conflict, "the removal of node %q was called off", name)
 		}
-		if err := b.checkRemoval(node); err != nil {
+		if err := cmp.Or(b.checkRemoval(node), b.checkCopies(node)); err != nil {
 			return err
 		}
 		left := 0
@@ -44,11 +45,41 @@ func (b *Balancer) Remove(ctx context.Context, name string) error {
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
-			return fmt.Errorf("%d ledgers are still being copied off node %q; run the command again to finish: %w", left, name, ctx.Err())
+			advice := "run the command again to finish"
+			if b.isDown(name) {
+				advice += ", or if that number doesn't fall, " + abandonAdvice(name)
+			}
+			return fmt.Errorf("%d ledgers are still being copied off node %q; %s: %w", left, name, advice, ctx.Err())
 		case <-b.ctx.Done():
 			return errClosed
 		}
 	}
+}
+
+// Abandon takes a dead node out of the cluster at once, though it may have the only copy of some entries.
+// Repair then restores what other nodes hold, and reports the rest as lost.
+func (b *Balancer) Abandon(ctx context.Context, name string) error {
+	node, err := b.findNode(ctx, name)
+	if err != nil {
+		return err
+	}
+	if !b.isDown(name) {
+		return refuse(metadata.Conflict, "node %q is up, so its copies can be saved; remove it without --abandon", name)
+	}
+	if err := b.checkRemoval(node); err != nil {
+		return err
+	}
+	return b.group.Remove(ctx, name)
+}
+
+func abandonAdvice(name string) string {
+	return fmt.Sprintf("give up what only it holds with `weir cluster remove %s --abandon`", name)
+}
+
+func (b *Balancer) isDown(name string) bool {
+	b.mu.RLock()
+	defer b.mu.RUnlock()
+	return b.view.down(name)
 }
 
 // checkRemoval returns why the cluster could not do without a node, if so.
@@ -58,13 +89,10 @@ func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 			err = refuse(metadata.Conflict, "node %q can't be removed: %s", node.Name, fmt.Sprintf(format, args...))
 		}
 	}
-	liveStores, staying, live := map[string]bool{}, 0, 0
+	staying, live := 0, 0
 	for _, n := range b.state.Nodes() {
-		b.mu.RLock()
-		liveStores[n.Store] = !b.view.down(n.Name)
-		b.mu.RUnlock()
 		if n.Name != node.Name && n.State != metadata.Leaving {
-			if staying++; liveStores[n.Store] {
+			if staying++; !b.isDown(n.Name) {
 				live++
 			}
 		}
@@ -90,11 +118,36 @@ func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 	for _, topic := range b.state.Topics("") {
 		needs(topic.Name, b.state.PoliciesOf(topic.Name).Replication)
 	}
-	b.eachLedgerOn(node.Store, func(topic string, ledger metadata.Ledger) {
-		lost := slices.DeleteFunc(slices.Clone(ledger.Stores), func(store string) bool { return liveStores[store] })
-		if len(lost) >= ledger.WriteQuorum {
-			object("ledger %d of %s may have no copy on a node that is up; bring its nodes back, or delete the topic", ledger.ID, topic)
+	return err
+}
+
+// checkCopies returns why repair may be unable to restore a node's copies elsewhere, if so.
+func (b *Balancer) checkCopies(node *metadata.Node) (err error) {
+	live, down := map[string]bool{}, map[string]string{}
+	for _, n := range b.state.Nodes() {
+		if b.isDown(n.Name) {
+			down[n.Store] = n.Name
+		} else {
+			live[n.Store] = true
 		}
+	}
+	b.eachLedgerOn(node.Store, func(topic string, ledger metadata.Ledger) {
+		absent := slices.DeleteFunc(slices.Clone(ledger.Stores), func(store string) bool { return live[store] })
+		if err != nil || len(absent) < ledger.WriteQuorum {
+			return
+		}
+		// With no member to wait for, the stores were wiped or removed, and the loss can be accepted as it is.
+		advice := fmt.Sprintf("see `weir cluster status`, and if the ledger is lost run `weir topic accept-loss %s`", topic)
+		for _, store := range absent {
+			if name := down[store]; name != "" {
+				advice = fmt.Sprintf("bring node %s back, or %s", name, abandonAdvice(name))
+				if name == node.Name {
+					break
+				}
+			}
+		}
+		err = refuse(metadata.Conflict, "node %q can't be removed: ledger %d of %s may have no copy on a node that is up; %s",
+			node.Name, ledger.ID, topic, advice)
 	})
 	return err
 }

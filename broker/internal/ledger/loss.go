@@ -146,8 +146,13 @@ func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range
 			m.callEach(y.stores, req, func(answers []store.Response) { done(answers, nil) })
 		})
 		for slot, r := range answers {
-			if r.Status == store.Failed || r.Status == store.Full {
-				return nil, fmt.Errorf("%w; bring the node back, or remove it from the cluster", refusal(y.stores[slot], r))
+			switch s := y.stores[slot]; r.Status {
+			case store.Failed:
+				return nil, fmt.Errorf("%w; bring the node back, or if it is dead for good, first run `weir cluster remove %s --abandon`",
+					refusal(s, r), s.node)
+			case store.Full:
+				return nil, fmt.Errorf("%w; free some of its disk first", refusal(s, r))
+			default:
 			}
 		}
 		return answers, err
