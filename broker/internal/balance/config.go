@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/metadata"
 )
@@ -70,6 +71,8 @@ type Config struct {
 
 	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
 	WallClock func() time.Time
+	// Clock is the node's time of day, which heartbeats compare with those of its peers.
+	Clock *clock.Clock
 	// StoreHealth is called several times a second and must not block.
 	StoreHealth func() StoreHealth
 	// Memory returns the share of the node's memory that is in use, without caches, from 0 to 1.
@@ -87,6 +90,9 @@ type Config struct {
 func (c Config) withDefaults() Config {
 	if c.WallClock == nil {
 		c.WallClock = time.Now
+	}
+	if c.Clock == nil {
+		c.Clock = clock.New(c.WallClock, c.Log)
 	}
 	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, math.Inf(1))
 	c.Limits.Topics = cmp.Or(c.Limits.Topics, 1000)

@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/strictjson"
 )
 
 // A heartbeat is a long poll. The peer answers when it has news, or else within two ticks, and the
@@ -42,11 +44,13 @@ type heartbeatRequest struct {
 type heartbeatResponse struct {
 	Report  *report   `json:"report,omitempty"`
 	History *eventLog `json:"history,omitempty"`
+	// Clock is the peer's wall clock as it answered, in Unix nanoseconds. It is sent from version 2 on.
+	Clock int64 `json:"clock,omitempty"`
 }
 
 func (b *Balancer) serveHeartbeat(from string, body []byte, reply func([][]byte, error)) {
 	var request heartbeatRequest
-	if err := json.Unmarshal(body, &request); err != nil {
+	if err := strictjson.Unmarshal(body, &request); err != nil {
 		reply(nil, err)
 		return
 	}
@@ -63,6 +67,9 @@ func (b *Balancer) serveHeartbeat(from string, body []byte, reply func([][]byte,
 		}
 		if request.History != b.history.Version {
 			response.History = &b.history
+		}
+		if b.comparesClocks() {
+			response.Clock = b.config.Clock.Wall().UnixNano()
 		}
 		body, err := json.Marshal(response)
 		reply([][]byte{body}, err)
@@ -94,11 +101,13 @@ func (b *Balancer) poll(name string, l *link) {
 		return
 	}
 	l.polling = true
+	b.countClocks()
+	sent := time.Now()
 	request, _ := json.Marshal(heartbeatRequest{l.report.Version, l.history}) // two integers can't fail
 	b.config.Peers.Call(name, methodHeartbeat, [][]byte{request}, b.config.Tuning.Silence, func(body []byte, err error) {
 		var response heartbeatResponse
 		if err == nil {
-			err = json.Unmarshal(body, &response)
+			err = strictjson.Unmarshal(body, &response)
 		}
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -106,6 +115,9 @@ func (b *Balancer) poll(name string, l *link) {
 		if err != nil {
 			b.view.missed(l, err) // the next tick tries again
 		} else if b.view.links[name] == l {
+			if response.Clock != 0 && time.Since(sent) <= maxClockDelay {
+				b.config.Clock.Observe(name, time.Unix(0, response.Clock))
+			}
 			b.receive(l, response)
 			b.poll(name, l)
 		}
@@ -132,6 +144,7 @@ func (b *Balancer) receive(l *link, response heartbeatResponse) {
 
 // publish brings this node's report up to date with its view. The caller holds mu.
 func (b *Balancer) publish() {
+	b.countClocks()
 	s := b.report.standing
 	s.Serving, s.Unheard = !b.stale, b.view.unheard()
 	b.setStanding(s)

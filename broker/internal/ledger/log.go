@@ -33,6 +33,8 @@ type Log struct {
 	version  uint64 // of the log in metadata
 	next     int64  // the sequence of the next append
 	lastTime int64  // when the last append was made, by the scheduler's clock
+	// appendedAt is when the last append was made, or else when the log was opened, by the scheduler's clock.
+	appendedAt time.Time
 	// lastStamp is the time in the last entry.
 	lastStamp int64
 	// pending holds the appends that are not confirmed. The first sent of them went to the open ledger.
@@ -73,6 +75,7 @@ func newLog(m *Manager, ref metadata.LogRef, epoch uint64, log metadata.Log, opt
 	opts.Share = cmp.Or(opts.Share, m.cfg.Memory.Publishes)
 	opts.MaxLedgerBytes = cmp.Or(opts.MaxLedgerBytes, m.cfg.MaxLedgerBytes)
 	l := &Log{m: m, ref: ref, epoch: epoch, opts: opts, version: log.Version, next: log.Next, lastStamp: log.LastTime}
+	l.appendedAt = m.cfg.Sched.Now()
 	l.first.Store(firstOf(log))
 	l.end.Store(log.Next)
 	l.ackQuorum.Store(math.MaxInt32)
@@ -96,7 +99,8 @@ func firstOf(log metadata.Log) int64 {
 func (l *Log) Append(e entry.Entry, done func(error)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lastTime = l.m.cfg.Sched.Now().UnixNano()
+	l.appendedAt = l.m.cfg.Sched.Now()
+	l.lastTime = l.appendedAt.UnixNano()
 	l.lastStamp = max(l.lastStamp, l.m.cfg.WallClock().UnixNano())
 	e.Stamp(l.next, time.Unix(0, l.lastStamp))
 	l.next = e.End()

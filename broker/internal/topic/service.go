@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/metadata"
 )
@@ -33,6 +34,8 @@ type Config struct {
 	Log     *zap.Logger
 	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
 	WallClock func() time.Time
+	// Clock is the node's time of day.
+	Clock *clock.Clock
 	// ImpreciseReads is for the experiment that measures what precise read sizing saves.
 	ImpreciseReads bool
 }
@@ -57,6 +60,9 @@ type Service struct {
 func NewService(config Config) *Service {
 	if config.WallClock == nil {
 		config.WallClock = time.Now
+	}
+	if config.Clock == nil {
+		config.Clock = clock.New(config.WallClock, config.Log)
 	}
 	s := &Service{
 		config: config,
@@ -89,7 +95,7 @@ func (s *Service) errShuttingDown() error {
 
 // Now returns the time of day, for what is stored or is compared with a stored time. It has no
 // monotonic reading, so it can't time a wait.
-func (s *Service) Now() time.Time { return s.config.WallClock().Round(0) }
+func (s *Service) Now() time.Time { return s.config.Clock.Now() }
 
 // Memory returns the node's memory plan.
 func (s *Service) Memory() *budget.Plan { return s.config.Memory }
@@ -113,6 +119,7 @@ func (s *Service) Open(ctx context.Context, name Name, create bool) (*Topic, err
 		if !owner.Local {
 			return nil, errorf(NotOwner, "topic %s is served by node %s", name, owner.Node.Name)
 		}
+		s.config.Clock.AwaitCheck(ctx)
 		record, err := s.findTopic(ctx, name, create)
 		if err != nil {
 			return nil, err

@@ -20,6 +20,16 @@ const (
 	neglectInterval = time.Minute
 )
 
+// upkeepState is what a topic's upkeep remembers. The topic's lock guards it once the topic is loaded.
+type upkeepState struct {
+	// held says that no message may be removed, after a loss in the state log.
+	held bool
+	// takenOver is the ledger that the former owner left open, or 0.
+	takenOver uint64
+	// warnedAt is when a failure was last logged.
+	warnedAt time.Time
+}
+
 // every calls task at each interval until the service closes.
 func (s *Service) every(interval time.Duration, task func(now time.Time, elapsed time.Duration)) {
 	ticker := time.NewTicker(interval)

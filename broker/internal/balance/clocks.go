@@ -1,0 +1,25 @@
+package balance
+
+import "time"
+
+// maxClockDelay is the longest that a heartbeat may take and still tell a peer's time. The answer
+// to a slower one may have waited while this node was paused.
+const maxClockDelay = 2 * time.Second
+
+func (b *Balancer) comparesClocks() bool { return b.state.Version() >= 2 }
+
+// countClocks tells the clock how many nodes it is compared among. The caller holds mu.
+func (b *Balancer) countClocks() {
+	if b.comparesClocks() {
+		b.config.Clock.SetMembers(len(b.view.links) + 1)
+	}
+}
+
+// ClockSkew returns how far a node's clock is ahead of the cluster's time. It is negative for one
+// that is behind, and 0 if the clock is within the tolerance or is not known.
+func (b *Balancer) ClockSkew(node string) time.Duration {
+	if node == b.config.Self {
+		node = ""
+	}
+	return b.config.Clock.Skew(node)
+}

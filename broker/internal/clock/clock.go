@@ -1,0 +1,154 @@
+// Package clock gives a node the time of day, guarded against a wall clock that is wrong or jumps.
+//
+// Invariants:
+//   - Once most nodes of a cluster have agreed on the time, Now stays within [Tolerance] of that
+//     time, whatever this node's wall clock says. Without peers, Now is the wall clock.
+//   - What was stamped with Now while the process ran is not before Cutoff(age) until it has
+//     really reached that age, to within a second, however the wall clock jumps.
+//   - No time that it returns has a monotonic reading, so none can time a wait.
+package clock
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+const (
+	// Tolerance is how far a node's clock may be from the cluster's time and still be used.
+	Tolerance = 5 * time.Second
+	// minJump is the least change against the monotonic clock that counts as a jump.
+	minJump = time.Second
+	// maxJumps bounds the jumps that are remembered. Past it the oldest two count as one.
+	maxJumps = 64
+)
+
+// An offset is a clock's time less the process's uptime. It stays the same while that clock runs
+// evenly, so clocks are compared by their offsets.
+type offset = time.Duration
+
+// noOffset stands for an offset that is not known.
+const noOffset offset = math.MinInt64
+
+// Clock is one node's time of day. It is safe for concurrent use.
+type Clock struct {
+	wall   func() time.Time
+	uptime func() time.Duration
+	log    *zap.Logger
+
+	// current is the offset of Now since its last jump, and agreed that of the cluster's time.
+	current, agreed atomic.Int64
+
+	mu sync.Mutex
+	// past has the offsets that Now had before, oldest first.
+	past []period
+	cluster
+	arrivals arrivals
+}
+
+// period is a time between two jumps, which ended at an uptime.
+type period struct {
+	offset offset
+	end    time.Duration
+}
+
+// New returns a clock that reads the time of day from wall.
+func New(wall func() time.Time, log *zap.Logger) *Clock {
+	start := time.Now()
+	return newClock(wall, func() time.Duration { return time.Since(start) }, log)
+}
+
+func newClock(wall func() time.Time, uptime func() time.Duration, log *zap.Logger) *Clock {
+	c := &Clock{wall: wall, uptime: uptime, log: log}
+	c.agreed.Store(int64(noOffset))
+	_, own := c.readExactly()
+	c.current.Store(int64(own))
+	return c
+}
+
+// Wall returns this node's own wall clock, uncorrected.
+func (c *Clock) Wall() time.Time { return c.wall().Round(0) }
+
+// Now returns the time to stamp things with.
+func (c *Clock) Now() time.Time {
+	uptime, o := c.now()
+	return at(uptime, o)
+}
+
+// Cutoff returns the time before which a stamp is certainly older than age. Whatever deletes by
+// age must use it in place of Now less the age.
+func (c *Clock) Cutoff(age time.Duration) time.Time {
+	uptime, lowest := c.now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range c.past {
+		if uptime-p.end < age {
+			lowest = min(lowest, p.offset)
+		}
+	}
+	if c.members > 1 && !c.hasAgreed() {
+		if len(c.peers) == 0 {
+			return time.Unix(0, 0)
+		}
+		for _, peer := range c.peers {
+			lowest = min(lowest, peer.offset)
+		}
+	}
+	return at(uptime, lowest).Add(-age)
+}
+
+func at(uptime time.Duration, o offset) time.Time { return time.Unix(0, int64(uptime+o)) }
+
+// now returns the uptime and the offset of Now, and notes a jump.
+func (c *Clock) now() (time.Duration, offset) {
+	uptime, own := c.read()
+	if o := c.correct(own); near(o, offset(c.current.Load()), minJump) {
+		return uptime, o
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	uptime, own = c.readExactly()
+	o, former := c.correct(own), offset(c.current.Load())
+	if near(o, former, minJump) {
+		return uptime, o
+	}
+	if len(c.past) == maxJumps {
+		c.past[1].offset = min(c.past[0].offset, c.past[1].offset)
+		c.past = c.past[1:]
+	}
+	c.past = append(c.past, period{former, uptime})
+	c.current.Store(int64(o))
+	if !near(o, former, 2*Tolerance) {
+		c.log.Warn("the clock has jumped, or the machine was suspended; messages go on ageing by the time that the node has run",
+			zap.Stringer("by", (o-former).Round(time.Second)))
+	}
+	return uptime, o
+}
+
+// read returns the uptime and the wall clock's offset.
+func (c *Clock) read() (time.Duration, offset) {
+	uptime := c.uptime()
+	return uptime, offset(c.wall().UnixNano()) - uptime
+}
+
+// readExactly is read, but tries again if the process was paused between its two readings.
+func (c *Clock) readExactly() (time.Duration, offset) {
+	for {
+		if uptime, own := c.read(); c.uptime()-uptime < minJump/10 {
+			return uptime, own
+		}
+	}
+}
+
+// correct returns the offset to use in place of the wall clock's.
+func (c *Clock) correct(own offset) offset {
+	if agreed := offset(c.agreed.Load()); agreed != noOffset && !near(own, agreed, Tolerance) {
+		return agreed
+	}
+	return own
+}
+
+func near(a, b offset, within time.Duration) bool { return max(a, b) <= min(a, b)+within }
