@@ -168,6 +168,7 @@ func collectLedgers(d *Door, out sink) {
 
 func collectStore(d *Door, out sink) {
 	s, h := d.Store.Stats(), d.Store.Health()
+	emit(out, "store_format", "The format that this node's store writes.", int(s.Format))
 	emit(out, "store_adds_total", "Entries written to this node's store.", s.Adds)
 	emit(out, "store_added_bytes_total", "Bytes written to this node's store.", s.AddedBytes)
 	emit(out, "store_reads_total", "Reads of this node's store.", s.Reads)
@@ -205,6 +206,8 @@ func collectCluster(d *Door, out sink) {
 	emit(out, "raft_has_leader", "Whether this node knows a leader of the metadata.", oneIf(status.Leader != ""))
 	emit(out, "raft_is_leader", "Whether this node leads.", oneIf(status.Leader == d.self))
 	emit(out, "raft_voters", "Members that vote.", voters)
+	emit(out, "cluster_version", "The cluster's version, which only an upgrade raises.", d.state.Version())
+	emit(out, "node_max_version", "The highest cluster version that this node understands.", d.Group.Self().MaxVersion)
 	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
 	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
 	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", d.state.TopicCount())

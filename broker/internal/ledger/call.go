@@ -10,7 +10,7 @@ import (
 
 // send passes a request to a store.
 func (m *Manager) send(s *member, req store.Request, done func(store.Response)) {
-	req.Store = s.identity
+	req.Store, req.Format = s.identity, m.storeFormat()
 	switch {
 	case s.identity == m.self:
 		m.cfg.Local.Do(req, done)
@@ -21,6 +21,18 @@ func (m *Manager) send(s *member, req store.Request, done func(store.Response)) 
 	default:
 		m.cfg.Stores.Do(s.node, req, done)
 	}
+}
+
+// storeFormat returns the newest format that the cluster's version allows, as far as this node has seen.
+func (m *Manager) storeFormat() store.Format {
+	if m.atLatestFormat.Load() { // A version never falls, so most calls need not lock the metadata.
+		return store.LatestFormat
+	}
+	format := min(store.Format(m.cfg.Metadata.State().Version()), store.LatestFormat)
+	if format == store.LatestFormat {
+		m.atLatestFormat.Store(true)
+	}
+	return format
 }
 
 // callTimeouts is the wait for one answer, in units of StoreTimeout. It is long, since a busy

@@ -28,6 +28,8 @@ type Manager struct {
 	sweeper   sweeper
 	counters  counters
 	closed    atomic.Bool
+	// atLatestFormat is set once the cluster's version allows the newest format of the store.
+	atLatestFormat atomic.Bool
 
 	mu      sync.Mutex
 	random  *rand.Rand
@@ -62,6 +64,7 @@ func (m *Manager) Close() {
 		return
 	}
 	m.sweeper.stop()
+	m.cfg.Local.Raise(m.storeFormat()) // in case the version rose after the last sweep
 	for _, l := range m.openLogs(func(*Log) bool { return true }) {
 		l.Abandon()
 	}

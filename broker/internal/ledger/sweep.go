@@ -78,6 +78,7 @@ func (s *sweeper) sweep() {
 	if m.closed.Load() {
 		return
 	}
+	m.cfg.Local.Raise(m.storeFormat())
 	v, now := m.roster.view(), m.cfg.Sched.Now()
 	if !slices.Equal(v.stores, s.seen) {
 		s.seen, s.scanAt = v.stores, time.Time{}

@@ -61,7 +61,13 @@ func (d *decoder) int() int64 {
 	return int64(v>>1) ^ -int64(v&1)
 }
 
-func (d *decoder) bool() bool { return d.uint() != 0 }
+func (d *decoder) bool() bool {
+	v := d.uint()
+	if v > 1 {
+		d.fail()
+	}
+	return v == 1
+}
 
 // size reads a number of bytes, small enough that sums of sizes can't overflow.
 func (d *decoder) size() int64 {
@@ -106,8 +112,11 @@ func (d *decoder) set() *roaring64.Bitmap {
 }
 
 func (d *decoder) end() error {
-	if d.bad || len(d.rest) > 0 {
-		return fmt.Errorf("%w: malformed fields", errDamaged)
+	switch {
+	case d.bad:
+		return fmt.Errorf("%w: a field is missing or out of range", errUnknownFields)
+	case len(d.rest) > 0:
+		return fmt.Errorf("%w: %d bytes follow the last known field", errUnknownFields, len(d.rest))
 	}
 	return nil
 }

@@ -69,6 +69,9 @@ type Health struct {
 
 // Stats are a store's figures. Counters run from Open.
 type Stats struct {
+	// Format is the one that the store writes.
+	Format Format
+
 	Adds, AddedBytes, Reads, ReadBytes, JournalSyncs   uint64
 	Flushes, FlushedBytes, Compactions, CompactedBytes uint64
 

@@ -189,7 +189,7 @@ func TestOpenRefuses(t *testing.T) {
 			path := r.files(part)[0]
 			b := r.content(path)
 			end := frameHead + le.Uint32(b[12:])
-			le.PutUint32(b[8:], formatVersion+1)
+			le.PutUint32(b[8:], uint32(LatestFormat+1))
 			le.PutUint32(b[end:], checksum(0, b[:end]))
 			r.overwrite(path, b)
 		}
@@ -203,9 +203,9 @@ func TestOpenRefuses(t *testing.T) {
 		is      error
 	}{
 		"a second process":     {(*rig).mustOpen, "/d is in use", vfs.ErrLocked},
-		"a newer manifest":     {newer("manifest"), "format 2", ErrNewerFormat},
-		"a newer journal":      {newer("journal-"), "format 2", ErrNewerFormat},
-		"a newer segment":      {newer(".seg"), "format 2", ErrNewerFormat},
+		"a newer manifest":     {newer("manifest"), "format 3", ErrNewerFormat},
+		"a newer journal":      {newer("journal-"), "format 3", ErrNewerFormat},
+		"a newer segment":      {newer(".seg"), "format 3", ErrNewerFormat},
 		"another's journal":    {foreign("journal-"), "belongs to store", nil},
 		"another's segment":    {foreign(".seg"), "a file of store", nil},
 		"an empty mount point": {func(r *rig) { r.remove(".seg") }, "none of the store's", nil},

@@ -103,7 +103,7 @@ func (s *Store) writeSegment(rows []row, fill func(*pieceWriter) error) ([]*segm
 	}
 	w := &pieceWriter{file: f}
 	for _, step := range []func() error{
-		func() error { return w.write(frame(segmentMagic, head), index) },
+		func() error { return w.write(frame(segmentMagic, segmentFormat, head), index) },
 		func() error { return fill(w) },
 		w.finish,
 		func() error { return s.cfg.FS.SyncDir(s.segmentDir) },

@@ -13,7 +13,6 @@ import (
 // Every file starts with a frame: magic (8 bytes), format version (4), body length (4), the body, and
 // a checksum of all that (4). Later versions must keep this much, so that this one can refuse them.
 const (
-	formatVersion = 1
 	frameHead     = 16
 	frameOverhead = frameHead + 4
 
@@ -27,6 +26,9 @@ var (
 	ErrNewerFormat = errors.New("written by a newer Weir")
 
 	errDamaged = errors.New("damaged")
+	// errUnknownFields is for bytes that pass their checksum and still can't be decoded. They are as
+	// some program wrote them, so they stop the store and are not treated as damage.
+	errUnknownFields = errors.New("not laid out as this version of Weir expects")
 
 	le         = binary.LittleEndian
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -34,40 +36,44 @@ var (
 
 func checksum(salt uint32, data []byte) uint32 { return crc32.Update(salt, castagnoli, data) }
 
-func frame(magic string, body []byte) []byte {
+func frame(magic string, format Format, body []byte) []byte {
 	b := append(make([]byte, 0, frameOverhead+len(body)), magic...)
-	b = le.AppendUint32(le.AppendUint32(b, formatVersion), uint32(len(body)))
+	b = le.AppendUint32(le.AppendUint32(b, uint32(format)), uint32(len(body)))
 	b = append(b, body...)
 	return le.AppendUint32(b, checksum(0, b))
 }
 
-// readFrame returns the body of the frame that starts a file.
-func readFrame(f vfs.File, magic string) ([]byte, error) {
+// readFrame returns the body and the format of the frame that starts a file.
+func readFrame(f vfs.File, magic string) ([]byte, Format, error) {
 	size, err := f.Size()
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	head, err := readAt(f, 0, frameHead)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	length := frameOverhead + int64(le.Uint32(head[12:]))
 	if string(head[:8]) != magic || length > size {
-		return nil, fmt.Errorf("%w: bad header", errDamaged)
+		return nil, 0, fmt.Errorf("%w: bad header", errDamaged)
 	}
 	b, err := readAt(f, 0, length)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	switch version, good := le.Uint32(b[8:]), le.Uint32(b[length-4:]) == checksum(0, b[:length-4]); {
-	case !good && version > formatVersion:
-		return nil, fmt.Errorf("%w, or in the newer format %d", errDamaged, version)
+	format, good := Format(le.Uint32(b[8:])), le.Uint32(b[length-4:]) == checksum(0, b[:length-4])
+	switch {
+	case !good && format > LatestFormat:
+		return nil, 0, fmt.Errorf("%w, or in the newer format %d", errDamaged, format)
 	case !good:
-		return nil, fmt.Errorf("%w: the header fails its checksum", errDamaged)
-	case version > formatVersion:
-		return nil, fmt.Errorf("%w, in format %d where this one reads %d: run the newer version", ErrNewerFormat, version, formatVersion)
+		return nil, 0, fmt.Errorf("%w: the header fails its checksum", errDamaged)
+	case format > LatestFormat:
+		return nil, 0, fmt.Errorf("%w, in format %d where this one reads up to %d: run the newer version",
+			ErrNewerFormat, format, LatestFormat)
+	case format < Format1:
+		return nil, 0, fmt.Errorf("%w: there is no format %d", errUnknownFields, format)
 	}
-	return b[frameHead : length-4], nil
+	return b[frameHead : length-4], format, nil
 }
 
 // readAt reads a range. If the file ends early it returns what there is, and errDamaged.

@@ -37,10 +37,10 @@ func FuzzResponse(f *testing.F) {
 
 func FuzzManifest(f *testing.F) {
 	set := roaring64.BitmapOf(1, 5, 1<<40)
-	f.Add((&manifest{identity: "s", listed: []listing{{1, 99}}, counter: 9, live: set, fenced: set, doubted: set, cause: "c"}).encode())
+	f.Add((&manifest{format: LatestFormat, identity: "s", listed: []listing{{1, 99}}, counter: 9, live: set, fenced: set, doubted: set, cause: "c"}).encode())
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if m, err := decodeManifest(b); err == nil {
-			if again, err := decodeManifest(m.encode()); err != nil || !bytes.Equal(again.encode(), m.encode()) {
+		if m, err := decodeManifest(b, LatestFormat); err == nil {
+			if again, err := decodeManifest(m.encode(), LatestFormat); err != nil || !bytes.Equal(again.encode(), m.encode()) {
 				t.Fatalf("%+v came back as %+v, %v", m, again, err)
 			}
 		}
@@ -63,7 +63,7 @@ func FuzzSegment(f *testing.F) {
 	index := seg.index(appendRows(nil, 1, []Stored{{0, e}}, summary{end: 1}, 1000))
 	f.Add(seg.encodeHead("s"), index[:len(index)-4], append(record{ledger: 1, entry: e}.appendEnvelope(nil, 0), e...))
 	f.Fuzz(func(t *testing.T, head, page, data []byte) {
-		file := bytes.Join([][]byte{frame(segmentMagic, head), page, le.AppendUint32(nil, checksum(seg.pageSalt(0), page)), data}, nil)
+		file := bytes.Join([][]byte{frame(segmentMagic, segmentFormat, head), page, le.AppendUint32(nil, checksum(seg.pageSalt(0), page)), data}, nil)
 		disk := diskWith(t, map[string][]byte{segmentPath("/d", 1): file})
 		loaded, err := loadSegment(disk, "/d", "s", 1)
 		if err != nil {
@@ -84,12 +84,12 @@ func FuzzSegment(f *testing.F) {
 func FuzzJournal(f *testing.F) {
 	e := testEntry(1, 0)
 	body := append(record{ledger: 1, entry: e}.appendEnvelope(nil, 0), e...)
-	f.Add(frame(journalMagic, []byte("\x01s\x00")), body, uint32(1), uint32(len(body)))
+	f.Add(frame(journalMagic, Format1, []byte("\x01s\x00")), body, uint32(1), uint32(len(body)))
 	f.Fuzz(func(t *testing.T, label, body []byte, records, length uint32) {
 		file := make([]byte, firstGroup)
 		copy(file, label)
 		file = append(groupHead{generation: 1, offset: firstGroup, records: records, length: length}.append(file, 0), body...)
-		r, err := readJournal(diskWith(t, map[string][]byte{"/d/journal-0": label, "/d/journal-1": file}), "/d", &manifest{identity: "s"})
+		r, err := readJournal(diskWith(t, map[string][]byte{"/d/journal-0": label, "/d/journal-1": file}), "/d", &manifest{format: LatestFormat, identity: "s"})
 		if err != nil {
 			return
 		}

@@ -69,6 +69,7 @@ type position struct {
 // journal is two files that generations take in turn. Only the writer uses it once the store is open.
 type journal struct {
 	position
+	format Format
 	files  [2]vfs.File
 	size   int64
 	secret uint32
@@ -147,27 +148,38 @@ func (j *journal) extend(size int64) error {
 	return nil
 }
 
-// label records in both files whose they are.
-func (j *journal) label(identity, cluster string) error {
+// label says whose a journal file is, and the newest format that its groups may have.
+type label struct {
+	identity, cluster string
+	format            Format
+}
+
+// labelJournal writes the label to both files of j, from the manifest as it stands.
+func (s *Store) labelJournal(j *journal) error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	var e encoder
-	e.string(identity)
-	e.string(cluster)
+	s.mu.Lock()
+	e.string(s.identity)
+	e.string(s.m.cluster)
+	data := frame(journalMagic, s.savedFormat, e)
+	s.mu.Unlock()
 	for _, f := range j.files {
-		if err := writeSynced(f, 0, frame(journalMagic, e)); err != nil {
+		if err := writeSynced(f, 0, data); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func readLabel(f vfs.File) (identity, cluster string, err error) {
-	body, err := readFrame(f, journalMagic)
+func readLabel(f vfs.File) (label, error) {
+	body, format, err := readFrame(f, journalMagic)
 	if err != nil {
-		return "", "", err
+		return label{}, err
 	}
 	d := decoder{rest: body}
-	identity, cluster = d.string(), d.string()
-	return identity, cluster, d.end()
+	l := label{identity: d.string(), cluster: d.string(), format: format}
+	return l, d.end()
 }
 
 // growJournal makes the files longer. The manifest hears of it before anything is written to the new

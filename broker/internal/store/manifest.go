@@ -14,6 +14,8 @@ import (
 
 // manifest is all that a store knows apart from its entries.
 type manifest struct {
+	// format is the one that the store writes. It is stored in the frame.
+	format            Format
 	serial            uint64
 	identity, cluster string
 
@@ -87,10 +89,10 @@ func (m *manifest) encode() []byte {
 	return e
 }
 
-func decodeManifest(body []byte) (*manifest, error) {
+func decodeManifest(body []byte, format Format) (*manifest, error) {
 	d := decoder{rest: body}
 	m := &manifest{
-		serial: d.uint(), identity: d.string(), cluster: d.string(), secret: uint32(d.uint()),
+		format: format, serial: d.uint(), identity: d.string(), cluster: d.string(), secret: uint32(d.uint()),
 		journalBytes: d.size(), flushed: d.uint(), records: d.uint(), lastSegment: d.uint(),
 	}
 	for range d.count() {
@@ -137,9 +139,9 @@ func readManifestCopy(fsys vfs.FS, path string) (m *manifest, err error) {
 		return nil, err
 	}
 	defer f.Close()
-	body, err := readFrame(f, manifestMagic)
+	body, format, err := readFrame(f, manifestMagic)
 	if err == nil {
-		m, err = decodeManifest(body)
+		m, err = decodeManifest(body, format)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is %w", path, err)
@@ -156,8 +158,8 @@ func (mf *manifestFiles) open(fsys vfs.FS, dir string, good int) (err error) {
 		}
 	}
 	mf.spare = 1 - good
-	if body, err := readFrame(mf.files[good], manifestMagic); err == nil {
-		if err := writeSynced(mf.files[good], 0, frame(manifestMagic, body)); err != nil {
+	if body, format, err := readFrame(mf.files[good], manifestMagic); err == nil {
+		if err := writeSynced(mf.files[good], 0, frame(manifestMagic, format, body)); err != nil {
 			return err
 		}
 	}
@@ -165,7 +167,7 @@ func (mf *manifestFiles) open(fsys vfs.FS, dir string, good int) (err error) {
 }
 
 func (mf *manifestFiles) write(m *manifest) error {
-	data := frame(manifestMagic, m.encode())
+	data := frame(manifestMagic, m.format, m.encode())
 	for range mf.files {
 		f := mf.files[mf.spare]
 		if err := pad(f, int64(len(data))); err != nil {
@@ -223,7 +225,9 @@ func (s *Store) saveManifest() error {
 		m.listed[i] = seg.listing
 	}
 	err := s.manifests.write(&m)
-	if err != nil && !passing(err) {
+	if err == nil {
+		s.savedFormat = m.format
+	} else if !passing(err) {
 		s.fail(err)
 	}
 	return err

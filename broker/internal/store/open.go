@@ -74,6 +74,7 @@ func (s *Store) recover() (err error) {
 		s.cfg.Log.Warn("One copy of the manifest is restored from the other", zap.Error(fault))
 	}
 	s.m, s.identity, s.released = m, m.identity, m.flushed
+	s.wantedFormat, s.stats.Format, s.journal.format = m.format, m.format, m.format
 
 	// Everything is read, and may be refused, before anything is written.
 	r := &replay{next: position{generation: 1, offset: firstGroup}, relabel: true}
@@ -142,7 +143,7 @@ func (s *Store) blankManifest(faults [2]error) (*manifest, error) {
 		return nil, err
 	}
 	return &manifest{
-		identity: hex.EncodeToString(random[:8]), secret: le.Uint32(random[8:]),
+		format: Format1, identity: hex.EncodeToString(random[:8]), secret: le.Uint32(random[8:]),
 		live: roaring64.New(), fenced: roaring64.New(), doubted: roaring64.New(),
 	}, nil
 }
@@ -151,9 +152,9 @@ func (s *Store) blankManifest(faults [2]error) (*manifest, error) {
 func refuseOthersJournal(cfg Config, identity string) error {
 	for n := range 2 {
 		if f, err := cfg.FS.Open(journalPath(cfg.JournalDir, n)); err == nil {
-			owner, _, err := readLabel(f)
-			if f.Close(); err == nil && owner != identity {
-				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory", cfg.JournalDir, owner)
+			l, err := readLabel(f)
+			if f.Close(); err == nil && l.identity != identity {
+				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory", cfg.JournalDir, l.identity)
 			}
 		}
 	}
@@ -312,7 +313,7 @@ func (s *Store) openJournal(r *replay) (err error) {
 		}
 	}
 	if r.relabel {
-		if err := j.label(s.identity, s.m.cluster); err != nil {
+		if err := s.labelJournal(j); err != nil {
 			return err
 		}
 	}

@@ -76,18 +76,23 @@ func (r *replay) checkFile(f vfs.File, path string, m *manifest) (labelled bool,
 	} else if size < m.journalBytes {
 		r.lose("%s has %d of its %d bytes", path, size, m.journalBytes)
 	}
-	identity, cluster, err := readLabel(f)
+	l, err := readLabel(f)
 	switch {
 	case errors.Is(err, errDamaged):
 		return false, nil
 	case err != nil:
 		return false, fmt.Errorf("%s: %w", path, err)
-	case identity != m.identity:
-		return false, fmt.Errorf("%s belongs to store %s, but the data directory to %s: name this node's own journal directory", path, identity, m.identity)
-	case cluster != "" && cluster != m.cluster:
-		return false, fmt.Errorf("%s belongs to cluster %s, but the data directory to %q: name this node's own journal directory", path, cluster, m.cluster)
+	case l.identity != m.identity:
+		return false, fmt.Errorf("%s belongs to store %s, but the data directory to %s: name this node's own journal directory",
+			path, l.identity, m.identity)
+	case l.cluster != "" && l.cluster != m.cluster:
+		return false, fmt.Errorf("%s belongs to cluster %s, but the data directory to %q: name this node's own journal directory",
+			path, l.cluster, m.cluster)
+	case l.format > m.format:
+		return false, fmt.Errorf("%s is in format %d, but the manifest in format %d: restore both from the same backup",
+			path, l.format, m.format)
 	}
-	r.relabel = r.relabel || cluster != m.cluster
+	r.relabel = r.relabel || l.cluster != m.cluster || l.format != m.format
 	return true, nil
 }
 

@@ -40,6 +40,9 @@ const (
 // Request is one call on a store.
 type Request struct {
 	Op Op
+	// Format is the newest that the caller knows the cluster to allow, or zero. The store raises its
+	// own to that before it writes, even if its node has yet to see the cluster's version.
+	Format Format
 	// Store is the identity meant. Any other store answers WrongStore.
 	Store  string
 	Ledger uint64
@@ -91,6 +94,8 @@ const (
 	WrongStore
 	// Failed is an I/O error, a timeout, a bad request or a store out of reach. An add may have been stored.
 	Failed
+
+	lastStatus = Failed
 )
 
 func (s Status) String() string {

@@ -27,6 +27,8 @@ const (
 	pageSize    = rowsPerPage*rowSize + 4
 
 	segmentSuffix = ".seg"
+	// segmentFormat is in the frame of every segment, since format 2 left their layout as it was.
+	segmentFormat = Format1
 	// maxBlockBytes bounds what a row may ask to be read.
 	maxBlockBytes = 2 * entry.MaxSize
 )
@@ -86,7 +88,8 @@ func parseRow(b []byte) (r row, ok bool) {
 		summary: summary{confirmed: field(6), end: field(7), entries: field(8), bytes: field(9), scattered: b[88] != 0},
 		length:  int64(le.Uint32(b[80:])), count: int64(le.Uint32(b[84:])),
 	}
-	return r, 0 <= r.first && r.first <= r.last && r.last < math.MaxInt64 && r.offset >= 0 && r.count > 0 && r.length <= maxBlockBytes
+	return r, 0 <= r.first && r.first <= r.last && r.last < math.MaxInt64 && r.offset >= 0 && r.count > 0 &&
+		r.length <= maxBlockBytes && b[88] <= 1
 }
 
 // span is the first and the last ledger on a page.
@@ -158,7 +161,7 @@ func loadSegment(fsys vfs.FS, dir, identity string, id uint64) (*segment, error)
 	if seg.size, err = f.Size(); err != nil {
 		return nil, err
 	}
-	body, err := readFrame(f, segmentMagic)
+	body, _, err := readFrame(f, segmentMagic)
 	if err == nil {
 		err = seg.decodeHead(body, identity)
 	}

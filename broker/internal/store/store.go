@@ -33,9 +33,10 @@ type Store struct {
 	// journal is the writer's.
 	journal journal
 
-	// saving is held across each write of the manifest, and is taken before mu.
-	saving    sync.Mutex
-	manifests manifestFiles
+	// saving is held across each write of the manifest or of the journal's labels, and is taken before mu.
+	saving      sync.Mutex
+	manifests   manifestFiles
+	savedFormat Format
 
 	mu sync.Mutex
 	// m is the manifest to be saved next, but for its list of segments. Its live set is replaced, never changed.
@@ -60,6 +61,9 @@ type Store struct {
 	// unvouched is set while the last group has records, and vouchDue once an empty one should follow.
 	unvouched, vouchDue bool
 	idleTimer           sched.Timer
+	// wantedFormat is that of the next group. raiseDue asks for a group even if there is nothing to write.
+	wantedFormat Format
+	raiseDue     bool
 
 	// The keeper's work.
 	keeping, unsaved, measureDue bool
@@ -87,6 +91,9 @@ func (s *Store) Do(r Request, done func(Response)) {
 	c.refuse(s.check(r))
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if c.response.Status == OK && s.stopped() == nil {
+		s.wantFormat(r.Format)
+	}
 	switch {
 	case s.closed:
 		s.cfg.Sched.Go(func() { done(Response{Status: Failed, Err: ErrClosed}) })
@@ -105,6 +112,8 @@ func (s *Store) check(r Request) (Status, error) {
 		return WrongStore, fmt.Errorf("this is store %s, not %q", s.identity, r.Store)
 	case r.Op < OpAdd || r.Op > OpList || r.By > ByTime:
 		return Failed, fmt.Errorf("unknown request: operation %d, start %d", r.Op, r.By)
+	case r.Format > LatestFormat:
+		return Failed, fmt.Errorf("unknown request: format %d", r.Format)
 	case r.Index < 0 || r.Index == math.MaxInt64 || r.Limit < 0:
 		return Failed, fmt.Errorf("index %d or limit %d is out of range", r.Index, r.Limit)
 	case r.Op == OpAdd && (len(r.Entry) < entry.HeaderSize || len(r.Entry) > entry.MaxSize):
@@ -203,7 +212,7 @@ func (s *Store) SetClusterID(id string) error {
 		}
 		defer own.files[n].Close()
 	}
-	if err = own.label(s.identity, id); err != nil && !passing(err) {
+	if err = s.labelJournal(&own); err != nil && !passing(err) {
 		s.fail(err)
 	}
 	return err
@@ -258,7 +267,7 @@ func (s *Store) Close() error {
 
 	var err error
 	if s.Health().Failed == nil && s.unvouched {
-		if err = s.commit(&batch{}); passing(err) {
+		if err = s.commit(&batch{format: s.journal.format}); passing(err) {
 			err = nil
 		}
 	}

@@ -6,12 +6,17 @@ import (
 )
 
 // A request is its fields as varints, then its entry. A response is its fields, the index and length
-// of each entry, then the entries. Neither copies an entry.
+// of each entry, then the entries. Neither copies an entry. From format 2 on, a request starts with a
+// zero, which is no operation, and its format.
 
 var errMalformed = errors.New("malformed store message")
 
 func encodeRequest(r Request) [][]byte {
 	e := make(encoder, 0, 48+len(r.Store))
+	if r.Format > Format1 {
+		e.uint(0)
+		e.uint(uint64(r.Format))
+	}
 	e.uint(uint64(r.Op))
 	e.string(r.Store)
 	e.uint(r.Ledger)
@@ -30,16 +35,27 @@ func encodeRequest(r Request) [][]byte {
 
 func decodeRequest(b []byte) (Request, error) {
 	d := decoder{rest: b}
+	op, format := d.uint(), uint64(0)
+	if op == 0 {
+		if format, op = d.uint(), d.uint(); format < uint64(Format2) || format > uint64(LatestFormat) {
+			return Request{}, fmt.Errorf("%w: unknown format %d", errMalformed, format)
+		}
+	}
+	if op < uint64(OpAdd) || op > uint64(OpList) {
+		return Request{}, fmt.Errorf("%w: unknown operation %d", errMalformed, op)
+	}
 	r := Request{
-		Op: Op(min(d.uint(), 255)), Store: d.string(), Ledger: d.uint(), Index: d.int(), Confirmed: d.int(),
+		Op: Op(op), Format: Format(format), Store: d.string(), Ledger: d.uint(), Index: d.int(), Confirmed: d.int(),
 		Repair: d.bool(), Reserve: d.bool(), Fence: d.bool(),
 		By: By(min(d.uint(), 255)), Key: d.int(), Limit: d.int(), MaxEntries: int(d.int()), MaxBytes: int(d.int()),
 	}
-	if d.bad {
-		return Request{}, errMalformed
+	if r.Op == OpAdd {
+		r.Entry, d.rest = d.rest, nil
+	}
+	if err := d.end(); err != nil {
+		return Request{}, fmt.Errorf("%w: %w", errMalformed, err)
 	}
 	if r.Op == OpAdd {
-		r.Entry = d.rest
 		if err := r.Entry.Verify(); err != nil {
 			return Request{}, fmt.Errorf("damaged on its way to the store: %w", err)
 		}
@@ -80,7 +96,10 @@ func encodeResponse(r Response) [][]byte {
 func decodeResponse(b []byte) (Response, error) {
 	d := decoder{rest: b}
 	status := d.uint()
-	r := Response{Status: Status(min(status, uint64(Failed)))}
+	if status > uint64(lastStatus) {
+		return Response{}, fmt.Errorf("%w: unknown status %d", errMalformed, status)
+	}
+	r := Response{Status: Status(status)}
 	if cause := d.string(); cause != "" {
 		r.Err = errors.New(cause)
 	}
@@ -101,8 +120,8 @@ func decodeResponse(b []byte) (Response, error) {
 			return Response{}, fmt.Errorf("damaged on its way from the store: %w", err)
 		}
 	}
-	if d.end() != nil {
-		return Response{}, errMalformed
+	if err := d.end(); err != nil {
+		return Response{}, fmt.Errorf("%w: %w", errMalformed, err)
 	}
 	return r, nil
 }

@@ -41,6 +41,7 @@ type batch struct {
 	length, charge int64
 	fences         map[uint64]bool
 	sync           bool
+	format         Format
 }
 
 // enqueue hands a call to the writer. Even a refusal waits its turn, to keep answers in order.
@@ -56,7 +57,7 @@ func (s *Store) enqueue(c *call) {
 }
 
 func (s *Store) wakeWriter() {
-	if !s.writing && (len(s.queue) > 0 || s.vouchDue) {
+	if !s.writing && (len(s.queue) > 0 || s.vouchDue || s.raiseDue) {
 		s.writing = true
 		s.start(s.write)
 	}
@@ -87,8 +88,9 @@ func (s *Store) write() {
 func (s *Store) gather(b *batch) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	*b = batch{calls: b.calls[:0], records: b.records[:0], sync: s.vouchDue && s.unvouched && s.failed == nil}
-	s.vouchDue = false
+	*b = batch{calls: b.calls[:0], records: b.records[:0], format: s.wantedFormat}
+	b.sync = s.failed == nil && (s.vouchDue && s.unvouched || s.raiseDue && b.format > s.journal.format)
+	s.vouchDue, s.raiseDue = false, false
 	for len(s.queue) > 0 && s.admit(b, s.queue[0]) {
 		b.calls, s.queuedBytes = append(b.calls, s.queue[0]), s.queuedBytes-cacheCharge(s.queue[0].Entry)
 		s.queue[0] = nil
@@ -180,7 +182,10 @@ func (s *Store) freeze() {
 }
 
 func (s *Store) commit(b *batch) (err error) {
-	if end := s.journal.offset + groupHeadSize + b.length + blockSize; end > s.journal.size {
+	if b.format > s.journal.format {
+		err = s.raise(b.format)
+	}
+	if end := s.journal.offset + groupHeadSize + b.length + blockSize; err == nil && end > s.journal.size {
 		err = s.growJournal(end + end/8)
 	}
 	if err == nil {
