@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/pem"
 	"errors"
 	"slices"
@@ -156,4 +157,47 @@ func FuzzToken(f *testing.F) {
 			t.Errorf("accepted as %+v", id)
 		}
 	})
+}
+
+// signText signs a header and claims just as they are written.
+func signText(header, claims string) string {
+	encode := base64.RawURLEncoding.EncodeToString
+	text := encode([]byte(header)) + "." + encode([]byte(claims))
+	return text + "." + encode(must(jwt.SigningMethodHS256.Sign(text, secret)))
+}
+
+func TestOnlyTheExactNameOfAClaimCounts(t *testing.T) {
+	const header = `{"alg":"HS256"}`
+	g := guard(Config{SecretKey: secret})
+	for _, c := range []struct{ header, claims, want string }{
+		{header, `{"sub":"billing","Sub":"root"}`, "role billing"},
+		{header, `{"SUB":"root","sub":"billing"}`, "role billing"},
+		{header, `{"sub":"billing","ſub":"root"}`, "role billing"}, // Unicode folds the long s to s
+		{header, `{"sub":"billing","more":{"sub":"root"}}`, "role billing"},
+		{header, `{"sub":"billing","Exp":1,"NBF":99999999999,"aud":7}`, "role billing"},
+		{header, `{"sub":"billing","exp":null}`, "role billing"},
+		{header, `{"sub":"billing","sub":"billing"}`, "role billing"},
+		{header, `{"Sub":"root"}`, "names no role"},
+		{header, `{"sub":"billing","exp":1,"EXP":99999999999}`, "expired"},
+		{header, `{"sub":"billing","exp":1,"Exp":null}`, "expired"},
+		{header, `{"sub":"billing","exp":0}`, "expired"},
+		{header, `{"sub":"billing","nbf":99999999999,"Nbf":1}`, "not valid yet"},
+		{header, `{"sub":"billing","sub":"root"}`, "its sub claim twice"},
+		{header, `{"sub":"billing","s\u0075b":"root"}`, "its sub claim twice"},
+		{header, `{"sub":"billing","exp":1,"exp":99999999999}`, "its exp claim twice"},
+		{header, `["sub","root"]`, "well-formed"},
+		{header, `null`, "names no role"},
+		{`{"alg":"HS256","Alg":"none"}`, `{"sub":"billing"}`, "role billing"},
+		{`{"ALG":"HS256"}`, `{"sub":"billing"}`, "not signed with a key"},
+		{`{"alg":"HS256","alg":"none"}`, `{"sub":"billing"}`, "not signed with a key"},
+	} {
+		id, err := g.Authenticate(signText(c.header, c.claims))
+		got := "role " + id.Role()
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s %s: got %q, want %q", c.header, c.claims, got, c.want)
+		}
+	}
 }

@@ -94,10 +94,13 @@ func (k keyring) verify(token string) (Identity, error) {
 	if len(token) > MaxTokenBytes {
 		return Identity{}, fmt.Errorf("the token has %d bytes; the limit is %d", len(token), MaxTokenBytes)
 	}
-	var claims jwt.RegisteredClaims
+	var claims claims
 	_, err := jwt.ParseWithClaims(token, &claims, func(t *jwt.Token) (any, error) {
 		return jwt.VerificationKeySet{Keys: k[t.Method.Alg()]}, nil
 	}, jwt.WithoutClaimsValidation())
+	if repeated, ok := errors.AsType[repeatedClaim](err); ok {
+		return Identity{}, repeated
+	}
 	switch now := time.Now(); {
 	case errors.Is(err, jwt.ErrTokenMalformed):
 		return Identity{}, errors.New("the token is not a well-formed JWT")

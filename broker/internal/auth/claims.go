@@ -1,0 +1,53 @@
+package auth
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+
+	"github.com/golang-jwt/jwt/v5"
+)
+
+// claims holds the claims of a token that Weir acts on: sub, exp and nbf.
+//
+// It matches their names exactly. Left to itself, encoding/json ignores case and lets the last
+// match win, so whoever could have an issuer add a claim "Sub" could choose a role.
+type claims struct{ jwt.RegisteredClaims }
+
+// repeatedClaim is the name of a claim that a token gives two values. Its issuer may have checked either.
+type repeatedClaim string
+
+func (name repeatedClaim) Error() string {
+	return "the token has its " + string(name) + " claim twice, with different values"
+}
+
+func (c *claims) UnmarshalJSON(data []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if opening, err := decoder.Token(); err != nil || opening != json.Delim('{') {
+		return errors.New("the claims are not an object")
+	}
+	fields := map[string]any{"sub": &c.Subject, "exp": &c.ExpiresAt, "nbf": &c.NotBefore}
+	seen := map[string]json.RawMessage{}
+	for decoder.More() {
+		key, err := decoder.Token()
+		if err != nil {
+			return err
+		}
+		var value json.RawMessage
+		if err := decoder.Decode(&value); err != nil {
+			return err
+		}
+		name, _ := key.(string)
+		if fields[name] == nil {
+			continue
+		}
+		if earlier, repeated := seen[name]; repeated && !bytes.Equal(earlier, value) {
+			return repeatedClaim(name)
+		}
+		seen[name] = value
+		if err := json.Unmarshal(value, fields[name]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
