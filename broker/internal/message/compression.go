@@ -25,6 +25,40 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(true))
 })
 
+// zstdEncoder serves only batches that are cut, which are rare, so it is set to stay small.
+var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
+	return zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithSingleSegment(true))
+})
+
+var errUnknownCompression = errors.New("unknown compression")
+
+// compress undoes decompress.
+func compress(compression uint64, plain []byte) ([]byte, error) {
+	switch compression {
+	case compressionNone:
+		return plain, nil
+	case compressionLZ4:
+		block := make([]byte, lz4.CompressBlockBound(len(plain)))
+		n, err := lz4.CompressBlock(plain, block, nil)
+		return block[:n], err
+	case compressionZlib:
+		var out bytes.Buffer
+		w := zlib.NewWriter(&out)
+		_, err := w.Write(plain)
+		err = errors.Join(err, w.Close())
+		return out.Bytes(), err
+	case compressionZstd:
+		encoder, err := zstdEncoder()
+		if err != nil {
+			return nil, err
+		}
+		return encoder.EncodeAll(plain, nil), nil
+	case compressionSnappy:
+		return s2.EncodeSnappy(nil, plain), nil
+	}
+	return nil, errUnknownCompression
+}
+
 var errWrongSize = errors.New("not the size that its metadata states")
 
 // decompress fills dst, whose size the metadata gave, and never grows it.
@@ -55,7 +89,7 @@ func decompress(compression uint64, dst, src []byte) error {
 			_, err = s2.Decode(dst, src)
 		}
 	default:
-		err = errors.New("unknown compression")
+		err = errUnknownCompression
 	}
 	if err == nil && n != len(dst) {
 		err = errWrongSize

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -40,7 +39,7 @@ func Unpack(frame []byte, maxBytes int) ([]Message, error) {
 	if err := p.parse(frame); err != nil {
 		return nil, err
 	}
-	payload, err := p.plainPayload(maxBytes)
+	payload, err := p.plainPayload(nil, maxBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -75,12 +74,13 @@ func Whole(frame []byte, maxBytes int) (Message, error) {
 	}
 	m, err := p.envelope()
 	if m.Payload = p.payload; err == nil && !p.Encrypted && p.Chunks == 0 {
-		m.Payload, err = p.plainPayload(maxBytes)
+		m.Payload, err = p.plainPayload(nil, maxBytes)
 	}
 	return m, err
 }
 
-func (p *parsed) plainPayload(maxBytes int) ([]byte, error) {
+// plainPayload decompresses into buffer if that is large enough.
+func (p *parsed) plainPayload(buffer []byte, maxBytes int) ([]byte, error) {
 	switch {
 	case p.Encrypted:
 		return nil, ErrEncrypted
@@ -91,7 +91,10 @@ func (p *parsed) plainPayload(maxBytes int) ([]byte, error) {
 	case p.PlainSize > int64(maxBytes):
 		return nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, p.PlainSize, maxBytes)
 	}
-	plain := make([]byte, p.PlainSize)
+	if int64(cap(buffer)) < p.PlainSize {
+		buffer = make([]byte, p.PlainSize)
+	}
+	plain := buffer[:p.PlainSize]
 	if err := decompress(p.compression, plain, p.payload); err != nil {
 		return nil, malformed("compressed payload: %v", err)
 	}
@@ -116,15 +119,11 @@ func (m *Message) addProperty(pair []byte) bool {
 
 // parseMember reads the first message of a batch and returns what follows it.
 func (m *Message) parseMember(batch []byte) (rest []byte, ok bool) {
-	if len(batch) < 4 {
+	metadata, rest, ok := cutMemberMetadata(batch)
+	if !ok {
 		return nil, false
 	}
-	metadataSize, rest := uint64(binary.BigEndian.Uint32(batch)), batch[4:]
-	if metadataSize > uint64(len(rest)) {
-		return nil, false
-	}
-	f := field.Scan(rest[:metadataSize])
-	rest = rest[metadataSize:]
+	f := field.Scan(metadata)
 	size, keyIsBase64 := -1, false
 	for f.Next() {
 		switch f.Tag {

@@ -39,6 +39,7 @@ type conn struct {
 	// The handshake sets these.
 	clientVersion string
 	access        *auth.Session
+	role          string // empty while authentication is off
 
 	mu                   sync.Mutex
 	producers, consumers sessions
@@ -98,6 +99,7 @@ func (c *conn) serve() error {
 	if connect.Features.GetTokenRefresh() {
 		askForToken = func() { c.out.Send(challenge) }
 	}
+	c.role = id.Role()
 	c.access = c.server.config.Guard.Open(id, c.expel, askForToken)
 	defer c.access.Close()
 

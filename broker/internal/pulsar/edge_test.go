@@ -18,7 +18,7 @@ import (
 )
 
 // The Go and C++ clients name only the first sequence id of a batch.
-func TestDeduplicationKeepsABatchThatGoesBeyondWhatIsStored(t *testing.T) {
+func TestDeduplicationKeepsThePartOfABatchThatIsNotStored(t *testing.T) {
 	s := start(t)
 	must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{Target: "public/default", Set: metadata.Policies{Deduplication: new(true)}}))
 	expectEnd := func(from, to, want int64) {
@@ -35,12 +35,12 @@ func TestDeduplicationKeepsABatchThatGoesBeyondWhatIsStored(t *testing.T) {
 	}
 	expectEnd(0, 3, 3)
 	expectEnd(0, 3, 3)
-	expectEnd(0, 5, 8)
+	expectEnd(0, 5, 5)
 	s.node.Restart() // replays the messages
-	expectEnd(0, 5, 8)
+	expectEnd(0, 5, 5)
 	openTopic(t, s.node, "t").Unload(brokertest.Context(t)) // writes a snapshot
-	expectEnd(0, 5, 8)
-	expectEnd(5, 6, 9)
+	expectEnd(0, 5, 5)
+	expectEnd(5, 6, 6)
 }
 
 func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
@@ -59,13 +59,13 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 		}
 	}
 	expectEnd(3, 100, 150, 200)
-	expectEnd(5, 100, 250)
+	expectEnd(4, 100, 250)
 	s.node.Restart()
-	expectEnd(5, 100, 250)
+	expectEnd(4, 100, 250)
 
 	// What the client sends again after a reconnect is the very same frame.
 	loaded := openTopic(t, s.node, "t")
-	expectEnd(7, 300, 400)
+	expectEnd(6, 300, 400)
 	last, err := loaded.LastEntry(brokertest.Context(t))
 	must(t, err)
 	r, request := connect(t, s.node), producerRequest("t", 0)
@@ -73,7 +73,7 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	r.openProducer(request)
 	r.write(sendFrame(0, 300, last.Body()))
 	r.next(wire.TypeReceipt)
-	expectEnd(7)
+	expectEnd(6)
 }
 
 func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {

@@ -51,6 +51,8 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 		}
 		p.handle, err = t.AddProducer(ctx, topic.ProducerOptions{
 			Name:                r.GetName(),
+			Role:                c.role,
+			MaxFrameSize:        c.maxStoredFrame(),
 			NameIsGenerated:     !r.GetNamedByUser(),
 			Attempt:             r.GetAttempt(),
 			RelayedID:           relayedID,

@@ -29,7 +29,7 @@ func (c *conn) publish(f wire.Frame) error {
 		return c.in.Discard(f.PayloadSize)
 	case send.Transactional:
 		return p.reject(send, errTransactions)
-	case f.PayloadSize > limit+wire.Padding-deliveryHeadroom:
+	case f.PayloadSize > c.maxStoredFrame():
 		return p.reject(send, refuse(wire.Code_NotAllowed, "a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
 	}
 
@@ -38,6 +38,10 @@ func (c *conn) publish(f wire.Frame) error {
 		return err
 	}
 	info, err := message.Check(e.Body())
+	// Deduplication puts the producer's true name into a frame that gives another.
+	if growth := len(p.handle.Name()) - len(info.Producer); err == nil && f.PayloadSize+growth > c.maxStoredFrame() {
+		err = fmt.Errorf("a message of %d bytes; --max-message-size is %d", f.PayloadSize+growth, limit)
+	}
 	if err != nil {
 		c.server.memory.Publishes.Release(int64(len(e)))
 		code := wire.Code_NotAllowed
@@ -58,6 +62,11 @@ func (c *conn) publish(f wire.Frame) error {
 		p.detach(func() { p.Closed(metadata.Node{}) })
 	}
 	return nil
+}
+
+// maxStoredFrame is the size of the largest frame that can be delivered.
+func (c *conn) maxStoredFrame() int {
+	return c.server.config.MaxMessageSize + wire.Padding - deliveryHeadroom
 }
 
 // reject fails a SEND, after the receipts of earlier ones. Its result ends the connection, which

@@ -1,177 +1,301 @@
 package topic
 
 import (
-	"cmp"
-	"context"
-	"encoding/binary"
-	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 )
 
 const (
-	// maxDedupProducers is how many producers a topic remembers. Past it, those that have been
-	// silent longest and aren't connected are forgotten.
-	maxDedupProducers = 10_000
-	// A snapshot is due after this many entries or bytes, which bounds the replay at load.
-	dedupSnapshotEntries = 10_000
-	dedupSnapshotBytes   = 16 << 20
+	// maxOpenedBytes bounds what is decompressed to read a batch's ids. A larger one stays closed.
+	maxOpenedBytes = 16 << 20
+	// A batch of more than smallBatchBytes needs one of the largeBatches slots while it is open.
+	smallBatchBytes = 256 << 10
+	// dedupWarningPause is the least time between two lines of one kind in a topic's log.
+	dedupWarningPause = time.Minute
 )
 
-// dedup remembers the highest sequence id of each producer, so that a resend is stored once.
-// A nil *dedup, which is deduplication switched off, accepts everything.
-type dedup struct {
-	producers map[string]*producerSequence
-	// through is the sequence up to which the stored ids are complete, and durable is the same
-	// for the last snapshot in the state log. Loading replays the messages from there.
-	through, durable int64
-	// What has been confirmed since the last snapshot.
-	entries, bytes int
+var (
+	smallBatches = sync.Pool{New: func() any { return new(message.Batch) }}
+	largeBatches = make(chan struct{}, 2)
+)
+
+// publication is a frame on its way through deduplication.
+type publication struct {
+	entry entry.Entry
+	info  message.Info
+	// batch is set if the frame is a batch whose members have ids.
+	batch *message.Batch
+	// pooled and slot say what release must give back.
+	pooled   *message.Batch
+	slot     bool
+	prepared bool
+	cut      bool
 }
 
-type producerSequence struct {
-	accepted sequenceMark // of what was appended
-	Stored   sequenceMark `json:"stored"` // of what is confirmed
-	Seen     int64        `json:"seen"`   // the topic's sequence when it last published
-}
-
-// sequenceMark is how far a producer has come. Go and C++ name only the first id of a batch, so
-// beside the highest ID that was named there is the Reach of the batches, had their ids no gaps.
-type sequenceMark struct {
-	ID    int64 `json:"id"`
-	Reach int64 `json:"reach"`
-	// Frame is the checksum of the last frame, by which its resend is known whatever its ids.
-	Frame uint32 `json:"frame,omitempty"`
-}
-
-type dedupSnapshot struct {
-	Through   int64                        `json:"through"`
-	Producers map[string]*producerSequence `json:"producers"`
-}
-
-func newDedup(through int64) *dedup {
-	return &dedup{producers: map[string]*producerSequence{}, through: through, durable: through}
-}
-
-func (d *dedup) lastAccepted(producer string) int64 {
-	if d == nil || d.producers[producer] == nil {
-		return -1
+// open reads the ids of a batch. One that can't be opened is known by its checksum instead.
+func (in *publication) open() {
+	if !in.info.Batched || in.info.Encrypted {
+		return
 	}
-	return d.producers[producer].accepted.ID
-}
-
-// accept reports whether a publish is new, and if so notes in item what confirm will need.
-func (d *dedup) accept(producer string, info message.Info, item *pending) bool {
-	if d == nil {
-		return true
-	}
-	sequence := d.producers[producer]
-	if sequence == nil {
-		none := sequenceMark{ID: -1, Reach: -1}
-		sequence = &producerSequence{accepted: none, Stored: none, Seen: d.through}
-		d.producers[producer] = sequence
-	}
-	// A batch that only overlaps what is stored is kept: a duplicate is better than a loss.
-	was, reach := sequence.accepted, max(info.HighestSequenceID, info.SequenceID+int64(info.Count-1))
-	mark := sequenceMark{ID: max(was.ID, info.HighestSequenceID), Reach: max(was.Reach, reach)}
-	mark.Frame = binary.BigEndian.Uint32(item.entry.Body()[message.ChecksumSize-4:])
-	if info.HighestSequenceID >= 0 && mark.ID == was.ID && mark.Reach == was.Reach {
-		if mark.Frame == was.Frame || info.Count == 1 {
-			return false
+	var batch *message.Batch
+	if in.large() {
+		batch = new(message.Batch)
+	} else {
+		if in.pooled == nil {
+			in.pooled = smallBatches.Get().(*message.Batch)
 		}
-		if mark.Reach = lastSequenceID(item.entry); mark.Reach <= was.Reach {
-			return false
-		}
+		batch = in.pooled
 	}
-	// All chunks of a message share its id, so only the last may use it up.
-	if info.Chunks == 0 || info.ChunkID == info.Chunks-1 {
-		sequence.accepted, item.sequence, item.mark = mark, sequence, mark
+	in.batch = nil
+	if batch.Open(in.entry.Body(), maxOpenedBytes) == nil {
+		in.batch = batch
 	}
+}
+
+func (in *publication) large() bool {
+	return in.info.Batched && !in.info.Encrypted && max(in.info.PlainSize, int64(len(in.entry))) > smallBatchBytes
+}
+
+func (in *publication) release() {
+	if in.pooled != nil {
+		in.pooled.Reset()
+		smallBatches.Put(in.pooled)
+	}
+	if in.slot {
+		<-largeBatches
+	}
+}
+
+func (in *publication) frame() dedup.Frame {
+	body := in.entry.Body()
+	f := dedup.Frame{
+		ID: in.info.SequenceID, HighestID: in.info.HighestSequenceID, Count: in.info.Count,
+		Payload: message.Payload(body), Checksum: message.Checksum(body), PublishTime: in.info.PublishTime,
+		Chunk: in.info.ChunkID, Chunks: in.info.Chunks,
+	}
+	if in.batch != nil {
+		f.Members = in.batch.Members
+	}
+	return f
+}
+
+// reserve waits until the batch may be opened. It is called without the lock.
+func (in *publication) reserve() {
+	if in.large() {
+		largeBatches <- struct{}{}
+		in.slot = true
+	}
+}
+
+// prepare does the part of deduplication that needs no lock.
+func (p *Producer) prepare(in *publication) {
+	in.prepared = true
+	// A replay finds the producer by the name in the frame, so a client must not choose that.
+	if string(in.info.Producer) != p.Name() {
+		p.topic.replaceFrame(in, message.Rename(in.entry.Body(), p.Name()))
+	}
+	in.open()
+}
+
+// replaceFrame puts a frame that was made from a publication's own in its place.
+func (t *Topic) replaceFrame(in *publication, frame []byte) {
+	share, e := t.service.config.Memory.Publishes, entry.New(1, frame)
+	share.Force(int64(len(e)))
+	share.Release(int64(len(in.entry)))
+	in.entry = e
+	in.info, _ = message.Peek(e.Body()) // The original has passed message.Check.
+}
+
+// deduplicate reports whether a publication is to be appended, and if so notes its ids. It first
+// cuts the messages that are stored already out of a batch.
+func (p *Producer) deduplicate(in *publication) bool {
+	t := p.topic
+	if !in.prepared { // Deduplication was turned on a moment ago.
+		p.prepare(in)
+	}
+	f := in.frame()
+	switch p.ids.Check(&f) {
+	case dedup.Duplicate:
+		t.service.totals.dedup.duplicates.Add(int64(f.Count))
+		return false
+	case dedup.Overlap:
+		p.cutBatch(in, p.ids.NewMembers(&f))
+		f = in.frame()
+	case dedup.New:
+	}
+	t.dedup.table.Add(p.ids, &f, t.dedup.end)
 	return true
 }
 
-// lastSequenceID looks inside a batch that seems to be a duplicate, since ids with gaps, such as
-// file offsets, may reach further than its count suggests. It is -1 for one that can't be read.
-func lastSequenceID(e entry.Entry) int64 {
-	messages, err := message.Unpack(e.Body(), maxUnpackedBytes)
-	if err != nil {
-		return -1
+func (p *Producer) cutBatch(in *publication, keep []int) {
+	t := p.topic
+	frame, err := in.batch.Cut(keep)
+	if err != nil || len(frame) > max(p.options.MaxFrameSize, len(in.entry.Body())) {
+		t.logger().Warn("can't cut the duplicates out of a batch, so it is stored whole",
+			zap.String("producer", p.Name()), zap.Int("bytes", len(frame)), zap.Error(err))
+		return
 	}
-	return messages[len(messages)-1].SequenceID
+	t.service.totals.dedup.duplicates.Add(int64(in.info.Count - len(keep)))
+	t.replaceFrame(in, frame)
+	in.cut = true
+	in.open()
 }
 
-func (d *dedup) confirm(item pending) {
+// attachDedup gives a producer that is being attached its place in deduplication.
+func (p *Producer) attachDedup() {
+	t, d := p.topic, p.topic.dedup
 	if d == nil {
 		return
 	}
-	if item.sequence != nil {
-		item.sequence.Stored, item.sequence.Seen = item.mark, item.entry.First()
-	}
-	d.through = item.entry.End()
-	d.entries++
-	d.bytes += len(item.entry)
+	var claimed bool
+	p.ids, claimed = d.table.Attach(p.Name(), p.options.Role, p.options.Attempt == 0)
+	p.claimed = claimed && t.claimName(p.Name(), p.options.Role)
+	t.limitDedupProducers()
 }
 
-func (d *dedup) snapshotDue() bool {
-	return d != nil && (d.entries >= dedupSnapshotEntries || d.bytes >= dedupSnapshotBytes)
+func (p *Producer) detachDedup() {
+	if p.ids != nil {
+		p.topic.dedup.table.Detach(p.ids)
+		p.ids = nil
+	}
 }
 
-// snapshot encodes the confirmed state, after forgetting the producers that are too many.
-func (d *dedup) snapshot(connected map[string]*Producer) []byte {
-	if d == nil {
-		return nil
+func (t *Topic) limitDedupProducers() {
+	if below, forgot := t.dedup.table.LimitProducers(); forgot {
+		t.dedup.replayNoLower(below)
+		t.saveDedupFirst()
 	}
-	if excess := len(d.producers) - maxDedupProducers; excess > 0 {
-		names := slices.SortedFunc(maps.Keys(d.producers), func(a, b string) int {
-			return cmp.Compare(d.producers[a].Seen, d.producers[b].Seen)
-		})
-		for _, name := range names[:excess] {
-			if s := d.producers[name]; connected[name] == nil && s.accepted == s.Stored {
-				delete(d.producers, name)
-			}
-		}
-	}
-	d.entries, d.bytes = 0, 0
-	return mustJSON(dedupSnapshot{Through: d.through, Producers: d.producers})
 }
 
-// decodeDedup undoes snapshot.
-func decodeDedup(data []byte) (*dedup, error) {
-	if len(data) == 0 {
-		return nil, nil
-	}
-	var snapshot dedupSnapshot
-	if err := json.Unmarshal(data, &snapshot); err != nil {
-		return nil, fmt.Errorf("deduplication state: %w", err)
-	}
-	d := newDedup(snapshot.Through)
-	for name, sequence := range snapshot.Producers {
-		if sequence != nil {
-			sequence.accepted = sequence.Stored
-			d.producers[name] = sequence
+// findLastSequenceID sets what the client is told to go on from. It answers once no crash could
+// make that untrue: the name's earlier publishes are confirmed, and the state log has the role and
+// all that deduplication has forgotten.
+func (p *Producer) findLastSequenceID(answer func(error)) {
+	t := p.topic
+	again := func(err error) {
+		if err != nil {
+			answer(err)
+			return
 		}
+		p.findLastSequenceID(answer)
 	}
-	return d, nil
+	namesake := func(item pending) bool { return item.producer != nil && item.producer.Name() == p.Name() }
+	switch {
+	case p.detached:
+		answer(nil) // Its client is told to attach again.
+	case slices.ContainsFunc(t.pending, namesake):
+		t.afterAppends(again)
+	case t.dedupSave != nil && t.dedupSave.err != nil:
+		answer(t.dedupSave.err)
+	case t.dedupSave != nil:
+		t.dedupSave.waiters = append(t.dedupSave.waiters, again)
+	case p.claimed:
+		p.claimed = false
+		t.state.whenDurable(again)
+	default:
+		if p.ids != nil {
+			p.lastSequenceID = p.ids.Last()
+		}
+		answer(nil)
+	}
 }
 
-// replay brings a snapshot up to the end of the log.
-func (d *dedup) replay(ctx context.Context, log messageLog, maxReadBytes int) error {
-	for {
-		entries, err := log.Read(ctx, d.through, dedupSnapshotEntries, maxReadBytes)
-		if err != nil || len(entries) == 0 {
-			_, d.through = log.Bounds() // past the sequences that an accepted loss skipped
-			return err
+// switchDedup turns deduplication on or off. When it is turned on it knows no id but those of the
+// publishes in flight.
+func (t *Topic) switchDedup(on bool) {
+	switch {
+	case on && t.dedup != nil && t.dedup.version < t.dedupVersion():
+		t.snapshotDedup() // The cluster was upgraded.
+	case on && t.dedup == nil:
+		t.startDedup()
+		t.saveDedupFirst()
+	case !on && t.dedup != nil:
+		for _, p := range t.producers {
+			p.ids = nil
 		}
-		for _, e := range entries {
-			item := pending{entry: e}
-			if info, err := message.Peek(e.Body()); err == nil {
-				d.accept(string(info.Producer), info, &item)
-			}
-			d.confirm(item)
+		t.setDedup(nil)
+		t.saveDedupFirst()
+	}
+}
+
+func (t *Topic) startDedup() {
+	_, end := t.log.Bounds()
+	if len(t.pending) > 0 && t.pending[0].entry != nil {
+		end = t.pending[0].entry.First()
+	}
+	d := newDeduplication(dedup.NewTable(dedup.DefaultLimits), end)
+	for _, item := range t.pending {
+		if item.entry == nil {
+			continue
 		}
+		if p := item.producer; p != nil {
+			withFrame(item.entry, func(_ string, f *dedup.Frame) {
+				d.table.Add(d.table.Claim(p.Name(), p.options.Role), f, item.entry.First())
+			})
+		}
+		d.appended(item.entry)
+	}
+	for _, p := range t.producers {
+		p.ids, _ = d.table.Attach(p.Name(), p.options.Role, false) // The first record has the roles.
+	}
+	t.setDedup(d)
+}
+
+func (t *Topic) setDedup(d *deduplication) {
+	t.dedup, t.state.changes.claims = d, nil
+	t.deduplicates.Store(d != nil)
+	if d != nil {
+		d.table.OnLoss = t.reportDedupLoss
+	}
+}
+
+var dedupWarnings = [dedup.LossKinds]string{
+	dedup.RaisedFloor: "a producer's sequence ids have too many gaps to remember; " +
+		"a message with an id in one of its lowest gaps will be dropped as a duplicate",
+	dedup.ForgotIDs:       "deduplication forgot the lowest runs of sequence ids; a resend of them will be stored again",
+	dedup.ForgotBatches:   "deduplication forgot the checksums of old batches; a resend of them will be stored again",
+	dedup.ForgotProducers: "deduplication forgot the producers that were silent longest; a resend of theirs will be stored again",
+}
+
+func (t *Topic) reportDedupLoss(kind dedup.LossKind, producer string, count int) {
+	t.service.totals.dedup.losses[kind].Add(int64(count))
+	if now := time.Now(); now.Sub(t.dedup.warned[kind]) >= dedupWarningPause {
+		t.dedup.warned[kind] = now
+		t.logger().Warn(dedupWarnings[kind], zap.String("producer", producer), zap.Int("count", count))
+	}
+}
+
+type dedupCounters struct {
+	duplicates atomic.Int64
+	losses     [dedup.LossKinds]atomic.Int64
+}
+
+// DedupTotals counts what deduplication has done on this node since it started.
+type DedupTotals struct {
+	// Duplicates are the messages and chunks that got a receipt and were not stored again.
+	Duplicates int64
+	// SkippedGaps are the gaps between a producer's ids that now count as stored, though they aren't.
+	SkippedGaps int64
+	// These count what was forgotten to stay within the bounds.
+	ForgottenRuns, ForgottenBatches, ForgottenProducers int64
+}
+
+// DedupTotals returns the node's counts, which never fall.
+func (s *Service) DedupTotals() DedupTotals {
+	c := &s.totals.dedup
+	return DedupTotals{
+		Duplicates:         c.duplicates.Load(),
+		SkippedGaps:        c.losses[dedup.RaisedFloor].Load(),
+		ForgottenRuns:      c.losses[dedup.ForgotIDs].Load(),
+		ForgottenBatches:   c.losses[dedup.ForgotBatches].Load(),
+		ForgottenProducers: c.losses[dedup.ForgotProducers].Load(),
 	}
 }

@@ -10,13 +10,17 @@
 //     only when the state log holds it. A plain ack is written within ackDelay.
 //   - Messages are trimmed only below every durable floor, and below the sequence from which
 //     deduplication would be replayed.
+//   - While its state log has a gap, a topic is held: nothing is trimmed or removed until ReleaseHold.
+//   - Stamps come from the node's clock.Clock, and whatever removes by age uses its Cutoff.
+//   - The state log never has a sequence id whose message isn't confirmed, and a producer is told
+//     where to go on only when no crash could bring back a higher id of its name and role.
 //   - A Topic serves one incarnation under one epoch. Once it stops it never serves again; the
 //     next use loads a new Topic, which takes the logs over.
 //   - An idle topic has no goroutine and no timer. One sweep serves them all.
 //
 // The files, by what they serve:
 //   - service, catalog, lifecycle, host and sweep: finding, loading, tending and stopping topics
-//   - producer, publish and dedup: the way in
+//   - producer, publish, dedup and dedup_state: the way in
 //   - subscription, consumer, pump and ack: the way out
 //   - statelog and stateformat: what survives a restart besides the messages
 //   - retention, backlog and throttle: policies

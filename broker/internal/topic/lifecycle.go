@@ -72,7 +72,7 @@ func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
 		if t.state.log, err = t.openLog(groupCtx, metadata.StateLog, options); err != nil {
 			return err
 		}
-		if err := restored.read(groupCtx, t.state.log); err != nil {
+		if err := t.restoreState(groupCtx, restored); err != nil {
 			return fmt.Errorf("read the state log of topic %s: %w", t.name, err)
 		}
 		return nil
@@ -80,15 +80,20 @@ func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if restored.dedup != nil && valueOr(t.service.state.PoliciesOf(string(t.name)).Deduplication, false) {
-		return restored, restored.dedup.replay(ctx, t.log, t.service.maxReadBytes)
+	if restored.dedup == nil {
+		return restored, nil
 	}
-	return restored, nil
+	if !valueOr(t.service.state.PoliciesOf(string(t.name)).Deduplication, false) {
+		restored.dedup, restored.staleDedup = nil, true
+		return restored, nil
+	}
+	return restored, restored.dedup.replay(ctx, t.log, t.service.maxReadBytes)
 }
 
 // adopt makes what was read from the state log the topic's own.
 func (t *Topic) adopt(restored *restoredState) error {
-	t.facts, t.dedup, t.state.layout = restored.facts, restored.dedup, restored.layout
+	t.facts, t.state.layout = restored.facts, restored.layout
+	t.adoptDedup(restored.dedup, restored.staleDedup)
 	t.durableStart = t.facts.Start
 	t.start.Store(t.facts.Start)
 	for name, saved := range restored.subscriptions {

@@ -39,6 +39,7 @@ type totals struct {
 	// read is what subscriptions have fetched from their logs, in entries and bytes.
 	read         counter
 	publishTimes latency.Histogram
+	dedup        dedupCounters
 }
 
 // PublishTimes counts how long entries took from their append until a quorum had synced them.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/metadata"
 )
 
@@ -47,7 +48,8 @@ type Client interface {
 // ProducerClient is a door's side of a producer.
 type ProducerClient interface {
 	Client
-	// Stored gives the receipt for a publish. The id is Earliest for a duplicate.
+	// Stored gives the receipt for a publish. The id is Earliest for a duplicate, and for a batch
+	// from which duplicates were cut.
 	Stored(tag Tag, id ID)
 	// Superseded says that the producer is detached because its client seems to have attached it
 	// again. Unlike after Closed, the client must not be told, or it would attach yet again.
@@ -62,8 +64,12 @@ type ClientInfo struct {
 
 // ProducerOptions describes a producer.
 type ProducerOptions struct {
-	// Name keys deduplication. If it is empty the broker makes one up.
-	Name string
+	// Name and Role key deduplication. If Name is empty the broker makes one up. Role is who the
+	// client has proved to be, and is empty while authentication is off.
+	Name, Role string
+	// MaxFrameSize is the largest frame that consumers take. It bounds a batch that is cut and
+	// compressed again. Zero stands for the size of the original.
+	MaxFrameSize int
 	// NameIsGenerated says that Name was made up for this same producer, which is reconnecting.
 	NameIsGenerated bool
 	// Attempt rises each time the client reconnects this producer.
@@ -93,6 +99,8 @@ type Producer struct {
 	// Guarded by topic.mu.
 	detached bool // publishes are dropped; receipts for earlier ones still go out
 	in       meter
+	ids      *dedup.Producer // nil while deduplication is off
+	claimed  bool            // its claim to the name may not be durable yet
 	// lastPublish is zero before the first.
 	lastPublish time.Time
 }
@@ -100,8 +108,8 @@ type Producer struct {
 // Name returns the producer's name, given or made up.
 func (p *Producer) Name() string { return p.options.Name }
 
-// LastSequenceID returns the highest sequence id stored under the producer's name, or -1 if
-// there is none or deduplication is off.
+// LastSequenceID returns the highest sequence id stored under the producer's name and role, or -1
+// if there is none or deduplication is off.
 func (p *Producer) LastSequenceID() int64 { return p.lastSequenceID }
 
 // TopicEpoch returns the epoch of an exclusive producer.
@@ -142,11 +150,7 @@ func (t *Topic) AddProducer(ctx context.Context, options ProducerOptions, client
 	if err := t.admit(ctx, p); err != nil {
 		return nil, err
 	}
-	var err error
-	if p.lastSequenceID >= 0 {
-		// The client will count on from that id, so what it stands for must be durable.
-		err = t.await(ctx, t.afterAppends)
-	}
+	err := t.await(ctx, p.findLastSequenceID)
 	if err == nil && options.Access != SharedAccess {
 		err = t.await(ctx, t.state.whenDurable)
 	}
@@ -229,7 +233,7 @@ func (t *Topic) attachProducer(p *Producer) (rival *Producer, queued bool, err e
 		}
 		p.topicEpoch = t.facts.ProducerEpoch
 	}
-	p.lastSequenceID = t.dedup.lastAccepted(options.Name)
+	p.attachDedup()
 	if t.producers == nil {
 		t.producers = map[string]*Producer{}
 	}
@@ -302,6 +306,7 @@ func (p *Producer) detach() {
 	}
 	t := p.topic
 	p.detached = true
+	p.detachDedup()
 	delete(t.producers, p.Name())
 	if len(t.producers) == 0 {
 		t.producers = nil // an emptied map keeps its memory

@@ -27,9 +27,9 @@ type pending struct {
 	producer *Producer
 	tag      Tag
 	then     func(error)
-	// sequence is where deduplication notes mark, once the entry is confirmed.
-	sequence *producerSequence
-	mark     sequenceMark
+	// cut says that messages were removed from the batch. A client makes each message's id from
+	// its place in the batch that it sent, so the receipt can't name the entry.
+	cut bool
 }
 
 // Publish appends an entry, whose body has passed message.Check with that result. The caller
@@ -38,9 +38,19 @@ type pending struct {
 // Unless the producer is closed first, a receipt follows. The result is how long the door should
 // stop reading from the client, to keep to the topic's publish rate.
 func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause time.Duration) {
-	t, now := p.topic, time.Now()
+	t := p.topic
+	in := publication{entry: e, info: info}
+	defer in.release()
+	if t.deduplicates.Load() {
+		in.reserve()
+		p.prepare(&in)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.dedupSave != nil && !t.awaitDedupSaved(maxPublishPause) {
+		p.evict()
+	}
+	now := time.Now()
 	if !p.detached && t.stopped == nil {
 		if err := t.publishBlocker(now); err != nil {
 			t.logger().Info("holding a producer", zap.String("producer", p.Name()), zap.Error(err))
@@ -48,15 +58,14 @@ func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause tim
 		}
 	}
 	if p.detached || t.stopped != nil {
-		t.service.config.Memory.Publishes.Release(int64(len(e)))
+		t.service.config.Memory.Publishes.Release(int64(len(in.entry)))
 		return 0
 	}
 	p.lastPublish = now
-	item := pending{entry: e, producer: p, tag: tag}
-	if !t.dedup.accept(p.Name(), info, &item) {
+	if t.dedup != nil && !p.deduplicate(&in) {
 		// The original may be in flight still, so the receipt waits its turn. Until then the
 		// duplicate keeps its part of the share, which bounds how many can wait.
-		size := int64(len(e))
+		size := int64(len(in.entry))
 		t.afterAppends(func(err error) {
 			t.service.config.Memory.Publishes.Release(size)
 			if err == nil {
@@ -65,9 +74,9 @@ func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause tim
 		})
 		return 0
 	}
-	e.SetCount(info.Count)
-	p.in.add(info.Count, len(e.Body()))
-	t.append(item, now)
+	in.entry.SetCount(in.info.Count)
+	p.in.add(in.info.Count, len(in.entry.Body()))
+	t.append(pending{entry: in.entry, producer: p, tag: tag, cut: in.cut}, now)
 	return min(t.publishRate.wait(now), maxPublishPause)
 }
 
@@ -93,6 +102,9 @@ func (t *Topic) append(item pending, now time.Time) {
 	t.pending = append(t.pending, item)
 	t.log.Append(item.entry, t.onAppended)
 	t.stream.appended(item.entry)
+	if t.dedup != nil && t.dedup.appended(item.entry) {
+		t.snapshotDedup()
+	}
 }
 
 // afterAppends calls then, with the lock held, once all that was appended so far is confirmed
@@ -123,13 +135,12 @@ func (t *Topic) appended(err error) {
 	if t.name.Persistent() {
 		t.service.totals.publishTimes.Record(time.Since(item.since))
 	}
-	t.dedup.confirm(item)
-	if t.dedup.snapshotDue() {
-		t.state.dedupChanged()
-	}
-	if item.producer != nil {
+	switch {
+	case item.cut:
+		item.producer.client.Stored(item.tag, Earliest)
+	case item.producer != nil:
 		item.producer.client.Stored(item.tag, t.ID(e.First()))
-	} else if item.then != nil {
+	case item.then != nil:
 		item.then(nil)
 	}
 	for len(t.pending) > 0 && t.pending[0].entry == nil {

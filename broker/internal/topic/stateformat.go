@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/strictjson"
 	"github.com/weir/weir/cursor"
 )
 
@@ -36,7 +37,9 @@ type recordKind byte
 
 const (
 	factsRecord        recordKind = 'f' // facts, as JSON
-	dedupRecord        recordKind = 'd' // a dedupSnapshot as JSON, or nothing if deduplication is off
+	dedupRecordV1      recordKind = 'd' // what dedup.Table.EncodeV1 gives, or nothing if deduplication is off
+	dedupRecord        recordKind = 'D' // what dedup.Table.Encode gives; since version 2
+	claimRecord        recordKind = 'p' // the role that uses the producer name from a sequence on; since version 2
 	subscriptionRecord recordKind = 's' // the named subscription's settings, as JSON
 	cursorRecord       recordKind = 'c' // a snapshot or a delta of the named subscription's cursor
 	removalRecord      recordKind = 'r' // the named subscription is gone
@@ -91,9 +94,11 @@ func (l *stateLayout) note(start, end int64, size int, snapshot bool) {
 // restoredState is what replaying a state log gives.
 type restoredState struct {
 	facts         facts
-	dedup         *dedup
+	dedup         *deduplication
 	subscriptions map[string]*restoredSubscription
 	layout        stateLayout
+	// staleDedup says that the log has a record of deduplication, though the policy is now off.
+	staleDedup bool
 
 	// The commit that is being put together, and the sequence that its next piece must have.
 	commit      []byte
@@ -101,8 +106,9 @@ type restoredState struct {
 }
 
 type restoredSubscription struct {
-	settings subscriptionSettings
-	cursor   *cursor.Cursor
+	settings    subscriptionSettings
+	hasSettings bool
+	cursor      *cursor.Cursor
 }
 
 func newRestoredState() *restoredState {
@@ -135,6 +141,9 @@ func (r *restoredState) addPiece(e entry.Entry) error {
 		return fmt.Errorf("its format is %d, and this version of Weir reads format %d", body[0], stateFormat)
 	}
 	flags := body[1]
+	if unknown := flags &^ (firstPiece | lastPiece | snapshotPiece); unknown != 0 {
+		return fmt.Errorf("its flags %#x are from a newer version of Weir", unknown)
+	}
 	if flags&firstPiece != 0 {
 		r.commit, r.start = r.commit[:0], e.First() // drops a commit that a crash cut short
 	} else if e.First() != r.next {
@@ -161,7 +170,7 @@ func (r *restoredState) applyCommit(commit []byte) error {
 			return errors.New("a record is cut short")
 		}
 		if err := r.applyRecord(recordKind(commit[0]), string(name), data); err != nil {
-			return err
+			return fmt.Errorf("record %q: %w", commit[0], err)
 		}
 		commit = rest
 	}
@@ -180,21 +189,23 @@ func (r *restoredState) applyRecord(kind recordKind, name string, data []byte) (
 	switch kind {
 	case factsRecord:
 		r.facts = facts{}
-		return json.Unmarshal(data, &r.facts)
-	case dedupRecord:
-		r.dedup, err = decodeDedup(data)
+		return strictjson.Unmarshal(data, &r.facts)
+	case dedupRecordV1, dedupRecord:
+		r.dedup, err = decodeDedup(kind, data)
 		return err
+	case claimRecord:
+		return r.dedup.restoreClaim(name, data)
 	case subscriptionRecord:
 		s := r.subscription(name)
-		s.settings = subscriptionSettings{}
-		return json.Unmarshal(data, &s.settings)
+		s.settings, s.hasSettings = subscriptionSettings{}, true
+		return strictjson.Unmarshal(data, &s.settings)
 	case cursorRecord:
 		return r.subscription(name).cursor.Apply(data)
 	case removalRecord:
 		delete(r.subscriptions, name)
 		return nil
 	}
-	return fmt.Errorf("record kind %q is from a newer version of Weir", kind)
+	return errors.New("its kind is from a newer version of Weir")
 }
 
 // subscription makes up one that it hasn't met. Trimming drops whole ledgers, so a log may

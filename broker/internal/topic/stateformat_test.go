@@ -61,7 +61,7 @@ func TestStateOfANewerFormatIsRefused(t *testing.T) {
 
 func FuzzStateCommit(f *testing.F) {
 	f.Add(commitOf("a", 7, 1, false)[0].Body()[stateHeaderSize:])
-	f.Add(appendRecord(nil, dedupRecord, "", []byte(`{"through":3,"producers":{"p":{"stored":{"id":9,"reach":9}}}}`)))
+	f.Add(appendRecord(nil, dedupRecordV1, "", []byte(`{"through":3,"producers":{"p":{"stored":{"id":9,"reach":9}}}}`)))
 	f.Fuzz(func(t *testing.T, commit []byte) {
 		restored := newRestoredState()
 		if restored.applyCommit(commit) != nil {

@@ -37,13 +37,21 @@ type stateLog struct {
 }
 
 type stateChanges struct {
+	snapshot      bool
 	facts, dedup  bool
+	claims        []claim
 	subscriptions []*subscription
 	removed       []string
 }
 
 func (c stateChanges) empty() bool {
-	return !c.facts && !c.dedup && len(c.subscriptions) == 0 && len(c.removed) == 0
+	return !c.snapshot && !c.facts && !c.dedup && len(c.claims)+len(c.subscriptions)+len(c.removed) == 0
+}
+
+// requestSnapshot makes the next commit a snapshot.
+func (l *stateLog) requestSnapshot() {
+	l.changes.snapshot = true
+	l.schedule()
 }
 
 func (l *stateLog) factsChanged() {
@@ -53,6 +61,11 @@ func (l *stateLog) factsChanged() {
 
 func (l *stateLog) dedupChanged() {
 	l.changes.dedup = true
+	l.schedule()
+}
+
+func (l *stateLog) nameClaimed(c claim) {
+	l.changes.claims = append(l.changes.claims, c)
 	l.schedule()
 }
 
@@ -132,7 +145,7 @@ func (l *stateLog) writeWhileAwaited() {
 
 // commit writes the changes. It lets go of the lock while it waits.
 func (l *stateLog) commit() error {
-	t, changes, snapshot := l.topic, l.changes, l.snapshotDue()
+	t, changes, snapshot := l.topic, l.changes, l.changes.snapshot || l.snapshotDue()
 	l.changes = stateChanges{}
 	if snapshot {
 		changes.facts, changes.dedup, changes.subscriptions = true, true, nil
@@ -169,10 +182,9 @@ func (l *stateLog) encode(changes stateChanges) (commit []byte, onDurable func()
 	}
 	dedup, through, start := t.dedup, int64(0), t.facts.Start
 	if changes.dedup {
-		commit = appendRecord(commit, dedupRecord, "", dedup.snapshot(t.producers))
-		if dedup != nil {
-			through = dedup.through
-		}
+		commit, through = dedup.appendRecords(commit)
+	} else {
+		commit = appendClaims(commit, changes.claims)
 	}
 	floors := make([]int64, len(changes.subscriptions))
 	for i, s := range changes.subscriptions {
@@ -246,8 +258,8 @@ func (l *stateLog) fail(cause error) {
 func (l *stateLog) close(ctx context.Context) error {
 	t := l.topic
 	err := t.await(ctx, func(answer func(error)) {
-		if t.dedup != nil && t.dedup.through > t.dedup.durable {
-			l.dedupChanged()
+		if t.dedup != nil && t.dedup.end > t.dedup.record.through {
+			t.snapshotDedup()
 		}
 		l.whenDurable(func(err error) {
 			l.fail(errMoving(t.name))

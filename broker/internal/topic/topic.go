@@ -52,6 +52,8 @@ type Topic struct {
 	// resting lets the sweep and load reports pass over the topic without its lock. The sweep sets
 	// it; a new client, each Open and a change of settings clear it. All of them hold the lock.
 	resting atomic.Bool
+	// deduplicates lets a publish open its batch before it takes the lock.
+	deduplicates atomic.Bool
 
 	mu    sync.Mutex
 	phase phase
@@ -65,12 +67,15 @@ type Topic struct {
 	// crash would bring back.
 	stream       *stream
 	durableStart int64
+	// consumersDeleted counts as facts.ConsumersDeleted does, but at version 1 too.
+	consumersDeleted uint64
 
 	producers        map[string]*Producer // nil while there are none
 	waitingProducers []*Producer
 	pending          []pending
 	appendErr        error
-	dedup            *dedup
+	dedup            *deduplication // nil while it is off
+	dedupSave        *dedupSave     // set while publishes wait for it
 	publishRate      *throttle
 	overQuota        error
 
@@ -80,6 +85,7 @@ type Topic struct {
 
 	in, out meter
 	tending bool // the sweep is at work on this topic
+	upkeep  upkeepState
 }
 
 type phase int
@@ -100,6 +106,8 @@ type facts struct {
 	Start int64 `json:"start,omitempty"`
 	// MessageIDs says that a NATS publisher has given one, so the log must keep the duplicate window.
 	MessageIDs bool `json:"messageIds,omitempty"`
+	// ConsumersDeleted counts the pull consumers that were deleted. It is stored from version 2 on.
+	ConsumersDeleted uint64 `json:"consumersDeleted,omitempty"`
 }
 
 func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
@@ -199,18 +207,6 @@ func (t *Topic) applyPolicies() {
 		s.rate = retune(s.rate, policies.SubscriptionRate)
 		s.wake()
 	}
-}
-
-func (t *Topic) switchDedup(on bool) {
-	if on == (t.dedup != nil) {
-		return
-	}
-	t.dedup = nil
-	if on {
-		_, end := t.log.Bounds()
-		t.dedup = newDedup(end)
-	}
-	t.state.dedupChanged()
 }
 
 func (t *Topic) openLog(ctx context.Context, kind metadata.LogKind, options ledger.Options) (*ledger.Log, error) {

@@ -58,6 +58,9 @@ func (s *Scanner) Next() bool {
 	return true
 }
 
+// Rest returns what follows the current field.
+func (s *Scanner) Rest() []byte { return s.rest }
+
 // AppendNumber appends a varint field, or the tag and length of a delimited one.
 func AppendNumber(b []byte, tag, value uint64) []byte {
 	return protowire.AppendVarint(protowire.AppendVarint(b, tag), value)
