@@ -96,11 +96,7 @@ func (t *Topic) readyToDrop(l metadata.Ledger, age time.Duration, lowDisk bool) 
 	if !l.Sealed && !lowDisk && age < openLedgerGrace {
 		return false
 	}
-	if t.dedup != nil && l.EndSequence > t.dedup.durable {
-		t.state.dedupChanged()
-		return false
-	}
-	return true
+	return t.dedupAllowsTrim(l.EndSequence, age, lowDisk)
 }
 
 // durableFloor returns the lowest sequence that a durable subscription needs, now or after a
