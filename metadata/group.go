@@ -102,6 +102,8 @@ type Group struct {
 	proposals  chan proposal
 	settled    atomic.Bool // this node's latest batch has been applied
 	membership sync.Mutex  // held by the leader while it changes the members
+
+	reconfiguring sync.Mutex
 }
 
 // OpenGroup verifies the directory and returns at once. In the background the group founds or
@@ -129,7 +131,7 @@ func OpenGroup(config GroupConfig) (*Group, error) {
 		return nil, err
 	}
 	g.machine = newMachine(config.Self.MaxVersion, g.onApply)
-	g.net = raftnet.New(g.ctx, raftnet.Config{Self: g.id, Send: g.sendRaft, Applied: g.machine.applied.Load, Stalled: g.store.Stalled})
+	g.net = raftnet.New(g.ctx, raftnet.Config{Self: g.id, Send: g.sendRaft, Applied: g.machine.applied.Load, Log: g.store})
 	config.Transport.Bind(g.identity.Load().Lineage, g.address)
 	config.Transport.Serve(g.serve)
 	g.workers.Go(g.runProposer)
@@ -169,18 +171,31 @@ func (g *Group) startRaft() error {
 	timers := r.ReloadableConfig()
 	timers.HeartbeatTimeout--
 	timers.ElectionTimeout--
-	return r.ReloadConfig(timers)
+	if err := r.ReloadConfig(timers); err != nil {
+		return err
+	}
+	g.workers.Go(g.watchDisks)
+	return nil
+}
+
+// reconfigure changes the settings of a running Raft.
+func (g *Group) reconfigure(change func(*raft.ReloadableConfig)) error {
+	g.reconfiguring.Lock()
+	defer g.reconfiguring.Unlock()
+	r := g.net.Raft()
+	config := r.ReloadableConfig()
+	change(&config)
+	return r.ReloadConfig(config)
 }
 
 // paceSnapshots holds Raft's snapshots back while the log is small beside the state.
 func (g *Group) paceSnapshots() error {
-	r := g.net.Raft()
-	config := r.ReloadableConfig()
-	config.SnapshotThreshold = snapshotEntries
-	if g.machine.sinceSnapshot.Load() < g.store.SnapshotSize()/snapshotRatio {
-		config.SnapshotThreshold = math.MaxUint64
-	}
-	return r.ReloadConfig(config)
+	return g.reconfigure(func(config *raft.ReloadableConfig) {
+		config.SnapshotThreshold = snapshotEntries
+		if g.machine.sinceSnapshot.Load() < g.store.SnapshotSize()/snapshotRatio {
+			config.SnapshotThreshold = math.MaxUint64
+		}
+	})
 }
 
 func (g *Group) onApply(err error) {

@@ -75,7 +75,7 @@ func (g *Group) HandOver(ctx context.Context) error {
 	}
 	for g.IsLeader() {
 		err := errors.New("no other voter is answering")
-		if heir := g.pickHeir(); heir != "" {
+		if heir := g.pickHeir(g.responsiveVoters()); heir != "" {
 			err = await(ctx, g.net.Raft().LeadershipTransferToServer(heir, raft.ServerAddress(heir)))
 		}
 		if err != nil && !sleep(ctx, resendPause) {
@@ -90,18 +90,30 @@ func (g *Group) HandOver(ctx context.Context) error {
 	return nil
 }
 
-// pickHeir prefers a voter that is not on its way out.
-func (g *Group) pickHeir() (heir raft.ServerID) {
-	ids := voters(g.servers())
-	for _, i := range rand.Perm(len(ids)) {
-		if id := ids[i]; id != g.id && g.net.Responsive(id, electionTimeout/2) {
-			heir = id
-			if node := g.State().Node(nameOf(id)); node != nil && node.State == Active {
-				break
-			}
+// responsiveVoters returns the other voters that answer this leader, the quickest to store entries first.
+func (g *Group) responsiveVoters() []raft.ServerID {
+	ids := slices.DeleteFunc(voters(g.servers()), func(id raft.ServerID) bool {
+		return id == g.id || !g.net.Responsive(id, electionTimeout/2)
+	})
+	times := map[raft.ServerID]time.Duration{}
+	for _, id := range ids {
+		took, _ := g.net.AppendTime(id, 0)
+		times[id] = took.Truncate(electionTimeout / 5) // small differences are noise
+	}
+	// Chance breaks ties, so that another is tried if one fails to take over.
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	slices.SortStableFunc(ids, func(a, b raft.ServerID) int { return cmp.Compare(times[a], times[b]) })
+	return ids
+}
+
+// pickHeir returns the first of some voters that is not on its way out, or else the first, or "".
+func (g *Group) pickHeir(ids []raft.ServerID) raft.ServerID {
+	for _, id := range ids {
+		if node := g.State().Node(nameOf(id)); node != nil && node.State == Active {
+			return id
 		}
 	}
-	return heir
+	return cmp.Or(ids...)
 }
 
 // Remove takes a node out of the group and out of the state, and does nothing if it is in

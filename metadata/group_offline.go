@@ -44,7 +44,7 @@ func ReadReplica(dir string) (*Replica, error) {
 		return nil, err
 	}
 	r := &Replica{machine: newMachine(latestVersion, func(error) {})}
-	if err := json.Unmarshal(contents.Identity, &r.identity); err != nil {
+	if err := decodeStrictly(contents.Identity, &r.identity); err != nil {
 		return nil, fmt.Errorf("read the identity in %s: %w", dir, err)
 	}
 	r.Node, r.Store, r.ClusterID, r.State = r.identity.Node, r.identity.Store, r.identity.Cluster, r.machine.state
@@ -54,7 +54,8 @@ func ReadReplica(dir string) (*Replica, error) {
 			return nil, err
 		}
 	}
-	for log := new(raft.Log); contents.GetLog(r.Index+1, log) == nil; {
+	// Entries of an earlier term than the snapshot's were left by a leader that lost them.
+	for log := new(raft.Log); contents.GetLog(r.Index+1, log) == nil && log.Term >= r.Term; {
 		r.Term, r.Index = log.Term, log.Index
 		r.machine.Apply(log)
 		if log.Type == raft.LogConfiguration {

@@ -14,6 +14,8 @@ type follower struct {
 	// to PrevLogEntry, and knows of commits up to LeaderCommitIndex.
 	matched    raft.AppendEntriesRequest
 	announcing bool
+	// appendTime is how long its latest append of entries took, the write to its disk included.
+	appendTime time.Duration
 }
 
 func (t *Transport) update(id raft.ServerID, change func(*follower)) {
@@ -42,14 +44,38 @@ func (t *Transport) Responsive(id raft.ServerID, within time.Duration) bool {
 	return id == t.config.Self || (f != nil && !f.failing && time.Since(f.heard) < within)
 }
 
-func (t *Transport) noteMatch(id raft.ServerID, accepted *raft.AppendEntriesRequest) {
+// AppendTime returns how long a follower took to store its latest entries. It reports false unless
+// the follower is known to hold this leader's log up to index.
+func (t *Transport) AppendTime(id raft.ServerID, index uint64) (time.Duration, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	f := t.followers[id]
+	if f == nil || !t.leads(f.matched.Term) {
+		return 0, false
+	}
+	return f.appendTime, f.matched.PrevLogEntry >= index
+}
+
+// AskToLead has a follower stand for election at once. Unlike Raft's transfer of leadership, it
+// needs nothing of this node's main loop, which may be waiting for the disk.
+func (t *Transport) AskToLead(id raft.ServerID) error {
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.config.Self), Addr: []byte(t.config.Self)}
+	return t.TimeoutNow(id, "", &raft.TimeoutNowRequest{RPCHeader: header}, new(raft.TimeoutNowResponse))
+}
+
+func (t *Transport) noteMatch(id raft.ServerID, accepted *raft.AppendEntriesRequest, took time.Duration) {
 	matched := *accepted
 	if n := len(matched.Entries); n > 0 {
 		last := matched.Entries[n-1]
 		matched.PrevLogEntry, matched.PrevLogTerm, matched.Entries = last.Index, last.Term, nil
 	}
 	matched.LeaderCommitIndex = min(matched.LeaderCommitIndex, matched.PrevLogEntry)
-	t.update(id, func(f *follower) { f.matched = matched })
+	t.update(id, func(f *follower) {
+		f.matched = matched
+		if len(accepted.Entries) > 0 {
+			f.appendTime = took
+		}
+	})
 	t.Announce()
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -18,41 +19,90 @@ func (t *Transport) Receive(m *Message) (any, error) {
 	if r == nil {
 		return nil, errors.New("the node has not joined the cluster yet")
 	}
-	responses := make(chan raft.RPCResponse, 1)
-	rpc := raft.RPC{RespChan: responses}
+	if m.requests() != 1 {
+		return nil, fmt.Errorf("a Raft message must hold one request, and this one holds %d", m.requests())
+	}
 	switch {
-	case m.Append != nil:
-		rpc.Command = m.Append
+	case m.Append != nil && isHeartbeat(m.Append) && r.State() == raft.Follower && r.CurrentTerm() == m.Append.Term:
 		// A heartbeat that changes nothing need not wait behind a write.
-		if isHeartbeat(m.Append) && r.State() == raft.Follower && r.CurrentTerm() == m.Append.Term {
-			t.heartbeat(rpc)
-			return t.await(responses)
+		responses := make(chan raft.RPCResponse, 1)
+		t.heartbeat(raft.RPC{Command: m.Append, RespChan: responses})
+		return t.await(responses)
+	case m.Append != nil:
+		if err := checkEntries(m.Append.Entries); err != nil {
+			return nil, err
 		}
+		return t.deliver(t.afterSnapshot(*m.Append), nil)
 	case m.Vote != nil:
-		rpc.Command = m.Vote
+		return t.deliver(m.Vote, nil)
 	case m.PreVote != nil:
-		rpc.Command = m.PreVote
+		return t.deliver(m.PreVote, nil)
 	case m.TimeoutNow != nil:
-		rpc.Command = m.TimeoutNow
-	case m.Chunk != nil:
-		data, err := t.assemble(m.Chunk)
-		request := m.Chunk.Request
+		return t.deliver(m.TimeoutNow, nil)
+	default:
+		return t.receiveChunk(m.Chunk)
+	}
+}
+
+// checkEntries refuses an entry of a type that Raft would store and then panic over.
+func checkEntries(entries []*raft.Log) error {
+	for _, entry := range entries {
+		if entry == nil {
+			return errors.New("an append holds an empty entry")
+		}
+		if entry.Type > raft.LogConfiguration {
+			return fmt.Errorf("entry %d has the unknown type %d", entry.Index, entry.Type)
+		}
+	}
+	return nil
+}
+
+// afterSnapshot leaves out of an append what this node's snapshot covers. Raft would look for those
+// entries in its log, not find them, and refuse the append for ever. They are committed, so they
+// match those of any leader whose term Raft accepts.
+func (t *Transport) afterSnapshot(request raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
+	// Raft would commit as far as its own log goes, though what follows these entries may be stale.
+	last := request.PrevLogEntry + uint64(len(request.Entries))
+	request.LeaderCommitIndex = min(request.LeaderCommitIndex, last)
+
+	snapshot := t.config.Log.SnapshotIndex()
+	if request.PrevLogEntry <= snapshot {
+		request.Entries = request.Entries[min(last, snapshot)-request.PrevLogEntry:]
+		request.PrevLogEntry, request.PrevLogTerm = 0, 0 // Raft checks nothing before the first entry
+	}
+	if request.LeaderCommitIndex <= snapshot {
+		request.LeaderCommitIndex = 0
+	}
+	return &request
+}
+
+func (t *Transport) receiveChunk(c *Chunk) (any, error) {
+	request := c.Request
+	if request == nil || !t.config.Log.Holds(request.LastLogIndex, request.LastLogTerm) {
+		data, err := t.assemble(c)
 		if err != nil || request == nil {
 			return nil, err
 		}
-		// A repeated snapshot must not take the state back.
-		if request.Term == r.CurrentTerm() && request.LastLogIndex <= t.config.Applied() {
-			return &raft.InstallSnapshotResponse{Term: request.Term, Success: true}, nil
-		}
-		rpc.Command, rpc.Reader = request, bytes.NewReader(data)
-	default:
-		return nil, errors.New("unknown Raft message")
+		return t.deliver(request, bytes.NewReader(data))
 	}
-	if err := t.config.Stalled(); err != nil {
+	// Installing a snapshot that this node has passed would take its state and its list of members
+	// back. A heartbeat in its place has Raft check the sender's term.
+	_, _ = t.assemble(c) // frees the transfer, if it is this one
+	response, err := t.deliver(&raft.AppendEntriesRequest{RPCHeader: request.RPCHeader, Term: request.Term, Leader: request.Leader}, nil)
+	if answer, ok := response.(*raft.AppendEntriesResponse); ok && err == nil {
+		return &raft.InstallSnapshotResponse{Term: answer.Term, Success: answer.Success}, nil
+	}
+	return nil, err
+}
+
+// deliver passes a request to Raft's main loop. Only a snapshot has data.
+func (t *Transport) deliver(request any, data io.Reader) (any, error) {
+	if err := t.config.Log.Stalled(); err != nil {
 		return nil, err
 	}
+	responses := make(chan raft.RPCResponse, 1)
 	select {
-	case t.rpcs <- rpc:
+	case t.rpcs <- raft.RPC{Command: request, Reader: data, RespChan: responses}:
 		return t.await(responses)
 	case <-time.After(slowTimeout):
 		return nil, errors.New("the node's Raft is not taking messages")
@@ -76,8 +126,11 @@ func (t *Transport) await(responses <-chan raft.RPCResponse) (any, error) {
 func (t *Transport) assemble(c *Chunk) ([]byte, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c.Offset == 0 {
+	if c.Offset == 0 && c.Transfer != t.incoming.Transfer {
 		t.incoming = Chunk{Transfer: c.Transfer}
+	}
+	if c.Transfer == t.incoming.Transfer && c.Request == nil && c.Offset < len(t.incoming.Data) {
+		return nil, nil // the answer to this chunk was lost
 	}
 	if c.Transfer != t.incoming.Transfer || c.Offset != len(t.incoming.Data) {
 		return nil, errors.New("the snapshot's transfer was interrupted")

@@ -4,9 +4,12 @@
 //   - A message names the Raft id it is for, so a wiped node never answers for its former self.
 //   - A failed append is repeated here until it arrives. Raft sees no failure, so it builds up
 //     no back-off, and a follower that returns catches up at once.
+//   - Any request may arrive twice. A follower accepts what its snapshot covers, which Raft alone
+//     would refuse for ever.
 //   - Followers hear of a commit when it happens, not with Raft's next periodic message.
 //   - A leader bears a second more of slow answers than Raft's lease allows.
-//   - A leader whose disk has stalled falls silent, so that another takes over.
+//   - A leader whose disk is slow can ask a quicker follower to take over. One whose disk has
+//     stalled falls silent, so that another does.
 //   - Nothing leaves the node once the context has ended.
 package raftnet
 
@@ -24,10 +27,12 @@ import (
 )
 
 const (
-	quickTimeout = time.Second // heartbeats and votes
+	quickTimeout = time.Second // for requests that write nothing
 	slowTimeout  = 10 * time.Second
 	retryPause   = 50 * time.Millisecond
 	chunkBytes   = 1 << 20 // of a snapshot, and of entries beyond the first
+	// chunkAttempts is how often a chunk is sent before its snapshot starts over.
+	chunkAttempts = 4
 )
 
 // Message is one request. Exactly one of its pointers is set.
@@ -38,6 +43,15 @@ type Message struct {
 	PreVote    *raft.RequestPreVoteRequest `json:",omitempty"`
 	TimeoutNow *raft.TimeoutNowRequest     `json:",omitempty"`
 	Chunk      *Chunk                      `json:",omitempty"`
+}
+
+func (m *Message) requests() (n int) {
+	for _, set := range []bool{m.Append != nil, m.Vote != nil, m.PreVote != nil, m.TimeoutNow != nil, m.Chunk != nil} {
+		if set {
+			n++
+		}
+	}
+	return n
 }
 
 // Chunk is a piece of a snapshot. The last piece has the request.
@@ -55,8 +69,17 @@ type Config struct {
 	Send func(ctx context.Context, m *Message, response any) error
 	// Applied returns the index of the last entry that this node has applied.
 	Applied func() uint64
-	// Stalled returns why this node cannot write its log, or nil.
-	Stalled func() error
+	Log     Log
+}
+
+// Log is this node's Raft log and snapshot.
+type Log interface {
+	// Stalled returns why the log cannot be written, or nil.
+	Stalled() error
+	// SnapshotIndex returns the index of the last entry that the snapshot covers, or 0.
+	SnapshotIndex() uint64
+	// Holds reports whether a committed entry is in the log or the snapshot.
+	Holds(index, term uint64) bool
 }
 
 // Transport is a raft.Transport. A server's address is its id.
@@ -100,7 +123,7 @@ func (t *Transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (ra
 }
 
 func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
-	return t.send(quickTimeout, &Message{To: id, Vote: request}, response)
+	return t.send(slowTimeout, &Message{To: id, Vote: request}, response)
 }
 
 func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
@@ -123,9 +146,10 @@ func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, reques
 			request.Entries = request.Entries[:i+1]
 		}
 	}
+	began := time.Now()
 	err := t.insist(id, request.Term, func() error { return t.send(slowTimeout, message, response) })
 	if err == nil && response.Success {
-		t.noteMatch(id, request)
+		t.noteMatch(id, request, time.Since(began))
 	}
 	return err
 }
@@ -138,14 +162,24 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, requ
 	return t.insist(id, request.Term, func() error {
 		chunk := Chunk{Transfer: rand.Uint64()}
 		for chunk.Data = range slices.Chunk(data, chunkBytes) {
-			if err := t.send(slowTimeout, &Message{To: id, Chunk: &chunk}, nil); err != nil {
+			if err := t.sendChunk(slowTimeout, id, chunk, nil); err != nil {
 				return err
 			}
 			chunk.Offset += len(chunk.Data)
 		}
 		chunk.Data, chunk.Request = nil, request
-		return t.send(6*slowTimeout, &Message{To: id, Chunk: &chunk}, response)
+		return t.sendChunk(6*slowTimeout, id, chunk, response)
 	})
+}
+
+// sendChunk tries several times, or a long snapshot would never get through a network that loses messages.
+func (t *Transport) sendChunk(timeout time.Duration, id raft.ServerID, chunk Chunk, response any) (err error) {
+	for range chunkAttempts {
+		if err = t.send(timeout, &Message{To: id, Chunk: &chunk}, response); err == nil {
+			break
+		}
+	}
+	return err
 }
 
 // beat sends a heartbeat. Raft sends one at a time and resigns when answers are late, so on a busy
@@ -170,7 +204,7 @@ func isHeartbeat(r *raft.AppendEntriesRequest) bool {
 }
 
 func (t *Transport) send(timeout time.Duration, m *Message, response any) error {
-	if err := cmp.Or(t.ctx.Err(), t.config.Stalled()); err != nil {
+	if err := cmp.Or(t.ctx.Err(), t.config.Log.Stalled()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, timeout)

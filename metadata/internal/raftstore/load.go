@@ -49,6 +49,9 @@ func LoadWithSnapshot(dir string) (*Contents, *raft.SnapshotMeta, []byte, error)
 	if l.format > format {
 		return nil, nil, nil, fmt.Errorf("%s has format %d, from a newer version of Weir; this one reads format %d", path, l.format, format)
 	}
+	if err == nil && l.unknown != nil {
+		return nil, nil, nil, fmt.Errorf("%s holds %w, which this version of Weir can't read; a newer one wrote it", path, l.unknown)
+	}
 	if err == nil {
 		err = l.checkWhole()
 	}
@@ -68,6 +71,8 @@ type loader struct {
 	snapshot         []byte
 	format           uint64
 	digest, recorded uint64
+	// unknown names something that is intact, and that this release doesn't know.
+	unknown error
 }
 
 func (l *loader) take(bucket, key string, value []byte) error {
@@ -94,7 +99,9 @@ func (l *loader) take(bucket, key string, value []byte) error {
 		l.contents.Identity = bytes.Clone(payload)
 	case key == keySnapshot:
 		var meta *raft.SnapshotMeta
-		meta, l.snapshot, err = decodeSnapshot(payload)
+		if meta, l.snapshot, err = decodeSnapshot(payload); err != nil {
+			l.unknown, err = fmt.Errorf("a snapshot's description (%w)", err), nil
+		}
 		l.contents.snapshot.Store(meta)
 	case prefix+"/" == prefixValue:
 		err = l.contents.Set([]byte(name), bytes.Clone(payload))
@@ -102,9 +109,15 @@ func (l *loader) take(bucket, key string, value []byte) error {
 		err = l.contents.SetUint64([]byte(name), number)
 	case prefix+"/" == prefixLog:
 		var log *raft.Log
-		if log, err = decodeLog(payload); err == nil {
-			err = l.contents.StoreLog(log)
+		if log, err = decodeLog(payload); err != nil {
+			return err
 		}
+		if log.Type > raft.LogConfiguration {
+			l.unknown = fmt.Errorf("entry %d of type %d", log.Index, log.Type)
+		}
+		err = l.contents.StoreLog(log)
+	default:
+		l.unknown = fmt.Errorf("the record %q", key)
 	}
 	return err
 }
@@ -113,10 +126,7 @@ func (l *loader) checkWhole() error {
 	if l.format == 0 || l.digest != l.recorded {
 		return errors.New("records are missing")
 	}
-	var index uint64
-	if meta := l.contents.snapshot.Load(); meta != nil {
-		index = meta.Index
-	}
+	index := l.contents.SnapshotIndex()
 	for last, _ := l.contents.LastIndex(); index < last; index++ {
 		if l.contents.GetLog(index+1, new(raft.Log)) != nil {
 			return fmt.Errorf("log entry %d is missing", index+1)

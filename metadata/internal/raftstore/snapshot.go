@@ -3,6 +3,7 @@ package raftstore
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
@@ -24,7 +25,9 @@ func (w *writer) putSnapshot(meta *raft.SnapshotMeta, data []byte) {
 func decodeSnapshot(payload []byte) (*raft.SnapshotMeta, []byte, error) {
 	head, data, _ := bytes.Cut(payload, []byte("\n"))
 	meta := new(raft.SnapshotMeta)
-	return meta, data, json.Unmarshal(head, meta)
+	decoder := json.NewDecoder(bytes.NewReader(head))
+	decoder.DisallowUnknownFields()
+	return meta, data, decoder.Decode(meta)
 }
 
 func snapshotID(meta *raft.SnapshotMeta) string { return fmt.Sprintf("%d-%d", meta.Term, meta.Index) }
@@ -38,6 +41,66 @@ func (s *Store) SnapshotSize() int64 {
 		return meta.Size
 	}
 	return 0
+}
+
+// SnapshotIndex returns the index of the last entry that the snapshot covers, or 0 if there is none.
+func (c *Contents) SnapshotIndex() uint64 {
+	if meta := c.snapshot.Load(); meta != nil {
+		return meta.Index
+	}
+	return 0
+}
+
+// Holds reports whether a committed entry is in the log or the snapshot.
+func (c *Contents) Holds(index, term uint64) bool {
+	return c.logs(index, term) || index <= c.SnapshotIndex()
+}
+
+func (c *Contents) logs(index, term uint64) bool {
+	var log raft.Log
+	return c.GetLog(index, &log) == nil && log.Term == term
+}
+
+// staleThrough returns the index of the last entry that must go from behind a snapshot, or 0.
+// Only entries that lead up to the snapshot without a break are known to be committed. Raft keeps
+// the others too, and as a leader would send them to its followers.
+func (c *Contents) staleThrough(meta *raft.SnapshotMeta) uint64 {
+	index := meta.Index
+	if c.logs(index, meta.Term) {
+		for c.GetLog(index, new(raft.Log)) == nil {
+			index--
+		}
+	}
+	if first, _ := c.FirstIndex(); first == 0 || first > index {
+		return 0
+	}
+	return index
+}
+
+// forget drops the entries from first to last from memory. The range may be wider than the log,
+// which Raft's store would take for its new bounds.
+func (c *Contents) forget(first, last uint64) error {
+	low, _ := c.FirstIndex()
+	high, _ := c.LastIndex()
+	first, last = max(first, low), min(last, high)
+	if high == 0 || first > last {
+		return nil
+	}
+	return c.DeleteRange(first, last)
+}
+
+// dropStale deletes what the first release may have left behind its snapshot.
+func (s *Store) dropStale() error {
+	meta := s.snapshot.Load()
+	if meta == nil || s.staleThrough(meta) == 0 {
+		return nil
+	}
+	stale := s.staleThrough(meta)
+	// A full disk must not stop the node from starting. The next compaction deletes them from the file.
+	if err := s.try(func(w *writer) { w.deleteLogs(0, stale) }); err != nil && !errors.Is(err, errFull) {
+		return err
+	}
+	return s.forget(0, stale)
 }
 
 type snapshots struct{ store *Store }
@@ -97,9 +160,14 @@ func (s *sink) Close() error {
 	if held := s.store.snapshot.Load(); held != nil && held.Index > s.meta.Index {
 		return fmt.Errorf("the later snapshot %s arrived meanwhile", held.ID)
 	}
-	if err := s.store.try(func(w *writer) { w.putSnapshot(&s.meta, s.Bytes()) }); err != nil {
+	stale := s.store.staleThrough(&s.meta)
+	err := s.store.try(func(w *writer) {
+		w.putSnapshot(&s.meta, s.Bytes())
+		w.deleteLogs(0, stale)
+	})
+	if err != nil {
 		return err
 	}
 	s.store.snapshot.Store(new(s.meta))
-	return nil
+	return s.store.forget(0, stale)
 }

@@ -52,6 +52,7 @@ type Store struct {
 	faulted atomic.Bool               // bolt panicked, and may hold its locks for ever
 	busy    atomic.Pointer[time.Time] // when the running transaction began
 	waiting atomic.Int32              // writes that wait for space
+	appends appendTimes
 }
 
 // Create makes the file, which appears with its identity or not at all.
@@ -105,7 +106,11 @@ func Open(dir string, onFailure func(error)) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}
-	return &Store{Contents: contents, onFailure: onFailure, db: db, file: file}, nil
+	s := &Store{Contents: contents, onFailure: onFailure, db: db, file: file}
+	if err := s.dropStale(); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
 // openBolt keeps the list of free pages in the file. Without it bolt rebuilds the list on a
@@ -167,6 +172,7 @@ func (s *Store) Reset(identity []byte, meta *raft.SnapshotMeta, snapshot []byte)
 func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
 
 func (s *Store) StoreLogs(logs []*raft.Log) error {
+	defer s.appends.time()()
 	err := s.write(func(w *writer) {
 		for _, log := range logs {
 			w.put(logKey(log.Index), encodeLog(log))
@@ -179,10 +185,13 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 }
 
 func (s *Store) DeleteRange(first, last uint64) error {
+	if last <= s.SnapshotIndex() {
+		first = 0 // a compaction, which also takes what dropStale had to leave in the file
+	}
 	if err := s.write(func(w *writer) { w.deleteLogs(first, last) }); err != nil {
 		return err
 	}
-	return s.InmemStore.DeleteRange(first, last)
+	return s.forget(first, last)
 }
 
 func (s *Store) Set(key, value []byte) error {
