@@ -22,6 +22,8 @@ type rollState struct {
 	putOff   bool
 	// fruitless counts the ledgers opened since an entry was confirmed.
 	fruitless int
+	// trial is nil until a roll that could wait falls due.
+	trial *commitTrial
 }
 
 // advance does whatever the log's state calls for: it sends, rolls or finishes closing.
@@ -29,11 +31,17 @@ func (l *Log) advance() {
 	for l.err == nil && !l.roll.proposed {
 		w := l.open
 		if l.rollIsDue() && !l.roll.putOff {
-			if w != nil && w.dropped == 0 && l.sent > 0 && l.m.cfg.Metadata.HasLeader() {
-				return // a sound ledger finishes what it was sent, so that nothing is written twice
-			}
-			if l.startRoll() {
+			switch l.rollTiming() {
+			case rollSoon:
 				return
+			case rollNow:
+				if w != nil && w.dropped == 0 && l.sent > 0 && l.m.cfg.Metadata.HasLeader() {
+					return // a sound ledger finishes what it was sent, so that nothing is written twice
+				}
+				if l.startRoll() {
+					return
+				}
+			case rollLater:
 			}
 		}
 		if w == nil || l.sent == l.pending.len() || !w.fits(l.pending.at(l.sent)) {
