@@ -177,7 +177,7 @@ func (l *Log) outlived(w *writer, v view, now time.Time) bool {
 	if now.Sub(w.openedAt) >= l.m.cfg.MaxLedgerAge {
 		return true
 	}
-	if l.pending.len() == 0 && now.Sub(time.Unix(0, l.lastTime)) >= l.m.cfg.IdleAfter {
+	if l.pending.len() == 0 && now.Sub(l.appendedAt) >= l.m.cfg.IdleAfter {
 		return true
 	}
 	fit := 0

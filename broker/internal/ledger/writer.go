@@ -37,6 +37,7 @@ type writer struct {
 
 	firstSequence, sentBytes                int64
 	confirmed, bytes, endSequence, lastTime int64
+	sentTime                                int64 // of the last entry sent
 	openedAt                                time.Time
 	// retired is set once the ledger will never confirm again.
 	retired bool
@@ -61,8 +62,10 @@ func (l *Log) newWriter(g *metadata.Ledger, y layout) *writer {
 
 func (w *writer) nextIndex() int64 { return w.base + int64(w.window.len()) }
 
+// fits reports whether the ledger can take an add. Stores search a ledger by time, so a time that
+// falls starts a new one.
 func (w *writer) fits(a *add) bool {
-	return w.nextIndex() == 0 || a.entry.End()-w.firstSequence <= maxSpan
+	return w.nextIndex() == 0 || a.entry.End()-w.firstSequence <= maxSpan && a.entry.Time().UnixNano() >= w.sentTime
 }
 
 // seal returns the ledger's extent as confirmed so far.
@@ -86,6 +89,7 @@ func (l *Log) write(w *writer) {
 	a.waiting, a.acks = set&^w.dropped, 0
 	w.window.push(a)
 	w.sentBytes += int64(len(a.entry))
+	w.sentTime = a.entry.Time().UnixNano()
 	l.sent++
 	req := store.Request{Op: store.OpAdd, Ledger: w.id, Index: index, Confirmed: w.confirmed, Entry: a.entry, Reserve: l.opts.Reserve}
 	for slot, s := range w.stores {
