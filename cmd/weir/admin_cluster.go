@@ -101,17 +101,26 @@ func (c *clusterDrainCommand) Run(ctx context.Context) error {
 
 type clusterRemoveCommand struct {
 	nodeOperand
+	Abandon bool `env:"-" help:"The node is dead for good. Remove it at once, even if it has the only copy of some messages."`
 	timeoutFlag
 	destructiveFlags
 }
 
 func (c *clusterRemoveCommand) Run(ctx context.Context) error {
-	if err := c.confirm(ctx, fmt.Sprintf("Remove node %s from the cluster for good", c.Node)); err != nil {
+	question, query := fmt.Sprintf("Remove node %s from the cluster for good", c.Node), ""
+	if c.Abandon {
+		question, query = question+", with any messages that only it holds", "&abandon=true"
+	}
+	if err := c.confirm(ctx, question); err != nil {
 		return err
 	}
-	return c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
-		return c.call(ctx, http.MethodDelete, path, nil, nil)
+	err := c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
+		return c.call(ctx, http.MethodDelete, path+query, nil, nil)
 	})
+	if err == nil && c.Abandon {
+		notef("In a few seconds weir cluster status names the topics that have lost data. Run weir topic accept-loss on each.")
+	}
+	return err
 }
 
 // describeVersion states the cluster version, given the highest that each node understands.

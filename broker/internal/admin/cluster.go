@@ -92,7 +92,8 @@ func problems(report clusterReport, health ledger.Health, metadataErr error) []s
 	note(health.Writable != nil, "publishes must wait: %v", health.Writable)
 	note(report.UnderReplicated > 0, "%d of %d ledgers are under-replicated", report.UnderReplicated, report.Ledgers)
 	for _, l := range report.Lost {
-		note(true, "ledger %d of topic %s can't be read (%s): bring its store back, or run weir topic accept-loss", l.Ledger, l.Topic, l.Cause)
+		note(true, "ledger %d of topic %s can't be read (%s): bring its store back, or run weir topic accept-loss %[2]s",
+			l.Ledger, l.Topic, l.Cause)
 	}
 	return found
 }
@@ -132,5 +133,9 @@ func drainNode(r *request) (any, error) {
 }
 
 func removeNode(r *request) (any, error) {
-	return r.spread(r.Balancer.Remove(r.ctx, r.http.PathValue("node")))
+	remove := r.Balancer.Remove
+	if r.flag("abandon") {
+		remove = r.Balancer.Abandon
+	}
+	return r.spread(remove(r.ctx, r.http.PathValue("node")))
 }
