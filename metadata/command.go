@@ -58,6 +58,8 @@ var storedCommands = map[string]Command{
 	"RemoveNode":   RemoveNode{},
 	"RaiseVersion": RaiseVersion{},
 
+	"Pinned": Pinned{},
+
 	"PutTenant":       PutTenant{},
 	"DeleteTenant":    DeleteTenant{},
 	"CreateNamespace": CreateNamespace{},
@@ -103,14 +105,20 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // An encoded command is a CRC32-C of the rest, the length of its name, its name, and its JSON.
 const commandHeaderSize = 5
 
-func encodeCommand(c Command) ([]byte, error) {
-	name := storedName(c)
-	if name == "" {
-		return nil, fmt.Errorf("%T is not a metadata command; pass commands by value", c)
+func marshalCommand(c Command) (name string, body []byte, err error) {
+	if name = storedName(c); name == "" {
+		return "", nil, fmt.Errorf("%T is not a metadata command; pass commands by value", c)
 	}
-	body, err := json.Marshal(c)
+	if body, err = json.Marshal(c); err != nil {
+		return "", nil, fmt.Errorf("encode %s: %w", name, err)
+	}
+	return name, body, nil
+}
+
+func encodeCommand(c Command) ([]byte, error) {
+	name, body, err := marshalCommand(c)
 	if err != nil {
-		return nil, fmt.Errorf("encode %s: %w", name, err)
+		return nil, err
 	}
 	data := slices.Concat([]byte{0, 0, 0, 0, byte(len(name))}, []byte(name), body)
 	binary.LittleEndian.PutUint32(data, crc32.Checksum(data[4:], castagnoli))
@@ -123,7 +131,10 @@ func decodeCommand(data []byte) (Command, error) {
 		return nil, errors.New("a metadata command fails its checksum")
 	}
 	bodyStart := commandHeaderSize + int(data[4])
-	name := string(data[commandHeaderSize:bodyStart])
+	return unmarshalCommand(string(data[commandHeaderSize:bodyStart]), data[bodyStart:])
+}
+
+func unmarshalCommand(name string, body []byte) (Command, error) {
 	stored := storedCommands[name]
 	if stored == nil {
 		return nil, fmt.Errorf("metadata command %q is from a newer version of Weir", name)
@@ -133,7 +144,7 @@ func decodeCommand(data []byte) (Command, error) {
 	if _, lenient := stored.(RegisterNode); lenient {
 		decode = json.Unmarshal // see nodeRecord
 	}
-	if err := decode(data[bodyStart:], c.Interface()); err != nil {
+	if err := decode(body, c.Interface()); err != nil {
 		return nil, fmt.Errorf("decode %s: %w", name, err)
 	}
 	return c.Elem().Interface().(Command), nil

@@ -12,5 +12,9 @@
 //   - Ledger ids, incarnations and epochs come from counters that never fall.
 //   - A replica may be stale. Whatever must be current is decided by a compare-and-set inside
 //     a command, never by reading first.
+//   - A command names the incarnation that it is meant for, or is [Pinned] to it, so one that
+//     arrives late changes nothing newer. Version 1 can check pins only before it sends.
+//   - What clients add is bounded, and checked by the proposer. The broker's own commands and all
+//     deletions are never refused for room.
 //   - Values that a State returns are shared and never change. Callers must not modify them.
 package metadata

@@ -57,7 +57,9 @@ func (c SetGrant) apply(s *State) error {
 	if err := validateGrants(grants); err != nil {
 		return err
 	}
-	edit(s.namespaces, c.Namespace).Grants = grants
+	changed := *namespace
+	changed.Grants = grants
+	s.setNamespace(c.Namespace, &changed)
 	s.revisions.Settings++
 	return nil
 }

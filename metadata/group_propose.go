@@ -12,6 +12,8 @@ import (
 
 const (
 	maxCommandBytes = 8 << 20
+	// maxAssignments of bundles fit in one command, however long their names.
+	maxAssignments = 8192
 	// A batch takes proposals until it has batchBytes. Proposers wait while maxQueued do.
 	batchBytes = 256 << 10
 	maxQueued  = 4096
@@ -26,7 +28,10 @@ var errNotLeader = errors.New("the node asked is not the leader")
 type proposal struct {
 	ctx     context.Context
 	command []byte // nil for Sync
-	done    chan error
+	// pinned is the command with its pins, and adds says that it would have added to the state when it was proposed.
+	pinned Pinned
+	adds   bool
+	done   chan error
 }
 
 // Propose commits a command from any node, and returns once this node has applied it. It keeps
@@ -34,28 +39,71 @@ type proposal struct {
 //
 // A *[Rejection] means that the command changed nothing. After any other error it may still take
 // effect, but not after a later Propose or Sync on this Group has returned nil.
+//
+// It refuses a command that would take the state past one of its bounds, and pins the command to
+// the incarnations that have its names now; see [Pinned].
 func (g *Group) Propose(ctx context.Context, c Command) error {
-	if _, raises := c.(RaiseVersion); raises {
+	given, isPinned := c.(Pinned)
+	if !isPinned {
+		given.Command = c
+	}
+	switch c := given.Command.(type) {
+	case RaiseVersion:
 		return reject(Invalid, "only Upgrade raises a running cluster's version")
+	case Pinned:
+		return g.Propose(ctx, Pinned{slices.Concat(given.Pins, c.Pins), c.Command})
+	case AssignBundles:
+		// A failover must not be refused for its size. Each assignment stands alone.
+		if len(c.Assignments) > maxAssignments {
+			if err := g.Propose(ctx, Pinned{given.Pins, AssignBundles{c.Assignments[:maxAssignments]}}); err != nil {
+				return err
+			}
+			return g.Propose(ctx, Pinned{given.Pins, AssignBundles{c.Assignments[maxAssignments:]}})
+		}
 	}
-	if err := checkGate(c, g.State().Version()); err != nil {
+	if err := checkGate(given.Command, g.State().Version()); err != nil {
 		return err
 	}
-	if err := g.State().checkTopicLimit(c, g.config.MaxTopics); err != nil {
+	p, err := g.prepare(ctx, given)
+	if err != nil {
 		return err
 	}
-	return g.encodeAndSubmit(ctx, c)
+	if len(p.pinned.Pins) == 0 || g.State().Version() < 2 {
+		return g.submitAs(p, p.pinned.Command)
+	}
+	return g.submitAs(p, p.pinned)
 }
 
+// prepare pins and vets a command. The replica may be stale, so it catches up before it believes
+// a refusal, or that something is missing.
+func (g *Group) prepare(ctx context.Context, given Pinned) (proposal, error) {
+	for synced := false; ; synced = true {
+		pins := g.State().pinsFor(given.Command)
+		pinned := Pinned{slices.Concat(given.Pins, pins), given.Command}
+		added, err := g.State().vet(pinned, growth{}, g.config.MaxTopics)
+		if synced || err == nil && !slices.ContainsFunc(pins, func(pin Pin) bool { return !pin.Exists }) {
+			return proposal{ctx: ctx, pinned: pinned, adds: added != growth{}}, err
+		}
+		if err := g.Sync(ctx); err != nil {
+			return proposal{}, err
+		}
+	}
+}
+
+// encodeAndSubmit commits a command with none of the checks of Propose.
 func (g *Group) encodeAndSubmit(ctx context.Context, c Command) error {
-	command, err := encodeCommand(c)
-	if err != nil {
+	return g.submitAs(proposal{ctx: ctx}, c)
+}
+
+// submitAs submits a proposal with c as the command that goes into the log.
+func (g *Group) submitAs(p proposal, c Command) (err error) {
+	if p.command, err = encodeCommand(c); err != nil {
 		return reject(Invalid, "%v", err)
 	}
-	if len(command) > maxCommandBytes {
-		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d", len(command), maxCommandBytes)
+	if len(p.command) > maxCommandBytes {
+		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d", len(p.command), maxCommandBytes)
 	}
-	return g.submit(ctx, command)
+	return g.await(p)
 }
 
 // Sync returns once the state holds everything that was committed before the call. It commits an
@@ -69,7 +117,13 @@ func (g *Group) Sync(ctx context.Context) error {
 }
 
 func (g *Group) submit(ctx context.Context, command []byte) error {
-	p := proposal{ctx, command, make(chan error, 1)}
+	return g.await(proposal{ctx: ctx, command: command})
+}
+
+// await queues a proposal and waits for its outcome.
+func (g *Group) await(p proposal) error {
+	ctx := p.ctx
+	p.done = make(chan error, 1)
 	for queue := g.proposals; ; queue = nil {
 		select {
 		case queue <- p:
@@ -88,8 +142,9 @@ func (g *Group) submit(ctx context.Context, command []byte) error {
 
 // runProposer commits one batch at a time. What is proposed meanwhile makes up the next.
 func (g *Group) runProposer() {
+	queue := gatherer{group: g}
 	for number := uint64(1); ; number++ {
-		waiting := g.gather()
+		waiting := queue.gather()
 		if waiting == nil {
 			return
 		}
@@ -102,6 +157,7 @@ func (g *Group) runProposer() {
 		if !g.commit(b, waiting) {
 			continue
 		}
+		queue.applied()
 		g.settled.Store(true)
 		rejections, place := g.machine.outcome(g.session).Rejections, 0
 		for _, p := range waiting {
@@ -115,22 +171,6 @@ func (g *Group) runProposer() {
 			p.done <- err
 		}
 	}
-}
-
-// gather returns nil when the group has stopped.
-func (g *Group) gather() (waiting []proposal) {
-	for size := 0; len(waiting) == 0 || (len(g.proposals) > 0 && size < batchBytes && len(waiting) < maxQueued); {
-		select {
-		case p := <-g.proposals:
-			g.settled.Store(false)
-			if p.wanted() {
-				waiting, size = append(waiting, p), size+len(p.command)
-			}
-		case <-g.ctx.Done():
-			return nil
-		}
-	}
-	return waiting
 }
 
 func (p proposal) wanted() bool { return p.ctx.Err() == nil }

@@ -2,7 +2,7 @@ package metadata
 
 import (
 	"cmp"
-	"maps"
+	"slices"
 	"strings"
 )
 
@@ -17,6 +17,8 @@ type Tenant struct {
 	Name string `json:"name"`
 	// AdminRoles may administer every namespace of the tenant.
 	AdminRoles []string `json:"adminRoles,omitempty"`
+	// Incarnation tells this tenant from earlier ones of its name. It is 0 if it was made at version 1.
+	Incarnation uint64 `json:"incarnation,omitempty"`
 }
 
 // Namespace holds topics, their policies and the bundles that divide them among nodes.
@@ -28,6 +30,8 @@ type Namespace struct {
 	Grants map[string][]Action `json:"grants,omitempty"`
 	// Bundles cover all hashes, in order.
 	Bundles []Bundle `json:"bundles"`
+	// Incarnation tells this namespace from earlier ones of its name. It is 0 if it was made at version 1.
+	Incarnation uint64 `json:"incarnation,omitempty"`
 }
 
 // Tenant returns the tenant of that name, or nil.
@@ -54,13 +58,30 @@ func NamespaceOf(topic string) string {
 	return path[:len(tenant)+1+len(namespace)]
 }
 
-// PutTenant creates or replaces a tenant.
+func tenantOf(namespace string) string {
+	tenant, _, _ := strings.Cut(namespace, "/")
+	return tenant
+}
+
+// PutTenant creates or replaces a tenant. The state decides its Incarnation.
 type PutTenant struct {
 	Tenant Tenant `json:"tenant"`
 }
 
+func (c PutTenant) since() (int, string) {
+	if c.Tenant.Incarnation != 0 {
+		return 2, "a tenant's incarnation"
+	}
+	return 1, ""
+}
+
 func (c PutTenant) apply(s *State) error {
-	s.tenants[c.Tenant.Name] = &c.Tenant
+	if old := s.tenants[c.Tenant.Name]; old != nil {
+		c.Tenant.Incarnation = old.Incarnation
+	} else {
+		c.Tenant.Incarnation = s.newIncarnation()
+	}
+	s.setTenant(c.Tenant.Name, &c.Tenant)
 	s.revisions.Settings++
 	return nil
 }
@@ -76,7 +97,7 @@ func (c DeleteTenant) apply(s *State) error {
 			return reject(Conflict, "tenant %q still has namespaces", c.Name)
 		}
 	}
-	delete(s.tenants, c.Name)
+	s.setTenant(c.Name, nil)
 	s.revisions.Settings++
 	return nil
 }
@@ -91,7 +112,7 @@ type CreateNamespace struct {
 }
 
 func (c CreateNamespace) apply(s *State) error {
-	tenant, _, _ := strings.Cut(c.Name, "/")
+	tenant := tenantOf(c.Name)
 	switch {
 	case s.namespaces[c.Name] != nil:
 		return nil
@@ -106,8 +127,8 @@ func (c CreateNamespace) apply(s *State) error {
 		return err
 	}
 	namespace := newNamespace(c.Name, c.Bundles)
-	namespace.Policies, namespace.Grants = c.Policies, c.Grants
-	s.namespaces[c.Name] = namespace
+	namespace.Policies, namespace.Grants, namespace.Incarnation = c.Policies, c.Grants, s.newIncarnation()
+	s.setNamespace(c.Name, namespace)
 	return nil
 }
 
@@ -119,32 +140,34 @@ type DeleteNamespace struct {
 }
 
 func (c DeleteNamespace) apply(s *State) error {
-	if c.WithTopics {
-		dropNamespace(s.topics, c.Name)
-		dropNamespace(s.partitioned, c.Name)
-		s.revisions.Catalog++
-	}
-	if holdsNamespace(s.topics, c.Name) || holdsNamespace(s.partitioned, c.Name) {
+	topics, partitioned := namesIn(s.topics, c.Name), namesIn(s.partitioned, c.Name)
+	if len(topics)+len(partitioned) > 0 && !c.WithTopics {
 		return reject(Conflict, "namespace %q still has topics", c.Name)
 	}
-	delete(s.namespaces, c.Name)
-	dropNamespace(s.schemas, c.Name)
+	for _, name := range topics {
+		s.deleteTopic(name)
+	}
+	for _, name := range partitioned {
+		s.deletePartitioned(name)
+	}
+	for _, name := range namesIn(s.schemas, c.Name) {
+		s.setSchemas(name, nil)
+	}
+	s.setNamespace(c.Name, nil)
 	s.revisions.Bundles++
 	s.revisions.Settings++
 	return nil
 }
 
-func dropNamespace[T any](byTopic map[string]*T, namespace string) {
-	maps.DeleteFunc(byTopic, func(topic string, _ *T) bool { return NamespaceOf(topic) == namespace })
-}
-
-func holdsNamespace[T any](byTopic map[string]*T, namespace string) bool {
+// namesIn returns the names of a namespace's records, in order.
+func namesIn[T any](byTopic map[string]*T, namespace string) (names []string) {
 	for topic := range byTopic {
 		if NamespaceOf(topic) == namespace {
-			return true
+			names = append(names, topic)
 		}
 	}
-	return false
+	slices.Sort(names)
+	return names
 }
 
 func (s *State) requireNamespaceOf(topic string) error {

@@ -157,18 +157,21 @@ func (c UpdatePolicies) apply(s *State) error {
 	if err := c.Set.validate(); err != nil {
 		return err
 	}
-	var policies *Policies
 	switch {
 	case s.namespaces[c.Target] != nil:
-		policies = &edit(s.namespaces, c.Target).Policies
+		namespace := edit(s.namespaces, c.Target)
+		namespace.Policies = namespace.Policies.with(c.Set, c.Unset)
 	case s.partitioned[c.Target] != nil:
-		policies = &edit(s.partitioned, c.Target).Policies
+		partitioned := *s.partitioned[c.Target]
+		partitioned.Policies = partitioned.Policies.with(c.Set, c.Unset)
+		s.setPartitioned(c.Target, &partitioned)
 	case s.topics[c.Target] != nil:
-		policies = &edit(s.topics, c.Target).Policies
+		topic := *s.topics[c.Target]
+		topic.Policies = topic.Policies.with(c.Set, c.Unset)
+		s.setTopic(c.Target, &topic)
 	default:
 		return reject(NotFound, "%q does not exist", c.Target)
 	}
-	*policies = policies.with(c.Set, c.Unset)
 	s.revisions.Settings++
 	return nil
 }

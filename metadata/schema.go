@@ -31,6 +31,8 @@ type schemaHistory struct {
 	Versions []Schema `json:"versions,omitempty"`
 	// Next outlives a deletion, so that stored messages never come to name another schema.
 	Next int64 `json:"next"`
+	// versionBytes is the sum of the versions' sizes.
+	versionBytes int64
 }
 
 // Schemas returns the versions of a topic's schema, oldest first. Partitions share those of
@@ -73,7 +75,8 @@ func (c AddSchema) apply(s *State) error {
 	c.Schema.Version = history.Next
 	history.Versions = append(slices.Clip(history.Versions), c.Schema)
 	history.Next++
-	s.schemas[topic] = &history
+	history.versionBytes += c.Schema.size()
+	s.setSchemas(topic, &history)
 	return nil
 }
 
@@ -84,7 +87,7 @@ type DeleteSchemas struct {
 
 func (c DeleteSchemas) apply(s *State) error {
 	if topic, _ := SplitPartition(c.Topic); s.schemas[topic] != nil {
-		edit(s.schemas, topic).Versions = nil
+		s.setSchemas(topic, &schemaHistory{Topic: topic, Next: s.schemas[topic].Next})
 	}
 	return nil
 }

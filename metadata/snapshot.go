@@ -22,6 +22,7 @@ type snapshotLine struct {
 	Topic       *Topic            `json:"topic,omitempty"`
 	Partitioned *PartitionedTopic `json:"partitioned,omitempty"`
 	Schemas     *schemaHistory    `json:"schemas,omitempty"`
+	Tombstone   *tombstone        `json:"tombstone,omitempty"`
 	End         bool              `json:"end,omitempty"`
 }
 
@@ -37,6 +38,7 @@ func (s *State) snapshot() tables {
 		topics:      maps.Clone(s.topics),
 		partitioned: maps.Clone(s.partitioned),
 		schemas:     maps.Clone(s.schemas),
+		tombstones:  maps.Clone(s.tombstones),
 	}
 }
 
@@ -68,6 +70,9 @@ func (t tables) encode(w io.Writer) error {
 	for _, v := range sortedValues(t.schemas) {
 		write(snapshotLine{Schemas: v})
 	}
+	for _, v := range sortedValues(t.tombstones) {
+		write(snapshotLine{Tombstone: v})
+	}
 	write(snapshotLine{End: true})
 	if err != nil {
 		return err
@@ -81,9 +86,11 @@ func (s *State) restore(r io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("read metadata snapshot: %w", err)
 	}
+	used := measure(t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tables = t
+	s.noteDeletions(t)
+	s.tables, s.usage = t, used
 	s.revisions.Nodes++
 	s.revisions.Bundles++
 	s.revisions.Catalog += 1 + uint64(len(t.topics))
@@ -120,7 +127,12 @@ func decodeTables(r io.Reader) (tables, error) {
 		case line.Partitioned != nil:
 			t.partitioned[line.Partitioned.Name] = line.Partitioned
 		case line.Schemas != nil:
+			for _, version := range line.Schemas.Versions {
+				line.Schemas.versionBytes += version.size()
+			}
 			t.schemas[line.Schemas.Topic] = line.Schemas
+		case line.Tombstone != nil:
+			t.tombstones[line.Tombstone.Name] = line.Tombstone
 		case line.End:
 			return t, nil
 		default:

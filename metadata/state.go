@@ -13,7 +13,11 @@ import (
 type State struct {
 	mu sync.RWMutex
 	tables
+	usage     usage
 	revisions Revisions
+	// localTombstones are those of version 1. Replicas differ in them, so only a proposer reads them.
+	localTombstones map[string]*tombstone
+	watches         map[*deletionWatch]struct{}
 }
 
 type tables struct {
@@ -24,6 +28,7 @@ type tables struct {
 	topics      map[string]*Topic
 	partitioned map[string]*PartitionedTopic
 	schemas     map[string]*schemaHistory
+	tombstones  map[string]*tombstone
 }
 
 // cluster is what exists once. Each counter is the last value handed out.
@@ -50,10 +55,11 @@ type Revisions struct {
 
 // NewState returns the state of a new cluster: no nodes, and the namespace public/default.
 func NewState() *State {
-	s := &State{tables: emptyTables()}
+	s := &State{tables: emptyTables(), localTombstones: map[string]*tombstone{}, watches: map[*deletionWatch]struct{}{}}
 	s.cluster.Version = 1
 	s.tenants[defaultTenant] = &Tenant{Name: defaultTenant}
 	s.namespaces[DefaultNamespace] = newNamespace(DefaultNamespace, defaultBundles)
+	s.usage = measure(s.tables)
 	return s
 }
 
@@ -65,6 +71,7 @@ func emptyTables() tables {
 		topics:      map[string]*Topic{},
 		partitioned: map[string]*PartitionedTopic{},
 		schemas:     map[string]*schemaHistory{},
+		tombstones:  map[string]*tombstone{},
 	}
 }
 
@@ -110,6 +117,7 @@ func sortedValues[T any](table map[string]*T) []*T {
 }
 
 // edit replaces a record with a shallow copy, which the caller may change until it unlocks.
+// A change to its size must go through a setter of usage.go instead.
 func edit[T any](table map[string]*T, name string) *T {
 	copied := *table[name]
 	table[name] = &copied

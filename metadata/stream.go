@@ -97,7 +97,7 @@ func (s *State) checkOverlap(topic string, subjects []string) error {
 	for _, other := range s.streams() {
 		for _, taken := range other.Stream.Subjects {
 			if other.Name != topic && slices.ContainsFunc(subjects, func(wanted string) bool { return SubjectsOverlap(taken, wanted) }) {
-				return reject(Overlap, "subjects overlap with an existing stream: %s captures %s", other.Stream.Name, taken)
+				return reject(Overlap, "subjects overlap with an existing stream: %s captures %.300s", other.Stream.Name, taken)
 			}
 		}
 	}
@@ -127,9 +127,15 @@ func (c CreateStream) apply(s *State) error {
 		return err
 	}
 	s.cluster.Incarnation++
-	edit(s.topics, c.Topic).Stream = &Stream{StreamConfig: c.Config, ID: s.cluster.Incarnation, Created: c.Created, Attached: old != nil}
-	s.revisions.Settings++
+	s.setStream(c.Topic, &Stream{StreamConfig: c.Config, ID: s.cluster.Incarnation, Created: c.Created, Attached: old != nil})
 	return nil
+}
+
+func (s *State) setStream(name string, stream *Stream) {
+	topic := *s.topics[name]
+	topic.Stream = stream
+	s.setTopic(name, &topic)
+	s.revisions.Settings++
 }
 
 // UpdateStream replaces the configuration of the stream with that ID.
@@ -149,8 +155,7 @@ func (c UpdateStream) apply(s *State) error {
 	}
 	updated := *topic.Stream
 	updated.StreamConfig = c.Config
-	edit(s.topics, c.Topic).Stream = &updated
-	s.revisions.Settings++
+	s.setStream(c.Topic, &updated)
 	return nil
 }
 
@@ -167,8 +172,7 @@ func (c DeleteStream) apply(s *State) error {
 	}
 	// A partitioned topic may have adopted the topic since.
 	if parent, index := SplitPartition(c.Topic); topic.Stream.Attached || index >= 0 && s.partitioned[parent] != nil {
-		edit(s.topics, c.Topic).Stream = nil
-		s.revisions.Settings++
+		s.setStream(c.Topic, nil)
 	} else {
 		s.deleteTopic(c.Topic)
 	}

@@ -95,34 +95,7 @@ func (s *State) PartitionedTopics(namespace string) []*PartitionedTopic {
 	return slices.DeleteFunc(list(s, &s.partitioned), func(p *PartitionedTopic) bool { return NamespaceOf(p.Name) != namespace })
 }
 
-// checkTopicLimit refuses a command that would take the cluster past limit, unless that is 0.
-// The proposer checks, so that replicas agree whatever their settings; commands that are in
-// flight together may overshoot.
-func (s *State) checkTopicLimit(c Command, limit int) error {
-	var names []string
-	switch c := c.(type) {
-	case CreateTopic:
-		names = append(names, c.Name)
-	case CreateStream:
-		names = append(names, c.Topic)
-	case SetPartitions:
-		for i := range min(c.Partitions, MaxPartitions) {
-			names = append(names, PartitionName(c.Name, i))
-		}
-	}
-	added := 0
-	for _, name := range names {
-		if s.Topic(name) == nil {
-			added++
-		}
-	}
-	if added > 0 && limit > 0 && s.TopicCount()+added > limit {
-		return reject(Invalid, "the cluster would pass its limit of %d topics and partitions; delete some or raise --max-topics", limit)
-	}
-	return nil
-}
-
-// CreateTopic creates a topic unless it exists.
+// CreateTopic creates a topic unless it exists, or would be a partition of a topic that was deleted.
 type CreateTopic struct {
 	Name       string            `json:"name"`
 	Properties map[string]string `json:"properties,omitempty"`
@@ -139,6 +112,9 @@ func (c CreateTopic) apply(s *State) error {
 	if p := s.partitioned[parent]; p != nil && index >= p.Partitions && s.topics[c.Name] == nil {
 		return reject(NotFound, "%q has only %d partitions", parent, p.Partitions)
 	}
+	if err := s.checkParent(c.Name, s.tombstones); err != nil {
+		return err
+	}
 	s.createTopic(c.Name, c.Properties)
 	return nil
 }
@@ -146,7 +122,7 @@ func (c CreateTopic) apply(s *State) error {
 func (s *State) createTopic(name string, properties map[string]string) {
 	if s.topics[name] == nil {
 		s.cluster.Incarnation++
-		s.topics[name] = &Topic{Name: name, Incarnation: s.cluster.Incarnation, Properties: properties}
+		s.setTopic(name, &Topic{Name: name, Incarnation: s.cluster.Incarnation, Properties: properties})
 		s.revisions.Catalog++
 	}
 }
@@ -158,15 +134,31 @@ type DeleteTopic struct {
 }
 
 func (c DeleteTopic) apply(s *State) error {
+	if err := c.checkNoPartition(s); err != nil && s.cluster.Version >= 2 {
+		return err
+	}
 	if topic := s.topics[c.Name]; topic != nil && topic.Incarnation == c.Incarnation {
 		s.deleteTopic(c.Name)
 	}
 	return nil
 }
 
+// checkNoPartition matters when a partitioned topic has adopted the topic since it was to be deleted.
+func (c DeleteTopic) checkNoPartition(s *State) error {
+	parent, index := SplitPartition(c.Name)
+	topic, p := s.topics[c.Name], s.partitioned[parent]
+	if topic == nil || topic.Incarnation != c.Incarnation || p == nil || index < 0 || index >= p.Partitions {
+		return nil
+	}
+	return reject(Invalid, "%s is a partition; delete the partitioned topic %s instead", c.Name, parent)
+}
+
 func (s *State) deleteTopic(name string) {
-	delete(s.topics, name)
-	delete(s.schemas, name)
+	if topic := s.topics[name]; topic != nil {
+		s.reportDeletion(topic)
+	}
+	s.setTopic(name, nil)
+	s.setSchemas(name, nil)
 	s.revisions.Catalog++
 	s.revisions.Settings++
 }
@@ -192,7 +184,7 @@ func (c SetPartitions) apply(s *State) error {
 	case s.topics[c.Name] != nil:
 		return reject(Conflict, "%q exists as a topic without partitions", c.Name)
 	case old == nil:
-		s.partitioned[c.Name] = &PartitionedTopic{Name: c.Name, Partitions: c.Partitions, Properties: c.Properties}
+		s.setPartitioned(c.Name, &PartitionedTopic{Name: c.Name, Partitions: c.Partitions, Properties: c.Properties})
 	case c.Partitions < old.Partitions:
 		return reject(Conflict, "%q has %d partitions, and their number can only grow", c.Name, old.Partitions)
 	default:
@@ -204,7 +196,8 @@ func (c SetPartitions) apply(s *State) error {
 	return nil
 }
 
-// DeletePartitionedTopic deletes a partitioned topic with its partitions and schemas.
+// DeletePartitionedTopic deletes a partitioned topic with its partitions and schemas. It names no
+// incarnation, so [Group.Propose] pins it to one.
 type DeletePartitionedTopic struct {
 	Name string `json:"name"`
 }
@@ -217,7 +210,13 @@ func (c DeletePartitionedTopic) apply(s *State) error {
 	for i := range p.Partitions {
 		s.deleteTopic(PartitionName(c.Name, i))
 	}
-	delete(s.partitioned, c.Name)
-	delete(s.schemas, c.Name)
+	s.deletePartitioned(c.Name)
 	return nil
+}
+
+// deletePartitioned leaves the partitions to its caller.
+func (s *State) deletePartitioned(name string) {
+	s.setPartitioned(name, nil)
+	s.setSchemas(name, nil)
+	s.addTombstone(name)
 }
