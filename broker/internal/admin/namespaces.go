@@ -41,6 +41,7 @@ func getTenant(r *request) (any, error) {
 // putTenant creates a tenant for PUT, and replaces one for POST.
 func putTenant(r *request) (any, error) {
 	var body tenantJSON
+	pin := r.state.Pin(metadata.TenantPin, r.tenant)
 	_, err := r.findTenant()
 	switch {
 	case r.http.Method == http.MethodPost:
@@ -53,7 +54,7 @@ func putTenant(r *request) (any, error) {
 	if err := cmp.Or(err, checkClusters(body.Clusters)); err != nil {
 		return nil, err
 	}
-	return r.spread(r.Group.Propose(r.ctx, metadata.PutTenant{Tenant: metadata.Tenant{Name: r.tenant, AdminRoles: body.AdminRoles}}))
+	return r.spread(r.proposePinned(pin, metadata.PutTenant{Tenant: metadata.Tenant{Name: r.tenant, AdminRoles: body.AdminRoles}}))
 }
 
 func deleteTenant(r *request) (any, error) {

@@ -124,6 +124,7 @@ func growTopic(r *request) (any, error) {
 	if len(body.Properties) > 0 {
 		return nil, badRequest("a topic's properties are set when it is created")
 	}
+	pin := r.state.Pin(metadata.TopicPin, string(r.topic))
 	old, err := r.findPartitioned()
 	if err != nil {
 		return nil, err
@@ -133,7 +134,7 @@ func growTopic(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Group.Propose(r.ctx, metadata.SetPartitions{Name: old.Name, Partitions: body.Count}); err != nil {
+	if err := r.proposePinned(pin, metadata.SetPartitions{Name: old.Name, Partitions: body.Count}); err != nil {
 		return nil, err
 	}
 	if r.body = subscriptions.body; string(r.body) != "[]" {
@@ -146,6 +147,11 @@ func growTopic(r *request) (any, error) {
 		}
 	}
 	return r.spread(nil)
+}
+
+// proposePinned proposes a command that rests on what the request found when it took the pin.
+func (r *request) proposePinned(pin metadata.Pin, c metadata.Command) error {
+	return r.Group.Propose(r.ctx, metadata.Pinned{Pins: []metadata.Pin{pin}, Command: c})
 }
 
 // shareSubscriptions creates the subscriptions that the body names, and returns the durable ones.
@@ -165,6 +171,7 @@ func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
 // deleteTopic doesn't load the topic, so it also removes one that can't be loaded.
 func deleteTopic(partitioned bool) handler {
 	return func(r *request) (any, error) {
+		pin := r.state.Pin(metadata.TopicPin, string(r.topic))
 		_, _, err := r.findTopic()
 		_, lacksPartitions := r.findPartitioned()
 		if partitioned {
@@ -178,7 +185,7 @@ func deleteTopic(partitioned bool) handler {
 		if err != nil {
 			return nil, err
 		}
-		return r.spread(r.Topics.Delete(r.ctx, r.topic))
+		return r.spread(r.Topics.DeletePinned(r.ctx, pin))
 	}
 }
 

@@ -34,7 +34,7 @@ func (c *call) describeConsumer(p topic.PullConsumerInfo) consumerInfo {
 		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: p.Config,
 		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
 		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
-		Cluster: c.door.clusterInfo(), Now: time.Now().UTC(),
+		Cluster: c.door.clusterInfo(), Now: c.door.config.Topics.Now().UTC(),
 	}
 }
 

@@ -57,7 +57,7 @@ func (c *call) describeStream() (streamInfo, error) {
 		state.First = 0
 	}
 	config := streamConfig{StreamConfig: s.StreamConfig, MaxPerSubject: -1, Compression: "none"}
-	return streamInfo{config, s.Created, state, c.door.clusterInfo(), time.Now().UTC()}, nil
+	return streamInfo{config, s.Created, state, c.door.clusterInfo(), c.door.config.Topics.Now().UTC()}, nil
 }
 
 func (c *call) streamInfo() (any, error) {

@@ -56,7 +56,7 @@ func (c *conn) subscribeOptions(r *wire.Subscribe) (topic.SubscribeOptions, erro
 		Subscription: r.GetSubscription(),
 		Type:         kind,
 		Durable:      r.GetDurable(),
-		Start:        startPosition(r),
+		Start:        startPosition(r, c.server.config.Topics.Now()),
 		Properties:   toMap(r.SubscriptionProperties),
 		Epoch:        r.Epoch,
 		Info:         c.info(r.Properties),
@@ -86,10 +86,10 @@ func slotRanges(keys *wire.Subscribe_Keys) ([]dispatcher.SlotRange, error) {
 
 // startPosition always starts a reader at the very entry that it names: whether that one is
 // wanted isn't on the wire, and clients filter.
-func startPosition(r *wire.Subscribe) topic.Position {
-	switch now := time.Now().Unix(); {
+func startPosition(r *wire.Subscribe, now time.Time) topic.Position {
+	switch {
 	case r.GetRewindSeconds() > 0:
-		return topic.Position{Time: time.Now().Add(-time.Duration(min(r.GetRewindSeconds(), uint64(now))) * time.Second)}
+		return topic.Position{Time: now.Add(-time.Duration(min(r.GetRewindSeconds(), uint64(now.Unix()))) * time.Second)}
 	case !r.GetDurable() && r.Start != nil && r.Start.GetLedger() != topic.Latest.Ledger:
 		return topic.Position{ID: toID(r.Start)}
 	case r.GetFromEarliest():

@@ -85,7 +85,7 @@ func (s *Service) Partitions(ctx context.Context, name Name, create bool) (int, 
 	if !policy.Allow || policy.Partitions == 0 || name.Partition() >= 0 {
 		return 0, nil
 	}
-	err = s.config.Group.Propose(ctx, metadata.SetPartitions{Name: string(name), Partitions: policy.Partitions})
+	err = s.createPartitioned(ctx, name, policy.Partitions, nil)
 	if metadata.Rejected(err, metadata.Conflict) {
 		return s.Partitions(ctx, name, false) // somebody else was first
 	}
@@ -124,7 +124,17 @@ func (s *Service) Create(ctx context.Context, name Name, partitions int, propert
 	if _, err := ParseName(metadata.PartitionName(string(name), metadata.MaxPartitions)); err != nil {
 		return err
 	}
-	return s.config.Group.Propose(ctx, metadata.SetPartitions{Name: string(name), Partitions: partitions, Properties: properties})
+	return s.createPartitioned(ctx, name, partitions, properties)
+}
+
+// createPartitioned fails if the topic exists by then, where a bare SetPartitions would grow it.
+func (s *Service) createPartitioned(ctx context.Context, name Name, partitions int, properties map[string]string) error {
+	absent := metadata.Pin{Kind: metadata.TopicPin, Name: string(name)}
+	return s.proposePinned(ctx, absent, metadata.SetPartitions{Name: string(name), Partitions: partitions, Properties: properties})
+}
+
+func (s *Service) proposePinned(ctx context.Context, pin metadata.Pin, c metadata.Command) error {
+	return s.config.Group.Propose(ctx, metadata.Pinned{Pins: []metadata.Pin{pin}, Command: c})
 }
 
 // RegisterSchema returns the version that a schema has for a topic, and gives it one if it is new.

@@ -65,28 +65,6 @@ func (s *Service) CheckUnused(name Name) error {
 	return nil
 }
 
-// Delete deletes a topic, partitioned or not, with its messages and subscriptions. Any node can
-// do it: the owners see the change and close the clients.
-func (s *Service) Delete(ctx context.Context, name Name) error {
-	if s.state.PartitionedTopic(string(name)) != nil {
-		return s.config.Group.Propose(ctx, metadata.DeletePartitionedTopic{Name: string(name)})
-	}
-	parent, index := metadata.SplitPartition(string(name))
-	if p := s.state.PartitionedTopic(parent); p != nil && index < p.Partitions {
-		return errorf(InvalidRequest, "%s is a partition; delete the partitioned topic %s instead", name, parent)
-	}
-	record := s.state.Topic(string(name))
-	if record == nil {
-		return errNoTopic(name)
-	}
-	return s.config.Group.Propose(ctx, metadata.DeleteTopic{Name: record.Name, Incarnation: record.Incarnation})
-}
-
-// DeleteNamespace deletes a namespace. Without force it refuses while there are topics in it.
-func (s *Service) DeleteNamespace(ctx context.Context, namespace string, force bool) error {
-	return s.config.Group.Propose(ctx, metadata.DeleteNamespace{Name: namespace, WithTopics: force})
-}
-
 // AcceptLoss gives up what no store holds any more of one log of a topic that this node owns.
 // It doesn't load the topic, since that is what the loss may prevent.
 func (s *Service) AcceptLoss(ctx context.Context, name Name, kind metadata.LogKind) ([]ledger.Loss, error) {

@@ -203,7 +203,7 @@ func (t *Topic) putPullConsumer(config PullConfig, mode PutMode, start int64) (*
 	// An ephemeral consumer is stored too, so that it survives a move, unless it asks not to be and
 	// no message depends on it. Ordered consumers ask, and recreate themselves.
 	stored := config.Durable != "" || !config.InMemory || t.stream.Retention != metadata.KeepWithinLimits
-	settings := subscriptionSettings{Stream: t.stream.ID, Pull: &pullSettings{Config: config, Created: time.Now().UTC()}}
+	settings := subscriptionSettings{Stream: t.stream.ID, Pull: &pullSettings{Config: config, Created: t.service.Now().UTC()}}
 	s, err := t.createSubscription(config.Name, settings, start, stored)
 	if err != nil {
 		return nil, Refusef(TooManyConsumers, "%v", err)

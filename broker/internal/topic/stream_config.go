@@ -120,7 +120,14 @@ func (s *Service) CreateStream(ctx context.Context, config metadata.StreamConfig
 	if err != nil {
 		return err
 	}
-	return s.config.Group.Propose(ctx, metadata.CreateStream{Topic: string(name), Config: config, Created: time.Now().UTC()})
+	// Its limits would drop messages, so it must not arrive late and attach to a newer topic.
+	for {
+		pin := s.state.Pin(metadata.TopicPin, string(name))
+		err := s.proposePinned(ctx, pin, metadata.CreateStream{Topic: string(name), Config: config, Created: s.Now().UTC()})
+		if err == nil || ctx.Err() != nil || s.state.Pin(metadata.TopicPin, string(name)) == pin {
+			return err
+		}
+	}
 }
 
 // UpdateStream replaces a stream's configuration.
@@ -141,13 +148,4 @@ func (s *Service) UpdateStream(ctx context.Context, config metadata.StreamConfig
 	default:
 		return s.config.Group.Propose(ctx, metadata.UpdateStream{Topic: string(name), ID: old.ID, Config: config})
 	}
-}
-
-// DeleteStream deletes a stream with its consumers, and its topic unless that was there first.
-func (s *Service) DeleteStream(ctx context.Context, name Name) error {
-	old, err := s.findStream(ctx, name)
-	if err != nil {
-		return err
-	}
-	return s.config.Group.Propose(ctx, metadata.DeleteStream{Topic: string(name), ID: old.ID})
 }

@@ -1,0 +1,273 @@
+package broker_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/brokertest/cable"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+const inDefault = "persistent://public/default/"
+
+// adminCall returns nil, or the status and the body of a refusal.
+func adminCall(t *testing.T, n *brokertest.Node, method, path, body string) error {
+	request := must(http.NewRequestWithContext(brokertest.Context(t), method, n.HTTPURL()+"/admin/v2/"+path, strings.NewReader(body)))
+	request.Close = true
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 == 2 {
+		return nil
+	}
+	return fmt.Errorf("%d %s", response.StatusCode, must(io.ReadAll(response.Body)))
+}
+
+func refusedWith(t *testing.T, what string, err error, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(fmt.Sprint(err), text) {
+			t.Errorf("%s: got %v, want an error with %q", what, err, text)
+		}
+	}
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func atBothVersions(t *testing.T, test func(t *testing.T, version brokertest.Option)) {
+	t.Parallel()
+	t.Run("version 1", func(t *testing.T) { t.Parallel(); test(t, brokertest.AtVersion1) })
+	t.Run("newest", func(t *testing.T) { t.Parallel(); test(t, func(*brokertest.Node) {}) })
+}
+
+func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+		n := brokertest.Start(t, version)
+		client := brokertest.PulsarClient(t, n.PulsarURL())
+		for _, domain := range []string{"persistent", "non-persistent"} {
+			path := domain + "/public/default/t/partitions"
+			succeeds(t, "create", adminCall(t, n, "PUT", path, "3"))
+			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: domain + "://public/default/t"})
+			brokertest.Publish(t, producer, 0, 3)
+			succeeds(t, "delete", adminCall(t, n, "DELETE", path+"?force=true", ""))
+			if id, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{}); err == nil {
+				t.Fatalf("the deleted %s topic gave the receipt %v", domain, id)
+			}
+		}
+		succeeds(t, "namespace", adminCall(t, n, "PUT", "namespaces/public/gone", ""))
+		succeeds(t, "create", adminCall(t, n, "PUT", "persistent/public/gone/t/partitions", "1"))
+		succeeds(t, "delete the namespace", adminCall(t, n, "DELETE", "namespaces/public/gone?force=true", ""))
+		succeeds(t, "namespace again", adminCall(t, n, "PUT", "namespaces/public/gone", ""))
+
+		client.Close()
+		n.Restart()
+		client, js := brokertest.PulsarClient(t, n.PulsarURL()), fixtureJetStream(t, n)
+		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"}).Close() // now a plain topic
+		for what, err := range map[string]error{
+			"producer":       errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "t-partition-0"})),
+			"non-persistent": errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "non-persistent://public/default/t-partition-0"})),
+			"namespace":      errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "public/gone/t-partition-0"})),
+			"consumer":       errorOf(client.Subscribe(pulsar.ConsumerOptions{Topic: "t-partition-1", SubscriptionName: "s"})),
+			"stream":         errorOf(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "t-partition-2"})),
+			"REST":           adminCall(t, n, "PUT", "persistent/public/default/t-partition-2", ""),
+			"subscription":   adminCall(t, n, "PUT", "persistent/public/default/t-partition-2/subscription/s", ""),
+		} {
+			refusedWith(t, what, err, "which was deleted")
+		}
+		if topics := n.Group.State().Topics(""); len(topics) != 1 {
+			t.Errorf("there are %d topics", len(topics))
+		}
+
+		// The partitioned topic can be made again, and a name that only looks like a partition is any topic's.
+		succeeds(t, "delete", adminCall(t, n, "DELETE", "persistent/public/default/t?force=true", ""))
+		succeeds(t, "create again", adminCall(t, n, "PUT", "persistent/public/default/t/partitions", "2"))
+		for _, name := range []string{"t-partition-1", "u-partition-7", "non-persistent://public/default/u-partition-7"} {
+			brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}), 0, 1)
+		}
+	})
+}
+
+func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+		n, ctx := brokertest.Start(t, version), brokertest.Context(t)
+		for round := range 10 {
+			name := fmt.Sprint(inDefault, round)
+			succeeds(t, "create", n.Topics.Create(ctx, topic.Name(name), 3, nil))
+			var users sync.WaitGroup
+			for i := range 3 {
+				users.Go(func() {
+					for partition := topic.Name(metadata.PartitionName(name, i)); n.Group.State().PartitionedTopic(name) != nil; {
+						_, _ = n.Topics.Open(ctx, partition, true) // what counts is what is left
+					}
+				})
+			}
+			users.Go(func() { _ = adminCall(t, n, "POST", fmt.Sprint("persistent/public/default/", round, "/partitions"), "4") })
+			succeeds(t, "delete", n.Topics.Delete(ctx, topic.Name(name)))
+			users.Wait()
+		}
+		if count := n.Group.State().TopicCount(); count != 0 {
+			t.Errorf("%d partitions are left", count)
+		}
+	})
+}
+
+// startCutOff returns a cluster's leader, another node, and the cables between the two.
+func startCutOff(t *testing.T, options ...brokertest.Option) (leader, other *brokertest.Node, between []*cable.Cable) {
+	cluster := brokertest.NewCluster(t, 3, append(options, steady)...)
+	cables := map[[2]*brokertest.Node]*cable.Cable{}
+	for _, from := range cluster {
+		for _, to := range otherNodes(cluster, from) {
+			c := cable.New(t)
+			c.Plug(to.Config.PeerAddr)
+			from.Config.Peers[to.Config.NodeID], cables[[2]*brokertest.Node{from, to}] = c.Addr(), c
+		}
+	}
+	cluster.Start()
+	leader = raftLeader(t, cluster)
+	other = otherNodes(cluster, leader)[0]
+	return leader, other, []*cable.Cable{cables[[2]*brokertest.Node{leader, other}], cables[[2]*brokertest.Node{other, leader}]}
+}
+
+func assignAll(t *testing.T, owner *brokertest.Node) {
+	succeeds(t, "sync", owner.Group.Sync(brokertest.Context(t)))
+	var all metadata.AssignBundles
+	for _, namespace := range owner.Group.State().Namespaces() {
+		for _, bundle := range namespace.Bundles {
+			all.Assignments = append(all.Assignments, metadata.Assignment{Namespace: namespace.Name, Bundle: bundle, To: owner.Config.NodeID})
+		}
+	}
+	succeeds(t, "assign", owner.Group.Propose(brokertest.Context(t), all))
+}
+
+// The owner still reaches the third node's store, which with its own is a quorum.
+func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+		leader, owner, cables := startCutOff(t, version)
+		ctx, topics := brokertest.Context(t), leader.Topics
+		succeeds(t, "namespace", adminCall(t, leader, "PUT", "namespaces/public/other", ""))
+		succeeds(t, "partitioned", topics.Create(ctx, inDefault+"parts", 1, nil))
+		assignAll(t, owner)
+		client, js := brokertest.PulsarClient(t, owner.PulsarURL()), fixtureJetStream(t, owner)
+
+		receipts := make(chan string, 10)
+		receipt := func(name string, err error) {
+			if err == nil {
+				receipts <- name
+			}
+		}
+		publisher := func(name string) func() {
+			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
+			brokertest.Publish(t, producer, 0, 1)
+			return func() { receipt(name, errorOf(producer.Send(ctx, &pulsar.ProducerMessage{}))) }
+		}
+		must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "stream"}))
+		must(js.Publish(ctx, "stream", nil))
+		jobs := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "jobs"}))
+		must(js.Publish(ctx, "jobs", nil))
+		job := must(must(jobs.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "c"})).Next())
+		cases := []struct {
+			name   topic.Name
+			use    func()
+			remove func() error
+		}{
+			{inDefault + "plain", publisher("plain"), func() error { return topics.Delete(ctx, inDefault+"plain") }},
+			{inDefault + "parts-partition-0", publisher("parts"), func() error { return topics.Delete(ctx, inDefault+"parts") }},
+			{
+				"persistent://public/other/t", publisher("public/other/t"),
+				func() error { return topics.DeleteNamespace(ctx, "public/other", true) },
+			},
+			{
+				inDefault + "stream", func() { receipt("stream", errorOf(js.Publish(ctx, "stream", nil))) },
+				func() error { return topics.DeleteStream(ctx, inDefault+"stream") },
+			},
+			{
+				inDefault + "jobs", func() { receipt("an ack", job.DoubleAck(ctx)) },
+				func() error { return topics.DeleteStream(ctx, inDefault+"jobs") },
+			},
+		}
+		succeeds(t, "sync", leader.Group.Sync(ctx))
+		for _, c := range cables {
+			c.Cut()
+			defer c.Mend()
+		}
+		for _, c := range cases {
+			succeeds(t, "delete "+string(c.name), c.remove())
+			go c.use()
+			brokertest.Eventually(t, "the owner has answered or closed "+string(c.name), func() bool {
+				return len(receipts) > 0 || !slices.ContainsFunc(owner.Topics.Loaded(), func(t *topic.Topic) bool { return t.Name() == c.name })
+			})
+			if len(receipts) > 0 {
+				t.Errorf("%s got a receipt after its deletion", <-receipts)
+			}
+		}
+	})
+}
+
+func TestATopicWhoseOnlyStoreIsDeadCanBeDeleted(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3, steady, replicated(1, 1, 1))
+	client := brokertest.PulsarClient(t, cluster.PulsarURL())
+	brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"}), 0, 1)
+	client.Close()
+	succeeds(t, "sync", cluster[0].Group.Sync(brokertest.Context(t)))
+	only := cluster[0].Group.State().Topic(inDefault + "t").Messages.Open().Stores[0]
+	dead := cluster[slices.IndexFunc(cluster, func(n *brokertest.Node) bool { return n.Store.Identity() == only })]
+	dead.Kill()
+	n := otherNodes(cluster, dead)[0]
+	succeeds(t, "delete", adminCall(t, n, "DELETE", "persistent/public/default/t?force=true", ""))
+	if n.Logs.FilterMessageSnippet("could not fence").Len() != 1 || n.Group.State().TopicCount() != 0 {
+		t.Error("the topic is left, or nothing says that it wasn't fenced")
+	}
+}
+
+func TestALateDeletionOfAPartitionedTopicIsRefused(t *testing.T) {
+	t.Parallel()
+	leader, late, cables := startCutOff(t)
+	ctx := brokertest.Context(t)
+	const name = inDefault + "t"
+	succeeds(t, "create", late.Topics.Create(ctx, name, 2, nil))
+	succeeds(t, "sync", leader.Group.Sync(ctx))
+	// Only the calls that the late node makes are held back.
+	cables[1].Cut()
+	answer := make(chan error, 1)
+	pin := late.Group.State().Pin(metadata.TopicPin, name)
+	go func() { answer <- late.Topics.DeletePinned(ctx, pin) }()
+	succeeds(t, "delete", leader.Topics.Delete(ctx, name))
+	succeeds(t, "create again", leader.Topics.Create(ctx, name, 2, nil))
+	cables[1].Mend()
+	refusedWith(t, "the late deletion", <-answer, "was deleted")
+	if late.Group.State().TopicCount() != 2 {
+		t.Error("the new topic has lost partitions")
+	}
+}
+
+func TestABoundReachesEveryKindOfClient(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+		n := brokertest.Start(t, version, func(n *brokertest.Node) { n.Config.MaxTopics = 1 })
+		addSchema := func(topic string, i int) error {
+			body := fmt.Sprintf(`{"type":"JSON","schema":"%d %s"}`, i, strings.Repeat("x", 1_000_000))
+			return adminCall(t, n, "POST", "schemas/public/default/"+topic+"/schema", body)
+		}
+		succeeds(t, "the first schema", addSchema("first", 0))
+		n.Restart()
+		client := brokertest.PulsarClient(t, n.PulsarURL())
+		const bound = "limit of 1 topics"
+		refusedWith(t, "HTTP", addSchema("second", 0), "400", bound)
+		refusedWith(t, "Pulsar", errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "second"})), "NotAllowedError", bound)
+		refusedWith(t, "NATS", errorOf(fixtureJetStream(t, n).CreateStream(t.Context(), jetstream.StreamConfig{Name: "s"})), "code=400", bound)
+		brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "first"}), 0, 1)
+		succeeds(t, "a schema of a topic that exists", addSchema("first", 1))
+	})
+}
