@@ -15,10 +15,12 @@ import (
 
 // Inspection is what [Inspect] found. What a damaged part would have told is left empty.
 type Inspection struct {
-	Node    string   `json:"node"`
-	Store   string   `json:"store"`
-	Cluster string   `json:"cluster"`
-	Members []string `json:"members"`
+	Node    string `json:"node"`
+	Store   string `json:"store"`
+	Cluster string `json:"cluster"`
+	// StoreFormat is the format that the store writes. The first release opens only format 1.
+	StoreFormat int      `json:"storeFormat,omitempty"`
+	Members     []string `json:"members"`
 	// Term and Index are those of the last change to the metadata that reached this node. Of two
 	// nodes, the one with the higher term, and then the higher index, knows more.
 	Term  uint64 `json:"term"`
@@ -34,6 +36,8 @@ type Inspection struct {
 
 	// unusable is the damage, if any, with which the node can't start.
 	unusable error
+	// torn is set if one item of Damage is a torn last write.
+	torn bool
 }
 
 // Damage is one thing that is wrong with a node's directories.
@@ -93,7 +97,7 @@ func Inspect(config Config) (*Inspection, error) {
 
 // checkLedgers sets what the store holds beside what the metadata expects of it.
 func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topic) {
-	in.Store, in.Ledgers = stored.Identity, len(stored.Ledgers)
+	in.Store, in.StoreFormat, in.Ledgers = stored.Identity, int(stored.Format), len(stored.Ledgers)
 	held := map[uint64]store.LedgerReport{}
 	for _, l := range stored.Ledgers {
 		held[l.ID], in.Entries, in.Bytes = l, in.Entries+l.Entries, in.Bytes+l.Bytes
@@ -112,7 +116,7 @@ func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topi
 			}
 		}
 	}
-	for _, d := range stored.Damage {
+	describe := func(d store.Damage) Damage {
 		damage := Damage{Cause: d.Cause, AnyTopic: d.AnyLedger || len(d.Ledgers) > 0 && in.unusable != nil}
 		for _, id := range d.Ledgers {
 			if name := topicOf[id]; name != "" {
@@ -120,7 +124,13 @@ func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topi
 			}
 		}
 		damage.Topics = slices.Compact(slices.Sorted(slices.Values(damage.Topics)))
-		in.Damage = append(in.Damage, damage)
+		return damage
+	}
+	for _, d := range stored.Damage {
+		in.Damage = append(in.Damage, describe(d))
+	}
+	if stored.Torn != nil {
+		in.Damage, in.torn = append(in.Damage, describe(*stored.Torn)), true
 	}
 	if stored.Doubt != "" {
 		in.Damage = append(in.Damage, Damage{Cause: "earlier damage is yet to be repaired: " + stored.Doubt, Topics: slices.Compact(doubted)})
@@ -164,10 +174,13 @@ func (in *Inspection) advice() string {
 		return check + "If so the node can't start: restore a backup."
 	case in.unusable != nil:
 		return check + "If so the node can't start. In a cluster: " + refill + ". A single node needs a backup."
+	case in.torn && len(in.Damage) == 1:
+		return "Start the node as usual. A power cut leaves such a write, and nobody was told that it was stored. " +
+			"If there was no power cut, check the disk: the write may have been acknowledged."
 	case !slices.ContainsFunc(in.Damage, func(d Damage) bool { return d.AnyTopic || len(d.Topics) > 0 }):
 		return "No message is touched. Start the node as usual."
 	case len(in.Members) > 1:
-		return "Start the node: it mends from other copies the damage that it meets. To mend all of it at once: " + refill + "."
+		return "Start the node: its scrub finds the damage, and it is mended from other copies."
 	}
 	return "There is no other copy. Restore a backup, or start the node and run weir topic accept-loss on each topic touched."
 }

@@ -43,6 +43,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The store of {{ $labels.instance }} has found damage. Check its disk.
+      - alert: WeirDamageFound
+        expr: increase(weir_store_damage_found_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Files of {{ $labels.instance }} were found damaged in the last hour. Even if they are mended, check its disk.
+      - alert: WeirScrubOverdue
+        expr: time() - (weir_store_scrub_last_pass_timestamp_seconds > 0) > 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The segments of {{ $labels.instance }} were last verified in full over 30 days ago.
       - alert: WeirUnderReplicated
         expr: max by (job) (weir_cluster_under_replicated_ledgers) > 0
         for: 15m

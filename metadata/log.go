@@ -78,7 +78,7 @@ type Ledger struct {
 	LastTime    int64 `json:"lastTime,omitempty"`
 	// Unchecked is how many of the last entries may not have reached all of their stores.
 	Unchecked int64 `json:"unchecked,omitempty"`
-	// Lost is what an operator has given up, in order.
+	// Lost is the sequences that were skipped, in order: for an accepted loss, a recovery or a torn end.
 	Lost []Gap `json:"lost,omitempty"`
 	// Revision rises with each repair and each accepted loss.
 	Revision uint64 `json:"revision,omitempty"`
@@ -196,6 +196,22 @@ func (l *Log) seal(seal Seal) error {
 	if g.EndSequence == g.FirstSequence {
 		l.Ledgers = l.Ledgers[:len(l.Ledgers)-1]
 	}
+	return nil
+}
+
+// sealAndSkip is seal, with the sequences from the seal's end up to next as a gap. The ledger stays to
+// record that gap even if it has no entry.
+func (l *Log) sealAndSkip(seal Seal, next int64) error {
+	gap := Gap{FromIndex: seal.Entries, ToIndex: seal.Entries, FromSequence: seal.EndSequence, ToSequence: next}
+	g := l.Open()
+	if g == nil || next <= seal.EndSequence {
+		return l.seal(seal)
+	}
+	seal.EndSequence, seal.LastTime = next, cmp.Or(seal.LastTime, g.FirstTime)
+	if err := l.seal(seal); err != nil {
+		return err
+	}
+	g.lose(gap)
 	return nil
 }
 

@@ -95,6 +95,16 @@ type CommitTakeover struct {
 	Epoch     uint64     `json:"epoch"`
 	Seal      Seal       `json:"seal"`
 	Recovered *Recovered `json:"recovered,omitempty"`
+	// SkipTo is the least sequence at which the log goes on, if the takeover couldn't prove where the
+	// open ledger ended. It needs version 2.
+	SkipTo int64 `json:"skipTo,omitempty"`
+}
+
+func (c CommitTakeover) since() (version int, feature string) {
+	if c.SkipTo != 0 {
+		return 2, "ending a log at a torn write"
+	}
+	return 1, ""
 }
 
 // Recovered is a pending ledger that has been filled.
@@ -110,13 +120,16 @@ func (c CommitTakeover) apply(s *State) error {
 			return reject(Conflict, "ledger %d is not pending", r.Seal.Ledger)
 		}
 		l.Token = 0
-		if err := l.seal(c.Seal); err != nil || r == nil {
+		if r == nil {
+			return l.sealAndSkip(c.Seal, c.SkipTo)
+		}
+		if err := l.seal(c.Seal); err != nil {
 			return err
 		}
 		if err := l.open(r.Seal.Ledger, r.Opening); err != nil {
 			return err
 		}
-		return l.seal(r.Seal)
+		return l.sealAndSkip(r.Seal, c.SkipTo)
 	})
 }
 

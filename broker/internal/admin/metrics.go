@@ -119,6 +119,15 @@ func collectTopics(d *Door, out sink) {
 	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", t.BytesOut)
 	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", t.EntriesRead)
 	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", t.BytesRead)
+
+	dedup := d.Topics.DedupTotals()
+	emit(out, "dedup_duplicates_total", "Messages and chunks that got a receipt and were not stored again.", dedup.Duplicates)
+	emit(out, "dedup_skipped_gaps_total", "Gaps between a producer's sequence ids that count as stored because it has too many. "+
+		"A message that comes later with an id in one is dropped.", dedup.SkippedGaps)
+	const forgotten = "What deduplication forgot to stay within its bounds. A resend of it is stored again."
+	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenRuns, "kind", "runs")
+	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenBatches, "kind", "batches")
+	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenProducers, "kind", "producers")
 }
 
 func collectMemory(d *Door, out sink) {
@@ -155,6 +164,7 @@ func collectLedgers(d *Door, out sink) {
 	emit(out, "ledger_confirmed_bytes_total", "Bytes confirmed, of message and state logs.", s.ConfirmedBytes)
 	emit(out, "ledger_opened_total", "Ledgers opened.", s.OpenedLedgers)
 	emit(out, "ledger_takeovers_total", "Open ledgers recovered from an earlier owner.", s.Takeovers)
+	emit(out, "ledger_torn_takeovers_total", "Takeovers that ended a log at a torn write.", s.TornTakeovers)
 	emit(out, "ledger_quarantines_total", "Times that this node quarantined a store.", s.Quarantines)
 	emit(out, "ledger_repaired_total", "Ledgers repaired.", s.RepairedLedgers)
 	emit(out, "ledger_repaired_bytes_total", "Bytes copied by repair.", s.RepairedBytes)
@@ -190,6 +200,14 @@ func collectStore(d *Door, out sink) {
 	emit(out, "store_disk_reserve_bytes", "The free space below which publishes wait.", s.ReserveBytes)
 	emit(out, "store_low_disk", "Whether free space is under the reserve.", oneIf(h.LowDisk))
 	emit(out, "store_in_doubt", "Whether damage has left the store in doubt about some ledgers.", oneIf(h.InDoubt))
+	emit(out, "store_torn_ledgers", "Ledgers that a torn write touched, and that have yet to be checked.", s.TornLedgers)
+	emit(out, "store_damage_found_total", "Segments, and journals at a start, found damaged.", s.DamageFound)
+	emit(out, "store_damaged_segments", "Segments with known damage that have yet to be rewritten.", s.DamagedSegments)
+	emit(out, "store_mended_segments_total", "Segments rewritten without their damage.", s.Mends)
+	emit(out, "store_scrub_bytes_total", "Bytes of segments that the scrub has verified.", s.ScrubbedBytes)
+	emit(out, "store_scrub_passes_total", "Passes of the scrub through all segments.", s.ScrubPasses)
+	emit(out, "store_scrub_remaining_bytes", "What the scrub's current pass has yet to verify.", s.ScrubRemainingBytes)
+	emit(out, "store_scrub_last_pass_timestamp_seconds", "When the scrub last finished a pass, or 0.", s.ScrubFinished)
 }
 
 func collectCluster(d *Door, out sink) {

@@ -6,10 +6,12 @@
 //   - An entry is confirmed once Qa stores have synced it and all earlier entries are confirmed.
 //     Nothing unconfirmed, or past a sealed count, is read.
 //   - Once its seal is proposed, a ledger never confirms again.
-//   - A takeover ends a log only where Qw-Qa+1 fenced stores deny the next entry. A timeout or a
-//     store in doubt proves nothing.
+//   - A takeover ends a log where Qw-Qa+1 fenced stores deny the next entry. If it takes torn answers
+//     to reach that number, the whole write set must have answered, and a message log skips the rest of
+//     the ledger's sequences. A timeout or a store in doubt proves nothing.
 //   - Every change of metadata is a compare-and-set. Safety rests on no clock and no lease.
-//   - A sequence that was confirmed names the same entry for ever, or after an accepted loss none.
+//   - A sequence that was confirmed names the same entry for ever, or none after an accepted loss
+//     or a torn end. Only a state log may use the sequences of a torn end again.
 //   - An idle log has no goroutine and no timer.
 //
 // The logic never waits: it runs in callbacks from stores, metadata and a [sched.Scheduler], and

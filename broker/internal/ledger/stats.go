@@ -10,13 +10,15 @@ import (
 type counters struct {
 	entries, bytes, ledgers, takeovers, quarantines atomic.Uint64
 	tailHits, cacheHits, storeReads                 atomic.Uint64
-	repairs, repairedBytes                          atomic.Uint64
+	tornTakeovers, repairs, repairedBytes           atomic.Uint64
 }
 
 // Stats are a manager's figures. Counters run from its start.
 type Stats struct {
 	ConfirmedEntries, ConfirmedBytes      uint64
 	OpenedLedgers, Takeovers, Quarantines uint64
+	// TornTakeovers counts the takeovers that ended a log at a torn write.
+	TornTakeovers uint64
 	// TailHits, CacheHits and StoreReads count the entries that reads got from the tail cache,
 	// from the read cache, and by waiting for a store.
 	TailHits, CacheHits, StoreReads uint64
@@ -33,7 +35,7 @@ func (m *Manager) Stats() Stats {
 		ConfirmedEntries: c.entries.Load(), ConfirmedBytes: c.bytes.Load(),
 		OpenedLedgers: c.ledgers.Load(), Takeovers: c.takeovers.Load(), Quarantines: c.quarantines.Load(),
 		TailHits: c.tailHits.Load(), CacheHits: c.cacheHits.Load(), StoreReads: c.storeReads.Load(),
-		RepairedLedgers: c.repairs.Load(), RepairedBytes: c.repairedBytes.Load(),
+		RepairedLedgers: c.repairs.Load(), RepairedBytes: c.repairedBytes.Load(), TornTakeovers: c.tornTakeovers.Load(),
 	}
 	m.mu.Lock()
 	s.Logs, s.OpenLedgers = len(m.logs), len(m.writing)
@@ -48,6 +50,8 @@ func (m *Manager) Stats() Stats {
 type Health struct {
 	// Writable is nil, or why publishes to topics without a replication policy must wait.
 	Writable error
+	// Scanned is false until the first scan of the cluster's ledgers. Until then the counts say nothing.
+	Scanned bool
 	// Ledgers counts the cluster's ledgers as of the last sweep, and UnderReplicated the sealed
 	// ones that may lack copies.
 	Ledgers, UnderReplicated int

@@ -57,6 +57,7 @@ type sweeper struct {
 	// paidUntil is when repair will have earned the bytes that it has used.
 	paidUntil                time.Time
 	ledgers, underReplicated int
+	scanned                  bool
 }
 
 func (s *sweeper) start(m *Manager) {
@@ -174,10 +175,12 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 		dead--
 	}
 	doubtsAll, doubtList, _ := m.cfg.Local.Doubts()
-	if !s.collect(dead, doubtsAll) {
+	tornAll, tornList := m.cfg.Local.Torn()
+	if !s.collect(dead, doubtsAll || tornAll) {
 		return len(topics), true
 	}
-	doubts := roaring64.BitmapOf(doubtList...)
+	// A torn ledger needs the same work as one in doubt: it is sealed, and the local copy is checked.
+	doubts := roaring64.BitmapOf(slices.Concat(doubtList, tornList)...)
 	s.mu.Lock()
 	suspects := s.suspects
 	s.suspects = map[uint64]bool{}
@@ -198,7 +201,7 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
 
 	s.mu.Lock()
-	s.ledgers, s.underReplicated = ledgers, underReplicated
+	s.ledgers, s.underReplicated, s.scanned = ledgers, underReplicated, true
 	setbacks := map[uint64]setback{}
 	jobs = slices.DeleteFunc(jobs, func(j job) bool {
 		b, failed := s.setbacks[j.ledger]
@@ -271,7 +274,7 @@ func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 func (s *sweeper) health() Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := Health{Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
+	h := Health{Scanned: s.scanned, Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
 	for _, id := range slices.Sorted(maps.Keys(s.setbacks)) {
 		if b := s.setbacks[id]; errors.Is(b.err, ErrLost) && len(h.Lost) < maxLostShown {
 			h.Lost = append(h.Lost, LostLedger{Topic: b.topic, Ledger: id, Cause: b.err.Error()})

@@ -15,8 +15,9 @@ import (
 const (
 	// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
 	maxTakeovers = 256
-	// patience is how long a takeover that has its denials still listens for a copy. A store takes
-	// damage to its very last write for a torn tail, and then denies an entry that it acknowledged.
+	// patience is how long a takeover at cluster version 1 still listens for a copy once it has its
+	// denials. A store in format 1 can't say "torn", so after damage to its very last write it denies
+	// an entry that it acknowledged.
 	patience = 100 * time.Millisecond
 )
 
@@ -70,6 +71,8 @@ type takeover struct {
 	// recovered is the pending ledger that takes the entries after the seal, and target its stores.
 	recovered *metadata.Recovered
 	target    layout
+	// torn is set if the log ends for want of a copy, without enough denials to prove that it ended there.
+	torn bool
 
 	mu sync.Mutex
 	// heard are the stores that have answered the fence, in time or not.
@@ -157,9 +160,13 @@ func (t *takeover) fence() {
 // read looks for the next entries. One copy shows that an entry may have been confirmed. Enough
 // denials show that it never was and never will be, but only because each read fences: the fence
 // sent to a store that denies may have been lost.
+//
+// A store that answers "torn" most likely never acknowledged the entry, but may have. So its answer
+// counts only once every other store of the write set has answered too, and none has a copy.
 func (t *takeover) read() {
 	var found []store.Stored
-	denials, set := 0, t.writeSet(t.next)
+	var denied, torn, answered slots
+	set := t.writeSet(t.next)
 	request := func(slot int) store.Request {
 		return store.Request{Op: store.OpRead, Ledger: t.old.ID, Index: t.nextAt(slot, t.next), Fence: true, MaxBytes: t.m.cfg.BlockBytes / 2}
 	}
@@ -172,10 +179,24 @@ func (t *takeover) read() {
 		if run := runAt(found, func(s store.Stored) bool { return s.Index == t.next }); run != nil {
 			return verdict{step: func() { t.keep(run) }}
 		}
-		if r.Status == store.Absent && set.has(slot) && t.next >= t.seal.Entries {
-			if denials++; denials >= t.veto() {
-				return verdict{step: t.commit, patient: true}
-			}
+		if !set.has(slot) || t.next < t.seal.Entries {
+			return verdict{}
+		}
+		switch r.Status {
+		case store.Absent:
+			denied, answered = denied|1<<slot, answered|1<<slot
+		case store.Torn:
+			torn, answered = torn|1<<slot, answered|1<<slot
+		case store.Unknown, store.WrongStore: // It has no copy, and waiting won't give it one.
+			answered |= 1 << slot
+		default:
+		}
+		switch {
+		case denied.count() >= t.veto():
+			return verdict{step: t.commit, patient: t.m.storeFormat() == store.Format1}
+		case answered == set && (denied|torn).count() >= t.veto():
+			t.torn = true
+			return verdict{step: t.commit}
 		}
 		return verdict{}
 	})
@@ -275,8 +296,36 @@ func (t *takeover) copy(run []store.Stored) {
 	}
 }
 
+// commit ends the old ledger. After a torn end a message log skips every sequence that the ledger
+// could have used, since a client may have been given one of them. A state log doesn't: nobody sees its
+// sequences, and a gap in it would mean a loss that an operator has to look at.
 func (t *takeover) commit() {
-	t.m.cfg.Metadata.Propose(metadata.CommitTakeover{Log: t.ref, Epoch: t.epoch, Seal: t.seal, Recovered: t.recovered}, t.finish)
+	c := metadata.CommitTakeover{Log: t.ref, Epoch: t.epoch, Seal: t.seal, Recovered: t.recovered}
+	if t.torn && t.ref.Kind == metadata.MessageLog {
+		c.SkipTo = t.old.FirstSequence + maxSpan
+	}
+	t.m.cfg.Metadata.Propose(c, func(err error) {
+		// After any error but a rejection, the command may have been applied.
+		if _, rejected := errors.AsType[*metadata.Rejection](err); t.torn && !rejected {
+			t.reportTorn(c)
+		}
+		t.finish(err)
+	})
+}
+
+func (t *takeover) reportTorn(c metadata.CommitTakeover) {
+	t.m.counters.tornTakeovers.Add(1)
+	end := c.Seal.EndSequence
+	if c.Recovered != nil {
+		end = c.Recovered.Seal.EndSequence
+	}
+	log := t.m.cfg.Log.With(logField(t.ref), zap.Uint64("ledger", t.old.ID), zap.Int64("end", end))
+	if c.SkipTo == 0 {
+		log.Warn("a state log ends at a torn write, which is dropped")
+		return
+	}
+	log.Warn("a log ends at a torn write, which is dropped; sequences are skipped so that no id is used twice",
+		zap.Int64("next", max(end, c.SkipTo)))
 }
 
 func (t *takeover) finish(err error) {

@@ -102,7 +102,7 @@ func TestWipedStoreDeniesNothing(t *testing.T) {
 	})
 }
 
-func TestTakeoverPrefersACopyToADenial(t *testing.T) {
+func TestTakeoverAtVersion1PrefersACopyToADenial(t *testing.T) {
 	scripted(t, 2, nil, func(_ *testing.T, c *cluster) {
 		ref, n := c.topic("a"), c.node("n1")
 		n.open(ref).put(1)

@@ -9,9 +9,9 @@ import (
 // Collect deletes for ever the ledgers whose ids are below counter and not in live. An older view
 // than one it has seen brings nothing back.
 //
-// It also narrows a doubt about any ledger to the live ones, so the view must be of metadata that
-// caught up after the store was opened. done runs once all this is durable and the segments with
-// nothing left are removed; compaction follows.
+// It also narrows a doubt about any ledger, or a tear in any, to the live ones, so the view must be of
+// metadata that caught up after the store was opened. done runs once all this is durable and the
+// segments with nothing left are removed; compaction follows.
 func (s *Store) Collect(counter uint64, live *roaring64.Bitmap, done func(error)) {
 	live = live.Clone()
 	live.RemoveRange(counter, math.MaxUint64)
@@ -31,13 +31,18 @@ func (s *Store) Collect(counter uint64, live *roaring64.Bitmap, done func(error)
 	live.And(m.live)
 	live.Or(unspoken)
 	live.RunOptimize()
-	s.unsaved = s.unsaved || m.doubtAll || counter > m.counter || !live.Equals(m.live)
+	s.unsaved = s.unsaved || m.doubtAll || m.tornAll || counter > m.counter || !live.Equals(m.live)
 	m.counter, m.live = max(counter, m.counter), live
 
 	if m.doubtAll {
 		m.doubtAll = false
 		m.doubted.Or(live)
 	}
+	if m.tornAll {
+		m.tornAll = false
+		m.torn.Or(live)
+	}
+	m.torn.AndNot(m.deletedAmong(m.torn))
 	m.fenced.AndNot(m.deletedAmong(m.fenced))
 	m.doubted.AndNot(m.deletedAmong(m.doubted))
 	dead := m.deletedAmong(s.held)

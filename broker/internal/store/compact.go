@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
-	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/vfs"
 )
@@ -27,7 +26,8 @@ func (s *Store) pickCompaction() []*segment {
 		run, bytes := s.segments[i:i], int64(0)
 		for _, seg := range s.segments[i:min(i+mergeWidth, len(s.segments))] {
 			bytes += seg.liveBytes
-			if seg.pinned || !wasteful(seg) && seg.liveBytes >= full/mergeWidth || len(run) > 0 && bytes > min(full, room) {
+			if seg.damaged != nil || !wasteful(seg) && seg.liveBytes >= full/mergeWidth ||
+				len(run) > 0 && bytes > min(full, room) {
 				break
 			}
 			run = run[:len(run)+1]
@@ -58,7 +58,7 @@ func (s *Store) compact(run []*segment) error {
 			files[seg], err = s.cfg.FS.Open(seg.path)
 		}
 		if err != nil {
-			return s.pinIfDamaged(seg, err)
+			return s.leaveIfDamaged(seg, err)
 		}
 		defer files[seg].Close()
 	}
@@ -88,28 +88,32 @@ func (s *Store) compact(run []*segment) error {
 		return nil
 	})
 	if unreadable != nil {
-		return s.pinIfDamaged(unreadable, err)
+		return s.leaveIfDamaged(unreadable, err)
 	} else if err != nil {
 		return err
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := slices.Index(s.segments, run[0])
-	s.segments = slices.Concat(s.segments[:i], written, s.segments[i+len(run):])
-	s.obsolete, s.unsaved = append(s.obsolete, run...), true
+	s.replaceSegments(run, written)
 	s.stats.Compactions, s.stats.CompactedBytes = s.stats.Compactions+1, s.stats.CompactedBytes+uint64(fileBytes(written))
 	return nil
 }
 
-// pinIfDamaged leaves a segment that can't be read as it is, until all its ledgers are deleted.
-func (s *Store) pinIfDamaged(seg *segment, err error) error {
+// replaceSegments puts new segments in the place of neighbouring old ones, which the next save removes.
+func (s *Store) replaceSegments(old, written []*segment) {
+	i := slices.Index(s.segments, old[0])
+	s.segments = slices.Concat(s.segments[:i], written, s.segments[i+len(old):])
+	s.obsolete, s.unsaved = append(s.obsolete, old...), true
+}
+
+// leaveIfDamaged leaves a segment that can't be read to be mended, which finds out what it has lost.
+func (s *Store) leaveIfDamaged(seg *segment, err error) error {
 	if !isDamage(err) {
 		return err
 	}
-	s.cfg.Log.Warn("A damaged segment can't be compacted", zap.String("file", seg.path), zap.Error(err))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	seg.pinned = true
+	s.markDamaged(seg, Damage{Cause: fmt.Sprintf("%s can't be compacted: %v", seg.path, err)})
 	return nil
 }

@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"io"
 	"path/filepath"
+	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/vfs"
 )
@@ -29,6 +31,13 @@ type Config struct {
 	Log             *zap.Logger
 	// OnFailure is called once, when a write or a sync has failed and the store has stopped for good.
 	OnFailure func(error)
+	// OnRemoteAdd, if set, is told of each entry that a message log's writer on another node sends. It must not block.
+	OnRemoteAdd func(ledger uint64, e entry.Entry)
+
+	// ScrubRate (8 MiB) is the most bytes that the scrub reads in a second, and ScrubRest (1 min) the
+	// least that it waits between passes.
+	ScrubRate int64
+	ScrubRest time.Duration
 
 	// JournalFileBytes, BlockBytes (what one line of a segment's index covers) and ReserveBytes
 	// are for tests. Zero suits them to the disk.
@@ -54,6 +63,8 @@ func (c Config) withDefaults() Config {
 	c.JournalDir = cmp.Or(c.JournalDir, filepath.Join(c.Dir, "journal"))
 	c.WriteCacheBytes = cmp.Or(c.WriteCacheBytes, 64<<20)
 	c.BlockBytes = cmp.Or(c.BlockBytes, 64<<10)
+	c.ScrubRate = cmp.Or(c.ScrubRate, 8<<20)
+	c.ScrubRest = cmp.Or(c.ScrubRest, time.Minute)
 	return c
 }
 
@@ -75,7 +86,17 @@ type Stats struct {
 	Adds, AddedBytes, Reads, ReadBytes, JournalSyncs   uint64
 	Flushes, FlushedBytes, Compactions, CompactedBytes uint64
 
-	Ledgers, Segments, WaitingAdds int
+	// DamageFound counts the segments, and the journals at a start, in which damage was found. Mends
+	// counts the segments that were rewritten without it, and DamagedSegments those that have yet to be.
+	DamageFound, Mends uint64
+	DamagedSegments    int
+
+	ScrubbedBytes, ScrubPasses uint64
+	// ScrubRemainingBytes is what the pass under way has left. ScrubFinished is when the last pass
+	// ended, in Unix seconds, or zero.
+	ScrubRemainingBytes, ScrubFinished int64
+
+	Ledgers, TornLedgers, Segments, WaitingAdds int
 	// LiveBytes is the part of SegmentBytes that holds ledgers not yet deleted.
 	WriteCacheBytes, JournalBytes, SegmentBytes, LiveBytes int64
 	// DiskFree and DiskTotal describe the disk of the segments.

@@ -15,6 +15,9 @@ func (r *rig) workload() {
 	r.fill(0, 20, 1, 2, 3, 4)
 	r.send(fence(2))
 	r.steps.pass(50 * time.Millisecond)
+	if r.raiseMidway {
+		r.Raise(Format2)
+	}
 	r.fill(20, 36, 1, 3, 5)
 	r.collect(6, 1, 2, 5)
 	r.send(Request{Op: OpRead, Ledger: 5, Fence: true})
@@ -32,8 +35,17 @@ func (r *rig) workload() {
 	r.steps.pass(time.Second)
 }
 
+// varyFormat makes a case of a sweep run in format 1, in format 2, or through a raise.
+func (r *rig) varyFormat() {
+	r.format = Format(1 + r.steps.rand.IntN(2))
+	r.raiseMidway = r.steps.rand.IntN(2) == 0
+	if r.Store != nil {
+		r.Raise(r.format)
+	}
+}
+
 func workloadOps(t *testing.T) int {
-	r := started(t, 1)
+	r := startedIn(t, 1, Format2)
 	r.workload()
 	stats := r.Stats()
 	r.require(stats.Flushes > 4 && stats.Compactions > 1 && len(r.promised()) > 30, "the workload does too little: %+v", stats)
@@ -45,6 +57,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 		for seed := range uint64(2) {
 			r := newRig(t, uint64(n)*2+seed)
 			r.label += fmt.Sprint(", cut at ", n+1)
+			r.varyFormat()
 			if r.fs.CutAt(n + 1); r.open() == nil {
 				r.workload()
 			}
@@ -68,6 +81,7 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
 	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		r := newRig(t, uint64(n))
+		r.varyFormat()
 		if r.fs.FailAt(n+1, syscall.EIO); r.open() == nil {
 			r.workload()
 			r.require(len(r.failures) <= 1 && (len(r.failures) == 1) == (r.Health().Failed != nil), "failures: %v", r.failures)
@@ -88,14 +102,17 @@ func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
 func TestNoSpaceAtEveryStepIsNeverFatal(t *testing.T) {
 	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		r := started(t, uint64(n))
+		r.varyFormat()
 		r.fs.FailAt(n+1, syscall.ENOSPC)
 		r.workload()
 		if n >= r.fs.Ops() {
-			break
+			continue
 		}
+		r.steps.pass(time.Second)
 		r.require(r.Health() == Health{}, "health: %+v", r.Health())
 		r.verify()
 		r.powerCut()
+		r.require(r.Stats().TornLedgers == 0, "a refused write counts as torn")
 		r.verify()
 	}
 }
@@ -116,7 +133,7 @@ func TestFailedSyncIsFinal(t *testing.T) {
 	r.require(!r.dropped[1], "Collect succeeded")
 }
 
-func TestTornTailIsCut(t *testing.T) {
+func TestTornTailIsCutInFormat1(t *testing.T) {
 	r := started(t, 1)
 	r.fill(0, 3, 1)
 	r.expect(OK, add(1, 3))

@@ -17,8 +17,10 @@ import (
 )
 
 // stocked returns a stopped store with entries and fences in segments and in the journal.
-func stocked(t *testing.T, seed uint64) *rig {
-	r := started(t, seed)
+func stocked(t *testing.T, seed uint64) *rig { return stockedIn(t, seed, Format1) }
+
+func stockedIn(t *testing.T, seed uint64, format Format) *rig {
+	r := startedIn(t, seed, format)
 	r.send(fence(7))
 	r.fill(0, 26, 1, 2, 3)
 	r.do(fence(2))
@@ -59,8 +61,21 @@ func (r *rig) mend() {
 	r.collect(8, 1, 2, 3, 7)
 	r.steps.drain()
 	r.expect(OK, add(8, 0))
+	for round := 0; r.Health().InDoubt || r.Stats().TornLedgers > 0; round++ { // Mending a segment asks for one more.
+		r.require(round < 4, "the store is never whole: %+v", r.Stats())
+		r.repairAll()
+	}
+	r.verify()
+	r.powerCut()
+	r.verify()
+}
+
+// repairAll gives each ledger that is in doubt or torn the entries that it lacks, and clears it.
+func (r *rig) repairAll() {
+	r.Helper()
 	_, doubted, _ := r.Doubts()
-	for _, ledger := range doubted {
+	_, torn := r.Torn()
+	for _, ledger := range slices.Concat(doubted, torn) {
 		held := r.expect(OK, Request{Op: OpList, Ledger: ledger}).Held
 		for _, p := range r.promised() {
 			if p.ledger == ledger && !slices.ContainsFunc(held, func(h Range) bool { return h.From <= p.index && p.index < h.To }) {
@@ -70,19 +85,28 @@ func (r *rig) mend() {
 		r.require(r.settle(ledger) == nil, "settle %d", ledger)
 		r.fences[ledger] = true
 	}
-	r.verify()
-	r.powerCut()
-	r.verify()
 }
 
 func TestDamageIsNeverAbsence(t *testing.T) {
-	model := stocked(t, 1)
+	for _, format := range []Format{Format1, Format2} {
+		t.Run(fmt.Sprint("format ", format), func(t *testing.T) {
+			t.Parallel()
+			sweepDamage(t, format)
+		})
+	}
+}
+
+func sweepDamage(t *testing.T, format Format) {
+	model := stockedIn(t, 1, format)
 	harmful := map[string]int{}
 	for _, path := range model.fs.Files() {
 		content := model.content(path)
 		faults := map[string]func(*rig){"removed": func(r *rig) { _ = r.fs.Remove(path) }}
 		for _, size := range []int{0, 10, 200, 4096, 5000, len(content) / 2, len(content) - 1} {
 			faults[fmt.Sprint("cut to ", size)] = func(r *rig) { r.fs.Truncate(path, int64(size)) }
+		}
+		for at := 0; at < len(content); at += 2 * blockSize {
+			faults[fmt.Sprint("unreadable at ", at)] = func(r *rig) { r.fs.BreakBlock(path, int64(at)) }
 		}
 		for at, b := range content { // Headers get more than their share.
 			if b != 0 && (at%1009 == 0 || at%blockSize < 80 && at%13 == 0 || at < 1000 && at%71 == 0) {
@@ -93,7 +117,7 @@ func TestDamageIsNeverAbsence(t *testing.T) {
 			if n%sweepStride != 0 {
 				continue
 			}
-			r := stocked(t, 1)
+			r := stockedIn(t, 1, format)
 			r.label = path + " " + name
 			faults[name](r)
 			report, err := Inspect(r.fs, "/d", "")
@@ -105,6 +129,9 @@ func TestDamageIsNeverAbsence(t *testing.T) {
 				r.require(len(report.Damage) > 0, "Inspect saw nothing")
 			}
 			r.mend()
+			if n%4 == 0 {
+				r.requireMendedForGood()
+			}
 		}
 	}
 	if len(harmful) != 2 || min(harmful["journal"], harmful["segments"]) < 10/sweepStride {

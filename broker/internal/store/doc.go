@@ -8,14 +8,17 @@
 //
 //   - Nothing is answered, and nothing can be read, before it is synced. After a failed sync
 //     nothing is answered but Failed.
-//   - Absent is said only when no damage could hide the entry. Bytes that fail a checksum are never returned.
+//   - Absent is said only when no damage could hide the entry; in format 1, damage to the journal's last
+//     group is the exception. Bytes that fail a checksum are never returned.
+//   - Bad records are dropped from a segment only together with a doubt about their ledgers.
+//   - Until it is raised, a store writes and says nothing that the first release can't read.
 //   - Once a fence is answered, every add of its ledger is either readable or refused, repairs aside.
 //   - A journal file is overwritten, and a segment removed, only after both copies of the manifest
 //     have stopped needing it.
 //   - A segment that a start gave up is never removed, even if its file comes back.
 //   - A deleted ledger stays deleted, and costs no memory.
 //
-// Three kinds of worker start on demand through the Scheduler, and none waits for another: the writer
-// owns the journal, the keeper owns the segments, and a few readers own nothing. Store.mu guards what
-// they share, and is never held across a call to the disk or a callback.
+// Four kinds of worker start on demand through the Scheduler, and none waits for another: the writer
+// owns the journal, the keeper owns the segments, and the scrub and a few readers own nothing. Store.mu
+// guards what they share, and is never held across a call to the disk or a callback.
 package store

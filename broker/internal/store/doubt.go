@@ -28,8 +28,8 @@ func (s *Store) Doubts() (all bool, ledgers []uint64, cause string) {
 	return s.m.doubtAll, s.m.doubted.ToArray(), s.m.cause
 }
 
-// Settle ends the doubt about a ledger whose copy here is whole again, or no longer matters. Damage may
-// have taken a fence, so the ledger is fenced from now on. done runs once that is durable.
+// Settle clears a ledger that is in doubt or torn, once its copy here is whole again or no longer matters.
+// Damage may have taken a fence, so the ledger is fenced from now on. done runs once that is durable.
 func (s *Store) Settle(ledger uint64, done func(error)) {
 	s.Do(Request{Op: OpFence, Store: s.identity, Ledger: ledger, Repair: true}, func(r Response) {
 		s.mu.Lock()
@@ -37,11 +37,12 @@ func (s *Store) Settle(ledger uint64, done func(error)) {
 		if err == nil {
 			err = s.stopped()
 		}
-		if err == nil && s.m.doubtAll {
+		if err == nil && (s.m.doubtAll || s.m.tornAll) {
 			err = errors.New("the store is in doubt about any ledger until it has seen the cluster's metadata")
 		}
 		if err == nil {
 			s.unsaved = s.m.doubted.CheckedRemove(ledger) || s.unsaved
+			s.unsaved = s.m.torn.CheckedRemove(ledger) || s.unsaved
 			s.afterSave(done)
 		}
 		s.mu.Unlock()

@@ -19,8 +19,12 @@ func (s *Store) flush(t *table) error {
 	summaries := make(map[uint64]summary, len(ledgers))
 	s.mu.Lock()
 	ledgers = slices.DeleteFunc(ledgers, s.m.deleted)
+	unread := slices.ContainsFunc(s.segments, func(seg *segment) bool { return seg.unread })
 	for _, ledger := range ledgers {
 		summaries[ledger] = s.ledgers[ledger]
+		if unread && s.m.inDoubt(ledger) { // A later start may read that segment, and find any of its entries there.
+			summaries[ledger] = summaries[ledger].merge(anywhere)
+		}
 	}
 	s.mu.Unlock()
 

@@ -41,6 +41,9 @@ func (s *Store) raise(format Format) error {
 		return err
 	}
 	if err := s.labelJournal(&s.journal); err != nil {
+		if !passing(err) {
+			s.fail(err)
+		}
 		return err
 	}
 	s.journal.format = format

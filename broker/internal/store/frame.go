@@ -76,15 +76,62 @@ func readFrame(f vfs.File, magic string) ([]byte, Format, error) {
 	return b[frameHead : length-4], format, nil
 }
 
-// readAt reads a range. If the file ends early it returns what there is, and errDamaged.
+// unreadableError reports the blocks of a file that the device can't read. It counts as damage.
+type unreadableError struct {
+	offsets []int64
+	cause   error
+}
+
+func (e *unreadableError) Error() string {
+	return fmt.Sprintf("%v: the block at offset %d can't be read (%v)", errDamaged, e.offsets[0], e.cause)
+}
+
+func (e *unreadableError) Unwrap() []error { return []error{errDamaged, e.cause} }
+
+// readAt reads a range. With errDamaged it returns what there is: less if the file ends early, and
+// zeros in place of the blocks that can't be read.
 func readAt(f vfs.File, offset, length int64) ([]byte, error) {
-	b := make([]byte, length)
+	return readInto(f, offset, make([]byte, length))
+}
+
+func readInto(f vfs.File, offset int64, b []byte) ([]byte, error) {
 	n, err := f.ReadAt(b, offset)
+	if vfs.IsUnreadable(err) {
+		n, err = readAround(f, offset, b)
+	}
 	switch {
+	case errors.Is(err, errDamaged):
+		return b[:n], err
 	case n == len(b):
 		return b, nil
 	case errors.Is(err, io.EOF):
 		return b[:n], fmt.Errorf("%w: the file is too short", errDamaged)
 	}
 	return nil, err
+}
+
+// readAround reads a block at a time, so that a bad one takes no others with it.
+func readAround(f vfs.File, offset int64, b []byte) (n int, err error) {
+	var bad unreadableError
+	for n < len(b) && err == nil {
+		at := offset + int64(n)
+		piece := b[n:min(n+int(blockSize-at%blockSize), len(b))]
+		var got int
+		if got, err = f.ReadAt(piece, at); vfs.IsUnreadable(err) {
+			clear(piece)
+			bad.offsets, bad.cause = append(bad.offsets, at-at%blockSize), err
+			got, err = len(piece), nil
+		}
+		n += got
+	}
+	if bad.cause != nil && (err == nil || errors.Is(err, io.EOF)) {
+		return n, &bad
+	}
+	return n, err
+}
+
+// wholeBlocks pads data with zeros. Overwriting part of a block makes the system read the rest, which
+// fails if the block has gone bad; overwriting all of it makes the device replace it.
+func wholeBlocks(data []byte) []byte {
+	return append(data, zeroBlock[:(blockSize-len(data)%blockSize)%blockSize]...)
 }

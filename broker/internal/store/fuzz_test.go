@@ -37,7 +37,7 @@ func FuzzResponse(f *testing.F) {
 
 func FuzzManifest(f *testing.F) {
 	set := roaring64.BitmapOf(1, 5, 1<<40)
-	f.Add((&manifest{format: LatestFormat, identity: "s", listed: []listing{{1, 99}}, counter: 9, live: set, fenced: set, doubted: set, cause: "c"}).encode())
+	f.Add((&manifest{format: LatestFormat, identity: "s", listed: []listing{{1, 99}}, counter: 9, live: set, fenced: set, doubted: set, torn: set, cause: "c"}).encode())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if m, err := decodeManifest(b, LatestFormat); err == nil {
 			if again, err := decodeManifest(m.encode(), LatestFormat); err != nil || !bytes.Equal(again.encode(), m.encode()) {
@@ -84,11 +84,17 @@ func FuzzSegment(f *testing.F) {
 func FuzzJournal(f *testing.F) {
 	e := testEntry(1, 0)
 	body := append(record{ledger: 1, entry: e}.appendEnvelope(nil, 0), e...)
-	f.Add(frame(journalMagic, Format1, []byte("\x01s\x00")), body, uint32(1), uint32(len(body)))
-	f.Fuzz(func(t *testing.T, label, body []byte, records, length uint32) {
+	f.Add(frame(journalMagic, Format1, []byte("\x01s\x00")), body, uint32(1), uint32(len(body)), uint8(0))
+	contents := appendContents(nil, []record{{ledger: 1, entry: e}})
+	f.Add([]byte{}, append(contents, body...), uint32(1), uint32(len(body)), uint8(len(contents)))
+	f.Fuzz(func(t *testing.T, label, body []byte, records, length uint32, listed uint8) {
 		file := make([]byte, firstGroup)
 		copy(file, label)
-		file = append(groupHead{generation: 1, offset: firstGroup, records: records, length: length}.append(file, 0), body...)
+		head := groupHead{format: Format1, generation: 1, offset: firstGroup, records: records, length: length}
+		if contents := body[:min(int(listed), len(body))]; listed > 0 {
+			head.format, head.contentsLength, head.contentsChecksum = Format2, uint32(listed), checksum(0, contents)
+		}
+		file = append(head.append(file, 0), body...)
 		r, err := readJournal(diskWith(t, map[string][]byte{"/d/journal-0": label, "/d/journal-1": file}), "/d", &manifest{format: LatestFormat, identity: "s"})
 		if err != nil {
 			return

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,10 +20,16 @@ type Report struct {
 	JournalRecords int
 	// Ledgers are those not deleted that have entries, a fence or a doubt here, by id.
 	Ledgers []LedgerReport
-	// Damage is what is wrong now, even where a repair has since put good copies beside it.
+	// Damage is what is wrong now, even where a repair has put good copies beside it and the segment
+	// has yet to be mended.
 	Damage []Damage
 	// Doubt is the cause on record while the store is in doubt.
 	Doubt string
+	// Torn is the bad records of the journal's last group, or else the ledgers that an earlier start
+	// found torn and that have yet to be checked. It is nil if there are none.
+	Torn *Damage
+	// Format is the one that the store writes.
+	Format Format
 }
 
 // LedgerReport describes the intact entries of a ledger. Entries and Bytes count every copy.
@@ -53,6 +60,10 @@ func Inspect(fsys vfs.FS, dir, journalDir string) (*Report, error) {
 	}
 	in := inspection{fs: cfg.FS, m: m, ledgers: map[uint64]*LedgerReport{}}
 	in.Identity, in.ClusterID, in.Segments = m.identity, m.cluster, len(m.listed)
+	in.Format = m.format
+	if m.tornAll || !m.torn.IsEmpty() {
+		in.Torn = &Damage{Cause: m.tornCause, Ledgers: m.torn.ToArray(), AnyLedger: m.tornAll}
+	}
 	if m.anyDoubt() {
 		in.Doubt = m.cause
 	}
@@ -148,7 +159,7 @@ func (in *inspection) journal(dir string) error {
 	if err != nil {
 		return err
 	}
-	in.Damage = append(in.Damage, r.damage...)
+	in.Damage, in.Torn = slices.Concat(in.Damage, r.damage, r.flaws), cmp.Or(r.torn, in.Torn)
 	for _, g := range r.groups {
 		in.JournalRecords += len(g.intact)
 		for _, rec := range g.intact {

@@ -13,8 +13,6 @@ const (
 	blockSize = 4096
 	// firstGroup is where groups start. The block before it holds the file's frame.
 	firstGroup = blockSize
-	// groupHeadSize is a checksum (4 bytes) and the fields of groupHead.
-	groupHeadSize = 40
 	// The journal is filled fillBytes at a time, up to aheadBytes past its last group.
 	fillBytes  = 256 << 10
 	aheadBytes = 1 << 20
@@ -23,41 +21,6 @@ const (
 var zeroBlock [blockSize]byte
 
 func zeros(blocks int64) [][]byte { return slices.Repeat([][]byte{zeroBlock[:]}, int(blocks)) }
-
-// groupHead starts a group: the records of one write and one sync. A group is written only once all
-// before it is synced, so a good head vouches for every earlier offset and generation.
-type groupHead struct {
-	// salt is the group's own, so no record left by an earlier write can pass for one of it.
-	salt       uint32
-	generation uint64
-	offset     int64
-	// before counts the records of all earlier groups, so a reader can tell whether it missed any.
-	before          uint64
-	records, length uint32
-}
-
-func (h groupHead) end() int64 {
-	return (h.offset + groupHeadSize + int64(h.length) + blockSize - 1) / blockSize * blockSize
-}
-
-func (h groupHead) append(b []byte, secret uint32) []byte {
-	start := len(b)
-	b = le.AppendUint32(le.AppendUint32(b, 0), h.salt)
-	b = le.AppendUint64(le.AppendUint64(le.AppendUint64(b, h.generation), uint64(h.offset)), h.before)
-	b = le.AppendUint32(le.AppendUint32(b, h.records), h.length)
-	le.PutUint32(b[start:], checksum(secret, b[start+4:]))
-	return b
-}
-
-func parseGroupHead(b []byte, secret uint32) (h groupHead, ok bool) {
-	if len(b) < groupHeadSize || le.Uint32(b) != checksum(secret, b[4:groupHeadSize]) {
-		return h, false
-	}
-	return groupHead{
-		salt: le.Uint32(b[4:]), generation: le.Uint64(b[8:]), offset: int64(le.Uint64(b[16:])),
-		before: le.Uint64(b[24:]), records: le.Uint32(b[32:]), length: le.Uint32(b[36:]),
-	}, true
-}
 
 // position is where the next group goes.
 type position struct {
@@ -77,27 +40,37 @@ type journal struct {
 	// filled is how far each file is known to have no holes.
 	filled [2]int64
 
-	envelopes []byte
-	vectors   [][]byte
+	envelopes, contents []byte
+	vectors             [][]byte
 }
 
 func journalPath(dir string, n int) string { return filepath.Join(dir, fmt.Sprintf("journal-%d", n)) }
 
-// commit writes records, which take length bytes, as one group and syncs it. After an error the
-// position stays, so the next group replaces whatever reached the disk.
-func (j *journal) commit(records []record, length int64) error {
+// commit writes records as one group and syncs it. After an error the position stays, so the next
+// group replaces whatever reached the disk.
+func (j *journal) commit(records []record) error {
 	j.salt++
 	head := groupHead{
-		salt: j.salt, generation: j.generation, offset: j.offset, before: j.records,
-		records: uint32(len(records)), length: uint32(length),
+		format: j.format, salt: j.salt, generation: j.generation, offset: j.offset, before: j.records,
+		records: uint32(len(records)),
+	}
+	for _, r := range records {
+		head.length += uint32(r.size())
+	}
+	if j.format != Format1 {
+		j.contents = appendContents(j.contents[:0], records)
+		head.contentsLength, head.contentsChecksum = uint32(len(j.contents)), checksum(head.salt, j.contents)
 	}
 	b := head.append(j.envelopes[:0], j.secret)
-	vectors := append(j.vectors[:0], b)
+	vectors := append(j.vectors[:0], b, j.contents)
 	for _, r := range records {
 		b = r.appendEnvelope(b, head.salt)
 		vectors = append(vectors, b[len(b)-envelopeSize:], r.entry)
 	}
-	vectors = append(vectors, zeroBlock[:head.end()-j.offset-groupHeadSize-length])
+	vectors = append(vectors, zeroBlock[:head.end()-j.offset-head.front()-int64(head.length)-head.back()])
+	if j.format != Format1 {
+		vectors = append(vectors, j.contents, vectors[0])
+	}
 	err := j.fillAhead(head)
 	if err == nil {
 		err = writeSynced(j.files[j.generation%2], j.offset, vectors...)
@@ -108,6 +81,23 @@ func (j *journal) commit(records []record, length int64) error {
 		j.offset, j.records = head.end(), j.records+uint64(len(records))
 	}
 	return err
+}
+
+// rewrite writes a group that was read back again, with its head mended, and syncs it.
+func (j *journal) rewrite(g group) error {
+	f, head := j.files[g.generation%2], g.append(nil, j.secret)
+	contents := make([]byte, g.contentsLength)
+	copy(contents, g.contents)
+	if err := f.Write(g.offset, head, contents, g.body); err != nil {
+		return err
+	}
+	if g.format != Format1 {
+		// A full disk may have cut the group short, and it can be read without its second copies.
+		if err := f.Write(g.end()-g.back(), contents, head); err != nil && !vfs.IsFull(err) {
+			return err
+		}
+	}
+	return f.Sync()
 }
 
 // fillAhead writes zeros after a small group that may be in a hole. A sync that has to allocate blocks
@@ -137,7 +127,9 @@ func (j *journal) extend(size int64) error {
 		if have, err := f.Size(); err != nil {
 			return err
 		} else if have >= size {
-			if last, err = readAt(f, size-1, 1); err != nil {
+			if last, err = readAt(f, size-1, 1); vfs.IsUnreadable(err) {
+				continue // The next start finds the bad block, unless a group has replaced it by then.
+			} else if err != nil {
 				return err
 			}
 		}
@@ -162,7 +154,7 @@ func (s *Store) labelJournal(j *journal) error {
 	s.mu.Lock()
 	e.string(s.identity)
 	e.string(s.m.cluster)
-	data := frame(journalMagic, s.savedFormat, e)
+	data := wholeBlocks(frame(journalMagic, s.savedFormat, e))
 	s.mu.Unlock()
 	for _, f := range j.files {
 		if err := writeSynced(f, 0, data); err != nil {

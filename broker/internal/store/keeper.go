@@ -58,6 +58,9 @@ func (s *Store) nextJob() (job func() error, pausedBy *error) {
 		if run := s.pickCompaction(); run != nil {
 			return func() error { return s.compact(run) }, &s.paused.compact
 		}
+		if seg := s.pickMend(); seg != nil && s.mendTimer == nil {
+			return func() error { return s.mend(seg) }, &s.paused.compact
+		}
 	}
 	return nil, nil
 }

@@ -38,6 +38,12 @@ type manifest struct {
 	fenced, doubted *roaring64.Bitmap
 	doubtAll        bool
 	cause           string
+
+	// The rest is stored from format 2 on.
+	torn      *roaring64.Bitmap
+	tornAll   bool
+	tornCause string
+	scrub     scrubProgress
 }
 
 // listing names a segment. Listings go from the oldest entries to the newest.
@@ -60,6 +66,10 @@ func (m *manifest) inDoubt(ledger uint64) bool {
 }
 
 func (m *manifest) anyDoubt() bool { return m.doubtAll || !m.doubted.IsEmpty() }
+
+func (m *manifest) isTorn(ledger uint64) bool {
+	return m.torn.Contains(ledger) || m.tornAll && !m.deleted(ledger)
+}
 
 func (m *manifest) encode() []byte {
 	var e encoder
@@ -86,6 +96,15 @@ func (m *manifest) encode() []byte {
 	e.set(m.doubted)
 	e.bool(m.doubtAll)
 	e.string(m.cause)
+	if m.format >= Format2 {
+		e.set(m.torn)
+		e.bool(m.tornAll)
+		e.string(m.tornCause)
+		e.uint(m.scrub.last)
+		e.uint(m.scrub.segment)
+		e.uint(uint64(m.scrub.page))
+		e.uint(uint64(m.scrub.finished))
+	}
 	return e
 }
 
@@ -103,7 +122,11 @@ func decodeManifest(body []byte, format Format) (*manifest, error) {
 		}
 	}
 	m.counter, m.live, m.fenced, m.doubted = d.uint(), d.set(), d.set(), d.set()
-	m.doubtAll, m.cause = d.bool(), d.string()
+	m.doubtAll, m.cause, m.torn = d.bool(), d.string(), roaring64.New()
+	if format >= Format2 {
+		m.torn, m.tornAll, m.tornCause = d.set(), d.bool(), d.string()
+		m.scrub = scrubProgress{last: d.uint(), segment: d.uint(), page: int(d.size()), finished: d.size()}
+	}
 	return m, d.end()
 }
 
@@ -122,7 +145,7 @@ func readManifest(fsys vfs.FS, dir string) (best *manifest, number int, faults [
 	for n := range faults {
 		m, err := readManifestCopy(fsys, manifestPath(dir, n))
 		switch {
-		case errors.Is(err, errDamaged), errors.Is(err, fs.ErrNotExist):
+		case isDamage(err):
 			faults[n] = err
 		case err != nil:
 			return nil, 0, faults, err
@@ -159,7 +182,7 @@ func (mf *manifestFiles) open(fsys vfs.FS, dir string, good int) (err error) {
 	}
 	mf.spare = 1 - good
 	if body, format, err := readFrame(mf.files[good], manifestMagic); err == nil {
-		if err := writeSynced(mf.files[good], 0, frame(manifestMagic, format, body)); err != nil {
+		if err := writeSynced(mf.files[good], 0, wholeBlocks(frame(manifestMagic, format, body))); err != nil {
 			return err
 		}
 	}
@@ -167,7 +190,7 @@ func (mf *manifestFiles) open(fsys vfs.FS, dir string, good int) (err error) {
 }
 
 func (mf *manifestFiles) write(m *manifest) error {
-	data := frame(manifestMagic, m.format, m.encode())
+	data := wholeBlocks(frame(manifestMagic, m.format, m.encode()))
 	for range mf.files {
 		f := mf.files[mf.spare]
 		if err := pad(f, int64(len(data))); err != nil {
@@ -215,7 +238,7 @@ func (s *Store) saveManifest() error {
 	s.mu.Lock()
 	s.m.serial++
 	m, segments, failed := *s.m, s.segments, s.failed
-	m.fenced, m.doubted = m.fenced.Clone(), m.doubted.Clone()
+	m.fenced, m.doubted, m.torn = m.fenced.Clone(), m.doubted.Clone(), m.torn.Clone()
 	s.mu.Unlock()
 	if failed != nil {
 		return failed

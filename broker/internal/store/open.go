@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -48,6 +47,7 @@ func Open(cfg Config) (*Store, error) {
 		s.wakeKeeper()
 	}
 	s.vouchWhenIdle()
+	s.startScrub(s.journal.salt)
 	return s, nil
 }
 
@@ -96,7 +96,7 @@ func (s *Store) recover() (err error) {
 	}
 	s.replay(r)
 
-	// Doubts are saved before the files are mended, since mending hides the damage.
+	// Doubts and torn ledgers are saved before the files are mended, since mending hides the damage.
 	if err := s.manifests.open(fsys, s.cfg.Dir, good); err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (s *Store) blankManifest(faults [2]error) (*manifest, error) {
 	}
 	return &manifest{
 		format: Format1, identity: hex.EncodeToString(random[:8]), secret: le.Uint32(random[8:]),
-		live: roaring64.New(), fenced: roaring64.New(), doubted: roaring64.New(),
+		live: roaring64.New(), fenced: roaring64.New(), doubted: roaring64.New(), torn: roaring64.New(),
 	}, nil
 }
 
@@ -199,12 +199,17 @@ func (s *Store) findStrays() (strays []string, err error) {
 func (s *Store) loadSegments() (lost []string, err error) {
 	for _, l := range s.m.listed {
 		seg, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, l.id)
-		if errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) {
+		switch path := segmentPath(s.segmentDir, l.id); {
+		case vfs.IsUnreadable(err): // The device may do better at the next start, so the segment stays listed.
 			s.doubt(Damage{Cause: err.Error(), AnyLedger: true})
-			s.m.givenUp = append(s.m.givenUp, l.id)
-			lost = append(lost, segmentPath(s.segmentDir, l.id))
+			seg = &segment{listing: l, path: path, ledgers: roaring64.New(), unread: true}
+			s.flagSegment(seg)
+		case isDamage(err):
+			s.doubt(Damage{Cause: err.Error(), AnyLedger: true})
+			s.m.givenUp, lost = append(s.m.givenUp, l.id), append(lost, path)
+			s.stats.DamageFound++
 			continue
-		} else if err != nil {
+		case err != nil:
 			return nil, err
 		}
 		if s.segments = append(s.segments, seg); seg.size < l.size {
@@ -218,7 +223,7 @@ func (s *Store) loadSegments() (lost []string, err error) {
 				return nil, err
 			}
 			d.Ledgers = append(d.Ledgers, hidden...)
-			s.doubt(d)
+			s.markDamaged(seg, d)
 		}
 	}
 	s.m.listed = nil
@@ -241,7 +246,7 @@ func (s *Store) loadSegments() (lost []string, err error) {
 			return nil, err
 		}
 		for _, ledger := range hidden { // It may be anywhere, and an older segment may know its confirmed count.
-			s.ledgers[ledger] = s.ledgers[ledger].merge(summary{end: math.MaxInt64, scattered: true})
+			s.ledgers[ledger] = s.ledgers[ledger].merge(anywhere)
 			summed.Remove(ledger)
 		}
 	}
@@ -254,9 +259,7 @@ func (s *Store) tidySegments(lost, strays []string) error {
 		return err
 	}
 	for _, path := range lost {
-		if err := s.cfg.FS.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+		s.setAside(path)
 	}
 	for _, path := range strays {
 		s.remove(path)
@@ -271,7 +274,16 @@ func (s *Store) replay(r *replay) {
 	for _, d := range r.damage {
 		s.doubt(d)
 	}
-	damaged := len(r.damage) > 0
+	for _, flaw := range r.flaws {
+		s.cfg.Log.Warn("The journal has a fault that lost nothing", zap.String("cause", flaw.Cause))
+	}
+	if r.torn != nil {
+		s.noteTornTail(*r.torn)
+	}
+	if len(r.damage) > 0 {
+		s.stats.DamageFound++
+	}
+	damaged := r.spoiled()
 	for _, g := range r.groups {
 		if j.records = g.before; g.generation > j.generation && !damaged {
 			s.freeze()
@@ -312,6 +324,13 @@ func (s *Store) openJournal(r *replay) (err error) {
 			return err
 		}
 	}
+	for n, offsets := range r.unreadable {
+		for _, offset := range offsets { // Overwriting a bad block makes the device replace it.
+			if err := writeSynced(j.files[n], offset, zeroBlock[:]); err != nil {
+				return err
+			}
+		}
+	}
 	if r.relabel {
 		if err := s.labelJournal(j); err != nil {
 			return err
@@ -332,6 +351,5 @@ func (s *Store) openJournal(r *replay) (err error) {
 		return nil
 	}
 	// Only the last group can be unsynced. If its sync failed, syncing again would do nothing.
-	last := r.groups[len(r.groups)-1]
-	return writeSynced(j.files[last.generation%2], last.offset, last.append(nil, j.secret), last.body)
+	return j.rewrite(r.groups[len(r.groups)-1])
 }

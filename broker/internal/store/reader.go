@@ -51,7 +51,10 @@ func (s *Store) serve(c *call) bool {
 	if !s.m.deleted(c.Ledger) && v.err == nil {
 		segments, v.cached = s.segments, s.cached(c.Ledger)
 	}
-	var doubt error
+	var doubt, torn error
+	if s.m.isTorn(c.Ledger) {
+		torn = s.tornError()
+	}
 	if s.m.inDoubt(c.Ledger) {
 		doubt = s.doubtError()
 	}
@@ -80,6 +83,8 @@ func (s *Store) serve(c *call) bool {
 	}
 	if r.Status == Unknown {
 		r.Err = doubt
+	} else if r.Status == Absent && torn != nil {
+		r.Status, r.Err = Torn, torn
 	}
 	r.Confirmed, r.LowDisk = v.confirmed, s.lowDisk()
 	s.stats.Reads++
@@ -91,7 +96,7 @@ func (s *Store) serve(c *call) bool {
 }
 
 // notice puts a ledger in doubt for damage that stood in a read's way. It does so once: the bad bytes
-// stay where they are after a repair, and still hide whether the gaps among them are real.
+// stay where they are until the segment is mended, and hide whether the gaps among them are real.
 func (s *Store) notice(at spot) error {
 	err := fmt.Errorf("%s is damaged where it holds ledger %d", segmentPath(s.segmentDir, at.segment), at.ledger)
 	if !s.noticed[at] && s.stopped() == nil {
@@ -100,6 +105,10 @@ func (s *Store) notice(at spot) error {
 		}
 		s.noticed[at] = true
 		s.doubt(Damage{Cause: err.Error(), Ledgers: []uint64{at.ledger}})
+		if i := slices.IndexFunc(s.segments, func(seg *segment) bool { return seg.id == at.segment }); i >= 0 {
+			s.flagSegment(s.segments[i])
+			s.segments[i].damaged.Add(at.ledger)
+		}
 		s.wakeKeeper()
 	}
 	return err

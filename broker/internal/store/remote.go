@@ -33,6 +33,10 @@ func Serve(t *peer.Transport, s *Store) {
 				reply(nil, err)
 				return
 			}
+			// Repair copies old entries, and only state logs and takeovers use the reserve.
+			if r.Op == OpAdd && !r.Repair && !r.Reserve && s.cfg.OnRemoteAdd != nil {
+				s.cfg.OnRemoteAdd(r.Ledger, r.Entry)
+			}
 			s.Do(r, func(response Response) {
 				reply(encodeResponse(response), nil)
 				waiting.Release(charge)

@@ -3,26 +3,23 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
+	"slices"
 
 	"github.com/weir/weir/broker/internal/vfs"
 )
-
-// group is a group as it was read back.
-type group struct {
-	groupHead
-	path   string
-	body   []byte
-	intact []record
-	damage []Damage
-}
 
 // replay is what the journal holds beyond the segments.
 type replay struct {
 	groups []group
 	next   position
 	damage []Damage
+	// torn is the bad records of the last group, if it has any.
+	torn *Damage
+	// flaws are faults that lost nothing.
+	flaws []Damage
+	// unreadable has the offsets of the bad blocks of each file.
+	unreadable [2][]int64
 	// relabel is set if a file's label is damaged or out of date, which loses nothing.
 	relabel bool
 }
@@ -50,8 +47,13 @@ func readJournal(fsys vfs.FS, dir string, m *manifest) (*replay, error) {
 		} else if labelled {
 			labels++
 		}
-		if found, err = scanGroups(found, f, path, generation, m.secret); err != nil {
+		scan := groupScan{file: f, path: path, generation: generation, secret: m.secret}
+		if found, err = scan.run(found); err != nil {
 			return nil, err
+		}
+		if len(scan.unreadable) > 0 { // Any block could have held the last group.
+			r.unreadable[generation%2] = slices.Compact(slices.Sorted(slices.Values(scan.unreadable)))
+			r.lose("%s can't be read at offset %d", path, scan.unreadable[0])
 		}
 	}
 	if missing == 2 {
@@ -105,60 +107,94 @@ func (r *replay) judge(found []group) {
 		}
 		r.next = position{generation: g.generation, offset: g.offset, records: g.before}
 		last := i == len(found)-1
-		torn := last && len(g.damage) > 0
-		// A group that a full disk refused stays behind if its generation ends there.
-		refused := !last && g.records > 0 && found[i+1].before == g.before
-		if !torn && !refused {
-			r.groups, r.damage = append(r.groups, g), append(r.damage, g.damage...)
-			r.next.offset, r.next.records = g.end(), g.before+uint64(g.records)
+		switch {
+		case !last && g.records > 0 && found[i+1].before == g.before:
+			continue // A group that was refused or dropped stays behind if its generation ends there.
+		case g.bad != nil && last:
+			r.torn = g.bad
+			r.torn.Cause = fmt.Sprintf("the last group of %s, at offset %d, is torn or damaged", g.path, g.offset)
+			if len(g.intact) == 0 {
+				continue // The next group takes its place.
+			}
+		case g.bad != nil:
+			r.damage = append(r.damage, *g.bad)
+		case g.flawed:
+			cause := fmt.Sprintf("%s has a bad head in the group at offset %d, whose records are intact", g.path, g.offset)
+			r.flaws = append(r.flaws, Damage{Cause: cause})
 		}
+		r.groups = append(r.groups, g)
+		r.next.offset, r.next.records = g.end(), g.before+uint64(g.records)
 	}
 }
 
-// scanGroups appends a generation's groups. It tries every block, to find those beyond any damage.
-func scanGroups(groups []group, f vfs.File, path string, generation uint64, secret uint32) ([]group, error) {
-	size, err := f.Size()
+// spoiled reports whether the journal has bad records that the next group would not replace. Then it
+// must be written out to a segment before it is used again.
+func (r *replay) spoiled() bool {
+	return len(r.damage) > 0 || len(r.groups) > 0 && r.groups[len(r.groups)-1].bad != nil
+}
+
+// groupScan finds the groups of one generation.
+type groupScan struct {
+	file       vfs.File
+	path       string
+	generation uint64
+	secret     uint32
+	unreadable []int64
+}
+
+// run appends the groups. It tries every block, to find those beyond any damage.
+func (s *groupScan) run(groups []group) ([]group, error) {
+	size, err := s.file.Size()
 	if err != nil {
 		return nil, err
 	}
 	var window []byte
 	buffer := make([]byte, min(size, 256<<10))
-	for offset := int64(firstGroup); offset < size; {
+	expected := int64(firstGroup)
+	for offset := expected; offset < size; {
 		if len(window) == 0 {
-			n, err := f.ReadAt(buffer, offset)
-			if err != nil && !errors.Is(err, io.EOF) {
+			if window, err = s.read(offset, buffer); err != nil {
 				return nil, err
 			}
-			window = buffer[:n]
 		}
 		step := int64(blockSize)
-		if h, ok := parseGroupHead(window, secret); ok && h.generation == generation && h.offset == offset {
-			body, err := readAt(f, offset+groupHeadSize, min(int64(h.length), size-offset))
-			if err != nil && !errors.Is(err, errDamaged) {
+		if h, ok := s.headIn(window[:min(blockSize, len(window))], offset, expected); ok {
+			data, err := s.read(h.offset, make([]byte, min(h.end(), size)-h.offset))
+			if err != nil {
 				return nil, err
 			}
-			groups, step = append(groups, parseGroup(h, path, body)), h.end()-offset
+			groups, step, expected = append(groups, parseGroup(h, s.path, data, s.secret)), h.end()-offset, h.end()
 		}
 		offset, window = offset+step, window[min(step, int64(len(window))):]
 	}
 	return groups, nil
 }
 
-func parseGroup(h groupHead, path string, body []byte) group {
-	g := group{groupHead: h, path: path, body: body}
-	cause := func() string { return fmt.Sprintf("%s is damaged in the group at offset %d", path, h.offset) }
-	for range h.records {
-		r, ok := parseRecord(body, h.salt)
-		if !ok { // Without its envelope, there is no telling whose it was or where the next starts.
-			g.damage = append(g.damage, Damage{Cause: cause(), AnyLedger: true})
-			break
-		}
-		if r.entry == nil || r.entry.Verify() == nil {
-			g.intact = append(g.intact, r)
-		} else {
-			g.damage = append(g.damage, Damage{Cause: cause(), Ledgers: []uint64{r.ledger}})
-		}
-		body = body[r.size():]
+// headIn returns the head of a group that starts or ends with the block at offset. The groups found so
+// far end at expected, so one that starts before that has been replaced.
+func (s *groupScan) headIn(block []byte, offset, expected int64) (groupHead, bool) {
+	h, ok := parseGroupHead(block, s.secret)
+	if !ok && offset == expected {
+		h, ok = correctGroupHead(block, s.secret)
 	}
-	return g
+	if ok && h.generation == s.generation && h.offset == offset {
+		return h, true
+	}
+	if len(block) < blockSize {
+		return h, false
+	}
+	h, ok = parseGroupHead(block[blockSize-headSize2:], s.secret)
+	return h, ok && h.generation == s.generation && expected <= h.offset && h.offset <= offset && h.end() == offset+blockSize
+}
+
+// read returns what there is of a range, and notes the blocks that can't be read.
+func (s *groupScan) read(offset int64, buffer []byte) ([]byte, error) {
+	data, err := readInto(s.file, offset, buffer)
+	if bad, ok := errors.AsType[*unreadableError](err); ok {
+		s.unreadable = append(s.unreadable, bad.offsets...)
+	}
+	if errors.Is(err, errDamaged) {
+		err = nil
+	}
+	return data, err
 }

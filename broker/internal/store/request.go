@@ -29,7 +29,7 @@ type By uint8
 
 // The starts of a read.
 const (
-	// ByIndex starts at Index. If that very entry isn't held, the status is Absent or Unknown.
+	// ByIndex starts at Index. If that very entry isn't held, the status is Absent, Torn or Unknown.
 	ByIndex By = iota
 	// BySequence starts at the last held entry whose first sequence is at or below Key, else at the first held.
 	BySequence
@@ -94,12 +94,15 @@ const (
 	WrongStore
 	// Failed is an I/O error, a timeout, a bad request or a store out of reach. An add may have been stored.
 	Failed
+	// Torn takes the place of Absent for a ledger that is torn: the store lacks the entry, and most
+	// likely never acknowledged it. It also refuses that ledger's writer. Format 1 doesn't have it.
+	Torn
 
-	lastStatus = Failed
+	lastStatus = Torn
 )
 
 func (s Status) String() string {
-	names := [...]string{"ok", "absent", "unknown", "fenced", "full", "wrong store", "failed"}
+	names := [...]string{"ok", "absent", "unknown", "fenced", "full", "wrong store", "failed", "torn"}
 	if int(s) < len(names) {
 		return names[s]
 	}

@@ -96,11 +96,14 @@ type place struct {
 type rig struct {
 	*testing.T
 	*Store
-	steps    *steps
-	fs       *memfs.FS
-	config   Config
-	label    string
-	failures []error
+	steps  *steps
+	fs     *memfs.FS
+	config Config
+	// format is what each start raises the store to.
+	format      Format
+	raiseMidway bool
+	label       string
+	failures    []error
 
 	acked   map[place]bool
 	fences  map[uint64]bool
@@ -118,8 +121,11 @@ func newRig(t *testing.T, seed uint64) *rig {
 	}
 }
 
-func started(t *testing.T, seed uint64) *rig {
+func started(t *testing.T, seed uint64) *rig { return startedIn(t, seed, Format1) }
+
+func startedIn(t *testing.T, seed uint64, format Format) *rig {
 	r := newRig(t, seed)
+	r.format, r.label = format, fmt.Sprint(r.label, ", format ", format)
 	r.mustOpen()
 	return r
 }
@@ -135,7 +141,9 @@ func (r *rig) open() (err error) {
 	r.steps.ready, r.steps.timers = nil, nil
 	r.config.FS, r.config.Sched = r.fs, r.steps
 	r.config.OnFailure = func(err error) { r.failures = append(r.failures, err) }
-	r.Store, err = Open(r.config)
+	if r.Store, err = Open(r.config); err == nil {
+		r.Raise(r.format)
+	}
 	return err
 }
 

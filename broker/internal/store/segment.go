@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -44,6 +43,9 @@ type summary struct {
 	// Until then, blocks are in index order from the oldest segment to the newest.
 	scattered bool
 }
+
+// anywhere is the summary of a ledger whose entries may be in any segment, in any order.
+var anywhere = summary{end: math.MaxInt64, scattered: true}
 
 // merge combines two summaries of a ledger, whichever is the newer.
 func (s summary) merge(o summary) summary {
@@ -110,10 +112,13 @@ type segment struct {
 	// catching up makes the same search for each read.
 	probed atomic.Pointer[row]
 
-	// The keeper changes these, under Store.mu.
+	// unread is set if the device couldn't read the header at the start. Only the listing is known then.
+	unread bool
+
+	// Store.mu guards the rest.
 	liveBytes int64
-	// pinned is set once damage has kept the segment from being compacted.
-	pinned bool
+	// damaged is nil until damage is found, and then has the ledgers that it is known to touch.
+	damaged *roaring64.Bitmap
 }
 
 func segmentPath(dir string, id uint64) string {
@@ -195,7 +200,7 @@ func (seg *segment) decodeHead(body []byte, identity string) error {
 
 // isDamage tells bytes that are gone from an error that says nothing about them.
 func isDamage(err error) bool {
-	return errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EIO)
+	return errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) || vfs.IsUnreadable(err)
 }
 
 // pagesOf returns the range of pages that have a ledger's rows.
@@ -228,12 +233,14 @@ func (seg *segment) readPage(f vfs.File, page int, visit func(row)) error {
 
 // scan calls visit for each row of the given ledgers, and returns those of them that damaged pages may hide.
 func (seg *segment) scan(fsys vfs.FS, ledgers *roaring64.Bitmap, visit func(row)) (hidden []uint64, err error) {
+	wanted := roaring64.And(ledgers, seg.ledgers).ToArray()
 	f, err := fsys.Open(seg.path)
-	if err != nil {
+	if isDamage(err) {
+		return wanted, nil
+	} else if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	wanted := roaring64.And(ledgers, seg.ledgers).ToArray()
 	for page, p := range seg.pages {
 		for len(wanted) > 0 && wanted[0] < p.first {
 			wanted = wanted[1:]

@@ -61,7 +61,7 @@ type Store struct {
 	// unvouched is set while the last group has records, and vouchDue once an empty one should follow.
 	unvouched, vouchDue bool
 	idleTimer           sched.Timer
-	// wantedFormat is that of the next group. raiseDue asks for a group even if there is nothing to write.
+	// wantedFormat is that of the next group. raiseDue has the writer record it even if nothing is queued.
 	wantedFormat Format
 	raiseDue     bool
 
@@ -72,6 +72,10 @@ type Store struct {
 	unswept *roaring64.Bitmap
 	// obsolete holds segments to remove after the next save.
 	obsolete []*segment
+	// mendTimer is set while mending waits after a failure.
+	mendTimer sched.Timer
+
+	scrubber scrubber
 
 	// The readers' queue and state.
 	reads   []*call
@@ -239,7 +243,12 @@ func (s *Store) Stats() Stats {
 	st.WriteCacheBytes, st.JournalBytes, st.SegmentBytes = s.cachedBytes(), 2*s.m.journalBytes, fileBytes(s.segments)
 	for _, seg := range s.segments {
 		st.LiveBytes += seg.liveBytes
+		if seg.damaged != nil {
+			st.DamagedSegments++
+		}
 	}
+	st.TornLedgers = int(s.m.torn.GetCardinality())
+	st.ScrubRemainingBytes, st.ScrubFinished = s.scrubRemaining(), s.m.scrub.finished
 	st.DiskFree, st.DiskTotal, st.ReserveBytes = s.disk.data.Free, s.disk.data.Total, s.disk.reserve
 	return st
 }
@@ -255,8 +264,11 @@ func (s *Store) Close() error {
 		s.mu.Unlock()
 		return nil
 	}
+	if s.m.scrub.last != 0 {
+		s.saveScrubProgress()
+	}
 	s.closed = true
-	for _, timer := range []sched.Timer{s.idleTimer, s.retryTimer} {
+	for _, timer := range []sched.Timer{s.idleTimer, s.retryTimer, s.mendTimer, s.scrubber.timer} {
 		if timer != nil {
 			timer.Stop()
 		}
@@ -267,7 +279,7 @@ func (s *Store) Close() error {
 
 	var err error
 	if s.Health().Failed == nil && s.unvouched {
-		if err = s.commit(&batch{format: s.journal.format}); passing(err) {
+		if err = s.commit(&batch{}); passing(err) {
 			err = nil
 		}
 	}

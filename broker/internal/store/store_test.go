@@ -166,7 +166,7 @@ func TestCollectReturnsSpace(t *testing.T) {
 	r.collect(5)
 	r.steps.pass(time.Second)
 	r.require(len(r.files(".seg")) == 0 && r.Stats().WriteCacheBytes == 0, "%+v", r.Stats())
-	r.require(len(r.steps.timers) == 0 && r.fs.OpenFiles() == 4, "an idle store has timers or files")
+	r.require(len(r.steps.timers) == 1 && r.fs.OpenFiles() == 4, "an idle store has files, or timers beside the scrub's")
 }
 
 func TestSmallSegmentsAreMerged(t *testing.T) {

@@ -37,11 +37,12 @@ func (c *call) refuse(status Status, err error) { c.response = Response{Status: 
 type batch struct {
 	calls   []*call
 	records []record
-	// length and charge are what the records take in the journal and in the cache.
+	// length and charge are the most that the records take in the journal and in the cache.
 	length, charge int64
 	fences         map[uint64]bool
 	sync           bool
-	format         Format
+	// format is what the store must have been raised to before the batch is written.
+	format Format
 }
 
 // enqueue hands a call to the writer. Even a refusal waits its turn, to keep answers in order.
@@ -72,7 +73,10 @@ func (s *Store) write() {
 			return
 		}
 		var err error
-		if b.sync {
+		if b.format > s.journal.format {
+			err = s.raise(b.format)
+		}
+		if b.sync && err == nil {
 			err = s.commit(&b)
 		}
 		s.conclude(&b, err)
@@ -89,14 +93,15 @@ func (s *Store) gather(b *batch) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*b = batch{calls: b.calls[:0], records: b.records[:0], format: s.wantedFormat}
-	b.sync = s.failed == nil && (s.vouchDue && s.unvouched || s.raiseDue && b.format > s.journal.format)
+	b.sync = s.vouchDue && s.unvouched && s.failed == nil
+	raise := s.raiseDue && s.failed == nil
 	s.vouchDue, s.raiseDue = false, false
 	for len(s.queue) > 0 && s.admit(b, s.queue[0]) {
 		b.calls, s.queuedBytes = append(b.calls, s.queue[0]), s.queuedBytes-cacheCharge(s.queue[0].Entry)
 		s.queue[0] = nil
 		s.queue = s.queue[1:]
 	}
-	if s.writing = b.sync || len(b.calls) > 0; !s.writing {
+	if s.writing = raise || b.sync || len(b.calls) > 0; !s.writing {
 		s.vouchWhenIdle()
 	}
 	return s.writing
@@ -126,7 +131,7 @@ func (s *Store) admit(b *batch, c *call) bool {
 	if c.Op == OpProbe {
 		return true
 	}
-	b.records, b.length, b.charge = append(b.records, r), b.length+r.size(), b.charge+cacheCharge(r.entry)
+	b.records, b.length, b.charge = append(b.records, r), b.length+journalCharge(b.format, r), b.charge+cacheCharge(r.entry)
 	if c.Op != OpAdd {
 		if b.fences == nil {
 			b.fences = map[uint64]bool{}
@@ -148,6 +153,8 @@ func (s *Store) objection(b *batch, c *call) (Status, error) {
 		return Fenced, errFenced
 	case writer && s.m.inDoubt(c.Ledger):
 		return Unknown, s.doubtError()
+	case writer && s.m.isTorn(c.Ledger):
+		return Torn, s.tornError()
 	case (c.Op == OpAdd || c.Op == OpProbe) && !c.Reserve && s.disk.level == diskFull:
 		return Full, errReserve
 	}
@@ -156,14 +163,14 @@ func (s *Store) objection(b *batch, c *call) (Status, error) {
 
 // makeRoom reports whether r can join the batch, and starts a new generation if that helps.
 func (s *Store) makeRoom(b *batch, r record) bool {
-	j := &s.journal
-	fits := j.offset+groupHeadSize+b.length+r.size() <= s.cfg.JournalFileBytes &&
+	j, length := &s.journal, b.length+journalCharge(b.format, r)
+	fits := j.offset+maxGroupOverhead(b.format)+length <= s.cfg.JournalFileBytes &&
 		s.active.bytes+b.charge+cacheCharge(r.entry) <= s.cfg.WriteCacheBytes/2
 	switch {
 	case j.generation > s.released+2:
 		return false
 	case len(b.records) > 0:
-		return b.length+r.size() <= maxGroupBytes && (fits || r.entry == nil)
+		return length <= maxGroupBytes && (fits || r.entry == nil)
 	case fits || j.offset == firstGroup:
 		return true
 	case j.generation == s.released+1:
@@ -182,15 +189,12 @@ func (s *Store) freeze() {
 }
 
 func (s *Store) commit(b *batch) (err error) {
-	if b.format > s.journal.format {
-		err = s.raise(b.format)
-	}
-	if end := s.journal.offset + groupHeadSize + b.length + blockSize; err == nil && end > s.journal.size {
+	if end := s.journal.offset + maxGroupOverhead(s.journal.format) + b.length + blockSize; end > s.journal.size {
 		err = s.growJournal(end + end/8)
 	}
 	if err == nil {
 		began := s.cfg.Sched.Now()
-		err = s.journal.commit(b.records, b.length)
+		err = s.journal.commit(b.records)
 		s.syncTimes.Record(s.cfg.Sched.Now().Sub(began))
 	}
 	if err != nil && !vfs.IsFull(err) {
@@ -208,7 +212,8 @@ func (s *Store) conclude(b *batch, err error) {
 	}
 	if b.sync {
 		s.stats.JournalSyncs++
-		s.unvouched = len(b.records) > 0 && err == nil || s.unvouched && err != nil
+		// An empty group also replaces what a refused one left behind, which a start would report as torn.
+		s.unvouched = len(b.records) > 0 || s.unvouched && err != nil
 	}
 	if err == nil {
 		for _, r := range b.records {

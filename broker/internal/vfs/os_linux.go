@@ -6,6 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const errCorrupt = unix.EUCLEAN
+
 func blockUnit(st *unix.Statfs_t) int64 { return int64(st.Frsize) } //nolint:unconvert // 32 bits on some processors
 
 func (f osFile) Sync() error { return f.call("fdatasync", unix.Fdatasync) }

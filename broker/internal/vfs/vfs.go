@@ -21,6 +21,9 @@ type FS interface {
 	Create(path string) (File, error)
 	// Open opens a file for reading.
 	Open(path string) (File, error)
+	// OpenUncached opens a file for reads that go to the device, and neither use nor disturb the
+	// system's cache. Where the file system can't do that, it is Open.
+	OpenUncached(path string) (File, error)
 	// Edit opens a file that exists for reading and writing.
 	Edit(path string) (File, error)
 	// Rename replaces whatever has the new name, atomically.
@@ -54,6 +57,12 @@ type File interface {
 	Prefetch(offset, length int64)
 	// Evict hints that the system need not keep a range in its cache.
 	Evict(offset, length int64)
+}
+
+// IsUnreadable reports whether err, from a read, means that the device or the file system can't
+// produce the bytes. File systems report their own failed checksums with the last two errors.
+func IsUnreadable(err error) bool {
+	return errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG) || errors.Is(err, errCorrupt)
 }
 
 // IsFull reports whether err means that the disk, or a quota on it, has no room.

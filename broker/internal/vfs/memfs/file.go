@@ -11,7 +11,10 @@ import (
 	"syscall"
 )
 
-const sectorSize = 512
+const (
+	sectorSize = 512
+	blockSize  = 4096
+)
 
 // image is a file's content. Sectors never change, so that images can share them; a hole is nil.
 type image struct {
@@ -46,6 +49,8 @@ func (im *image) truncate(size int64) {
 type inode struct {
 	cached, stored image
 	dirty          map[int64]bool
+	// broken has the numbers of the blocks that can't be read.
+	broken map[int64]bool
 }
 
 func newInode() *inode {
@@ -53,6 +58,7 @@ func newInode() *inode {
 		cached: image{sectors: map[int64]*[sectorSize]byte{}},
 		stored: image{sectors: map[int64]*[sectorSize]byte{}},
 		dirty:  map[int64]bool{},
+		broken: map[int64]bool{},
 	}
 }
 
@@ -64,6 +70,18 @@ func (n *inode) writeBack(keep func() bool) {
 		}
 	}
 	clear(n.dirty)
+}
+
+// replaceBroken heals the broken blocks that a write covers, unless it covers only a part of one.
+func (n *inode) replaceBroken(from, to int64) error {
+	touched := func(block int64, _ bool) bool { return from < to && from < (block+1)*blockSize && block*blockSize < to }
+	for block := range n.broken {
+		if touched(block, true) && (block*blockSize < from || to < min((block+1)*blockSize, n.cached.size)) {
+			return syscall.EIO
+		}
+	}
+	maps.DeleteFunc(n.broken, touched)
+	return nil
 }
 
 func (n *inode) powerCut(r *rand.Rand) {
@@ -99,6 +117,12 @@ func (f *file) use(op string, call func() error) error {
 func (f *file) ReadAt(p []byte, offset int64) (n int, err error) {
 	err = f.use("read", func() error {
 		n = int(max(0, min(int64(len(p)), f.node.cached.size-offset)))
+		for block := range f.node.broken {
+			if n > 0 && offset < (block+1)*blockSize && block*blockSize < offset+int64(n) {
+				n = 0
+				return syscall.EIO
+			}
+		}
 		clear(p[:n])
 		for at := offset; at < offset+int64(n); at += sectorSize - at%sectorSize {
 			if data := f.node.cached.sectors[at/sectorSize]; data != nil {
@@ -122,6 +146,9 @@ func (f *file) Write(offset int64, buffers ...[]byte) error {
 		fault := f.fs.fault()
 		if fault != nil {
 			data = data[:f.fs.rand.IntN(len(data)+1)]
+		}
+		if err := f.node.replaceBroken(offset, offset+int64(len(data))); err != nil {
+			return err
 		}
 		free := f.fs.capacity - f.fs.used()
 		for im := &f.node.cached; len(data) > 0; {

@@ -171,6 +171,23 @@ func (m *FS) FlipBit(path string, bit int64) {
 	}
 }
 
+// BreakBlock makes reads of the 4 KiB block at an offset of a file fail with EIO, as a bad sector does.
+// So do writes to a part of it. A write of the whole block replaces it.
+func (m *FS) BreakBlock(path string, offset int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.names[path].broken[offset/blockSize] = true
+}
+
+// HealBlocks makes the broken blocks of every file readable again, with the bytes that they had.
+func (m *FS) HealBlocks() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, n := range m.names {
+		clear(n.broken)
+	}
+}
+
 // Truncate cuts a file that exists short, in the cache and on the disk.
 func (m *FS) Truncate(path string, size int64) {
 	m.mu.Lock()
@@ -246,6 +263,9 @@ func (m *FS) Create(path string) (vfs.File, error) {
 
 // Open implements vfs.FS.
 func (m *FS) Open(path string) (vfs.File, error) { return m.open(path, false) }
+
+// OpenUncached implements vfs.FS. It is Open, since damage is done to the cache and the disk alike.
+func (m *FS) OpenUncached(path string) (vfs.File, error) { return m.Open(path) }
 
 // Edit implements vfs.FS.
 func (m *FS) Edit(path string) (vfs.File, error) { return m.open(path, true) }

@@ -1,0 +1,194 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/vfs"
+)
+
+// A damaged segment stays as it is while any ledger that the damage touches is in doubt, since it may
+// be the only copy there is. After that the keeper mends it: it writes what is intact to a new segment.
+
+// markDamaged notes damage to a segment, and puts the ledgers in doubt that it was not yet known to touch.
+func (s *Store) markDamaged(seg *segment, d Damage) {
+	fresh := roaring64.BitmapOf(d.Ledgers...)
+	fresh.AndNot(s.m.deletedAmong(fresh))
+	if seg.damaged == nil && fresh.IsEmpty() {
+		s.cfg.Log.Warn("A segment is damaged, and will be rewritten", zap.String("cause", d.Cause))
+	}
+	s.flagSegment(seg)
+	fresh.AndNot(seg.damaged)
+	seg.damaged.Or(fresh)
+	s.doubt(Damage{Cause: d.Cause, Ledgers: fresh.ToArray()})
+	s.wakeKeeper()
+}
+
+func (s *Store) flagSegment(seg *segment) {
+	if seg.damaged == nil {
+		seg.damaged = roaring64.New()
+		s.stats.DamageFound++
+	}
+}
+
+// pickMend returns a damaged segment that no repair is waiting on, if there is room to rewrite it.
+func (s *Store) pickMend() *segment {
+	for _, seg := range s.segments {
+		switch {
+		case seg.damaged == nil || s.m.doubtAll:
+		case seg.unread && !s.m.anyDoubt():
+			return seg
+		case !seg.unread && !seg.damaged.Intersects(s.m.doubted) && !s.lowDisk():
+			return seg
+		}
+	}
+	return nil
+}
+
+// salvage is what is intact in a damaged segment.
+type salvage struct {
+	rows []row
+	// rebuilt has the new bytes of the blocks that lost records, by their place in rows.
+	rebuilt map[int][]byte
+	// harmed are the ledgers that lost records.
+	harmed *roaring64.Bitmap
+}
+
+func (s *Store) salvage(seg *segment, live *roaring64.Bitmap) (*salvage, error) {
+	var rows []row
+	hidden, err := seg.scan(s.cfg.FS, live, func(r row) { rows = append(rows, r) })
+	kept := &salvage{rebuilt: map[int][]byte{}, harmed: roaring64.BitmapOf(hidden...)}
+	if err != nil || len(rows) == 0 {
+		return kept, err
+	}
+	f, err := s.cfg.FS.Open(seg.path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	for _, r := range rows {
+		data, err := readAt(f, seg.dataStart+r.offset, r.length)
+		if err != nil && !isDamage(err) {
+			return nil, err
+		}
+		entries, lost := parseBlock(nil, r, data, 0)
+		if len(lost) == 0 && err == nil {
+			kept.rows = append(kept.rows, r)
+			continue
+		}
+		kept.harmed.Add(r.ledger)
+		if len(entries) == 0 {
+			continue
+		}
+		var block []byte
+		for _, e := range entries {
+			block = append(record{ledger: r.ledger, index: e.Index, entry: e.Entry}.appendEnvelope(block, 0), e.Entry...)
+		}
+		kept.rebuilt[len(kept.rows)] = block
+		kept.rows = append(kept.rows, appendRows(nil, r.ledger, entries, r.summary, maxBlockBytes)...)
+	}
+	return kept, nil
+}
+
+// putOffMending lets some time pass after a segment couldn't be read. It stays in use meanwhile.
+func (s *Store) putOffMending(seg *segment, readErr error) {
+	s.cfg.Log.Warn("A damaged segment can't be rewritten for now", zap.String("file", seg.path), zap.Error(readErr))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped() != nil {
+		return
+	}
+	s.mendTimer = s.cfg.Sched.AfterFunc(s.cfg.ScrubRest, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.mendTimer = nil; s.stopped() == nil {
+			s.wakeKeeper()
+		}
+	})
+}
+
+// mend replaces a damaged segment with one that has only its intact records.
+func (s *Store) mend(seg *segment) error {
+	if seg.unread {
+		return s.giveUp(seg)
+	}
+	s.mu.Lock()
+	live := roaring64.AndNot(seg.ledgers, s.m.deletedAmong(seg.ledgers))
+	s.mu.Unlock()
+	kept, err := s.salvage(seg, live)
+	if err != nil {
+		s.putOffMending(seg, err)
+		return nil
+	}
+	s.mu.Lock()
+	s.markDamaged(seg, Damage{Cause: seg.path + " is damaged", Ledgers: kept.harmed.ToArray()})
+	waiting := seg.damaged.Intersects(s.m.doubted)
+	s.mu.Unlock()
+	if waiting { // The damage is wider than was known.
+		return nil
+	}
+
+	var readErr error
+	written, err := s.writeSegment(kept.rows, func(w *pieceWriter) error {
+		var f vfs.File
+		if f, readErr = s.cfg.FS.Open(seg.path); readErr != nil {
+			return readErr
+		}
+		defer f.Close()
+		for i, r := range kept.rows {
+			data := kept.rebuilt[i]
+			if data == nil {
+				if data, readErr = readAt(f, seg.dataStart+r.offset, r.length); readErr != nil {
+					return readErr
+				}
+			}
+			if err := w.write(data); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if readErr != nil {
+		s.putOffMending(seg, readErr)
+		return nil
+	} else if err != nil {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.replaceSegments([]*segment{seg}, written)
+	s.stats.Mends++
+	s.cfg.Log.Info("A damaged segment was rewritten without its bad records", zap.String("file", seg.path))
+	// The bad bytes kept the store from denying their entries, and some may have gone bad after repair
+	// had checked them. So repair checks these ledgers once more.
+	if kept.harmed.AndNot(s.m.deletedAmong(kept.harmed)); !kept.harmed.IsEmpty() {
+		s.m.doubted.Or(kept.harmed)
+		s.m.cause = seg.path + " was rewritten without its damaged records"
+	}
+	return nil
+}
+
+// giveUp sets aside a segment whose header couldn't be read, now that nothing depends on it.
+func (s *Store) giveUp(seg *segment) error {
+	s.mu.Lock()
+	s.segments = slices.DeleteFunc(slices.Clone(s.segments), func(other *segment) bool { return other == seg })
+	s.m.givenUp, s.unsaved = append(s.m.givenUp, seg.id), true
+	s.mu.Unlock()
+	if err := s.saveManifest(); err != nil {
+		return err
+	}
+	s.setAside(seg.path)
+	return nil
+}
+
+// setAside renames a segment that was given up. If that fails, each start names the file in a warning.
+func (s *Store) setAside(path string) {
+	if err := s.cfg.FS.Rename(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		s.cfg.Log.Warn("Can't rename a segment that was given up", zap.Error(err))
+	}
+}

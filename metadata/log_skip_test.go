@@ -1,0 +1,34 @@
+package metadata
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestTakeoverSkipsSequencesOnlyFromVersion2(t *testing.T) {
+	for _, entries := range []int64{0, 3} {
+		s, name := NewState(), "persistent://"+DefaultNamespace+"/t"
+		commit := func(c Command) {
+			t.Helper()
+			if err := s.Apply(c); err != nil {
+				t.Fatal(err)
+			}
+		}
+		commit(CreateTopic{Name: name})
+		ref := LogRef{Topic: name, Incarnation: s.Topic(name).Incarnation, Kind: MessageLog}
+		_, epoch, _ := s.Log(ref)
+		commit(RollLog{Log: ref, Epoch: epoch, Token: 1, Open: &Opening{Stores: []string{"s"}, WriteQuorum: 1, AckQuorum: 1}})
+		takeover := CommitTakeover{Log: ref, Epoch: epoch, Seal: Seal{Ledger: 1, Entries: entries, EndSequence: entries}, SkipTo: 100}
+		if err := s.Apply(takeover); err == nil || !strings.Contains(err.Error(), "weir cluster upgrade") {
+			t.Fatalf("at version 1: %v", err)
+		}
+		commit(RaiseVersion{Version: 2})
+		commit(takeover)
+		log, _, _ := s.Log(ref)
+		want := []Gap{{FromIndex: entries, ToIndex: entries, FromSequence: entries, ToSequence: 100}}
+		if log.Next != 100 || len(log.Ledgers) != 1 || !slices.Equal(log.Ledgers[0].Lost, want) {
+			t.Errorf("after %d entries the log is %+v", entries, log)
+		}
+	}
+}
