@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -42,7 +43,8 @@ func TestSimulation(t *testing.T) {
 		return
 	}
 	for _, event := range []string{"confirmed", "confirmed by a deposed owner", "takeover", "repair", "quarantine", "tail cache hit",
-		"read cache hit", "power cut inside a write", "store failure", "wipe", "damage", "doubt", "full disk", "join", "removal"} {
+		"read cache hit", "power cut inside a write", "store failure", "wipe", "damage", "doubt", "full disk", "join", "removal",
+		"damage to a last write", "torn end", "skip", "mended segment", "version 1", "version 2", "upgrade"} {
 		if reached[event] == 0 {
 			t.Errorf("no seed reached: %s", event)
 		}
@@ -78,7 +80,7 @@ func simulate(seed uint64, verbose bool, reached map[string]int) (trace uint64, 
 	w.runUntil(2*time.Second, func() bool { return false })
 	n.heal()
 	w.checkProgress()
-	w.checkRepaired(n.damaged)
+	w.checkRepaired()
 	return
 }
 
@@ -88,8 +90,6 @@ type nemesis struct {
 	faults []func()
 	// victim is the only node whose disk may be harmed. It is nil if replication wouldn't survive that.
 	victim *simNode
-	// damaged says that bytes were changed, which stays hidden until they are read.
-	damaged bool
 	// fewest is the number of members that the replication needs.
 	fewest int
 }
@@ -108,7 +108,8 @@ func (w *world) setUp() *nemesis {
 	}
 	w.memory = pick[int64](w, 10<<10, 100<<10, 10<<20)
 	w.storeConfig = store.Config{WriteCacheBytes: pick[int64](w, 4<<10, 32<<10, 1<<20), JournalFileBytes: pick[int64](w, 64<<10, 256<<10),
-		BlockBytes: pick[int64](w, 256, 4<<10), ReserveBytes: 256 << 10}
+		BlockBytes: pick[int64](w, 256, 4<<10), ReserveBytes: 256 << 10,
+		ScrubRate: pick[int64](w, 256<<10, 8<<20), ScrubRest: pick(w, 300*time.Millisecond, 2*time.Second)}
 	w.loss, w.late, w.repeat = pick(w, 0, 0.005, 0.03, 0.1), pick(w, 0, 0.02, 0.1, 0.3), pick(w, 0, 0.02, 0.1)
 	w.cursed = pick(w, 0, 0, 0, 0, store.OpFence, store.OpRead, store.OpList)
 	w.note("%d nodes, %+v, loss %v, late %v, repeat %v, cursed %d", shape[0], w.config, w.loss, w.late, w.repeat, w.cursed)
@@ -126,21 +127,36 @@ func (w *world) setUp() *nemesis {
 	}
 	for range shape[0] {
 		p := w.join().up
-		_ = w.commit(metadata.RegisterNode{Node: metadata.Node{Name: p.name, Store: p.store.Identity(), Boot: p.boot}}) // can't be refused
+		_ = w.commit(p.registration()) // can't be refused
+	}
+	history := pick(w, "version 1", "version 2", "version 2", "upgrade")
+	w.reached[history]++
+	switch history {
+	case "version 2":
+		w.upgrade()
+	case "upgrade":
+		w.god.AfterFunc(w.upTo(1500*time.Millisecond), w.upgrade)
 	}
 	w.assignAll()
 
 	n := &nemesis{world: w, fewest: max(shape[3], min(shape[0], 2))}
 	all := []func(){n.depose, n.depose, n.move, n.crashOne, n.crashAll, n.cutInWrite, n.cutInWrite, n.failSync,
+		n.cutInBurst, n.cutInBurst,
 		n.partition, n.partition, n.pause, n.loseLeader, n.fillDisk, n.grow, n.shrink}
 	if shape[3] >= 2 || (shape[3] == 0 && shape[0] >= 2) {
 		n.victim = pick(w, w.nodes...)
-		all = append(all, n.wipe, n.wipe, n.damage, n.damage)
+		all = append(all, n.wipe, n.wipe, n.damage, n.damage, n.damageLastWrite, n.damageLastWrite)
 	}
 	// A run has only some kinds of fault, so that each gets runs in which little else hides it.
 	keep := pick(w, 0.05, 0.15, 0.4, 1)
 	n.faults = append(slices.DeleteFunc(all, func(func()) bool { return !w.chance(keep) }), n.move, n.depose)
 	return n
+}
+
+func (w *world) upgrade() {
+	if err := w.commit(metadata.RaiseVersion{Version: 2}); err != nil {
+		w.failf("can't upgrade: %v", err)
+	}
 }
 
 func (w *world) join() *simNode {
@@ -269,6 +285,21 @@ func (n *nemesis) cutInWrite() {
 	}
 }
 
+// cutInBurst cuts the power of every node during a write of several entries, which often leaves it torn.
+func (n *nemesis) cutInBurst() {
+	for _, node := range n.nodes {
+		if node.up == nil {
+			continue
+		}
+		for _, c := range node.up.clients {
+			for i := 0; i < 16 && c.log != nil && !c.busy; i++ {
+				c.append(func() {})
+			}
+		}
+		node.disk.CutAt(2)
+	}
+}
+
 func (n *nemesis) failSync() {
 	if node := n.member(); node.up != nil {
 		node.disk.FailNextSync(syscall.EIO)
@@ -311,8 +342,8 @@ func (n *nemesis) wipe() {
 	}
 }
 
-// damage truncates a file or flips a bit. It spares the journal's very last write, where damage
-// can't be told from a torn tail: a trial write goes first, and the byte must be older than that.
+// damage truncates a file, flips a bit or makes a block unreadable. It spares the journal's very last
+// write, which damageLastWrite is for: a trial write goes first, and the byte must be older than that.
 func (n *nemesis) damage() {
 	victim, p := n.victim, n.victim.up
 	if p == nil {
@@ -328,18 +359,66 @@ func (n *nemesis) damage() {
 			return
 		}
 		n.reached["damage"]++
-		n.damaged, victim.harmed = true, true
-		truncate := n.chance(0.2)
-		n.note("%s is damaged at byte %d of %s, truncated %v", victim.name, at, path, truncate)
-		if truncate {
+		victim.harmed = true
+		kind := pick(n.world, "truncated", "unreadable", "flipped", "flipped", "flipped")
+		n.note("%s is %s at byte %d of %s", victim.name, kind, at, path)
+		switch kind {
+		case "truncated":
 			victim.disk.Truncate(path, at)
-		} else {
+		case "unreadable":
+			victim.disk.BreakBlock(path, at)
+		default:
 			victim.disk.FlipBit(path, 8*at)
 		}
-		if truncate || n.chance(0.7) {
+		if kind == "truncated" || n.chance(0.6) {
 			victim.crash(false)
 		}
 	})
+}
+
+// damageLastWrite stops the victim and flips a bit in its journal's last group, which it may have
+// acknowledged. Only format 2 covers that. Often the other nodes stop too, and come back later, so
+// that a takeover hears from the damaged store before it hears from one with a copy.
+func (n *nemesis) damageLastWrite() {
+	victim := n.victim
+	if victim.up == nil || victim.up.store.Stats().Format < store.Format2 {
+		return
+	}
+	path, offset, length := lastGroup(victim.disk)
+	if path == "" {
+		return
+	}
+	at := offset + n.random.Int64N(length)
+	n.reached["damage to a last write"]++
+	n.note("%s is flipped at byte %d of %s, in its last write", victim.name, at, path)
+	victim.harmed = true
+	victim.crash(false)
+	victim.disk.FlipBit(path, 8*at)
+	if n.chance(0.6) {
+		n.crashAll()
+		victim.restart()
+		for _, h := range n.logs {
+			if n.truth.Node(victim.name) != nil {
+				n.assign(h.ref.Topic, victim)
+			}
+		}
+	}
+}
+
+// lastGroup finds the newest group of a journal by the generation and the offset in its head. The
+// length covers the head and the records.
+func lastGroup(disk *memfs.FS) (path string, offset, length int64) {
+	var newest uint64
+	for _, name := range []string{"/data/journal/journal-0", "/data/journal/journal-1"} {
+		data := readFile(disk, name)
+		for at := 4096; at+48 <= len(data); at += 4096 {
+			head, le := data[at:], binary.LittleEndian
+			if generation := le.Uint64(head[8:]); le.Uint64(head[16:]) == uint64(at) && generation >= newest {
+				newest, path, offset, length = generation, name, int64(at), 48+int64(le.Uint32(head[36:]))
+			}
+		}
+	}
+	return path, offset, min(length, 1<<16)
 }
 
 func (n *nemesis) grow() {
@@ -381,6 +460,11 @@ func (n *nemesis) shrink() {
 func (n *nemesis) heal() {
 	n.note("heal")
 	n.healed, n.loss, n.late, n.repeat, n.cursed = true, 0, 0, 0, 0
+	for _, node := range n.nodes {
+		if node.up != nil {
+			node.up.passesAtHealing = node.up.store.Stats().ScrubPasses
+		}
+	}
 	if n.chance(0.3) {
 		n.crashAll()
 	}
@@ -392,8 +476,9 @@ func (w *world) checkProgress() {
 	}
 }
 
-// checkRepaired waits until the cluster is at rest, and checks that every store holds what metadata says.
-func (w *world) checkRepaired(hiddenDamage bool) {
+// checkRepaired waits until the cluster is at rest, and checks that every store holds what metadata
+// says. That includes the copies that were damaged and that nobody has read: the scrub must have found them.
+func (w *world) checkRepaired() {
 	var unrest string
 	if !w.runUntil(3*time.Minute, func() bool { unrest = w.unrest(); return unrest == "" }) {
 		w.failf("the cluster doesn't come to rest: %s", unrest)
@@ -419,7 +504,7 @@ func (w *world) checkRepaired(hiddenDamage bool) {
 				server.store.Do(store.Request{Op: store.OpList, Store: s.identity, Ledger: g.ID}, func(r store.Response) {
 					answered = true
 					for index := y.nextAt(slot, 0); index < g.Entries && r.Status == store.OK; index = y.nextAt(slot, index+1) {
-						if !holds(r.Held, index) && (!hiddenDamage || !node.harmed) {
+						if !holds(r.Held, index) {
 							w.failf("%s lacks entry %d of ledger %d, which counts as replicated", s, index, g.ID)
 						}
 					}
@@ -441,6 +526,12 @@ func (w *world) unrest() string {
 			return m.Name + " is down or leaving"
 		case p.store.Health().InDoubt:
 			return m.Name + " is in doubt"
+		case p.store.Stats().TornLedgers+p.store.Stats().DamagedSegments > 0:
+			return m.Name + " has torn ledgers or damaged segments"
+		case int(p.store.Stats().Format) != w.truth.Version():
+			return m.Name + " doesn't write the cluster's format"
+		case p.harmed && p.store.Stats().ScrubPasses < p.passesAtHealing+2: // The first may have begun before the damage.
+			return m.Name + " has yet to be scrubbed"
 		case p.memory.Publishes.Used()+p.memory.State.Used()+p.manager.Stats().TailBytes != 0:
 			return m.Name + " holds memory"
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
 
@@ -26,6 +27,8 @@ type history struct {
 	written map[uint64]entry.Entry
 	trims   bool
 	trimmed int64
+	// skips are the sequences that takeovers skipped after a torn end, in order.
+	skips []store.Range
 	// verified is set once a client has confirmed an entry and read the whole log after the healing.
 	verified bool
 }
@@ -45,6 +48,32 @@ func (h *history) end() int64 {
 // from returns the known entries that end after a sequence.
 func (h *history) from(sequence int64) []entry.Entry {
 	return h.known[sort.Search(len(h.known), func(i int) bool { return h.known[i].End() > sequence }):]
+}
+
+func (h *history) noteSkip(c metadata.CommitTakeover) {
+	if c.SkipTo == 0 {
+		return
+	}
+	if h.ref.Kind == metadata.StateLog {
+		h.world.failf("%s skips sequences", h.ref)
+	}
+	end := c.Seal.EndSequence
+	if c.Recovered != nil {
+		end = c.Recovered.Seal.EndSequence
+	}
+	h.world.reached["skip"]++
+	h.skips = append(h.skips, store.Range{From: end, To: c.SkipTo})
+}
+
+// kept returns the first sequence from the one given that was neither trimmed nor skipped.
+func (h *history) kept(sequence int64) int64 {
+	sequence = max(sequence, h.trimmed)
+	for _, skip := range h.skips {
+		if skip.From <= sequence && sequence < skip.To {
+			sequence = skip.To
+		}
+	}
+	return sequence
 }
 
 // observe checks that an entry was written, that its sequences name nothing else, and that time doesn't fall.
@@ -69,6 +98,11 @@ func (h *history) observe(e entry.Entry) {
 }
 
 func (h *history) checkMetadata() {
+	for _, skip := range h.skips {
+		if rest := h.from(skip.From); len(rest) > 0 && rest[0].First() < skip.To {
+			h.world.failf("%s skips from %d, but %d was confirmed", h.ref, skip.From, rest[0].First())
+		}
+	}
 	log, _, err := h.world.truth.Log(h.ref)
 	switch {
 	case err != nil:
@@ -210,12 +244,12 @@ func (c *client) read(from int64, done func([]entry.Entry)) {
 			done(nil)
 			return
 		}
-		if len(entries) == 0 && max(from, c.trimmed) < end {
+		if len(entries) == 0 && c.kept(from) < end {
 			w.failf("a read of %s at %d gave nothing, though it ends at %d", c.ref, from, end)
 		}
 		for i, e := range entries {
 			_, end := log.Bounds()
-			if (i == 0 && (e.End() <= from || e.First() > max(from, c.trimmed))) || (i > 0 && e.First() != entries[i-1].End()) || e.End() > end {
+			if (i == 0 && (e.End() <= from || e.First() > c.kept(from))) || (i > 0 && e.First() != entries[i-1].End()) || e.End() > end {
 				w.failf("a read of %s at %d gave [%d, %d) in place %d; it ends at %d", c.ref, from, e.First(), e.End(), i, end)
 			}
 			c.observe(e)

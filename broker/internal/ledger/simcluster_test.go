@@ -84,6 +84,8 @@ type simProcess struct {
 	replica *metadata.State
 	applied int
 	clients []*client
+	// passesAtHealing is the scrub's count when the faults ended.
+	passesAtHealing uint64
 }
 
 type simFailure string
@@ -171,8 +173,12 @@ func (n *simNode) start() error {
 	return nil
 }
 
+func (p *simProcess) registration() metadata.RegisterNode {
+	return metadata.RegisterNode{Node: metadata.Node{Name: p.name, Store: p.store.Identity(), Boot: p.boot, MaxVersion: 2}}
+}
+
 func (p *simProcess) register() {
-	p.Propose(metadata.RegisterNode{Node: metadata.Node{Name: p.name, Store: p.store.Identity(), Boot: p.boot}}, func(err error) {
+	p.Propose(p.registration(), func(err error) {
 		if err != nil {
 			p.register()
 			return
@@ -205,6 +211,11 @@ func (n *simNode) crash(powerCut bool) {
 func (w *world) tally(p *simProcess) {
 	s := p.manager.Stats()
 	w.reached["takeover"] += int(s.Takeovers)
+	w.reached["torn end"] += int(s.TornTakeovers)
+	w.reached["mended segment"] += int(p.store.Stats().Mends)
+	if format := p.store.Stats().Format; int(format) > w.truth.Version() {
+		w.failf("%s writes format %d at cluster version %d", p.name, format, w.truth.Version())
+	}
 	w.reached["repair"] += int(s.RepairedLedgers)
 	w.reached["quarantine"] += int(s.Quarantines)
 	w.reached["tail cache hit"] += int(s.TailHits)
@@ -273,6 +284,9 @@ func (p *simProcess) Do(name string, req store.Request, done func(store.Response
 		}
 		server.sched.AfterFunc(0, func() {
 			server.store.Do(req, func(r store.Response) {
+				if w.truth.Version() == 1 && (req.Format > store.Format1 || r.Status == store.Torn) {
+					w.failf("at version 1, %s asks %s in format %d and is told %s", p.name, name, req.Format, r.Status)
+				}
 				if w.verbose {
 					fmt.Printf("%s   %s>%s op %d ledger %d index %d confirmed %d: %s, %d entries, confirmed %d\n", w.sim.Now().Format("04:05.000000"),
 						p.name, name, req.Op, req.Ledger, req.Index, req.Confirmed, r.Status, len(r.Entries), r.Confirmed)
@@ -303,6 +317,9 @@ func (w *world) commit(c metadata.Command) error {
 		w.failf("%s is invalid: %v", describe(c), err)
 	}
 	for _, h := range w.logs {
+		if takeover, ok := c.(metadata.CommitTakeover); ok && err == nil && takeover.Log == h.ref {
+			h.noteSkip(takeover)
+		}
 		h.checkMetadata()
 	}
 	return err
