@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/hooks"
 	"github.com/weir/weir/broker/internal/ledger"
@@ -39,6 +40,7 @@ type Node struct {
 	log     *zap.Logger
 	ports   ports
 	machine machine
+	clock   *clock.Clock
 
 	guard                   *auth.Guard
 	messagingGate, httpGate *gate.Gate

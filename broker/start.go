@@ -5,6 +5,8 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/clock"
+	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/hooks"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/peer"
@@ -27,6 +29,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	if n.hooks.WallClock != nil {
 		n.machine.wallClock = n.hooks.WallClock
 	}
+	n.clock = clock.New(n.machine.wallClock, n.log.Named("clock"))
 	// The store comes before the ports, so that a second process is told about the directory.
 	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
 		err := ctx.Err()
@@ -72,6 +75,7 @@ func (n *Node) openStore() (err error) {
 		WriteCacheBytes: n.memory.WriteCache,
 		Log:             n.log.Named("store"),
 		OnFailure:       n.end,
+		OnRemoteAdd:     func(ledger uint64, e entry.Entry) { n.clock.Arrived(ledger, e.First(), e.Time()) },
 	}))
 	if err == nil {
 		n.closers = append(n.closers, n.store.Close)
@@ -141,7 +145,7 @@ func (n *Node) serveTopics() error {
 		Peers:           n.peers,
 		Host:            topicHost,
 		Log:             n.log.Named("balance"),
-		WallClock:       n.machine.wallClock,
+		Clock:           n.clock,
 		StoreHealth:     n.storeHealth,
 		Memory:          n.memoryUse,
 		NetworkCapacity: float64(n.config.NetworkCapacity),
@@ -159,17 +163,17 @@ func (n *Node) serveTopics() error {
 		Replication:     n.config.Replication,
 		QuarantineRatio: n.config.QuarantineRatio,
 		Log:             n.log.Named("ledger"),
-		WallClock:       n.machine.wallClock,
+		WallClock:       n.clock.Now,
 	}))
 	n.topics = topic.NewService(hooks.Apply(n.hooks.Topic, topic.Config{
-		Self:      n.config.NodeID,
-		Group:     n.group,
-		Ledgers:   n.ledgers,
-		Owner:     n.balancer.Owner,
-		Memory:    n.memory,
-		LowDisk:   n.anyLowDisk,
-		Log:       n.log.Named("topic"),
-		WallClock: n.machine.wallClock,
+		Self:    n.config.NodeID,
+		Group:   n.group,
+		Ledgers: n.ledgers,
+		Owner:   n.balancer.Owner,
+		Memory:  n.memory,
+		LowDisk: n.anyLowDisk,
+		Log:     n.log.Named("topic"),
+		Clock:   n.clock,
 	}))
 	topicHost.Service = n.topics
 	n.balancer.Start()

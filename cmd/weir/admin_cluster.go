@@ -28,6 +28,7 @@ type clusterStatus struct {
 	Version  int
 	Leader   string
 	Problems []string
+	Warnings []string
 	Nodes    []struct {
 		Name, State, PulsarAddr, HTTPAddr string
 		Voter, Alive                      bool
@@ -66,6 +67,9 @@ func (c *clusterStatusCommand) Run(ctx context.Context) error {
 		}
 		for _, problem := range s.Problems {
 			t.row("Problem: " + problem)
+		}
+		for _, warning := range s.Warnings {
+			t.row("Warning: " + warning)
 		}
 		for i, e := range s.Events[:min(len(s.Events), shownEvents)] {
 			if i == 0 {

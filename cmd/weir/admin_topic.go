@@ -12,18 +12,19 @@ import (
 )
 
 type topicCommand struct {
-	List       topicListCommand       `cmd:"" help:"List a namespace's topics."`
-	Stats      topicStatsCommand      `cmd:"" help:"Show a topic's traffic, producers, subscriptions and consumers."`
-	Ledgers    topicLedgersCommand    `cmd:"" help:"Show a topic's ledgers, and where their copies are."`
-	Create     topicCreateCommand     `cmd:"" help:"Create a topic."`
-	Grow       topicGrowCommand       `cmd:"" help:"Raise the number of a topic's partitions."`
-	Delete     topicDeleteCommand     `cmd:"" help:"Delete a topic with its messages and subscriptions."`
-	Unload     topicUnloadCommand     `cmd:"" help:"Close a topic, so that its clients reconnect."`
-	Terminate  topicTerminateCommand  `cmd:"" help:"End a topic for producers, for ever."`
-	Policies   topicPoliciesCommand   `cmd:"" help:"Show the policies in force for a topic."`
-	Set        topicSetCommand        `cmd:"" help:"Set a policy of a topic."`
-	Unset      topicUnsetCommand      `cmd:"" help:"Make a topic follow its namespace's policy."`
-	AcceptLoss topicAcceptLossCommand `cmd:"" help:"Give up the messages of which no copy is left, so that the topic works again."`
+	List        topicListCommand        `cmd:"" help:"List a namespace's topics."`
+	Stats       topicStatsCommand       `cmd:"" help:"Show a topic's traffic, producers, subscriptions and consumers."`
+	Ledgers     topicLedgersCommand     `cmd:"" help:"Show a topic's ledgers, and where their copies are."`
+	Create      topicCreateCommand      `cmd:"" help:"Create a topic."`
+	Grow        topicGrowCommand        `cmd:"" help:"Raise the number of a topic's partitions."`
+	Delete      topicDeleteCommand      `cmd:"" help:"Delete a topic with its messages and subscriptions."`
+	Unload      topicUnloadCommand      `cmd:"" help:"Close a topic, so that its clients reconnect."`
+	Terminate   topicTerminateCommand   `cmd:"" help:"End a topic for producers, for ever."`
+	Policies    topicPoliciesCommand    `cmd:"" help:"Show the policies in force for a topic."`
+	Set         topicSetCommand         `cmd:"" help:"Set a policy of a topic."`
+	Unset       topicUnsetCommand       `cmd:"" help:"Make a topic follow its namespace's policy."`
+	AcceptLoss  topicAcceptLossCommand  `cmd:"" help:"Give up the messages of which no copy is left, so that the topic works again."`
+	ReleaseHold topicReleaseHoldCommand `cmd:"" help:"Let a topic remove messages again after a loss in its state log. Check its subscriptions first."`
 }
 
 type topicOperand struct {
@@ -97,6 +98,7 @@ func blankIfZero(n int) any {
 // topicStats holds the fields of the stats that tables show, under their names in the JSON.
 type topicStats struct {
 	OwnerBroker, PublishBlockedBy string
+	Held                          bool
 	MsgRetained, StorageSize      int64
 	MsgRateIn, MsgRateOut         float64
 	Publishers                    []struct {
@@ -136,6 +138,10 @@ func (c *topicStatsCommand) Run(ctx context.Context) error {
 	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, s topicStats) {
 		t.row("TOPIC", "OWNER", "MESSAGES", "SIZE", "IN", "OUT", "BLOCKED BY")
 		t.row(c.Topic, s.OwnerBroker, s.MsgRetained, byteSize(s.StorageSize), perSecond(s.MsgRateIn), perSecond(s.MsgRateOut), s.PublishBlockedBy)
+		if s.Held {
+			t.row()
+			t.row(holdNotice(c.Topic))
+		}
 		for i, p := range s.Publishers {
 			if i == 0 {
 				t.row()
@@ -283,7 +289,7 @@ func (c *topicAcceptLossCommand) Run(ctx context.Context) error {
 		Ledger, FromSequence, ToSequence, Entries int64
 		OpenEnded                                 bool
 	}
-	return c.patiently(ctx, c.Topic.weirPath()+"/accept-loss", func(ctx context.Context, path string) error {
+	err := c.patiently(ctx, c.Topic.weirPath()+"/accept-loss", func(ctx context.Context, path string) error {
 		return show(ctx, c.adminFlags, http.MethodPost, path, func(t *table, losses []loss) {
 			if len(losses) == 0 {
 				notef("Nothing is lost.")
@@ -299,4 +305,12 @@ func (c *topicAcceptLossCommand) Run(ctx context.Context) error {
 			}
 		})
 	})
+	if err != nil {
+		return err
+	}
+	// The first release has no holds, and no route that lists them.
+	if held, _ := c.heldTopics(ctx); slices.Contains(held, c.Topic.String()) {
+		notef("%s", holdNotice(c.Topic))
+	}
+	return nil
 }

@@ -31,6 +31,7 @@ type clusterReport struct {
 	Leader          string               `json:"leader"`
 	Healthy         bool                 `json:"healthy"`
 	Problems        []string             `json:"problems"`
+	Warnings        []string             `json:"warnings"` // these leave it healthy
 	Nodes           []balance.NodeStatus `json:"nodes"`
 	Topics          int                  `json:"topics"`
 	Ledgers         int                  `json:"ledgers"`
@@ -60,6 +61,7 @@ func (r *request) report() clusterReport {
 	slices.SortFunc(report.Lost, func(a, b lostLedger) int { return cmp.Compare(a.Ledger, b.Ledger) })
 	report.Lost = slices.CompactFunc(report.Lost, func(a, b lostLedger) bool { return a.Ledger == b.Ledger })
 	report.Problems = problems(report, health, r.Group.Ready())
+	report.Warnings = r.warnings(status.Nodes)
 	report.Healthy = len(report.Problems) == 0
 	return report
 }

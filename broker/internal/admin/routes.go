@@ -51,6 +51,8 @@ func clientRoutes() []route {
 		{"GET " + weirTopicPath + "/explain", auth.Consume, action{serve: explainPartitions, atOwner: loaded(explain)}},
 		{"GET " + weirTopicPath + "/messages", auth.Consume, onTopic(listMessages)},
 		{"POST " + weirTopicPath + "/accept-loss", auth.Superuser, action{serve: askOwner, atOwner: acceptLoss, once: true}},
+		{"POST " + weirTopicPath + "/release-hold", auth.Superuser, action{serve: releaseHolds, atOwner: loaded(releaseHold)}},
+		{"GET /weir/v1/holds", auth.Superuser, here(listHolds)},
 
 		{"GET /admin/v2/clusters", auth.Superuser, here(listClusters)},
 		{"GET /admin/v2/clusters/{cluster}", auth.Superuser, here(getCluster)},

@@ -63,6 +63,7 @@ type statsJSON struct {
 	Owner             string                      `json:"ownerBroker,omitempty"`
 	Deduplication     string                      `json:"deduplicationStatus"`
 	Blocked           string                      `json:"publishBlockedBy,omitempty"`
+	Held              bool                        `json:"held,omitempty"`
 	WaitingPublishers int                         `json:"waitingPublishers"`
 	Publishers        []publisherJSON             `json:"publishers"`
 	Subscriptions     map[string]subscriptionJSON `json:"subscriptions"`
@@ -114,7 +115,7 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 	s := t.Stats()
 	stats := statsJSON{
 		inflowJSON: inflow(s.In), outflowJSON: outflowJSON(s.Out),
-		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.Messages, Owner: r.self,
+		StoredBytes: s.StoredBytes, BacklogBytes: s.BacklogBytes, Messages: s.Messages, Owner: r.self, Held: s.Held,
 		Deduplication: "Disabled", WaitingPublishers: s.WaitingProducers, Subscriptions: map[string]subscriptionJSON{},
 		Publishers: collect(s.Producers, func(p topic.ProducerStats) publisherJSON {
 			return publisherJSON{p.Name, accessModes[p.Access], encodeClient(p.ClientInfo, p.Since), inflow(p.In)}
@@ -181,6 +182,7 @@ func (s *statsJSON) add(part statsJSON) {
 	s.Messages += part.Messages
 	s.WaitingPublishers += part.WaitingPublishers
 	s.Deduplication, s.Blocked = part.Deduplication, cmp.Or(s.Blocked, part.Blocked)
+	s.Held = s.Held || part.Held
 	s.Publishers = append(s.Publishers, part.Publishers...)
 	for name, sub := range part.Subscriptions {
 		if total, seen := s.Subscriptions[name]; seen {

@@ -150,7 +150,7 @@ func expire(r *request, t *topic.Topic) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	before := time.Now().Add(-time.Duration(seconds) * time.Second)
+	before := r.Topics.Cutoff(time.Duration(seconds) * time.Second)
 	return nil, r.eachSubscription(t, func(name string) error { return t.Expire(r.ctx, name, before) })
 }
 

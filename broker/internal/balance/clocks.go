@@ -15,9 +15,9 @@ func (b *Balancer) countClocks() {
 	}
 }
 
-// ClockSkew returns how far a node's clock is ahead of the cluster's time. It is negative for one
+// clockSkew returns how far a node's clock is ahead of the cluster's time. It is negative for one
 // that is behind, and 0 if the clock is within the tolerance or is not known.
-func (b *Balancer) ClockSkew(node string) time.Duration {
+func (b *Balancer) clockSkew(node string) time.Duration {
 	if node == b.config.Self {
 		node = ""
 	}

@@ -69,8 +69,6 @@ type Config struct {
 	Host  Host
 	Log   *zap.Logger
 
-	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
-	WallClock func() time.Time
 	// Clock is the node's time of day, which heartbeats compare with those of its peers.
 	Clock *clock.Clock
 	// StoreHealth is called several times a second and must not block.
@@ -88,11 +86,8 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	if c.WallClock == nil {
-		c.WallClock = time.Now
-	}
 	if c.Clock == nil {
-		c.Clock = clock.New(c.WallClock, c.Log)
+		c.Clock = clock.New(time.Now, c.Log)
 	}
 	c.NetworkCapacity = cmp.Or(c.NetworkCapacity, math.Inf(1))
 	c.Limits.Topics = cmp.Or(c.Limits.Topics, 1000)

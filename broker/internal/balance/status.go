@@ -72,10 +72,12 @@ type NodeStatus struct {
 	// Serving says that the node has caught up and is in touch with the leader.
 	Serving bool `json:"serving"`
 	StoreHealth
-	Usage   Usage   `json:"usage"`
-	Score   float64 `json:"score"` // the smoothed highest usage
-	Bundles int     `json:"bundles"`
-	Topics  int     `json:"topics"`
+	// ClockSkew is how many seconds the node's clock is ahead of the cluster's time, or 0 if it is within the tolerance.
+	ClockSkew int64   `json:"clockSkewSeconds,omitempty"`
+	Usage     Usage   `json:"usage"`
+	Score     float64 `json:"score"` // the smoothed highest usage
+	Bundles   int     `json:"bundles"`
+	Topics    int     `json:"topics"`
 	Load
 }
 
@@ -97,7 +99,8 @@ func (b *Balancer) Status() Status {
 	for i, node := range nodes {
 		r := b.reportOf(node.Name)
 		status.Nodes[i] = NodeStatus{Node: *node, Voter: slices.Contains(voters, node.Name), Alive: !b.view.down(node.Name),
-			Serving: b.serves(node), StoreHealth: r.StoreHealth, Usage: r.Usage, Score: b.score(node.Name)}
+			Serving: b.serves(node), StoreHealth: r.StoreHealth, Usage: r.Usage, Score: b.score(node.Name),
+			ClockSkew: int64(b.clockSkew(node.Name).Seconds())}
 		byName[node.Name] = &status.Nodes[i]
 		for _, bundle := range r.Bundles {
 			if n := b.state.Namespace(bundle.Namespace); n != nil && n.BundleAt(bundle.Lower).Owner == node.Name {

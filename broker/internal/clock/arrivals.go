@@ -8,19 +8,27 @@ import (
 
 const (
 	// maxLedgers bounds the ledgers whose arrivals are remembered, and maxRuns the runs of each.
+	// The oldest are forgotten first.
 	maxLedgers = 16384
 	maxRuns    = 16
 )
 
 // A Run is entries of one ledger whose stamps were all off by about the same amount when they
 // reached this node's store. It tells their true age to a node that takes their log over, even
-// if the nodes don't compare clocks. It lasts until the next run of the ledger.
+// if the nodes don't compare clocks.
 type Run struct {
-	// From is the sequence of the first entry.
-	From int64
-	// offset is that of the clock that stamped them, and last the uptime at which the last came.
+	// From and Through are the first sequences of the first and the last entry.
+	From, Through int64
+	// Last is the uptime at which the last entry arrived.
+	Last time.Duration
+	// offset is that of the clock that stamped them.
 	offset offset
-	last   time.Duration
+}
+
+// Arrival returns the uptime at which an entry arrived, if it is one of the run.
+func (r Run) Arrival(sequence int64, stamp time.Time) (time.Duration, bool) {
+	arrival := time.Duration(stamp.UnixNano()) - r.offset
+	return min(arrival, r.Last), r.From <= sequence && sequence <= r.Through
 }
 
 type arrivals struct {
@@ -30,21 +38,26 @@ type arrivals struct {
 }
 
 // Arrived notes that a ledger's writer has just sent this node an entry with that sequence and
-// stamp. Nothing is kept of a ledger while its stamps agree with this node's time.
+// stamp. Nothing is kept of an entry whose stamp agrees with this node's time, nor of any once the
+// nodes have agreed on the time.
 func (c *Clock) Arrived(ledger uint64, sequence int64, stamp time.Time) {
+	if c.hasAgreed() {
+		return
+	}
 	uptime, own := c.now()
-	run, a := Run{sequence, offset(stamp.UnixNano()) - uptime, uptime}, &c.arrivals
+	stamper, a := offset(stamp.UnixNano())-uptime, &c.arrivals
+	if near(stamper, own, minJump) {
+		return
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	runs := a.runs[ledger]
 	switch n := len(runs); {
-	case n == 0 && near(run.offset, own, minJump):
-		return
-	case n > 0 && near(run.offset, runs[n-1].offset, minJump):
-		runs[n-1].last = uptime
+	case n > 0 && near(stamper, runs[n-1].offset, minJump):
+		runs[n-1].Through, runs[n-1].Last = sequence, uptime
 		return
 	case n == maxRuns:
-		runs = slices.Delete(runs, 1, 2) // its entries join the first run
+		runs = slices.Delete(runs, 0, 1)
 	case n == 0:
 		if len(a.order) == maxLedgers {
 			delete(a.runs, a.order[0])
@@ -55,19 +68,15 @@ func (c *Clock) Arrived(ledger uint64, sequence int64, stamp time.Time) {
 	if a.runs == nil {
 		a.runs = map[uint64][]Run{}
 	}
-	a.runs[ledger] = append(runs, run)
+	a.runs[ledger] = append(runs, Run{From: sequence, Through: sequence, Last: uptime, offset: stamper})
 }
 
-// Runs returns what is known of a ledger's arrivals, in order. Entries before the first run have
-// stamps that agreed with this node's time, or never came here.
-func (c *Clock) Runs(ledger uint64) []Run {
+// Runs returns the runs of some ledgers.
+func (c *Clock) Runs(ledgers []uint64) (runs []Run) {
 	c.arrivals.mu.Lock()
 	defer c.arrivals.mu.Unlock()
-	return slices.Clone(c.arrivals.runs[ledger])
+	for _, ledger := range ledgers {
+		runs = append(runs, c.arrivals.runs[ledger]...)
+	}
+	return runs
 }
-
-// Age returns how long ago the entry of a run with that stamp arrived.
-func (c *Clock) Age(r Run, stamp time.Time) time.Duration { return at(c.uptime(), r.offset).Sub(stamp) }
-
-// SinceLast returns how long ago the last entry of a run arrived.
-func (c *Clock) SinceLast(r Run) time.Duration { return c.uptime() - r.last }

@@ -10,6 +10,7 @@ package clock
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,7 +27,7 @@ const (
 	maxJumps = 64
 )
 
-// An offset is a clock's time less the process's uptime. It stays the same while that clock runs
+// An offset is a clock's time less the uptime. It stays the same while that clock runs
 // evenly, so clocks are compared by their offsets.
 type offset = time.Duration
 
@@ -35,9 +36,10 @@ const noOffset offset = math.MinInt64
 
 // Clock is one node's time of day. It is safe for concurrent use.
 type Clock struct {
-	wall   func() time.Time
-	uptime func() time.Duration
-	log    *zap.Logger
+	machine machine
+	log     *zap.Logger
+	// suspended is how long the machine had been suspended when that was last asked.
+	suspended atomic.Int64
 
 	// current is the offset of Now since its last jump, and agreed that of the cluster's time.
 	current, agreed atomic.Int64
@@ -49,6 +51,13 @@ type Clock struct {
 	arrivals arrivals
 }
 
+// machine is the clocks that the system has.
+type machine struct {
+	wall func() time.Time
+	// awake is monotonic, and stands still while suspended grows.
+	awake, suspended func() time.Duration
+}
+
 // period is a time between two jumps, which ended at an uptime.
 type period struct {
 	offset offset
@@ -58,11 +67,11 @@ type period struct {
 // New returns a clock that reads the time of day from wall.
 func New(wall func() time.Time, log *zap.Logger) *Clock {
 	start := time.Now()
-	return newClock(wall, func() time.Duration { return time.Since(start) }, log)
+	return newClock(machine{wall, func() time.Duration { return time.Since(start) }, timeSuspended}, log)
 }
 
-func newClock(wall func() time.Time, uptime func() time.Duration, log *zap.Logger) *Clock {
-	c := &Clock{wall: wall, uptime: uptime, log: log}
+func newClock(m machine, log *zap.Logger) *Clock {
+	c := &Clock{machine: m, log: log}
 	c.agreed.Store(int64(noOffset))
 	_, own := c.readExactly()
 	c.current.Store(int64(own))
@@ -70,12 +79,35 @@ func newClock(wall func() time.Time, uptime func() time.Duration, log *zap.Logge
 }
 
 // Wall returns this node's own wall clock, uncorrected.
-func (c *Clock) Wall() time.Time { return c.wall().Round(0) }
+func (c *Clock) Wall() time.Time { return c.machine.wall().Round(0) }
 
 // Now returns the time to stamp things with.
 func (c *Clock) Now() time.Time {
 	uptime, o := c.now()
 	return at(uptime, o)
+}
+
+// Uptime returns the time since an arbitrary moment. It never jumps, and goes on while the machine is suspended.
+func (c *Clock) Uptime() time.Duration {
+	uptime, _ := c.now()
+	return uptime
+}
+
+// UptimeAt returns the uptime at which Now gave a stamp, or would have before the process began.
+// For a stamp from the future it is the present uptime.
+func (c *Clock) UptimeAt(stamp time.Time) time.Duration {
+	uptime, o := c.now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// The latest period that can have given the stamp is taken.
+	p := period{o, uptime}
+	for _, earlier := range slices.Backward(c.past) {
+		if then := time.Duration(stamp.UnixNano()) - p.offset; earlier.end-minJump <= then && then <= p.end+minJump {
+			break
+		}
+		p = earlier
+	}
+	return min(time.Duration(stamp.UnixNano())-p.offset, uptime)
 }
 
 // Cutoff returns the time before which a stamp is certainly older than age. Whatever deletes by
@@ -122,21 +154,25 @@ func (c *Clock) now() (time.Duration, offset) {
 	c.past = append(c.past, period{former, uptime})
 	c.current.Store(int64(o))
 	if !near(o, former, 2*Tolerance) {
-		c.log.Warn("the clock has jumped, or the machine was suspended; messages go on ageing by the time that the node has run",
+		c.log.Warn("the clock has jumped; stored messages go on ageing by the time that has really passed",
 			zap.Stringer("by", (o-former).Round(time.Second)))
 	}
 	return uptime, o
 }
 
+func (c *Clock) uptime() time.Duration { return c.machine.awake() + time.Duration(c.suspended.Load()) }
+
 // read returns the uptime and the wall clock's offset.
 func (c *Clock) read() (time.Duration, offset) {
 	uptime := c.uptime()
-	return uptime, offset(c.wall().UnixNano()) - uptime
+	return uptime, offset(c.machine.wall().UnixNano()) - uptime
 }
 
-// readExactly is read, but tries again if the process was paused between its two readings.
+// readExactly is read, but notices a suspension, and tries again if the process was paused between
+// its readings. The caller holds the lock.
 func (c *Clock) readExactly() (time.Duration, offset) {
 	for {
+		c.suspended.Store(max(c.suspended.Load(), int64(c.machine.suspended())))
 		if uptime, own := c.read(); c.uptime()-uptime < minJump/10 {
 			return uptime, own
 		}

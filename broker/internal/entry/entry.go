@@ -10,7 +10,7 @@
 //	0  checksum  CRC32-C of all that follows
 //	4  count     messages in the batch
 //	8  first     sequence of the first message
-//	16 time      broker time in Unix nanoseconds; never falls within a log
+//	16 time      broker time in Unix nanoseconds; never falls within a ledger
 //	24 body
 package entry
 

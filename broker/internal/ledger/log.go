@@ -29,10 +29,9 @@ type Log struct {
 	ackQuorum atomic.Int32
 	tail      tail // guarded by the tail cache
 
-	mu       sync.Mutex
-	version  uint64 // of the log in metadata
-	next     int64  // the sequence of the next append
-	lastTime int64  // when the last append was made, by the scheduler's clock
+	mu      sync.Mutex
+	version uint64 // of the log in metadata
+	next    int64  // the sequence of the next append
 	// appendedAt is when the last append was made, or else when the log was opened, by the scheduler's clock.
 	appendedAt time.Time
 	// lastStamp is the time in the last entry.
@@ -99,10 +98,7 @@ func firstOf(log metadata.Log) int64 {
 func (l *Log) Append(e entry.Entry, done func(error)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.appendedAt = l.m.cfg.Sched.Now()
-	l.lastTime = l.appendedAt.UnixNano()
-	l.lastStamp = max(l.lastStamp, l.m.cfg.WallClock().UnixNano())
-	e.Stamp(l.next, time.Unix(0, l.lastStamp))
+	e.Stamp(l.next, l.nextStamp())
 	l.next = e.End()
 	l.pending.push(&add{entry: e, done: done})
 	if l.err != nil {
@@ -126,14 +122,11 @@ func (l *Log) Writable() error {
 // Bounds returns the first sequence that is retained, and the one after the last confirmed.
 func (l *Log) Bounds() (first, end int64) { return l.first.Load(), l.end.Load() }
 
-// Ledgers returns the log's ledgers. The open one shows what it has confirmed so far.
+// Ledgers returns the log's ledgers. The open one shows what it has confirmed so far. A time
+// from the future is replaced by the latest at which its entry can have been stored.
 func (l *Log) Ledgers() []metadata.Ledger {
 	x, _ := l.extent()
-	ledgers := make([]metadata.Ledger, len(x.ledgers))
-	for i := range ledgers {
-		ledgers[i] = x.at(i)
-	}
-	return ledgers
+	return l.dated(x, l.m.cfg.WallClock())
 }
 
 // Gaps returns the retained sequences that were skipped for an accepted loss, in order. They

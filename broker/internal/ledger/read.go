@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"context"
-	"fmt"
-	"math"
 	"slices"
 	"sort"
 	"time"
@@ -13,12 +11,8 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-const (
-	// A fetch asks for readAhead times the entries of the read that caused it, within a block's size.
-	readAhead = 16
-	// walkEntries is how many entries a search by time reads at once.
-	walkEntries = 64
-)
+// A fetch asks for readAhead times the entries of the read that caused it, within a block's size.
+const readAhead = 16
 
 // readLimits bound a read, which returns one entry whatever they say.
 type readLimits struct{ entries, bytes int }
@@ -43,13 +37,15 @@ type extent struct {
 	ledgers []metadata.Ledger
 	open    metadata.Seal
 	end     int64
+	// appendedAt is the log's.
+	appendedAt time.Time
 }
 
 func (l *Log) extent() (extent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	log, _, missing := l.m.cfg.Metadata.State().Log(l.ref)
-	x := extent{ledgers: log.Ledgers, end: l.end.Load()}
+	x := extent{ledgers: log.Ledgers, end: l.end.Load(), appendedAt: l.appendedAt}
 	if l.open != nil {
 		x.open = l.open.seal()
 	}
@@ -240,72 +236,4 @@ func (l *Log) Last(ctx context.Context) (entry.Entry, error) {
 		return nil, err
 	}
 	return entries[0], nil
-}
-
-// FindTime returns the first sequence of the first retained entry whose time is at or after t,
-// or else the confirmed end.
-func (l *Log) FindTime(ctx context.Context, t time.Time) (int64, error) {
-	// UnixNano is undefined far from now, and callers pass what clients send.
-	key := t.UnixNano()
-	if t.Before(time.Unix(0, 0)) {
-		key = 0
-	} else if t.After(time.Unix(0, math.MaxInt64)) {
-		key = math.MaxInt64
-	}
-	return retry(ctx, func() (int64, error) {
-		return await(ctx, func(done func(int64, error)) { l.findTime(key, done) })
-	})
-}
-
-func (l *Log) findTime(t int64, done func(int64, error)) {
-	x, err := l.extent()
-	if err != nil {
-		done(0, err)
-		return
-	}
-	finish := func(sequence int64) {
-		sequence, _, ok := x.locate(sequence)
-		if !ok {
-			sequence = x.end
-		}
-		done(sequence, nil)
-	}
-	i := sort.Search(len(x.ledgers), func(i int) bool { return !x.ledgers[i].Sealed || x.ledgers[i].LastTime >= t })
-	if i == len(x.ledgers) {
-		finish(x.end)
-		return
-	}
-	g := x.at(i)
-	switch {
-	case t <= g.FirstTime || keptIndex(&g, 0) >= g.Entries:
-		finish(g.FirstSequence)
-		return
-	case t > g.LastTime:
-		finish(g.EndSequence)
-		return
-	}
-	// Stores name their last entry before t. A store may lack entries, so those after it are read too.
-	before := func(s store.Stored) bool { return s.Entry.Time().UnixNano() < t }
-	var walk func(run []store.Stored, err error)
-	walk = func(run []store.Stored, err error) {
-		if err != nil {
-			done(0, fmt.Errorf("find a time: %w", err))
-			return
-		}
-		if i := slices.IndexFunc(run, func(s store.Stored) bool { return !before(s) }); i >= 0 {
-			finish(run[i].Entry.First())
-		} else if next := keptIndex(&g, run[len(run)-1].Index+1); next < g.Entries {
-			l.m.fetchIndex(l.ref, g, next, min(next+walkEntries, g.Entries), walk)
-		} else {
-			finish(g.EndSequence)
-		}
-	}
-	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 1, MaxBytes: 1}, func(entries []store.Stored) []store.Stored {
-		for i, s := range slices.Backward(entries) {
-			if before(s) || s.Index == keptIndex(&g, 0) {
-				return entries[i : i+1]
-			}
-		}
-		return nil
-	}, walk)
 }

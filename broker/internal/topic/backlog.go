@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -9,30 +10,19 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// messageTime remembers when a message was stored, so that checking the age of a backlog or a
-// stream needs a read only when its first message has changed.
-type messageTime struct {
-	sequence int64
-	time     time.Time
-}
-
-// limitBacklog applies the TTL and the backlog quotas.
+// limitBacklog applies the TTL and the backlog quotas. One that fails doesn't stop the others.
 func (t *Topic) limitBacklog(ctx context.Context) error {
 	t.mu.Lock()
 	policies := t.policies
 	t.mu.Unlock()
+	var ttlErr, ageErr, exceeded error
 	if ttl := valueOr(policies.TTL, 0); ttl > 0 {
-		if _, err := t.limitAge(ctx, ttl, true); err != nil {
-			return err
-		}
+		_, ttlErr = t.limitAge(ctx, ttl, true)
 	}
-	var exceeded error
 	if q := policies.AgeQuota; q != nil && q.Limit >= 0 {
 		const maxSeconds = 100 * 365 * 24 * 3600 // fits a Duration
-		over, err := t.limitAge(ctx, time.Duration(min(q.Limit, maxSeconds))*time.Second, q.Action == metadata.EvictBacklog)
-		if err != nil {
-			return err
-		}
+		var over bool
+		over, ageErr = t.limitAge(ctx, time.Duration(min(q.Limit, maxSeconds))*time.Second, q.Action == metadata.EvictBacklog)
 		if over {
 			exceeded = t.quotaError(q, "seconds")
 		}
@@ -41,7 +31,7 @@ func (t *Topic) limitBacklog(ctx context.Context) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.policies.SizeQuota != policies.SizeQuota || t.policies.AgeQuota != policies.AgeQuota {
-		return nil // the verdict is on a quota that has since changed
+		return cmp.Or(ttlErr, ageErr) // the verdict is on a quota that has since changed
 	}
 	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && t.limitSize(q) {
 		exceeded = t.quotaError(q, "bytes")
@@ -51,7 +41,7 @@ func (t *Topic) limitBacklog(ctx context.Context) error {
 		t.evictProducers()
 	}
 	t.overQuota = exceeded
-	return nil
+	return cmp.Or(ttlErr, ageErr)
 }
 
 // limitBacklogNow is for when a client is waiting, and the sweep's verdict is missing or may be
@@ -75,27 +65,16 @@ func (t *Topic) quotaError(q *metadata.BacklogQuota, unit string) error {
 // limitAge reports whether the backlog is older than the limit, unless it is to evict what is.
 func (t *Topic) limitAge(ctx context.Context, limit time.Duration, evict bool) (over bool, err error) {
 	t.mu.Lock()
-	floor, oldest := t.backlogFloor(), t.oldest
+	floor := t.backlogFloor()
 	t.mu.Unlock()
-	if oldest.sequence != floor || oldest.time.IsZero() {
-		entries, err := t.Read(ctx, floor, 1)
-		if err != nil || len(entries) == 0 {
-			return false, err
-		}
-		oldest = messageTime{sequence: floor, time: entries[0].Time()}
-		t.mu.Lock()
-		t.oldest = oldest
-		t.mu.Unlock()
+	below, err := t.firstYounger(ctx, floor, limit, &t.oldest)
+	// A search goes past a gap, but a gap has no age.
+	if over = t.gaps.messages(floor, below) > 0; !over || !evict {
+		return over, err
 	}
-	if over = t.service.Now().Sub(oldest.time) > limit; !over || !evict {
-		return over, nil
-	}
-	below, err := t.log.FindTime(ctx, t.service.Now().Add(-limit))
-	if err == nil {
-		t.mu.Lock()
-		t.expireBelow(below)
-		t.mu.Unlock()
-	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.expireBelow(below)
 	return false, err
 }
 
@@ -120,7 +99,11 @@ func (t *Topic) backlogFloor() int64 {
 	return max(first, floor)
 }
 
+// expireBelow acknowledges all before a sequence for the durable subscriptions, unless the topic is held.
 func (t *Topic) expireBelow(sequence int64) {
+	if t.upkeep.held {
+		return
+	}
 	for _, s := range t.subscriptions {
 		if s.durable {
 			s.expireBelow(sequence)

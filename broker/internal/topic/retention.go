@@ -16,28 +16,39 @@ var defaultRetention = metadata.Retention{Age: 24 * time.Hour, Bytes: -1}
 // openLedgerGrace keeps a busy topic whose consumers keep up from rolling at every sweep.
 const openLedgerGrace = 10 * time.Second
 
-// trim drops the ledgers of both logs that nothing needs and no retention keeps.
-func (t *Topic) trim(ctx context.Context, lowDisk bool) error {
-	now := t.service.Now()
+// trimMessages drops the ledgers of the message log that nothing needs and no retention keeps.
+func (t *Topic) trimMessages(ctx context.Context, lowDisk bool) error {
 	if !t.name.Persistent() {
 		below, _ := t.log.FindTime(ctx, time.Now().Add(-volatileAge))
 		return t.log.Trim(ctx, below)
 	}
 	t.mu.Lock()
-	below, snapshotStart := t.trimPoint(now, lowDisk), t.state.layout.snapshotStart
+	if t.upkeep.held {
+		t.mu.Unlock()
+		return nil
+	}
+	below := t.trimPoint(lowDisk)
 	// From here on a new subscription or a seek can't choose what is about to go.
 	t.start.Store(max(t.start.Load(), below))
 	t.mu.Unlock()
-	if err := t.log.Trim(ctx, below); err != nil {
-		return err
+	return t.log.Trim(ctx, below)
+}
+
+// trimState drops the ledgers of the state log that lie before its last snapshot.
+func (t *Topic) trimState(ctx context.Context) error {
+	t.mu.Lock()
+	held, snapshotStart := t.upkeep.held, t.state.layout.snapshotStart
+	t.mu.Unlock()
+	if held || !t.name.Persistent() {
+		return nil
 	}
 	return t.state.log.Trim(ctx, snapshotStart)
 }
 
 // trimPoint returns the sequence below which the message log may be dropped.
-func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
+func (t *Topic) trimPoint(lowDisk bool) int64 {
 	if t.stream != nil {
-		return t.streamTrimPoint(now, lowDisk)
+		return t.streamTrimPoint(lowDisk)
 	}
 	below, _ := t.log.Bounds()
 	if t.state.removals > 0 {
@@ -53,13 +64,14 @@ func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
 		unneededBytes += l.Bytes
 	}
 	retention, earlyBytes := valueOr(t.policies.Retention, defaultRetention), int64(0)
+	cutoff := t.service.Cutoff(max(retention.Age, 0))
 	for _, l := range ledgers {
 		unneededBytes -= l.Bytes
-		age := now.Sub(time.Unix(0, l.LastTime))
-		due := retention.Age >= 0 && age >= retention.Age || retention.Bytes >= 0 && unneededBytes >= retention.Bytes
+		old := retention.Age == 0 || retention.Age > 0 && !time.Unix(0, l.LastTime).After(cutoff)
+		due := old || retention.Bytes >= 0 && unneededBytes >= retention.Bytes
 		// Without a subscription nobody has said that they have these messages.
 		early := !due && lowDisk && subscribed && t.policies.Retention == nil
-		if !due && !early || !t.readyToDrop(l, age, lowDisk) {
+		if !due && !early || !t.readyToDrop(l, lowDisk) {
 			break
 		}
 		if early {
@@ -75,14 +87,14 @@ func (t *Topic) trimPoint(now time.Time, lowDisk bool) int64 {
 }
 
 // streamTrimPoint is trimPoint for a stream, which keeps all from its start on.
-func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
+func (t *Topic) streamTrimPoint(lowDisk bool) int64 {
 	below, _ := t.log.Bounds()
 	ledgers := t.log.Ledgers()
+	window := t.duplicateWindow(ledgers, t.stream.DuplicateWindow)
 	for _, l := range ledgers {
-		age := now.Sub(time.Unix(0, l.LastTime))
 		// The next owner finds the ids of the duplicate window nowhere else.
-		holdsIDs := t.facts.MessageIDs && !lowDisk && age < t.stream.DuplicateWindow && l.EndSequence > startOfLast(ledgers, maxRecallBytes)
-		if l.EndSequence > t.durableStart || holdsIDs || !t.readyToDrop(l, age, lowDisk) {
+		holdsIDs := t.facts.MessageIDs && !lowDisk && window.reaches(l) && l.EndSequence > startOfLast(ledgers, maxRecallBytes)
+		if l.EndSequence > t.durableStart || holdsIDs || !t.readyToDrop(l, lowDisk) {
 			break
 		}
 		below = l.EndSequence
@@ -92,7 +104,9 @@ func (t *Topic) streamTrimPoint(now time.Time, lowDisk bool) int64 {
 
 // readyToDrop reports whether a ledger whose messages nobody wants can go now. If deduplication
 // would still replay it, it asks for a snapshot, which lets the next sweep go on.
-func (t *Topic) readyToDrop(l metadata.Ledger, age time.Duration, lowDisk bool) bool {
+func (t *Topic) readyToDrop(l metadata.Ledger, lowDisk bool) bool {
+	c := t.service.config.Clock
+	age := c.Uptime() - c.UptimeAt(time.Unix(0, l.LastTime))
 	if !l.Sealed && !lowDisk && age < openLedgerGrace {
 		return false
 	}

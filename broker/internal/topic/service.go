@@ -32,8 +32,6 @@ type Config struct {
 	// LowDisk reports whether any store of the cluster is short of space.
 	LowDisk func() bool
 	Log     *zap.Logger
-	// WallClock tells the time of day, which may be wrong and may jump. Timers and timeouts don't use it.
-	WallClock func() time.Time
 	// Clock is the node's time of day.
 	Clock *clock.Clock
 	// ImpreciseReads is for the experiment that measures what precise read sizing saves.
@@ -58,12 +56,6 @@ type Service struct {
 
 // NewService returns a service that has yet to be started.
 func NewService(config Config) *Service {
-	if config.WallClock == nil {
-		config.WallClock = time.Now
-	}
-	if config.Clock == nil {
-		config.Clock = clock.New(config.WallClock, config.Log)
-	}
 	s := &Service{
 		config: config,
 		state:  config.Group.State(),
@@ -92,10 +84,6 @@ func (s *Service) Close() {
 func (s *Service) errShuttingDown() error {
 	return errorf(NotOwner, "node %s is shutting down", s.config.Self)
 }
-
-// Now returns the time of day, for what is stored or is compared with a stored time. It has no
-// monotonic reading, so it can't time a wait.
-func (s *Service) Now() time.Time { return s.config.Clock.Now() }
 
 // Memory returns the node's memory plan.
 func (s *Service) Memory() *budget.Plan { return s.config.Memory }
@@ -154,6 +142,9 @@ func (s *Service) loading(record *metadata.Topic, epoch uint64) (*Topic, error) 
 	t := s.topics[Name(record.Name)]
 	if t == nil {
 		t = newTopic(s, record, epoch)
+		if open := record.Messages.Open(); open != nil {
+			t.upkeep.takenOver = open.ID
+		}
 		s.topics[t.name] = t
 		s.workers.Go(t.load)
 	}

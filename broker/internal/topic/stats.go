@@ -21,7 +21,9 @@ type Stats struct {
 	Terminated, Deduplication bool
 	ProducerEpoch             uint64
 	// Blocked is why the topic takes no publishes, or nil.
-	Blocked          error
+	Blocked error
+	// Held says that no message is removed until an operator releases the topic.
+	Held             bool
 	WaitingProducers int
 	Producers        []ProducerStats
 	Subscriptions    []SubscriptionStats
@@ -88,6 +90,7 @@ func (t *Topic) Stats() Stats {
 		Deduplication:    t.dedup != nil,
 		ProducerEpoch:    t.facts.ProducerEpoch,
 		Blocked:          t.publishBlocker(time.Now()),
+		Held:             t.upkeep.held,
 		WaitingProducers: len(t.waitingProducers),
 	}
 	stats.First, stats.End = t.Bounds()

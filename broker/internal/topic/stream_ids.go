@@ -60,8 +60,10 @@ type idTable struct {
 }
 
 type seenID struct {
-	hash           idHash
-	sequence, time int64
+	hash     idHash
+	sequence int64
+	// storedAt is an uptime of the node's clock, so that a jump of the time of day doesn't move the window.
+	storedAt time.Duration
 }
 
 func (m *idTable) find(id string) (sequence int64, found bool) {
@@ -71,7 +73,7 @@ func (m *idTable) find(id string) (sequence int64, found bool) {
 	return sequence, found
 }
 
-func (m *idTable) add(id string, sequence int64, at time.Time) {
+func (m *idTable) add(id string, sequence int64, storedAt time.Duration) {
 	if id == "" {
 		return
 	}
@@ -82,11 +84,11 @@ func (m *idTable) add(id string, sequence int64, at time.Time) {
 		m.sequences = map[idHash]int64{}
 	}
 	hash := hashID(id)
-	m.sequences[hash], m.order = sequence, append(m.order, seenID{hash, sequence, at.UnixNano()})
+	m.sequences[hash], m.order = sequence, append(m.order, seenID{hash, sequence, storedAt})
 }
 
-func (m *idTable) forget(before time.Time) {
-	for len(m.order) > 0 && m.order[0].time < before.UnixNano() {
+func (m *idTable) forget(before time.Duration) {
+	for len(m.order) > 0 && m.order[0].storedAt < before {
 		m.dropOldest()
 	}
 }
@@ -103,8 +105,8 @@ func (m *idTable) dropOldest() {
 // recallIDs reads the ids of the duplicate window back from the log, once.
 func (t *Topic) recallIDs(ctx context.Context) error {
 	var s *stream
-	var window time.Duration
-	if err := t.withStream(func() error { s, window = t.stream, t.stream.DuplicateWindow; return nil }); err != nil {
+	var length time.Duration
+	if err := t.withStream(func() error { s, length = t.stream, t.stream.DuplicateWindow; return nil }); err != nil {
 		return err
 	}
 	s.ids.recalling.Lock()
@@ -119,9 +121,11 @@ func (t *Topic) recallIDs(ctx context.Context) error {
 	}
 	var table idTable
 	_, end := t.Bounds()
-	from, err := t.log.FindTime(ctx, t.service.Now().Add(-window))
-	for from = max(from, startOfLast(t.log.Ledgers(), maxRecallBytes)); err == nil && from < end; {
-		from, err = t.recallSome(ctx, &table, from, end)
+	ledgers := t.log.Ledgers()
+	window := t.duplicateWindow(ledgers, length)
+	from, err := t.log.FindTime(ctx, window.cutoff)
+	for from = max(min(from, window.skewedFrom), startOfLast(ledgers, maxRecallBytes)); err == nil && from < end; {
+		from, err = t.recallSome(ctx, &table, window, from, end)
 	}
 	return t.withStream(func() error {
 		if err == nil {
@@ -140,16 +144,20 @@ func (t *Topic) noteMessageIDs() error {
 	return nil
 }
 
-func (t *Topic) recallSome(ctx context.Context, table *idTable, from, end int64) (next int64, err error) {
+func (t *Topic) recallSome(ctx context.Context, table *idTable, window duplicateWindow, from, end int64) (next int64, err error) {
 	entries, err := t.log.Read(ctx, from, scanEntries, t.service.maxReadBytes)
 	for _, e := range entries {
 		end = e.End()
 		if info, _ := message.Peek(e.Body()); string(info.Producer) != natsProducer || !bytes.Contains(e.Body(), []byte(idHeader)) {
 			continue
 		}
+		storedAt := window.storedAt(e)
+		if storedAt < window.start {
+			continue
+		}
 		messages, _ := message.Unpack(e.Body(), 0) // what can't be unpacked didn't come through NATS
 		for i := range messages {
-			table.add(messageID(&messages[i]), e.First()+int64(i), e.Time())
+			table.add(messageID(&messages[i]), e.First()+int64(i), storedAt)
 		}
 	}
 	return end, err

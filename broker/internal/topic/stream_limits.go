@@ -1,7 +1,6 @@
 package topic
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"sort"
@@ -77,7 +76,7 @@ func (t *Topic) streamFull() error {
 // applyLimits lets go of what retention doesn't keep, and of what is over the count or the size.
 func (t *Topic) applyLimits() {
 	s := t.stream
-	if s == nil || t.stopped != nil {
+	if s == nil || t.stopped != nil || t.upkeep.held {
 		return
 	}
 	_, end := t.Bounds()
@@ -94,36 +93,41 @@ func (t *Topic) applyLimits() {
 	if s.Discard != metadata.DiscardOld || s.MaxMessages <= 0 && s.MaxBytes <= 0 {
 		return
 	}
-	keep, bytes := t.usage(end)
-	switch {
-	case s.MaxBytes <= 0 || bytes <= s.MaxBytes || s.sizes.rough > 0:
-	case q != nil:
+	messages, bytes := t.usage(end)
+	if s.MaxMessages > 0 && messages > s.MaxMessages {
+		t.startAt(t.startOfLastMessages(s.MaxMessages, end))
+		_, bytes = t.usage(end)
+	}
+	if s.MaxBytes <= 0 || bytes <= s.MaxBytes {
+		return
+	}
+	var keep int64
+	if q != nil {
 		keep, _ = s.sizes.newest(q.cursor, end, s.MaxBytes)
-	default:
+	} else {
 		keep = t.gaps.messages(s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes), end)
 	}
-	if s.MaxMessages > 0 {
-		keep = min(keep, s.MaxMessages)
+	// Sizes are guesses within the ledger that has yet to be measured, but all of it may go.
+	if start := t.startOfLastMessages(keep, end); start >= s.sizes.rough {
+		t.startAt(start)
 	}
-	t.keepLast(keep, end)
 }
 
-// keepLast lets go of all but that many of the messages below end.
-func (t *Topic) keepLast(count, end int64) {
-	start, q, counted := end-count, t.queue(), t.gaps.messages
+// startOfLastMessages returns the sequence from which that many messages are left below end.
+func (t *Topic) startOfLastMessages(count, end int64) int64 {
+	q, counted := t.queue(), t.gaps.messages
 	if q != nil { // what is done doesn't count
 		counted = q.cursor.Unacked
+	} else if len(t.gaps.runs) == 0 {
+		return end - count
 	}
-	if q != nil || len(t.gaps.runs) > 0 {
-		first, _ := t.Bounds()
-		start = first + int64(sort.Search(int(end-first), func(i int) bool { return counted(first+int64(i), end) <= count }))
-	}
-	t.startAt(start)
+	first, _ := t.Bounds()
+	return first + int64(sort.Search(int(end-first), func(i int) bool { return counted(first+int64(i), end) <= count }))
 }
 
-// startAt makes a sequence the first that anyone can read.
+// startAt makes a sequence the first that anyone can read, unless the topic is held.
 func (t *Topic) startAt(sequence int64) {
-	if first, _ := t.Bounds(); sequence <= first {
+	if first, _ := t.Bounds(); sequence <= first || t.upkeep.held {
 		return
 	}
 	t.start.Store(sequence)
@@ -135,7 +139,7 @@ func (t *Topic) startAt(sequence int64) {
 	}
 }
 
-// streamNeedsUpkeep reports whether tendStream or trimming could find something to do.
+// streamNeedsUpkeep reports whether measuring or trimming could find something to do.
 func (t *Topic) streamNeedsUpkeep() bool {
 	if t.stream == nil {
 		return false
@@ -155,56 +159,51 @@ func (t *Topic) sweepStream(now time.Time) {
 			s.pull.sweep(now)
 		}
 	}
-	t.stream.ids.forget(t.service.Now().Add(-t.stream.DuplicateWindow))
+	t.stream.ids.forget(t.service.config.Clock.Uptime() - t.stream.DuplicateWindow)
 	t.applyLimits()
 }
 
-// tendStream applies the limits that need the log to be read: the age, and the size after a load.
-func (t *Topic) tendStream(ctx context.Context) error {
+// limitStreamAge applies a stream's max_age.
+func (t *Topic) limitStreamAge(ctx context.Context) error {
 	t.mu.Lock()
 	s := t.stream
-	if s == nil {
+	if s == nil || s.MaxAge <= 0 {
 		t.mu.Unlock()
 		return nil
 	}
-	config, oldest, rough := s.Stream, s.oldest, s.sizes.rough
+	config := s.Stream
 	t.mu.Unlock()
 
-	first, end := t.Bounds()
-	var measured *sizes
-	var err error
-	if config.MaxBytes > 0 && rough > 0 {
-		if measured, err = t.measure(ctx, first, rough); err != nil {
-			return err
-		}
+	first, _ := t.Bounds()
+	start, err := t.firstYounger(ctx, first, config.MaxAge, &s.oldest)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.stopped == nil && t.stream == s && s.Stream == config {
+		t.startAt(start)
 	}
-	if config.MaxAge > 0 && first < end {
-		if oldest.sequence != first || oldest.time.IsZero() {
-			oldest.sequence = first
-			oldest.time, err = t.timeOf(ctx, first)
-		}
-		if cutoff := t.service.Now().Add(-config.MaxAge); err == nil && oldest.time.Before(cutoff) {
-			first, err = t.log.FindTime(ctx, cutoff)
-		}
-	}
-	return cmp.Or(err, t.withStream(func() error {
-		if t.stream == s && s.Stream == config && err == nil {
-			s.oldest = oldest
-			s.sizes.refine(measured)
-			t.startAt(first)
-			t.applyLimits()
-		}
-		return nil
-	}))
+	return err
 }
 
-// timeOf returns when a message was stored, or zero if it is gone.
-func (t *Topic) timeOf(ctx context.Context, sequence int64) (time.Time, error) {
-	e, err := t.entryHolding(ctx, sequence)
-	if e == nil {
-		return time.Time{}, err
+// measureStream reads the sizes that max_bytes needs after a load, and applies the limits.
+func (t *Topic) measureStream(ctx context.Context) error {
+	t.mu.Lock()
+	s := t.stream
+	if s == nil || s.MaxBytes <= 0 || s.sizes.rough == 0 {
+		t.mu.Unlock()
+		return nil
 	}
-	return e.Time(), nil
+	rough := s.sizes.rough
+	t.mu.Unlock()
+
+	first, _ := t.Bounds()
+	measured, err := t.measure(ctx, first, rough)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil && t.stream == s {
+		s.sizes.refine(measured)
+		t.applyLimits()
+	}
+	return err
 }
 
 // Purge says which messages to drop.
@@ -226,13 +225,15 @@ func (t *Topic) PurgeStream(ctx context.Context, p Purge) (purged int64, err err
 			return errNoStream
 		case t.stream.DenyPurge:
 			return Refusef(PurgeDenied, "stream purge not permitted")
+		case t.upkeep.held:
+			return Refusef(PurgeDenied, "%s", HoldNotice(t.name))
 		case p.Filter != "" && p.Filter != ">":
 			return Refusef(Unsupported, "purging by subject is not supported")
 		}
 		_, end := t.Bounds()
 		before, _ := t.usage(end)
 		if p.Keep > 0 {
-			t.keepLast(p.Keep, end)
+			t.startAt(t.startOfLastMessages(p.Keep, end))
 		} else {
 			t.startAt(min(p.Before, end))
 		}

@@ -98,8 +98,8 @@ func (t *Topic) gather(b StreamBatch, builder *message.Builder, now time.Time) {
 	s := t.stream
 	first, blocked := s.sizes.end(), t.streamBlocker(now)
 	messages, size := t.usage(first)
-	timeOfDay := t.service.Now()
-	s.ids.forget(timeOfDay.Add(-s.DuplicateWindow))
+	uptime := t.service.config.Clock.Uptime()
+	s.ids.forget(uptime - s.DuplicateWindow)
 	for i := range b.Publications {
 		p, outcome := &b.Publications[i], &b.Outcomes[i]
 		if outcome.Err != nil {
@@ -120,7 +120,7 @@ func (t *Topic) gather(b StreamBatch, builder *message.Builder, now time.Time) {
 		}
 		if outcome.Err == nil {
 			builder.Add(p.Message)
-			s.ids.add(id, outcome.Sequence, timeOfDay)
+			s.ids.add(id, outcome.Sequence, uptime)
 		}
 	}
 }

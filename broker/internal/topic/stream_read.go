@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/subject"
 	"github.com/weir/weir/metadata"
@@ -91,14 +92,16 @@ func (t *Topic) catchUp(ctx context.Context) error {
 	if err := t.await(ctx, t.afterAppends); err != nil {
 		return err
 	}
-	return t.tendStream(ctx)
+	// A limit that can't be applied is left for the sweep to report, and fails no request.
+	_, _ = t.limitStreamAge(ctx), t.measureStream(ctx)
+	return t.withStream(func() error { t.applyLimits(); return ctx.Err() })
 }
 
 // StreamInfo describes a stream at one moment.
 type StreamInfo struct {
 	*metadata.Stream
 	Messages, Bytes int64
-	// First and End bound its sequences. The times are zero where there is no such message.
+	// First and End bound its sequences. The times are zero where there is no such message, or it is lost.
 	First, End          int64
 	FirstTime, LastTime time.Time
 	Consumers           int
@@ -114,11 +117,18 @@ func (t *Topic) StreamInfo(ctx context.Context) (info StreamInfo, err error) {
 			return nil
 		})
 	}
-	if err == nil && info.First < info.End {
-		info.FirstTime, err = t.timeOf(ctx, info.First)
+	timeOf := func(sequence int64) (at time.Time) {
+		if err == nil {
+			at, err = t.timeOf(ctx, sequence)
+		}
+		if errors.Is(err, ledger.ErrLost) {
+			err = nil
+		}
+		return at
 	}
-	if err == nil {
-		info.LastTime, err = t.timeOf(ctx, info.End-1)
+	if info.First < info.End {
+		info.FirstTime = timeOf(info.First)
 	}
+	info.LastTime = timeOf(info.End - 1)
 	return info, err
 }

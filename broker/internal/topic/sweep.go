@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/metadata"
 )
 
@@ -18,6 +19,8 @@ const (
 	upkeepTimeout     = 10 * time.Second
 	// neglectInterval is how often topics that nobody uses are looked at, unless disk is low.
 	neglectInterval = time.Minute
+	// warningInterval is how often a topic logs that its upkeep still fails.
+	warningInterval = time.Minute
 )
 
 // upkeepState is what a topic's upkeep remembers. The topic's lock guards it once the topic is loaded.
@@ -127,29 +130,35 @@ func (t *Topic) needsUpkeep(now time.Time, lowDisk bool) bool {
 	}
 	stateLedgers := record.State.Ledgers
 	return t.overQuota != nil || t.streamNeedsUpkeep() || mayExpire(record, t.policies, now, lowDisk) ||
-		len(stateLedgers) > 1 && stateLedgers[1].FirstSequence <= t.state.layout.snapshotStart
+		!t.upkeep.held && len(stateLedgers) > 1 && stateLedgers[1].FirstSequence <= t.state.layout.snapshotStart
 }
 
 // mayExpire reports whether a policy or age could remove any of a topic's messages.
 func mayExpire(record *metadata.Topic, p metadata.Policies, now time.Time, lowDisk bool) bool {
-	ledgers := record.Messages.Ledgers
-	return len(ledgers) > 0 && (lowDisk || p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil ||
-		record.Stream != nil && record.Stream.MaxAge > 0 ||
-		now.Sub(time.Unix(0, ledgers[0].FirstTime)) >= defaultRetention.Age)
+	if len(record.Messages.Ledgers) == 0 {
+		return false
+	}
+	first := time.Unix(0, record.Messages.Ledgers[0].FirstTime)
+	return lowDisk || p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil ||
+		record.Stream != nil && record.Stream.MaxAge > 0 || now.Sub(first) >= defaultRetention.Age || ledger.FromFuture(first, now)
 }
 
+// tend does a topic's upkeep. Each step has its own time limit, so that one that fails or hangs
+// doesn't stop the others.
 func (t *Topic) tend(lowDisk bool) {
-	ctx, cancel := context.WithTimeout(t.ctx, upkeepTimeout)
-	defer cancel()
-	err := errors.Join(t.limitBacklog(ctx), t.tendStream(ctx))
-	if err == nil {
-		err = t.trim(ctx, lowDisk)
+	trimMessages := func(ctx context.Context) error { return t.trimMessages(ctx, lowDisk) }
+	var err error
+	for _, step := range []func(context.Context) error{t.limitBacklog, t.limitStreamAge, t.measureStream, trimMessages, t.trimState} {
+		ctx, cancel := context.WithTimeout(t.ctx, upkeepTimeout)
+		err = errors.Join(err, step(ctx))
+		cancel()
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.tending = false
-	if err != nil && t.phase == serving {
-		t.logger().Warn("can't apply retention; will try again", zap.Error(err))
+	if err != nil && t.phase == serving && time.Since(t.upkeep.warnedAt) >= warningInterval {
+		t.upkeep.warnedAt = time.Now()
+		t.logger().Warn("can't apply all of retention and the limits; will try again", zap.Error(err))
 	}
 }
 
@@ -168,7 +177,7 @@ func (s *Service) loadNeglected() {
 			if bundle, _ := s.state.BundleOf(record.Name); loaded || bundle.Owner != s.config.Self && bundle.Owner != "" {
 				continue
 			}
-			if s.ctx.Err() == nil && mayExpire(record, s.state.PoliciesOf(record.Name), s.Now(), lowDisk) {
+			if s.ctx.Err() == nil && !Held(record) && mayExpire(record, s.state.PoliciesOf(record.Name), s.Now(), lowDisk) {
 				ctx, cancel := context.WithTimeout(s.ctx, upkeepTimeout)
 				_, _ = s.Open(ctx, Name(record.Name), false) // a load that fails says why in the log
 				cancel()

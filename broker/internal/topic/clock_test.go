@@ -1,0 +1,225 @@
+package topic_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// stampError returns how far the stamp of a message that was stored just now is from the true time.
+func (s site) stampError(name string, sequence int64) time.Duration {
+	return time.Since(got(s.open(name).Read(brokertest.Context(s.t), sequence, 1))[0].Time()).Abs()
+}
+
+func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
+	sites, cluster := newSites(t, 3)
+	s := sites[0]
+	s.setClock(year)
+	cluster.Start()
+	s.moveTo("t")
+	s.subscribe("t", "s", nil)
+	s.setPolicies("t", metadata.Policies{TTL: new(time.Hour), Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}})
+	for i, skew := range []time.Duration{year, -year, 0, 3 * time.Minute, year} {
+		s.setClock(skew)
+		s.publish("t", i, i+1)
+		if off := s.stampError("t", int64(i)); off > time.Minute {
+			t.Fatalf("with a clock that is off by %v, the stamp is off by %v", skew, off)
+		}
+		for _, witness := range sites {
+			brokertest.Eventually(t, "status shows the one wrong clock", func() bool {
+				nodes := witness.Balancer.Status().Nodes
+				return (time.Duration(nodes[0].ClockSkew)*time.Second-skew).Abs() < 5*time.Second && nodes[1].ClockSkew == 0 && nodes[2].ClockSkew == 0
+			})
+		}
+	}
+	if !s.logged("clock is far from") || sites[1].logged("clock is far from") {
+		t.Error("the warning is missing, or is on the wrong node")
+	}
+	s.Restart()
+	s.moveTo("t")
+	if s.upkeep("t", false); s.backlog("t", "s") != 5 {
+		t.Errorf("a start with a clock a year ahead has left %d of 5 messages", s.backlog("t", "s"))
+	}
+
+	client := brokertest.PulsarClient(t, s.PulsarURL())
+	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared})
+	producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"})
+	got(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: []byte("tomorrow"), DeliverAfter: 24 * time.Hour}))
+	brokertest.Publish(t, producer, 5, 6)
+	brokertest.Expect(t, consumer, 0, 6)
+}
+
+func TestNoClockIsSentAtVersion1(t *testing.T) {
+	sites, cluster := newSites(t, 3, brokertest.AtVersion1)
+	sites[0].setClock(year)
+	cluster.Start()
+	skew := func() int64 { return sites[1].Balancer.Status().Nodes[0].ClockSkew }
+	if skew() != 0 {
+		t.Fatal("a peer's clock is known at version 1")
+	}
+	cluster.Upgrade()
+	brokertest.Eventually(t, "the skew is seen", func() bool { return skew() > 0 })
+}
+
+func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
+			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
+				s := startSite(t, version...)
+				ctx := brokertest.Context(t)
+				s.subscribe("t", "s", nil)
+				s.subscribe("idle", "s", nil)
+				s.publish("t", 0, 1)
+				s.setClock(year)
+				s.publish("t", 1, 2)
+				s.publish("idle", 0, 1)
+				if s.setClock(0); restart {
+					s.Restart()
+				}
+				s.publish("t", 2, 4)
+				if off := s.stampError("t", 2); off > time.Minute {
+					t.Fatalf("the next stamp is off by %v", off)
+				}
+				s.seal("t")
+				client := brokertest.PulsarClient(t, s.PulsarURL())
+				producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"})
+				at := time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
+				time.Sleep(time.Until(at))
+				got(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(4)), DeliverAfter: 100 * time.Millisecond}))
+				s.ok(s.open("t").Expire(ctx, "s", at))
+				if id := got(s.open("t").Find(ctx, at)); id.Entry != 4 || s.backlog("t", "s") != 1 {
+					t.Errorf("a search by time finds entry %d, want 4, and leaves a backlog of %d, want 1", id.Entry, s.backlog("t", "s"))
+				}
+				brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared}), 4, 5)
+				client.Close()
+
+				s.setPolicies("idle", metadata.Policies{TTL: new(time.Hour)})
+				if s.upkeep("idle", false); s.backlog("idle", "s") != 1 {
+					t.Error("a message from the future has expired early")
+				}
+				for _, name := range []string{"t", "idle"} {
+					s.seal(name)
+					s.setPolicies(name, metadata.Policies{TTL: new(time.Second), Retention: &metadata.Retention{Age: time.Second, Bytes: -1}})
+				}
+				for _, name := range []string{"t", "idle"} {
+					brokertest.Eventually(t, "all of "+name+" has expired", func() bool { return s.open(name).Stats().Messages == 0 })
+				}
+			})
+		})
+	}
+}
+
+func TestJumpsOfALoneNodesClockRemoveNothingEarly(t *testing.T) {
+	s := startSite(t)
+	js := s.jetStream()
+	s.open("retention")
+	s.subscribe("ttl", "s", nil)
+	s.setPolicies("ttl", metadata.Policies{TTL: new(time.Hour)})
+	got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "max-age", MaxAge: time.Hour}))
+	// The first messages are stamped a year behind, so they look old from then on.
+	for i, skew := range []time.Duration{-year, 0, year, 0} {
+		s.setClock(skew)
+		for _, name := range []string{"retention", "ttl", "max-age"} {
+			s.publish(name, i, i+1)
+			s.seal(name)
+			if left := s.upkeep(name, false); left != int64(i+1) || s.hasExpired(name) {
+				t.Fatalf("with the clock off by %v, %s keeps %d of %d messages, or has expired some", skew, name, left, i+1)
+			}
+		}
+	}
+	if !s.logged("clock has jumped") {
+		t.Error("no jump is logged")
+	}
+}
+
+func (s site) isDuplicate(js jetstream.JetStream, id string) bool {
+	return got(js.Publish(brokertest.Context(s.t), "s", nil, jetstream.WithMsgID(id))).Duplicate
+}
+
+func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
+	const off = 3 * time.Minute
+	for name, skews := range map[string][2]time.Duration{
+		"old owner behind": {-off, 0}, "old owner ahead": {off, 0}, "new owner behind": {0, -off}, "new owner ahead": {0, off},
+	} {
+		t.Run(name, func(t *testing.T) {
+			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
+				sites, cluster := newSites(t, 3, version...)
+				old, next := sites[0], sites[1]
+				old.setClock(skews[0])
+				next.setClock(skews[1])
+				cluster.Start()
+				old.moveTo("s")
+				js := old.jetStream()
+				// The limit removes the first message, so only the duplicate window keeps its ledger.
+				got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s", MaxMsgs: 1}))
+				old.isDuplicate(js, "first")
+				old.seal("s")
+				old.isDuplicate(js, "last")
+				old.upkeep("s", false)
+				brokertest.Eventually(t, "the next owner's store has both entries", func() bool { return next.hasMessages("s") })
+				old.Kill()
+				awaitOwner(sites[1:], "s")
+				next.moveTo("s")
+				next.upkeep("s", false)
+				js = next.jetStream()
+				duplicates := []bool{next.isDuplicate(js, "first"), next.isDuplicate(js, "last"), next.isDuplicate(js, "new")}
+				if !slices.Equal(duplicates, []bool{true, true, false}) {
+					t.Errorf("of two resends and a new id, the duplicates are %v", duplicates)
+				}
+			})
+		})
+	}
+}
+
+// hasMessages reports whether the node's store has the first entry of each of a topic's message ledgers.
+func (s site) hasMessages(name string) bool {
+	return !slices.ContainsFunc(s.record(name).Messages.Ledgers, func(l metadata.Ledger) bool {
+		answer := make(chan store.Response, 1)
+		s.Store.Do(store.Request{Op: store.OpRead, Store: s.Store.Identity(), Ledger: l.ID}, func(r store.Response) { answer <- r })
+		return (<-answer).Status != store.OK
+	})
+}
+
+func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
+		const window = time.Second
+		sites, cluster := newSites(t, 3, version...)
+		cluster.Start()
+		old := sites[0]
+		old.moveTo("s")
+		js := old.jetStream()
+		got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s", Duplicates: window}))
+		old.isDuplicate(js, "id")
+		brokertest.Eventually(t, "all stores have the entry", func() bool { return sites[1].hasMessages("s") && sites[2].hasMessages("s") })
+		windowEnd := time.Now().Add(window)
+		old.Kill()
+		next := awaitOwner(sites[1:], "s")
+		time.Sleep(time.Until(windowEnd))
+		if next.isDuplicate(next.jetStream(), "id") {
+			t.Error("the id was dropped after its window")
+		}
+	})
+}
+
+func TestJumpOfTheClockDoesNotMoveTheDuplicateWindow(t *testing.T) {
+	s := startSite(t)
+	js := s.jetStream()
+	got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s"}))
+	s.isDuplicate(js, "id")
+	for _, skew := range []time.Duration{3 * time.Minute, -3 * time.Minute} {
+		s.setClock(skew)
+		inMemory := s.isDuplicate(js, "id")
+		s.seal("s")
+		if recalled := s.isDuplicate(js, "id"); !inMemory || !recalled {
+			t.Errorf("after a jump to %v a resend is a duplicate: %v, and after a load: %v", skew, inMemory, recalled)
+		}
+	}
+}
