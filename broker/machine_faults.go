@@ -14,46 +14,91 @@ import (
 
 const faultPoll = 20 * time.Millisecond
 
-// faultyDisk is steered by the file "<data-dir>.fault", which holds "full" or a duration to add to
-// every sync. The first operation that a fault touches creates "<data-dir>.fault.hit".
-type faultyDisk struct {
-	vfs.OS
-	control string
-	fault   atomic.Pointer[diskFault]
-}
-
-type diskFault struct {
-	text  string
-	delay time.Duration
-	hit   atomic.Bool
-}
-
+// openMachine returns a machine that is steered by three files beside the data directory:
+//
+//	<data-dir>.fault        "full", or a duration to add to each sync of the store
+//	<data-dir>.raft-fault   a duration to add to each write of Raft's file
+//	<data-dir>.clock-fault  a duration, which may be negative, to add to the time of day
+//
+// The first operation that a fault touches creates a file of the same name with ".hit" at its end.
 func (n *Node) openMachine() machine {
-	d := &faultyDisk{control: n.config.DataDir + ".fault"}
-	d.fault.Store(&diskFault{})
+	disk, raft, clock := n.watchFault(".fault"), n.watchFault(".raft-fault"), n.watchFault(".clock-fault")
+	return machine{
+		disk:            &faultyDisk{control: disk},
+		beforeRaftWrite: raft.stall,
+		wallClock:       clock.now,
+	}
+}
+
+// faultControl follows one of the files that steer the machine.
+type faultControl struct {
+	path  string
+	fault atomic.Pointer[fault]
+}
+
+type fault struct {
+	text     string
+	duration time.Duration
+	hit      atomic.Bool
+}
+
+func (n *Node) watchFault(suffix string) *faultControl {
+	c := &faultControl{path: n.config.DataDir + suffix}
+	c.fault.Store(&fault{})
+	c.read() // so that a node can start with the fault
 	go func() {
 		for ; n.life.Err() == nil; time.Sleep(faultPoll) {
-			if text, _ := os.ReadFile(d.control); string(text) != d.fault.Load().text {
-				delay, _ := time.ParseDuration(string(text))
-				d.fault.Store(&diskFault{text: string(text), delay: delay})
-			}
+			c.read()
 		}
 	}()
-	return machine{disk: d, wallClock: time.Now}
+	return c
 }
 
-func (d *faultyDisk) noteHit(fault *diskFault) {
-	if !fault.hit.Swap(true) {
-		_ = os.WriteFile(d.control+".hit", nil, 0o644) // without it the run fails
+func (c *faultControl) read() {
+	text, _ := os.ReadFile(c.path) // no file is no fault
+	if string(text) != c.fault.Load().text {
+		duration, _ := time.ParseDuration(string(text))
+		c.fault.Store(&fault{text: string(text), duration: duration})
 	}
+}
+
+func (c *faultControl) noteHit(f *fault) {
+	if !f.hit.Swap(true) {
+		_ = os.WriteFile(c.path+".hit", nil, 0o644) // without it the run fails
+	}
+}
+
+// stall waits for the fault's duration, or until the fault is mended.
+func (c *faultControl) stall() {
+	f := c.fault.Load()
+	if f.duration <= 0 {
+		return
+	}
+	c.noteHit(f)
+	for end := time.Now().Add(f.duration); time.Now().Before(end) && c.fault.Load() == f; {
+		time.Sleep(faultPoll)
+	}
+}
+
+func (c *faultControl) now() time.Time {
+	f := c.fault.Load()
+	if f.duration != 0 {
+		c.noteHit(f)
+	}
+	return time.Now().Add(f.duration)
+}
+
+type faultyDisk struct {
+	vfs.OS
+	control *faultControl
 }
 
 func (d *faultyDisk) full() bool {
-	fault := d.fault.Load()
-	if fault.text == "full" {
-		d.noteHit(fault)
+	f := d.control.fault.Load()
+	if f.text == "full" {
+		d.control.noteHit(f)
 	}
-	return fault.text == "full"
+	return f.text == "full"
 }
 
 func (d *faultyDisk) Space(dir string) (vfs.Space, error) {
@@ -100,11 +145,6 @@ func (f faultyFile) Write(offset int64, buffers ...[]byte) error {
 }
 
 func (f faultyFile) Sync() error {
-	if fault := f.disk.fault.Load(); fault.delay > 0 {
-		f.disk.noteHit(fault)
-		for end := time.Now().Add(fault.delay); time.Now().Before(end) && f.disk.fault.Load() == fault; {
-			time.Sleep(faultPoll)
-		}
-	}
+	f.disk.control.stall()
 	return f.File.Sync()
 }

@@ -1,22 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"log/slog"
-	"math"
 	"os"
 	"path/filepath"
 	"text/tabwriter"
 	"time"
 
+	"github.com/weir/weir/cmd/internal/localcluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/fault"
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 	"github.com/weir/weir/cmd/weir-chaos/internal/report"
+	"github.com/weir/weir/cmd/weir-chaos/internal/upgrade"
 	"github.com/weir/weir/cmd/weir-chaos/internal/workload"
 )
 
@@ -29,20 +31,15 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 		return err
 	}
 	if o.Plan {
-		for _, s := range steps {
-			fmt.Fprintf(stdout, "%6.1fs  %-15s  with a %s\n", s.At.Seconds(), s.Kind, s.Meanwhile)
-		}
+		printPlan(stdout, o, steps)
 		return nil
 	}
 	dir, err := makeDir(o)
 	if err != nil {
 		return err
 	}
-	t := &trial{options: o, dir: dir, progress: log.New(stderr, "", 0), cluster: &cluster.Processes{Dir: dir, Replication: o.Replication}}
-	if o.compose() {
-		t.cluster = &cluster.Compose{Dir: dir, Replication: o.Replication}
-	}
-	t.progress.Printf("%s\nbuilding and starting %d nodes in %s", o.command(), cluster.Size, dir)
+	t := &trial{options: o, dir: dir, progress: log.New(stderr, "", 0), cluster: newCluster(o, dir)}
+	t.progress.Printf("%s\nstarting the cluster in %s", o.command(), dir)
 	h, failure := t.conduct(ctx, steps)
 	if err := t.cluster.Remove(); err != nil {
 		t.progress.Printf("could not remove the cluster: %v", err)
@@ -54,12 +51,36 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 		}
 		return errors.Join(failure, ctx.Err())
 	}
-	panics, err := cluster.Crashes(dir)
+	panics, err := cluster.Crashes(dir, o.Nodes)
 	h.Crashes = append(panics, h.Crashes...)
-	result := report.Run{Command: o.command(), Failure: errors.Join(failure, err), History: h, Verdict: history.Check(h, o.Patience)}
+	result := report.Run{
+		Command: o.command(), Failure: errors.Join(failure, err), History: h, Verdict: history.Check(h, o.limits()),
+	}
 	result.Passed = result.Failure == nil && result.Verdict.Passed()
 	printVerdict(stdout, result)
 	return save(stdout, dir, result)
+}
+
+func printPlan(w io.Writer, o *options, steps []fault.Step) {
+	fmt.Fprint(w, o.mix(steps))
+	for _, s := range steps {
+		fmt.Fprintf(w, "%6.1fs  %-15s  with a %s\n", s.At.Seconds(), s.Kind, s.Meanwhile)
+	}
+	if o.upgrading() {
+		for i, stage := range upgrade.Stages() {
+			fmt.Fprintf(w, "%2d. %s\n", i+1, stage)
+		}
+		fmt.Fprint(w, "after the upgrade, also:\n", o.upgradedMix())
+	}
+}
+
+func newCluster(o *options, dir string) cluster.Cluster {
+	if o.compose() {
+		return &cluster.Compose{Dir: dir, Replication: o.Replication}
+	}
+	return &cluster.Processes{
+		Dir: dir, Replication: o.Replication, Binary: cmp.Or(o.UpgradeFrom, o.Binary), Single: o.Nodes == 1,
+	}
 }
 
 func makeDir(o *options) (string, error) {
@@ -82,6 +103,7 @@ type trial struct {
 	cluster  cluster.Cluster
 	recorder *history.Recorder
 	progress *log.Logger
+	loaded   time.Duration // when all clients had started, from which the schedule counts
 }
 
 func (t *trial) say(format string, args ...any) {
@@ -91,6 +113,14 @@ func (t *trial) say(format string, args ...any) {
 // conduct returns no history if the load didn't start. After a failed fault it still drains and
 // reads back, so that the checks can tell what was lost.
 func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.History, error) {
+	newBinary := t.Binary
+	if t.upgrading() && newBinary == "" {
+		var err error
+		if newBinary, err = localcluster.BuildWeir(ctx, t.dir); err != nil {
+			return nil, err
+		}
+		defer os.Remove(newBinary)
+	}
 	if err := t.cluster.Up(ctx); err != nil {
 		return nil, err
 	}
@@ -104,23 +134,25 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 	}
 	defer clientLog.Close()
 	t.recorder = history.NewRecorder()
-	load, err := workload.Start(ctx, t.workloads(), workload.Config{
-		Rate: float64(t.Rate), Nodes: t.cluster.Nodes(), Admin: admins[0], Recorder: t.recorder, Relayed: t.compose(),
+	load := workload.New(ctx, workload.Config{
+		Nodes: t.cluster.Nodes(), Admins: admins, Recorder: t.recorder, Relayed: t.compose(), Patience: t.Patience,
 		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
-	if err != nil {
+	defer load.Close()
+	if err := load.Start(t.mix(steps)); err != nil {
 		return nil, err
 	}
-	defer load.Close()
+	t.loaded = t.recorder.Now()
 	showing, stopShowing := context.WithCancel(ctx)
 	defer stopShowing()
 	go t.showProgress(showing)
-	injector := &fault.Injector{
-		Cluster: t.cluster, Admins: admins, Recorder: t.recorder, Topics: load.Topics, Patience: t.Patience, Report: t.showFault,
+	if t.upgrading() {
+		err = t.upgrade(ctx, admins, load, newBinary)
+	} else {
+		err = t.abuse(ctx, admins, load, steps)
 	}
-	err = errors.Join(t.abuse(ctx, injector, steps), t.finish(ctx, injector, load))
 	h := t.recorder.History()
-	for node := range cluster.Size {
+	for node := range t.Nodes {
 		if err := t.cluster.Alive(ctx, node); err != nil {
 			h.Crashes = append(h.Crashes, history.Crash{Node: cluster.Name(node), Text: err.Error()})
 		}
@@ -128,9 +160,25 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 	return h, err
 }
 
-func (t *trial) abuse(ctx context.Context, injector *fault.Injector, steps []fault.Step) error {
+func (t *trial) abuse(ctx context.Context, admins []cluster.Admin, load *workload.Load, steps []fault.Step) error {
+	injector := &fault.Injector{
+		Cluster: t.cluster, Admins: admins, Recorder: t.recorder, Topics: load.Topics,
+		Patience: t.Patience, Report: t.showFault,
+	}
+	err := t.inject(ctx, injector, steps)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	err = errors.Join(err, t.drain(ctx, load))
+	t.say("moving the topics to one node")
+	err = errors.Join(err, injector.Gather(ctx), t.readBack(ctx, load))
+	t.say("waiting for repair")
+	return errors.Join(err, injector.AwaitRepair(ctx))
+}
+
+func (t *trial) inject(ctx context.Context, injector *fault.Injector, steps []fault.Step) error {
 	for i, step := range steps {
-		if err := fault.Sleep(ctx, step.At-t.recorder.Now()); err != nil {
+		if err := fault.Sleep(ctx, t.loaded+step.At-t.recorder.Now()); err != nil {
 			return err
 		}
 		t.say("fault %d of %d: %s", i+1, len(steps), step.Kind)
@@ -138,27 +186,43 @@ func (t *trial) abuse(ctx context.Context, injector *fault.Injector, steps []fau
 			return err
 		}
 	}
-	return fault.Sleep(ctx, t.Duration-t.recorder.Now())
+	return fault.Sleep(ctx, t.loaded+t.Duration-t.recorder.Now())
 }
 
-func (t *trial) finish(ctx context.Context, injector *fault.Injector, load *workload.Load) error {
+func (t *trial) upgrade(ctx context.Context, admins []cluster.Admin, load *workload.Load, newBinary string) error {
+	scenario := &upgrade.Scenario{
+		Cluster: t.cluster.(*cluster.Processes), Admins: admins, Recorder: t.recorder,
+		Old: t.UpgradeFrom, New: newBinary, Seed: t.Seed, Patience: t.Patience,
+		Say: t.say, Report: t.showFault, Upgraded: func() error { return load.Start(t.upgradedMix()) },
+	}
+	err := scenario.Run(ctx)
+	if err == nil {
+		err = fault.Sleep(ctx, t.loaded+t.Duration-t.recorder.Now())
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	if err = errors.Join(err, t.drain(ctx, load)); err == nil {
+		err = scenario.Finish(ctx)
+	}
+	return errors.Join(err, t.readBack(ctx, load))
+}
+
+func (t *trial) drain(ctx context.Context, load *workload.Load) error {
 	t.say("draining")
-	draining, cancel := context.WithTimeout(ctx, t.Patience)
+	stopping, cancel := context.WithTimeout(ctx, t.Patience)
 	defer cancel()
-	load.StopProducing(draining)
-	drainErr := fault.Await(ctx, t.Patience, func() error { return t.recorder.CaughtUp(math.MaxInt64, true) })
-	t.say("moving the topics to one node")
-	gatherErr := injector.Gather(ctx)
-	t.say("reading them back")
+	return errors.Join(
+		load.StopProducing(stopping),
+		fault.Await(ctx, t.Patience, func() error { return t.recorder.CaughtUp(history.Forever, true) }))
+}
+
+func (t *trial) readBack(ctx context.Context, load *workload.Load) error {
+	t.say("reading the topics back")
 	// Reading takes time in proportion to the run.
 	reading, cancel := context.WithTimeout(ctx, t.Patience+t.Duration)
 	defer cancel()
-	readErr := load.ReadBack(reading)
-	t.say("waiting for repair")
-	return errors.Join(drainErr, gatherErr, readErr, injector.AwaitRepair(ctx))
+	return load.ReadBack(reading)
 }
 
 func (t *trial) showProgress(ctx context.Context) {
@@ -197,14 +261,18 @@ func printVerdict(w io.Writer, run report.Run) {
 	if run.Passed {
 		word = "PASS"
 	}
-	fmt.Fprintf(w, "\n%s in %.0fs: %d acknowledged, %d refused, %d unknown; %d deliveries, %d of them repeats; longest wait for a receipt %.1fs\n",
-		word, run.History.End.Seconds(), v.Acknowledged, v.Refused, v.Unknown, v.Deliveries, v.Redeliveries, v.LongestWait.Seconds())
+	fmt.Fprintf(w, "\n%s in %.0fs: %d acknowledged, %d refused, %d unknown; %d deliveries, %d of them repeats\n",
+		word, run.History.End.Seconds(), v.Acknowledged, v.Refused, v.Unknown, v.Deliveries, v.Redeliveries)
+	fmt.Fprintf(w, "longest stall, faults included: %.1fs for a producer, %.1fs for a consumer\n",
+		v.LongestWait.Seconds(), v.LongestDelivery.Seconds())
 }
 
 // save writes the history and the report beside the logs, and returns the run's outcome.
 func save(stdout io.Writer, dir string, run report.Run) error {
 	historyPath, reportPath := filepath.Join(dir, "history.jsonl.gz"), filepath.Join(dir, "report.html")
-	err := errors.Join(writeFile(historyPath, run.History.Write), writeFile(reportPath, func(w io.Writer) error { return report.Write(w, run) }))
+	err := errors.Join(
+		writeFile(historyPath, run.History.Write),
+		writeFile(reportPath, func(w io.Writer) error { return report.Write(w, run) }))
 	if err == nil {
 		fmt.Fprintf(stdout, "report   %s\nhistory  %s\n", reportPath, historyPath)
 	}

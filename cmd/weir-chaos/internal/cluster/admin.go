@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -110,17 +111,54 @@ func (a Admin) RemoveNode(ctx context.Context, node int) error {
 	return a.Do(ctx, http.MethodDelete, "/weir/v1/nodes/"+Name(node), nil, nil)
 }
 
-// CreateTopic makes a topic with deduplication. It keeps consumed messages for ever, or not at all.
-func (a Admin) CreateTopic(ctx context.Context, topic string, keep bool) error {
-	path, limit := "/admin/v2/persistent/"+namespace+"/"+topic, 0
-	if keep {
-		limit = -1
+// Topic is a topic to be made.
+type Topic struct {
+	Name         string // the short one
+	Partitions   int
+	Deduplicated bool
+	// Keep says that consumed messages are kept for ever. Otherwise they are not kept at all.
+	Keep bool
+}
+
+func topicPath(topic string) string { return "/admin/v2/persistent/" + namespace + "/" + topic }
+
+// HasStatus reports whether an error is an HTTP answer with that status.
+func HasStatus(err error, status int) bool {
+	refusal, ok := errors.AsType[*endpoint.StatusError](err)
+	return ok && refusal.Code == status
+}
+
+// CreateTopic makes a topic and sets its policies. The topic may exist already, with the same
+// partitions, since an earlier attempt or a client may have made it.
+func (a Admin) CreateTopic(ctx context.Context, t Topic) error {
+	path := topicPath(t.Name)
+	var err error
+	if t.Partitions > 0 {
+		err = a.Do(ctx, http.MethodPut, path+"/partitions", t.Partitions, nil)
+	} else {
+		err = a.Do(ctx, http.MethodPut, path, nil, nil)
 	}
-	if err := a.Do(ctx, http.MethodPut, path, nil, nil); err != nil {
+	if HasStatus(err, http.StatusConflict) {
+		var found struct{ Partitions int }
+		if a.get(ctx, path+"/partitions", &found) == nil && found.Partitions == t.Partitions {
+			err = nil
+		}
+	}
+	if err != nil {
 		return err
 	}
-	if err := a.Do(ctx, http.MethodPost, path+"/deduplicationEnabled", true, nil); err != nil {
-		return err
+	retention := Retention(0, 0)
+	if t.Keep {
+		retention = Retention(-1, -1)
 	}
-	return a.Do(ctx, http.MethodPost, path+"/retention", map[string]int{"retentionTimeInMinutes": limit, "retentionSizeInMB": limit}, nil)
+	return errors.Join(a.SetPolicy(ctx, t.Name, Deduplication(t.Deduplicated)), a.SetPolicy(ctx, t.Name, retention))
+}
+
+// DeleteTopic deletes a topic, and disconnects its clients.
+func (a Admin) DeleteTopic(ctx context.Context, topic string, partitioned bool) error {
+	path := topicPath(topic)
+	if partitioned {
+		path += "/partitions"
+	}
+	return a.Do(ctx, http.MethodDelete, path+"?force=true", nil, nil)
 }

@@ -1,4 +1,4 @@
-// Package cluster starts the three nodes of a run, as processes or with compose, and has the means
+// Package cluster starts the nodes of a run, as processes or with compose, and has the means
 // to hurt them. It touches only the processes, containers and files that it made.
 package cluster
 
@@ -20,6 +20,8 @@ import (
 const (
 	// Size is the number of nodes that a cluster starts with.
 	Size = 3
+	// RaftFile is where Raft's log and snapshot are, in a node's data directory.
+	RaftFile = "metadata/raft.db"
 	// memoryLimit is small, so that a short run fills journals, writes segments and misses caches.
 	memoryLimit = "32MiB"
 	// stopTimeout is how long a node may take to drain.
@@ -70,11 +72,11 @@ func Endpoint(nodes []Node, protocol endpoint.Protocol) (endpoint.Endpoint, erro
 // crashLine matches Go's reports, and the log lines of panics that were recovered.
 var crashLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|.*"msg":"[^"]*panic).*`)
 
-// Crashes returns the first panic in each node's log, in a cluster's directory.
-func Crashes(dir string) (crashes []history.Crash, err error) {
+// Crashes returns the first panic in each node's log, in the directory of a cluster that started with so many.
+func Crashes(dir string, size int) (crashes []history.Crash, err error) {
 	for node := range Spare + 1 {
 		log, err := os.ReadFile(filepath.Join(dir, Name(node)+".log"))
-		if err != nil && (node != Spare || !errors.Is(err, fs.ErrNotExist)) {
+		if err != nil && (node < size || !errors.Is(err, fs.ErrNotExist)) {
 			return nil, err
 		}
 		if line := crashLine.Find(log); line != nil {

@@ -75,7 +75,7 @@ func TestPanicsAreFoundInLogs(t *testing.T) {
 	} {
 		must(t, os.WriteFile(filepath.Join(dir, name), []byte(log), 0o644))
 	}
-	crashes, err := Crashes(dir)
+	crashes, err := Crashes(dir, Size)
 	must(t, err)
 	if len(crashes) != 3 || crashes[0].Node != "n2" || crashes[0].Text != "panic: boom" {
 		t.Errorf("found %v", crashes)

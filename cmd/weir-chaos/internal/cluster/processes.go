@@ -19,12 +19,15 @@ import (
 // Spare is the number of a fourth process, which joins the cluster when it is started.
 const Spare = Size
 
-// Processes is a cluster of child processes, built with the disk that can fail, with a proxy on
-// each link between the first three.
+// Processes is a cluster of child processes, with a proxy on each link between the first three.
 type Processes struct {
 	Dir, Replication string
+	// Binary is what the nodes run. If it is empty, Up builds one whose disks and clock can be made to fail.
+	Binary string
+	// Single makes it a cluster of one node, with no spare and the replication 1/1/1.
+	Single bool
 
-	binary  string
+	built   string
 	servers localcluster.Cluster
 	wires   [Size][Size]Wire
 	unplug  context.CancelFunc
@@ -32,10 +35,21 @@ type Processes struct {
 }
 
 func (p *Processes) Up(ctx context.Context) (err error) {
-	if p.binary, err = localcluster.BuildWeir(ctx, p.Dir, "-tags", "faults"); err != nil {
-		return err
+	if p.Binary == "" {
+		if p.built, err = localcluster.BuildWeir(ctx, p.Dir, "-tags", "faults"); err != nil {
+			return err
+		}
+		p.Binary = p.built
 	}
-	if p.servers, err = localcluster.NewWeir(p.binary, p.Dir, Size+1, "--replication", p.Replication, "--memory-limit", memoryLimit); err != nil {
+	if p.Single {
+		if p.servers, err = localcluster.NewWeir(p.Binary, p.Dir, 1, "--memory-limit", memoryLimit); err != nil {
+			return err
+		}
+		return p.servers.Start(ctx)
+	}
+	p.servers, err = localcluster.NewWeir(p.Binary, p.Dir, Size+1,
+		"--replication", p.Replication, "--memory-limit", memoryLimit)
+	if err != nil {
 		return err
 	}
 	var plugged context.Context
@@ -66,13 +80,13 @@ func (p *Processes) Remove() (err error) {
 	}
 	p.proxies.Wait()
 	for node, s := range p.servers {
-		err = errors.Join(err, os.RemoveAll(s.DataDir), p.MendDisk(node))
+		err = errors.Join(err, os.RemoveAll(s.DataDir), p.Mend(node, StoreDisk), p.Mend(node, RaftDisk), p.Mend(node, Clock))
 	}
-	return errors.Join(err, os.RemoveAll(p.binary))
+	return errors.Join(err, os.RemoveAll(p.built))
 }
 
 func (p *Processes) Nodes() (nodes []Node) {
-	for _, s := range p.servers[:Size] {
+	for _, s := range p.servers[:min(Size, len(p.servers))] {
 		nodes = append(nodes, Node{s.Name, s.PulsarAddr, s.NATSAddr, s.HTTPAddr})
 	}
 	return nodes
@@ -122,23 +136,40 @@ func (p *Processes) Wipe(_ context.Context, node int) error {
 	return os.RemoveAll(p.servers[node].DataDir)
 }
 
-func (p *Processes) diskControl(node int) string { return p.servers[node].DataDir + ".fault" }
-
-// BreakDisk makes a node's store see its disk as "full", or adds a duration to each of its syncs.
-func (p *Processes) BreakDisk(node int, fault string) error {
-	return errors.Join(p.MendDisk(node), os.WriteFile(p.diskControl(node), []byte(fault), 0o644))
+// Part is a part of a node's machine that can be made to fail, in a build with the tag "faults".
+type Part struct {
+	name string
+	// suffix makes the path of the file that steers it from that of the data directory.
+	suffix string
 }
 
-// DiskHit returns nil once the store has met the fault.
-func (p *Processes) DiskHit(node int) error {
-	_, err := os.Stat(p.diskControl(node) + ".hit")
+// The parts of a machine. A disk takes a duration, which is added to each sync, and the store's also
+// takes "full". The clock takes a duration to add to the time of day.
+var (
+	StoreDisk = Part{"the store's disk", ".fault"}
+	RaftDisk  = Part{"Raft's disk", ".raft-fault"}
+	Clock     = Part{"the clock", ".clock-fault"}
+)
+
+func (p Part) String() string { return p.name }
+
+func (p *Processes) control(node int, part Part) string { return p.servers[node].DataDir + part.suffix }
+
+// Break gives a part a fault, which lasts through restarts until it is mended.
+func (p *Processes) Break(node int, part Part, fault string) error {
+	return errors.Join(p.Mend(node, part), os.WriteFile(p.control(node, part), []byte(fault), 0o644))
+}
+
+// Hit returns nil once the node has met the part's fault.
+func (p *Processes) Hit(node int, part Part) error {
+	_, err := os.Stat(p.control(node, part) + ".hit")
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("the store of %s has not met the fault", Name(node))
+		return fmt.Errorf("%s has not met the fault of %s, for which it must be built with the tag faults", Name(node), part)
 	}
 	return err
 }
 
-// MendDisk undoes BreakDisk.
-func (p *Processes) MendDisk(node int) error {
-	return errors.Join(os.RemoveAll(p.diskControl(node)), os.RemoveAll(p.diskControl(node)+".hit"))
+// Mend undoes Break.
+func (p *Processes) Mend(node int, part Part) error {
+	return errors.Join(os.RemoveAll(p.control(node, part)), os.RemoveAll(p.control(node, part)+".hit"))
 }

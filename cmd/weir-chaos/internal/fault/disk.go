@@ -16,8 +16,7 @@ import (
 )
 
 const (
-	raftFile = "metadata/raft.db"
-	// raftHeader is a part of that file in which every byte counts. Much of the rest is free pages.
+	// raftHeader is a part of Raft's file in which every byte counts. Much of the rest is free pages.
 	raftHeaderFrom, raftHeaderTo = 16, 80
 	flipsPerFile                 = 3
 )
@@ -25,42 +24,53 @@ const (
 // refusal matches the last words of a node that blames its files.
 var refusal = regexp.MustCompile(`^weir: .*(damaged|missing).*\n$`)
 
-// slowDisk makes syncs slow, or stalls them past the time that a writer waits for a store.
+// slowDisk makes a store's syncs slow, or stalls them past the time that a writer waits for a store.
 func (f *injection) slowDisk() error {
-	delay := []time.Duration{200 * time.Millisecond, time.Minute}[f.random.IntN(2)]
-	f.note("each sync takes %s", delay)
-	return f.breakDisks(delay.String(), []int{f.Node}, func() error { return f.outlast(pastLiveness, pastLiveness+time.Second) })
+	f.note("%s", cluster.Name(f.Node))
+	return f.slow(f.Node, pick(f, 200*time.Millisecond, time.Minute), cluster.StoreDisk)
+}
+
+// slowRaft makes a node's whole disk slow, or stalls it: Raft's file and the store's.
+func (f *injection) slowRaft() error {
+	f.note("%s", cluster.Name(f.Node))
+	return f.slow(f.Node, pick(f, 200*time.Millisecond, time.Second, time.Minute), cluster.RaftDisk, cluster.StoreDisk)
+}
+
+// slowLeader slows the leader's Raft file. If its store is slow too, ledgers want to leave that store
+// just when each change to the metadata takes long.
+func (f *injection) slowLeader() error {
+	node, err := f.leader()
+	if err != nil {
+		return err
+	}
+	disks := []cluster.Part{cluster.RaftDisk, cluster.StoreDisk}[:pick(f, 1, 2, 2)]
+	return f.slow(node, pick(f, 300*time.Millisecond, time.Second, time.Minute), disks...)
+}
+
+func (f *injection) slow(node int, delay time.Duration, disks ...cluster.Part) error {
+	var broken []breakage
+	for _, disk := range disks {
+		f.note("each sync of %s takes %s", disk, delay)
+		broken = append(broken, breakage{node, disk})
+	}
+	return f.whileBroken(delay.String(), broken, func() error { return f.outlast(pastLiveness, pastLiveness+time.Second) })
 }
 
 // fullDisk fills one disk, which the cluster must work around, or two, which makes publishes wait.
 func (f *injection) fullDisk() error {
-	nodes := []int{f.Node, next(f.Node)}[:1+f.random.IntN(2)]
-	return f.breakDisks("full", nodes, func() error {
-		if err := f.awaitView(next(f.Node), "the disk is low", func(s cluster.Status) bool { return s.Member(f.Node).LowDisk }); err != nil {
+	broken := []breakage{{f.Node, cluster.StoreDisk}, {next(f.Node), cluster.StoreDisk}}[:pick(f, 1, 2)]
+	for _, b := range broken {
+		f.note("%s", cluster.Name(b.node))
+	}
+	return f.whileBroken("full", broken, func() error {
+		isLow := func(s cluster.Status) bool { return s.Member(f.Node).LowDisk }
+		if err := f.awaitView(next(f.Node), "the disk is low", isLow); err != nil {
 			return err
-		} else if len(nodes) == 1 {
+		} else if len(broken) == 1 {
 			return f.outlast(2*time.Second, 3*time.Second)
 		}
 		return f.hold(2*time.Second, 3*time.Second)
 	})
-}
-
-func (f *injection) breakDisks(fault string, nodes []int, meanwhile func() error) (err error) {
-	p := f.processes()
-	for _, node := range nodes {
-		f.note("%s", cluster.Name(node))
-		defer func() { err = errors.Join(err, p.MendDisk(node)) }()
-		if err := p.BreakDisk(node, fault); err != nil {
-			return err
-		}
-	}
-	if err := meanwhile(); err != nil {
-		return err
-	}
-	for _, node := range nodes {
-		err = errors.Join(err, p.DiskHit(node))
-	}
-	return err
 }
 
 func (f *injection) wipe() error {
@@ -88,7 +98,7 @@ func (f *injection) flipRaft() error {
 	})
 }
 
-func raftFiles(fs.FS) []string { return []string{raftFile} }
+func raftFiles(fs.FS) []string { return []string{cluster.RaftFile} }
 
 // storeFiles picks the journal, the segments, or both and a copy of the manifest.
 func (f *injection) storeFiles(dir fs.FS) []string {

@@ -14,10 +14,11 @@ import (
 type injection struct {
 	*Injector
 	Step
-	ctx     context.Context
-	random  *rand.Rand
-	topic   string
-	details []string
+	ctx       context.Context
+	random    *rand.Rand
+	topic     string
+	details   []string
+	clockSkew time.Duration
 }
 
 // processes is for the faults that Choose doesn't allow on containers.
@@ -66,6 +67,34 @@ func inOrder(parts ...func() error) error {
 		}
 	}
 	return nil
+}
+
+// pick returns a seeded choice.
+func pick[T any](f *injection, choices ...T) T { return choices[f.random.IntN(len(choices))] }
+
+// breakage is a part of one node's machine.
+type breakage struct {
+	node int
+	part cluster.Part
+}
+
+// whileBroken gives parts a fault, does something, and mends them in any case. It fails unless the
+// node of each has met the fault.
+func (f *injection) whileBroken(fault string, broken []breakage, meanwhile func() error) (err error) {
+	p := f.processes()
+	for _, b := range broken {
+		defer func() { err = errors.Join(err, p.Mend(b.node, b.part)) }()
+		if err := p.Break(b.node, b.part, fault); err != nil {
+			return err
+		}
+	}
+	if err := meanwhile(); err != nil {
+		return err
+	}
+	for _, b := range broken {
+		err = errors.Join(err, p.Hit(b.node, b.part))
+	}
+	return err
 }
 
 // next is a node other than the one given.

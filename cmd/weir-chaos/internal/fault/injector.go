@@ -56,6 +56,7 @@ func (in *Injector) Inject(ctx context.Context, step Step) error {
 	record := history.Fault{Kind: step.Kind, From: in.Recorder.Now()}
 	err := k.inject(f)
 	record.To, record.Detail = in.Recorder.Now(), strings.Join(f.details, "; ")
+	record.ClockSkew = f.clockSkew
 	if err == nil {
 		err = f.awaitRecovery(record.To)
 	}

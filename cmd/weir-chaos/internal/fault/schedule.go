@@ -21,6 +21,9 @@ const (
 	maxSplits = 24
 )
 
+// SkewedClock is the name of the fault that sets a node's clock wrong.
+const SkewedClock = "skewed-clock"
+
 // harm is what a fault does to a node's data.
 type harm int
 
@@ -48,16 +51,19 @@ var kinds = []kind{
 	{"rolling-restart", (*injection).rollingRestart, true, harmless},
 	{"pause", (*injection).pause, true, harmless},
 	{"truncate-raft", (*injection).truncateRaft, false, destroys},
+	{SkewedClock, (*injection).skewedClock, false, harmless},
 	{"slow-link", (*injection).slowLink, false, harmless},
 	{"kill-all", (*injection).killAll, true, harmless},
 	{"membership", (*injection).membership, false, harmless},
 	{"wipe", (*injection).wipe, true, destroys},
 	{"partition", (*injection).partition, true, harmless},
 	{"full-disk", (*injection).fullDisk, false, harmless},
+	{"slow-leader", (*injection).slowLeader, false, harmless},
 	{"truncate-store", (*injection).truncateStore, false, rots},
 	{"kill-leader", (*injection).killLeader, true, harmless},
 	{"bridge", (*injection).bridge, false, harmless},
 	{"flip-raft", (*injection).flipRaft, false, destroys},
+	{"slow-raft", (*injection).slowRaft, false, harmless},
 }
 
 func kindOf(name string) kind {

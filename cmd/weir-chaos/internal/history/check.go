@@ -6,7 +6,21 @@ import (
 	"time"
 )
 
-const maxExamples = 5
+const (
+	maxExamples = 5
+	// policyLag is how long, outside faults, a topic's owner may take to follow a policy that has been answered.
+	policyLag = time.Second
+	// toleratedSkew is how early one wrong clock can make a delayed message, and for how long after it is put right.
+	toleratedSkew = 5 * time.Second
+)
+
+// Limits bound the waits of a run.
+type Limits struct {
+	// Patience is for the part of a wait in which no fault was in effect.
+	Patience time.Duration
+	// Stall is for the whole of a wait. Zero is no limit.
+	Stall time.Duration
+}
 
 // Result is what one check found.
 type Result struct {
@@ -32,7 +46,8 @@ type Verdict struct {
 	Results                              []Result
 	Sent, Acknowledged, Refused, Unknown int
 	Deliveries, Redeliveries             int
-	LongestWait                          time.Duration // for a receipt, faults included
+	// These are the longest waits for a receipt, and from a receipt to a delivery, faults included.
+	LongestWait, LongestDelivery time.Duration
 }
 
 // Passed reports whether every check held, and had something to hold for.
@@ -42,38 +57,44 @@ func (v Verdict) Passed() bool {
 
 // fate is what became of one message on one subscription.
 type fate struct {
-	delivered, acked, confirmed       bool
-	deliveredAt, ackedAt, confirmedAt time.Duration // the first of each
+	delivered, acked     bool
+	deliveredAt, ackedAt time.Duration // the first of each
 }
 
 type checker struct {
 	*History
-	patience      time.Duration
-	publishes     map[Message]*Publish
+	Limits
+	publishes     map[Message]*Publish // the first of each message
 	subscriptions map[Group]Subscription
 	fates         map[Group]map[Message]fate
 }
 
-// Check judges a history. While no fault is in effect, nothing may wait for longer than patience.
-func Check(h *History, patience time.Duration) Verdict {
-	c := &checker{History: h, patience: patience}
+// Check judges a history.
+func Check(h *History, limits Limits) Verdict {
+	c := &checker{History: h, Limits: limits}
 	v := c.index()
-	for _, check := range []struct {
+	type check struct {
 		name, claim string
 		run         func(*Result)
-	}{
+	}
+	checks := []check{
 		{"loss", "all that was acknowledged is delivered to every subscription", c.loss},
 		{"ids", "an id names one payload, the one in its receipt", c.ids},
-		{"order", "each producer's order holds", c.order},
-		{"duplicates", "no message is stored twice", c.duplicates},
+		{"order", "each sender's order holds", c.order},
+		{"duplicates", "with deduplication, no message is stored twice", c.duplicates},
+		{"deletions", "a deleted topic gives no more receipts", c.deletions},
 		{"acks", "an ack with a receipt never comes back", c.acks},
 		{"phantoms", "nothing appears that was never sent or was refused", c.phantoms},
 		{"keys", "a key's messages come in order, at one consumer at a time", c.keys},
 		{"delays", "a delayed message is never early", c.delays},
-		{"progress", fmt.Sprintf("outside faults, nothing waits over %s", patience), c.progress},
-		{"faults", "every fault took effect, and the cluster recovered", c.faults},
+		{"progress", fmt.Sprintf("outside faults, nothing waits over %s", c.Patience), c.progress},
+		{"faults", "every fault and operation took effect, and the cluster recovered", c.faults},
 		{"crashes", "no node panics or stops by itself", c.crashes},
-	} {
+	}
+	if c.Stall > 0 {
+		checks = append(checks, check{"stalls", fmt.Sprintf("nothing waits over %s, faults included", c.Stall), c.stalls})
+	}
+	for _, check := range checks {
 		result := Result{Name: check.name, Claim: check.claim}
 		check.run(&result)
 		v.Results = append(v.Results, result)
@@ -82,15 +103,19 @@ func Check(h *History, patience time.Duration) Verdict {
 }
 
 func (c *checker) index() Verdict {
-	v := Verdict{Sent: len(c.Publishes), Deliveries: len(c.Deliveries)}
-	c.publishes, c.subscriptions, c.fates = map[Message]*Publish{}, map[Group]Subscription{}, map[Group]map[Message]fate{}
+	v := Verdict{Deliveries: len(c.Deliveries)}
+	c.publishes, c.subscriptions = map[Message]*Publish{}, map[Group]Subscription{}
+	c.fates = map[Group]map[Message]fate{}
 	for i := range c.Publishes {
 		p := &c.Publishes[i]
+		if p.Resend {
+			continue
+		}
 		c.publishes[p.Message] = p
+		v.Sent++
 		switch p.Outcome {
 		case Acknowledged:
 			v.Acknowledged++
-			v.LongestWait = max(v.LongestWait, p.Answered-p.Sent)
 		case Refused:
 			v.Refused++
 		default:
@@ -109,16 +134,19 @@ func (c *checker) index() Verdict {
 	}
 	for _, a := range c.Acks {
 		for _, m := range a.Messages {
-			f := c.fates[a.Group][m]
-			if !f.acked {
+			if f := c.fates[a.Group][m.Message]; !f.acked {
 				f.acked, f.ackedAt = true, a.Sent
+				c.fates[a.Group][m.Message] = f
 			}
-			if a.Receipt > 0 && (!f.confirmed || a.Receipt < f.confirmedAt) {
-				f.confirmed, f.confirmedAt = true, a.Receipt
-			}
-			c.fates[a.Group][m] = f
 		}
 	}
+	c.eachWait(func(w wait) {
+		if w.group == nil {
+			v.LongestWait = max(v.LongestWait, w.to-w.from)
+		} else {
+			v.LongestDelivery = max(v.LongestDelivery, w.to-w.from)
+		}
+	})
 	return v
 }
 
@@ -135,9 +163,16 @@ func (c *checker) eachOwed(visit func(*Publish, Subscription, fate)) {
 }
 
 // loss asks for the consumer's ack too, since what a client drops unseen must come again.
+//
+// A deletion may take whatever was sent before its answer. That excuses little, since the workload
+// deletes a topic only after its subscription has consumed all that was sent up to a moment before.
 func (c *checker) loss(r *Result) {
+	lastDeleted := map[string]time.Duration{}
+	for _, d := range c.Deletions {
+		lastDeleted[d.Topic] = max(lastDeleted[d.Topic], d.To)
+	}
 	c.eachOwed(func(p *Publish, s Subscription, f fate) {
-		r.expect(f.delivered && (f.acked || s.Reader), func() string {
+		r.expect(f.delivered && (f.acked || s.Reader) || p.Sent < lastDeleted[p.Topic], func() string {
 			if f.delivered {
 				return fmt.Sprintf("%s was dropped by a client of %s, and never came again", p.Message, s.Group)
 			}
@@ -169,22 +204,74 @@ func (c *checker) ids(r *Result) {
 		if !seen {
 			named[place{topic, id}] = m
 		}
-		r.expect(!seen || first == m, func() string { return fmt.Sprintf("id %s of %s names both %s and %s", id, topic, first, m) })
+		r.expect(!seen || first == m, func() string {
+			return fmt.Sprintf("id %s of %s names both %s and %s", id, topic, first, m)
+		})
 	})
 }
 
+// duplicates allows a second copy only if deduplication was off at some time between a message's
+// first send and its last answer.
 func (c *checker) duplicates(r *Result) {
+	lastAnswer := map[Message]time.Duration{}
+	for i := range c.Publishes {
+		p := &c.Publishes[i]
+		lastAnswer[p.Message] = max(lastAnswer[p.Message], c.answered(p))
+	}
+	mayRepeat := func(p *Publish) bool {
+		return p != nil && slices.ContainsFunc(c.Undeduplicated, func(off Period) bool {
+			return off.Topic == p.Topic && off.From <= lastAnswer[p.Message] && c.within(policyLag, off.To, p.Sent)
+		})
+	}
 	ids := map[Message]ID{}
 	c.eachNaming(func(_ string, m Message, id ID) {
 		first, seen := ids[m]
 		if !seen {
 			ids[m] = id
 		}
-		r.expect(!seen || first == id, func() string { return fmt.Sprintf("%s is both %s and %s", m, first, id) })
+		r.expect(!seen || first == id || mayRepeat(c.publishes[m]), func() string {
+			return fmt.Sprintf("%s is both %s and %s", m, first, id)
+		})
 	})
 }
 
-// order holds in the log, which ids show, and in first deliveries where the subscription promises it.
+// deletions takes an incarnation for deleted once a deletion is answered that began after a client
+// had seen it. A receipt for an earlier send may still be on its way then, so only later sends count.
+func (c *checker) deletions(r *Result) {
+	type incarnation struct {
+		topic     string
+		partition int
+		ledger    int64
+	}
+	deleted := map[incarnation]time.Duration{}
+	seen := func(topic string, id ID, at time.Duration) {
+		i := incarnation{topic, id.Partition, id.Ledger}
+		for _, d := range c.Deletions {
+			if known, ok := deleted[i]; d.Topic == topic && at < d.From && (!ok || d.To < known) {
+				deleted[i] = d.To
+			}
+		}
+	}
+	for _, p := range c.Publishes {
+		if p.ID != nil {
+			seen(p.Topic, *p.ID, p.Answered)
+		}
+	}
+	for _, p := range c.Publishes {
+		if p.ID == nil {
+			continue
+		}
+		if at, ok := deleted[incarnation{p.Topic, p.ID.Partition, p.ID.Ledger}]; ok {
+			r.expect(p.Sent <= at, func() string {
+				return fmt.Sprintf("%s, sent at %s, got the receipt %s from a topic whose deletion was answered at %s",
+					p.Message, p.Sent, p.ID, at)
+			})
+		}
+	}
+}
+
+// order holds within a sender's lane: in the log, where the first copy counts, and in first deliveries
+// where the subscription promises it.
 func (c *checker) order(r *Result) {
 	ids := map[Message]ID{}
 	c.eachNaming(func(_ string, m Message, id ID) {
@@ -192,39 +279,55 @@ func (c *checker) order(r *Result) {
 			ids[m] = id
 		}
 	})
-	previous := map[string]Message{}
+	type lane struct{ sender, name string }
+	previous := map[lane]Message{}
 	for _, p := range c.Publishes {
 		id, stored := ids[p.Message]
-		if !stored {
+		if !stored || p.Resend {
 			continue
 		}
-		if before, ok := previous[p.Producer]; ok {
+		if before, ok := previous[lane{p.Producer, p.Lane}]; ok {
 			r.expect(ids[before].compare(id) <= 0, func() string {
 				return fmt.Sprintf("%s is stored at %s, before %s at %s", p.Message, id, before, ids[before])
 			})
 		}
-		previous[p.Producer] = p.Message
+		previous[lane{p.Producer, p.Lane}] = p.Message
 	}
 	type flow struct {
 		Group
-		producer string
+		lane
 	}
 	highest := map[flow]int{}
 	for _, d := range c.Deliveries {
-		if c.subscriptions[d.Group].Order != TotalOrder || c.fates[d.Group][d.Message].deliveredAt != d.At {
+		p := c.publishes[d.Message]
+		if p == nil || c.subscriptions[d.Group].Order != TotalOrder || c.fates[d.Group][d.Message].deliveredAt != d.At {
 			continue
 		}
-		ahead := highest[flow{d.Group, d.Producer}]
+		f := flow{d.Group, lane{p.Producer, p.Lane}}
+		ahead := highest[f]
 		r.expect(d.Number >= ahead, func() string { return fmt.Sprintf("%s got %s after #%d", d.Group, d.Message, ahead) })
-		highest[flow{d.Group, d.Producer}] = max(ahead, d.Number)
+		highest[f] = max(ahead, d.Number)
 	}
 }
 
+// acks goes by copies, since an ack of one says nothing of another.
 func (c *checker) acks(r *Result) {
+	type acked struct {
+		Group
+		Copy
+	}
+	receipts := map[acked]time.Duration{}
+	for _, a := range c.Acks {
+		for _, m := range a.Messages {
+			if first, ok := receipts[acked{a.Group, m}]; a.Receipt > 0 && (!ok || a.Receipt < first) {
+				receipts[acked{a.Group, m}] = a.Receipt
+			}
+		}
+	}
 	for _, d := range c.Deliveries {
-		if f := c.fates[d.Group][d.Message]; f.confirmed {
-			r.expect(d.At <= f.confirmedAt+c.subscriptions[d.Group].Skew, func() string {
-				return fmt.Sprintf("%s got %s at %s, though its ack had a receipt at %s", d.Group, d.Message, d.At, f.confirmedAt)
+		if at, ok := receipts[acked{d.Group, Copy{d.Message, d.ID}}]; ok {
+			r.expect(d.At <= at+c.subscriptions[d.Group].Skew, func() string {
+				return fmt.Sprintf("%s got %s at %s, though its ack had a receipt at %s", d.Group, d.Message, d.At, at)
 			})
 		}
 	}
@@ -249,7 +352,7 @@ func (c *checker) keys(r *Result) {
 	type flow struct{ producer, key string }
 	last, previous := map[flow]Message{}, map[Message]Message{}
 	for _, p := range c.Publishes {
-		if p.Key == "" || p.Outcome != Acknowledged {
+		if p.Key == "" || p.Resend || p.Outcome != Acknowledged {
 			continue
 		}
 		if before, ok := last[flow{p.Producer, p.Key}]; ok {
@@ -271,48 +374,85 @@ func (c *checker) keys(r *Result) {
 		if before, ok := previous[d.Message]; ok {
 			f := c.fates[d.Group][before]
 			r.expect(held[holding{d.Group, d.Consumer, before}] || f.acked && f.ackedAt <= d.At, func() string {
-				return fmt.Sprintf("%s of %s got %s at %s, while %s of the same key was unacknowledged elsewhere", d.Consumer, d.Group, d.Message, d.At, before)
+				return fmt.Sprintf("%s of %s got %s at %s, while %s of the same key was unacknowledged elsewhere",
+					d.Consumer, d.Group, d.Message, d.At, before)
 			})
 		}
 	}
 }
 
-// delays leaves readers out, which get delayed messages at once.
+// delays leaves out the subscriptions that get delayed messages at once.
 func (c *checker) delays(r *Result) {
 	for _, d := range c.Deliveries {
-		if p := c.publishes[d.Message]; p != nil && p.Due > 0 && !c.subscriptions[d.Group].Reader {
-			r.expect(d.At >= p.Due, func() string { return fmt.Sprintf("%s got %s %s early", d.Group, d.Message, p.Due-d.At) })
+		if p := c.publishes[d.Message]; p != nil && p.Due > 0 && c.subscriptions[d.Group].Order != TotalOrder {
+			r.expect(d.At >= p.Due-c.clockError(d.At), func() string {
+				return fmt.Sprintf("%s got %s %s early, at %s", d.Group, d.Message, p.Due-d.At, d.At)
+			})
 		}
 	}
 }
 
-func (c *checker) progress(r *Result) {
-	for _, p := range c.Publishes {
-		if p.Outcome == Unanswered {
-			p.Answered = c.End
+// clockError is how far ahead a node may take the time to be at a moment. A clock that was behind
+// counts too, since it jumps ahead when it is put right.
+func (c *checker) clockError(at time.Duration) (ahead time.Duration) {
+	for _, f := range c.Faults {
+		if f.From <= at && at <= f.To+toleratedSkew {
+			ahead = max(ahead, min(f.ClockSkew.Abs(), toleratedSkew))
 		}
-		r.expect(c.prompt(p.Sent, p.Answered), func() string {
-			return fmt.Sprintf("%s, sent at %s, waited %s for an answer", p.Message, p.Sent, p.Answered-p.Sent)
-		})
+	}
+	return ahead
+}
+
+// wait is the time that a message took to be answered, or then to reach a subscription.
+type wait struct {
+	Message
+	group    *Group // nil for the wait for an answer
+	from, to time.Duration
+}
+
+func (w wait) String() string {
+	if w.group == nil {
+		return fmt.Sprintf("%s, sent at %s, waited %s for an answer", w.Message, w.from, w.to-w.from)
+	}
+	return fmt.Sprintf("%s, ready at %s, took %s to reach %s", w.Message, w.from, w.to-w.from, w.group)
+}
+
+func (c *checker) answered(p *Publish) time.Duration {
+	if p.Outcome == Unanswered {
+		return c.End
+	}
+	return p.Answered
+}
+
+func (c *checker) eachWait(visit func(wait)) {
+	for i := range c.Publishes {
+		p := &c.Publishes[i]
+		visit(wait{p.Message, nil, p.Sent, c.answered(p)})
 	}
 	c.eachOwed(func(p *Publish, s Subscription, f fate) {
-		if from := max(p.Answered, p.Due); f.delivered && !s.Unhurried && !s.Reader {
-			r.expect(c.prompt(from, f.deliveredAt), func() string {
-				return fmt.Sprintf("%s, acknowledged at %s, took %s to reach %s", p.Message, p.Answered, f.deliveredAt-from, s.Group)
-			})
+		if f.delivered && !s.Unhurried && !s.Reader {
+			visit(wait{p.Message, &s.Group, max(p.Answered, p.Due), f.deliveredAt})
 		}
 	})
 }
 
-// prompt reports whether a wait, less the time in which faults were in effect, is within patience.
-func (c *checker) prompt(from, to time.Duration) bool {
-	wait := to - from
-	for i := 0; i < len(c.Faults) && wait > c.patience; i++ {
+func (c *checker) progress(r *Result) {
+	c.eachWait(func(w wait) { r.expect(c.within(c.Patience, w.from, w.to), w.String) })
+}
+
+func (c *checker) stalls(r *Result) {
+	c.eachWait(func(w wait) { r.expect(w.to-w.from <= c.Stall, w.String) })
+}
+
+// within reports whether a time, less that in which faults were in effect, is at most limit.
+func (c *checker) within(limit, from, to time.Duration) bool {
+	length := to - from
+	for i := 0; i < len(c.Faults) && length > limit; i++ {
 		if f := c.Faults[i]; !f.Operation {
-			wait -= max(0, min(to, f.To)-max(from, f.From))
+			length -= max(0, min(to, f.To)-max(from, f.From))
 		}
 	}
-	return wait <= c.patience
+	return length <= limit
 }
 
 func (c *checker) faults(r *Result) {

@@ -12,14 +12,15 @@ import (
 	"time"
 )
 
-const (
-	ms       = time.Millisecond
-	patience = time.Second
-)
+const ms = time.Millisecond
+
+var limits = Limits{Patience: time.Second, Stall: 5 * time.Second}
 
 var exclusive, keyed, readBack = Group{"t", "exclusive"}, Group{"t", "keyed"}, Group{"t", "read-back"}
 
 func message(number int) Message { return Message{"p", number} }
+
+func copies(number int) []Copy { return []Copy{{message(number), ID{Entry: int64(number)}}} }
 
 func delivery(group Group, consumer string, number int, at time.Duration) Delivery {
 	return Delivery{group, consumer, message(number), ID{Entry: int64(number)}, at}
@@ -36,7 +37,7 @@ func sound() *History {
 		h.Publishes = append(h.Publishes, Publish{Topic: "t", Message: message(n), Key: "k", Sent: at, Answered: at + ms, Outcome: Acknowledged, ID: &ID{Entry: int64(n)}})
 		for _, group := range []Group{exclusive, keyed} {
 			h.Deliveries = append(h.Deliveries, delivery(group, "a", n, at+2*ms))
-			h.Acks = append(h.Acks, Ack{group, []Message{message(n)}, at + 3*ms, at + 4*ms})
+			h.Acks = append(h.Acks, Ack{group, copies(n), at + 3*ms, at + 4*ms})
 		}
 		h.Deliveries = append(h.Deliveries, delivery(readBack, "r", n, at+5*time.Second))
 	}
@@ -74,6 +75,46 @@ func lateDelivery(h *History) {
 	h.delivery(exclusive, 2).At, h.ack(exclusive, 2).Receipt = 3*time.Second, 4*time.Second
 }
 
+// storedTwice gives message 1, which is sent at 200 ms and answered at 201 ms, a second copy.
+func storedTwice(h *History) {
+	h.deliver(Delivery{exclusive, "a", message(1), ID{Entry: 7}, 6 * time.Second})
+}
+
+func storedTwiceWhileOff(off Period) func(*History) {
+	return func(h *History) { storedTwice(h); h.Undeduplicated = []Period{off} }
+}
+
+// resend has the application send message 1 again at 3 s.
+func (h *History) resend(id *ID) {
+	h.Publishes = append(h.Publishes, Publish{
+		Topic: "t", Message: message(1), Key: "k", Resend: true, Sent: 3000 * ms, Answered: 3001 * ms, Outcome: Acknowledged, ID: id,
+	})
+}
+
+// sendLate adds message 5, which is sent at 3 s and stored in an incarnation of the topic.
+func (h *History) sendLate(incarnation int64) {
+	id := ID{Ledger: incarnation, Entry: 5}
+	h.Publishes = append(h.Publishes, Publish{
+		Topic: "t", Message: message(5), Sent: 3000 * ms, Answered: 3002 * ms, Outcome: Acknowledged, ID: &id,
+	})
+	for _, group := range []Group{exclusive, keyed, readBack} {
+		h.deliver(Delivery{group, "a", message(5), id, 6 * time.Second})
+		h.Acks = append(h.Acks, Ack{Group: group, Messages: []Copy{{message(5), id}}, Sent: 7 * time.Second})
+	}
+	for i := range h.Subscriptions {
+		h.Subscriptions[i].Unhurried = true
+	}
+}
+
+func lostTo(deletion Period) func(*History) {
+	return func(h *History) { h.undeliver(exclusive, 2); h.Deletions = []Period{deletion} }
+}
+
+// earlyUnder has message 1 arrive early, at 202 ms, in a run with a wrong clock.
+func earlyUnder(early time.Duration, clock Fault) func(*History) {
+	return func(h *History) { h.Publishes[1].Due, h.Faults = 202*ms+early, []Fault{clock} }
+}
+
 func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 	cases := []struct {
 		name, fails string
@@ -86,7 +127,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		{"a redelivery after a plain ack", "", func(h *History) { h.ack(exclusive, 0).Receipt = 0; h.deliver(delivery(exclusive, "a", 0, 900*ms)) }},
 		{"a key moves once it is acknowledged", "", func(h *History) { h.delivery(keyed, 2).Consumer = "b" }},
 		{"a key moves with its unacknowledged message", "", func(h *History) {
-			*h.ack(keyed, 1) = Ack{keyed, []Message{message(1)}, 400 * ms, 401 * ms}
+			*h.ack(keyed, 1) = Ack{keyed, copies(1), 400 * ms, 401 * ms}
 			h.undeliver(keyed, 2)
 			h.deliver(delivery(keyed, "b", 1, 301*ms))
 			h.deliver(delivery(keyed, "b", 2, 302*ms))
@@ -118,11 +159,11 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		{"a refused message appears", "phantoms", func(h *History) { h.deliver(delivery(readBack, "r", 3, 6*time.Second)) }},
 		{"a message appears in another topic", "phantoms", func(h *History) { h.Publishes[4].Topic = "u"; h.deliver(delivery(readBack, "r", 4, 6*time.Second)) }},
 		{"a key is at two consumers", "keys", func(h *History) {
-			*h.ack(keyed, 1) = Ack{keyed, []Message{message(1)}, 400 * ms, 401 * ms}
+			*h.ack(keyed, 1) = Ack{keyed, copies(1), 400 * ms, 401 * ms}
 			h.delivery(keyed, 2).Consumer = "b"
 		}},
 		{"a key's messages are swapped", "keys", func(h *History) {
-			*h.ack(keyed, 1) = Ack{keyed, []Message{message(1)}, 400 * ms, 401 * ms}
+			*h.ack(keyed, 1) = Ack{keyed, copies(1), 400 * ms, 401 * ms}
 			h.undeliver(keyed, 1)
 			h.deliver(delivery(keyed, "a", 1, 350*ms))
 		}},
@@ -130,8 +171,79 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		{"a receipt is late", "progress", lateReceipt},
 		{"a delivery is late", "progress", lateDelivery},
 		{"a move explains no wait", "progress", func(h *History) { lateReceipt(h); h.Faults = []Fault{{From: 300 * ms, To: 2500 * ms, Operation: true}} }},
-		{"a publish is never answered", "progress", func(h *History) { h.Publishes[4].Outcome, h.Publishes[4].Answered = Unanswered, 0 }},
+		{"a publish is never answered", "progress", func(h *History) {
+			h.Publishes[4].Outcome, h.Publishes[4].Answered, h.End = Unanswered, 0, 4*time.Second
+		}},
 		{"a fault had no effect", "faults", func(h *History) { h.Faults = []Fault{{Kind: "bridge", Error: "no byte was held back"}} }},
+		{"a fault excuses no stall of a producer", "stalls", func(h *History) {
+			h.Publishes[2].Answered, h.Faults = 6*time.Second, []Fault{{To: 6 * time.Second}}
+		}},
+		{"a fault excuses no stall of a consumer", "stalls", func(h *History) {
+			h.delivery(exclusive, 2).At, h.ack(exclusive, 2).Receipt = 6*time.Second, 0
+			h.Faults = []Fault{{To: 6 * time.Second}}
+		}},
+
+		{"one lane overtakes another", "", func(h *History) {
+			h.Publishes[1].Lane = "delayed"
+			h.rename(1, 5)
+			h.undeliver(readBack, 1)
+			h.deliver(Delivery{readBack, "r", message(1), ID{Entry: 5}, 6 * time.Second})
+		}},
+		{"a lane is out of order", "order", func(h *History) {
+			h.Publishes[1].Lane, h.Publishes[2].Lane = "delayed", "delayed"
+			h.rename(1, 5)
+		}},
+
+		{"a copy without deduplication", "", storedTwiceWhileOff(Period{"t", 0, Forever})},
+		{"a copy just after deduplication is turned on", "", storedTwiceWhileOff(Period{"t", 0, 100 * ms})},
+		{"a copy long after it is turned on", "duplicates", storedTwiceWhileOff(Period{"t", -3000 * ms, -2000 * ms})},
+		{"a copy while a fault keeps that from the owner", "", func(h *History) {
+			storedTwiceWhileOff(Period{"t", -3000 * ms, -2000 * ms})(h)
+			h.Faults = []Fault{{From: -2000 * ms, To: 0}}
+		}},
+		{"a copy before it is turned off", "duplicates", storedTwiceWhileOff(Period{"t", 202 * ms, Forever})},
+		{"a copy while it is off elsewhere", "duplicates", storedTwiceWhileOff(Period{"u", 0, Forever})},
+		{"the application's resend is dropped", "", func(h *History) { h.resend(nil) }},
+		{"the application's resend is stored", "duplicates", func(h *History) { h.resend(&ID{Entry: 7}) }},
+		{"the application's resend is stored once deduplication is off", "", func(h *History) {
+			h.resend(&ID{Entry: 7})
+			h.Undeduplicated = []Period{{"t", time.Second, Forever}}
+		}},
+		{"only the resend has a receipt, and the message is lost", "loss", func(h *History) {
+			h.Publishes[1].Outcome = Unknown
+			h.resend(nil)
+			h.undeliver(exclusive, 1)
+		}},
+
+		{"a deletion takes a message", "", lostTo(Period{"t", 350 * ms, 360 * ms})},
+		{"a deletion takes a message that was sent during it", "", lostTo(Period{"t", 250 * ms, 301 * ms})},
+		{"a message is lost after a deletion", "loss", lostTo(Period{"t", 50 * ms, 60 * ms})},
+		{"a message is lost while another topic is deleted", "loss", lostTo(Period{"u", 350 * ms, 360 * ms})},
+		{"a new incarnation gives a receipt", "", func(h *History) {
+			h.sendLate(1)
+			h.Deletions = []Period{{"t", 1000 * ms, 2000 * ms}}
+		}},
+		{"a receipt crosses the answer to a deletion", "", func(h *History) {
+			h.sendLate(0)
+			h.Deletions = []Period{{"t", 1000 * ms, 3001 * ms}}
+		}},
+		{"a deleted incarnation gives a receipt", "deletions", func(h *History) {
+			h.sendLate(0)
+			h.Deletions = []Period{{"t", 1000 * ms, 2000 * ms}, {"t", 4000 * ms, 5000 * ms}}
+		}},
+
+		{"a fast clock makes a message early", "", earlyUnder(time.Second, Fault{To: time.Second, ClockSkew: time.Second})},
+		{"a message is earlier than the clock is fast", "delays",
+			earlyUnder(2*time.Second, Fault{To: time.Second, ClockSkew: time.Second})},
+		{"a wild clock is believed", "delays", earlyUnder(6*time.Second, Fault{To: time.Second, ClockSkew: time.Hour})},
+		{"a message is early before the clock is wrong", "delays",
+			earlyUnder(time.Second, Fault{From: time.Second, To: 2 * time.Second, ClockSkew: time.Hour})},
+		{"a message is early long after the clock is put right", "delays",
+			earlyUnder(time.Second, Fault{From: -9 * time.Second, To: -8 * time.Second, ClockSkew: time.Hour})},
+		{"an exclusive subscription ignores a delay", "", func(h *History) {
+			h.Publishes[1].Due = 203 * ms
+			h.delivery(keyed, 1).At = 203 * ms
+		}},
 		{"a node panics", "crashes", func(h *History) { h.Crashes = []Crash{{"n1", "panic: boom"}} }},
 	}
 	tried := map[string]bool{}
@@ -139,7 +251,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			h := sound()
 			c.change(h)
-			verdict := Check(h, patience)
+			verdict := Check(h, limits)
 			for _, r := range verdict.Results {
 				if failed := r.Violations > 0; failed != (r.Name == c.fails) || failed != (len(r.Examples) > 0) {
 					t.Errorf("check %s has %d violations: %q", r.Name, r.Violations, r.Examples)
@@ -151,7 +263,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		})
 		tried[c.fails] = true
 	}
-	for _, r := range Check(sound(), patience).Results {
+	for _, r := range Check(sound(), limits).Results {
 		if !tried[r.Name] {
 			t.Errorf("no case makes check %s fail", r.Name)
 		}
@@ -159,7 +271,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 }
 
 func TestAnEmptyHistoryDoesNotPass(t *testing.T) {
-	if Check(&History{}, patience).Passed() {
+	if Check(&History{}, limits).Passed() {
 		t.Error("it passed")
 	}
 }
@@ -178,15 +290,43 @@ func TestRecorderKnowsWhatIsOwed(t *testing.T) {
 	r.Publish(Publish{Topic: "t", Message: message(0)})(Refused, nil, errors.New("no"))
 	expect("after a refusal", false, true, true)
 	answer := r.Publish(Publish{Topic: "t", Message: message(1)})
-	r.Ack(exclusive, []Message{message(1)})
+	r.Ack(exclusive, copies(1))
 	expect("before the receipt", false, false, false)
 	early := r.History()
 	answer(Acknowledged, nil, nil)
 	expect("after the receipt", true, true, false)
-	r.Ack(keyed, []Message{message(1)})
+	r.Ack(keyed, copies(1))
 	expect("after the slow ack", true, true, true)
 	if early.Publishes[1].Outcome != Unanswered {
 		t.Error("a later answer changed a history that was already taken")
+	}
+}
+
+func TestRecorderForgetsOnlyWhatADeletionOrAClosedProducerEnds(t *testing.T) {
+	r := NewRecorder()
+	r.Subscribe(Subscription{Group: exclusive, Interrupted: true})
+	r.Subscribe(Subscription{Group: Group{"u", "s"}, Interrupted: true})
+	expect := func(when, topic string, caughtUp bool) {
+		t.Helper()
+		if err := r.TopicCaughtUp(topic, time.Hour); (err == nil) != caughtUp {
+			t.Errorf("%s, topic %s: %v", when, topic, err)
+		}
+	}
+	r.Publish(Publish{Topic: "u", Message: Message{"q", 0}})(Acknowledged, nil, nil)
+	r.Publish(Publish{Topic: "t", Message: message(0)})(Acknowledged, nil, nil)
+	r.Publish(Publish{Topic: "t", Message: message(0), Resend: true})(Unknown, nil, nil)
+	answered := r.Delete("t")
+	expect("before the deletion's answer", "t", false)
+	answered()
+	expect("after it", "t", true)
+	expect("after it", "u", false)
+	late := r.Publish(Publish{Topic: "t", Message: message(1)})
+	expect("after a new send", "t", false)
+	r.Abandon("t")
+	late(Acknowledged, nil, nil)
+	expect("after its producer is closed", "t", true)
+	if h := r.History(); h.Publishes[3].Outcome != Unknown || h.Deletions[0].To > h.End {
+		t.Errorf("recorded %+v and %+v", h.Publishes[3], h.Deletions)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"time"
 )
 
@@ -20,13 +21,27 @@ type History struct {
 	Subscriptions []Subscription
 	Faults        []Fault
 	Crashes       []Crash
-	Publishes     []Publish
-	Deliveries    []Delivery // each consumer's in the order of their arrival
-	Acks          []Ack
-	End           time.Duration
+	Deletions     []Period
+	// Undeduplicated has the periods in which a topic's deduplication was off, or may have been.
+	Undeduplicated []Period
+	Publishes      []Publish
+	Deliveries     []Delivery // each consumer's in the order of their arrival
+	Acks           []Ack
+	End            time.Duration
 }
 
-// Message names a payload. A producer writes to one topic, and numbers its messages as it sends them.
+// Forever is the end of a period that has none.
+const Forever = time.Duration(math.MaxInt64)
+
+// Period is a time in the life of a topic. That of a deletion lasts from the first request to the answer.
+type Period struct {
+	Topic string        `json:"topic"`
+	From  time.Duration `json:"from"`
+	To    time.Duration `json:"to"`
+}
+
+// Message names a payload. Its Producer is one sender: a goroutine that writes to one topic and numbers
+// its messages as it sends them. Several may share a producer of the client library.
 type Message struct {
 	Producer string `json:"producer"`
 	Number   int    `json:"number"`
@@ -34,15 +49,19 @@ type Message struct {
 
 func (m Message) String() string { return fmt.Sprintf("%s#%d", m.Producer, m.Number) }
 
-// ID is what the broker calls a message. A JetStream sequence is an Entry.
+// ID is what the broker calls a message. Ledger is the topic's incarnation, and a JetStream sequence is an Entry.
 type ID struct {
-	Ledger int64 `json:"ledger"`
-	Entry  int64 `json:"entry"`
-	Index  int32 `json:"index"`
+	Partition int   `json:"partition,omitempty"`
+	Ledger    int64 `json:"ledger"`
+	Entry     int64 `json:"entry"`
+	Index     int32 `json:"index"`
 }
 
-func (id ID) String() string { return fmt.Sprintf("%d:%d:%d", id.Ledger, id.Entry, id.Index) }
+func (id ID) String() string {
+	return fmt.Sprintf("%d:%d:%d:%d", id.Ledger, id.Entry, id.Partition, id.Index)
+}
 
+// compare orders the ids of one partition.
 func (id ID) compare(other ID) int {
 	return cmp.Or(cmp.Compare(id.Ledger, other.Ledger), cmp.Compare(id.Entry, other.Entry), cmp.Compare(id.Index, other.Index))
 }
@@ -58,10 +77,15 @@ const (
 	Unknown      Outcome = "unknown" // it failed, and may be stored or not
 )
 
-// Publish is one message from its first send to its answer, resends included.
+// Publish is one call to send a message, up to its answer. The client library may send it many times meanwhile.
 type Publish struct {
 	Topic string `json:"topic"`
 	Message
+	// Lane divides a sender's messages where the client library or the partitions keep no order between
+	// them. Order is promised within a lane.
+	Lane string `json:"lane,omitempty"`
+	// Resend is set where the application sends an earlier message again, with the same sequence id.
+	Resend   bool          `json:"resend,omitempty"`
 	Key      string        `json:"key,omitempty"`
 	Due      time.Duration `json:"due,omitempty"` // it may not be delivered before this
 	Sent     time.Duration `json:"sent"`
@@ -77,7 +101,7 @@ type Order string
 // The orders of delivery.
 const (
 	AnyOrder   Order = "any"
-	TotalOrder Order = "total"
+	TotalOrder Order = "total" // such a subscription gets delayed messages at once
 	KeyOrder   Order = "key"
 )
 
@@ -95,6 +119,8 @@ type Subscription struct {
 	Order Order `json:"order"`
 	// Unhurried is set where the consumer lags on purpose, so that its waits say nothing of the broker.
 	Unhurried bool `json:"unhurried,omitempty"`
+	// Interrupted is set where the topic's clients are closed at times, so that it can't be expected to take writes.
+	Interrupted bool `json:"interrupted,omitempty"`
 	// Reader is set where nothing is acknowledged.
 	Reader bool `json:"reader,omitempty"`
 	// Skew is set where the consumers don't share a connection. It is how long a delivery to one
@@ -111,10 +137,16 @@ type Delivery struct {
 	At time.Duration `json:"at"`
 }
 
+// Copy is a message at one place in its topic. Without deduplication it may have several.
+type Copy struct {
+	Message
+	ID ID `json:"id"`
+}
+
 // Ack is a consumer's acknowledgement of messages that it has seen.
 type Ack struct {
 	Group
-	Messages []Message     `json:"messages"`
+	Messages []Copy        `json:"messages"`
 	Sent     time.Duration `json:"sent"`
 	Receipt  time.Duration `json:"receipt,omitempty"` // 0 if none was asked for, or none came
 }
@@ -125,8 +157,10 @@ type Fault struct {
 	Detail string        `json:"detail"`
 	From   time.Duration `json:"from"`
 	To     time.Duration `json:"to"`
-	// Operation is set for a split or a move, which excuses no wait.
+	// Operation is set for what an operator does, such as a move or a deletion. It excuses no wait.
 	Operation bool `json:"operation,omitempty"`
+	// ClockSkew is how far one node's clock was ahead, or behind if it is negative.
+	ClockSkew time.Duration `json:"clockSkew,omitempty"`
 	// Error says why it had no effect, or why the cluster didn't recover.
 	Error string `json:"error,omitempty"`
 }
@@ -144,6 +178,7 @@ func (h *History) Write(w io.Writer) error {
 	e := json.NewEncoder(buffered)
 	return errors.Join(
 		writeAll(e, "subscription", h.Subscriptions), writeAll(e, "fault", h.Faults), writeAll(e, "crash", h.Crashes),
+		writeAll(e, "deletion", h.Deletions), writeAll(e, "undeduplicated", h.Undeduplicated),
 		writeAll(e, "publish", h.Publishes), writeAll(e, "delivery", h.Deliveries), writeAll(e, "ack", h.Acks),
 		buffered.Flush(), zipped.Close())
 }

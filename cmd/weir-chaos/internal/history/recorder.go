@@ -1,6 +1,7 @@
 package history
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -21,23 +22,33 @@ type Recorder struct {
 
 // NewRecorder starts the run's clock.
 func NewRecorder() *Recorder {
-	return &Recorder{start: time.Now(), unanswered: map[int]struct{}{}, owed: map[Group]map[Message]int{}, served: map[string]time.Duration{}}
+	return &Recorder{
+		start: time.Now(), unanswered: map[int]struct{}{},
+		owed: map[Group]map[Message]int{}, served: map[string]time.Duration{},
+	}
 }
 
 // Now is the time since the start of the run.
 func (r *Recorder) Now() time.Duration { return time.Since(r.start) }
 
-// Subscribe declares a subscription. All but readers come before the topic's first publish.
+// Subscribe declares a subscription, unless it is known. All but readers come before the topic's first publish.
 func (r *Recorder) Subscribe(s Subscription) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if slices.Contains(r.history.Subscriptions, s) {
+		return
+	}
 	r.history.Subscriptions = append(r.history.Subscriptions, s)
-	if !s.Reader {
-		r.owed[s.Group], r.served[s.Topic] = map[Message]int{}, 0
+	if s.Reader {
+		return
+	}
+	r.owed[s.Group] = map[Message]int{}
+	if !s.Interrupted {
+		r.served[s.Topic] = 0
 	}
 }
 
-// Publish records a send, and returns the function that records its answer.
+// Publish records a send, and returns the function that records its answer. Only the first answer counts.
 func (r *Recorder) Publish(p Publish) (answer func(Outcome, *ID, error)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -46,28 +57,84 @@ func (r *Recorder) Publish(p Publish) (answer func(Outcome, *ID, error)) {
 	r.history.Publishes = append(r.history.Publishes, p)
 	r.unanswered[index] = struct{}{}
 	for group, owed := range r.owed {
-		if group.Topic == p.Topic {
+		if group.Topic == p.Topic && !p.Resend {
 			owed[p.Message] = index
 		}
 	}
 	return func(outcome Outcome, id *ID, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		p := &r.history.Publishes[index]
-		p.Answered, p.Outcome, p.ID = r.Now(), outcome, id
-		delete(r.unanswered, index)
-		if err != nil {
-			p.Error = err.Error()
+		r.answer(index, outcome, id, err)
+	}
+}
+
+func (r *Recorder) answer(index int, outcome Outcome, id *ID, err error) {
+	p := &r.history.Publishes[index]
+	if p.Outcome != Unanswered {
+		return
+	}
+	p.Answered, p.Outcome, p.ID = r.Now(), outcome, id
+	delete(r.unanswered, index)
+	if err != nil {
+		p.Error = err.Error()
+	}
+	if outcome == Acknowledged {
+		r.acknowledged++
+		if sent, expected := r.served[p.Topic]; expected {
+			r.served[p.Topic] = max(sent, p.Sent)
 		}
-		if outcome == Acknowledged {
-			r.acknowledged++
-			r.served[p.Topic] = max(r.served[p.Topic], p.Sent)
-			return
-		}
+	} else if !p.Resend {
 		for _, owed := range r.owed {
 			delete(owed, p.Message)
 		}
 	}
+}
+
+// Abandon ends the waits of a topic's publishes, whose producers have been closed.
+func (r *Recorder) Abandon(topic string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for index := range r.unanswered {
+		if r.history.Publishes[index].Topic == topic {
+			r.answer(index, Unknown, nil, errors.New("its producer was closed"))
+		}
+	}
+}
+
+// Delete records that a topic is about to be deleted, and returns the function that records the answer.
+// From then on the topic owes nothing that was sent before.
+func (r *Recorder) Delete(topic string) (answered func()) {
+	end := r.begin(&r.history.Deletions, topic)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		end()
+		for group, owed := range r.owed {
+			if group.Topic == topic {
+				clear(owed)
+			}
+		}
+	}
+}
+
+// Undeduplicate records that a topic's deduplication may be off from now on. It returns the function
+// that records the answer to the request that turns it on.
+func (r *Recorder) Undeduplicate(topic string) (turnedOn func()) {
+	end := r.begin(&r.history.Undeduplicated, topic)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		end()
+	}
+}
+
+// begin adds a period that lasts for ever, or until end is called with the lock held.
+func (r *Recorder) begin(periods *[]Period, topic string) (end func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	index := len(*periods)
+	*periods = append(*periods, Period{Topic: topic, From: r.Now(), To: Forever})
+	return func() { (*periods)[index].To = r.Now() }
 }
 
 // Deliver records an arrival.
@@ -78,13 +145,13 @@ func (r *Recorder) Deliver(d Delivery) {
 }
 
 // Ack records that an acknowledgement is about to be sent, and returns the function that records its receipt.
-func (r *Recorder) Ack(group Group, messages []Message) (receipt func()) {
+func (r *Recorder) Ack(group Group, messages []Copy) (receipt func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	index := len(r.history.Acks)
 	r.history.Acks = append(r.history.Acks, Ack{Group: group, Messages: messages, Sent: r.Now()})
 	for _, m := range messages {
-		delete(r.owed[group], m)
+		delete(r.owed[group], m.Message)
 	}
 	return func() {
 		r.mu.Lock()
@@ -122,16 +189,28 @@ func (r *Recorder) ServedSince(since time.Duration) error {
 // CaughtUp returns nil once all that was sent and due before a time is answered, and is consumed
 // on every subscription, the unhurried ones only if asked.
 func (r *Recorder) CaughtUp(before time.Duration, unhurriedToo bool) error {
+	return r.caughtUp(before, unhurriedToo, func(string) bool { return true })
+}
+
+// TopicCaughtUp is CaughtUp for all subscriptions of one topic.
+func (r *Recorder) TopicCaughtUp(topic string, before time.Duration) error {
+	return r.caughtUp(before, true, func(other string) bool { return other == topic })
+}
+
+func (r *Recorder) caughtUp(before time.Duration, unhurriedToo bool, matters func(topic string) bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for index := range r.unanswered {
-		if p := r.history.Publishes[index]; p.Sent < before {
+		if p := r.history.Publishes[index]; p.Sent < before && matters(p.Topic) {
 			return fmt.Errorf("%s has no answer", p.Message)
 		}
 	}
 	for _, s := range r.history.Subscriptions {
+		if s.Unhurried && !unhurriedToo || !matters(s.Topic) {
+			continue
+		}
 		for _, index := range r.owed[s.Group] {
-			if p := &r.history.Publishes[index]; max(p.Sent, p.Due) < before && (unhurriedToo || !s.Unhurried) {
+			if p := &r.history.Publishes[index]; max(p.Sent, p.Due) < before {
 				return fmt.Errorf("%s has not consumed %s", s.Group, p.Message)
 			}
 		}
@@ -145,5 +224,6 @@ func (r *Recorder) History() *History {
 	defer r.mu.Unlock()
 	h := r.history
 	h.Publishes, h.Acks, h.End = slices.Clone(h.Publishes), slices.Clone(h.Acks), r.Now()
+	h.Deletions, h.Undeduplicated = slices.Clone(h.Deletions), slices.Clone(h.Undeduplicated)
 	return &h
 }

@@ -17,7 +17,7 @@ func TestThePageShowsFaultsAndKeepsTextAsText(t *testing.T) {
 	}
 	for want, h := range map[string]*history.History{`<rect x="250" width="250"`: busy, "0 acknowledged": {}} {
 		var page strings.Builder
-		if err := Write(&page, Run{History: h, Verdict: history.Check(h, time.Second), Failure: errors.New("<script>")}); err != nil {
+		if err := Write(&page, Run{History: h, Verdict: history.Check(h, history.Limits{Patience: time.Second}), Failure: errors.New("<script>")}); err != nil {
 			t.Fatal(err)
 		}
 		if !strings.Contains(page.String(), want) {

@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,103 +21,144 @@ import (
 )
 
 const (
-	stream = "jetstream"
-	// A publisher has one message in flight, since a resend could otherwise overtake the next.
-	publishers     = 8
 	requestTimeout = 2 * time.Second
 	fetchSize      = 200
 	fetchWait      = 100 * time.Millisecond
 	// ackWait is when what a lost pull took comes again.
 	ackWait = 3 * time.Second
+	pullers = 2
 )
 
-// startJetStream has a connection that starts on each node, so that most requests are forwarded.
-func startJetStream(l *Load, rate float64) error {
+// An ack names no incarnation of its stream. So each generation of a stream captures subjects of its
+// own, STREAM.GENERATION.PUBLISHER, and a message's subject says which one may have stored it.
+func subjects(t topic, generation int) string { return fmt.Sprintf("%s.%d.", t.name, generation) }
+
+func generationOf(subject string) int64 {
+	_, rest, _ := strings.Cut(subject, ".")
+	digits, _, _ := strings.Cut(rest, ".")
+	generation, err := strconv.ParseInt(digits, 10, 64)
+	if err != nil {
+		return -1
+	}
+	return generation
+}
+
+// manageStreams asks one node, and waits until it answers or the connection ends. A request that
+// was given up could be carried out later by a node that was paused, and hit the next generation.
+func (l *Load) manageStreams(request func(context.Context, jetstream.JetStream) error) error {
+	node := l.Nodes[rand.IntN(len(l.Nodes))]
+	conn, err := nats.Connect(node.NATSAddr, nats.NoReconnect(), nats.Timeout(time.Second))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	client, err := jetstream.New(conn)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, operationPatience*l.Patience)
+	defer cancel()
+	return request(ctx, client)
+}
+
+func (l *Load) createStream(t topic, generation int) error {
+	return l.manageStreams(func(ctx context.Context, client jetstream.JetStream) error {
+		_, err := client.CreateStream(ctx, jetstream.StreamConfig{
+			Name: t.name, Subjects: []string{subjects(t, generation) + "*"}, Duplicates: time.Hour,
+		})
+		return err
+	})
+}
+
+// openStream has a connection that starts on each node, so that most requests are forwarded.
+func (s *session) openStream(t topic, generation int) error {
 	var clients []jetstream.JetStream
-	for i := range l.Nodes {
-		e, err := cluster.Endpoint(slices.Concat(l.Nodes[i:], l.Nodes[:i]), endpoint.NATS)
-		if err != nil {
-			return err
-		}
-		conn, err := e.NATS(l.ctx, nats.DontRandomize(), nats.PingInterval(time.Second), nats.Timeout(time.Second),
-			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { l.Log.Warn("NATS", "error", err) }))
-		if err != nil {
-			return err
-		}
-		l.closers = append(l.closers, conn.Close)
-		client, err := jetstream.New(conn)
+	for i := range s.Nodes {
+		client, err := s.connectNATS(slices.Concat(s.Nodes[i:], s.Nodes[:i]))
 		if err != nil {
 			return err
 		}
 		clients = append(clients, client)
 	}
-	if _, err := clients[0].CreateStream(l.ctx, jetstream.StreamConfig{Name: stream, Subjects: []string{stream + ".*"}, Duplicates: time.Hour}); err != nil {
-		return err
-	}
-	l.Topics = append(l.Topics, stream)
-	// Pulsar's client reads it back, so the two protocols must agree on every sequence.
-	l.readBacks = append(l.readBacks, func(ctx context.Context) error { return l.readPulsar(ctx, stream, sequenceOf) })
-
-	group := history.Group{Topic: stream, Name: "pull"}
-	l.Recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder})
-	for i, client := range clients[:2] {
-		consumer, err := client.CreateOrUpdateConsumer(l.ctx, stream, jetstream.ConsumerConfig{Durable: group.Name, AckWait: ackWait})
+	group := history.Group{Topic: t.name, Name: "pull"}
+	s.Recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder, Interrupted: t.lifetime > 0})
+	for i := range pullers {
+		config := jetstream.ConsumerConfig{Durable: group.Name, AckWait: ackWait}
+		consumer, err := clients[i%len(clients)].CreateOrUpdateConsumer(s.ctx, t.name, config)
 		if err != nil {
 			return err
 		}
-		go l.pull(consumer, group, fmt.Sprint("consumer-", i))
+		go s.pull(consumer, group, fmt.Sprint("consumer-", i))
 	}
-	for i := range publishers {
-		name := fmt.Sprint(stream, ".", i)
-		l.pace(rate/publishers, func(number int) { l.publish(clients[i%len(clients)], history.Message{Producer: name, Number: number}) })
+	// A publisher has one message in flight, since a resend could otherwise overtake the next.
+	for i := range t.publishers {
+		subject := fmt.Sprint(subjects(t, generation), i)
+		s.pace(t.rate/float64(t.publishers), func(number int) {
+			s.publish(clients[i%len(clients)], t, history.Message{Producer: subject, Number: number})
+		})
 	}
-	return l.connectPulsar()
+	return nil
 }
 
-// sequenceOf is the JetStream sequence of a message that a Pulsar client has read.
-func sequenceOf(id history.ID) history.ID { return history.ID{Entry: id.Entry + int64(id.Index) + 1} }
+func (s *session) connectNATS(nodes []cluster.Node) (jetstream.JetStream, error) {
+	e, err := cluster.Endpoint(nodes, endpoint.NATS)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := e.NATS(s.ctx, nats.DontRandomize(), nats.PingInterval(time.Second), nats.Timeout(time.Second),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { s.Log.Warn("NATS", "error", err) }))
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(conn.Close)
+	return jetstream.New(conn)
+}
 
 // publish sends a message, with the same id each time, until the stream has stored or refused it.
-func (l *Load) publish(client jetstream.JetStream, m history.Message) {
-	options := []jetstream.PublishOpt{jetstream.WithMsgID(m.String())}
+// Each generation uses the same ids again, which a new stream must not remember.
+func (s *session) publish(client jetstream.JetStream, t topic, m history.Message) {
+	publisher := m.Producer[strings.LastIndex(m.Producer, ".")+1:]
+	options := []jetstream.PublishOpt{jetstream.WithMsgID(fmt.Sprint(publisher, "#", m.Number))}
 	if m.Number%refuseEvery == refuseEvery-1 {
 		options = append(options, jetstream.WithExpectLastSequence(math.MaxInt32))
 	}
-	answer := l.Recorder.Publish(history.Publish{Topic: stream, Message: m})
+	answer := s.Recorder.Publish(history.Publish{Topic: t.name, Message: m})
 	for {
-		ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
+		ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 		ack, err := client.Publish(ctx, m.Producer, payload(m), options...)
 		cancel()
 		if err == nil {
-			answer(history.Acknowledged, &history.ID{Entry: int64(ack.Sequence)}, nil)
+			answer(history.Acknowledged, &history.ID{Ledger: generationOf(m.Producer), Entry: int64(ack.Sequence)}, nil)
 			return
-		} else if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
+		}
+		refusal, ok := errors.AsType[*jetstream.APIError](err)
+		if ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
 			answer(history.Refused, nil, err)
 			return
 		}
-		l.Log.Warn("a publish failed", "message", m, "error", err)
-		if !pause(l.ctx, retryPause) {
+		s.Log.Warn("a publish failed", "message", m, "error", err)
+		if !pause(s.ctx, retryPause) {
 			return
 		}
 	}
 }
 
 // pull dates a delivery by its request, which is the earliest that the broker can have sent it.
-func (l *Load) pull(consumer jetstream.Consumer, group history.Group, name string) {
-	for l.ctx.Err() == nil {
-		asked := l.Recorder.Now()
+func (s *session) pull(consumer jetstream.Consumer, group history.Group, name string) {
+	for s.ctx.Err() == nil {
+		asked := s.Recorder.Now()
 		batch, err := consumer.Fetch(fetchSize, jetstream.FetchMaxWait(fetchWait))
 		if err == nil {
 			var acks sync.WaitGroup
 			for m := range batch.Messages() {
 				d := history.Delivery{Group: group, Consumer: name, Message: identify(m.Data()), At: asked}
 				if metadata, err := m.Metadata(); err == nil {
-					d.ID.Entry = int64(metadata.Sequence.Stream)
+					d.ID = history.ID{Ledger: generationOf(m.Subject()), Entry: int64(metadata.Sequence.Stream)}
 				}
-				l.Recorder.Deliver(d)
-				receipt := l.Recorder.Ack(group, []history.Message{d.Message})
+				s.Recorder.Deliver(d)
+				receipt := s.Recorder.Ack(group, []history.Copy{{Message: d.Message, ID: d.ID}})
 				acks.Go(func() {
-					ctx, cancel := context.WithTimeout(l.ctx, requestTimeout)
+					ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 					defer cancel()
 					if m.DoubleAck(ctx) == nil { // otherwise it may come again
 						receipt()
@@ -125,8 +169,8 @@ func (l *Load) pull(consumer jetstream.Consumer, group history.Group, name strin
 			err = batch.Error()
 		}
 		if err != nil {
-			l.Log.Warn("a pull failed", "consumer", name, "error", err)
-			pause(l.ctx, retryPause)
+			s.Log.Warn("a pull failed", "consumer", name, "error", err)
+			pause(s.ctx, retryPause)
 		}
 	}
 }

@@ -1,17 +1,21 @@
-// Package workload keeps stock clients busy, and records all that they see.
+// Package workload draws a mix of topics and clients from a seed, keeps those clients busy, and
+// records all that they see.
 //
-// Every producer is deduplicated and sends until it has an answer, so each message must be stored
-// exactly once. Every payload follows from its producer and number, so a consumer can verify it.
+// Every producer sends until it has an answer, or until it is closed because its topic was deleted.
+// Each publish is recorded with what it is promised, and so is each time in which a topic was being
+// deleted or had no deduplication. Every payload follows from its sender and number, so a consumer
+// can verify it.
 package workload
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
@@ -24,111 +28,198 @@ const (
 	refuseEvery = 50
 )
 
-// Workload is a set of topics with their producers and consumers.
-type Workload struct {
-	Name string
-	// weight is its part of the rate.
-	weight float64
-	// start subscribes and starts the producers, at so many messages a second in all.
-	start func(l *Load, rate float64) error
-}
-
-// All lists the workloads.
-var All = []Workload{
-	{"pulsar", 6, startStreams},
-	{"key-shared", 1.5, startKeyShared},
-	{"delayed", 0.5, startDelayed},
-	{"nats", 2, startJetStream},
-}
-
 // Config is what the workloads of a run share.
 type Config struct {
-	Rate     float64 // messages a second, in all
 	Nodes    []cluster.Node
-	Admin    cluster.Admin
+	Admins   []cluster.Admin
 	Recorder *history.Recorder
 	// Relayed says that the nodes relay, so that a client may reach one owner over several connections.
 	Relayed bool
+	// Patience is the longest that one fault may hold an operation up.
+	Patience time.Duration
 	// Log gets the clients' own warnings, which say why one has given up.
 	Log *slog.Logger
 }
 
-// Load is the workloads of a run.
+// Load is the workloads of a run. Its methods aren't safe for concurrent use.
 type Load struct {
-	Config
-	// Topics are the short names of all topics.
+	*session
+	// Topics are the short names of the topics, or of their first partitions.
 	Topics []string
 
-	pulsar *pulsarClients
+	incarnations []*incarnation
+	// operators are the goroutines that delete topics and change policies.
+	operators sync.WaitGroup
+}
 
+// session is clients that are opened and closed together.
+type session struct {
+	Config
 	// Producers run until producing ends, and consumers until ctx does.
 	ctx, producing      context.Context
 	stop, stopProducing context.CancelFunc
 	producers           sync.WaitGroup
-	readBacks           []func(context.Context) error
-	closers             []func()
+
+	pulsar *pulsarClients
+
+	mu      sync.Mutex
+	closers []func()
 }
 
-// Start starts the workloads. The caller must Close the load.
-func Start(ctx context.Context, workloads []Workload, config Config) (*Load, error) {
-	l := &Load{Config: config}
-	l.ctx, l.stop = context.WithCancel(ctx)
-	l.producing, l.stopProducing = context.WithCancel(l.ctx)
-	total := 0.0
-	for _, w := range workloads {
-		total += w.weight
+// incarnation is the newest generation of a topic.
+type incarnation struct {
+	topic
+	generation int
+	// clients is nil unless the topic is deleted at times. Other topics share the load's session.
+	clients *session
+}
+
+func newSession(ctx context.Context, config Config) *session {
+	s := &session{Config: config}
+	s.ctx, s.stop = context.WithCancel(ctx)
+	s.producing, s.stopProducing = context.WithCancel(s.ctx)
+	return s
+}
+
+func (s *session) onClose(closer func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closers = append(s.closers, closer)
+}
+
+// close waits for the clients until ctx ends. They block while their broker is down.
+func (s *session) close(ctx context.Context) {
+	s.stop()
+	within(ctx, s.producers.Wait)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, closer := range s.closers {
+		within(ctx, closer)
 	}
-	for _, w := range workloads {
-		if err := w.start(l, l.Rate*w.weight/total); err != nil {
-			l.Close()
-			return nil, fmt.Errorf("start workload %s: %w", w.Name, err)
+	s.closers = nil
+}
+
+// New returns a load without topics, which the caller must Close.
+func New(ctx context.Context, config Config) *Load { return &Load{session: newSession(ctx, config)} }
+
+// Start makes the topics of a mix, and starts their clients.
+func (l *Load) Start(mix Mix) error {
+	if err := l.connectPulsar(); err != nil {
+		return err
+	}
+	var starting errgroup.Group
+	for _, t := range mix {
+		l.Topics = append(l.Topics, t.parts()[0])
+		i := &incarnation{topic: t}
+		l.incarnations = append(l.incarnations, i)
+		starting.Go(func() error {
+			if err := l.start(i); err != nil {
+				return fmt.Errorf("start the workload on %s: %w", t.name, err)
+			}
+			return nil
+		})
+	}
+	return starting.Wait()
+}
+
+func (l *Load) start(i *incarnation) error {
+	if err := l.create(i.topic, 0); err != nil {
+		return err
+	}
+	if i.lifetime > 0 {
+		return l.startRecreating(i)
+	}
+	if !i.deduplicated {
+		l.Recorder.Undeduplicate(i.name)
+	}
+	if len(i.changes) > 0 {
+		l.operators.Go(func() { l.changePolicies(i.topic) })
+	}
+	return l.open(i.topic, 0)
+}
+
+// create makes one generation of a topic. It can be repeated after a failure.
+func (l *Load) create(t topic, generation int) error {
+	if t.stream {
+		return l.createStream(t, generation)
+	}
+	return l.anyAdmin().CreateTopic(l.ctx, cluster.Topic{
+		Name: t.name, Partitions: t.partitions, Deduplicated: t.deduplicated, Keep: t.keep || len(t.changes) > 0,
+	})
+}
+
+// open subscribes to a topic, and then starts its producers.
+func (s *session) open(t topic, generation int) error {
+	if t.stream {
+		return s.openStream(t, generation)
+	}
+	if err := s.connectPulsar(); err != nil {
+		return err
+	}
+	for _, c := range t.consumers {
+		if err := s.consume(t, c); err != nil {
+			return err
 		}
 	}
-	return l, nil
-}
-
-// StopProducing lets consumers go on. It returns once no more will be sent, or ctx has ended.
-func (l *Load) StopProducing(ctx context.Context) {
-	l.stopProducing()
-	within(ctx, l.producers.Wait)
-}
-
-// ReadBack reads each topic that keeps its messages from the start, as one more subscription.
-func (l *Load) ReadBack(ctx context.Context) error {
-	for _, read := range l.readBacks {
-		if err := read(ctx); err != nil {
+	for _, p := range t.producers {
+		if err := s.produce(t, p, generation); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Close waits only a moment for the clients, which block while their broker is down.
-func (l *Load) Close() {
-	l.stop()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	for _, closer := range l.closers {
-		within(ctx, closer)
+// StopProducing lets consumers go on. It returns once no more will be sent, deleted or changed.
+func (l *Load) StopProducing(ctx context.Context) error {
+	l.stopProducing()
+	if !within(ctx, func() { l.operators.Wait(); l.producers.Wait() }) {
+		return errors.New("a send, a deletion or a change of policy doesn't end")
 	}
+	return nil
 }
 
-func within(ctx context.Context, job func()) {
+// ReadBack reads each topic that keeps its messages from the start, as one more subscription.
+func (l *Load) ReadBack(ctx context.Context) error {
+	if !within(ctx, l.operators.Wait) {
+		return errors.New("a topic is still being deleted or changed")
+	}
+	for _, i := range l.incarnations {
+		if !i.keep {
+			continue
+		}
+		if err := l.readBack(ctx, i.topic, i.generation); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close waits only a moment for the clients.
+func (l *Load) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	l.close(ctx)
+}
+
+// within reports whether a job has ended before ctx.
+func within(ctx context.Context, job func()) bool {
 	done := make(chan struct{})
 	go func() { job(); close(done) }()
 	select {
 	case <-done:
+		return true
 	case <-ctx.Done():
+		return false
 	}
 }
 
 // pace calls send with 0, 1, 2 and so on at a rate. It makes up for at most a second of lost time.
-func (l *Load) pace(rate float64, send func(number int)) {
-	l.producers.Go(func() {
-		credit, last := 0.0, time.Now()
-		for number := 0; pause(l.producing, tick); {
+func (s *session) pace(rate float64, send func(number int)) {
+	s.producers.Go(func() {
+		credit, last := 1.0, time.Now()
+		for number := 0; pause(s.producing, tick); {
 			credit, last = min(credit+rate*time.Since(last).Seconds(), rate+1), time.Now()
-			for ; credit >= 1 && l.producing.Err() == nil; credit-- {
+			for ; credit >= 1 && s.producing.Err() == nil; credit-- {
 				send(number)
 				number++
 			}
@@ -143,24 +234,4 @@ func pause(ctx context.Context, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
-}
-
-// payload is 30 to 400 bytes, and now and then 20 KiB.
-func payload(m history.Message) []byte {
-	unit, size := []byte(m.Producer+" "+strconv.Itoa(m.Number)+" "), 30+m.Number*37%370
-	if m.Number%211 == 210 {
-		size = 20 << 10
-	}
-	return bytes.Repeat(unit, 1+size/len(unit))
-}
-
-// identify undoes payload. Anything else gets a name that no producer has.
-func identify(data []byte) history.Message {
-	producer, rest, _ := bytes.Cut(data, []byte(" "))
-	digits, _, _ := bytes.Cut(rest, []byte(" "))
-	number, err := strconv.ParseUint(string(digits), 10, 31)
-	if m := (history.Message{Producer: string(producer), Number: int(number)}); err == nil && bytes.Equal(data, payload(m)) {
-		return m
-	}
-	return history.Message{Producer: fmt.Sprintf("garbled %.40q", data)}
 }

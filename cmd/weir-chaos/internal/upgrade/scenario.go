@@ -1,0 +1,215 @@
+// Package upgrade rolls a cluster under load from an old binary to a new one, back and forward again,
+// and then raises its version.
+//
+// Each step is recorded as a fault or an operation, and the first that fails ends the scenario. Whether
+// a message was lost or a client stalled is for the history's checks to say.
+package upgrade
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
+	"github.com/weir/weir/cmd/weir-chaos/internal/fault"
+	"github.com/weir/weir/cmd/weir-chaos/internal/history"
+)
+
+// dwell is how long the load runs after each restart, so that every mix of binaries writes.
+const dwell = time.Second
+
+// Scenario is one upgrade of a cluster that runs the old binary.
+type Scenario struct {
+	Cluster  *cluster.Processes
+	Admins   []cluster.Admin
+	Recorder *history.Recorder
+	// Old and New are the paths of the binaries.
+	Old, New string
+	// Seed decides the order of the nodes in each roll.
+	Seed uint64
+	// Patience bounds each wait for an effect or a recovery.
+	Patience time.Duration
+	// Say is told of each stage as it starts, and Report of each step once it is over.
+	Say    func(format string, args ...any)
+	Report func(history.Fault)
+	// Upgraded is called once the version is raised.
+	Upgraded func() error
+
+	random   *rand.Rand
+	isNew    []bool // by node
+	version  int    // what the cluster's must be
+	settings []setting
+}
+
+var stages = []struct {
+	name string
+	run  func(*Scenario, context.Context) error
+}{
+	{"store settings and a Raft snapshot with the old binary", (*Scenario).store},
+	{"roll forward", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
+	{"store settings and a Raft snapshot with the new binary", (*Scenario).store},
+	{"roll back", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.Old) }},
+	{"roll forward again", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
+	{"kill a node, start it on the old binary, and roll it forward", (*Scenario).crashBack},
+	{"upgrade the cluster", (*Scenario).upgrade},
+	{"restart each node", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
+}
+
+// Stages lists what Run does.
+func Stages() (names []string) {
+	for _, stage := range stages {
+		names = append(names, stage.name)
+	}
+	return names
+}
+
+// Run goes through the stages.
+func (s *Scenario) Run(ctx context.Context) error {
+	s.random, s.isNew, s.version = rand.New(rand.NewPCG(s.Seed, 0)), make([]bool, len(s.Admins)), 1
+	for i, stage := range stages {
+		s.Say("stage %d of %d: %s", i+1, len(stages), stage.name)
+		if err := stage.run(s, ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Finish shows that the old binary no longer starts on any node, and that trying it does no harm.
+// It keeps each node down for longer than a restart does, so it is for after the load.
+func (s *Scenario) Finish(ctx context.Context) error {
+	s.Say("trying the old binary on the upgraded nodes")
+	for node := range s.Admins {
+		err := s.step(ctx, history.Fault{Kind: "old-binary", Detail: cluster.Name(node)}, func() error {
+			if err := s.Cluster.Stop(ctx, node); err != nil {
+				return err
+			}
+			return errors.Join(s.expectOldRefuses(ctx, node), s.start(ctx, node, s.New))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return s.step(ctx, history.Fault{Kind: "verify", Operation: true}, func() error { return s.verify(ctx) })
+}
+
+// step does something and records it.
+func (s *Scenario) step(ctx context.Context, record history.Fault, do func() error) error {
+	record.From = s.Recorder.Now()
+	err := do()
+	if record.To = s.Recorder.Now(); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err != nil {
+		record.Error, err = err.Error(), fmt.Errorf("%s failed", record.Kind)
+	}
+	s.Recorder.Fault(record)
+	s.Report(record)
+	return err
+}
+
+func (s *Scenario) await(ctx context.Context, check func() error) error {
+	return fault.Await(ctx, s.Patience, check)
+}
+
+func (s *Scenario) roll(ctx context.Context, binary string) error {
+	for _, node := range s.random.Perm(len(s.Admins)) {
+		if err := s.restart(ctx, "restart", s.Cluster.Stop, node, binary); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// crashBack has the old binary meet the journal and the open ledgers of a new one that didn't stop cleanly.
+func (s *Scenario) crashBack(ctx context.Context) error {
+	node := s.random.IntN(len(s.Admins))
+	if err := s.restart(ctx, "kill", s.Cluster.Kill, node, s.Old); err != nil {
+		return err
+	}
+	return s.restart(ctx, "restart", s.Cluster.Stop, node, s.New)
+}
+
+// restart ends a node and starts it on a binary. It returns once the clients have caught up and all
+// that must hold between restarts has been checked.
+func (s *Scenario) restart(
+	ctx context.Context, kind string, end func(context.Context, int) error, node int, binary string,
+) error {
+	age := map[bool]string{false: "old", true: "new"}
+	detail := fmt.Sprintf("%s, from the %s binary to the %s", cluster.Name(node), age[s.isNew[node]], age[binary == s.New])
+	err := s.step(ctx, history.Fault{Kind: kind, Detail: detail}, func() error {
+		if err := end(ctx, node); err != nil {
+			return err
+		}
+		// The node starts in any case, so that the run can go on to tell what was lost.
+		return errors.Join(s.checkStopped(ctx, node, binary), s.start(ctx, node, binary))
+	})
+	if err != nil {
+		return err
+	}
+	return s.step(ctx, history.Fault{Kind: "verify", Detail: "after " + cluster.Name(node), Operation: true}, func() error {
+		ready := s.Recorder.Now()
+		caughtUp := func() error { return errors.Join(s.Recorder.ServedSince(ready), s.Recorder.CaughtUp(ready, false)) }
+		if err := errors.Join(fault.Sleep(ctx, dwell), s.await(ctx, caughtUp)); err != nil {
+			return err
+		}
+		return s.verify(ctx)
+	})
+}
+
+// checkStopped runs while a node is down, before it starts on a binary.
+func (s *Scenario) checkStopped(ctx context.Context, node int, binary string) error {
+	if s.version > 1 {
+		return nil
+	}
+	err := s.inspectWithOld(ctx, node)
+	if other := (node + 1) % len(s.Admins); binary == s.Old && other != node && !slices.Contains(s.isNew, false) {
+		// Every node is on record as new, and yet this one is about to be old again.
+		err = errors.Join(err, s.expectUpgradeRefused(ctx, other, node))
+	}
+	return err
+}
+
+func (s *Scenario) start(ctx context.Context, node int, binary string) error {
+	server := s.Cluster.Server(node)
+	server.Command[0], s.isNew[node] = binary, binary == s.New
+	if err := server.Start(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.Patience)
+	defer cancel()
+	return server.WaitReady(ctx)
+}
+
+// verify checks what must hold whenever all nodes are up.
+func (s *Scenario) verify(ctx context.Context) error {
+	var err error
+	if newNode, oldNode := slices.Index(s.isNew, true), slices.Index(s.isNew, false); newNode >= 0 && oldNode >= 0 {
+		err = s.expectUpgradeRefused(ctx, newNode, oldNode)
+	}
+	for node := range s.Admins {
+		err = errors.Join(err, s.expectVersion(ctx, node), s.expectSettings(ctx, node))
+	}
+	return err
+}
+
+func (s *Scenario) upgrade(ctx context.Context) error {
+	return s.step(ctx, history.Fault{Kind: "upgrade", Detail: "weir cluster upgrade", Operation: true}, func() error {
+		raised, err := s.requestUpgrade(ctx, s.random.IntN(len(s.Admins)))
+		if err != nil {
+			return err
+		} else if raised.From != s.version || raised.To <= raised.From {
+			return fmt.Errorf("it went from version %d to %d", raised.From, raised.To)
+		}
+		s.version = raised.To
+		for node := range s.Admins { // a node may see the raise a little later than its peers
+			if err := s.await(ctx, func() error { return s.expectVersion(ctx, node) }); err != nil {
+				return err
+			}
+		}
+		return errors.Join(s.Upgraded(), fault.Sleep(ctx, 2*dwell))
+	})
+}
