@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
 
@@ -41,11 +43,15 @@ type TopicLoss struct {
 	UnknownFrom time.Time `json:"unknownFrom,omitzero"`
 	// Subscriptions says that changes to the topic's subscriptions, such as acks, are known to be lost.
 	Subscriptions bool `json:"subscriptions"`
+	// Held says that nothing of the topic is trimmed until an operator runs `weir topic release-hold`.
+	// A subscription or a seek that the node never saw may still need its messages.
+	Held bool `json:"held"`
 }
 
 // Recover brings a cluster back from a stopped node when a majority of its nodes is gone for good,
 // or the node's directories come from a backup. Sequences and counters jump, so that no id is used
-// twice, and the former members are refused from then on.
+// twice, and the former members are refused from then on. Once the cluster runs, it checks every
+// ledger, and its health names those that lack entries.
 //
 // Only the directories and the logger of config matter. Nothing changes unless confirm returns nil.
 // For the only survivor the result has every topic. If Recover is interrupted, run it again.
@@ -62,9 +68,15 @@ func Recover(ctx context.Context, config Config, part Survivor, confirm func(*In
 		return nil, err
 	}
 	if part == OtherSurvivor {
-		return nil, metadata.ResetReplica(config.MetadataDir)
+		if err := metadata.ResetReplica(config.MetadataDir); err != nil {
+			return nil, err
+		}
+		return nil, uncollect(config)
 	}
 	before, err := metadata.RecoverReplica(config.MetadataDir)
+	if err == nil {
+		err = uncollect(config)
+	}
 	if err != nil || part == FirstSurvivor {
 		return nil, err
 	}
@@ -92,9 +104,21 @@ func Recover(ctx context.Context, config Config, part Survivor, confirm func(*In
 	return losses, errors.Join(workers.Wait(), n.Close())
 }
 
+// uncollect lets a stopped node's store take back the ledgers that it has deleted. The recovered
+// metadata may be older than this copy, and still list them.
+func uncollect(config Config) error {
+	s, err := store.Open(store.Config{FS: vfs.OS{}, Dir: config.DataDir, JournalDir: config.JournalDir, Log: config.Logger.Named("store")})
+	if err != nil {
+		return err
+	}
+	saved := make(chan error, 1)
+	s.Uncollect(func(err error) { saved <- err })
+	return errors.Join(<-saved, s.Close())
+}
+
 // giveUpLost accepts the losses of a topic, which is given as it was before sequences were skipped.
 func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, error) {
-	result := TopicLoss{Topic: t.Name}
+	result := TopicLoss{Topic: t.Name, Held: len(t.Messages.Ledgers)+len(t.State.Ledgers) > 0}
 	for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
 		if len(t.Log(kind).Ledgers) == 0 {
 			continue

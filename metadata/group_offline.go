@@ -72,8 +72,9 @@ func ReadReplica(dir string) (*Replica, error) {
 // for good. Changes that never reached this node are lost, so choose the survivor that knows most.
 // It returns the replica as it was before.
 //
-// Counters jump, so no id or epoch is used twice. The former members are refused from then on,
-// until they are wiped or go through [ResetReplica].
+// Counters jump, so no id or epoch is used twice. Every ledger is marked to be checked, and every
+// topic that has one gets a gap in its state log, which holds its trimming. The former members are
+// refused from then on, until they are wiped or go through [ResetReplica].
 func RecoverReplica(dir string) (*Replica, error) {
 	before, err := ReadReplica(dir)
 	if err != nil {
@@ -101,10 +102,12 @@ func RecoverReplica(dir string) (*Replica, error) {
 
 // recoverAlone makes the counters jump, and forgets every node but one.
 func (s *State) recoverAlone(name, store string) {
-	s.skipSequences()
 	s.cluster.Ledger += recoveryJump
 	s.cluster.Incarnation += recoveryJump
 	s.cluster.Epoch += recoveryJump
+	for _, t := range sortedValues(s.topics) {
+		s.recoverTopic(t, store)
+	}
 	for _, node := range sortedValues(s.nodes) {
 		if node.Name != name || node.Store != store {
 			delete(s.nodes, node.Name)
@@ -115,14 +118,28 @@ func (s *State) recoverAlone(name, store string) {
 	}
 }
 
-// skipSequences makes every message log go on far ahead of all that it holds.
-func (s *State) skipSequences() {
-	for _, t := range sortedValues(s.topics) {
-		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, func(l *Log) error { // the log exists
-			l.Skip += unseenSequences
-			return nil
-		})
+// recoverTopic makes a topic's logs go on far ahead of all that they hold. In the state log that gap
+// stands for what the survivor may have missed, such as a subscription that still needs old messages.
+func (s *State) recoverTopic(t *Topic, store string) {
+	skip := func(l *Log) error {
+		l.Skip += unseenSequences
+		for i := range l.Ledgers {
+			l.Ledgers[i].Suspect = true // the stores may be copies from before it was written
+		}
+		return nil
 	}
+	_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, skip) // the log exists
+	if len(t.Messages.Ledgers)+len(t.State.Ledgers) == 0 {
+		return // it has neither a message to keep nor any sign of use
+	}
+	_ = s.changeLog(LogRef{t.Name, t.Incarnation, StateLog}, func(l *Log) error {
+		if len(l.Ledgers) == 0 { // a gap needs a ledger to record it
+			s.cluster.Ledger++
+			l.Ledgers = []Ledger{{ID: s.cluster.Ledger, Stores: []string{store}, WriteQuorum: 1, AckQuorum: 1, Sealed: true,
+				FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime}}
+		}
+		return skip(l)
+	})
 }
 
 // ResetReplica empties the metadata of a stopped node that survived beside the one given to

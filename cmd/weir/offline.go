@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,7 +82,8 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 	if c.First {
 		part, action, next = broker.FirstSurvivor,
 			"Make node %s the only member of its cluster (now %s), and give up for ever the metadata that it lacks",
-			"Run weir recover --join on the other survivors, start them all, and see weir cluster status."
+			"Run weir recover --join on the other survivors, and start them all. They check every ledger, "+
+				"and weir cluster status then names the topics that lack data."
 	} else if c.Join {
 		part, action, next = broker.OtherSurvivor,
 			"Erase the metadata of node %s, so that it leaves its cluster (now %s) and can join only the recovered one",
@@ -97,6 +99,10 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 		err = c.print(losses, func(t *table) { showLosses(t, losses) })
 		notef("Whatever never reached this node is lost too: later messages and acks, and new topics, subscriptions and settings.")
 	}
+	if err == nil && (part == broker.FirstSurvivor || slices.ContainsFunc(losses, func(l broker.TopicLoss) bool { return l.Held })) {
+		notef("A subscription or a seek may be lost, so no topic that has data is trimmed for now. Check the subscriptions of each, " +
+			"and then run weir topic release-hold TOPIC, or weir topic release-hold --all.")
+	}
 	if err == nil {
 		notef("%s", next)
 	}
@@ -104,7 +110,7 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 }
 
 func showLosses(t *table, losses []broker.TopicLoss) {
-	t.row("TOPIC", "LOST", "MAY BE LOST", "SUBSCRIPTIONS", "SEQUENCES LOST")
+	t.row("TOPIC", "LOST", "MAY BE LOST", "SUBSCRIPTIONS", "SEQUENCES LOST", "TRIMMING")
 	for _, l := range losses {
 		unknown, subscriptions := "any", "may be behind"
 		if !l.UnknownFrom.IsZero() {
@@ -117,6 +123,10 @@ func showLosses(t *table, losses []broker.TopicLoss) {
 		for i, r := range l.Sequences {
 			ranges[i] = fmt.Sprintf("[%d, %d)", r[0], r[1])
 		}
-		t.row(l.Topic, l.Messages, unknown, subscriptions, firstFew(ranges))
+		trimming := "goes on"
+		if l.Held {
+			trimming = "held"
+		}
+		t.row(l.Topic, l.Messages, unknown, subscriptions, firstFew(ranges), trimming)
 	}
 }

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -124,6 +125,9 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 	g := &f.ledger
 	if g.Suspect {
 		return false
+	}
+	if picked == nil && g.Sealed && errors.Is(unsettled(f.layout, f.answers, f.all()), ErrLost) {
+		return true // every store has answered, and none has what was confirmed
 	}
 	for slot, r := range f.answers {
 		if !f.answered.has(slot) || r.Status == store.Failed || r.Status == store.WrongStore {

@@ -80,13 +80,6 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 		g.EndSequence = g.FirstSequence + maxSpan
 		c.Seal = &metadata.Seal{Ledger: g.ID, Entries: g.Entries, EndSequence: g.EndSequence, LastTime: g.FirstTime}
 	}
-	entryAt := func(index int64) (entry.Entry, error) {
-		run, err := await(ctx, func(done func([]store.Stored, error)) { m.fetchIndex(ref, g, index, index+1, done) })
-		if err != nil {
-			return nil, err
-		}
-		return run[0].Entry, nil
-	}
 
 	// A gap lies before each run of entries that is left, and after the last.
 	var losses []Loss
@@ -99,11 +92,11 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 		}
 	}
 	for _, run := range held {
-		first, err := entryAt(run.From)
+		first, err := m.entryAt(ctx, ref, g, run.From)
 		if err != nil {
 			return nil, err
 		}
-		last, err := entryAt(run.To - 1)
+		last, err := m.entryAt(ctx, ref, g, run.To-1)
 		if err != nil {
 			return nil, err
 		}
@@ -124,6 +117,21 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 	return losses, nil
 }
 
+func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, g metadata.Ledger, index int64) (entry.Entry, error) {
+	run, err := await(ctx, func(done func([]store.Stored, error)) { m.fetchIndex(ref, g, index, index+1, done) })
+	if err != nil {
+		return nil, err
+	}
+	return run[0].Entry, nil
+}
+
+// askEach is callEach for a caller that waits.
+func (m *Manager) askEach(ctx context.Context, stores []*member, req store.Request) ([]store.Response, error) {
+	return await(ctx, func(done func([]store.Response, error)) {
+		m.callEach(stores, req, func(answers []store.Response) { done(answers, nil) })
+	})
+}
+
 // commitLoss returns the ledger's new revision.
 func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
 	err := waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
@@ -142,9 +150,7 @@ func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64
 func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range, error) {
 	y := m.roster.layoutOf(g)
 	ask := func(req store.Request) ([]store.Response, error) {
-		answers, err := await(ctx, func(done func([]store.Response, error)) {
-			m.callEach(y.stores, req, func(answers []store.Response) { done(answers, nil) })
-		})
+		answers, err := m.askEach(ctx, y.stores, req)
 		for slot, r := range answers {
 			switch s := y.stores[slot]; r.Status {
 			case store.Failed:

@@ -49,8 +49,11 @@ type repair struct {
 	// filling are the places of the target that are being filled. A store that fails leaves
 	// them: the others still get their copies, but the repair doesn't count.
 	filling slots
-	err     error
-	done    func(error)
+	// lost counts the entries of which no store has a copy.
+	lost      int64
+	lostCause error
+	err       error
+	done      func(error)
 }
 
 // planRepair chooses where a ledger's copies belong. It returns nil if nothing can be done now.
@@ -167,6 +170,9 @@ func (r *repair) checkPage() {
 		return
 	}
 	if r.next >= g.Entries || r.filling == 0 {
+		if r.lost > 0 {
+			r.err = fmt.Errorf("%d of its %d entries have no copy: %w", r.lost, g.Entries, r.lostCause)
+		}
 		r.done(r.err)
 		return
 	}
@@ -225,7 +231,7 @@ func (r *repair) copyMissing(held [][]store.Range, end int64) {
 		switch {
 		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.roster.layoutOf(&r.ledger).stores, func(s *member) bool { return s.node != "" }):
 			// While any of its stores is a member, the entries after a lost one may yet get their copies.
-			r.err = err
+			r.lost, r.lostCause = r.lost+1, err
 			r.next++
 			r.m.sweeper.pace(int64(r.m.cfg.BlockBytes/checkDiscount), func() { r.copyMissing(held, end) })
 		case err != nil:

@@ -33,6 +33,10 @@ type takeoverKey struct{ ledger, epoch uint64 }
 
 // takeOver makes one attempt to seal an open ledger without losing what its writer confirmed.
 func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, g metadata.Ledger, done func(error)) {
+	if m.recovering(ref) {
+		m.sealRecovered(ref, epoch, g, done)
+		return
+	}
 	ts, key := &m.takeovers, takeoverKey{g.ID, epoch}
 	ts.mu.Lock()
 	if ts.callers == nil {

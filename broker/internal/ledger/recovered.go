@@ -1,0 +1,85 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/metadata"
+)
+
+// recovering reports whether a log's open ledger dates from before a recovery of the cluster.
+func (m *Manager) recovering(ref metadata.LogRef) bool {
+	log, _, _ := m.cfg.Metadata.State().Log(ref)
+	return log.Skip > 0
+}
+
+// sealRecovered takes the place of a takeover after a recovery. The stores may be copies made at
+// different times, so a denial proves nothing. It asks every store, and keeps all that any of them
+// holds. It fails with [ErrLost] if a store is not in the cluster, or entries are known to be missing.
+func (m *Manager) sealRecovered(ref metadata.LogRef, epoch uint64, g metadata.Ledger, done func(error)) {
+	go func() { // Each step has a timeout. The simulation has no recovery, so they may wait.
+		err := m.sealAtLastCopy(context.Background(), ref, epoch, g)
+		// However it went, what counts is whether the ledger is still open.
+		log, _, gone := m.logAt(ref, epoch)
+		if open := log.Open(); gone != nil || open == nil || open.ID != g.ID {
+			err = gone
+		}
+		if err != nil {
+			err = fmt.Errorf("end ledger %d of %s after a recovery: %w", g.ID, ref, asFenced(err))
+		}
+		done(err)
+	}()
+}
+
+func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch uint64, g metadata.Ledger) error {
+	y := m.roster.layoutOf(&g)
+	answers, err := m.askEach(ctx, y.stores, store.Request{Op: store.OpFence, Ledger: g.ID})
+	if err != nil {
+		return err
+	}
+	var refused slots
+	for slot, r := range answers {
+		if r.Status != store.OK {
+			refused |= 1 << slot
+		}
+		g.Entries = max(g.Entries, r.Confirmed)
+	}
+	if refused != 0 {
+		return unsettled(y, answers, refused)
+	}
+	held, err := m.survey(ctx, &g)
+	if err != nil {
+		return err
+	}
+	found := int64(0)
+	for _, run := range held {
+		found, g.Entries = found+run.To-run.From, max(g.Entries, run.To)
+	}
+	if found < g.Entries {
+		return fmt.Errorf("%w: at least %d of its entries have no copy", ErrLost, g.Entries-found)
+	}
+
+	seal := metadata.Seal{Ledger: g.ID, Entries: g.Entries, EndSequence: g.FirstSequence, LastTime: g.FirstTime}
+	if g.Entries > 0 {
+		last, err := m.entryAt(ctx, ref, g, g.Entries-1)
+		if err != nil {
+			return err
+		}
+		seal.EndSequence, seal.LastTime, seal.Bytes = last.End(), last.Time().UnixNano(), g.Entries*meanEntrySize(answers)
+	}
+	// The recovery's gap is added to this one. A ledger that took no sequence would be dropped, and the gap with it.
+	gap := metadata.Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: seal.EndSequence, ToSequence: seal.EndSequence + 1}
+	seal.EndSequence++
+	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision, Seal: &seal, Lost: []metadata.Gap{gap}}
+	return waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+}
+
+// meanEntrySize works from the answers to a fence.
+func meanEntrySize(answers []store.Response) int64 {
+	var entries, bytes int64
+	for _, r := range answers {
+		entries, bytes = entries+r.HeldEntries, bytes+r.HeldBytes
+	}
+	return bytes / max(entries, 1)
+}
