@@ -124,7 +124,7 @@ func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, er
 			continue
 		}
 		losses, err := n.topics.AcceptLoss(ctx, topic.Name(t.Name), kind)
-		// An open ledger that is whole here, under a policy that needs more nodes, is ended when they join.
+		// An open ledger that can't be fenced now, on a full disk, is ended once the node runs.
 		if err != nil && !errors.Is(err, ledger.ErrTooFewStores) {
 			return result, err
 		}

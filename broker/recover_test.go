@@ -50,7 +50,7 @@ func TestStreamLimitsDontCountSkippedSequences(t *testing.T) {
 	}
 }
 
-// The survivor has all of the open ledger, and can't copy its tail until a second node is there.
+// The survivor has all of the open ledger, though its policy needs a second node.
 func TestRecoverKeepsALedgerWhosePolicyNeedsMoreNodes(t *testing.T) {
 	cluster := brokertest.StartCluster(t, 2)
 	n, pair := cluster[0], &metadata.Replication{Ensemble: 2, WriteQuorum: 2, AckQuorum: 2}

@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -26,12 +28,15 @@ type backups struct {
 }
 
 func startBackups(t *testing.T, size int, replication metadata.Replication, options ...brokertest.Option) *backups {
-	options = append(options, func(n *brokertest.Node) { n.Config.Replication = replication })
+	options = append(options, func(n *brokertest.Node) {
+		n.Config.Replication = replication
+		n.Hooks.Ledger = func(c *ledger.Config) { c.SweepEvery = 50 * time.Millisecond }
+	})
 	return &backups{t, brokertest.StartCluster(t, size, options...), map[*brokertest.Node]string{}}
 }
 
 func (b *backups) health(n *brokertest.Node) string {
-	response := must(http.Get(n.HTTPURL() + "/admin/v2/brokers/health"))
+	response := must(http.Get(n.HTTPURL() + "/weir/v1/cluster/health"))
 	defer response.Body.Close()
 	return strings.TrimSpace(string(must(io.ReadAll(response.Body))))
 }
@@ -39,7 +44,7 @@ func (b *backups) health(n *brokertest.Node) string {
 func (b *backups) awaitHealth() {
 	b.t.Helper()
 	for _, n := range b.Cluster {
-		brokertest.Eventually(b.t, "the cluster is healthy", func() bool { return n.Ledgers.Health().Scanned && b.health(n) == "ok" })
+		brokertest.Eventually(b.t, "the cluster is healthy", func() bool { return b.health(n) == "ok" })
 	}
 }
 
@@ -185,9 +190,9 @@ func (b *backups) lastLedger() uint64 {
 	return ledgers[len(ledgers)-1].ID
 }
 
-func heldEntries(n *brokertest.Node, ledger uint64) (count int64) {
+func heldEntries(n *brokertest.Node, id uint64) (count int64) {
 	answer := make(chan store.Response, 1)
-	n.Store.Do(store.Request{Op: store.OpList, Store: n.Store.Identity(), Ledger: ledger}, func(r store.Response) { answer <- r })
+	n.Store.Do(store.Request{Op: store.OpList, Store: n.Store.Identity(), Ledger: id}, func(r store.Response) { answer <- r })
 	for _, r := range (<-answer).Held {
 		count += r.To - r.From
 	}
@@ -199,16 +204,16 @@ func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
 	b := startBackups(t, 3, metadata.Replication{Ensemble: 3, WriteQuorum: 3, AckQuorum: 3})
 	b.publish(0, 30)
 	b.seal()
-	oldest, ledger := b.Cluster[0], b.lastLedger()
+	oldest, id := b.Cluster[0], b.lastLedger()
 	b.copyNode(oldest)
 	succeeds(t, "delete the topic", oldest.Topics.Delete(brokertest.Context(t), restoredTopic))
 	for _, n := range b.Cluster[1:] {
-		brokertest.Eventually(t, "the ledger is deleted", func() bool { return heldEntries(n, ledger) == 0 })
+		brokertest.Eventually(t, "the ledger is deleted", func() bool { return heldEntries(n, id) == 0 })
 		b.copyNode(n)
 	}
 	b.restore(oldest)
 	for _, n := range b.Cluster {
-		brokertest.Eventually(t, "every store has the ledger again", func() bool { return heldEntries(n, ledger) == 30 })
+		brokertest.Eventually(t, "every store has the ledger again", func() bool { return heldEntries(n, id) == 30 })
 	}
 	b.awaitHealth()
 	if got := b.readAll(); !slices.Equal(got, payloadsUpTo(30)) {

@@ -238,7 +238,7 @@ func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 	s.Kill()
 
 	s.replaceDirectory(node.DataDir, backup)
-	if loss := s.recoverFrom(node)["orders"]; loss.Messages != 0 || loss.Subscriptions || loss.UnknownFrom.IsZero() {
+	if loss := s.recoverFrom(node)["orders"]; loss.Messages != 0 || loss.Subscriptions || !loss.Held || loss.UnknownFrom.IsZero() {
 		t.Fatalf("the report is %+v", loss)
 	}
 	s.check(s.Start(s.ctx))

@@ -29,6 +29,8 @@ type cluster struct {
 	cache     sharedCache
 	noLeader  atomic.Bool
 	proposals atomic.Int64
+	// commitTime is how long a Propose or a Sync takes.
+	commitTime atomic.Int64
 
 	mu    sync.Mutex
 	nodes map[string]*node
@@ -176,6 +178,7 @@ func (n *node) Do(to string, req store.Request, done func(store.Response)) {
 func (c *cluster) State() *metadata.State { return c.state }
 
 func (c *cluster) Sync(context.Context) error {
+	time.Sleep(time.Duration(c.commitTime.Load()))
 	if command := c.unseen.Swap(nil); command != nil {
 		return c.state.Apply(*command)
 	}
@@ -194,6 +197,7 @@ func (c *cluster) Propose(_ context.Context, command metadata.Command) error {
 		return errors.New("no leader")
 	}
 	c.proposals.Add(1)
+	time.Sleep(time.Duration(c.commitTime.Load()))
 	c.mu.Lock()
 	hook := c.onPropose
 	c.mu.Unlock()
