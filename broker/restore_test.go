@@ -31,6 +31,7 @@ func startBackups(t *testing.T, size int, replication metadata.Replication, opti
 	options = append(options, func(n *brokertest.Node) {
 		n.Config.Replication = replication
 		n.Hooks.Ledger = func(c *ledger.Config) { c.SweepEvery = 50 * time.Millisecond }
+		n.Hooks.Store = func(c *store.Config) { c.JournalFileBytes, c.WriteCacheBytes = 512<<10, 256<<10 } // less to copy
 	})
 	return &backups{t, brokertest.StartCluster(t, size, options...), map[*brokertest.Node]string{}}
 }
