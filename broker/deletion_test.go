@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"sync"
@@ -113,7 +114,9 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 					}
 				})
 			}
-			users.Go(func() { _ = adminCall(t, n, "POST", fmt.Sprint("persistent/public/default/", round, "/partitions"), "4") })
+			users.Go(func() {
+				_ = adminCall(t, n, "POST", fmt.Sprint("persistent/public/default/", round, "/partitions"), "4")
+			})
 			succeeds(t, "delete", n.Topics.Delete(ctx, topic.Name(name)))
 			users.Wait()
 		}
@@ -270,4 +273,25 @@ func TestABoundReachesEveryKindOfClient(t *testing.T) {
 		brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "first"}), 0, 1)
 		succeeds(t, "a schema of a topic that exists", addSchema("first", 1))
 	})
+}
+
+// It isn't parallel, since it finds its request among the goroutines of the process.
+func TestALateForwardedAdminRequestMissesANewerTopic(t *testing.T) {
+	leader, owner, cables := startCutOff(t)
+	ctx := brokertest.Context(t)
+	const name = inDefault + "t"
+	assignAll(t, owner)
+	succeeds(t, "create", leader.Topics.Create(ctx, name, 0, nil))
+	cables[0].Cut()
+	answer := make(chan error, 1)
+	go func() { answer <- adminCall(t, leader, "POST", "persistent/public/default/t/terminate", "") }()
+	brokertest.Eventually(t, "the request is on its way to the owner", func() bool {
+		var stacks strings.Builder
+		succeeds(t, "list goroutines", pprof.Lookup("goroutine").WriteTo(&stacks, 1))
+		return strings.Contains(stacks.String(), "admin.(*Door).send")
+	})
+	succeeds(t, "delete", leader.Topics.Delete(ctx, name))
+	succeeds(t, "create again", leader.Topics.Create(ctx, name, 0, nil))
+	cables[0].Mend()
+	refusedWith(t, "the late request", <-answer, "404", "while the request was under way")
 }

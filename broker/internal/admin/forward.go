@@ -3,7 +3,6 @@ package admin
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,18 +10,25 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/strictjson"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
 )
 
 const (
 	// topicHeader names the one topic for which a peer is to do a route's work.
 	topicHeader = "Weir-Topic"
+	// incarnationHeader says which incarnation of that topic a change is for, or 0 if there was none.
+	// A request can be held up between nodes until the topic has been deleted and made again.
+	incarnationHeader = "Weir-Incarnation"
 	// retryPause lets the replicas of metadata agree on an owner.
 	retryPause = 25 * time.Millisecond
 	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
@@ -71,7 +77,9 @@ func (d *Door) send(ctx context.Context, node, method, target string, header htt
 	}
 	if response.StatusCode >= http.StatusBadRequest {
 		refusal := &statusError{status: response.StatusCode, Reason: response.Status}
-		_ = json.Unmarshal(body, refusal) // the status stands in for a missing reason
+		if err := strictjson.Unmarshal(body, refusal); err != nil {
+			refusal.Reason = fmt.Sprintf("%s (can't read all of the answer of node %s: %v)", refusal.Reason, node, err)
+		}
 		return nil, refusal
 	}
 	return &reply{response.StatusCode, response.Header, body}, nil
@@ -141,7 +149,16 @@ func (r *request) pass(node string, name topic.Name) (*reply, error) {
 	if method == http.MethodHead {
 		method = http.MethodGet // this node may need the body
 	}
+	// Only a PUT may create the topic.
+	incarnation := r.incarnationOf(name)
+	if r.state.Version() >= 2 && method != http.MethodGet && (incarnation != "0" || method != http.MethodPut) {
+		header.Set(incarnationHeader, incarnation)
+	}
 	return r.send(ctx, node, method, r.http.URL.RequestURI(), header, r.body)
+}
+
+func (r *request) incarnationOf(name topic.Name) string {
+	return strconv.FormatUint(r.state.Pin(metadata.TopicPin, string(name)).Incarnation, 10)
 }
 
 // servePassed is the other end of pass.
@@ -166,6 +183,9 @@ func (r *request) workForPeer() (any, error) {
 	}
 	if owner, err := r.Topics.Lookup(r.ctx, r.topic); err != nil || !owner.Local {
 		return nil, failure(http.StatusMisdirectedRequest, "node %s does not serve topic %s", r.self, r.topic)
+	}
+	if meant := r.http.Header.Get(incarnationHeader); meant != "" && meant != r.incarnationOf(r.topic) {
+		return nil, failure(http.StatusNotFound, "topic %s was deleted or created while the request was under way", r.topic)
 	}
 	return r.route.atOwner(r)
 }
@@ -206,13 +226,18 @@ func askNodes[T any](r *request, path string) []T {
 			continue
 		}
 		calls.Go(func() {
-			var value T
 			answer, err := r.send(ctx, node.Name, http.MethodGet, path, http.Header{}, nil)
-			if err == nil && json.Unmarshal(answer.body, &value) == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				values = append(values, value)
+			if err != nil || answer.status == http.StatusNoContent {
+				return
 			}
+			var value T
+			if err := strictjson.Unmarshal(answer.body, &value); err != nil {
+				r.Log.Warn("can't read another node's answer", zap.String("node", node.Name), zap.String("path", path), zap.Error(err))
+				return
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			values = append(values, value)
 		})
 	}
 	calls.Wait()

@@ -4,10 +4,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/weir/weir/broker/internal/strictjson"
 )
 
 // reply is an encoded answer.
@@ -65,8 +68,8 @@ func decodeReplies[T any](replies []*reply) ([]T, error) {
 			continue
 		}
 		var value T
-		if err := json.Unmarshal(answer.body, &value); err != nil {
-			return nil, err
+		if err := strictjson.Unmarshal(answer.body, &value); err != nil {
+			return nil, fmt.Errorf("read the answer of a topic's owner: %w", err)
 		}
 		values = append(values, value)
 	}

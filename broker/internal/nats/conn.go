@@ -3,6 +3,7 @@ package nats
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/outbox"
+	"github.com/weir/weir/broker/internal/strictjson"
 	"github.com/weir/weir/broker/internal/subject"
 )
 
@@ -205,8 +207,12 @@ func (c *conn) handle(op *wire.Op) (err error) {
 }
 
 func (c *conn) connect(text []byte) error {
-	if json.Unmarshal(text, &c.options) != nil {
-		return wire.ErrSyntax
+	decode := json.Unmarshal // clients send many options that Weir has no use for
+	if c.fromPeer {
+		decode = strictjson.Unmarshal
+	}
+	if err := decode(text, &c.options); err != nil {
+		return fmt.Errorf("%w: %w", wire.ErrSyntax, err)
 	}
 	if c.role == unknownPeer {
 		c.door.addLink(c.socket, c.options.Node, c.options.Route)
