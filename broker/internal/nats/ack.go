@@ -16,8 +16,17 @@ import (
 //
 //	$JS.ACK.stream.consumer.deliveries.sequence.consumerSequence.time.pending
 //
-// ackNumbersSize is room for its numbers: 19 digits of time, and 12 for each of the others.
-const ackNumbersSize = 19 + 4*(12+1)
+// Clients count its tokens, so a consumer's topic.Mark can't have one of its own. Its two digits in
+// markBase are the numbers of zeros put before consumerSequence and pending, which keep their
+// values. Most consumers have the mark 0, and so no such zeros.
+const (
+	markBase  = 8
+	markZeros = "0000000"
+	// timeDigits is the length of any real time, from 2001 to 2262.
+	timeDigits = 19
+	// ackNumbersSize is room for the time, and 48 digits for the other numbers together.
+	ackNumbersSize = timeDigits + 4*(12+1)
+)
 
 const maxAcksAtOnce = 256
 
@@ -27,12 +36,33 @@ var errBadAck = topic.Refusef(topic.BadRequest, "malformed acknowledgement")
 func appendAckNumbers(b []byte, run *topic.Run, i int, stamp []byte) []byte {
 	b = append(strconv.AppendInt(b, int64(run.Deliveries), 10), '.')
 	b = append(strconv.AppendInt(b, run.Sequence+int64(i)+1, 10), '.')
+	b = append(b, markZeros[:run.Mark/markBase]...)
 	b = append(strconv.AppendInt(b, run.ConsumerSequence+int64(i), 10), '.')
 	pending := run.Pending
 	if run.Deliveries == 1 {
 		pending += int64(len(run.Messages) - 1 - i)
 	}
-	return strconv.AppendInt(append(append(b, stamp...), '.'), pending, 10)
+	b = append(append(b, stamp...), '.')
+	return strconv.AppendInt(append(b, markZeros[:run.Mark%markBase]...), pending, 10)
+}
+
+// parseDelivery reads the last three tokens of an ack subject. The time is 0 if there is no real
+// one, as in a subject that a program has put together from a sequence.
+func parseDelivery(tokens []byte) (at int64, mark topic.Mark) {
+	consumerSequence, rest := subject.Cut(tokens)
+	stamp, pending := subject.Cut(rest)
+	if len(stamp) != timeDigits {
+		return 0, 0
+	}
+	at, _ = strconv.ParseInt(string(stamp), 10, 64) // 0 if it isn't a number
+	return at, topic.Mark(leadingZeros(consumerSequence)*markBase + leadingZeros(pending))
+}
+
+func leadingZeros(number []byte) (count int) {
+	for count < min(len(number)-1, len(markZeros)) && number[count] == '0' {
+		count++
+	}
+	return count
 }
 
 // captureAck takes the subject without its prefix. +NXT is an ack and a pull in one.
@@ -50,7 +80,8 @@ func (c *conn) captureAck(tokens []byte, m *wire.Message) bool {
 func parseAck(stream string, m *wire.Message) (consumer []byte, ack topic.PullAck, ok bool) {
 	consumer, rest := subject.Cut(m.Subject[min(len(ackPrefix)+len(stream)+1, len(m.Subject)):])
 	_, rest = subject.Cut(rest)
-	digits, _ := subject.Cut(rest)
+	digits, rest := subject.Cut(rest)
+	ack.Time, ack.Mark = parseDelivery(rest)
 	ack.Sequence, ok = wire.Number(digits)
 	ack.Sequence--
 	word, detail, _ := bytes.Cut(m.Payload, []byte(" "))

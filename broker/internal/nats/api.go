@@ -77,7 +77,7 @@ func (c *conn) captureAPI(m *wire.Message) {
 		call.ctx = ctx
 		result, err := e.serve(call)
 		c.sendAnswer(m.Reply, responseJSON(e.response, result, err))
-	case enqueue(c, call.stream, apiRequest, m):
+	case enqueue(c, call.stream, apiRequest, c.pinToStream(e, call.stream, m)):
 		c.flush()
 	default:
 		_, err := topic.StreamTopic(call.stream)
@@ -91,7 +91,11 @@ func (c *conn) serveAPI(l *lane, m *wire.Message) error {
 	defer cancel()
 	e, call := c.door.findEndpoint(m)
 	call.ctx = ctx
-	result, err := e.serve(call)
+	var result any
+	err := c.checkStreamPin(ctx, l.name, m)
+	if err == nil {
+		result, err = e.serve(call)
+	}
 	if err != nil && topic.KindOf(err) == topic.NotOwner {
 		return err
 	}

@@ -15,6 +15,8 @@
 //   - What one connection sends to one stream takes effect in order, across moves too.
 //   - Every request to a stream is answered, also when its owner dies. 503 answers a publish only
 //     if it was certainly not stored.
+//   - An ack counts only for the consumer that delivered its message, and from cluster version 2 a
+//     forwarded change only for the stream that its sender knew.
 //   - A pull never gets more messages or bytes than it asked for.
 //   - Core messages are delivered at most once, and cross one route at most.
 //   - Bad input and slow reading cost the connection that they come from, and no other.

@@ -48,6 +48,8 @@ type Run struct {
 	Time       time.Time
 	// Pending is how many messages have never been delivered once the run has.
 	Pending int64
+	// Mark is the consumer's. An ack must bring it back.
+	Mark Mark
 }
 
 // PullClient is a door's side of a pull. Its methods are called with the topic's lock held.
@@ -215,9 +217,10 @@ func (p *pullConsumer) handOut(read dispatcher.Read, entries []*unpacked) {
 		if d.Redeliveries == 0 {
 			pending -= int64(d.Messages)
 		}
-		if pull.served = true; !pull.Client.Deliver(Run{
+		pull.served, p.delivered = true, p.delivered.with(e.Time().UnixNano())
+		if !pull.Client.Deliver(Run{
 			Messages: e.messages[d.First-e.First():][:d.Messages], Sequence: d.First, ConsumerSequence: d.ConsumerSeq,
-			Deliveries: d.Redeliveries + 1, Time: e.Time(), Pending: pending,
+			Deliveries: d.Redeliveries + 1, Time: e.Time(), Pending: pending, Mark: p.mark,
 		}) {
 			pull.blocked = true
 			p.dispatcher.SetWritable(pull.id, false)

@@ -69,6 +69,8 @@ type PullConfig struct {
 type pullSettings struct {
 	Config  PullConfig `json:"config"`
 	Created time.Time  `json:"created"`
+	// Mark is stored from version 2 on.
+	Mark Mark `json:"mark,omitempty"`
 }
 
 func (c *PullConfig) filters() []string {
@@ -208,7 +210,7 @@ func (t *Topic) putPullConsumer(config PullConfig, mode PutMode, start int64) (*
 	if err != nil {
 		return nil, Refusef(TooManyConsumers, "%v", err)
 	}
-	s.servePulls()
+	s.servePulls().takeMark()
 	return s, nil
 }
 
@@ -240,7 +242,7 @@ func (p *pullConsumer) reconfigure(config PullConfig) error {
 		old.DeliverPolicy != config.DeliverPolicy || old.StartSequence != config.StartSequence || !old.StartTime.Equal(config.StartTime) {
 		return Refusef(BadConsumerConfig, "a consumer's durability, storage, ack policy, deliver policy and start can not be updated")
 	}
-	p.settings.Pull = &pullSettings{Config: config, Created: p.settings.Pull.Created}
+	p.settings.Pull = &pullSettings{Config: config, Created: p.settings.Pull.Created, Mark: p.settings.Pull.Mark}
 	p.dispatcher.SetPullConfig(config.forDispatcher())
 	p.filters, p.ahead, p.saved = config.filters(), nil, false
 	p.acked()

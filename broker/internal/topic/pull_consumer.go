@@ -26,6 +26,9 @@ type pullConsumer struct {
 	pulls   map[dispatcher.ConsumerID]*Pull
 	// inherited is the end of what an earlier owner may have delivered.
 	inherited int64
+	// delivered spans the times of the messages that this owner has delivered.
+	delivered timeSpan
+	mark      Mark
 	usedAt    time.Time
 	ahead     *lookAhead // nil until it is needed
 	// cut is the entry of which a pull took only part. The pump uses it without the lock.
@@ -42,7 +45,10 @@ type lookAhead struct {
 func (s *subscription) servePulls() *pullConsumer {
 	config := &s.settings.Pull.Config
 	s.dispatcher = dispatcher.New(dispatcher.Config{Type: dispatcher.Pull, Cursor: s.cursor, Pull: config.forDispatcher()})
-	s.pull = &pullConsumer{subscription: s, filters: config.filters(), pulls: map[dispatcher.ConsumerID]*Pull{}, usedAt: time.Now()}
+	s.pull = &pullConsumer{
+		subscription: s, filters: config.filters(), pulls: map[dispatcher.ConsumerID]*Pull{}, usedAt: time.Now(),
+		mark: s.settings.Pull.Mark,
+	}
 	return s.pull
 }
 
@@ -151,61 +157,6 @@ func (p *pullConsumer) note(entries []*unpacked) int64 {
 		}
 	}
 	return a.through
-}
-
-// AckKind is what a client says of a message that it pulled.
-type AckKind uint8
-
-// The kinds of acknowledgement.
-const (
-	// Done covers both success and giving up.
-	Done AckKind = iota
-	// Again asks for another delivery, after a delay.
-	Again
-	InProgress
-)
-
-// PullAck is a client's word on one message.
-type PullAck struct {
-	Sequence int64
-	Kind     AckKind
-	Delay    time.Duration
-}
-
-// AckPulled applies acknowledgements to a pull consumer. Those for messages that it can't have
-// delivered are ignored. Unless the result is an error, a receipt that is not nil is called once,
-// with the topic's lock held, when they are durable or have failed.
-func (t *Topic) AckPulled(consumer string, acks []PullAck, receipt func(error)) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p, err := t.findPullConsumer(consumer)
-	if err != nil {
-		return err
-	}
-	p.usedAt = time.Now()
-	_, end := t.Bounds()
-	delivered, q := min(max(p.dispatcher.Position(), p.inherited), end), t.queue()
-	for _, ack := range acks {
-		switch {
-		case ack.Sequence < 0 || ack.Sequence >= delivered:
-		case ack.Kind == Again:
-			p.dispatcher.Nak(ack.Sequence, ack.Delay, p.usedAt)
-		case ack.Kind == InProgress:
-			p.dispatcher.InProgress(ack.Sequence, p.usedAt)
-		default:
-			if p.dispatcher.Ack(ack.Sequence, ack.Sequence+1); q != nil {
-				q.cursor.Ack(ack.Sequence, ack.Sequence+1)
-			}
-		}
-	}
-	if p.acked(); q != nil {
-		q.acked()
-	}
-	t.applyLimits()
-	if receipt != nil {
-		p.whenDurable(receipt)
-	}
-	return nil
 }
 
 // PullConsumerInfo describes a pull consumer at one moment.

@@ -147,6 +147,7 @@ func (s *subscription) remove() {
 	if s.topic.subscriptions[s.name] == s {
 		delete(s.topic.subscriptions, s.name)
 		s.topic.state.subscriptionRemoved(s)
+		s.topic.countDeletedConsumer(s)
 	}
 }
 

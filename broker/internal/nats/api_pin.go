@@ -1,0 +1,67 @@
+package nats
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strconv"
+
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/topic"
+)
+
+// A request can be held up in a tunnel until its stream has been deleted and made again. So from
+// cluster version 2 one that changes a stream says in a header which stream its first node knew.
+const streamIDHeader = "Weir-Stream-Id"
+
+var changingEndpoints = []string{
+	"STREAM.UPDATE", "STREAM.DELETE", "STREAM.PURGE", "CONSUMER.CREATE", "CONSUMER.DURABLE.CREATE", "CONSUMER.DELETE",
+}
+
+// streamID returns 0 if the topic is no stream.
+func (d *Door) streamID(name topic.Name) uint64 {
+	if record := d.config.Group.State().Topic(string(name)); record != nil && record.Stream != nil {
+		return record.Stream.ID
+	}
+	return 0
+}
+
+func streamPin(id uint64) []byte {
+	field := message.Property{Name: streamIDHeader, Value: strconv.FormatUint(id, 10)}
+	return wire.AppendHeader(nil, &message.Message{Properties: []message.Property{field}})
+}
+
+// pinToStream returns a client's request with that header in place of its own, which the API ignores.
+func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Message {
+	if c.role != client {
+		return m
+	}
+	pinned := &wire.Message{Subject: m.Subject, Reply: m.Reply, Payload: m.Payload}
+	name, err := topic.StreamTopic(stream)
+	if err != nil || !slices.Contains(changingEndpoints, e.prefix) || c.door.config.Group.State().Version() < 2 {
+		return pinned
+	}
+	if c.door.streamID(name) == 0 { // it may have just been made through another node
+		ctx, cancel := context.WithTimeout(c.door.ctx, spreadTimeout)
+		defer cancel()
+		if c.door.config.Group.Sync(ctx) != nil {
+			return pinned
+		}
+	}
+	pinned.Header = streamPin(c.door.streamID(name))
+	return pinned
+}
+
+// checkStreamPin refuses a request that was meant for another stream of that name.
+func (c *conn) checkStreamPin(ctx context.Context, name topic.Name, m *wire.Message) error {
+	current := func() bool { return bytes.Equal(m.Header, streamPin(c.door.streamID(name))) }
+	if !bytes.Contains(m.Header, []byte(streamIDHeader)) || current() {
+		return nil
+	}
+	// This replica may be behind the sender's.
+	if err := c.door.config.Group.Sync(ctx); err != nil || current() {
+		return err
+	}
+	return topic.Refusef(topic.NoStream, "stream not found")
+}
