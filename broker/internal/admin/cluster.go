@@ -91,6 +91,7 @@ func problems(report clusterReport, health ledger.Health, metadataErr error) []s
 		note(s.Alive && s.Failing != "", "the store of node %s is failing: %s", s.Node, s.Failing)
 		note(s.Alive && !s.QuarantinedUntil.IsZero(), "the store of node %s is quarantined until %s", s.Node, s.QuarantinedUntil.UTC().Format(time.RFC3339))
 	}
+	note(!health.Scanned, "node %s has yet to check the ledgers", report.Node)
 	note(health.Writable != nil, "publishes must wait: %v", health.Writable)
 	note(report.UnderReplicated > 0, "%d of %d ledgers are under-replicated", report.UnderReplicated, report.Ledgers)
 	for _, l := range report.Lost {

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker"
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -253,4 +254,21 @@ func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
 			t.Errorf("after the loss of %s nothing logs %q", c.name, c.warning)
 		}
 	}
+}
+
+// A recovery skips sequences, and a log without a ledger has nowhere to record that as a gap.
+func TestSequencesBelowTheLogAreInNoBacklog(t *testing.T) {
+	s := startSite(t)
+	ctx, js := brokertest.Context(t), s.jetStream()
+	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s"}))
+	got(js.CreateConsumer(ctx, "s", jetstream.ConsumerConfig{Durable: "worker"}))
+	s.ok(s.Close())
+	got(broker.Recover(ctx, s.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil }))
+	s.Restart()
+	s.publish("s", 0, 5)
+	if info := got(s.jetStream().Consumer(ctx, "s", "worker")).CachedInfo(); info.NumPending != 5 {
+		t.Errorf("%d messages are pending, want 5", info.NumPending)
+	}
+	s.expectHeld("s", 5, "after a recovery")
+	s.release("s")
 }

@@ -65,6 +65,9 @@ type subscriptionSettings struct {
 func (s *subscription) audience() int { return len(s.consumers) + s.pull.waiting() }
 
 func (t *Topic) addSubscription(name string, settings subscriptionSettings, c *cursor.Cursor, durable bool) *subscription {
+	// A stored cursor may lie below the log, if a recovery skipped sequences or a loss rewound it.
+	first, _ := t.Bounds()
+	c.AckBelow(first)
 	s := &subscription{
 		topic:        t,
 		name:         name,
