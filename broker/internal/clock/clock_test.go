@@ -145,6 +145,17 @@ func TestDisputeIsReportedAndEndsTheWait(t *testing.T) {
 	}
 }
 
+func TestDisputeWithANodeDownIsReportedOnceItLasts(t *testing.T) {
+	r := newRig(year)
+	r.SetMembers(3)
+	for readings := 1; readings <= patience+1; readings++ {
+		r.hear(0)
+		if reported := r.logs.FilterMessageSnippet("no majority").Len() > 0; reported != (readings > patience) {
+			t.Errorf("after %d readings the log is %v", readings, r.logs.All())
+		}
+	}
+}
+
 func TestArrivalsAreExactAndBounded(t *testing.T) {
 	r := newRig(0)
 	r.Arrived(1, 0, r.truth())

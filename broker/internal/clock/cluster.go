@@ -12,6 +12,8 @@ import (
 const (
 	// readingLife is how long a peer's reading counts.
 	readingLife = 5 * time.Second
+	// patience is how many readings of each peer may pass without a majority before that is a dispute.
+	patience = 4
 	// firstCheckWait is the longest that AwaitCheck waits.
 	firstCheckWait = 2 * time.Second
 )
@@ -23,6 +25,8 @@ type cluster struct {
 	peers   map[string]reading
 	// wrong says that this node's clock is far from the cluster's time, and disputed that no majority agrees.
 	wrong, disputed bool
+	// undecided counts the readings since a majority last agreed.
+	undecided int
 	// waitEnd is the uptime at which AwaitCheck stops waiting, or 0 before its first wait.
 	waitEnd time.Duration
 }
@@ -63,8 +67,14 @@ func (c *Clock) Observe(peer string, wall time.Time) {
 		offsets = append(offsets, r.offset)
 	}
 	agreed, found := majority(offsets, c.members)
-	// One report is enough for a dispute only when no other can follow; until then, a node may be starting.
-	disputed := !found && len(offsets) == c.members
+	if found {
+		c.undecided = 0
+	} else {
+		c.undecided++
+	}
+	// A node that has yet to answer may be about to decide the matter.
+	disputed := !found && !near(slices.Min(offsets), slices.Max(offsets), Tolerance) &&
+		(len(offsets) == c.members || c.undecided > patience*len(c.peers))
 	if disputed && !c.disputed {
 		c.log.Warn("no majority of the nodes agrees on the time; set their clocks right")
 	}
