@@ -208,9 +208,11 @@ func (p *Producer) findLastSequenceID(answer func(error)) {
 	}
 }
 
-// switchDedup turns deduplication on or off. When it is turned on it knows no id but those of the
-// publishes in flight.
-func (t *Topic) switchDedup(on bool) {
+// followDedupPolicy turns deduplication on or off, if the policy has changed. When it is turned on
+// it knows no id but those of the publishes in flight.
+func (t *Topic) followDedupPolicy() {
+	t.metadataChanged = t.service.config.Group.Changed()
+	on := valueOr(t.service.state.PoliciesOf(string(t.name)).Deduplication, false) && t.name.Persistent()
 	switch {
 	case on && t.dedup != nil && t.dedup.version < t.dedupVersion():
 		t.snapshotDedup() // The cluster was upgraded.
@@ -223,6 +225,18 @@ func (t *Topic) switchDedup(on bool) {
 		}
 		t.setDedup(nil)
 		t.saveDedupFirst()
+	}
+}
+
+// catchUpDedupPolicy spares a publish the wait for the service to notice a change of metadata, so
+// that the policy covers every publish that comes after this node has applied it.
+func (t *Topic) catchUpDedupPolicy() {
+	select {
+	case <-t.metadataChanged:
+		if t.phase == serving {
+			t.followDedupPolicy()
+		}
+	default:
 	}
 }
 

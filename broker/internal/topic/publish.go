@@ -47,6 +47,7 @@ func (p *Producer) Publish(e entry.Entry, info message.Info, tag Tag) (pause tim
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.catchUpDedupPolicy()
 	if t.dedupSave != nil && !t.awaitDedupSaved(maxPublishPause) {
 		p.evict()
 	}

@@ -74,8 +74,9 @@ type Topic struct {
 	waitingProducers []*Producer
 	pending          []pending
 	appendErr        error
-	dedup            *deduplication // nil while it is off
-	dedupSave        *dedupSave     // set while publishes wait for it
+	dedup            *deduplication  // nil while it is off
+	dedupSave        *dedupSave      // set while publishes wait for it
+	metadataChanged  <-chan struct{} // closed once the policy for deduplication may have changed
 	publishRate      *throttle
 	overQuota        error
 
@@ -195,7 +196,7 @@ func (t *Topic) refreshSettings() bool {
 
 func (t *Topic) applyPolicies() {
 	policies := t.service.state.PoliciesOf(string(t.name))
-	t.switchDedup(valueOr(policies.Deduplication, false) && t.name.Persistent())
+	t.followDedupPolicy()
 	t.applyStream()
 	if policies == t.policies {
 		return

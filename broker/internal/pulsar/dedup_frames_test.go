@@ -1,0 +1,225 @@
+package pulsar_test
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/apache/pulsar-client-go/pulsar"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/message/field"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
+	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/vfs"
+	"github.com/weir/weir/metadata"
+)
+
+// singleFrame returns an unbatched frame, with any further fields of metadata.
+func singleFrame(producer string, id, published uint64, payload string, more ...byte) []byte {
+	metadata := field.AppendBytes(nil, 1<<3|field.Delimited, producer)
+	metadata = field.AppendNumber(field.AppendNumber(metadata, 2<<3|field.Varint, id), 3<<3|field.Varint, published)
+	metadata = append(metadata, more...)
+	frame := binary.BigEndian.AppendUint32(make([]byte, message.ChecksumSize), uint32(len(metadata)))
+	frame = append(append(frame, metadata...), payload...)
+	message.Seal(frame)
+	return frame
+}
+
+// chunkFrame returns one byte of a text as a chunk of message 0.
+func chunkFrame(text string, chunk int, published uint64) []byte {
+	more := field.AppendBytes(nil, 26<<3|field.Delimited, "p-0")
+	for number, value := range []int{27: len(text), 28: len(text), 29: chunk} {
+		if number >= 27 {
+			more = field.AppendNumber(more, uint64(number)<<3|field.Varint, uint64(value))
+		}
+	}
+	return singleFrame("p", 0, published, text[chunk:chunk+1], more...)
+}
+
+// sendAs sends frames through a producer of topic t, waits for their receipts, and closes it.
+func (r *raw) sendAs(name string, attempt uint64, frames ...[]byte) (last int64) {
+	r.t.Helper()
+	open := producerRequest("t", 0)
+	open.Name, open.Attempt = &name, &attempt
+	last = r.openProducer(open).GetLastSequenceId()
+	for i, frame := range frames {
+		r.write(sendFrame(0, uint64(i), frame))
+	}
+	for range frames {
+		r.next(wire.TypeReceipt)
+	}
+	r.send(wire.TypeCloseProducer, &wire.Close{Id: new(uint64(0)), Request: request})
+	r.next(wire.TypeSuccess)
+	return last
+}
+
+// Some consumers give a message up if one of its chunks comes twice.
+func TestResentChunksAreStoredOnce(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := start(t, version)
+		setDeduplication(t, s.node, true)
+		chunks := func(text string, published uint64, numbers ...int) (frames [][]byte) {
+			for _, chunk := range numbers {
+				frames = append(frames, chunkFrame(text, chunk, published))
+			}
+			return frames
+		}
+		// The first client dies amid its message, so the next has the same id for another.
+		connect(t, s.node).sendAs("p", 0, chunks("ab___", 1, 0, 1)...)
+		if last := connect(t, s.node).sendAs("p", 0, chunks("abcde", 2, 0, 1)...); last != -1 {
+			t.Errorf("an unfinished message has used up id %d", last)
+		}
+		connect(t, s.node).sendAs("p", 1, chunks("abcde", 2, 0, 1, 2)...)
+		s.node.Restart()
+		connect(t, s.node).sendAs("p", 2, chunks("abcde", 2, 1, 2, 3)...)
+		openTopic(t, s.node, "t").Unload(brokertest.Context(t))
+		connect(t, s.node).sendAs("p", 3, chunks("abcde", 2, 2, 3, 4)...)
+		connect(t, s.node).sendAs("p", 4, chunks("abcde", 2, 3, 4)...)
+		connect(t, s.node).sendAs("p", 0, chunks("abcde", 3, 0, 1, 2, 3, 4)...)
+		expectStored(t, s.node, 2+5)
+		if got := receive(t, s.consumer(pulsar.ConsumerOptions{})).Payload(); string(got) != "abcde" {
+			t.Errorf("the consumer got %q", got)
+		}
+		awaitNothingHeld(t, s.node)
+	})
+}
+
+// A client may number only its batches, so the ids of their members can't be inferred.
+func TestBatchesWithoutMemberIDsMatchOnlyThemselves(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := start(t, version)
+		setDeduplication(t, s.node, true)
+		unnumbered := func(id int64, payload string) []byte {
+			var b message.Builder
+			for range 3 {
+				b.Add(message.Message{Payload: []byte(payload)})
+			}
+			return b.Finish("p", id, time.Now()).Body()
+		}
+		connect(t, s.node).sendAs("p", 0, unnumbered(0, "x"), unnumbered(1, "x"), singleFrame("p", 2, 1, "x"), unnumbered(1, "x"))
+		expectStored(t, s.node, 7)
+		s.node.Restart()
+		connect(t, s.node).sendAs("p", 1, unnumbered(0, "x"), unnumbered(1, "y"))
+		expectStored(t, s.node, 10)
+	})
+}
+
+func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
+		n := brokertest.Start(t, version, brokertest.WithTokens)
+		n.Grant("billing", metadata.Produce)
+		n.Grant("intruder", metadata.Produce)
+		setDeduplication(t, n, true)
+		as := func(role string) *raw {
+			return connectWith(t, n, offer(brokertest.Token(role, time.Time{})))
+		}
+		as("billing").sendAs("p", 0, singleFrame("p", 0, 1, "bill"))
+		forged := singleFrame("p", 1, 1, "bill")
+		as("intruder").sendAs("other", 0, forged)
+		n.Restart()
+		if last := as("billing").sendAs("p", 0, forged); last != 0 {
+			t.Errorf("the producer is told to go on from %d, want 0", last)
+		}
+		as("intruder").sendAs("other", 1, forged) // a resend
+		expectStored(t, n, 3)
+		awaitNothingHeld(t, n)
+	})
+}
+
+// pausedDisk syncs none of the files that it has made while syncs is locked.
+type pausedDisk struct {
+	vfs.OS
+	syncs *sync.RWMutex
+}
+
+type pausedFile struct {
+	vfs.File
+	syncs *sync.RWMutex
+}
+
+func (d pausedDisk) Create(path string) (vfs.File, error) {
+	f, err := d.OS.Create(path)
+	return pausedFile{f, d.syncs}, err
+}
+
+func (d pausedDisk) Edit(path string) (vfs.File, error) {
+	f, err := d.OS.Edit(path)
+	return pausedFile{f, d.syncs}, err
+}
+
+func (f pausedFile) Sync() error {
+	f.syncs.RLock()
+	defer f.syncs.RUnlock()
+	return f.File.Sync()
+}
+
+func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
+		var syncs sync.RWMutex
+		n := brokertest.Start(t, version, func(n *brokertest.Node) {
+			n.Hooks.Store = func(c *store.Config) { c.FS = pausedDisk{syncs: &syncs} }
+		})
+		r, open := connect(t, n), producerRequest("t", 0)
+		open.Name = new("p")
+		r.openProducer(open)
+		frame := func(id uint64) []byte { return sendFrame(0, id, singleFrame("p", id, 1, "x")) }
+		syncs.Lock()
+		r.write(frame(0))
+		r.sync()
+		setDeduplication(t, n, true)
+		_, confirmed := openTopic(t, n, "t").Bounds()
+		syncs.Unlock()
+		if confirmed != 0 {
+			t.Fatal("the publish was not in flight")
+		}
+		r.write(append(frame(0), frame(1)...))
+		for range 3 {
+			r.next(wire.TypeReceipt)
+		}
+		n.Restart()
+		connect(t, n).sendAs("p", 1, singleFrame("p", 0, 1, "x"), singleFrame("p", 1, 1, "x"))
+		expectStored(t, n, 2)
+	})
+}
+
+func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := start(t, version)
+		setDeduplication(t, s.node, true)
+		r := connect(t, s.node)
+		r.sendAs("p", 0, singleFrame("p", 0, 1, "x"), singleFrame("p", 1, 1, "x"))
+		const others = 12_500
+		for i := range uint64(others) {
+			open := producerRequest("t", i)
+			open.Name = new(fmt.Sprint(i))
+			r.openProducer(open)
+		}
+		for i := range uint64(others) {
+			r.write(sendFrame(i, 0, singleFrame(fmt.Sprint(i), 0, 1, "x")))
+		}
+		for range others {
+			r.next(wire.TypeReceipt)
+		}
+		r.socket.Close()
+		brokertest.Eventually(t, "the producers have left", func() bool { return s.node.Topics.Totals().Producers == 0 })
+		connect(t, s.node).sendAs("one too many", 0)
+		if got := s.node.Topics.DedupTotals().ForgottenProducers; got != others+1-10_000 {
+			t.Errorf("%d producers count as forgotten", got)
+		}
+		if s.node.Logs.FilterMessageSnippet("forgot the producers").Len() != 1 {
+			t.Error("the log doesn't say that producers were forgotten")
+		}
+		if last := connect(t, s.node).sendAs("p", 0, singleFrame("p", 0, 2, "x")); last != -1 {
+			t.Fatalf("the oldest producer is told to go on from %d", last)
+		}
+		s.node.Restart()
+		connect(t, s.node).sendAs("p", 1, singleFrame("p", 0, 2, "x"), singleFrame("p", 1, 2, "x"))
+		expectStored(t, s.node, 2+others+2)
+	})
+}
