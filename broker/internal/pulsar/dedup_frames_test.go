@@ -31,7 +31,8 @@ func singleFrame(producer string, id, published uint64, payload string, more ...
 
 // chunkFrame returns one byte of a text as a chunk of message 0.
 func chunkFrame(text string, chunk int, published uint64) []byte {
-	more := field.AppendBytes(nil, 26<<3|field.Delimited, "p-0")
+	more := field.AppendNumber(nil, 9<<3|field.Varint, uint64(len(text))) // the size without compression
+	more = field.AppendBytes(more, 26<<3|field.Delimited, "p-0")
 	for number, value := range []int{27: len(text), 28: len(text), 29: chunk} {
 		if number >= 27 {
 			more = field.AppendNumber(more, uint64(number)<<3|field.Varint, uint64(value))
