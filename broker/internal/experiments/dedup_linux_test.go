@@ -2,6 +2,7 @@ package experiments
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -84,8 +85,10 @@ func TestDeduplication(t *testing.T) {
 			must(t, c.call(uint64(firstID+frames-1), stream))
 			elapsed := time.Since(started)
 			c.close()
-			if dropped := node.numberAfter(node.mustRequest(http.MethodGet, "/metrics", ""), "weir_dedup_duplicates_total"); dropped > 0 {
-				t.Fatalf("%v messages were taken for duplicates", dropped)
+			var stats struct{ MsgInCounter int }
+			must(t, json.Unmarshal(node.mustRequest(http.MethodGet, path+"/stats", ""), &stats))
+			if sent := frames * max(load.batch, 1); stats.MsgInCounter != sent {
+				t.Fatalf("%d of %d messages are stored", stats.MsgInCounter, sent)
 			}
 			node.mustRequest(http.MethodDelete, path+"?force=true", "")
 			return float64(frames*max(load.batch, 1)) / elapsed.Seconds()

@@ -224,3 +224,24 @@ func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 		expectStored(t, s.node, 2+others+2)
 	})
 }
+
+// If the C++ client reconnects before its first receipt, it resends what it has sent, and then
+// numbers new messages from the id that it was told.
+func TestClientThatCountsFromTheStartAgainLosesNothing(t *testing.T) {
+	s := start(t)
+	setDeduplication(t, s.node, true)
+	frames := func(published uint64, ids ...uint64) (frames [][]byte) {
+		for _, id := range ids {
+			frames = append(frames, singleFrame("p", id, published, "always the same"))
+		}
+		return frames
+	}
+	cpp := func() *raw { return connectAs(t, s.node, "Pulsar-CPP-v3.7.2") }
+	cpp().sendAs("p", 0, frames(1, 0)...)
+	cpp().sendAs("p", 1, append(frames(1, 0, 1, 2, 3), frames(2, 1, 2)...)...)
+	expectStored(t, s.node, 6)
+	cpp().sendAs("p", 2, frames(2, 1, 2, 3, 4)...)
+	expectStored(t, s.node, 8)
+	cpp().sendAs("p", 0, frames(3, 0, 4, 5, 5)...) // A new client is deduplicated by ids alone.
+	expectStored(t, s.node, 9)
+}

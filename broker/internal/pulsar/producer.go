@@ -2,11 +2,15 @@ package pulsar
 
 import (
 	"context"
+	"strings"
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
+
+// cppClient starts the version of the C++ client, on which the Python and Node.js clients are built.
+const cppClient = "Pulsar-CPP"
 
 var accessModes = map[wire.OpenProducer_Access]topic.Access{
 	wire.OpenProducer_Shared:           topic.SharedAccess,
@@ -55,6 +59,7 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 			MaxFrameSize:        c.maxStoredFrame(),
 			NameIsGenerated:     !r.GetNamedByUser(),
 			Attempt:             r.GetAttempt(),
+			Recounts:            strings.HasPrefix(c.clientVersion, cppClient),
 			RelayedID:           relayedID,
 			Access:              access,
 			TopicEpoch:          r.TopicEpoch,

@@ -122,6 +122,10 @@ func (p *Producer) deduplicate(in *publication) bool {
 		p.prepare(in)
 	}
 	f := in.frame()
+	if p.mayRecount && f.Holds(0) {
+		p.mayRecount = false
+		p.ids.DoubtIDsAbove(p.lastSequenceID)
+	}
 	switch p.ids.Check(&f) {
 	case dedup.Duplicate:
 		t.service.totals.dedup.duplicates.Add(int64(f.Count))

@@ -108,7 +108,7 @@ func (d *deduplication) replayNoLower(sequence int64) {
 // snapshotDedup encodes the table, and hands that to the state log once all that it describes is confirmed.
 func (t *Topic) snapshotDedup() {
 	d := t.dedup
-	d.table.ExpireReplayed(d.end)
+	d.table.ExpireContents(d.end)
 	d.version = t.dedupVersion()
 	var snapshot dedupSnapshot
 	if d.version == 1 {
@@ -311,7 +311,7 @@ func (d *deduplication) replay(ctx context.Context, log messageLog, maxReadBytes
 	claimUpTo(math.MaxInt64)
 	d.end = end // past the sequences that an accepted loss skipped
 	if d.version == 1 {
-		d.table.EndReplayV1(end)
+		d.table.EndReplayV1()
 	}
 	return nil
 }

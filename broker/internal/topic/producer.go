@@ -74,6 +74,10 @@ type ProducerOptions struct {
 	NameIsGenerated bool
 	// Attempt rises each time the client reconnects this producer.
 	Attempt uint64
+	// Recounts says that the client, if it reconnects before its first receipt, counts on from
+	// LastSequenceID again, though the publishes that it is about to resend have those ids too.
+	// Such a client gives itself away by resending id 0.
+	Recounts bool
 	// RelayedID is the client's own number for the producer, if the client has several ways to
 	// this node and so may reconnect on one connection while another lives.
 	RelayedID *uint64
@@ -97,10 +101,11 @@ type Producer struct {
 	lastSequenceID int64
 
 	// Guarded by topic.mu.
-	detached bool // publishes are dropped; receipts for earlier ones still go out
-	in       meter
-	ids      *dedup.Producer // nil while deduplication is off
-	claimed  bool            // its claim to the name may not be durable yet
+	detached   bool // publishes are dropped; receipts for earlier ones still go out
+	in         meter
+	ids        *dedup.Producer // nil while deduplication is off
+	claimed    bool            // its claim to the name may not be durable yet
+	mayRecount bool            // see ProducerOptions.Recounts
 	// lastPublish is zero before the first.
 	lastPublish time.Time
 }
@@ -147,6 +152,7 @@ func (t *Topic) AddProducer(ctx context.Context, options ProducerOptions, client
 		t.limitBacklogNow(ctx) // the backlog may have just been cleared, or the quota lifted
 	}
 	p := &Producer{topic: t, client: client, options: options, since: time.Now(), lastSequenceID: -1}
+	p.mayRecount = options.Recounts && options.Attempt > 0
 	if err := t.admit(ctx, p); err != nil {
 		return nil, err
 	}

@@ -11,9 +11,10 @@ import (
 
 // The record of format 2 is made of varints, which are signed only where noted:
 //
-//	record:   format, through, replayedUntil, count, names
-//	name:     text, signed seen, signed doubtAbove, signed last, marks of frames, marks of messages, count, producers
-//	producer: role, signed last, floor, unordered, count, runs, marks of batches, marks of chunks
+//	record:   format, through, count, names
+//	name:     text, signed seen, signed loadedLast, contents, count, producers
+//	contents: signed doubtAbove, signed doubtUpTo, signed seen, marks of frames, marks of messages
+//	producer: role, signed last, floor, unordered, count, runs, marks of batches, marks of chunks, contents
 //	run:      first less the last of the run before, last less first
 //	marks:    count, and for each: id less the id before, checksum, published
 //	text:     length, bytes
@@ -21,12 +22,10 @@ const format = 2
 
 // Encode returns a record of format 2, for a table that holds every frame below through.
 func (t *Table) Encode(through int64) []byte {
-	b := appendNumbers(nil, format, through, t.replayedUntil, int64(len(t.names)))
+	b := appendNumbers(nil, format, through, int64(len(t.names)))
 	for _, text := range slices.Sorted(maps.Keys(t.names)) {
 		n := t.names[text]
-		b = binary.AppendVarint(appendText(b, text), n.seen)
-		b = binary.AppendVarint(binary.AppendVarint(b, n.replayed.doubtAbove), n.replayed.last)
-		b = appendMarks(appendMarks(b, n.replayed.frames), n.replayed.messages)
+		b = n.loaded.append(appendSigned(appendText(b, text), n.seen, n.loadedLast))
 		b = appendNumbers(b, int64(len(n.roles)))
 		for _, p := range n.roles {
 			b = p.append(b)
@@ -40,12 +39,16 @@ func (p *Producer) append(b []byte) []byte {
 	if p.ids.unordered {
 		unordered = 1
 	}
-	b = binary.AppendVarint(appendText(b, p.role), p.last)
+	b = appendSigned(appendText(b, p.role), p.last)
 	b = appendNumbers(b, p.ids.floor, unordered, int64(len(p.ids.runs)))
 	for _, r := range p.ids.runs {
 		b, previous = appendNumbers(b, r.first-previous, r.last-r.first), r.last
 	}
-	return appendMarks(appendMarks(b, p.batches), p.chunks)
+	return p.contents.append(appendMarks(appendMarks(b, p.batches), p.chunks))
+}
+
+func (c *contents) append(b []byte) []byte {
+	return appendMarks(appendMarks(appendSigned(b, c.doubtAbove, c.doubtUpTo, c.seen), c.frames), c.messages)
 }
 
 func appendMarks(b []byte, list marks) []byte {
@@ -68,21 +71,27 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 	return b
 }
 
+func appendSigned(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.AppendVarint(b, n)
+	}
+	return b
+}
+
 // Decode undoes Encode. The caller adds the frames from through on.
 func Decode(data []byte, limits Limits) (t *Table, through int64, err error) {
 	d, t := decoder{rest: data}, NewTable(limits)
 	if got := d.number(math.MaxInt64); !d.broken && got != format {
 		return nil, 0, fmt.Errorf("deduplication state has format %d, and this version of Weir reads format %d", got, format)
 	}
-	through, t.replayedUntil = d.number(math.MaxInt64), d.number(math.MaxInt64)
+	through = d.number(math.MaxInt64)
 	for range d.count() {
 		text := d.text()
 		if d.broken = d.broken || t.names[text] != nil; d.broken {
 			break
 		}
 		n := t.name(text)
-		n.seen, n.replayed.doubtAbove, n.replayed.last = d.signed(), d.signed(), d.signed()
-		n.replayed.frames, n.replayed.messages = d.marks(), d.marks()
+		n.seen, n.loadedLast, n.loaded = d.signed(), d.signed(), d.contents()
 		for range d.count() {
 			d.producer(t.Claim(text, d.text()))
 		}
@@ -159,5 +168,9 @@ func (d *decoder) producer(p *Producer) {
 		previous = d.after(first)
 		p.ids.runs[i] = run{first, previous}
 	}
-	p.batches, p.chunks = d.marks(), d.marks()
+	p.batches, p.chunks, p.contents = d.marks(), d.marks(), d.contents()
+}
+
+func (d *decoder) contents() contents {
+	return contents{doubtAbove: d.signed(), doubtUpTo: d.signed(), seen: d.signed(), frames: d.marks(), messages: d.marks()}
 }

@@ -166,7 +166,7 @@ func (w *world) reload() {
 		}
 	}
 	if w.version == 1 {
-		t.EndReplayV1(end)
+		t.EndReplayV1()
 	}
 }
 

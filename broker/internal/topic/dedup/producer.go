@@ -29,6 +29,11 @@ type Frame struct {
 	Chunk, Chunks int
 }
 
+// Holds reports whether the frame is known to hold an id.
+func (f *Frame) Holds(id int64) bool {
+	return f.ID == id || slices.ContainsFunc(f.Members, func(m message.Member) bool { return m.SequenceID == id })
+}
+
 // numbered reports whether the ids of all messages are known. Without Members they are known only
 // if the metadata leaves no room for a gap.
 func (f *Frame) numbered() bool { return f.Members != nil || f.HighestID-f.ID == int64(f.Count-1) }
@@ -74,10 +79,12 @@ type Producer struct {
 	batches marks
 	// chunks are the stored chunks of messages whose last chunk is still to come.
 	chunks marks
+	// contents are the messages that were added while their ids were in doubt.
+	contents contents
 }
 
 // Last returns the id after which a new client of this producer may go on, or -1.
-func (p *Producer) Last() int64 { return max(p.last, p.name.replayed.last) }
+func (p *Producer) Last() int64 { return max(p.last, p.name.loadedLast) }
 
 // Check says whether a frame is stored already. It changes nothing. A negative id is never a
 // duplicate: it comes from a client that counted on from the highest id that there is.
@@ -85,7 +92,7 @@ func (p *Producer) Check(f *Frame) Verdict {
 	switch {
 	case f.ID < 0:
 		return New
-	case p.name.replayed.hasFrame(f), f.Chunks > 0 && p.chunks.has(f.mark()):
+	case p.name.loaded.hasFrame(f), p.contents.hasFrame(f), f.Chunks > 0 && p.chunks.has(f.mark()):
 		return Duplicate
 	case !f.numbered() && p.batches.has(f.mark()):
 		return Duplicate
@@ -109,27 +116,27 @@ func (p *Producer) Check(f *Frame) Verdict {
 }
 
 // NewMembers returns the indexes of the members of a batch that are not stored. Of those that
-// share an id it gives the first.
+// share an id it gives the first, unless the id is in doubt.
 func (p *Producer) NewMembers(f *Frame) []int {
 	var indexes []int
 	seen := make(map[int64]struct{}, len(f.Members))
 	for i, m := range f.Members {
-		if _, repeated := seen[m.SequenceID]; !repeated && !p.has(f, i) {
+		_, repeated := seen[m.SequenceID]
+		if (!repeated || p.contents.doubts(m.SequenceID)) && !p.has(f, i) {
 			seen[m.SequenceID] = struct{}{}
 			indexes = append(indexes, i)
 		}
 	}
-	return slices.Clip(indexes)
+	return indexes
 }
 
 // has reports whether message i of a numbered frame is stored.
 func (p *Producer) has(f *Frame, i int) bool {
 	m, hasPayload := f.member(i)
-	replayed := &p.name.replayed
-	if hasPayload && replayed.hasMessage(m, f.PublishTime) {
+	if hasPayload && (p.name.loaded.hasMessage(m, f.PublishTime) || p.contents.hasMessage(m, f.PublishTime)) {
 		return true
 	}
-	if replayed.doubts(m.SequenceID) {
+	if p.name.loaded.doubts(m.SequenceID) || p.contents.doubts(m.SequenceID) {
 		return false
 	}
 	batches, _ := p.batches.of(m.SequenceID)
@@ -166,13 +173,15 @@ func (t *Table) Add(p *Producer, f *Frame, sequence int64) {
 	}
 	t.forgot(ForgotBatches, n, t.limitMarks(&p.batches)+t.limitMarks(&p.chunks))
 	t.items += p.items() - before
-	if n.replayed.doubtsAny(f) {
-		t.recognize(n, f)
+	if p.contents.doubtsAny(f) || n.loaded.doubtsAny(f) {
+		t.recognize(&p.contents, f, sequence)
 	}
 	t.limitItems()
 }
 
-func (p *Producer) items() int { return len(p.ids.runs) + len(p.batches) + len(p.chunks) }
+func (p *Producer) items() int {
+	return len(p.ids.runs) + len(p.batches) + len(p.chunks) + p.contents.items()
+}
 
 // overflows reports whether a list is so far over its limit that it is worth cutting it back.
 func overflows(length, limit int) bool { return length > limit+limit/4 }

@@ -47,8 +47,6 @@ type Table struct {
 	items, producers, attached int
 	// hasRoles says that some name has had a role, here or in the records that were loaded.
 	hasRoles bool
-	// replayedUntil is the end of the log when it was last replayed from a record of format 1.
-	replayedUntil int64
 }
 
 // name is all that is known of a producer name. One client at a time may have it attached.
@@ -58,9 +56,11 @@ type name struct {
 	roles    []*Producer
 	attached bool
 	// seen is the sequence of the name's last frame, or -1.
-	seen     int64
-	highest  highestIDs
-	replayed replayed
+	seen    int64
+	highest highestIDs
+	// loaded is what a load from format 1 found, under whatever role, and loadedLast is its highest id or -1.
+	loaded     contents
+	loadedLast int64
 }
 
 // NewTable returns an empty table.
@@ -69,7 +69,7 @@ func NewTable(limits Limits) *Table { return &Table{limits: limits, names: map[s
 func (t *Table) name(text string) *name {
 	n := t.names[text]
 	if n == nil {
-		n = &name{text: text, seen: -1, highest: highestIDs{ID: -1, Reach: -1}, replayed: nothingReplayed}
+		n = &name{text: text, seen: -1, highest: highestIDs{ID: -1, Reach: -1}, loadedLast: -1}
 		t.names[text] = n
 	}
 	return n
@@ -113,7 +113,8 @@ func (t *Table) Attach(text, role string, newClient bool) (p *Producer, claimed 
 		t.attached++
 	}
 	if newClient {
-		p.name.replayed.doubtAbove = p.name.replayed.last
+		p.contents.endDoubt()
+		p.name.loaded.endDoubt()
 	}
 	return p, claimed
 }
@@ -137,7 +138,7 @@ func (t *Table) drop(n *name) {
 }
 
 func (n *name) items() int {
-	items := n.replayed.items()
+	items := n.loaded.items()
 	for _, p := range n.roles {
 		items += p.items()
 	}
@@ -180,10 +181,10 @@ func (t *Table) limitItems() {
 	for length := t.limits.Runs; t.items > t.limits.Items; length = length * 3 / 4 {
 		t.items = 0
 		for _, n := range t.names {
-			checksums += keepLast(&n.replayed.frames, length) + keepLast(&n.replayed.messages, length)
+			checksums += n.loaded.keepLast(length)
 			for _, p := range n.roles {
 				runs += keepLast(&p.ids.runs, length)
-				checksums += keepLast(&p.batches, length) + keepLast(&p.chunks, length)
+				checksums += keepLast(&p.batches, length) + keepLast(&p.chunks, length) + p.contents.keepLast(length)
 			}
 			t.items += n.items()
 		}

@@ -124,7 +124,7 @@ func loadV1(t *testing.T, id, reach int64, before, after []*Frame) *Table {
 	for _, f := range after {
 		table.ReplayV1("p", f, through)
 	}
-	table.EndReplayV1(99)
+	table.EndReplayV1()
 	return table
 }
 
@@ -202,7 +202,7 @@ func TestSingleMessagesNeedNoAllocation(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	table := NewTable(DefaultLimits)
 	table.ReplayV1("p", batchOf("m", 1, 3, 5), 0)
-	table.EndReplayV1(2)
+	table.EndReplayV1()
 	f.Add(table.Encode(2))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		table, through, err := Decode(data, DefaultLimits)
