@@ -12,6 +12,7 @@ import (
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/hooks"
+	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -43,6 +44,9 @@ func TestStreamLimitsDontCountSkippedSequences(t *testing.T) {
 	js = fixtureJetStream(t, n)
 	for i, want := range []uint64{12, 15, 12} {
 		name := configs[i].Name
+		if !must(must(n.Topics.Open(ctx, topic.Name("persistent://public/default/"+name), false)).ReleaseHold(ctx)) {
+			t.Errorf("the recovery didn't hold stream %s", name)
+		}
 		publish(js, name, 5)
 		brokertest.Eventually(t, "stream "+name+" holds what fits", func() bool {
 			return must(js.Stream(ctx, name)).CachedInfo().State.Msgs == want

@@ -15,6 +15,7 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -222,8 +223,8 @@ func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
 	}
 }
 
-// A gap in the state log holds the topic's trimming. The copy knows nothing of a later subscription.
-func TestRecoveryLeavesAGapInEachStateLog(t *testing.T) {
+// A copy knows nothing of a later subscription, so trimming must wait for an operator.
+func TestRecoveryHoldsEachTopic(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ subscribed, closed bool }{
 		"no state ledger": {false, true}, "a sealed state ledger": {true, true}, "an open state ledger": {true, false},
@@ -246,12 +247,16 @@ func TestRecoveryLeavesAGapInEachStateLog(t *testing.T) {
 				t.Fatalf("the report is %+v", losses)
 			}
 			b.Start()
-			hasGap := func(g metadata.Ledger) bool { return len(g.Lost) > 0 }
-			if log := n.Group.State().Topic(restoredTopic).State; !slices.ContainsFunc(log.Ledgers, hasGap) {
-				t.Fatalf("the state log is %+v", log)
+			if record := n.Group.State().Topic(restoredTopic); !topic.Held(record) {
+				t.Fatalf("the topic isn't held: %+v", record.State)
 			}
 			if got := b.readAll(); !slices.Equal(got, payloadsUpTo(10)) {
 				t.Fatalf("read %q", got)
+			}
+			ctx := brokertest.Context(t)
+			must(must(n.Topics.Open(ctx, restoredTopic, false)).ReleaseHold(ctx))
+			if n.Restart(); topic.Held(n.Group.State().Topic(restoredTopic)) {
+				t.Fatal("the topic is still held after its release")
 			}
 			b.awaitHealth()
 		})

@@ -272,13 +272,21 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	s.Kill()
 	for _, node := range s.Cluster {
 		s.replaceDirectory(node.DataDir, filepath.Join(backup, node.Name))
-		s.offline(node, "recover", "--force", map[bool]string{true: "--first", false: "--join"}[node.Name == "n3"]).succeeds()
+		run := s.offline(node, "recover", "--force", map[bool]string{true: "--first", false: "--join"}[node.Name == "n3"])
+		if run.succeeds(); node.Name == "n3" && !strings.Contains(run.stderr.String(), "weir topic release-hold") {
+			t.Fatalf("recover doesn't name the way to end the hold: %s", &run.stderr)
+		}
 	}
 	s.check(s.Start(s.ctx))
 	fresh := s.publish(n1, "orders", 35, 40)
 	s.expectNewIDs(later, fresh)
 	s.expect(n1, "orders", "billing", slices.Concat(saved[5:], fresh))
 	s.awaitHealth()
+	s.awaitProblem("release-hold")
+	weir(t, n1.HTTPURL(), "topic", "release-hold", "--all", "--force").succeeds()
+	if status := weir(t, n1.HTTPURL(), "cluster", "status").succeeds(); strings.Contains(status, "release-hold") {
+		t.Fatalf("a topic is still held:\n%s", status)
+	}
 }
 
 func TestInspectNamesTheDamageAndItsTopics(t *testing.T) {
