@@ -180,8 +180,8 @@ func (g *Ledger) lose(gaps ...Gap) {
 	}
 }
 
-// seal ends the open ledger, and drops it if it takes no sequence.
-func (l *Log) seal(seal Seal) error {
+// seal ends the open ledger, and drops it if it takes no sequence. The version is the cluster's.
+func (l *Log) seal(seal Seal, version int) error {
 	g := l.Open()
 	switch {
 	case g == nil || g.ID != seal.Ledger:
@@ -191,6 +191,9 @@ func (l *Log) seal(seal Seal) error {
 	}
 	g.Sealed, g.Entries, g.Bytes, g.Unchecked = true, seal.Entries, seal.Bytes, seal.Unchecked
 	g.EndSequence, g.LastTime = seal.EndSequence, max(seal.LastTime, l.LastTime)
+	if version >= 2 && seal.Entries > 0 && seal.LastTime >= g.FirstTime {
+		g.LastTime = seal.LastTime // An earlier ledger may have been written while a clock was far ahead.
+	}
 	l.Next, l.LastTime, l.Pending = g.EndSequence, g.LastTime, 0
 	l.Version++
 	if g.EndSequence == g.FirstSequence {
@@ -201,14 +204,14 @@ func (l *Log) seal(seal Seal) error {
 
 // sealAndSkip is seal, with the sequences from the seal's end up to next as a gap. The ledger stays to
 // record that gap even if it has no entry.
-func (l *Log) sealAndSkip(seal Seal, next int64) error {
+func (l *Log) sealAndSkip(seal Seal, next int64, version int) error {
 	gap := Gap{FromIndex: seal.Entries, ToIndex: seal.Entries, FromSequence: seal.EndSequence, ToSequence: next}
 	g := l.Open()
 	if g == nil || next <= seal.EndSequence {
-		return l.seal(seal)
+		return l.seal(seal, version)
 	}
 	seal.EndSequence, seal.LastTime = next, cmp.Or(seal.LastTime, g.FirstTime)
-	if err := l.seal(seal); err != nil {
+	if err := l.seal(seal, version); err != nil {
 		return err
 	}
 	g.lose(gap)

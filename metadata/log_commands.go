@@ -52,7 +52,7 @@ func (c RollLog) apply(s *State) error {
 		}
 		l.Token = c.Token
 		if c.Seal != nil {
-			if err := l.seal(*c.Seal); err != nil {
+			if err := l.seal(*c.Seal, s.cluster.Version); err != nil {
 				return err
 			}
 		}
@@ -121,15 +121,15 @@ func (c CommitTakeover) apply(s *State) error {
 		}
 		l.Token = 0
 		if r == nil {
-			return l.sealAndSkip(c.Seal, c.SkipTo)
+			return l.sealAndSkip(c.Seal, c.SkipTo, s.cluster.Version)
 		}
-		if err := l.seal(c.Seal); err != nil {
+		if err := l.seal(c.Seal, s.cluster.Version); err != nil {
 			return err
 		}
 		if err := l.open(r.Seal.Ledger, r.Opening); err != nil {
 			return err
 		}
-		return l.sealAndSkip(r.Seal, c.SkipTo)
+		return l.sealAndSkip(r.Seal, c.SkipTo, s.cluster.Version)
 	})
 }
 
@@ -202,7 +202,7 @@ func (c AcceptLoss) apply(s *State) error {
 	return s.changeOwnLog(c.Log, c.Epoch, func(l *Log) error {
 		if c.Seal != nil {
 			l.Token = 0
-			if err := l.seal(*c.Seal); err != nil {
+			if err := l.seal(*c.Seal, s.cluster.Version); err != nil {
 				return err
 			}
 		}

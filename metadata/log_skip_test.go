@@ -32,3 +32,12 @@ func TestTakeoverSkipsSequencesOnlyFromVersion2(t *testing.T) {
 		}
 	}
 }
+
+func TestLedgerInheritsATimeFromTheFutureOnlyAtVersion1(t *testing.T) {
+	for version, want := range map[int]int64{1: 1000, 2: 20} {
+		l := Log{LastTime: 1000, Ledgers: []Ledger{{ID: 1, FirstTime: 10}}}
+		if err := l.seal(Seal{Ledger: 1, Entries: 1, EndSequence: 1, LastTime: 20}, version); err != nil || l.LastTime != want {
+			t.Errorf("at version %d the last time is %d, want %d (%v)", version, l.LastTime, want, err)
+		}
+	}
+}
