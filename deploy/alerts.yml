@@ -38,6 +38,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Node {{ $labels.instance }} has ledgers that no store can give. `weir cluster status` names their topics.
+      - alert: WeirTopicsHeld
+        expr: max by (job) (weir_cluster_held_topics) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Topics are held after a loss of subscription state, and nothing of them is trimmed. `weir cluster status` names them.
+      - alert: WeirClockSkewed
+        expr: weir_clock_skew_seconds != 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The clock of {{ $labels.instance }} is {{ $value }} s off from the other nodes'. Check its time service.
       - alert: WeirStoreDamaged
         expr: weir_store_in_doubt == 1
         labels: {severity: critical}

@@ -229,6 +229,8 @@ func collectCluster(d *Door, out sink) {
 	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
 	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
 	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", d.state.TopicCount())
+	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(d.Topics.Held()))
+	emit(out, "clock_skew_seconds", "How far this node's clock is ahead of the cluster's, or 0 within 5 s.", self.ClockSkew)
 	emit(out, "cluster_bundles", "Bundles in the cluster.", len(status.Bundles))
 	emit(out, "balance_bundles", "Bundles that this node owns.", self.Bundles)
 	emit(out, "balance_score", "This node's smoothed load, where 1 is full.", self.Score)
