@@ -187,8 +187,9 @@ func damageASegment(t *testing.T, url string, n *brokertest.Node) {
 	must(f.WriteAt([]byte{content[at] ^ 1}, int64(at)))
 }
 
-func fetchPage(n *brokertest.Node, path string) string {
-	response := must(http.Get(n.HTTPURL() + path))
+func fetchPage(t *testing.T, n *brokertest.Node, path string) string {
+	response, err := http.Get(n.HTTPURL() + path)
+	succeeds(t, "get "+path, err)
 	defer response.Body.Close()
 	return string(must(io.ReadAll(response.Body)))
 }
@@ -200,7 +201,7 @@ func TestScrubMendsABitThatNobodyReads(t *testing.T) {
 			c := brokertest.StartCluster(t, 3, options...)
 			damageASegment(t, c.PulsarURL(), c[1])
 			brokertest.Eventually(t, "the segment is mended", func() bool {
-				return strings.Contains(fetchPage(c[1], "/metrics"), "weir_store_mended_segments_total 1\n")
+				return strings.Contains(fetchPage(t, c[1], "/metrics"), "weir_store_mended_segments_total 1\n")
 			})
 			if c[1].Logs.FilterMessageSnippet("in doubt").Len() == 0 {
 				t.Error("the damage wasn't logged")
@@ -219,7 +220,7 @@ func TestScrubOfASingleNodeReportsWhatItCannotMend(t *testing.T) {
 		return len(lost) == 1 && lost[0].Topic == durableTopic
 	})
 	brokertest.Eventually(t, "the cluster's problems include it", func() bool {
-		page := fetchPage(n, "/weir/v1/cluster")
+		page := fetchPage(t, n, "/weir/v1/cluster")
 		return strings.Contains(page, "is damaged") && strings.Contains(page, durableTopic)
 	})
 }

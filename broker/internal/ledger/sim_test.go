@@ -349,7 +349,8 @@ func (n *nemesis) damage() {
 	if p == nil {
 		return
 	}
-	path := pick(n.world, victim.disk.Files()...)
+	files := victim.disk.Files()
+	path := pick(n.world, pick(n.world, files...), files[len(files)-1]) // The last is the newest segment, if there is one.
 	at := n.random.Int64N(min(victim.disk.Size(path), pick[int64](n.world, 32<<10, 1<<20)) + 1)
 	at = pick(n.world, at, at&^4095+n.random.Int64N(100)) // journal groups are mostly padding, so aim at their starts too
 	before := readFile(victim.disk, path)
@@ -376,12 +377,36 @@ func (n *nemesis) damage() {
 	})
 }
 
-// damageLastWrite stops the victim and flips a bit in its journal's last group, which it may have
-// acknowledged. Only format 2 covers that. Often the other nodes stop too, and come back later, so
-// that a takeover hears from the damaged store before it hears from one with a copy.
+// damageLastWrite has an entry confirmed, if it can without one of the other stores, and then harms
+// the victim's last write.
 func (n *nemesis) damageLastWrite() {
+	for _, owner := range n.nodes {
+		if owner.up == nil {
+			continue
+		}
+		for _, c := range owner.up.clients {
+			if c.log == nil || c.busy {
+				continue
+			}
+			var bypassed *simNode
+			if i := slices.IndexFunc(n.nodes, func(o *simNode) bool { return o != owner && o != n.victim }); i >= 0 && n.chance(0.7) {
+				bypassed = n.nodes[i]
+				n.sever(owner, bypassed)
+			}
+			if c.append(func() { n.god.AfterFunc(0, func() { n.flipLastWrite(bypassed) }) }) {
+				return
+			}
+		}
+	}
+	n.flipLastWrite(nil)
+}
+
+// flipLastWrite stops the victim and flips a bit in its journal's last group, which it may have
+// acknowledged. Only format 2 covers that. Often the stores that may have a copy stop too, and come back
+// later, so that a takeover hears first from the damaged store and the one that was bypassed.
+func (n *nemesis) flipLastWrite(bypassed *simNode) {
 	victim := n.victim
-	if victim.up == nil || victim.up.store.Stats().Format < store.Format2 {
+	if n.healed || victim.up == nil || victim.up.store.Stats().Format < store.Format2 {
 		return
 	}
 	path, offset, length := lastGroup(victim.disk)
@@ -394,8 +419,13 @@ func (n *nemesis) damageLastWrite() {
 	victim.harmed = true
 	victim.crash(false)
 	victim.disk.FlipBit(path, 8*at)
-	if n.chance(0.6) {
-		n.crashAll()
+	if n.chance(0.7) {
+		for _, other := range n.nodes {
+			if other != victim && other != bypassed {
+				other.crash(true)
+				n.sever(victim, other)
+			}
+		}
 		victim.restart()
 		for _, h := range n.logs {
 			if n.truth.Node(victim.name) != nil {

@@ -27,6 +27,7 @@ func openReal(t testing.TB, cfg Config) *Store {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { s.Close() })
+	s.Raise(LatestFormat)
 	return s
 }
 
