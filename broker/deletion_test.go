@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/nats-io/nats.go/jetstream"
@@ -23,7 +25,8 @@ const inDefault = "persistent://public/default/"
 
 // adminCall returns nil, or the status and the body of a refusal.
 func adminCall(t *testing.T, n *brokertest.Node, method, path, body string) error {
-	request := must(http.NewRequestWithContext(brokertest.Context(t), method, n.HTTPURL()+"/admin/v2/"+path, strings.NewReader(body)))
+	url := n.HTTPURL() + "/admin/v2/" + path
+	request := must(http.NewRequestWithContext(brokertest.Context(t), method, url, strings.NewReader(body)))
 	request.Close = true
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
@@ -63,7 +66,11 @@ func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
 			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: domain + "://public/default/t"})
 			brokertest.Publish(t, producer, 0, 3)
 			succeeds(t, "delete", adminCall(t, n, "DELETE", path+"?force=true", ""))
-			if id, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{}); err == nil {
+			// The Go client may never answer a send that it queues while it gives up on a topic.
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			id, err := producer.Send(ctx, &pulsar.ProducerMessage{})
+			cancel()
+			if err == nil {
 				t.Fatalf("the deleted %s topic gave the receipt %v", domain, id)
 			}
 		}
@@ -76,10 +83,11 @@ func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
 		n.Restart()
 		client, js := brokertest.PulsarClient(t, n.PulsarURL()), fixtureJetStream(t, n)
 		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"}).Close() // now a plain topic
+		produce := func(name string) error { return errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: name})) }
 		for what, err := range map[string]error{
-			"producer":       errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "t-partition-0"})),
-			"non-persistent": errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "non-persistent://public/default/t-partition-0"})),
-			"namespace":      errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "public/gone/t-partition-0"})),
+			"producer":       produce("t-partition-0"),
+			"non-persistent": produce("non-persistent://public/default/t-partition-0"),
+			"namespace":      produce("public/gone/t-partition-0"),
 			"consumer":       errorOf(client.Subscribe(pulsar.ConsumerOptions{Topic: "t-partition-1", SubscriptionName: "s"})),
 			"stream":         errorOf(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "t-partition-2"})),
 			"REST":           adminCall(t, n, "PUT", "persistent/public/default/t-partition-2", ""),
@@ -140,7 +148,8 @@ func startCutOff(t *testing.T, options ...brokertest.Option) (leader, other *bro
 	cluster.Start()
 	leader = raftLeader(t, cluster)
 	other = otherNodes(cluster, leader)[0]
-	return leader, other, []*cable.Cable{cables[[2]*brokertest.Node{leader, other}], cables[[2]*brokertest.Node{other, leader}]}
+	between = []*cable.Cable{cables[[2]*brokertest.Node{leader, other}], cables[[2]*brokertest.Node{other, leader}]}
+	return leader, other, between
 }
 
 func assignAll(t *testing.T, owner *brokertest.Node) {
@@ -148,7 +157,8 @@ func assignAll(t *testing.T, owner *brokertest.Node) {
 	var all metadata.AssignBundles
 	for _, namespace := range owner.Group.State().Namespaces() {
 		for _, bundle := range namespace.Bundles {
-			all.Assignments = append(all.Assignments, metadata.Assignment{Namespace: namespace.Name, Bundle: bundle, To: owner.Config.NodeID})
+			all.Assignments = append(all.Assignments,
+				metadata.Assignment{Namespace: namespace.Name, Bundle: bundle, To: owner.Config.NodeID})
 		}
 	}
 	succeeds(t, "assign", owner.Group.Propose(brokertest.Context(t), all))
@@ -209,7 +219,8 @@ func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 			succeeds(t, "delete "+string(c.name), c.remove())
 			go c.use()
 			brokertest.Eventually(t, "the owner has answered or closed "+string(c.name), func() bool {
-				return len(receipts) > 0 || !slices.ContainsFunc(owner.Topics.Loaded(), func(t *topic.Topic) bool { return t.Name() == c.name })
+				return len(receipts) > 0 ||
+					!slices.ContainsFunc(owner.Topics.Loaded(), func(t *topic.Topic) bool { return t.Name() == c.name })
 			})
 			if len(receipts) > 0 {
 				t.Errorf("%s got a receipt after its deletion", <-receipts)
@@ -268,8 +279,10 @@ func TestABoundReachesEveryKindOfClient(t *testing.T) {
 		client := brokertest.PulsarClient(t, n.PulsarURL())
 		const bound = "limit of 1 topics"
 		refusedWith(t, "HTTP", addSchema("second", 0), "400", bound)
-		refusedWith(t, "Pulsar", errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: "second"})), "NotAllowedError", bound)
-		refusedWith(t, "NATS", errorOf(fixtureJetStream(t, n).CreateStream(t.Context(), jetstream.StreamConfig{Name: "s"})), "code=400", bound)
+		_, err := client.CreateProducer(pulsar.ProducerOptions{Topic: "second"})
+		refusedWith(t, "Pulsar", err, "NotAllowedError", bound)
+		_, err = fixtureJetStream(t, n).CreateStream(t.Context(), jetstream.StreamConfig{Name: "s"})
+		refusedWith(t, "NATS", err, "code=400", bound)
 		brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "first"}), 0, 1)
 		succeeds(t, "a schema of a topic that exists", addSchema("first", 1))
 	})

@@ -28,7 +28,8 @@ type growth struct {
 
 func (g growth) plus(h growth) growth {
 	return growth{
-		g.tenants + h.tenants, g.namespaces + h.namespaces, g.topics + h.topics, g.bytes + h.bytes, g.schemaBytes + h.schemaBytes,
+		g.tenants + h.tenants, g.namespaces + h.namespaces, g.topics + h.topics,
+		g.bytes + h.bytes, g.schemaBytes + h.schemaBytes,
 	}
 }
 
@@ -58,8 +59,9 @@ func (s *State) vet(p Pinned, pending growth, maxTopics int) (growth, error) {
 	all, withoutTopic := g.plus(pending), len(s.usage.schemasWithoutTopic)
 	switch {
 	case g.topics > 0 && maxTopics > 0 && len(s.topics)+withoutTopic+all.topics > maxTopics:
-		err = reject(Invalid, "the cluster would pass its limit of %d topics and partitions, in which a schema without a topic "+
-			"counts as one (there are %d); delete some or raise --max-topics", maxTopics, withoutTopic)
+		err = reject(Invalid, "the cluster would pass its limit of %d topics and partitions, "+
+			"in which a schema without a topic counts as one (there are %d); delete some or raise --max-topics",
+			maxTopics, withoutTopic)
 	case g.tenants > 0 && len(s.tenants)+all.tenants > maxTenants:
 		err = reject(Invalid, "the cluster would pass its limit of %d tenants; delete some", maxTenants)
 	case g.namespaces > 0 && len(s.namespaces)+all.namespaces > maxNamespaces:

@@ -36,7 +36,8 @@ func randomCatalogCommand(r *rand.Rand, s *State, policies Policies) Command {
 	text := func() string { return strings.Repeat(pick("a", "<", `"`, "é", "\x01", "\u2028"), 1+r.IntN(300)) }
 	tenant := pick("public", "acme")
 	namespace := tenant + "/default"
-	name := "persistent://" + namespace + "/" + pick("a", "<b>") + pick("", "", "-partition-0", "-partition-2", "-partition-0-partition-1")
+	name := "persistent://" + namespace + "/" + pick("a", "<b>") +
+		pick("", "", "-partition-0", "-partition-2", "-partition-0-partition-1")
 	properties, old := map[string]string{text(): text()}, s.Topic(name)
 	if old == nil {
 		old = new(Topic)
@@ -45,11 +46,14 @@ func randomCatalogCommand(r *rand.Rand, s *State, policies Policies) Command {
 	if old.Stream != nil {
 		stream = old.Stream.ID
 	}
-	config := StreamConfig{Name: text(), Description: text(), Metadata: properties, Subjects: []string{text()}, MaxBytes: math.MaxInt64}
+	config := StreamConfig{
+		Name: text(), Description: text(), Metadata: properties, Subjects: []string{text()}, MaxBytes: math.MaxInt64,
+	}
+	grants := map[string][]Action{text(): {Produce}}
 	commands := []Command{
 		PutTenant{Tenant: Tenant{Name: tenant, AdminRoles: slices.Repeat([]string{text()}, r.IntN(3))}},
 		DeleteTenant{Name: tenant},
-		CreateNamespace{Name: namespace, Bundles: MaxBundles, Policies: policies, Grants: map[string][]Action{text(): {Produce}}},
+		CreateNamespace{Name: namespace, Bundles: MaxBundles, Policies: policies, Grants: grants},
 		DeleteNamespace{Name: namespace, WithTopics: r.IntN(8) == 0},
 		SetGrant{Namespace: namespace, Role: pick("r", "<s>"), Actions: []Action{Produce, Consume}[:r.IntN(3)]},
 		UpdatePolicies{Target: pick(name, namespace), Set: policies},
@@ -139,7 +143,7 @@ func fillWithSchemas(t *testing.T, s *State, topic string, bytes int64) {
 func TestANamespacesSchemasAreBounded(t *testing.T) {
 	s := stateAfter(t, acme()...)
 	fillWithSchemas(t, s, plain, maxNamespaceSchemaBytes)
-	errorSays(t, vetted(s, AddSchema{Topic: clicks}, 0), "schemas of namespace acme/prod would pass their limit of 128 MiB")
+	errorSays(t, vetted(s, AddSchema{Topic: clicks}, 0), "acme/prod would pass their limit of 128 MiB")
 	noError(t, vetted(s, AddSchema{Topic: ordersTopic}, 0))
 	noError(t, vetted(s, CreateTopic{Name: plain + "2"}, 0))
 	applyAll(t, s, DeleteSchemas{Topic: plain})
@@ -156,7 +160,8 @@ func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
 		CreateNamespace{Name: "acme/new"}, SetGrant{Namespace: prod, Role: "new", Actions: []Action{Produce}},
 		UpdatePolicies{Target: plain, Set: retention}, UpdatePolicies{Target: clicks, Set: retention},
 		CreateTopic{Name: plain + "2"}, SetPartitions{Name: clicks, Partitions: 4}, AddSchema{Topic: clicks},
-		CreateStream{Topic: PartitionName(clicks, 0)}, UpdateStream{Topic: plain, ID: stream, Config: StreamConfig{Description: "longer"}},
+		CreateStream{Topic: PartitionName(clicks, 0)},
+		UpdateStream{Topic: plain, ID: stream, Config: StreamConfig{Description: "longer"}},
 	} {
 		if err := vetted(s, c, 0); !Rejected(err, Invalid) || !strings.Contains(err.Error(), "limit of 512 MiB") {
 			t.Errorf("%#v gave %v", c, err)
@@ -168,8 +173,10 @@ func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
 		UpdatePolicies{Target: prod, Set: retention}, UpdatePolicies{Target: plain, Unset: retention},
 		SetPartitions{Name: clicks, Partitions: 3}, AddSchema{Topic: plain, Schema: Schema{Data: []byte("a")}},
 		UpdateStream{Topic: plain, ID: stream, Config: StreamConfig{MaxBytes: 1}},
-		DeleteSchemas{Topic: ordersTopic}, DeletePartitionedTopic{Name: clicks}, DeleteNamespace{Name: prod}, DeleteTopic{Name: plain},
-		RollLog{}, ReserveLedger{}, CommitTakeover{}, TrimLog{}, RepairLedger{}, SplitBundle{}, AssignBundles{}, RegisterNode{},
+		DeleteSchemas{Topic: ordersTopic}, DeletePartitionedTopic{Name: clicks},
+		DeleteNamespace{Name: prod}, DeleteTopic{Name: plain},
+		RollLog{}, ReserveLedger{}, CommitTakeover{}, TrimLog{}, RepairLedger{},
+		SplitBundle{}, AssignBundles{}, RegisterNode{},
 	}
 	for _, c := range allowed {
 		if err := vetted(s, c, 1); err != nil {
@@ -181,7 +188,8 @@ func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
 func TestTenantsNamespacesAndAdminRolesAreBounded(t *testing.T) {
 	s := NewState()
 	for i := 1; i < max(maxTenants, maxNamespaces); i++ {
-		for _, c := range []Command{PutTenant{Tenant: Tenant{Name: fmt.Sprint(i)}}, CreateNamespace{Name: fmt.Sprint("public/", i)}} {
+		name := fmt.Sprint(i)
+		for _, c := range []Command{PutTenant{Tenant: Tenant{Name: name}}, CreateNamespace{Name: "public/" + name}} {
 			noError(t, vetted(s, c, 0))
 			applyAll(t, s, c)
 		}

@@ -46,8 +46,8 @@ func (s *State) checkParent(topic string, tombstones map[string]*tombstone) erro
 	if index < 0 || tombstones[parent] == nil || s.partitioned[parent] != nil || s.topics[topic] != nil {
 		return nil
 	}
-	return reject(NotFound, "%s is a partition of %s, which was deleted; create that partitioned topic again, or use another name",
-		topic, parent)
+	return reject(NotFound, "%s is a partition of %s, which was deleted; "+
+		"create that partitioned topic again, or use another name", topic, parent)
 }
 
 // deletionWatch collects the topics that are deleted while it is registered.

@@ -101,7 +101,8 @@ func (g *Group) submitAs(p proposal, c Command) (err error) {
 		return reject(Invalid, "%v", err)
 	}
 	if len(p.command) > maxCommandBytes {
-		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d", len(p.command), maxCommandBytes)
+		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d",
+			len(p.command), maxCommandBytes)
 	}
 	return g.await(p)
 }

@@ -73,7 +73,8 @@ func TestALateCommandLeavesANewerObjectAlone(t *testing.T) {
 			applyAll(t, s, acme()...)
 			s = restored(t, s)
 			before := snapshotText(t, s.snapshot())
-			if err := s.Apply(pinned); !strings.Contains(fmt.Sprint(err), "created again") || snapshotText(t, s.snapshot()) != before {
+			err = s.Apply(pinned)
+			if !strings.Contains(fmt.Sprint(err), "created again") || snapshotText(t, s.snapshot()) != before {
 				t.Errorf("%#v, for what was made at version %d, gave %v or changed the state", late, madeAt, err)
 			}
 		}
@@ -84,7 +85,8 @@ func TestALateCommandLeavesANewerTopicOrSchemaAlone(t *testing.T) {
 	s := stateAfter(t, append([]Command{RaiseVersion{Version: 2}}, acme()...)...)
 	var late []Command
 	for _, c := range []Command{
-		DeletePartitionedTopic{Name: clicks}, UpdatePolicies{Target: clicks}, AddSchema{Topic: clicks}, DeleteSchemas{Topic: plain},
+		DeletePartitionedTopic{Name: clicks}, UpdatePolicies{Target: clicks},
+		AddSchema{Topic: clicks}, DeleteSchemas{Topic: plain},
 	} {
 		late = append(late, Pinned{s.pinsFor(c), c})
 	}
@@ -98,7 +100,8 @@ func TestALateCommandLeavesANewerTopicOrSchemaAlone(t *testing.T) {
 func TestALateDeletionLeavesAnAdoptedPartition(t *testing.T) {
 	name := PartitionName(ordersTopic, 1)
 	for version, stays := range map[int]bool{1: false, 2: true} { // entries of version 1 replay as they first applied
-		s := stateAfter(t, RaiseVersion{Version: version}, CreateTopic{Name: name}, SetPartitions{Name: ordersTopic, Partitions: 2})
+		s := stateAfter(t, RaiseVersion{Version: version}, CreateTopic{Name: name},
+			SetPartitions{Name: ordersTopic, Partitions: 2})
 		deletion := DeleteTopic{Name: name, Incarnation: s.Topic(name).Incarnation}
 		_, err := s.vet(Pinned{Command: deletion}, growth{}, 0)
 		errorSays(t, err, "is a partition")

@@ -127,7 +127,9 @@ func (c CreateStream) apply(s *State) error {
 		return err
 	}
 	s.cluster.Incarnation++
-	s.setStream(c.Topic, &Stream{StreamConfig: c.Config, ID: s.cluster.Incarnation, Created: c.Created, Attached: old != nil})
+	s.setStream(c.Topic, &Stream{
+		StreamConfig: c.Config, ID: s.cluster.Incarnation, Created: c.Created, Attached: old != nil,
+	})
 	return nil
 }
 

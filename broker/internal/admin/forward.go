@@ -232,7 +232,8 @@ func askNodes[T any](r *request, path string) []T {
 			}
 			var value T
 			if err := strictjson.Unmarshal(answer.body, &value); err != nil {
-				r.Log.Warn("can't read another node's answer", zap.String("node", node.Name), zap.String("path", path), zap.Error(err))
+				r.Log.Warn("can't read another node's answer",
+					zap.String("node", node.Name), zap.String("path", path), zap.Error(err))
 				return
 			}
 			mu.Lock()

@@ -19,7 +19,8 @@ func TestAnUnknownFieldInANodesAnswerIsNamed(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	}}}
 	_, err := d.send(t.Context(), "n2", http.MethodGet, "/", http.Header{}, nil)
-	if text := fmt.Sprint(err); statusOf(err) != http.StatusConflict || !strings.Contains(text, "busy") || !strings.Contains(text, `"novel"`) {
+	text := fmt.Sprint(err)
+	if statusOf(err) != http.StatusConflict || !strings.Contains(text, "busy") || !strings.Contains(text, `"novel"`) {
 		t.Errorf("a refusal gave %v", err)
 	}
 	_, err = decodeReplies[statsJSON]([]*reply{{body: []byte(`{"novel":1}`)}})

@@ -30,7 +30,8 @@ func (r *rig) expectIgnored(late jetstream.Msg, c jetstream.Consumer) {
 	fresh := r.fetch(c, 1)[0]
 	r.equal("tokens", strings.Count(fresh.Reply(), ".")+1, 9)
 	meta := must(fresh.Metadata())
-	r.equal("numbers", []uint64{meta.NumDelivered, meta.Sequence.Stream, meta.Sequence.Consumer, meta.NumPending}, "[1 1 1 0]")
+	numbers := []uint64{meta.NumDelivered, meta.Sequence.Stream, meta.Sequence.Consumer, meta.NumPending}
+	r.equal("numbers", numbers, "[1 1 1 0]")
 	for _, word := range []string{"-NAK", "+WPI", "+TERM", "+ACK", `+NXT {"no_wait":true}`} {
 		must(r.nc.Request(late.Reply(), []byte(word), patience))
 		r.equal("unacknowledged after "+word, r.unacknowledged(c), 1)

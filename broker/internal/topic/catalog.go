@@ -128,9 +128,10 @@ func (s *Service) Create(ctx context.Context, name Name, partitions int, propert
 }
 
 // createPartitioned fails if the topic exists by then, where a bare SetPartitions would grow it.
-func (s *Service) createPartitioned(ctx context.Context, name Name, partitions int, properties map[string]string) error {
+func (s *Service) createPartitioned(ctx context.Context, name Name, count int, properties map[string]string) error {
 	absent := metadata.Pin{Kind: metadata.TopicPin, Name: string(name)}
-	return s.proposePinned(ctx, absent, metadata.SetPartitions{Name: string(name), Partitions: partitions, Properties: properties})
+	return s.proposePinned(ctx, absent,
+		metadata.SetPartitions{Name: string(name), Partitions: count, Properties: properties})
 }
 
 func (s *Service) proposePinned(ctx context.Context, pin metadata.Pin, c metadata.Command) error {
