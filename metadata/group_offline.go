@@ -105,9 +105,8 @@ func (s *State) recoverAlone(name, store string) {
 	s.cluster.Ledger += recoveryJump
 	s.cluster.Incarnation += recoveryJump
 	s.cluster.Epoch += recoveryJump
-	for _, t := range sortedValues(s.topics) {
-		s.recoverTopic(t, store)
-	}
+	s.skipSequences()
+	s.doubtLogs(store)
 	for _, node := range sortedValues(s.nodes) {
 		if node.Name != name || node.Store != store {
 			delete(s.nodes, node.Name)
@@ -118,28 +117,43 @@ func (s *State) recoverAlone(name, store string) {
 	}
 }
 
-// recoverTopic makes a topic's logs go on far ahead of all that they hold. In the state log that gap
-// stands for what the survivor may have missed, such as a subscription that still needs old messages.
-func (s *State) recoverTopic(t *Topic, store string) {
-	skip := func(l *Log) error {
-		l.Skip += unseenSequences
+// skipSequences makes every message log go on far ahead of all that it holds.
+func (s *State) skipSequences() {
+	for _, t := range sortedValues(s.topics) {
+		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, func(l *Log) error { // the log exists
+			l.Skip += unseenSequences
+			return nil
+		})
+	}
+}
+
+// doubtLogs has every ledger checked, since the stores may be copies from before it was written.
+// It also leaves a gap in the state log of each topic that has a ledger. The gap stands for what the
+// survivor may have missed, such as a subscription that still needs old messages.
+func (s *State) doubtLogs(store string) {
+	suspect := func(l *Log) error {
 		for i := range l.Ledgers {
-			l.Ledgers[i].Suspect = true // the stores may be copies from before it was written
+			l.Ledgers[i].Suspect = true
 		}
 		return nil
 	}
-	_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, skip) // the log exists
-	if len(t.Messages.Ledgers)+len(t.State.Ledgers) == 0 {
-		return // it has neither a message to keep nor any sign of use
-	}
-	_ = s.changeLog(LogRef{t.Name, t.Incarnation, StateLog}, func(l *Log) error {
-		if len(l.Ledgers) == 0 { // a gap needs a ledger to record it
-			s.cluster.Ledger++
-			l.Ledgers = []Ledger{{ID: s.cluster.Ledger, Stores: []string{store}, WriteQuorum: 1, AckQuorum: 1, Sealed: true,
-				FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime}}
+	for _, t := range sortedValues(s.topics) {
+		if len(t.Messages.Ledgers)+len(t.State.Ledgers) == 0 {
+			continue
 		}
-		return skip(l)
-	})
+		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, suspect) // both logs exist
+		_ = s.changeLog(LogRef{t.Name, t.Incarnation, StateLog}, func(l *Log) error {
+			if len(l.Ledgers) == 0 { // a gap needs a ledger to record it
+				s.cluster.Ledger++
+				l.Ledgers = []Ledger{{
+					ID: s.cluster.Ledger, Stores: []string{store}, WriteQuorum: 1, AckQuorum: 1, Sealed: true,
+					FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime,
+				}}
+			}
+			l.Skip += unseenSequences
+			return suspect(l)
+		})
+	}
 }
 
 // ResetReplica empties the metadata of a stopped node that survived beside the one given to
