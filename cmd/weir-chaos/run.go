@@ -110,7 +110,7 @@ func (t *trial) say(format string, args ...any) {
 	t.progress.Printf("%6.1fs  %s", t.recorder.Now().Seconds(), fmt.Sprintf(format, args...))
 }
 
-// conduct returns no history if the load didn't start. After a failed fault it still drains and
+// conduct returns no history if the cluster didn't start. After a failed fault it still drains and
 // reads back, so that the checks can tell what was lost.
 func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.History, error) {
 	newBinary := t.Binary
@@ -139,10 +139,6 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	defer load.Close()
-	if err := load.Start(t.mix(steps)); err != nil {
-		return nil, err
-	}
-	t.loaded = t.recorder.Now()
 	showing, stopShowing := context.WithCancel(ctx)
 	defer stopShowing()
 	go t.showProgress(showing)
@@ -160,7 +156,16 @@ func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.Histo
 	return h, err
 }
 
+func (t *trial) startLoad(load *workload.Load, steps []fault.Step) error {
+	err := load.Start(t.mix(steps))
+	t.loaded = t.recorder.Now()
+	return err
+}
+
 func (t *trial) abuse(ctx context.Context, admins []cluster.Admin, load *workload.Load, steps []fault.Step) error {
+	if err := t.startLoad(load, steps); err != nil {
+		return err
+	}
 	injector := &fault.Injector{
 		Cluster: t.cluster, Admins: admins, Recorder: t.recorder, Topics: load.Topics,
 		Patience: t.Patience, Report: t.showFault,
@@ -193,7 +198,9 @@ func (t *trial) upgrade(ctx context.Context, admins []cluster.Admin, load *workl
 	scenario := &upgrade.Scenario{
 		Cluster: t.cluster.(*cluster.Processes), Admins: admins, Recorder: t.recorder,
 		Old: t.UpgradeFrom, New: newBinary, Seed: t.Seed, Patience: t.Patience,
-		Say: t.say, Report: t.showFault, Upgraded: func() error { return load.Start(t.upgradedMix()) },
+		Say: t.say, Report: t.showFault,
+		StartLoad: func() error { return t.startLoad(load, nil) },
+		Upgraded:  func() error { return load.Start(t.upgradedMix()) },
 	}
 	err := scenario.Run(ctx)
 	if err == nil {

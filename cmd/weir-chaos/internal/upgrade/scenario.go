@@ -35,8 +35,8 @@ type Scenario struct {
 	// Say is told of each stage as it starts, and Report of each step once it is over.
 	Say    func(format string, args ...any)
 	Report func(history.Fault)
-	// Upgraded is called once the version is raised.
-	Upgraded func() error
+	// StartLoad starts clients that keep to version 1, and Upgraded those that need the raised version.
+	StartLoad, Upgraded func() error
 
 	random   *rand.Rand
 	isNew    []bool // by node
@@ -49,6 +49,9 @@ var stages = []struct {
 	run  func(*Scenario, context.Context) error
 }{
 	{"store settings and a Raft snapshot with the old binary", (*Scenario).store},
+	{"start the load", func(s *Scenario, ctx context.Context) error {
+		return errors.Join(s.StartLoad(), fault.Sleep(ctx, 2*dwell))
+	}},
 	{"roll forward", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
 	{"store settings and a Raft snapshot with the new binary", (*Scenario).store},
 	{"roll back", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.Old) }},
@@ -93,7 +96,8 @@ func (s *Scenario) Finish(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.step(ctx, history.Fault{Kind: "verify", Operation: true}, func() error { return s.verify(ctx) })
+	record := history.Fault{Kind: "verify", Detail: "at the end", Operation: true}
+	return s.step(ctx, record, func() error { return s.verify(ctx) })
 }
 
 // step does something and records it.

@@ -25,7 +25,7 @@ const (
 	fetchSize      = 200
 	fetchWait      = 100 * time.Millisecond
 	// ackWait is when what a lost pull took comes again.
-	ackWait = 3 * time.Second
+	ackWait = 2 * time.Second
 	pullers = 2
 )
 
