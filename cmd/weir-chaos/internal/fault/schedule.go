@@ -24,6 +24,9 @@ const (
 // SkewedClock is the name of the fault that sets a node's clock wrong.
 const SkewedClock = "skewed-clock"
 
+// rot is done only if it is asked for, since it waits a minute or more for the scrub.
+const rot = "rot"
+
 // harm is what a fault does to a node's data.
 type harm int
 
@@ -31,7 +34,7 @@ const (
 	harmless harm = iota
 	// destroys is harm that the cluster sees at once, and repairs.
 	destroys
-	// rots is harm that may go unseen until a read meets it, so that no wait proves it repaired.
+	// rots is harm that may go unseen until a read or the scrub meets it, which a short run can't wait for.
 	rots
 )
 
@@ -64,6 +67,7 @@ var kinds = []kind{
 	{"bridge", (*injection).bridge, false, harmless},
 	{"flip-raft", (*injection).flipRaft, false, destroys},
 	{"slow-raft", (*injection).slowRaft, false, harmless},
+	{rot, (*injection).rot, false, destroys},
 }
 
 func kindOf(name string) kind {
@@ -80,11 +84,11 @@ func Names(compose bool) (names []string) {
 	return names
 }
 
-// Choose returns the faults asked for, or all that the target can have if none is named.
+// Choose returns the faults asked for, or if none is named, all the quick ones that the target can have.
 func Choose(asked []string, compose bool) ([]string, error) {
 	possible := Names(compose)
 	if len(asked) == 0 {
-		return possible, nil
+		return slices.DeleteFunc(possible, func(name string) bool { return name == rot }), nil
 	} else if slices.Equal(asked, []string{"none"}) {
 		return nil, nil
 	}

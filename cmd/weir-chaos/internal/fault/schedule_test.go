@@ -22,11 +22,15 @@ func TestASeedGivesOneSchedule(t *testing.T) {
 
 func TestSuccessiveSeedsCoverEveryFault(t *testing.T) {
 	for compose, seeds := range map[bool]uint64{false: 4, true: 2} {
+		names, err := Choose(nil, compose)
+		if err != nil {
+			t.Fatal(err)
+		}
 		for first := range uint64(40) {
-			missing, replications := Names(compose), map[string]bool{}
+			missing, replications := slices.Clone(names), map[string]bool{}
 			for seed := first; seed < first+seeds; seed++ {
 				replications[Replication(seed)] = true
-				for _, step := range Plan(seed, 30*time.Second, Names(compose)) {
+				for _, step := range Plan(seed, 30*time.Second, names) {
 					missing = slices.DeleteFunc(missing, func(name string) bool { return name == step.Kind })
 				}
 			}
