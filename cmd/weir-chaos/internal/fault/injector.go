@@ -151,8 +151,9 @@ func (f *injection) operate(over <-chan struct{}) error {
 	random := rand.New(rand.NewPCG(f.Seed, 1))
 	topic := f.Topics[random.IntN(len(f.Topics))]
 	record := history.Fault{Kind: f.Meanwhile, Operation: true, From: f.Recorder.Now()}
+	timeout := f.Patience / 6 // the node that is asked may be the faulty one
 	try := func() error {
-		ctx, cancel := context.WithTimeout(f.ctx, f.Patience/6)
+		ctx, cancel := context.WithTimeout(f.ctx, timeout)
 		defer cancel()
 		admin := f.Admins[random.IntN(cluster.Size)]
 		bundle, err := admin.BundleOf(ctx, topic)
@@ -174,6 +175,7 @@ func (f *injection) operate(over <-chan struct{}) error {
 	for waiting := true; err != nil && waiting; {
 		select {
 		case <-over:
+			timeout = f.Patience
 			err, waiting = f.await(try), false
 		case <-time.After(2 * poll):
 			err = try()
