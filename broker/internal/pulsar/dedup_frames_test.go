@@ -245,3 +245,18 @@ func TestClientThatCountsFromTheStartAgainLosesNothing(t *testing.T) {
 	cpp().sendAs("p", 0, frames(3, 0, 4, 5, 5)...) // A new client is deduplicated by ids alone.
 	expectStored(t, s.node, 9)
 }
+
+// The first release knows no roles, so after a rollback it would drop the ids below another role's.
+func TestOnlyVersion1TellsARoleToGoOnFromAnothersID(t *testing.T) {
+	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
+		n := brokertest.Start(t, version, brokertest.WithTokens)
+		n.Grant("billing", metadata.Produce)
+		setDeduplication(t, n, true)
+		connectWith(t, n, offer(brokertest.Token("root", time.Time{}))).sendAs("p", 0, singleFrame("p", 9, 1, "x"))
+		want := map[int]int64{1: 9, 2: -1}[n.Group.State().Version()]
+		if last := connectWith(t, n, offer(brokertest.Token("billing", time.Time{}))).sendAs("p", 0); last != want {
+			t.Errorf("the second role is told to go on from %d, want %d", last, want)
+		}
+	})
+}

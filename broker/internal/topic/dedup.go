@@ -64,6 +64,14 @@ func (in *publication) large() bool {
 	return in.info.Batched && !in.info.Encrypted && max(in.info.PlainSize, int64(len(in.entry))) > smallBatchBytes
 }
 
+// inflatedBytes is how much larger the frame is when opened, as a replay has to open it.
+func (in *publication) inflatedBytes() int {
+	if !in.info.Batched || !in.info.Compressed || in.info.Encrypted || in.info.PlainSize > maxOpenedBytes {
+		return 0
+	}
+	return max(int(in.info.PlainSize)-len(in.entry), 0)
+}
+
 func (in *publication) release() {
 	if in.pooled != nil {
 		in.pooled.Reset()
@@ -136,6 +144,7 @@ func (p *Producer) deduplicate(in *publication) bool {
 	case dedup.New:
 	}
 	t.dedup.table.Add(p.ids, &f, t.dedup.end)
+	t.dedup.bytes += in.inflatedBytes()
 	return true
 }
 
@@ -205,7 +214,9 @@ func (p *Producer) findLastSequenceID(answer func(error)) {
 		p.claimed = false
 		t.state.whenDurable(again)
 	default:
-		if p.ids != nil {
+		if p.ids != nil && t.dedupVersion() == 1 {
+			p.lastSequenceID = p.ids.LastV1()
+		} else if p.ids != nil {
 			p.lastSequenceID = p.ids.Last()
 		}
 		answer(nil)

@@ -40,7 +40,7 @@ type deduplication struct {
 	table *dedup.Table
 	// end is the sequence of the next append.
 	end int64
-	// entries and bytes count what was appended since the last snapshot was taken.
+	// entries and bytes count what was appended since a snapshot was last due. A batch counts as uncompressed.
 	entries, bytes int
 	// version is the format of that snapshot. It never falls, even on a node that is late to see an upgrade.
 	version int
@@ -296,7 +296,7 @@ func (d *deduplication) replay(ctx context.Context, log messageLog, maxReadBytes
 	}
 	err := eachEntry(ctx, log, d.end, end, maxReadBytes, func(e entry.Entry) {
 		claimUpTo(e.First())
-		withFrame(e, func(producer string, f *dedup.Frame) {
+		d.bytes += withFrame(e, func(producer string, f *dedup.Frame) {
 			if d.version == 1 {
 				d.table.ReplayV1(producer, f, e.First())
 			} else {
@@ -346,8 +346,8 @@ func eachEntry(ctx context.Context, log messageLog, from, to int64, maxReadBytes
 			return err
 		}
 		for _, e := range entries {
-			if e.First() >= to {
-				return nil
+			if e.First() >= to || ctx.Err() != nil {
+				return ctx.Err()
 			}
 			visit(e)
 			from = e.End()
@@ -356,18 +356,20 @@ func eachEntry(ctx context.Context, log messageLog, from, to int64, maxReadBytes
 	return nil
 }
 
-// withFrame calls use for an entry that came from a Pulsar producer.
-func withFrame(e entry.Entry, use func(producer string, f *dedup.Frame)) {
+// withFrame calls use for an entry that came from a Pulsar producer. It returns how much opening
+// the entry added to its size.
+func withFrame(e entry.Entry, use func(producer string, f *dedup.Frame)) (inflatedBytes int) {
 	info, err := message.Peek(e.Body())
 	if err != nil {
-		return
+		return 0
 	}
 	in := publication{entry: e, info: info}
 	defer in.release()
 	in.open()
 	if in.batch == nil && info.Batched && string(info.Producer) == natsProducer {
-		return
+		return 0
 	}
 	f := in.frame()
 	use(string(info.Producer), &f)
+	return in.inflatedBytes()
 }

@@ -59,6 +59,25 @@ func TestStateOfANewerFormatIsRefused(t *testing.T) {
 	}
 }
 
+func TestUnknownStateIsRefusedByName(t *testing.T) {
+	for want, commit := range map[string][]byte{
+		`'z'`:      appendRecord(nil, 'z', "", nil),
+		`"frozen"`: appendRecord(nil, factsRecord, "", []byte(`{"frozen":true}`)),
+		`"filter"`: appendRecord(nil, subscriptionRecord, "s", []byte(`{"filter":"x"}`)),
+		`"ranges"`: appendRecord(nil, dedupRecordV1, "", []byte(`{"through":1,"ranges":[]}`)),
+		`"until"`:  appendRecord(nil, claimRecord, "p", []byte(`{"from":1,"until":2}`)),
+	} {
+		if err := newRestoredState().applyCommit(commit); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v", want, err)
+		}
+	}
+	e := commitOf("a", 1, 1, false)[0]
+	e.Body()[1] |= 0x40
+	if err := newRestoredState().addPiece(e); err == nil || !strings.Contains(err.Error(), "0x40") {
+		t.Errorf("an unknown flag gave %v", err)
+	}
+}
+
 func FuzzStateCommit(f *testing.F) {
 	f.Add(commitOf("a", 7, 1, false)[0].Body()[stateHeaderSize:])
 	f.Add(appendRecord(nil, dedupRecordV1, "", []byte(`{"through":3,"producers":{"p":{"stored":{"id":9,"reach":9}}}}`)))

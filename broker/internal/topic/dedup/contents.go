@@ -63,6 +63,9 @@ func (t *Table) recognize(c *contents, f *Frame, sequence int64) {
 		if !hasPayload {
 			break
 		}
+		if len(c.messages) >= t.limits.Marks && m.SequenceID < c.messages[0].id {
+			continue // It would be the first to go, and making room for it moves the whole list.
+		}
 		c.messages.add(mark{id: m.SequenceID, checksum: checksum(m.Payload), published: published})
 		t.limitMarks(&c.messages)
 	}

@@ -14,8 +14,8 @@ import (
 //	record:   format, through, count, names
 //	name:     text, signed seen, signed loadedLast, contents, count, producers
 //	contents: signed doubtAbove, signed doubtUpTo, signed seen, marks of frames, marks of messages
-//	producer: role, signed last, floor, unordered, count, runs, marks of batches, marks of chunks, contents
-//	run:      first less the last of the run before, last less first
+//	producer: role, signed last, runs, floor, unordered, count, older runs, marks of batches, marks of chunks, contents
+//	runs:     count, and for each: first less the last of the run before, last less first
 //	marks:    count, and for each: id less the id before, checksum, published
 //	text:     length, bytes
 const format = 2
@@ -35,20 +35,29 @@ func (t *Table) Encode(through int64) []byte {
 }
 
 func (p *Producer) append(b []byte) []byte {
-	var unordered, previous int64
+	var unordered int64
 	if p.ids.unordered {
 		unordered = 1
 	}
 	b = appendSigned(appendText(b, p.role), p.last)
-	b = appendNumbers(b, p.ids.floor, unordered, int64(len(p.ids.runs)))
-	for _, r := range p.ids.runs {
-		b, previous = appendNumbers(b, r.first-previous, r.last-r.first), r.last
+	b = appendNumbers(appendRuns(b, p.ids.runs), p.ids.floor, unordered, int64(len(p.ids.older)))
+	for _, list := range p.ids.older {
+		b = appendRuns(b, list)
 	}
 	return p.contents.append(appendMarks(appendMarks(b, p.batches), p.chunks))
 }
 
 func (c *contents) append(b []byte) []byte {
 	return appendMarks(appendMarks(appendSigned(b, c.doubtAbove, c.doubtUpTo, c.seen), c.frames), c.messages)
+}
+
+func appendRuns(b []byte, list runs) []byte {
+	b = appendNumbers(b, int64(len(list)))
+	previous := int64(0)
+	for _, r := range list {
+		b, previous = appendNumbers(b, r.first-previous, r.last-r.first), r.last
+	}
+	return b
 }
 
 func appendMarks(b []byte, list marks) []byte {
@@ -158,15 +167,22 @@ func (d *decoder) marks() marks {
 	return list
 }
 
-func (d *decoder) producer(p *Producer) {
-	p.last, p.ids.floor, p.ids.unordered = d.signed(), d.number(math.MaxInt64), d.number(1) == 1
-	p.ids.runs = make([]run, d.count())
-	previous := int64(0)
-	for i := range p.ids.runs {
+func (d *decoder) runs() runs {
+	list, previous := make(runs, d.count()), int64(0)
+	for i := range list {
 		first := d.after(previous)
 		d.broken = d.broken || i > 0 && first-previous < 2
 		previous = d.after(first)
-		p.ids.runs[i] = run{first, previous}
+		list[i] = run{first, previous}
+	}
+	return list
+}
+
+func (d *decoder) producer(p *Producer) {
+	p.last = d.signed()
+	p.ids = idSet{runs: d.runs(), floor: d.number(math.MaxInt64), unordered: d.number(1) == 1}
+	for range d.count() {
+		p.ids.older = append(p.ids.older, d.runs())
 	}
 	p.batches, p.chunks, p.contents = d.marks(), d.marks(), d.contents()
 }

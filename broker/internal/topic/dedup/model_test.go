@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/weir/weir/broker/internal/message"
@@ -175,11 +174,13 @@ func (w *world) checkBounds() {
 	for _, n := range w.table.names {
 		items += n.items()
 		for _, p := range n.roles {
-			if overflows(len(p.ids.runs), w.limits.Runs) || overflows(len(p.batches), w.limits.Marks) {
+			if overflows(p.ids.len(), w.limits.Runs) || overflows(len(p.batches), w.limits.Marks) {
 				w.Fatalf("a producer has %d runs and %d batches", len(p.ids.runs), len(p.batches))
 			}
-			if !slices.IsSortedFunc(p.ids.runs, func(a, b run) int { return int(a.first - b.last - 1) }) {
-				w.Fatalf("the runs are %v", p.ids.runs)
+			for i := 1; i < len(p.ids.runs); i++ {
+				if p.ids.runs[i].first-p.ids.runs[i-1].last < 2 {
+					w.Fatalf("the runs are %v", p.ids.runs)
+				}
 			}
 		}
 	}
@@ -203,7 +204,7 @@ func runWorld(t *testing.T, seed uint64, limits Limits, version int) *world {
 		if i == 400 {
 			w.version, w.snapshot = 2, nil
 		}
-		w.step(limits == DefaultLimits)
+		w.step(limits.Runs == DefaultLimits.Runs)
 		w.checkBounds()
 		if w.rng.IntN(50) == 0 {
 			w.reload()
@@ -214,14 +215,16 @@ func runWorld(t *testing.T, seed uint64, limits Limits, version int) *world {
 
 func TestEachIDIsStoredExactlyOnce(t *testing.T) {
 	for seed := range uint64(60) {
-		runWorld(t, seed, DefaultLimits, 1+int(seed%2))
+		limits := DefaultLimits
+		limits.Depth = int(seed / 2 % 8) // so that late ids start new lists
+		runWorld(t, seed, limits, 1+int(seed%2))
 	}
 }
 
 func TestTightLimitsDropNothingAboveTheFloor(t *testing.T) {
 	var losses [LossKinds]int
 	for seed := range uint64(60) {
-		w := runWorld(t, seed, Limits{Runs: 12, Marks: 4, Items: 40 + 100*int(seed%3), Producers: 100}, 1+int(seed%2))
+		w := runWorld(t, seed, Limits{Runs: 12, Depth: 2 + 10*int(seed/2%2), Marks: 4, Items: 40 + 100*int(seed%3), Producers: 100}, 1+int(seed%2))
 		for kind, count := range w.losses {
 			losses[kind] += count
 		}

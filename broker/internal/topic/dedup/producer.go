@@ -161,7 +161,7 @@ func (t *Table) Add(p *Producer, f *Frame, sequence int64) {
 		p.chunks.remove(f.ID)
 		for i := range f.Count {
 			m, _ := f.member(i)
-			p.ids.unordered = p.ids.add(m.SequenceID) > t.limits.Runs/2 || p.ids.unordered
+			p.ids.add(m.SequenceID, t.limits.Depth)
 			p.last = max(p.last, m.SequenceID)
 			t.limitRuns(p)
 		}
@@ -180,7 +180,7 @@ func (t *Table) Add(p *Producer, f *Frame, sequence int64) {
 }
 
 func (p *Producer) items() int {
-	return len(p.ids.runs) + len(p.batches) + len(p.chunks) + p.contents.items()
+	return p.ids.len() + len(p.batches) + len(p.chunks) + p.contents.items()
 }
 
 // overflows reports whether a list is so far over its limit that it is worth cutting it back.
@@ -193,18 +193,18 @@ func (t *Table) limitMarks(list *marks) (dropped int) {
 	return keepLast(list, t.limits.Marks)
 }
 
-// limitRuns drops a producer's lowest runs if it has too many, and raises its floor past them.
+// limitRuns drops runs if a producer has too many. If its ids rise, the floor goes past those runs.
 func (t *Table) limitRuns(p *Producer) {
 	s := &p.ids
-	if !overflows(len(s.runs), t.limits.Runs) {
+	if !overflows(s.len(), t.limits.Runs) {
 		return
 	}
 	if s.unordered {
-		t.forgot(ForgotIDs, p.name, keepLast(&s.runs, t.limits.Runs))
+		t.forgot(ForgotIDs, p.name, s.keepLast(t.limits.Runs))
 		return
 	}
 	s.floor = s.runs[len(s.runs)-t.limits.Runs-1].last + 1
-	t.forgot(RaisedFloor, p.name, keepLast(&s.runs, t.limits.Runs))
+	t.forgot(RaisedFloor, p.name, s.keepLast(t.limits.Runs))
 }
 
 // highestIDs is how far a name has come, as the first release reckons it. That release drops a

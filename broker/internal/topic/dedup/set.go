@@ -9,54 +9,89 @@ import (
 // run is the ids from first to last, both included.
 type run struct{ first, last int64 }
 
+// runs ascend, and no two touch.
+type runs []run
+
+// find returns the index of the first run that ends at or after id, and whether that holds the id.
+func (r runs) find(id int64) (i int, found bool) {
+	if len(r) == 0 || r[len(r)-1].last < id {
+		return len(r), false
+	}
+	i = sort.Search(len(r), func(i int) bool { return r[i].last >= id })
+	return i, r[i].first <= id
+}
+
+// insert adds an id that find didn't find at i.
+func (r runs) insert(i int, id int64) runs {
+	joinsLower, joinsHigher := i > 0 && r[i-1].last == id-1, i < len(r) && r[i].first-1 == id
+	switch {
+	case joinsLower && joinsHigher:
+		r[i-1].last = r[i].last
+		r = slices.Delete(r, i, i+1)
+		if cap(r) > 2*len(r)+16 {
+			r = slices.Clone(r)
+		}
+	case joinsLower:
+		r[i-1].last = id
+	case joinsHigher:
+		r[i].first = id
+	default:
+		r = slices.Insert(r, i, run{id, id})
+	}
+	return r
+}
+
 // idSet is a set of ids that are not negative.
 type idSet struct {
 	// floor is the lowest id that doesn't count as a member merely for being low.
 	floor int64
-	// runs ascend, and no two touch.
-	runs []run
-	// unordered says that an id came very far behind higher ones, as hashes do. Low ids may then
-	// still be to come, so the floor must not rise.
+	runs  runs
+	// older are earlier lists of runs, oldest first. A set has them only if its ids come in no
+	// order, as hashes do. A short current list keeps adding cheap, and the oldest ids, rather than
+	// the lowest, can be forgotten first.
+	older []runs
+	// unordered says that this has happened. Low ids may then be yet to come, so the floor must not rise.
 	unordered bool
 }
 
-// find returns the index of the first run that ends at or after id.
-func (s *idSet) find(id int64) int {
-	n := len(s.runs)
-	if n == 0 || s.runs[n-1].last < id {
-		return n
-	}
-	return sort.Search(n, func(i int) bool { return s.runs[i].last >= id })
-}
-
 func (s *idSet) has(id int64) bool {
-	i := s.find(id)
-	return id < s.floor || i < len(s.runs) && s.runs[i].first <= id
+	_, found := s.runs.find(id)
+	for i := 0; i < len(s.older) && !found; i++ {
+		_, found = s.older[i].find(id)
+	}
+	return found || id < s.floor
 }
 
-// add puts an id in the set. It returns how many runs are above the id.
-func (s *idSet) add(id int64) (depth int) {
-	i := s.find(id)
-	depth = len(s.runs) - i
-	if id < s.floor || depth > 0 && s.runs[i].first <= id {
-		return 0
+// add puts an id in the set. It starts a new list rather than move more than maxDepth runs.
+func (s *idSet) add(id int64, maxDepth int) {
+	i, found := s.runs.find(id)
+	if found || id < s.floor {
+		return
 	}
-	joinsLower, joinsHigher := i > 0 && s.runs[i-1].last == id-1, depth > 0 && s.runs[i].first-1 == id
-	switch {
-	case joinsLower && joinsHigher:
-		s.runs[i-1].last = s.runs[i].last
-		s.runs = slices.Delete(s.runs, i, i+1)
-		if cap(s.runs) > 4*len(s.runs)+16 {
-			s.runs = slices.Clone(s.runs)
+	if len(s.runs)-i > maxDepth {
+		s.older, s.runs, s.unordered, i = append(s.older, s.runs), nil, true, 0
+	}
+	s.runs = s.runs.insert(i, id)
+}
+
+func (s *idSet) len() int {
+	n := len(s.runs)
+	for _, list := range s.older {
+		n += len(list)
+	}
+	return n
+}
+
+// keepLast forgets all but n runs: first the oldest lists, and within a list the lowest runs.
+func (s *idSet) keepLast(n int) (dropped int) {
+	excess := max(s.len()-n, 0)
+	for len(s.older) > 0 && dropped < excess {
+		dropped += keepLast(&s.older[0], max(len(s.older[0])-(excess-dropped), 0))
+		if len(s.older[0]) == 0 {
+			s.older = slices.Delete(s.older, 0, 1)
 		}
-	case joinsLower:
-		s.runs[i-1].last = id
-	case joinsHigher:
-		s.runs[i].first = id
-	default:
-		s.runs = slices.Insert(s.runs, i, run{id, id})
 	}
-	return depth
+	return dropped + keepLast(&s.runs, n)
 }
 
 // mark identifies a message, a batch or a chunk by its id and its content.
@@ -101,8 +136,9 @@ func (m *marks) remove(id int64) {
 
 // keepLast cuts a list down to its last n items, and frees the memory of the others.
 func keepLast[S ~[]E, E any](list *S, n int) (dropped int) {
-	if dropped = max(len(*list)-n, 0); dropped > 0 {
-		*list = slices.Clone((*list)[dropped:])
+	dropped = max(len(*list)-n, 0)
+	if dropped > 0 {
+		*list = append(S(nil), (*list)[dropped:]...)
 	}
 	return dropped
 }

@@ -9,6 +9,8 @@ import (
 type Limits struct {
 	// Runs bounds the runs of consecutive ids of one producer.
 	Runs int
+	// Depth is how many runs may lie above a new id before the producer's ids count as unordered.
+	Depth int
 	// Marks bounds each of a producer's lists of checksums.
 	Marks int
 	// Items bounds the runs and checksums of all producers together. Each takes 16 bytes.
@@ -18,7 +20,7 @@ type Limits struct {
 }
 
 // DefaultLimits are those of a topic.
-var DefaultLimits = Limits{Runs: 100_000, Marks: 16_000, Items: 1_000_000, Producers: 10_000}
+var DefaultLimits = Limits{Runs: 100_000, Depth: 4000, Marks: 16_000, Items: 1_000_000, Producers: 10_000}
 
 // LossKind is a way in which a table gives up knowledge to stay within its limits.
 type LossKind int
@@ -183,7 +185,7 @@ func (t *Table) limitItems() {
 		for _, n := range t.names {
 			checksums += n.loaded.keepLast(length)
 			for _, p := range n.roles {
-				runs += keepLast(&p.ids.runs, length)
+				runs += p.ids.keepLast(length)
 				checksums += keepLast(&p.batches, length) + keepLast(&p.chunks, length) + p.contents.keepLast(length)
 			}
 			t.items += n.items()

@@ -28,16 +28,10 @@ func TestSparseIDsMayComeAWholeWindowLate(t *testing.T) {
 		}
 		raised += count
 	}
-	p, window := attached(table, "p"), int64(DefaultLimits.Runs/2-100)
-	for i := range 8 * window {
-		ids := []int64{i * 1000}
-		if i >= window && i%1000 == 0 {
-			ids = append(ids, (i-window)*1000+1)
-		}
-		for _, id := range ids {
-			if publish(table, p, single(id, ""), i) == nil {
-				t.Fatalf("id %d was dropped", id)
-			}
+	p, window := attached(table, "p"), int64(DefaultLimits.Runs-1)
+	for i := range 3 * window {
+		if publish(table, p, single(i*1000, ""), i) == nil || i >= window && p.Check(single((i-window)*1000+1, "")) != New {
+			t.Fatalf("message %d, or one that comes a window behind it, was dropped", i)
 		}
 	}
 	if raised == 0 {
@@ -46,18 +40,21 @@ func TestSparseIDsMayComeAWholeWindowLate(t *testing.T) {
 	expectVerdict(t, "the first id, now below the floor", p, single(0, ""), Duplicate)
 }
 
-func TestIDsInNoOrderNeverRaiseTheFloor(t *testing.T) {
+func TestIDsInNoOrderAreNeverDroppedAndTheLatestAreRemembered(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	for name, id := range map[string]func(int64) int64{
 		"random":  func(int64) int64 { return rng.Int64() },
 		"falling": func(i int64) int64 { return 1<<40 - 2*i },
 	} {
-		table := NewTable(Limits{Runs: 100, Marks: 100, Items: 1000, Producers: 1})
+		table := NewTable(Limits{Runs: 100, Depth: 4, Marks: 100, Items: 1000, Producers: 1})
 		p := attached(table, "p")
+		var sent []*Frame
 		for i := range int64(2000) {
-			if publish(table, p, single(id(i), ""), i) == nil {
+			sent = append(sent, single(id(i), ""))
+			if publish(table, p, sent[i], i) == nil {
 				t.Fatalf("%s: message %d was dropped", name, i)
 			}
+			expectVerdict(t, name+": a recent id", p, sent[max(i-80, 0)], Duplicate)
 		}
 	}
 }

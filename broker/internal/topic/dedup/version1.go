@@ -79,3 +79,7 @@ func (t *Table) EndReplayV1() {
 		n.loaded.doubtAbove, n.loaded.doubtUpTo = n.highest.ID, n.loadedLast
 	}
 }
+
+// LastV1 is [Producer.Last] for as long as the first release may serve the topic again. That release
+// knows no roles, and would drop all ids up to the highest of any role.
+func (p *Producer) LastV1() int64 { return max(p.Last(), p.name.highest.ID) }
