@@ -54,7 +54,8 @@ func (l numberedLoad) frame(t *testing.T, first int) []byte {
 // TestDeduplication compares the publish rate with deduplication on and off. The frames are made
 // beforehand, so that the node is the limit, and the two settings take turns.
 func TestDeduplication(t *testing.T) {
-	r := begin(t, "Publishes of 100 B", "Messages a second, off", "On", "On / off, median of 7 pairs", "Lowest", "Highest")
+	r := begin(t, "Publishes of 100 B", "Messages a second, off", "On", "On / off, median of 7 pairs", "Lowest", "Highest",
+		"CPU for a message, off", "On")
 	const pairs, producer, firstID = 7, 1, 100
 	node, topics := startProcesses(t, weirBinary(t), 1)[0], 0
 	for _, load := range []numberedLoad{
@@ -69,6 +70,7 @@ func TestDeduplication(t *testing.T) {
 			frame := load.frame(t, i*max(load.batch, 1))
 			stream = append(wire.AppendFrame(stream, wire.TypeSend, numbers(producer, uint64(firstID+i)), len(frame)), frame...)
 		}
+		cpu := map[bool]*timings{false: {}, true: {}}
 		rate := func(on bool) float64 {
 			topics++
 			name, path := topicName(defaultNamespace, topics), fmt.Sprint("/admin/v2/persistent/public/default/topic-", topics)
@@ -81,9 +83,10 @@ func TestDeduplication(t *testing.T) {
 				c.answers[uint64(firstID+i)] = func(error) {}
 			}
 			c.mu.Unlock()
-			started := time.Now()
+			started, used := time.Now(), node.cpu()
 			must(t, c.call(uint64(firstID+frames-1), stream))
 			elapsed := time.Since(started)
+			cpu[on].add((node.cpu() - used) / time.Duration(frames*max(load.batch, 1)))
 			c.close()
 			var stats struct{ MsgInCounter int }
 			must(t, json.Unmarshal(node.mustRequest(http.MethodGet, path+"/stats", ""), &stats))
@@ -94,6 +97,7 @@ func TestDeduplication(t *testing.T) {
 			return float64(frames*max(load.batch, 1)) / elapsed.Seconds()
 		}
 		rate(false) // warms the node up
+		profiled := node.profile(fmt.Sprint("load", topics), 5*time.Second)
 		var off, on, ratios []float64
 		for i := range pairs {
 			rates := map[bool]float64{}
@@ -102,9 +106,11 @@ func TestDeduplication(t *testing.T) {
 			}
 			off, on, ratios = append(off, rates[false]), append(on, rates[true]), append(ratios, rates[true]/rates[false])
 		}
+		profiled()
 		slices.Sort(off)
 		slices.Sort(on)
 		slices.Sort(ratios)
-		r.row("%s | %.0f | %.0f | %.2f | %.2f | %.2f", load.name, off[pairs/2], on[pairs/2], ratios[pairs/2], ratios[0], ratios[pairs-1])
+		r.row("%s | %.0f | %.0f | %.2f | %.2f | %.2f | %.0f ns | %.0f ns", load.name, off[pairs/2], on[pairs/2],
+			ratios[pairs/2], ratios[0], ratios[pairs-1], 1e6*cpu[false].percentile(50), 1e6*cpu[true].percentile(50))
 	}
 }

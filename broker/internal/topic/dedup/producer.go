@@ -34,6 +34,20 @@ func (f *Frame) Holds(id int64) bool {
 	return f.ID == id || slices.ContainsFunc(f.Members, func(m message.Member) bool { return m.SequenceID == id })
 }
 
+// risesFrom reports whether each id that the frame shows is above the one before it, and above last.
+func (f *Frame) risesFrom(last int64) bool {
+	if f.Members == nil {
+		return f.ID > last
+	}
+	for i := range f.Members {
+		if f.Members[i].SequenceID <= last {
+			return false
+		}
+		last = f.Members[i].SequenceID
+	}
+	return true
+}
+
 // numbered reports whether the ids of all messages are known. Without Members they are known only
 // if the metadata leaves no room for a gap.
 func (f *Frame) numbered() bool { return f.Members != nil || f.HighestID-f.ID == int64(f.Count-1) }
@@ -90,7 +104,7 @@ func (p *Producer) Last() int64 { return max(p.last, p.name.loadedLast) }
 // duplicate: it comes from a client that counted on from the highest id that there is.
 func (p *Producer) Check(f *Frame) Verdict {
 	switch {
-	case f.ID < 0:
+	case f.ID < 0, f.Chunks == 0 && f.risesFrom(p.Last()):
 		return New
 	case p.name.loaded.hasFrame(f), p.contents.hasFrame(f), f.Chunks > 0 && p.chunks.has(f.mark()):
 		return Duplicate
@@ -99,17 +113,16 @@ func (p *Producer) Check(f *Frame) Verdict {
 	case !f.numbered():
 		return New
 	}
-	stored, ascending := 0, true
+	stored := 0
 	for i := range f.Count {
 		if p.has(f, i) {
 			stored++
 		}
-		ascending = ascending && (i == 0 || f.Members == nil || f.Members[i-1].SequenceID < f.Members[i].SequenceID)
 	}
 	switch {
 	case stored == f.Count:
 		return Duplicate
-	case f.Members != nil && (stored > 0 || !ascending && len(p.NewMembers(f)) < f.Count):
+	case f.Members != nil && (stored > 0 || !f.risesFrom(-1) && len(p.NewMembers(f)) < f.Count):
 		return Overlap
 	}
 	return New
@@ -160,10 +173,15 @@ func (t *Table) Add(p *Producer, f *Frame, sequence int64) {
 	case f.numbered():
 		p.chunks.remove(f.ID)
 		for i := range f.Count {
-			m, _ := f.member(i)
-			p.ids.add(m.SequenceID, t.limits.Depth)
-			p.last = max(p.last, m.SequenceID)
-			t.limitRuns(p)
+			id := f.ID + int64(i)
+			if f.Members != nil {
+				id = f.Members[i].SequenceID
+			}
+			if !p.ids.extend(id) {
+				p.ids.add(id, t.limits.Depth)
+				t.limitRuns(p)
+			}
+			p.last = max(p.last, id)
 		}
 		n.highest.raise(f)
 	default:

@@ -62,6 +62,16 @@ func (s *idSet) has(id int64) bool {
 	return found || id < s.floor
 }
 
+// extend adds an id if it follows the highest run, as most ids do, and reports whether it did.
+func (s *idSet) extend(id int64) bool {
+	n := len(s.runs)
+	if n == 0 || s.runs[n-1].last != id-1 {
+		return false
+	}
+	s.runs[n-1].last = id
+	return true
+}
+
 // add puts an id in the set. It starts a new list rather than move more than maxDepth runs.
 func (s *idSet) add(id int64, maxDepth int) {
 	i, found := s.runs.find(id)
