@@ -107,7 +107,9 @@ func Recover(ctx context.Context, config Config, part Survivor, confirm func(*In
 // uncollect lets a stopped node's store take back the ledgers that it has deleted. The recovered
 // metadata may be older than this copy, and still list them.
 func uncollect(config Config) error {
-	s, err := store.Open(store.Config{FS: vfs.OS{}, Dir: config.DataDir, JournalDir: config.JournalDir, Log: config.Logger.Named("store")})
+	s, err := store.Open(store.Config{
+		FS: vfs.OS{}, Dir: config.DataDir, JournalDir: config.JournalDir, Log: config.Logger.Named("store"),
+	})
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,8 @@ func (b *backups) post(path string) string {
 func (b *backups) publish(from, to int) {
 	client := brokertest.PulsarClient(b.t, b.PulsarURL())
 	defer client.Close()
-	brokertest.Publish(b.t, brokertest.Producer(b.t, client, pulsar.ProducerOptions{Topic: restoredTopic, DisableBatching: true}), from, to)
+	producer := brokertest.Producer(b.t, client, pulsar.ProducerOptions{Topic: restoredTopic, DisableBatching: true})
+	brokertest.Publish(b.t, producer, from, to)
 }
 
 // seal ends the topic's open ledgers by moving it, and waits until every node knows.
@@ -155,7 +156,8 @@ func TestRestoreNamesWhatNoCopyHolds(t *testing.T) {
 			for _, n := range b.Cluster {
 				brokertest.Eventually(t, "health names the topic and the command", func() bool {
 					health := b.health(n)
-					return strings.Contains(health, "weir topic accept-loss "+restoredTopic) && strings.Contains(health, "entries have no copy")
+					return strings.Contains(health, "weir topic accept-loss "+restoredTopic) &&
+						strings.Contains(health, "entries have no copy")
 				})
 			}
 			b.post("/weir/v1/topics/persistent/public/default/restored/accept-loss")
@@ -178,7 +180,9 @@ func TestRestoreKeepsAllThatOneCopyHoldsOfAnOpenLedger(t *testing.T) {
 	b.publish(10, 30)
 	newest := b.Cluster[2]
 	b.sync()
-	brokertest.Eventually(t, "the third store has the open ledger", func() bool { return heldEntries(newest, b.lastLedger()) == 20 })
+	brokertest.Eventually(t, "the third store has the open ledger", func() bool {
+		return heldEntries(newest, b.lastLedger()) == 20
+	})
 	b.copyNode(newest)
 	b.restore(newest)
 	if got := b.readAll(); !slices.Equal(got, payloadsUpTo(30)) {
@@ -194,7 +198,8 @@ func (b *backups) lastLedger() uint64 {
 
 func heldEntries(n *brokertest.Node, id uint64) (count int64) {
 	answer := make(chan store.Response, 1)
-	n.Store.Do(store.Request{Op: store.OpList, Store: n.Store.Identity(), Ledger: id}, func(r store.Response) { answer <- r })
+	list := store.Request{Op: store.OpList, Store: n.Store.Identity(), Ledger: id}
+	n.Store.Do(list, func(r store.Response) { answer <- r })
 	for _, r := range (<-answer).Held {
 		count += r.To - r.From
 	}
@@ -236,14 +241,16 @@ func TestRecoveryHoldsEachTopic(t *testing.T) {
 			b.publish(0, 10)
 			client := brokertest.PulsarClient(t, n.PulsarURL())
 			if test.subscribed {
-				brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: restoredTopic, SubscriptionName: "early"}).Close()
+				options := pulsar.ConsumerOptions{Topic: restoredTopic, SubscriptionName: "early"}
+				brokertest.Consumer(t, client, options).Close()
 			}
 			client.Close()
 			if test.closed {
 				succeeds(t, "close", n.Close())
 			}
 			n.Kill()
-			if losses := recoverAlone(t, n); len(losses) != 1 || !losses[0].Held || losses[0].Messages != 0 || losses[0].Subscriptions {
+			losses := recoverAlone(t, n)
+			if len(losses) != 1 || !losses[0].Held || losses[0].Messages != 0 || losses[0].Subscriptions {
 				t.Fatalf("the report is %+v", losses)
 			}
 			b.Start()
@@ -255,7 +262,8 @@ func TestRecoveryHoldsEachTopic(t *testing.T) {
 			}
 			ctx := brokertest.Context(t)
 			must(must(n.Topics.Open(ctx, restoredTopic, false)).ReleaseHold(ctx))
-			if n.Restart(); topic.Held(n.Group.State().Topic(restoredTopic)) {
+			n.Restart()
+			if topic.Held(n.Group.State().Topic(restoredTopic)) {
 				t.Fatal("the topic is still held after its release")
 			}
 			b.awaitHealth()

@@ -47,7 +47,8 @@ func TestReceiptsKeepComingWhileRaftCannotWrite(t *testing.T) {
 		ledgers := cluster[0].Group.State().Topic(slowTopic).Messages.Ledgers
 		return len(ledgers) > 0 && ledgers[0].Sealed
 	})
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: slowTopic, SubscriptionName: "s"}), 0, 200)
+	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: slowTopic, SubscriptionName: "s"})
+	brokertest.Expect(t, consumer, 0, 200)
 }
 
 func TestClusterGoesOnPastALeaderWhoseDiskStalls(t *testing.T) {
@@ -73,7 +74,8 @@ func TestClusterGoesOnPastALeaderWhoseDiskStalls(t *testing.T) {
 				t.Error("the leader didn't hand over once")
 			}
 			brokertest.Publish(t, producer, 100, 200)
-			brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: slowTopic, SubscriptionName: "s"}), 0, 200)
+			consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: slowTopic, SubscriptionName: "s"})
+			brokertest.Expect(t, consumer, 0, 200)
 		})
 	}
 }

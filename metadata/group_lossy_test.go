@@ -243,7 +243,8 @@ func TestLongSnapshotGetsThroughWhenEachChunkLosesAnAnswer(t *testing.T) {
 	c := startTrio(t, 1)
 	leader, second, behind := c.roles()
 	c.cutOff(behind)
-	noError(t, c.groups[leader].Propose(t.Context(), RegisterNode{Node: Node{Name: "big", Store: "big", HTTPAddr: strings.Repeat("x", 3<<19)}}))
+	big := Node{Name: "big", Store: "big", HTTPAddr: strings.Repeat("x", 3<<19)}
+	noError(t, c.groups[leader].Propose(t.Context(), RegisterNode{Node: big}))
 	c.commit(leader, 3)
 	c.snapshot(leader, second)
 	var chunks atomic.Int64

@@ -42,7 +42,9 @@ func (g *Group) watchDisks() {
 // agreed to an election, so a node that is merely cut off doesn't slow down.
 func (g *Group) paceElections(leaderlessTerms uint64) error {
 	doublings := min(max(leaderlessTerms, 1)-1, maxElectionDoublings)
-	return g.reconfigure(func(config *raft.ReloadableConfig) { config.ElectionTimeout = config.HeartbeatTimeout << doublings })
+	return g.reconfigure(func(config *raft.ReloadableConfig) {
+		config.ElectionTimeout = config.HeartbeatTimeout << doublings
+	})
 }
 
 // yieldIfSlow asks another voter to lead if this leader's disk is slow, and reports whether it did.

@@ -43,7 +43,8 @@ func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 	run("cluster", "remove", "n3", "--abandon").fails(1, "only it holds", "--force")
 	run("cluster", "remove", "n3", "--abandon", "--force").succeeds()
 	s.awaitProblem("weir topic accept-loss persistent://public/default/orders")
-	if got := run("topic", "accept-loss", "persistent://public/default/orders", "--force").succeeds(); !strings.Contains(got, "[10, 15)") {
+	got := run("topic", "accept-loss", "persistent://public/default/orders", "--force").succeeds()
+	if !strings.Contains(got, "[10, 15)") {
 		t.Fatalf("accept-loss printed %q", got)
 	}
 	fresh := s.publish(n1, "orders", 20, 25)
@@ -51,6 +52,7 @@ func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 	s.expect(n1, "orders", "audit", append(kept, fresh...))
 	s.until("nothing is lost or under-replicated", func() bool {
 		status := run("cluster", "status").succeeds()
-		return !strings.Contains(status, "accept-loss") && !strings.Contains(status, "under-replicated") && !strings.Contains(status, "n3 is")
+		return !strings.Contains(status, "accept-loss") && !strings.Contains(status, "under-replicated") &&
+			!strings.Contains(status, "n3 is")
 	})
 }

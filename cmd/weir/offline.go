@@ -99,9 +99,10 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 		err = c.print(losses, func(t *table) { showLosses(t, losses) })
 		notef("Whatever never reached this node is lost too: later messages and acks, and new topics, subscriptions and settings.")
 	}
-	if err == nil && (part == broker.FirstSurvivor || slices.ContainsFunc(losses, func(l broker.TopicLoss) bool { return l.Held })) {
-		notef("A subscription or a seek may be lost, so no topic that has data is trimmed for now. Check the subscriptions of each, " +
-			"and then run weir topic release-hold TOPIC, or weir topic release-hold --all.")
+	held := part == broker.FirstSurvivor || slices.ContainsFunc(losses, func(l broker.TopicLoss) bool { return l.Held })
+	if err == nil && held {
+		notef("A subscription or a seek may be lost, so no topic that has data is trimmed for now. " +
+			"Check the subscriptions of each, and then run weir topic release-hold TOPIC, or weir topic release-hold --all.")
 	}
 	if err == nil {
 		notef("%s", next)

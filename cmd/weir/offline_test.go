@@ -238,7 +238,8 @@ func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 	s.Kill()
 
 	s.replaceDirectory(node.DataDir, backup)
-	if loss := s.recoverFrom(node)["orders"]; loss.Messages != 0 || loss.Subscriptions || !loss.Held || loss.UnknownFrom.IsZero() {
+	loss := s.recoverFrom(node)["orders"]
+	if loss.Messages != 0 || loss.Subscriptions || !loss.Held || loss.UnknownFrom.IsZero() {
 		t.Fatalf("the report is %+v", loss)
 	}
 	s.check(s.Start(s.ctx))
@@ -273,7 +274,8 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	for _, node := range s.Cluster {
 		s.replaceDirectory(node.DataDir, filepath.Join(backup, node.Name))
 		run := s.offline(node, "recover", "--force", map[bool]string{true: "--first", false: "--join"}[node.Name == "n3"])
-		if run.succeeds(); node.Name == "n3" && !strings.Contains(run.stderr.String(), "weir topic release-hold") {
+		run.succeeds()
+		if node.Name == "n3" && !strings.Contains(run.stderr.String(), "weir topic release-hold") {
 			t.Fatalf("recover doesn't name the way to end the hold: %s", &run.stderr)
 		}
 	}

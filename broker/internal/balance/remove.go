@@ -146,7 +146,8 @@ func (b *Balancer) checkCopies(node *metadata.Node) (err error) {
 				}
 			}
 		}
-		err = refuse(metadata.Conflict, "node %q can't be removed: ledger %d of %s may have no copy on a node that is up; %s",
+		err = refuse(metadata.Conflict,
+			"node %q can't be removed: ledger %d of %s may have no copy on a node that is up; %s",
 			node.Name, ledger.ID, topic, advice)
 	})
 	return err

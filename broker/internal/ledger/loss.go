@@ -154,8 +154,8 @@ func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range
 		for slot, r := range answers {
 			switch s := y.stores[slot]; r.Status {
 			case store.Failed:
-				return nil, fmt.Errorf("%w; bring the node back, or if it is dead for good, first run `weir cluster remove %s --abandon`",
-					refusal(s, r), s.node)
+				return nil, fmt.Errorf("%w; bring the node back, or if it is dead for good, "+
+					"first run `weir cluster remove %s --abandon`", refusal(s, r), s.node)
 			case store.Full:
 				return nil, fmt.Errorf("%w; free some of its disk first", refusal(s, r))
 			default:

@@ -69,9 +69,10 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 		seal.EndSequence, seal.LastTime, seal.Bytes = last.End(), last.Time().UnixNano(), g.Entries*meanEntrySize(answers)
 	}
 	// The recovery's gap is added to this one. A ledger that took no sequence would be dropped, and the gap with it.
-	gap := metadata.Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: seal.EndSequence, ToSequence: seal.EndSequence + 1}
+	end := seal.EndSequence
+	gaps := []metadata.Gap{{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: end, ToSequence: end + 1}}
 	seal.EndSequence++
-	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision, Seal: &seal, Lost: []metadata.Gap{gap}}
+	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision, Seal: &seal, Lost: gaps}
 	return waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 

@@ -38,7 +38,8 @@ func TestLedgerGoesOnWhileRaftIsSlow(t *testing.T) {
 						t.Fatalf("an append waited %v; the ledgers are %+v", longest, c.ledgers(ref))
 					}
 					c.commitTime.Store(0)
-					if l.longestPut(3 * time.Second); isOpen() {
+					l.longestPut(3 * time.Second)
+					if isOpen() {
 						t.Fatal("the roll is still put off, though Raft is quick again")
 					}
 					l.expect(1, l.next)
@@ -55,7 +56,8 @@ func TestRollIsNotPutOffForEver(t *testing.T) {
 		l.put(1)
 		c.commitTime.Store(int64(time.Second))
 		c.setMeddle(unreachable("n3"))
-		if l.longestPut(maxRollDelay + 5*time.Second); c.shape(ref) != "2/2/2" {
+		l.longestPut(maxRollDelay + 5*time.Second)
+		if c.shape(ref) != "2/2/2" {
 			t.Fatalf("it still writes at %s", c.shape(ref))
 		}
 		c.commitTime.Store(0)

@@ -59,7 +59,8 @@ func (t *Transport) AppendTime(id raft.ServerID, index uint64) (time.Duration, b
 // AskToLead has a follower stand for election at once. Unlike Raft's transfer of leadership, it
 // needs nothing of this node's main loop, which may be waiting for the disk.
 func (t *Transport) AskToLead(id raft.ServerID) error {
-	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(t.config.Self), Addr: []byte(t.config.Self)}
+	self := []byte(t.config.Self)
+	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: self, Addr: self}
 	return t.TimeoutNow(id, "", &raft.TimeoutNowRequest{RPCHeader: header}, new(raft.TimeoutNowResponse))
 }
 

@@ -50,7 +50,8 @@ func LoadWithSnapshot(dir string) (*Contents, *raft.SnapshotMeta, []byte, error)
 		return nil, nil, nil, fmt.Errorf("%s has format %d, from a newer version of Weir; this one reads format %d", path, l.format, format)
 	}
 	if err == nil && l.unknown != nil {
-		return nil, nil, nil, fmt.Errorf("%s holds %w, which this version of Weir can't read; a newer one wrote it", path, l.unknown)
+		return nil, nil, nil, fmt.Errorf("%s holds %w, which this version of Weir can't read; a newer one wrote it",
+			path, l.unknown)
 	}
 	if err == nil {
 		err = l.checkWhole()

@@ -92,10 +92,13 @@ func (c *Contents) forget(first, last uint64) error {
 // dropStale deletes what the first release may have left behind its snapshot.
 func (s *Store) dropStale() error {
 	meta := s.snapshot.Load()
-	if meta == nil || s.staleThrough(meta) == 0 {
+	if meta == nil {
 		return nil
 	}
 	stale := s.staleThrough(meta)
+	if stale == 0 {
+		return nil
+	}
 	// A full disk must not stop the node from starting. The next compaction deletes them from the file.
 	if err := s.try(func(w *writer) { w.deleteLogs(0, stale) }); err != nil && !errors.Is(err, errFull) {
 		return err

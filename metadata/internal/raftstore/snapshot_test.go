@@ -76,7 +76,8 @@ func TestUnknownRecordsAreRefusedByName(t *testing.T) {
 		s, dir := openBlank(t)
 		must(t, s.try(change))
 		must(t, s.Close())
-		if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "damaged") {
+		_, err := Load(dir)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "damaged") {
 			t.Errorf("got %v, want a refusal that names %s", err, want)
 		}
 	}

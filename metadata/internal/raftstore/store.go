@@ -38,7 +38,8 @@ var (
 // Store is a raft.LogStore and a raft.StableStore.
 type Store struct {
 	*Contents
-	// BeforeWrite, if set before the first write, is called at the start of each. The time that it takes counts as the write's.
+	// BeforeWrite, if set before the first write, is called at the start of each.
+	// The time that it takes counts as the write's.
 	BeforeWrite func()
 	onFailure   func(error)
 
