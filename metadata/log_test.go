@@ -133,9 +133,9 @@ func TestSuspicionUndoesARepairUnderWay(t *testing.T) {
 
 func TestSkippedSequencesFollowTheSeal(t *testing.T) {
 	f := newLogFixture(t)
-	f.recoverTopic(f.Topic(f.ref.Topic), "")
+	f.skipSequences()
 	f.accepts(CommitTakeover{Log: f.ref, Seal: Seal{Ledger: 1, Entries: 2, EndSequence: 5}})
-	f.recoverTopic(f.Topic(f.ref.Topic), "")
+	f.skipSequences()
 	const end = 5 + 2*unseenSequences
 	if log := f.current(); log.Next != end || log.Ledgers[0].EndSequence != end || !slices.Equal(log.Ledgers[0].Lost, []Gap{{2, 2, 5, end}}) {
 		t.Errorf("the log is %+v", log)
