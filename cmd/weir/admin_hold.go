@@ -72,5 +72,6 @@ func (c *topicReleaseHoldCommand) choose(ctx context.Context) ([]topicArg, error
 			return nil, err
 		}
 	}
-	return topics, c.confirm(ctx, fmt.Sprintf("Let %s remove the messages that no subscription needs", counted(int64(len(topics)), "held topic")))
+	return topics, c.confirm(ctx, fmt.Sprintf("Let %s remove the messages that no subscription needs",
+		counted(int64(len(topics)), "held topic")))
 }

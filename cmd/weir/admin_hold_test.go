@@ -30,7 +30,8 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 	const advice = "weir topic release-hold persistent://public/default/a"
 	for _, topic := range []string{"a", "b", "parts-partition-1"} {
 		accepted := run("topic accept-loss --force " + topic)
-		if accepted.succeeds(); !strings.Contains(accepted.stderr.String(), "release-hold persistent://public/default/"+topic) {
+		if accepted.succeeds(); !strings.Contains(accepted.stderr.String(),
+			"release-hold persistent://public/default/"+topic) {
 			t.Errorf("accept-loss notes %q", accepted.stderr.String())
 		}
 	}
@@ -49,7 +50,8 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 	run("topic release-hold a --json").prints("[]\n")
 	run("topic release-hold parts").prints("RELEASED\npersistent://public/default/parts-partition-0\npersistent://public/default/parts-partition-1\n")
 	run("topic release-hold --all --force").prints("RELEASED\npersistent://public/default/b\n")
-	if got := run("cluster status").succeeds() + run("topic stats a").succeeds(); strings.Contains(got, "release-hold") {
+	if got := run("cluster status").succeeds() + run("topic stats a").succeeds(); strings.Contains(got,
+		"release-hold") {
 		t.Errorf("after the release, status and stats print %q", got)
 	}
 }

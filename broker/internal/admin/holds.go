@@ -26,7 +26,8 @@ func (r *request) warnings(nodes []balance.NodeStatus) []string {
 		found = append(found, topic.HoldNotice(name))
 	}
 	if len(held) > maxHoldWarnings {
-		found = append(found, fmt.Sprintf("%d topics are held in all; `weir topic release-hold --all` releases them", len(held)))
+		const summary = "%d topics are held in all; `weir topic release-hold --all` releases them"
+		found = append(found, fmt.Sprintf(summary, len(held)))
 	}
 	return found
 }

@@ -70,7 +70,8 @@ func TestNothingIsCutOffEarlyHoweverTheClockJumps(t *testing.T) {
 		}
 		r.awake += age
 		if want := r.Now().Add(-age); !r.Cutoff(age).Equal(want) || len(r.past) > maxJumps {
-			t.Fatalf("seed %d: an hour after the last jump the cutoff is %v, want %v; %d jumps are kept", seed, r.Cutoff(age), want, len(r.past))
+			t.Fatalf("seed %d: an hour after the last jump the cutoff is %v, want %v; %d jumps are kept", seed,
+				r.Cutoff(age), want, len(r.past))
 		}
 	}
 }
@@ -80,7 +81,8 @@ func TestSuspensionCountsAsTimeAndIsNoJump(t *testing.T) {
 	stamp, uptime := r.Now(), r.Uptime()
 	r.asleep = 8 * time.Hour
 	if !stamp.Before(r.Cutoff(7*time.Hour)) || r.Uptime()-uptime != 8*time.Hour || r.logs.Len() > 0 {
-		t.Errorf("after 8 hours asleep the cutoff is %v, the uptime %v and the log %v", r.Cutoff(7*time.Hour), r.Uptime(), r.logs.All())
+		t.Errorf("after 8 hours asleep the cutoff is %v, the uptime %v and the log %v", r.Cutoff(7*time.Hour),
+			r.Uptime(), r.logs.All())
 	}
 }
 

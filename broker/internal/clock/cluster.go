@@ -89,7 +89,7 @@ func (c *Clock) Observe(peer string, wall time.Time) {
 	}
 	wrong := c.correct(own) != own
 	if wrong && !c.wrong {
-		c.log.Warn("this node's clock is far from those of the other nodes; it uses their time until its own is set right",
+		c.log.Warn("this node's clock is far from those of the other nodes, so it uses their time",
 			zap.Stringer("ahead", (own-c.correct(own)).Round(time.Second)))
 	} else if c.wrong && !wrong {
 		c.log.Info("this node's clock agrees with those of the other nodes again")

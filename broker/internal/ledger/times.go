@@ -31,7 +31,7 @@ func FromFuture(stored, now time.Time) bool { return stored.Sub(now) > maxLead }
 func (l *Log) nextStamp() time.Time {
 	now := l.m.cfg.WallClock()
 	if last := time.Unix(0, l.lastStamp); FromFuture(last, now) {
-		l.m.cfg.Log.Warn("a log's last time is in the future, so a clock is or was wrong; new entries get this node's time",
+		l.m.cfg.Log.Warn("a log's last time is in the future, so a clock is or was wrong; using this node's",
 			logField(l.ref), zap.Time("last", last))
 		l.lastStamp = 0
 	}
@@ -132,7 +132,8 @@ func (l *Log) findTimeIn(g metadata.Ledger, t int64, done func(int64, error)) {
 			done(g.EndSequence, nil)
 		}
 	}
-	l.m.fetch(l.ref, g, store.Request{By: store.ByTime, Key: t, MaxEntries: 1, MaxBytes: 1}, func(entries []store.Stored) []store.Stored {
+	req := store.Request{By: store.ByTime, Key: t, MaxEntries: 1, MaxBytes: 1}
+	l.m.fetch(l.ref, g, req, func(entries []store.Stored) []store.Stored {
 		for i, s := range slices.Backward(entries) {
 			if before(s) || s.Index == keptIndex(&g, 0) {
 				return entries[i : i+1]

@@ -31,7 +31,8 @@ func TestTimesRecoverFromAClockThatWasAhead(t *testing.T) {
 		for range 2 {
 			// The last ten have the time of those before them, since a small step back is not followed.
 			for second, want := range []int64{0, 10, 20, 30, 40, 50, 70} {
-				if found, err := l.FindTime(ctx, start.Add(time.Duration(second)*time.Second)); found != want || err != nil {
+				if found, err := l.FindTime(ctx, start.Add(time.Duration(second)*time.Second)); found != want ||
+					err != nil {
 					t.Errorf("second %d is found at %d, want %d (%v)", second, found, want, err)
 				}
 			}

@@ -21,8 +21,8 @@ func (t *Topic) limitBacklog(ctx context.Context) error {
 	}
 	if q := policies.AgeQuota; q != nil && q.Limit >= 0 {
 		const maxSeconds = 100 * 365 * 24 * 3600 // fits a Duration
-		var over bool
-		over, ageErr = t.limitAge(ctx, time.Duration(min(q.Limit, maxSeconds))*time.Second, q.Action == metadata.EvictBacklog)
+		limit, over := time.Duration(min(q.Limit, maxSeconds))*time.Second, false
+		over, ageErr = t.limitAge(ctx, limit, q.Action == metadata.EvictBacklog)
 		if over {
 			exceeded = t.quotaError(q, "seconds")
 		}

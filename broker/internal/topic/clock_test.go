@@ -26,7 +26,8 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 	cluster.Start()
 	s.moveTo("t")
 	s.subscribe("t", "s", nil)
-	s.setPolicies("t", metadata.Policies{TTL: new(time.Hour), Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}})
+	s.setPolicies("t",
+		metadata.Policies{TTL: new(time.Hour), Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}})
 	for i, skew := range []time.Duration{year, -year, 0, 3 * time.Minute, year} {
 		s.setClock(skew)
 		s.publish("t", i, i+1)
@@ -36,7 +37,8 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 		for _, witness := range sites {
 			brokertest.Eventually(t, "status shows the one wrong clock", func() bool {
 				nodes := witness.Balancer.Status().Nodes
-				return (time.Duration(nodes[0].ClockSkew)*time.Second-skew).Abs() < 5*time.Second && nodes[1].ClockSkew == 0 && nodes[2].ClockSkew == 0
+				return (time.Duration(nodes[0].ClockSkew)*time.Second-skew).Abs() < 5*time.Second &&
+					nodes[1].ClockSkew == 0 && nodes[2].ClockSkew == 0
 			})
 		}
 	}
@@ -50,9 +52,11 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 	}
 
 	client := brokertest.PulsarClient(t, s.PulsarURL())
-	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared})
+	consumer := brokertest.Consumer(t, client,
+		pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared})
 	producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"})
-	got(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: []byte("tomorrow"), DeliverAfter: 24 * time.Hour}))
+	got(producer.Send(brokertest.Context(t),
+		&pulsar.ProducerMessage{Payload: []byte("tomorrow"), DeliverAfter: 24 * time.Hour}))
 	brokertest.Publish(t, producer, 5, 6)
 	brokertest.Expect(t, consumer, 0, 6)
 }
@@ -93,12 +97,15 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"})
 				at := time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
 				time.Sleep(time.Until(at))
-				got(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(4)), DeliverAfter: 100 * time.Millisecond}))
+				got(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(4)),
+					DeliverAfter: 100 * time.Millisecond}))
 				s.ok(s.open("t").Expire(ctx, "s", at))
 				if id := got(s.open("t").Find(ctx, at)); id.Entry != 4 || s.backlog("t", "s") != 1 {
-					t.Errorf("a search by time finds entry %d, want 4, and leaves a backlog of %d, want 1", id.Entry, s.backlog("t", "s"))
+					t.Errorf("a search by time finds entry %d, want 4, and leaves a backlog of %d, want 1", id.Entry,
+						s.backlog("t", "s"))
 				}
-				brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared}), 4, 5)
+				brokertest.Expect(t, brokertest.Consumer(t, client,
+					pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Type: pulsar.Shared}), 4, 5)
 				client.Close()
 
 				s.setPolicies("idle", metadata.Policies{TTL: new(time.Hour)})
@@ -107,10 +114,13 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				}
 				for _, name := range []string{"t", "idle"} {
 					s.seal(name)
-					s.setPolicies(name, metadata.Policies{TTL: new(time.Second), Retention: &metadata.Retention{Age: time.Second, Bytes: -1}})
+					s.setPolicies(name, metadata.Policies{TTL: new(time.Second),
+						Retention: &metadata.Retention{Age: time.Second, Bytes: -1}})
 				}
 				for _, name := range []string{"t", "idle"} {
-					brokertest.Eventually(t, "all of "+name+" has expired", func() bool { return s.open(name).Stats().Messages == 0 })
+					brokertest.Eventually(t, "all of "+name+" has expired", func() bool {
+						return s.open(name).Stats().Messages == 0
+					})
 				}
 			})
 		})
@@ -131,7 +141,8 @@ func TestJumpsOfALoneNodesClockRemoveNothingEarly(t *testing.T) {
 			s.publish(name, i, i+1)
 			s.seal(name)
 			if left := s.upkeep(name, false); left != int64(i+1) || s.hasExpired(name) {
-				t.Fatalf("with the clock off by %v, %s keeps %d of %d messages, or has expired some", skew, name, left, i+1)
+				t.Fatalf("with the clock off by %v, %s keeps %d of %d messages, or has expired some", skew, name, left,
+					i+1)
 			}
 		}
 	}
@@ -147,7 +158,8 @@ func (s site) isDuplicate(js jetstream.JetStream, id string) bool {
 func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 	const off = 3 * time.Minute
 	for name, skews := range map[string][2]time.Duration{
-		"old owner behind": {-off, 0}, "old owner ahead": {off, 0}, "new owner behind": {0, -off}, "new owner ahead": {0, off},
+		"old owner behind": {-off, 0}, "old owner ahead": {off, 0}, "new owner behind": {0,
+			-off}, "new owner ahead": {0, off},
 	} {
 		t.Run(name, func(t *testing.T) {
 			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
@@ -164,13 +176,16 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 				old.seal("s")
 				old.isDuplicate(js, "last")
 				old.upkeep("s", false)
-				brokertest.Eventually(t, "the next owner's store has both entries", func() bool { return next.hasMessages("s") })
+				brokertest.Eventually(t, "the next owner's store has both entries", func() bool {
+					return next.hasMessages("s")
+				})
 				old.Kill()
 				awaitOwner(sites[1:], "s")
 				next.moveTo("s")
 				next.upkeep("s", false)
 				js = next.jetStream()
-				duplicates := []bool{next.isDuplicate(js, "first"), next.isDuplicate(js, "last"), next.isDuplicate(js, "new")}
+				duplicates := []bool{next.isDuplicate(js, "first"), next.isDuplicate(js, "last"),
+					next.isDuplicate(js, "new")}
 				if !slices.Equal(duplicates, []bool{true, true, false}) {
 					t.Errorf("of two resends and a new id, the duplicates are %v", duplicates)
 				}
@@ -183,7 +198,9 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 func (s site) hasMessages(name string) bool {
 	return !slices.ContainsFunc(s.record(name).Messages.Ledgers, func(l metadata.Ledger) bool {
 		answer := make(chan store.Response, 1)
-		s.Store.Do(store.Request{Op: store.OpRead, Store: s.Store.Identity(), Ledger: l.ID}, func(r store.Response) { answer <- r })
+		s.Store.Do(store.Request{Op: store.OpRead, Store: s.Store.Identity(), Ledger: l.ID}, func(r store.Response) {
+			answer <- r
+		})
 		return (<-answer).Status != store.OK
 	})
 }
@@ -198,7 +215,9 @@ func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
 		js := old.jetStream()
 		got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s", Duplicates: window}))
 		old.isDuplicate(js, "id")
-		brokertest.Eventually(t, "all stores have the entry", func() bool { return sites[1].hasMessages("s") && sites[2].hasMessages("s") })
+		brokertest.Eventually(t, "all stores have the entry", func() bool {
+			return sites[1].hasMessages("s") && sites[2].hasMessages("s")
+		})
 		windowEnd := time.Now().Add(window)
 		old.Kill()
 		next := awaitOwner(sites[1:], "s")

@@ -85,14 +85,16 @@ func (s site) setPolicies(name string, p metadata.Policies) {
 }
 
 func (s site) subscribe(name, subscription string, properties map[string]string) {
-	s.ok(s.open(name).CreateSubscription(brokertest.Context(s.t), subscription, topic.Position{ID: topic.Earliest}, properties))
+	s.ok(s.open(name).CreateSubscription(brokertest.Context(s.t), subscription, topic.Position{ID: topic.Earliest},
+		properties))
 }
 
 // publish stores the messages numbered [from, to), each in an entry of its own.
 func (s site) publish(name string, from, to int) {
 	client := brokertest.PulsarClient(s.t, s.PulsarURL())
 	defer client.Close()
-	brokertest.Publish(s.t, brokertest.Producer(s.t, client, pulsar.ProducerOptions{Topic: name, DisableBatching: true}), from, to)
+	brokertest.Publish(s.t,
+		brokertest.Producer(s.t, client, pulsar.ProducerOptions{Topic: name, DisableBatching: true}), from, to)
 }
 
 func (s site) jetStream() jetstream.JetStream {
@@ -139,7 +141,8 @@ func (s site) damage(texts ...string) {
 				return nil
 			}
 			flips++
-			return os.WriteFile(path, bytes.ReplaceAll(data, []byte(text), append([]byte{text[0] ^ 1}, text[1:]...)), 0o600)
+			return os.WriteFile(path, bytes.ReplaceAll(data, []byte(text), append([]byte{text[0] ^ 1}, text[1:]...)),
+				0o600)
 		}))
 		if flips == 0 {
 			s.t.Fatalf("no file holds %q", text)
@@ -150,7 +153,8 @@ func (s site) damage(texts ...string) {
 
 func (s site) acceptStateLoss(name string) {
 	s.t.Helper()
-	if losses := got(s.Topics.AcceptLoss(brokertest.Context(s.t), fullName(name), metadata.StateLog)); len(losses) == 0 {
+	if losses := got(s.Topics.AcceptLoss(brokertest.Context(s.t), fullName(name),
+		metadata.StateLog)); len(losses) == 0 {
 		s.t.Fatal("nothing of the state log is lost")
 	}
 }

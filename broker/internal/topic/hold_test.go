@@ -30,7 +30,8 @@ func (s site) release(name string) {
 func (s site) expectHeld(name string, messages int64, when string) {
 	s.t.Helper()
 	left := s.upkeep(name, true)
-	if held := s.open(name).Stats().Held; left != messages || !held || !slices.Contains(s.Topics.Held(), fullName(name)) {
+	if held := s.open(name).Stats().Held; left != messages || !held ||
+		!slices.Contains(s.Topics.Held(), fullName(name)) {
 		s.t.Fatalf("%s, topic %s has %d messages of %d; its stats say held=%v, and the held topics are %v",
 			when, name, left, messages, held, s.Topics.Held())
 	}
@@ -73,7 +74,8 @@ func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 			t.Fatal("the topic is held again after a restart")
 		}
 		client := brokertest.PulsarClient(t, s.PulsarURL())
-		brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "billing"}), 400, 1000)
+		brokertest.Expect(t, brokertest.Consumer(t, client,
+			pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "billing"}), 400, 1000)
 		s.ok(s.open("t").Skip(brokertest.Context(t), "billing", 600))
 		brokertest.Eventually(t, "retention applies again", func() bool { return s.open("t").Stats().Messages == 0 })
 	})
@@ -154,12 +156,16 @@ func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
 		s.release(name)
 	}
 	for _, name := range names {
-		brokertest.Eventually(t, name+" removes messages again", func() bool { return s.upkeep(name, true) < 10 || s.hasExpired(name) })
+		brokertest.Eventually(t, name+" removes messages again", func() bool {
+			return s.upkeep(name, true) < 10 || s.hasExpired(name)
+		})
 	}
 }
 
 func (s site) hasExpired(name string) bool {
-	return slices.ContainsFunc(s.open(name).Stats().Subscriptions, func(stats topic.SubscriptionStats) bool { return stats.Expired > 0 })
+	return slices.ContainsFunc(s.open(name).Stats().Subscriptions, func(stats topic.SubscriptionStats) bool {
+		return stats.Expired > 0
+	})
 }
 
 func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
@@ -237,7 +243,8 @@ func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
 	}{
 		{"seek", createAndSkip, rewind, nothing, 0, "may have lost a change"},
 		{"seek-then-acks", createAndAckOutOfOrder, rewind, skip(2), 2, "may have lost a change"},
-		{"made-again", createAndSkip, func(t *topic.Topic) { s.ok(t.DeleteSubscription(ctx, "s", false)); create(t) }, nothing, 0, "may have lost a change"},
+		{"made-again", createAndSkip, func(t *topic.Topic) { s.ok(t.DeleteSubscription(ctx, "s", false)); create(t) },
+			nothing, 0, "may have lost a change"},
 		{"acks", create, skip(3), skip(2), 5, "may have lost a change"},
 		{"creation", nothing, create, skip(2), 2, "settings are lost"},
 	} {
@@ -247,7 +254,8 @@ func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
 			continue
 		}
 		client := brokertest.PulsarClient(t, s.PulsarURL())
-		brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: c.name, SubscriptionName: "s"}), c.from, 10)
+		brokertest.Expect(t,
+			brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: c.name, SubscriptionName: "s"}), c.from, 10)
 		client.Close()
 		warnings := s.Logs.FilterMessageSnippet(c.warning).FilterField(zap.String("subscription", "s"))
 		if warnings.FilterField(zap.String("topic", string(fullName(c.name)))).Len() == 0 {

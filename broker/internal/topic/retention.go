@@ -93,7 +93,8 @@ func (t *Topic) streamTrimPoint(lowDisk bool) int64 {
 	window := t.duplicateWindow(ledgers, t.stream.DuplicateWindow)
 	for _, l := range ledgers {
 		// The next owner finds the ids of the duplicate window nowhere else.
-		holdsIDs := t.facts.MessageIDs && !lowDisk && window.reaches(l) && l.EndSequence > startOfLast(ledgers, maxRecallBytes)
+		holdsIDs := t.facts.MessageIDs && !lowDisk && window.reaches(l) &&
+			l.EndSequence > startOfLast(ledgers, maxRecallBytes)
 		if l.EndSequence > t.durableStart || holdsIDs || !t.readyToDrop(l, lowDisk) {
 			break
 		}

@@ -144,7 +144,9 @@ func (t *Topic) noteMessageIDs() error {
 	return nil
 }
 
-func (t *Topic) recallSome(ctx context.Context, table *idTable, window duplicateWindow, from, end int64) (next int64, err error) {
+func (t *Topic) recallSome(
+	ctx context.Context, table *idTable, window duplicateWindow, from, end int64,
+) (next int64, err error) {
 	entries, err := t.log.Read(ctx, from, scanEntries, t.service.maxReadBytes)
 	for _, e := range entries {
 		end = e.End()

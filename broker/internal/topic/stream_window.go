@@ -30,7 +30,8 @@ func (t *Topic) duplicateWindow(ledgers []metadata.Ledger, length time.Duration)
 		ids = append(ids, l.ID)
 	}
 	c := t.service.config.Clock
-	w := duplicateWindow{clock: c, cutoff: c.Cutoff(length), start: c.Uptime() - length, skewed: c.Runs(ids), skewedFrom: math.MaxInt64}
+	w := duplicateWindow{clock: c, cutoff: c.Cutoff(length), start: c.Uptime() - length, skewed: c.Runs(ids),
+		skewedFrom: math.MaxInt64}
 	for _, run := range w.skewed {
 		if run.Last >= w.start {
 			w.skewedFrom = min(w.skewedFrom, run.From)

@@ -140,7 +140,8 @@ func mayExpire(record *metadata.Topic, p metadata.Policies, now time.Time, lowDi
 	}
 	first := time.Unix(0, record.Messages.Ledgers[0].FirstTime)
 	return lowDisk || p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil ||
-		record.Stream != nil && record.Stream.MaxAge > 0 || now.Sub(first) >= defaultRetention.Age || ledger.FromFuture(first, now)
+		record.Stream != nil && record.Stream.MaxAge > 0 || now.Sub(first) >= defaultRetention.Age ||
+		ledger.FromFuture(first, now)
 }
 
 // tend does a topic's upkeep. Each step has its own time limit, so that one that fails or hangs
@@ -148,7 +149,10 @@ func mayExpire(record *metadata.Topic, p metadata.Policies, now time.Time, lowDi
 func (t *Topic) tend(lowDisk bool) {
 	trimMessages := func(ctx context.Context) error { return t.trimMessages(ctx, lowDisk) }
 	var err error
-	for _, step := range []func(context.Context) error{t.limitBacklog, t.limitStreamAge, t.measureStream, trimMessages, t.trimState} {
+	steps := []func(context.Context) error{
+		t.limitBacklog, t.limitStreamAge, t.measureStream, trimMessages, t.trimState,
+	}
+	for _, step := range steps {
 		ctx, cancel := context.WithTimeout(t.ctx, upkeepTimeout)
 		err = errors.Join(err, step(ctx))
 		cancel()
@@ -177,7 +181,8 @@ func (s *Service) loadNeglected() {
 			if bundle, _ := s.state.BundleOf(record.Name); loaded || bundle.Owner != s.config.Self && bundle.Owner != "" {
 				continue
 			}
-			if s.ctx.Err() == nil && !Held(record) && mayExpire(record, s.state.PoliciesOf(record.Name), s.Now(), lowDisk) {
+			if s.ctx.Err() == nil && !Held(record) &&
+				mayExpire(record, s.state.PoliciesOf(record.Name), s.Now(), lowDisk) {
 				ctx, cancel := context.WithTimeout(s.ctx, upkeepTimeout)
 				_, _ = s.Open(ctx, Name(record.Name), false) // a load that fails says why in the log
 				cancel()

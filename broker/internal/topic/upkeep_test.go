@@ -29,7 +29,8 @@ func TestUnreadableFirstEntryStopsNoUpkeep(t *testing.T) {
 	}
 
 	s.setPolicies("ttl", metadata.Policies{TTL: new(time.Minute), Retention: &metadata.Retention{}})
-	s.setPolicies("quota", metadata.Policies{TTL: new(24 * time.Hour), SizeQuota: &metadata.BacklogQuota{Limit: 1, Action: metadata.EvictBacklog}})
+	s.setPolicies("quota", metadata.Policies{TTL: new(24 * time.Hour),
+		SizeQuota: &metadata.BacklogQuota{Limit: 1, Action: metadata.EvictBacklog}})
 	s.setPolicies("young", metadata.Policies{TTL: new(24 * time.Hour)})
 	js := s.jetStream()
 	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "max-age", MaxAge: time.Minute}))
@@ -47,11 +48,14 @@ func TestUnreadableFirstEntryStopsNoUpkeep(t *testing.T) {
 		s.seal("young")
 		s.subscribe("young", subscription, nil)
 	}
-	brokertest.Eventually(t, "the state log is trimmed", func() bool { return s.record("young").State.Ledgers[0].ID != firstStateLedger })
+	brokertest.Eventually(t, "the state log is trimmed", func() bool {
+		return s.record("young").State.Ledgers[0].ID != firstStateLedger
+	})
 	if backlog := s.backlog("young", "s"); backlog != 20 {
 		t.Errorf("messages within their TTL have expired: the backlog is %d of 20", backlog)
 	}
-	if info := got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "young", MaxAge: 24 * time.Hour})).CachedInfo(); info.State.Msgs != 20 {
+	if info := got(js.CreateStream(ctx,
+		jetstream.StreamConfig{Name: "young", MaxAge: 24 * time.Hour})).CachedInfo(); info.State.Msgs != 20 {
 		t.Errorf("a stream whose first entry is unreadable has the state %+v", info.State)
 	}
 }
