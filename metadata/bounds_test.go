@@ -259,7 +259,7 @@ func TestABatchThatWasGivenUpStillCounts(t *testing.T) {
 	go func() { answers <- g.Propose(ctx, CreateTopic{Name: groupTopic(1)}) }()
 	waitUntil(t, "the first is being written", func() bool { return writes.Load() > before })
 	cancel()
-	<-answers
+	errorSays(t, <-answers, "canceled")
 	go func() { answers <- g.Propose(t.Context(), CreateTopic{Name: groupTopic(2)}) }()
 	time.AfterFunc(3*idleInterval, disk.Unlock) // the proposer gives a batch up within one interval
 	errorSays(t, <-answers, "limit of 1 topics")
