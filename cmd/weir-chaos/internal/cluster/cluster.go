@@ -69,6 +69,15 @@ func Endpoint(nodes []Node, protocol endpoint.Protocol) (endpoint.Endpoint, erro
 	return endpoint.Parse(strings.Join(addrs, ","), protocol)
 }
 
+// Segments returns the paths of the segments in a node's data directory.
+func Segments(dataDir string) (paths []string) {
+	names, _ := fs.Glob(os.DirFS(dataDir), "segments/*.seg") // it fails only on a bad pattern
+	for _, name := range names {
+		paths = append(paths, filepath.Join(dataDir, name))
+	}
+	return paths
+}
+
 // crashLine matches Go's reports, and the log lines of panics that were recovered.
 var crashLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|.*"msg":"[^"]*panic).*`)
 

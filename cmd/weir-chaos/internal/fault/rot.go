@@ -19,39 +19,34 @@ const (
 	rottenBits = 8
 )
 
-// rot flips bits in a segment of a running node, behind all its consumers. The scrub must find them,
-// and repair must leave the node's files intact.
+// rot flips bits in a segment of a running node. The node must find them by itself, and repair must
+// leave its files intact.
 func (f *injection) rot() error {
 	server := f.processes().Server(f.Node)
-	restart := func(meanwhile func() error) error {
-		if err := f.Cluster.Stop(f.ctx, f.Node); err != nil {
-			return err
-		}
-		return errors.Join(meanwhile(), f.Cluster.Start(f.ctx, f.Node), f.awaitReady(f.Node))
-	}
-	inspect := func() error {
-		cmd := exec.CommandContext(f.ctx, server.Command[0], "inspect", "--data-dir", server.DataDir)
-		cmd.Env = localcluster.Environ()
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("after the repair, weir inspect says: %s", output)
-		}
-		return nil
-	}
-	return inOrder(
-		// A restart writes the journal out as a segment, and starts the node's counts again.
-		func() error { return restart(func() error { return nil }) },
-		func() error { return f.flipInPlace(filepath.Join(server.DataDir, "segments")) },
-		func() error { return Await(f.ctx, scrubPatience+f.Patience, f.mended) },
-		func() error { return restart(inspect) },
+	var before map[string]float64
+	err := inOrder(
+		func() (err error) { before, err = f.Cluster.Nodes()[f.Node].Metrics(f.ctx); return err },
+		func() error { return f.await(func() error { return f.flipInPlace(server.DataDir) }) },
+		func() error { return Await(f.ctx, scrubPatience+f.Patience, func() error { return f.mended(before) }) },
+		func() error { return f.Cluster.Stop(f.ctx, f.Node) },
 	)
+	if err != nil {
+		return err
+	}
+	inspect := exec.CommandContext(f.ctx, server.Command[0], "inspect", "--data-dir", server.DataDir)
+	inspect.Env = localcluster.Environ()
+	output, err := inspect.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("after the repair, weir inspect says: %s", output)
+	}
+	return errors.Join(err, f.Cluster.Start(f.ctx, f.Node))
 }
 
 // flipInPlace damages the second half of the largest segment, which holds entries and not its header.
-func (f *injection) flipInPlace(dir string) error {
-	paths, _ := filepath.Glob(filepath.Join(dir, "*.seg"))
+func (f *injection) flipInPlace(dataDir string) error {
 	var path string
 	var data []byte
-	for _, other := range paths {
+	for _, other := range cluster.Segments(dataDir) {
 		if read, _ := os.ReadFile(other); len(read) > len(data) { // one may be removed meanwhile
 			path, data = other, read
 		}
@@ -73,12 +68,13 @@ func (f *injection) flipInPlace(dir string) error {
 	return errors.Join(err, file.Close())
 }
 
-func (f *injection) mended() error {
+func (f *injection) mended(before map[string]float64) error {
+	const found = "weir_store_damage_found_total"
 	metrics, err := f.Cluster.Nodes()[f.Node].Metrics(f.ctx)
 	switch {
 	case err != nil:
 		return err
-	case metrics["weir_store_damage_found_total"] == 0:
+	case metrics[found] <= before[found]:
 		return errors.New("the node has not found the damage")
 	case metrics["weir_store_damaged_segments"] > 0 || metrics["weir_store_in_doubt"] > 0:
 		return errors.New("the node has found the damage, and not mended it")

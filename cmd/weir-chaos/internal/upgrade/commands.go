@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -31,8 +30,7 @@ func (s *Scenario) weir(ctx context.Context, binary string, out any, args ...str
 	return json.Unmarshal(output, out)
 }
 
-// inspectWithOld fails unless the old binary finds a stopped node's directories intact, with entries
-// and segments in them.
+// inspectWithOld fails unless the old binary finds a stopped node's directories intact, and not empty.
 func (s *Scenario) inspectWithOld(ctx context.Context, node int) error {
 	dir := s.Cluster.Server(node).DataDir
 	var found struct {
@@ -43,10 +41,6 @@ func (s *Scenario) inspectWithOld(ctx context.Context, node int) error {
 		return fmt.Errorf("with the old binary: %w", err)
 	} else if len(found.Damage) > 0 || found.Entries == 0 {
 		return fmt.Errorf("the old binary finds %d entries, and this damage: %v", found.Entries, found.Damage)
-	}
-	// A node that has been restarted has written its journal out.
-	if segments, _ := filepath.Glob(filepath.Join(dir, "segments", "*.seg")); s.isNew[node] && len(segments) == 0 {
-		return errors.New("the new binary has left no segment for the old one to read")
 	}
 	return nil
 }

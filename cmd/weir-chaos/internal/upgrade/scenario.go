@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"time"
 
@@ -39,8 +40,9 @@ type Scenario struct {
 	StartLoad, Upgraded func() error
 
 	random   *rand.Rand
-	isNew    []bool // by node
-	version  int    // what the cluster's must be
+	isNew    []bool      // by node
+	started  []time.Time // by node, when it last did
+	version  int         // what the cluster's must be
 	settings []setting
 }
 
@@ -54,6 +56,7 @@ var stages = []struct {
 	}},
 	{"roll forward", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
 	{"store settings and a Raft snapshot with the new binary", (*Scenario).store},
+	{"wait for segments of the new binary", (*Scenario).awaitSegments},
 	{"roll back", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.Old) }},
 	{"roll forward again", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
 	{"kill a node, start it on the old binary, and roll it forward", (*Scenario).crashBack},
@@ -72,6 +75,7 @@ func Stages() (names []string) {
 // Run goes through the stages.
 func (s *Scenario) Run(ctx context.Context) error {
 	s.random, s.isNew, s.version = rand.New(rand.NewPCG(s.Seed, 0)), make([]bool, len(s.Admins)), 1
+	s.started = make([]time.Time, len(s.Admins))
 	for i, stage := range stages {
 		s.Say("stage %d of %d: %s", i+1, len(stages), stage.name)
 		if err := stage.run(s, ctx); err != nil {
@@ -128,6 +132,23 @@ func (s *Scenario) roll(ctx context.Context, binary string) error {
 	return nil
 }
 
+// awaitSegments waits until each node has written a segment since it started.
+func (s *Scenario) awaitSegments(ctx context.Context) error {
+	written := func() error {
+		for node, started := range s.started {
+			if !slices.ContainsFunc(cluster.Segments(s.Cluster.Server(node).DataDir), func(path string) bool {
+				info, err := os.Stat(path)
+				return err == nil && info.ModTime().After(started)
+			}) {
+				return fmt.Errorf("%s has written no segment; a higher --rate would fill one", cluster.Name(node))
+			}
+		}
+		return nil
+	}
+	record := history.Fault{Kind: "store", Detail: "a segment on each node", Operation: true}
+	return s.step(ctx, record, func() error { return s.await(ctx, written) })
+}
+
 // crashBack has the old binary meet the journal and the open ledgers of a new one that didn't stop cleanly.
 func (s *Scenario) crashBack(ctx context.Context) error {
 	node := s.random.IntN(len(s.Admins))
@@ -180,6 +201,7 @@ func (s *Scenario) checkStopped(ctx context.Context, node int, binary string) er
 func (s *Scenario) start(ctx context.Context, node int, binary string) error {
 	server := s.Cluster.Server(node)
 	server.Command[0], s.isNew[node] = binary, binary == s.New
+	s.started[node] = time.Now()
 	if err := server.Start(); err != nil {
 		return err
 	}
