@@ -38,7 +38,8 @@ func startBackups(t *testing.T, size int, replication metadata.Replication, opti
 }
 
 func (b *backups) health(n *brokertest.Node) string {
-	response := must(http.Get(n.HTTPURL() + "/weir/v1/cluster/health"))
+	response, err := http.Get(n.HTTPURL() + "/weir/v1/cluster/health")
+	succeeds(b.t, "ask for health", err)
 	defer response.Body.Close()
 	return strings.TrimSpace(string(must(io.ReadAll(response.Body))))
 }
@@ -52,7 +53,8 @@ func (b *backups) awaitHealth() {
 
 func (b *backups) post(path string) string {
 	b.t.Helper()
-	response := must(http.Post(b.Cluster[0].HTTPURL()+path, "", nil))
+	response, err := http.Post(b.Cluster[0].HTTPURL()+path, "", nil)
+	succeeds(b.t, "post", err)
 	defer response.Body.Close()
 	body := string(must(io.ReadAll(response.Body)))
 	if response.StatusCode >= 300 {

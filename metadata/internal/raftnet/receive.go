@@ -88,7 +88,7 @@ func (t *Transport) receiveChunk(c *Chunk) (any, error) {
 	// Installing a snapshot that this node has passed would take its state and its list of members
 	// back. A heartbeat in its place has Raft check the sender's term.
 	_, _ = t.assemble(c) // frees the transfer, if it is this one
-	heartbeat := &raft.AppendEntriesRequest{RPCHeader: request.RPCHeader, Term: request.Term, Leader: request.Leader}
+	heartbeat := &raft.AppendEntriesRequest{RPCHeader: request.RPCHeader, Term: request.Term}
 	response, err := t.deliver(heartbeat, nil)
 	if answer, ok := response.(*raft.AppendEntriesResponse); ok && err == nil {
 		return &raft.InstallSnapshotResponse{Term: answer.Term, Success: answer.Success}, nil
