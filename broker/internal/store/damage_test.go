@@ -114,7 +114,8 @@ func sweepDamage(t *testing.T, format Format) {
 			}
 		}
 		for n, name := range slices.Sorted(maps.Keys(faults)) {
-			if n%sweepStride != 0 {
+			// Segments are the same in both formats, so each takes half of their faults.
+			if n%sweepStride != 0 || strings.HasSuffix(path, segmentSuffix) && (n/sweepStride+int(format))%2 == 0 {
 				continue
 			}
 			r := stockedIn(t, 1, format)
