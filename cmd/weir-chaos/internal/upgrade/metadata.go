@@ -76,18 +76,16 @@ func (s *Scenario) storeSettings(ctx context.Context, tenant string) error {
 	return nil
 }
 
-func (s *Scenario) expectSettings(ctx context.Context, node int) error {
-	for _, stored := range s.settings {
-		var answer map[string]any
-		err := s.await(ctx, func() error { return s.Admins[node].Do(ctx, http.MethodGet, stored.path, nil, &answer) })
-		if err != nil {
-			return fmt.Errorf("GET %s from %s: %w", stored.path, cluster.Name(node), err)
-		}
-		if !agree(stored.answer, answer) {
-			was, _ := json.Marshal(stored.answer)
-			is, _ := json.Marshal(answer)
-			return fmt.Errorf("GET %s from %s gives %s in place of %s", stored.path, cluster.Name(node), is, was)
-		}
+func (s *Scenario) expectSetting(ctx context.Context, node int, stored setting) error {
+	var answer map[string]any
+	err := s.await(ctx, func() error { return s.Admins[node].Do(ctx, http.MethodGet, stored.path, nil, &answer) })
+	if err != nil {
+		return fmt.Errorf("GET %s from %s: %w", stored.path, cluster.Name(node), err)
+	}
+	if !agree(stored.answer, answer) {
+		was, _ := json.Marshal(stored.answer)
+		is, _ := json.Marshal(answer)
+		return fmt.Errorf("GET %s from %s gives %s in place of %s", stored.path, cluster.Name(node), is, was)
 	}
 	return nil
 }
@@ -105,10 +103,10 @@ func agree(a, b map[string]any) bool {
 	return len(a) > 0
 }
 
-// causeSnapshots changes a policy over and over, until every node has taken a snapshot. Each node
-// makes one change at a time, since those that it has at once would share an entry of the log.
+// causeSnapshots grows Raft's log until every node has taken a snapshot. Each node gets one request
+// at a time, since those that it has at once would share an entry.
 func (s *Scenario) causeSnapshots(ctx context.Context, tenant string) error {
-	changing, ctx := errgroup.WithContext(ctx)
+	growing, ctx := errgroup.WithContext(ctx)
 	for node, admin := range s.Admins {
 		before := s.lastSnapshot(node)
 		taken := func() error {
@@ -117,20 +115,28 @@ func (s *Scenario) causeSnapshots(ctx context.Context, tenant string) error {
 			}
 			return nil
 		}
-		changing.Go(func() error {
+		growing.Go(func() error {
 			for i := range snapshotEntries {
 				if i%50 == 0 && taken() == nil {
 					break
 				}
-				err := admin.Do(ctx, http.MethodPost, "/admin/v2/namespaces/"+tenant+"/kept/messageTTL", 3600+i, nil)
-				if err != nil {
+				if err := s.growLog(ctx, admin, tenant, i); err != nil {
 					return err
 				}
 			}
 			return s.await(ctx, taken)
 		})
 	}
-	return changing.Wait()
+	return growing.Wait()
+}
+
+// growLog adds an entry to Raft's log. In a cluster a read does that, at a fraction of a change's cost.
+func (s *Scenario) growLog(ctx context.Context, admin cluster.Admin, tenant string, nth int) error {
+	path := "/admin/v2/namespaces/" + tenant + "/kept/messageTTL"
+	if len(s.Admins) > 1 {
+		return admin.Do(ctx, http.MethodGet, path, nil, nil)
+	}
+	return admin.Do(ctx, http.MethodPost, path, 3600+nth, nil)
 }
 
 var snapshotHead = regexp.MustCompile(`^(\d+),"outcomes":`)

@@ -14,6 +14,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/fault"
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
@@ -212,14 +214,19 @@ func (s *Scenario) start(ctx context.Context, node int, binary string) error {
 
 // verify checks what must hold whenever all nodes are up.
 func (s *Scenario) verify(ctx context.Context) error {
-	var err error
 	if newNode, oldNode := slices.Index(s.isNew, true), slices.Index(s.isNew, false); newNode >= 0 && oldNode >= 0 {
-		err = s.expectUpgradeRefused(ctx, newNode, oldNode)
+		if err := s.expectUpgradeRefused(ctx, newNode, oldNode); err != nil {
+			return err
+		}
 	}
+	var checking errgroup.Group
 	for node := range s.Admins {
-		err = errors.Join(err, s.expectVersion(ctx, node), s.expectSettings(ctx, node))
+		checking.Go(func() error { return s.expectVersion(ctx, node) })
+		for _, stored := range s.settings {
+			checking.Go(func() error { return s.expectSetting(ctx, node, stored) })
+		}
 	}
-	return err
+	return checking.Wait()
 }
 
 func (s *Scenario) upgrade(ctx context.Context) error {

@@ -50,8 +50,7 @@ func TestEachCheckFailsOnABinaryThatBreaksItsPromise(t *testing.T) {
 	}
 	kept := func(answer map[string]any) check {
 		return func(s *Scenario, ctx context.Context, node int) error {
-			s.settings = []setting{{"/partitions", answer}}
-			return s.expectSettings(ctx, node)
+			return s.expectSetting(ctx, node, setting{"/partitions", answer})
 		}
 	}
 	oldStarts := func(s *Scenario, ctx context.Context, node int) error {
