@@ -46,7 +46,8 @@ func (l numberedLoad) frame(t *testing.T, first int) []byte {
 		must(t, err)
 		metadata, payload = number(metadata, 8, 1), block[:n]
 	}
-	frame := slices.Concat(binary.BigEndian.AppendUint32(make([]byte, message.ChecksumSize), uint32(len(metadata))), metadata, payload)
+	header := binary.BigEndian.AppendUint32(make([]byte, message.ChecksumSize), uint32(len(metadata)))
+	frame := slices.Concat(header, metadata, payload)
 	message.Seal(frame)
 	return frame
 }
@@ -77,7 +78,8 @@ func TestDeduplication(t *testing.T) {
 			node.mustRequest(http.MethodPut, path, "")
 			node.mustRequest(http.MethodPost, path+"/deduplicationEnabled", fmt.Sprint(on))
 			c, id := mustDial(t, node.pulsar), uint64(producer)
-			must(t, c.call(id, wire.Encode(wire.TypeOpenProducer, &wire.OpenProducer{Topic: &name, Name: new("p"), Producer: &id, Request: &id})))
+			open := &wire.OpenProducer{Topic: &name, Name: new("p"), Producer: &id, Request: &id}
+			must(t, c.call(id, wire.Encode(wire.TypeOpenProducer, open)))
 			c.mu.Lock()
 			for i := range frames {
 				c.answers[uint64(firstID+i)] = func(error) {}

@@ -22,7 +22,8 @@ func numberedBatch(t testing.TB, compression, outerID uint64, ids ...int64) []by
 	}
 	metadata := field.AppendBytes(field.AppendBytes(nil, tagProducer, "p"), tagKey, "k")
 	for _, f := range [][2]uint64{
-		{tagSequenceID, outerID}, {tagPublishTime, 5}, {tagCompression, compression}, {tagUncompressedSize, uint64(len(plain))},
+		{tagSequenceID, outerID}, {tagPublishTime, 5}, {tagCompression, compression},
+		{tagUncompressedSize, uint64(len(plain))},
 		{tagBatchCount, uint64(len(ids))}, {tagHighestSequenceID, uint64(max(ids[len(ids)-1], 0))},
 	} {
 		metadata = field.AppendNumber(metadata, f[0], f[1])
@@ -50,7 +51,8 @@ func TestCutKeepsTheChosenMembersAndTheRestOfTheMetadata(t *testing.T) {
 		if err = errors.Join(checkErr, err); err != nil {
 			t.Fatal(err)
 		}
-		got := fmt.Sprintf("%s %s %d-%d at %d:", info.Producer, info.Key, info.SequenceID, info.HighestSequenceID, info.PublishTime)
+		got := fmt.Sprintf("%s %s %d-%d at %d:",
+			info.Producer, info.Key, info.SequenceID, info.HighestSequenceID, info.PublishTime)
 		for _, m := range messages {
 			got += fmt.Sprintf(" %d=%s", m.SequenceID, m.Payload)
 		}

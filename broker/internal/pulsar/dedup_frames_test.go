@@ -101,7 +101,8 @@ func TestBatchesWithoutMemberIDsMatchOnlyThemselves(t *testing.T) {
 			}
 			return b.Finish("p", id, time.Now()).Body()
 		}
-		connect(t, s.node).sendAs("p", 0, unnumbered(0, "x"), unnumbered(1, "x"), singleFrame("p", 2, 1, "x"), unnumbered(1, "x"))
+		connect(t, s.node).sendAs("p", 0,
+			unnumbered(0, "x"), unnumbered(1, "x"), singleFrame("p", 2, 1, "x"), unnumbered(1, "x"))
 		expectStored(t, s.node, 7)
 		s.node.Restart()
 		connect(t, s.node).sendAs("p", 1, unnumbered(0, "x"), unnumbered(1, "y"))

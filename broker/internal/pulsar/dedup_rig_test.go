@@ -139,7 +139,8 @@ func (s *sentMessages) send(m *pulsar.ProducerMessage) {
 
 func (s *sentMessages) awaitReceipts() {
 	s.t.Helper()
-	brokertest.Eventually(s.t, "every message to "+s.producer.Topic()+" has a receipt", func() bool { return s.waiting.Load() == 0 })
+	brokertest.Eventually(s.t, "every message to "+s.producer.Topic()+" has a receipt",
+		func() bool { return s.waiting.Load() == 0 })
 }
 
 // expectEachOnce reads the topic to its end. Each payload must be there once, and a receipt must
@@ -147,8 +148,10 @@ func (s *sentMessages) awaitReceipts() {
 func (s *sentMessages) expectEachOnce(client pulsar.Client, decryption *pulsar.MessageDecryptionInfo) {
 	t, name := s.t, s.producer.Topic()
 	t.Helper()
-	send(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}), &pulsar.ProducerMessage{Payload: []byte("end")})
-	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "check", Decryption: decryption})
+	send(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}),
+		&pulsar.ProducerMessage{Payload: []byte("end")})
+	consumer := brokertest.Consumer(t, client,
+		pulsar.ConsumerOptions{Topic: name, SubscriptionName: "check", Decryption: decryption})
 	defer consumer.Close()
 	place := func(id pulsar.MessageID) int64 { return id.EntryID() + int64(max(id.BatchIdx(), 0)) }
 	stored, copies := map[string]bool{}, 0
@@ -168,7 +171,8 @@ func (s *sentMessages) expectEachOnce(client pulsar.Client, decryption *pulsar.M
 		}
 	}
 	if len(stored) != len(s.receipts) || copies != len(stored) {
-		t.Errorf("%s: %d messages have receipts; %d of them are stored, in %d copies", name, len(s.receipts), len(stored), copies)
+		t.Errorf("%s: %d messages have receipts; %d of them are stored, in %d copies",
+			name, len(s.receipts), len(stored), copies)
 	}
 }
 

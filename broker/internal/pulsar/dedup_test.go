@@ -123,7 +123,9 @@ func startDedupRun(t *testing.T, size int, options ...brokertest.Option) *dedupR
 	r.client, r.workloads = brokertest.PulsarClient(t, r.nodes.PulsarURL()), workloads(r.keys)
 	for _, w := range r.workloads {
 		w.options.Topic, w.options.SendTimeout = w.name, -1
-		w.options.BackOffPolicyFunc = func() backoff.Policy { return backoff.NewDefaultBackoffWithInitialBackOff(time.Millisecond) }
+		w.options.BackOffPolicyFunc = func() backoff.Policy {
+			return backoff.NewDefaultBackoffWithInitialBackOff(time.Millisecond)
+		}
 		r.sent = append(r.sent, newSentMessages(t, brokertest.Producer(t, r.client, w.options)))
 	}
 	return r
@@ -246,7 +248,9 @@ func TestDeduplicationStoresOnceAfterAFailover(t *testing.T) {
 func TestDeduplicationCutsBatchesOfEveryCompression(t *testing.T) {
 	s := start(t)
 	setDeduplication(t, s.node, true)
-	for _, compression := range []pulsar.CompressionType{pulsar.NoCompression, pulsar.LZ4, pulsar.ZLib, pulsar.ZSTD, pulsar.SNAPPY} {
+	for _, compression := range []pulsar.CompressionType{
+		pulsar.NoCompression, pulsar.LZ4, pulsar.ZLib, pulsar.ZSTD, pulsar.SNAPPY,
+	} {
 		sent := newSentMessages(t, s.producer(pulsar.ProducerOptions{
 			Topic: fmt.Sprint("t", compression), CompressionType: compression, BatchingMaxPublishDelay: time.Hour,
 		}))
@@ -266,10 +270,12 @@ func TestNewProducerGoesOnFromAnIDThatIsFree(t *testing.T) {
 		s, keys := start(t, version), newKeys(t)
 		setDeduplication(t, s.node, true)
 		want := int64(0)
-		for _, between := range []func(){func() {}, s.node.Restart, func() { openTopic(t, s.node, "t").Unload(t.Context()) }} {
+		unload := func() { openTopic(t, s.node, "t").Unload(t.Context()) }
+		for _, between := range []func(){func() {}, s.node.Restart, unload} {
 			for _, encryption := range []*pulsar.ProducerEncryptionInfo{nil, {KeyReader: keys, Keys: []string{"k"}}, nil} {
 				sent := newSentMessages(t, s.producer(pulsar.ProducerOptions{
-					Name: "p", Encryption: encryption, BatcherBuilderType: pulsar.KeyBasedBatchBuilder, BatchingMaxPublishDelay: time.Hour,
+					Name: "p", Encryption: encryption,
+					BatcherBuilderType: pulsar.KeyBasedBatchBuilder, BatchingMaxPublishDelay: time.Hour,
 				}))
 				for i := range 10 {
 					sent.send(&pulsar.ProducerMessage{Payload: []byte("always the same"), Key: fmt.Sprint(i % 2)})
@@ -301,7 +307,7 @@ func TestTurningDeduplicationOffForgetsForGood(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
-		sendIDs(t, s.client, pulsar.ProducerOptions{}, "m", 0, 1, 2, 3)
+		sendIDs(t, s.client, pulsar.ProducerOptions{DisableBatching: true}, "m", 0, 1, 2, 3)
 		setDeduplication(t, s.node, false)
 		p := s.producer(pulsar.ProducerOptions{Name: "p", DisableBatching: true}) // It counts from 0 again.
 		send(t, p, &pulsar.ProducerMessage{Payload: []byte("m0")})
@@ -325,7 +331,8 @@ func TestRolesDoNotShareAProducerName(t *testing.T) {
 		billing := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, brokertest.As("billing"))
 		intruder := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, brokertest.As("intruder"))
 		want := int64(0)
-		for round, between := range []func(){func() {}, n.Restart, func() { openTopic(t, n, "t").Unload(t.Context()) }, n.Restart} {
+		unload := func() { openTopic(t, n, "t").Unload(t.Context()) }
+		for round, between := range []func(){func() {}, n.Restart, unload, n.Restart} {
 			id := int64(10 * round)
 			sendIDs(t, billing, pulsar.ProducerOptions{}, "bill", id)
 			sendIDs(t, intruder, pulsar.ProducerOptions{}, "junk", id+1, id+2, 1<<40+id)
@@ -367,7 +374,8 @@ func TestTrimmingGoesOnWithDeduplication(t *testing.T) {
 			n.Hooks.WallClock = func() time.Time { return time.Now().Add(time.Duration(skew.Load())) }
 		})
 		must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{
-			Target: metadata.DefaultNamespace, Set: metadata.Policies{Deduplication: new(true), Retention: &metadata.Retention{}},
+			Target: metadata.DefaultNamespace,
+			Set:    metadata.Policies{Deduplication: new(true), Retention: &metadata.Retention{}},
 		}))
 		sendIDs(t, s.client, pulsar.ProducerOptions{DisableBatching: true}, strings.Repeat("x", 1<<10), 0, 1, 2)
 		skew.Store(int64(35 * time.Second)) // past the time for which version 1 keeps messages for resends

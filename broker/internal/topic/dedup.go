@@ -291,7 +291,7 @@ var dedupWarnings = [dedup.LossKinds]string{
 		"a message with an id in one of its lowest gaps will be dropped as a duplicate",
 	dedup.ForgotIDs:       "deduplication forgot the lowest runs of sequence ids; a resend of them will be stored again",
 	dedup.ForgotBatches:   "deduplication forgot the checksums of old batches; a resend of them will be stored again",
-	dedup.ForgotProducers: "deduplication forgot the producers that were silent longest; a resend of theirs will be stored again",
+	dedup.ForgotProducers: "deduplication forgot the producers silent longest; their resends will be stored again",
 }
 
 func (t *Topic) reportDedupLoss(kind dedup.LossKind, producer string, count int) {

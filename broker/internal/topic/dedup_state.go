@@ -55,9 +55,9 @@ type deduplication struct {
 	// durable is the through of the snapshot in the state log. Loading replays the messages from there.
 	durable int64
 
-	// heldBack is the through for a snapshot at version 1, and marks are the values that it takes next.
-	heldBack int64
-	marks    []int64
+	// heldBack is the through for a snapshot at version 1, and checkpoints are the values that it takes next.
+	heldBack    int64
+	checkpoints []int64
 
 	warned [dedup.LossKinds]time.Time
 }
@@ -88,14 +88,15 @@ func (d *deduplication) appended(e entry.Entry) (due bool) {
 	d.end = e.End()
 	d.entries++
 	d.bytes += len(e)
-	if d.entries < dedupSnapshotEntries && d.bytes < dedupSnapshotBytes || d.bytes < dedupSnapshotRatio*len(d.record.data) {
+	enough := d.entries >= dedupSnapshotEntries || d.bytes >= dedupSnapshotBytes
+	if !enough || d.bytes < dedupSnapshotRatio*len(d.record.data) {
 		return false
 	}
 	d.entries, d.bytes = 0, 0
-	d.marks = append(d.marks, d.end)
-	if len(d.marks) > heldBackSnapshots {
-		d.replayNoLower(d.marks[0])
-		d.marks = slices.Delete(d.marks, 0, 1)
+	d.checkpoints = append(d.checkpoints, d.end)
+	if len(d.checkpoints) > heldBackSnapshots {
+		d.replayNoLower(d.checkpoints[0])
+		d.checkpoints = slices.Delete(d.checkpoints, 0, 1)
 	}
 	return true
 }
@@ -276,7 +277,7 @@ func (t *Topic) adoptDedup(d *deduplication, stale bool) {
 	// would take effect amid later frames at the next load, so a snapshot replaces it first.
 	if slices.ContainsFunc(d.claims, func(c claim) bool { return c.From > d.end }) {
 		t.saveDedupFirst()
-	} else if len(d.marks) > 0 {
+	} else if len(d.checkpoints) > 0 {
 		t.snapshotDedup() // One fell due during the replay.
 	}
 	t.limitDedupProducers()

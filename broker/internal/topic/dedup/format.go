@@ -188,5 +188,8 @@ func (d *decoder) producer(p *Producer) {
 }
 
 func (d *decoder) contents() contents {
-	return contents{doubtAbove: d.signed(), doubtUpTo: d.signed(), seen: d.signed(), frames: d.marks(), messages: d.marks()}
+	return contents{
+		doubtAbove: d.signed(), doubtUpTo: d.signed(), seen: d.signed(),
+		frames: d.marks(), messages: d.marks(),
+	}
 }

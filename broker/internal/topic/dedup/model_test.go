@@ -25,7 +25,8 @@ func single(id int64, payload string) *Frame {
 
 // batchOf returns a batch as the Go client makes it, whose members are text and their ids.
 func batchOf(text string, published int64, ids ...int64) *Frame {
-	f := &Frame{ID: ids[0], HighestID: ids[0], Count: len(ids), Payload: fmt.Append(nil, text, ids), PublishTime: published}
+	f := &Frame{ID: ids[0], HighestID: ids[0], Count: len(ids), PublishTime: published}
+	f.Payload = fmt.Append(nil, text, ids)
 	for _, id := range ids {
 		f.Members = append(f.Members, message.Member{SequenceID: id, Payload: fmt.Append(nil, text, id)})
 	}
@@ -224,7 +225,8 @@ func TestEachIDIsStoredExactlyOnce(t *testing.T) {
 func TestTightLimitsDropNothingAboveTheFloor(t *testing.T) {
 	var losses [LossKinds]int
 	for seed := range uint64(60) {
-		w := runWorld(t, seed, Limits{Runs: 12, Depth: 2 + 10*int(seed/2%2), Marks: 4, Items: 40 + 100*int(seed%3), Producers: 100}, 1+int(seed%2))
+		limits := Limits{Runs: 12, Depth: 2 + 10*int(seed/2%2), Marks: 4, Items: 40 + 100*int(seed%3), Producers: 100}
+		w := runWorld(t, seed, limits, 1+int(seed%2))
 		for kind, count := range w.losses {
 			losses[kind] += count
 		}
