@@ -42,6 +42,9 @@ func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Me
 	if err != nil || !slices.Contains(changingEndpoints, e.prefix) || c.door.config.Group.State().Version() < 2 {
 		return pinned
 	}
+	if l := c.lanes.byStream[stream]; l != nil && l.tunnel != nil && l.tunnel.isCreatingStream() {
+		return pinned // it may be meant for that stream, whose id isn't known yet
+	}
 	if c.door.streamID(name) == 0 { // it may have just been made through another node
 		ctx, cancel := context.WithTimeout(c.door.ctx, spreadTimeout)
 		defer cancel()

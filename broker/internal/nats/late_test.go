@@ -170,3 +170,25 @@ func TestALateForwardedRequestMissesANewerStream(t *testing.T) {
 	}
 	must(s.Consumer(r.Context(), "c"))
 }
+
+func TestAForwardedRequestFindsTheStreamThatItsConnectionIsCreating(t *testing.T) {
+	t.Parallel()
+	_, others := ownerOf(t, brokertest.StartCluster(t, 2), "s")
+	r := connect(t, others[0].NATSURL())
+	answers := must(r.nc.SubscribeSync("in"))
+	createStream := [2]string{"STREAM.CREATE.s", `{"name":"s"}`}
+	createConsumer := [2]string{"CONSUMER.CREATE.s.c", `{"stream_name":"s","config":{"durable_name":"c"}}`}
+	for _, requests := range [][][2]string{
+		{createStream, createConsumer},
+		{{"STREAM.DELETE.s", ""}, createStream, createConsumer},
+	} {
+		for _, request := range requests {
+			r.ok(r.nc.PublishRequest("$JS.API."+request[0], "in", []byte(request[1])))
+		}
+		for _, request := range requests {
+			if answer := string(must(answers.NextMsg(patience)).Data); strings.Contains(answer, `"error"`) {
+				t.Errorf("%s, sent without waiting for the requests before it, gets %s", request[0], answer)
+			}
+		}
+	}
+}

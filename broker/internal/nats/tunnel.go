@@ -52,6 +52,8 @@ type tunnel struct {
 	// Only the connection's reader uses these.
 	lastID    int64
 	unsettled bool
+	// lastCreation is the id of the last request to create a stream.
+	lastCreation int64
 
 	mu sync.Mutex
 	// open holds the requests that await an answer, and is nil once the tunnel is dead. The far
@@ -113,12 +115,23 @@ func (t *tunnel) forward(requests []request) error {
 			t.lastID++
 			t.remember(t.lastID, forwarded{kind: r.kind, reply: bytes.Clone(r.Reply)})
 			r.Reply = strconv.AppendInt(digits[:0], t.lastID, 10)
+			if r.kind == apiRequest && bytes.HasPrefix(r.Subject, []byte(apiPrefix+"STREAM.CREATE.")) {
+				t.lastCreation = t.lastID
+			}
 		}
 		b.bytes = wire.AppendPub(b.bytes, &r.Message)
 	}
 	t.out.Send(b.bytes)
 	t.unsettled = true
 	return nil
+}
+
+// isCreatingStream reports whether a request to create a stream awaits its answer.
+func (t *tunnel) isCreatingStream() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, open := t.open[t.lastCreation]
+	return open
 }
 
 func (t *tunnel) remember(id int64, f forwarded) {
