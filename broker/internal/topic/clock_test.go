@@ -242,3 +242,19 @@ func TestJumpOfTheClockDoesNotMoveTheDuplicateWindow(t *testing.T) {
 		}
 	}
 }
+
+func TestAckCountsForAMessageFromTheFuture(t *testing.T) {
+	s := startSite(t)
+	ctx, js := brokertest.Context(t), s.jetStream()
+	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s"}))
+	worker := got(js.CreateConsumer(ctx, "s", jetstream.ConsumerConfig{Durable: "worker"}))
+	s.setClock(time.Hour)
+	got(js.Publish(ctx, "s", nil))
+	job := got(worker.Next())
+	s.setClock(0)
+	s.seal("s")
+	s.ok(job.DoubleAck(ctx))
+	if backlog := s.backlog("s", "worker"); backlog != 0 {
+		t.Errorf("after a confirmed ack the backlog is %d", backlog)
+	}
+}

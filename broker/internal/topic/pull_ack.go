@@ -80,26 +80,29 @@ func (s timeSpan) with(at int64) timeSpan {
 	return timeSpan{min(s.first, at), max(s.last, at)}
 }
 
-// ackChecker tells which acks are for a consumer's own deliveries. It compares stored times with
-// each other, and never with a clock.
-type ackChecker struct {
-	consumer *pullConsumer
-	ledgers  []metadata.Ledger // nil until needed
-}
-
-func (c *ackChecker) isOwn(ack PullAck) bool {
-	switch p := c.consumer; {
+// isOwn reports whether an ack is for one of the consumer's own deliveries. It compares stored times
+// with each other, and never with a clock.
+func (p *pullConsumer) isOwn(ack PullAck) bool {
+	switch {
 	case ack.Time == 0:
 		return true
 	case p.mark != 0 && ack.Mark != p.mark:
 		return false
-	case p.delivered.contains(ack.Time):
-		return true
-	case c.ledgers == nil: // an earlier owner may have delivered it
-		c.ledgers = p.topic.log.Ledgers()
 	}
-	i := sort.Search(len(c.ledgers), func(i int) bool { return c.ledgers[i].EndSequence > ack.Sequence })
-	return i < len(c.ledgers) && timeSpan{c.ledgers[i].FirstTime, c.ledgers[i].LastTime}.contains(ack.Time)
+	return p.delivered.contains(ack.Time) || p.topic.sealedTimes(ack.Sequence).contains(ack.Time)
+}
+
+// sealedTimes returns the times of the sealed ledger that holds a sequence, as do all that an earlier
+// owner delivered. They come from metadata, since the log corrects times that are ahead of the clock.
+func (t *Topic) sealedTimes(sequence int64) timeSpan {
+	ref := metadata.LogRef{Topic: string(t.name), Incarnation: t.incarnation, Kind: metadata.MessageLog}
+	log, _, _ := t.service.state.Log(ref) // a deleted topic has no ledgers
+	ledgers := log.Ledgers
+	i := sort.Search(len(ledgers), func(i int) bool { return !ledgers[i].Sealed || ledgers[i].EndSequence > sequence })
+	if i == len(ledgers) || !ledgers[i].Sealed {
+		return timeSpan{}
+	}
+	return timeSpan{ledgers[i].FirstTime, ledgers[i].LastTime}
 }
 
 // AckPulled applies acknowledgements to a pull consumer. Those for messages that it can't have
@@ -115,10 +118,9 @@ func (t *Topic) AckPulled(consumer string, acks []PullAck, receipt func(error)) 
 	p.usedAt = time.Now()
 	_, end := t.Bounds()
 	delivered, q := min(max(p.dispatcher.Position(), p.inherited), end), t.queue()
-	checker := ackChecker{consumer: p}
 	for _, ack := range acks {
 		switch {
-		case ack.Sequence < 0 || ack.Sequence >= delivered || !checker.isOwn(ack):
+		case ack.Sequence < 0 || ack.Sequence >= delivered || !p.isOwn(ack):
 		case ack.Kind == Again:
 			p.dispatcher.Nak(ack.Sequence, ack.Delay, p.usedAt)
 		case ack.Kind == InProgress:
