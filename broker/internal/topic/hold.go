@@ -16,6 +16,9 @@ import (
 
 // Held reports whether a topic keeps all its messages because of a loss in its state log.
 func Held(record *metadata.Topic) bool {
+	if record.State.Skip > 0 { // a recovery's gap, which is recorded once the open ledger is sealed
+		return true
+	}
 	for i := range record.State.Ledgers {
 		if len(record.State.Ledgers[i].Lost) > 0 {
 			return true

@@ -1,6 +1,7 @@
 package topic_test
 
 import (
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -279,4 +280,17 @@ func TestSequencesBelowTheLogAreInNoBacklog(t *testing.T) {
 	}
 	s.expectHeld("s", 5, "after a recovery")
 	s.release("s")
+}
+
+// The gap of a recovery is recorded only once the open ledger is sealed, which may take a while.
+func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
+	s := startSite(t)
+	s.subscribe("t", "s", nil)
+	s.Kill()
+	got(broker.Recover(brokertest.Context(t), s.Config, broker.FirstSurvivor,
+		func(*broker.Inspection) error { return nil }))
+	replica := got(metadata.ReadReplica(filepath.Join(s.Config.DataDir, "metadata")))
+	if record := replica.State.Topic(string(fullName("t"))); !topic.Held(record) {
+		t.Errorf("a topic with the state log %+v doesn't count as held", record.State)
+	}
 }
