@@ -21,6 +21,9 @@ const (
 	// resendAccepted if it was, in case the leader dropped it.
 	resendPause    = 25 * time.Millisecond
 	resendAccepted = time.Second
+	// A repeat costs every node a write, which would make a slow log slower still. So it also waits
+	// twice as long as the last commit took, up to maxResendPause.
+	maxResendPause = 15 * time.Second
 )
 
 var errNotLeader = errors.New("the node asked is not the leader")
@@ -143,6 +146,7 @@ func (g *Group) await(p proposal) error {
 
 // runProposer commits one batch at a time. What is proposed meanwhile makes up the next.
 func (g *Group) runProposer() {
+	resendAfter := resendAccepted
 	queue := gatherer{group: g}
 	for number := uint64(1); ; number++ {
 		waiting := queue.gather()
@@ -155,7 +159,10 @@ func (g *Group) runProposer() {
 				b.commands = append(b.commands, p.command)
 			}
 		}
-		if !g.commit(b, waiting) {
+		began := time.Now()
+		applied := g.commit(b, waiting, resendAfter)
+		resendAfter = min(max(2*time.Since(began), resendAccepted), maxResendPause)
+		if !applied {
 			continue
 		}
 		queue.applied()
@@ -178,7 +185,7 @@ func (p proposal) wanted() bool { return p.ctx.Err() == nil }
 
 // commit sends a batch to each leader in turn until it has been applied here. It reports false
 // if all who waited for it gave up first.
-func (g *Group) commit(b batch, waiting []proposal) bool {
+func (g *Group) commit(b batch, waiting []proposal, resendAfter time.Duration) bool {
 	var (
 		message  = request{Batch: b.encode()}
 		sentTo   raft.ServerID
@@ -203,7 +210,7 @@ func (g *Group) commit(b batch, waiting []proposal) bool {
 		}
 		select {
 		case err := <-answered:
-			resend = time.After(resendAccepted)
+			resend = time.After(resendAfter)
 			if err != nil {
 				resend = time.After(resendPause)
 			}

@@ -82,3 +82,19 @@ func TestSlowDisksStillElectALeader(t *testing.T) {
 	noError(t, c.groups[leader].Close())
 	c.commit(second, 1)
 }
+
+func TestSlowCommitsAreNotRepeated(t *testing.T) {
+	t.Parallel()
+	c := startTrio(t, 512)
+	leader, _, _ := c.roles()
+	for i := range c.groups {
+		c.delayWrites(i, 700*time.Millisecond)
+	}
+	c.commit(leader, 2) // the first is repeated, and the second waits for the repeat
+	store := c.groups[leader].store
+	before, _ := store.LastIndex()
+	c.commit(leader, 1)
+	if after, _ := store.LastIndex(); after != before+1 {
+		t.Fatalf("one command took %d entries", after-before)
+	}
+}

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -192,7 +193,7 @@ func (c *cluster) Leader() string {
 	return "n1"
 }
 
-func (c *cluster) Propose(_ context.Context, command metadata.Command) error {
+func (c *cluster) Propose(ctx context.Context, command metadata.Command) error {
 	if c.noLeader.Load() {
 		return errors.New("no leader")
 	}
@@ -204,7 +205,7 @@ func (c *cluster) Propose(_ context.Context, command metadata.Command) error {
 	if hook != nil {
 		hook(command)
 	}
-	return c.state.Apply(command)
+	return cmp.Or(c.state.Apply(command), ctx.Err())
 }
 
 func (c *cluster) topic(name string) metadata.LogRef {

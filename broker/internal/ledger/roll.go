@@ -121,7 +121,7 @@ func (l *Log) propose(c metadata.RollLog, y layout, failures int) {
 		switch _, rejected := errors.AsType[*metadata.Rejection](err); {
 		case rejected:
 			l.die(fmt.Errorf("%w: %w", ErrFenced, err))
-		case err != nil:
+		case err != nil && !c.Applied(log): // a slow Raft may apply an attempt after it has timed out
 			l.m.cfg.Sched.AfterFunc(backoff(failures), func() { l.propose(c, y, failures+1) })
 		case !c.Applied(log):
 			l.die(fmt.Errorf("%w: %s was taken over or deleted", ErrFenced, l.ref))

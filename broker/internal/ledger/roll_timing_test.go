@@ -78,3 +78,15 @@ func TestRollThatCannotWaitCostsOneSlowCommit(t *testing.T) {
 		l.expect(0, l.next)
 	})
 }
+
+func TestRollEndsThoughEveryProposalTimesOut(t *testing.T) {
+	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
+		l := c.node("n1").open(c.topic("a"))
+		c.commitTime.Store(int64(6 * time.Second))
+		outcome := l.send()
+		c.eventually("the append is confirmed", func() bool { return !pendingOutcome(outcome) })
+		c.must(<-outcome)
+		c.commitTime.Store(0)
+		time.Sleep(time.Minute) // the sweep's commits end
+	})
+}
