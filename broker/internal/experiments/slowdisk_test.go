@@ -11,7 +11,8 @@ import (
 
 // TestSlowDisk floods a topic at 3/3/2 while each sync of some nodes is delayed, of the store and of Raft's log alike.
 func TestSlowDisk(t *testing.T) {
-	r := begin(t, "Slow disk", "Delay of each sync", "Longest gap between receipts", "Confirmed", "Changes of leader")
+	r := begin(t, "Slow disk", "Delay of each sync", "Longest gap between receipts", "Confirmed",
+		"Changes of leader", "Reconnections")
 	// The nodes are the Raft leader and its two followers, in that order.
 	for _, test := range []struct {
 		name, label string
@@ -47,14 +48,26 @@ func TestSlowDisk(t *testing.T) {
 				longest.Store(max(longest.Load(), now-lastAt.Swap(now)))
 			}
 			var stopped atomic.Bool
+			var moves atomic.Int64
+			receipt := func(err error) {
+				if err == nil && !stopped.Load() {
+					confirmed.Add(int64(len(payload)))
+					note()
+				}
+			}
 			go func() {
 				for !stopped.Load() {
-					producer.publish(payload, func(err error) {
-						if err == nil && !stopped.Load() {
-							confirmed.Add(int64(len(payload)))
-							note()
+					select {
+					case <-producer.ended: // The topic has moved off the slow node. Follow it, as a stock client would.
+						if next, err := produceAtOwner(t, cluster[2], name); err == nil {
+							producer = next
+							moves.Add(1)
+						} else {
+							time.Sleep(100 * time.Millisecond)
 						}
-					})
+					default:
+						producer.publish(payload, receipt)
+					}
 				}
 			}()
 			leader, changes := cluster[0].Config.NodeID, 0
@@ -67,8 +80,20 @@ func TestSlowDisk(t *testing.T) {
 			stopped.Store(true)
 			note()
 			stop()
-			r.row("%s | %v | %.2f s | %.0f MB/s | %d", test.label, test.delay, time.Duration(longest.Load()).Seconds(),
-				float64(confirmed.Load())/1e6/time.Since(started).Seconds(), changes)
+			r.row("%s | %v | %.2f s | %.0f MB/s | %d | %d", test.label, test.delay, time.Duration(longest.Load()).Seconds(),
+				float64(confirmed.Load())/1e6/time.Since(started).Seconds(), changes, moves.Load())
 		})
 	}
+}
+
+func produceAtOwner(t *testing.T, ask *brokertest.Node, topic string) (session, error) {
+	owner, err := ask.Balancer.Owner(t.Context(), topic)
+	if err != nil {
+		return session{}, err
+	}
+	c, err := dial(t, owner.Node.PulsarAddr)
+	if err != nil {
+		return session{}, err
+	}
+	return c.producer(topic)
 }
