@@ -10,7 +10,8 @@
 //     nothing is answered but Failed.
 //   - Absent is said only when no damage could hide the entry; in format 1, damage to the journal's last
 //     group is the exception. Bytes that fail a checksum are never returned.
-//   - Bad records are dropped from a segment only together with a doubt about their ledgers.
+//   - Bad records are dropped from a segment only together with a doubt about their ledgers, and never
+//     if the check that cleared the last doubt found them intact.
 //   - Until it is raised, a store writes and says nothing that the first release can't read.
 //   - Once a fence is answered, every add of its ledger is either readable or refused, repairs aside.
 //   - A journal file is overwritten, and a segment removed, only after both copies of the manifest

@@ -30,8 +30,28 @@ func (s *Store) markDamaged(seg *segment, d Damage) {
 
 func (s *Store) flagSegment(seg *segment) {
 	if seg.damaged == nil {
-		seg.damaged = roaring64.New()
+		seg.damaged, seg.listedIntact = roaring64.New(), map[row]int{}
 		s.stats.DamageFound++
+	}
+}
+
+// noteListed records how many entries a list found in each block of a damaged segment.
+func noteListed(intact map[block]int) {
+	for b, n := range intact {
+		if seg := b.segment; seg.damaged != nil {
+			seg.listedIntact[b.row] = max(seg.listedIntact[b.row], n)
+		}
+	}
+}
+
+// forgetFailedChecks has markDamaged doubt again each ledger that has fewer intact entries than repair
+// saw. The device may fail only now and then, and these entries may have no other copy.
+func (seg *segment) forgetFailedChecks(intact map[row]int) {
+	for r, listed := range seg.listedIntact {
+		if intact[r] < listed {
+			seg.damaged.Remove(r.ledger)
+			delete(seg.listedIntact, r)
+		}
 	}
 }
 
@@ -56,12 +76,14 @@ type salvage struct {
 	rebuilt map[int][]byte
 	// harmed are the ledgers that lost records.
 	harmed *roaring64.Bitmap
+	// intact counts the good records of each old block.
+	intact map[row]int
 }
 
 func (s *Store) salvage(seg *segment, live *roaring64.Bitmap) (*salvage, error) {
 	var rows []row
 	hidden, err := seg.scan(s.cfg.FS, live, func(r row) { rows = append(rows, r) })
-	kept := &salvage{rebuilt: map[int][]byte{}, harmed: roaring64.BitmapOf(hidden...)}
+	kept := &salvage{rebuilt: map[int][]byte{}, harmed: roaring64.BitmapOf(hidden...), intact: map[row]int{}}
 	if err != nil || len(rows) == 0 {
 		return kept, err
 	}
@@ -76,6 +98,7 @@ func (s *Store) salvage(seg *segment, live *roaring64.Bitmap) (*salvage, error) 
 			return nil, err
 		}
 		entries, lost := parseBlock(nil, r, data, 0)
+		kept.intact[r] = len(entries)
 		if len(lost) == 0 && err == nil {
 			kept.rows = append(kept.rows, r)
 			continue
@@ -125,6 +148,7 @@ func (s *Store) mend(seg *segment) error {
 		return nil
 	}
 	s.mu.Lock()
+	seg.forgetFailedChecks(kept.intact)
 	s.markDamaged(seg, Damage{Cause: seg.path + " is damaged", Ledgers: kept.harmed.ToArray()})
 	waiting := seg.damaged.Intersects(s.m.doubted)
 	s.mu.Unlock()

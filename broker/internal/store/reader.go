@@ -66,6 +66,9 @@ func (s *Store) serve(c *call) bool {
 	var r Response
 	var obstacle *spot
 	if c.Op == OpList {
+		if doubt != nil {
+			v.intact = map[block]int{}
+		}
 		r.Held = v.list(c.Index, limitOf(c.Request))
 	} else {
 		r, obstacle = v.read(c.Request, doubt != nil)
@@ -76,6 +79,7 @@ func (s *Store) serve(c *call) bool {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	noteListed(v.intact)
 	if v.err != nil {
 		r = Response{Status: Failed, Err: v.err}
 	} else if obstacle != nil {

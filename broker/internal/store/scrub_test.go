@@ -77,6 +77,51 @@ func TestMendingNeverHidesALoss(t *testing.T) {
 	}
 }
 
+// A device may fail, work while repair checks it, and fail again. Repair has then fetched nothing,
+// so the segment may still be the only copy.
+func TestMendingKeepsWhatRepairFoundIntact(t *testing.T) {
+	faults := map[string]func(r *rig, path string) (heal func()){
+		"a block can't be read": func(r *rig, path string) func() {
+			r.fs.BreakBlock(path, 2*blockSize)
+			return r.fs.HealBlocks
+		},
+		"the index can't be read": func(r *rig, path string) func() {
+			r.fs.BreakBlock(path, 0)
+			return r.fs.HealBlocks
+		},
+		"the file is out of reach": func(r *rig, path string) func() {
+			r.require(r.fs.Rename(path, "/d/away") == nil, "can't move %s", path)
+			return func() { r.require(r.fs.Rename("/d/away", path) == nil, "can't put %s back", path) }
+		},
+	}
+	for name, fail := range faults {
+		r := stockedIn(t, 1, Format2)
+		r.label = name
+		r.mustOpen()
+		path := r.files(".seg")[0]
+		heal := fail(r, path)
+		r.steps.pass(2 * time.Second)
+		heal()
+		for range 3 {
+			_, doubted, _ := r.Doubts()
+			r.require(len(doubted) > 0, "nothing is in doubt")
+			for _, ledger := range doubted {
+				r.expect(OK, Request{Op: OpList, Ledger: ledger})
+			}
+			heal = fail(r, path)
+			for _, ledger := range doubted {
+				r.require(r.settle(ledger) == nil, "can't clear ledger %d", ledger)
+			}
+			heal()
+			r.require(r.verifyDamaged() == 0, "entries are lost")
+		}
+
+		// Once repair has seen the fault too, and has copied the entries, the segment is mended.
+		fail(r, path)
+		r.requireMendedForGood()
+	}
+}
+
 func TestScrubKeepsToItsRate(t *testing.T) {
 	r := newRig(t, 1)
 	r.config.WriteCacheBytes, r.config.JournalFileBytes, r.config.ScrubRate = 256<<10, 256<<10, 50<<10

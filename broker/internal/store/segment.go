@@ -119,6 +119,9 @@ type segment struct {
 	liveBytes int64
 	// damaged is nil until damage is found, and then has the ledgers that it is known to touch.
 	damaged *roaring64.Bitmap
+	// listedIntact counts, for the blocks of a damaged segment, the entries that a list has reported.
+	// Repair doesn't fetch those, so mending must not drop them.
+	listedIntact map[row]int
 }
 
 func segmentPath(dir string, id uint64) string {

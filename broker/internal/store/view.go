@@ -52,6 +52,8 @@ type view struct {
 	fileOf   *segment
 	damage   []spot
 	buffered int64
+	// intact, unless it is nil, counts the entries that each block has yielded.
+	intact map[block]int
 	// err is an error that says nothing about the data, and stale tells that a segment was retired meanwhile.
 	err   error
 	stale bool
@@ -184,7 +186,11 @@ func (v *view) gather(b bounds) (entries []Stored, horizon int64) {
 		data := v.load(blocks[0].segment, blocks[0].offset, length, Range{blocks[0].first, blocks[0].last + 1})
 		for _, bl := range blocks[:n] {
 			var lost []Range
+			before := len(entries)
 			entries, lost = parseBlock(entries, bl.row, data[:min(bl.length, int64(len(data)))], b.from)
+			if v.intact != nil {
+				v.intact[bl] = max(v.intact[bl], len(entries)-before)
+			}
 			data = data[min(bl.length, int64(len(data))):]
 			for _, r := range lost {
 				v.note(bl.segment, r, errDamaged)
