@@ -40,7 +40,8 @@ func TestThePrintedCommandRepeatsTheSchedule(t *testing.T) {
 		return out.String(), o.command()
 	}
 	first, command := plan([]string{"--seed", "7", "--faults", "wipe,pause,bridge"})
-	if second, _ := plan(strings.Fields(command)[1:]); first != second || strings.Count(first, "  with a ") != 5 || !strings.Contains(first, "topic mixed-0") {
+	second, _ := plan(strings.Fields(command)[1:])
+	if first != second || strings.Count(first, "  with a ") != 5 || !strings.Contains(first, "topic mixed-0") {
 		t.Errorf("%s gives\n%s\nin place of\n%s", command, second, first)
 	}
 }

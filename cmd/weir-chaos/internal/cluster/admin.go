@@ -45,6 +45,9 @@ func (a Admin) get(ctx context.Context, path string, out any) error {
 	return a.Do(ctx, http.MethodGet, path, nil, out)
 }
 
+// Alive returns nil if the node's process answers.
+func (a Admin) Alive(ctx context.Context) error { return a.get(ctx, "/healthz", nil) }
+
 // Ready returns why the node takes no writes, or nil.
 func (a Admin) Ready(ctx context.Context) error { return a.get(ctx, "/readyz", nil) }
 

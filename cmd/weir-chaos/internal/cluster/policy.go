@@ -56,7 +56,9 @@ func PublishRate(messages int) Policy {
 func SubscriptionRate(messages int) Policy {
 	return Policy{
 		"subscriptionDispatchRate",
-		map[string]int{"dispatchThrottlingRateInMsg": messages, "dispatchThrottlingRateInByte": -1, "ratePeriodInSecond": 1},
+		map[string]int{
+			"dispatchThrottlingRateInMsg": messages, "dispatchThrottlingRateInByte": -1, "ratePeriodInSecond": 1,
+		},
 		fmt.Sprintf("subscription rate %d", messages),
 	}
 }

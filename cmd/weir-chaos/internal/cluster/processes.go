@@ -80,7 +80,8 @@ func (p *Processes) Remove() (err error) {
 	}
 	p.proxies.Wait()
 	for node, s := range p.servers {
-		err = errors.Join(err, os.RemoveAll(s.DataDir), p.Mend(node, StoreDisk), p.Mend(node, RaftDisk), p.Mend(node, Clock))
+		err = errors.Join(err, os.RemoveAll(s.DataDir),
+			p.Mend(node, StoreDisk), p.Mend(node, RaftDisk), p.Mend(node, Clock))
 	}
 	return errors.Join(err, os.RemoveAll(p.built))
 }
@@ -164,7 +165,8 @@ func (p *Processes) Break(node int, part Part, fault string) error {
 func (p *Processes) Hit(node int, part Part) error {
 	_, err := os.Stat(p.control(node, part) + ".hit")
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s has not met the fault of %s, for which it must be built with the tag faults", Name(node), part)
+		return fmt.Errorf("%s has not met the fault of %s, for which it must be built with the tag faults",
+			Name(node), part)
 	}
 	return err
 }

@@ -87,7 +87,8 @@ func storedTwiceWhileOff(off Period) func(*History) {
 // resend has the application send message 1 again at 3 s.
 func (h *History) resend(id *ID) {
 	h.Publishes = append(h.Publishes, Publish{
-		Topic: "t", Message: message(1), Key: "k", Resend: true, Sent: 3000 * ms, Answered: 3001 * ms, Outcome: Acknowledged, ID: id,
+		Topic: "t", Message: message(1), Key: "k", Resend: true,
+		Sent: 3000 * ms, Answered: 3001 * ms, Outcome: Acknowledged, ID: id,
 	})
 }
 

@@ -64,7 +64,8 @@ func (s *Scenario) expectUpgradeRefused(ctx context.Context, asked, obstacle int
 		return fmt.Errorf("the refusal of the upgrade doesn't name %s: %w", cluster.Name(obstacle), err)
 	})
 	if accepted {
-		return fmt.Errorf("%s accepted the upgrade while %s was old or stopped", cluster.Name(asked), cluster.Name(obstacle))
+		return fmt.Errorf("%s accepted the upgrade while %s was old or stopped",
+			cluster.Name(asked), cluster.Name(obstacle))
 	}
 	return err
 }

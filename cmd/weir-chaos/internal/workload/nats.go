@@ -43,20 +43,19 @@ func generationOf(subject string) int64 {
 	return generation
 }
 
-// manageStreams asks one node, and waits until it answers or the connection ends. A request that
-// was given up could be carried out later by a node that was paused, and hit the next generation.
+// manageStreams is ask for NATS. Its connection doesn't move to another node, so a request ends with it.
 func (l *Load) manageStreams(request func(context.Context, jetstream.JetStream) error) error {
 	node := l.Nodes[rand.IntN(len(l.Nodes))]
-	conn, err := nats.Connect(node.NATSAddr, nats.NoReconnect(), nats.Timeout(time.Second))
+	conn, err := nats.Connect(node.NATSAddr, nats.NoReconnect(), nats.Timeout(requestTimeout))
 	if err != nil {
-		return err
+		return errors.Join(errNotSent, err)
 	}
 	defer conn.Close()
 	client, err := jetstream.New(conn)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(l.ctx, operationPatience*l.Patience)
+	ctx, cancel := l.requestContext()
 	defer cancel()
 	return request(ctx, client)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
-	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -22,7 +21,28 @@ const (
 	linger = 300 * time.Millisecond
 )
 
-func (l *Load) anyAdmin() cluster.Admin { return l.Admins[rand.IntN(len(l.Admins))] }
+var errNotSent = errors.New("the request was not sent")
+
+// requestContext lets a request wait for its answer through any fault. One that was given up could be
+// carried out later by a node that was paused, and hit the next generation of its topic. But a relayed
+// node is a container, which may come back from a partition at another address, and never answer.
+func (l *Load) requestContext() (context.Context, context.CancelFunc) {
+	if l.Relayed {
+		return context.WithTimeout(l.ctx, l.Patience/2)
+	}
+	return context.WithTimeout(l.ctx, operationPatience*l.Patience)
+}
+
+// ask sends a request to any node that is alive, whether or not it reaches the others.
+func (l *Load) ask(request func(context.Context, cluster.Admin) error) error {
+	admin := l.Admins[rand.IntN(len(l.Admins))]
+	if err := admin.Alive(l.ctx); err != nil {
+		return errors.Join(errNotSent, err)
+	}
+	ctx, cancel := l.requestContext()
+	defer cancel()
+	return request(ctx, admin)
+}
 
 // operate tries until it succeeds, and reports whether it did. It records the operation, whose
 // failure fails the run.
@@ -53,8 +73,8 @@ func (l *Load) changePolicies(t topic) {
 			turnedOn = l.Recorder.Undeduplicate(t.name)
 		}
 		done := l.operate("policy", t.name+": "+change.String(), func() error {
-			err := l.anyAdmin().SetPolicy(l.ctx, t.name, change)
-			if err != nil && isDeduplication && !on && !errors.Is(err, syscall.ECONNREFUSED) {
+			err := l.ask(func(ctx context.Context, a cluster.Admin) error { return a.SetPolicy(ctx, t.name, change) })
+			if err != nil && isDeduplication && !on && !errors.Is(err, errNotSent) {
 				// This request may yet be carried out, even after the one that turns deduplication on.
 				turnedOn = func() {}
 			}
@@ -143,7 +163,9 @@ func (l *Load) delete(t topic) bool {
 				return client.DeleteStream(ctx, t.name)
 			})
 		} else {
-			err = l.anyAdmin().DeleteTopic(l.ctx, t.name, t.partitions > 0)
+			err = l.ask(func(ctx context.Context, a cluster.Admin) error {
+				return a.DeleteTopic(ctx, t.name, t.partitions > 0)
+			})
 		}
 		if errors.Is(err, jetstream.ErrStreamNotFound) || cluster.HasStatus(err, http.StatusNotFound) {
 			if tried {
@@ -151,7 +173,7 @@ func (l *Load) delete(t topic) bool {
 			}
 			return err
 		}
-		tried = true
+		tried = tried || !errors.Is(err, errNotSent)
 		return err
 	})
 	if deleted {

@@ -28,7 +28,8 @@ func identify(data []byte) history.Message {
 	producer, rest, _ := bytes.Cut(data, []byte(" "))
 	digits, _, _ := bytes.Cut(rest, []byte(" "))
 	number, err := strconv.ParseUint(string(digits), 10, 31)
-	if m := (history.Message{Producer: string(producer), Number: int(number)}); err == nil && bytes.Equal(data, payload(m)) {
+	m := history.Message{Producer: string(producer), Number: int(number)}
+	if err == nil && bytes.Equal(data, payload(m)) {
 		return m
 	}
 	return history.Message{Producer: fmt.Sprintf("garbled %.40q", data)}

@@ -143,8 +143,10 @@ func (l *Load) create(t topic, generation int) error {
 	if t.stream {
 		return l.createStream(t, generation)
 	}
-	return l.anyAdmin().CreateTopic(l.ctx, cluster.Topic{
-		Name: t.name, Partitions: t.partitions, Deduplicated: t.deduplicated, Keep: t.keep || len(t.changes) > 0,
+	return l.ask(func(ctx context.Context, a cluster.Admin) error {
+		return a.CreateTopic(ctx, cluster.Topic{
+			Name: t.name, Partitions: t.partitions, Deduplicated: t.deduplicated, Keep: t.keep || len(t.changes) > 0,
+		})
 	})
 }
 
