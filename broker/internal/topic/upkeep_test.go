@@ -43,6 +43,8 @@ func TestUnreadableFirstEntryStopsNoUpkeep(t *testing.T) {
 	}
 	brokertest.Eventually(t, "the size quota evicts", func() bool { return s.backlog("quota", "s") == 0 })
 
+	// Measuring this stream fails at each upkeep, since its damaged ledger stays.
+	young := got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "young", MaxAge: 24 * time.Hour, MaxBytes: 1 << 20}))
 	firstStateLedger := s.record("young").State.Ledgers[0].ID
 	for _, subscription := range []string{"a", "b", "c", "d", "e"} {
 		s.seal("young")
@@ -54,8 +56,7 @@ func TestUnreadableFirstEntryStopsNoUpkeep(t *testing.T) {
 	if backlog := s.backlog("young", "s"); backlog != 20 {
 		t.Errorf("messages within their TTL have expired: the backlog is %d of 20", backlog)
 	}
-	if info := got(js.CreateStream(ctx,
-		jetstream.StreamConfig{Name: "young", MaxAge: 24 * time.Hour})).CachedInfo(); info.State.Msgs != 20 {
+	if info := got(young.Info(ctx)); info.State.Msgs != 20 {
 		t.Errorf("a stream whose first entry is unreadable has the state %+v", info.State)
 	}
 }
