@@ -57,7 +57,12 @@ func workloads(keys crypto.KeyReader) []workload {
 	delayed := func(i int, m *pulsar.ProducerMessage) { m.DeliverAfter = time.Duration(i%2) * time.Millisecond }
 	encryption := &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}
 	return []workload{
-		{name: "delayed-among-batched", unbatched: true, messages: 200, senders: 1, shape: delayed},
+		{
+			// The client numbers a delayed message at once, and a batched one on another goroutine. Without
+			// the pause all delayed ones are numbered first, and then the ids come in order.
+			name: "delayed-among-batched", unbatched: true, messages: 200, senders: 1,
+			shape: func(i int, m *pulsar.ProducerMessage) { delayed(i, m); time.Sleep(300 * time.Microsecond) },
+		},
 		{
 			name: "shared-zlib", unbatched: true, messages: 4000, senders: 8,
 			options: pulsar.ProducerOptions{DisableBatching: true, CompressionType: pulsar.ZLib, MaxPendingMessages: 4000},
