@@ -1,6 +1,7 @@
 package pulsar_test
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/weir/weir/broker/internal/message/field"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/store"
+	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
@@ -190,6 +192,34 @@ func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 	})
 }
 
+// Until its claim is durable, a replay would take a role's messages for those of the role before it.
+func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
+	t.Parallel()
+	var syncs sync.RWMutex
+	n := brokertest.Start(t, func(n *brokertest.Node) {
+		n.Hooks.Store = func(c *store.Config) { c.FS = pausedDisk{syncs: &syncs} }
+	})
+	setDeduplication(t, n, true)
+	connect(t, n).sendAs("p", 0, singleFrame("p", 0, 1, "x"))
+	loaded := openTopic(t, n, "t")
+	attach := func(patience time.Duration) error {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		p, err := loaded.AddProducer(ctx, topic.ProducerOptions{Name: "p", Role: "other"}, nil)
+		if err == nil {
+			p.Close(nil)
+		}
+		return err
+	}
+	syncs.Lock()
+	first, second := attach(50*time.Millisecond), attach(50*time.Millisecond)
+	syncs.Unlock()
+	if first == nil || second == nil {
+		t.Errorf("while the disk syncs nothing, the attempts gave %v and %v", first, second)
+	}
+	must(t, attach(brokertest.Patience))
+}
+
 func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
@@ -245,6 +275,21 @@ func TestClientThatCountsFromTheStartAgainLosesNothing(t *testing.T) {
 	expectStored(t, s.node, 8)
 	cpp().sendAs("p", 0, frames(3, 0, 4, 5, 5)...) // A new client is deduplicated by ids alone.
 	expectStored(t, s.node, 9)
+}
+
+// The same client names a batch by its last id, so a closed one doesn't show that it holds id 0.
+func TestClientThatCountsFromTheStartAgainLosesNothingInClosedBatches(t *testing.T) {
+	s := start(t)
+	setDeduplication(t, s.node, true)
+	closed := func(lastID int64, count int) []byte {
+		var b message.Builder
+		for range count {
+			b.Add(message.Message{Payload: []byte("x")})
+		}
+		return b.Finish("p", lastID, time.Now()).Body()
+	}
+	connectAs(t, s.node, "Pulsar-CPP-v3.7.2").sendAs("p", 1, closed(2, 3), closed(1, 2), singleFrame("p", 2, 1, "y"))
+	expectStored(t, s.node, 6)
 }
 
 // The first release knows no roles, so after a rollback it would drop the ids below another role's.

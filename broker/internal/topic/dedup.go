@@ -130,7 +130,7 @@ func (p *Producer) deduplicate(in *publication) bool {
 		p.prepare(in)
 	}
 	f := in.frame()
-	if p.mayRecount && f.Holds(0) {
+	if p.mayRecount && f.MayHold(0) {
 		p.mayRecount = false
 		p.ids.DoubtIDsAbove(p.lastSequenceID)
 	}
@@ -170,7 +170,10 @@ func (p *Producer) attachDedup() {
 	}
 	var claimed bool
 	p.ids, claimed = d.table.Attach(p.Name(), p.options.Role, p.options.Attempt == 0)
-	p.claimed = claimed && t.claimName(p.Name(), p.options.Role)
+	if claimed {
+		t.claimName(p.Name(), p.options.Role)
+	}
+	p.claimed = d.unsavedClaims > 0 // The claim may be that of an earlier attempt, which gave up waiting.
 	t.limitDedupProducers()
 }
 
@@ -261,6 +264,7 @@ func (t *Topic) startDedup() {
 		end = t.pending[0].entry.First()
 	}
 	d := newDeduplication(dedup.NewTable(dedup.DefaultLimits), end)
+	d.table.SetGaps(t.dedupGaps())
 	for _, item := range t.pending {
 		if item.entry == nil {
 			continue

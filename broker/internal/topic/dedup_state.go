@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/strictjson"
@@ -52,12 +54,17 @@ type deduplication struct {
 	record        dedupSnapshot
 	claims        []claim
 	claimsDropped int
+	// unsavedClaims counts those that are not durable yet.
+	unsavedClaims int
 	// durable is the through of the snapshot in the state log. Loading replays the messages from there.
 	durable int64
 
 	// heldBack is the through for a snapshot at version 1, and checkpoints are the values that it takes next.
 	heldBack    int64
 	checkpoints []int64
+
+	// lostMessages says that the loaded record covers messages that the log no longer has.
+	lostMessages bool
 
 	warned [dedup.LossKinds]time.Time
 }
@@ -145,12 +152,12 @@ func (t *Topic) dedupAllowsTrim(below int64, age time.Duration, lowDisk bool) bo
 	return false
 }
 
-// claimName records that a role has attached under a name, and reports whether the state log has
-// something to write. At version 1 roles are told apart only until the next load.
-func (t *Topic) claimName(name, role string) bool {
+// claimName records that a role has attached under a name. At version 1 roles are told apart only
+// until the next load.
+func (t *Topic) claimName(name, role string) {
 	d := t.dedup
 	if t.dedupVersion() == 1 {
-		return false
+		return
 	}
 	c := claim{name: name, Role: []byte(role), From: d.end}
 	d.claims = append(d.claims, c)
@@ -158,7 +165,8 @@ func (t *Topic) claimName(name, role string) bool {
 	if d.version == 1 || len(d.claims) >= maxClaims && d.taking == 0 {
 		t.snapshotDedup()
 	}
-	return true
+	d.unsavedClaims++
+	t.state.whenDurable(func(error) { d.unsavedClaims-- })
 }
 
 // dedupSave is a snapshot that publishes and new producers wait for.
@@ -274,13 +282,39 @@ func (t *Topic) adoptDedup(d *deduplication, stale bool) {
 		return
 	}
 	// A claim may lie past the end of the log, if the appends ahead of it were lost in a crash. It
-	// would take effect amid later frames at the next load, so a snapshot replaces it first.
-	if slices.ContainsFunc(d.claims, func(c claim) bool { return c.From > d.end }) {
+	// would take effect amid later frames at the next load, so a snapshot replaces it first. The ids
+	// of lost messages must go too, before a trim removes the gap that shows the loss.
+	if d.lostMessages || slices.ContainsFunc(d.claims, func(c claim) bool { return c.From > d.end }) {
 		t.saveDedupFirst()
 	} else if len(d.checkpoints) > 0 {
 		t.snapshotDedup() // One fell due during the replay.
 	}
 	t.limitDedupProducers()
+}
+
+// forgetLostIDs lets messages be sent again that the log has lost since a snapshot was taken. It
+// comes before the replay.
+func (t *Topic) forgetLostIDs(d *deduplication) {
+	first, end := t.log.Bounds()
+	lostFrom := min(d.table.SetGaps(t.dedupGaps()), end) // A restored log may just end too soon.
+	if first > d.end {
+		lostFrom = 0 // No trim passes the snapshot, so a recovery has skipped ledgers that it didn't know.
+	}
+	// A record of format 1 has no ids and no gaps.
+	d.lostMessages = end < d.end || d.version > 1 && lostFrom < d.end
+	if !d.lostMessages {
+		return
+	}
+	d.durable, d.heldBack = min(d.durable, end), min(d.heldBack, end)
+	t.logger().Warn("messages were lost, so deduplication forgot the ids of the producers that may have sent them",
+		zap.Int64("from", lostFrom), zap.Int("producers", d.table.ForgetFrom(lostFrom)))
+}
+
+func (t *Topic) dedupGaps() (gaps []dedup.Gap) {
+	for _, g := range t.gaps.runs {
+		gaps = append(gaps, dedup.Gap{From: g.FromSequence, To: g.ToSequence})
+	}
+	return gaps
 }
 
 // replay brings a snapshot up to the end of the log.

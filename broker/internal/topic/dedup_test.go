@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/topic/dedup"
@@ -40,6 +42,33 @@ func TestVersion1HoldsTheReplayBackByABoundedAmount(t *testing.T) {
 		d.appended(e)
 		if behind := d.end - d.heldBack; behind < min(d.end, 40_000) || behind > 50_000 {
 			t.Fatalf("at sequence %d the replay starts at %d", d.end, d.heldBack)
+		}
+	}
+}
+
+// boundedLog is a log with any bounds and no messages.
+type boundedLog struct {
+	messageLog
+	first, end int64
+}
+
+func (l boundedLog) Bounds() (first, end int64) { return l.first, l.end }
+
+// Some losses leave no gap. After a restore from copies of different ages the log may end below the
+// snapshot, and after a recovery that knows none of the log's ledgers it starts above it.
+func TestSnapshotOutsideTheLogKeepsNoIDs(t *testing.T) {
+	for log, want := range map[boundedLog]dedup.Verdict{
+		{first: 0, end: 5}: dedup.New, {first: 99, end: 99}: dedup.New, {first: 6, end: 6}: dedup.Duplicate,
+	} {
+		table, f := dedup.NewTable(dedup.DefaultLimits), &dedup.Frame{Count: 1}
+		table.Add(table.Current("p"), f, 5)
+		d, err := decodeDedup(dedupRecord, table.Encode(6))
+		if err != nil {
+			t.Fatal(err)
+		}
+		(&Topic{log: log, service: &Service{config: Config{Log: zap.NewNop()}}}).forgetLostIDs(d)
+		if got := d.table.Current("p").Check(f); got != want || d.durable > log.end {
+			t.Errorf("log %v: the verdict is %d, want %d; the replay starts at %d", log, got, want, d.durable)
 		}
 	}
 }

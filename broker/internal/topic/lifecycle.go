@@ -87,6 +87,7 @@ func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
 		restored.dedup, restored.staleDedup = nil, true
 		return restored, nil
 	}
+	t.forgetLostIDs(restored.dedup)
 	return restored, restored.dedup.replay(ctx, t.log, t.service.maxReadBytes)
 }
 

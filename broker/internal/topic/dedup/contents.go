@@ -7,6 +7,9 @@ import (
 	"github.com/weir/weir/broker/internal/message"
 )
 
+// maxUsesOfID bounds the messages that are remembered under one id, since a check reads them all.
+const maxUsesOfID = 16
+
 // contents knows messages by their content, in the cases where an id alone doesn't prove
 // a duplicate:
 //
@@ -58,13 +61,16 @@ func (t *Table) recognize(c *contents, f *Frame, sequence int64) {
 		c.frames.add(whole)
 		t.limitMarks(&c.frames)
 	}
-	for i := range f.Count {
+	for i := max(f.Count-t.limits.Marks, 0); i < f.Count; i++ { // The list has room for no more.
 		m, hasPayload := f.member(i)
 		if !hasPayload {
 			break
 		}
 		if len(c.messages) >= t.limits.Marks && m.SequenceID < c.messages[0].id {
 			continue // It would be the first to go, and making room for it moves the whole list.
+		}
+		if same, _ := c.messages.of(m.SequenceID); len(same) >= maxUsesOfID {
+			continue
 		}
 		c.messages.add(mark{id: m.SequenceID, checksum: checksum(m.Payload), published: published})
 		t.limitMarks(&c.messages)

@@ -11,6 +11,8 @@
 //   - Whatever else is forgotten, to stay within the bounds, can cause only duplicates.
 //   - The table describes what was appended. The caller writes an encoding of it only once those
 //     appends are confirmed.
+//   - A log can lose confirmed messages. The caller finds that out with [Table.SetGaps] at a load,
+//     and has their ids forgotten.
 //   - The record of format 1 holds only the highest ids, which prove nothing about lower ones. A
 //     table that is loaded from it trusts only the frames that are replayed into it.
 package dedup

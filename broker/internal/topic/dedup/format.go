@@ -11,7 +11,7 @@ import (
 
 // The record of format 2 is made of varints, which are signed only where noted:
 //
-//	record:   format, through, count, names
+//	record:   format, through, runs of gaps, count, names
 //	name:     text, signed seen, signed loadedLast, contents, count, producers
 //	contents: signed doubtAbove, signed doubtUpTo, signed seen, marks of frames, marks of messages
 //	producer: role, signed last, runs, floor, unordered, count, older runs, marks of batches, marks of chunks, contents
@@ -22,7 +22,7 @@ const format = 2
 
 // Encode returns a record of format 2, for a table that holds every frame below through.
 func (t *Table) Encode(through int64) []byte {
-	b := appendNumbers(nil, format, through, int64(len(t.names)))
+	b := appendNumbers(appendRuns(appendNumbers(nil, format, through), t.gaps), int64(len(t.names)))
 	for _, text := range slices.Sorted(maps.Keys(t.names)) {
 		n := t.names[text]
 		b = n.loaded.append(appendSigned(appendText(b, text), n.seen, n.loadedLast))
@@ -93,7 +93,7 @@ func Decode(data []byte, limits Limits) (t *Table, through int64, err error) {
 	if got := d.number(math.MaxInt64); !d.broken && got != format {
 		return nil, 0, fmt.Errorf("deduplication state has format %d, and this version of Weir reads format %d", got, format)
 	}
-	through = d.number(math.MaxInt64)
+	through, t.gaps = d.number(math.MaxInt64), d.runs()
 	for range d.count() {
 		text := d.text()
 		if d.broken = d.broken || t.names[text] != nil; d.broken {

@@ -29,9 +29,10 @@ type Frame struct {
 	Chunk, Chunks int
 }
 
-// Holds reports whether the frame is known to hold an id.
-func (f *Frame) Holds(id int64) bool {
-	return f.ID == id || slices.ContainsFunc(f.Members, func(m message.Member) bool { return m.SequenceID == id })
+// MayHold reports whether the frame holds an id, or is a batch whose ids are not known.
+func (f *Frame) MayHold(id int64) bool {
+	return f.ID == id || !f.numbered() ||
+		slices.ContainsFunc(f.Members, func(m message.Member) bool { return m.SequenceID == id })
 }
 
 // risesFrom reports whether each id that the frame shows is above the one before it, and above last.
@@ -49,8 +50,11 @@ func (f *Frame) risesFrom(last int64) bool {
 }
 
 // numbered reports whether the ids of all messages are known. Without Members they are known only
-// if the metadata leaves no room for a gap.
-func (f *Frame) numbered() bool { return f.Members != nil || f.HighestID-f.ID == int64(f.Count-1) }
+// if the metadata leaves no room for a gap. Nothing checks such a frame's count, so it is believed
+// only up to the payload's size, or a few bytes could cost a million steps at every load.
+func (f *Frame) numbered() bool {
+	return f.Members != nil || f.HighestID-f.ID == int64(f.Count-1) && f.Count <= max(len(f.Payload), 1)
+}
 
 // member returns a message of a numbered frame. Those of a closed batch have no payload.
 func (f *Frame) member(i int) (m message.Member, hasPayload bool) {

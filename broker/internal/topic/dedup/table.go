@@ -49,6 +49,8 @@ type Table struct {
 	items, producers, attached int
 	// hasRoles says that some name has had a role, here or in the records that were loaded.
 	hasRoles bool
+	// gaps are the sequences that the log is known to lack. The table has no ids from them.
+	gaps runs
 }
 
 // name is all that is known of a producer name. One client at a time may have it attached.

@@ -73,7 +73,7 @@ func TestClosedBatchHasKnownIDsOnlyIfItsBoundsLeaveNoGap(t *testing.T) {
 	table := NewTable(DefaultLimits)
 	p := attached(table, "p")
 	closed := func(first, highest int64, count int, payload string) *Frame {
-		return &Frame{ID: first, HighestID: highest, Count: count, Payload: []byte(payload)}
+		return &Frame{ID: first, HighestID: highest, Count: count, Payload: []byte(strings.Repeat(payload, 10))}
 	}
 	publish(table, p, closed(0, 2, 3, "a"), 0)
 	expectVerdict(t, "the same ids, encrypted anew", p, closed(0, 2, 3, "b"), Duplicate)
@@ -83,6 +83,46 @@ func TestClosedBatchHasKnownIDsOnlyIfItsBoundsLeaveNoGap(t *testing.T) {
 	expectVerdict(t, "other bytes", p, closed(10, 14, 3, "e"), New)
 	expectVerdict(t, "its first id", p, single(10, ""), Duplicate)
 	expectVerdict(t, "an id that it may lack", p, single(11, ""), New)
+	publish(table, p, closed(100, 100_099, 100_000, "f"), 6)
+	expectVerdict(t, "a count that its bytes can't hold", p, single(101, ""), New)
+	expectVerdict(t, "that batch again", p, closed(100, 100_099, 100_000, "f"), Duplicate)
+}
+
+// Every check of an id reads all of its checksums, with the topic's lock held.
+func TestAnIDInDoubtHasFewChecksums(t *testing.T) {
+	table := NewTable(DefaultLimits)
+	p, f := attached(table, "p"), batchOf("m", 1, make([]int64, 1000)...)
+	p.DoubtIDsAbove(-1)
+	for i := range f.Members {
+		f.Members[i].Payload = fmt.Append(nil, i)
+	}
+	if stored := publish(table, p, f, 0); stored.Count != 1000 || len(p.contents.messages) != maxUsesOfID {
+		t.Errorf("%d messages are stored, with %d checksums", stored.Count, len(p.contents.messages))
+	}
+}
+
+func TestOnlyNewGapsCountAsALoss(t *testing.T) {
+	const none = math.MaxInt64
+	table := NewTable(DefaultLimits)
+	for _, step := range []struct {
+		what string
+		gaps []Gap
+		want int64
+	}{
+		{"gaps that touch", []Gap{{0, 2}, {10, 20}, {20, 30}}, 0},
+		{"the same, after a trim", []Gap{{10, 20}, {20, 30}}, none},
+		{"one that grows upward", []Gap{{10, 20}, {20, 31}}, 30},
+		{"one that grows downward, and another", []Gap{{9, 31}, {40, 41}}, 9},
+		{"the same", []Gap{{9, 31}, {40, 41}}, none},
+	} {
+		if got := table.SetGaps(step.gaps); got != step.want {
+			t.Errorf("%s: the loss starts at %d, want %d", step.what, got, step.want)
+		}
+		var err error
+		if table, _, err = Decode(table.Encode(99), DefaultLimits); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
 
 func TestOnlyIdleProducersAreForgotten(t *testing.T) {
