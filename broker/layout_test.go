@@ -83,11 +83,11 @@ func TestImportsOnlyGoDown(t *testing.T) {
 	}
 }
 
-func TestCursorAndDispatcherHaveNoIOClockOrGoroutine(t *testing.T) {
+func TestPurePackagesHaveNoIOClockOrGoroutine(t *testing.T) {
 	bannedImports := []string{"os", "net", "syscall", "sync", "context", "log", "runtime"}
 	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"}
 	eachSource(t, func(pkg, path string, file *ast.File) {
-		if folder, _ := place(pkg); folder != "cursor" && folder != "dispatcher" {
+		if !slices.Contains([]string{"cursor", "dispatcher", "broker/internal/topic/dedup"}, pkg) {
 			return
 		}
 		ast.Inspect(file, func(node ast.Node) bool {

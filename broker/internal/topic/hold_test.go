@@ -294,3 +294,24 @@ func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
 		t.Errorf("a topic with the state log %+v doesn't count as held", record.State)
 	}
 }
+
+// The lost entries said that the ids were forgotten, after which a producer may use them again.
+func TestHoleInAStateLogBringsNoForgottenIDsBack(t *testing.T) {
+	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
+		s := startSite(t, version...)
+		deduplicate := func(on bool) {
+			s.setPolicies("t", metadata.Policies{Deduplication: &on})
+			s.sendID("other", 0) // waits until the change is durable
+		}
+		s.loseCommit("t",
+			func(*topic.Topic) { deduplicate(true); s.sendID("p", 0) },
+			func(*topic.Topic) { deduplicate(false); deduplicate(true) },
+			func(*topic.Topic) {})
+		if !s.sendID("p", 0) {
+			t.Fatal("a message got a receipt, and was not stored")
+		}
+		if s.seal("t"); s.sendID("p", 0) {
+			t.Error("after the next load a resend was stored twice")
+		}
+	})
+}

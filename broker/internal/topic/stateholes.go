@@ -16,7 +16,8 @@ import (
 //
 // Lost entries may have rewound a subscription, or deleted it and made another of its name. So no
 // acknowledgement from before them is kept. Each later record of a cursor has its whole floor, and
-// a cursor without one goes back to the first message.
+// a cursor without one goes back to the first message. They may also have made deduplication forget
+// ids that a producer has since begun to use again, so its earlier records are dropped too.
 //
 // A gap without entries is different. It marks where the log ended after a restore, or where its
 // end was unknown. What comes before it is a state that the topic really had, and what follows was
@@ -40,6 +41,7 @@ func (t *Topic) restoreState(ctx context.Context, r *restoredState) error {
 			return err
 		}
 		before, lastHoleEnd = maps.Clone(r.subscriptions), hole.ToSequence
+		r.dedup = nil
 		for name, s := range before {
 			floors[name] = max(floors[name], s.cursor.Floor())
 			s.cursor = cursor.New(0)
