@@ -13,6 +13,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
+// firstScanWait is how long a report waits for a node that has just started to check the ledgers.
+const firstScanWait = 3 * time.Second
+
 func live(*request) (any, error) { return textReply("ok"), nil }
 
 func ready(r *request) (any, error) {
@@ -48,6 +51,13 @@ type lostLedger struct {
 
 // report doesn't wait for metadata to sync, since it must work when Raft has no leader.
 func (r *request) report() clusterReport {
+	if r.Group.Ready() == nil {
+		// Scripts ask as soon as a node is ready, which is a moment before its first scan.
+		select {
+		case <-r.Ledgers.Scanned():
+		case <-time.After(firstScanWait):
+		}
+	}
 	status, health := r.Balancer.Status(), r.Ledgers.Health()
 	report := clusterReport{
 		ID: r.Group.ClusterID(), Version: r.state.Version(), Node: r.self, Leader: status.Leader,

@@ -57,14 +57,28 @@ type sweeper struct {
 	// paidUntil is when repair will have earned the bytes that it has used.
 	paidUntil                time.Time
 	ledgers, underReplicated int
-	scanned                  bool
+	// scanned is closed after the first scan.
+	scanned chan struct{}
 }
 
 func (s *sweeper) start(m *Manager) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.m, s.suspects, s.running, s.setbacks = m, map[uint64]bool{}, map[uint64]bool{}, map[uint64]setback{}
+	s.scanned = make(chan struct{})
 	s.timer = m.cfg.Sched.AfterFunc(0, s.sweep)
+}
+
+// Scanned returns a channel that is closed after the first scan of the cluster's ledgers.
+func (m *Manager) Scanned() <-chan struct{} { return m.sweeper.scanned }
+
+func (s *sweeper) hasScanned() bool {
+	select {
+	case <-s.scanned:
+		return true
+	default:
+		return false
+	}
 }
 
 func (s *sweeper) stop() {
@@ -201,7 +215,10 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
 
 	s.mu.Lock()
-	s.ledgers, s.underReplicated, s.scanned = ledgers, underReplicated, true
+	s.ledgers, s.underReplicated = ledgers, underReplicated
+	if !s.hasScanned() {
+		close(s.scanned)
+	}
 	setbacks := map[uint64]setback{}
 	jobs = slices.DeleteFunc(jobs, func(j job) bool {
 		b, failed := s.setbacks[j.ledger]
@@ -274,7 +291,7 @@ func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 func (s *sweeper) health() Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := Health{Scanned: s.scanned, Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
+	h := Health{Scanned: s.hasScanned(), Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
 	for _, id := range slices.Sorted(maps.Keys(s.setbacks)) {
 		if b := s.setbacks[id]; errors.Is(b.err, ErrLost) && len(h.Lost) < maxLostShown {
 			h.Lost = append(h.Lost, LostLedger{Topic: b.topic, Ledger: id, Cause: b.err.Error()})
