@@ -27,6 +27,8 @@ func (n *Node) openMachine() machine {
 		disk:            &faultyDisk{control: disk},
 		beforeRaftWrite: raft.stall,
 		wallClock:       clock.now,
+		scrubRate:       64 << 20,
+		scrubRest:       2 * time.Second,
 	}
 }
 

@@ -72,6 +72,9 @@ type machine struct {
 	// beforeRaftWrite is nil unless the disk of the Raft log can be made slow.
 	beforeRaftWrite func()
 	wallClock       func() time.Time
+	// scrubRate and scrubRest are zero for the store's defaults. A chaos run can't wait for those.
+	scrubRate int64
+	scrubRest time.Duration
 }
 
 var errClosed = errors.New("the node is closed")

@@ -75,6 +75,8 @@ func (n *Node) openStore() (err error) {
 		WriteCacheBytes: n.memory.WriteCache,
 		Log:             n.log.Named("store"),
 		OnFailure:       n.end,
+		ScrubRate:       n.machine.scrubRate,
+		ScrubRest:       n.machine.scrubRest,
 		OnRemoteAdd:     func(ledger uint64, e entry.Entry) { n.clock.Arrived(ledger, e.First(), e.Time()) },
 	}))
 	if err == nil {

@@ -31,9 +31,9 @@ type Injector struct {
 	// Report is told of each fault and operation once it is over, perhaps concurrently.
 	Report func(history.Fault)
 
-	damaged     bool
-	justDamaged bool // by the previous step
-	victim      int  // of the latest damage
+	damaged  bool
+	lastHarm harm // of the previous step
+	victim   int  // of the latest damage
 }
 
 // Inject does one step, and returns once the cluster and its clients have recovered.
@@ -43,12 +43,18 @@ func (in *Injector) Inject(ctx context.Context, step Step) error {
 	k := kindOf(step.Kind)
 	// Until damage is repaired some entries have one copy, and taking its node out, even for a
 	// while, is a second fault on top of the first.
-	if in.justDamaged || k.harm != harmless {
+	if in.lastHarm == rots {
+		if err := in.awaitScrub(ctx); err != nil {
+			return err
+		}
+	}
+	if in.lastHarm != harmless || k.harm != harmless {
 		if err := in.AwaitRepair(ctx); err != nil {
 			return err
 		}
 	}
-	if in.justDamaged = k.harm != harmless; in.justDamaged {
+	in.lastHarm = k.harm
+	if k.harm != harmless {
 		in.damaged, in.victim = true, step.Node
 	}
 	over, operated := make(chan struct{}), make(chan error, 1)

@@ -1,6 +1,7 @@
 package fault
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -40,6 +41,19 @@ func (f *injection) rot() error {
 		err = fmt.Errorf("after the repair, weir inspect says: %s", output)
 	}
 	return errors.Join(err, f.Cluster.Start(f.ctx, f.Node))
+}
+
+// awaitScrub waits until the node that was damaged last has verified all its segments since it
+// restarted. Until then repair may not know of the damage.
+func (in *Injector) awaitScrub(ctx context.Context) error {
+	return Await(ctx, scrubPatience, func() error {
+		metrics, err := in.Cluster.Nodes()[in.victim].Metrics(ctx)
+		// The first pass may be the rest of one that began before the damage. The first release has no scrub.
+		if passes, scrubs := metrics["weir_store_scrub_passes_total"]; err == nil && scrubs && passes < 2 {
+			err = fmt.Errorf("the scrub of %s has not finished a whole pass", cluster.Name(in.victim))
+		}
+		return err
+	})
 }
 
 // flipInPlace damages the second half of the largest segment, which holds entries and not its header.

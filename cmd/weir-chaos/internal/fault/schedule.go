@@ -24,7 +24,7 @@ const (
 // SkewedClock is the name of the fault that sets a node's clock wrong.
 const SkewedClock = "skewed-clock"
 
-// rot is done only if it is asked for, since it waits a minute or more for the scrub.
+// rot is done only if it is asked for, since it needs a node that has written a segment and has a scrub.
 const rot = "rot"
 
 // harm is what a fault does to a node's data.
@@ -34,7 +34,7 @@ const (
 	harmless harm = iota
 	// destroys is harm that the cluster sees at once, and repairs.
 	destroys
-	// rots is harm that may go unseen until a read or the scrub meets it, which a short run can't wait for.
+	// rots is harm that may go unseen until a read or the scrub meets it.
 	rots
 )
 
@@ -84,7 +84,7 @@ func Names(compose bool) (names []string) {
 	return names
 }
 
-// Choose returns the faults asked for, or if none is named, all the quick ones that the target can have.
+// Choose returns the faults asked for, or if none is named, all but rot that the target can have.
 func Choose(asked []string, compose bool) ([]string, error) {
 	possible := Names(compose)
 	if len(asked) == 0 {
@@ -137,6 +137,7 @@ func Plan(seed uint64, duration time.Duration, names []string) []Step {
 			splits++
 		}
 		harm := kindOf(step.Kind).harm
+		// A release without a scrub may never find the damage, so more must go to the same node.
 		if harm != harmless && rotten >= 0 {
 			step.Node = rotten
 		}
