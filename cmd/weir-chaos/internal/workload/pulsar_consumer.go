@@ -14,6 +14,8 @@ import (
 const (
 	ackWindow = 20 * time.Millisecond
 	maxAcks   = 1000
+	// subscribeTimeout is three times the operation timeout of the clients.
+	subscribeTimeout = 15 * time.Second
 	// relaySkew is under the time of any failover, after which a lost ack would show.
 	relaySkew = 400 * time.Millisecond
 	// A slow consumer sleeps and works by turns, and a restless one stays for a visit.
@@ -52,7 +54,7 @@ func (s *session) consume(t topic, c consumer) error {
 	}
 	s.Recorder.Subscribe(subscription)
 	subscribe := func(name string) (pulsar.Consumer, error) {
-		return client.Subscribe(pulsar.ConsumerOptions{
+		return s.subscribe(client, pulsar.ConsumerOptions{
 			Topic: t.name, SubscriptionName: c.name, Name: name, Type: c.kind,
 			SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, BackOffPolicyFunc: newBackoff,
 			AckWithResponse: !c.noReceipts, EnableBatchIndexAcknowledgment: true,
@@ -83,6 +85,31 @@ func (s *session) consume(t topic, c consumer) error {
 		}()
 	}
 	return nil
+}
+
+// subscribe gives up on a call that never returns. The Go client's doesn't if one partition fails
+// while another reconnects: that one waits for a goroutine that starts only once all have succeeded.
+func (s *session) subscribe(client pulsar.Client, options pulsar.ConsumerOptions) (pulsar.Consumer, error) {
+	ctx, cancel := context.WithTimeout(s.ctx, subscribeTimeout)
+	defer cancel()
+	var receiver pulsar.Consumer
+	var err error
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		receiver, err = client.Subscribe(options)
+	}()
+	select {
+	case <-returned:
+		return receiver, err
+	case <-ctx.Done():
+		go func() {
+			if <-returned; err == nil {
+				receiver.Close()
+			}
+		}()
+		return nil, fmt.Errorf("subscribe to %s: %w", options.Topic, ctx.Err())
+	}
 }
 
 func (s *session) receiveFor(d time.Duration, receiver pulsar.Consumer, group history.Group, c consumer) {
