@@ -115,10 +115,7 @@ func TestBatchesWithoutMemberIDsMatchOnlyThemselves(t *testing.T) {
 func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
-		n := brokertest.Start(t, version, brokertest.WithTokens)
-		n.Grant("billing", metadata.Produce)
-		n.Grant("intruder", metadata.Produce)
-		setDeduplication(t, n, true)
+		n := startWithTwoRoles(t, version)
 		as := func(role string) *raw {
 			return connectWith(t, n, offer(brokertest.Token(role, time.Time{})))
 		}

@@ -39,8 +39,8 @@ type workload struct {
 	unbatched bool
 }
 
-func newKeys(t *testing.T) crypto.KeyReader {
-	key, err := rsa.GenerateKey(rand.Reader, 1024)
+func newKeys(t *testing.T, bits int) crypto.KeyReader {
+	key, err := rsa.GenerateKey(rand.Reader, bits)
 	must(t, err)
 	public, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
 	must(t, err)
@@ -122,7 +122,7 @@ type dedupRun struct {
 }
 
 func startDedupRun(t *testing.T, size int, options ...brokertest.Option) *dedupRun {
-	r := &dedupRun{t: t, keys: newKeys(t)}
+	r := &dedupRun{t: t, keys: newKeys(t, 1024)}
 	r.nodes = brokertest.StartCluster(t, size, append(options, r.links.inFrontOf(t))...)
 	for _, n := range r.nodes {
 		setDeduplication(t, n, true)
@@ -282,7 +282,7 @@ func TestDeduplicationCutsBatchesOfEveryCompression(t *testing.T) {
 
 func TestNewProducerGoesOnFromAnIDThatIsFree(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
-		s, keys := start(t, version), newKeys(t)
+		s, keys := start(t, version), newKeys(t, 1024)
 		setDeduplication(t, s.node, true)
 		want := int64(0)
 		unload := func() { openTopic(t, s.node, "t").Unload(t.Context()) }
@@ -336,13 +336,19 @@ func TestTurningDeduplicationOffForgetsForGood(t *testing.T) {
 	})
 }
 
+// startWithTwoRoles starts a node with deduplication on, where "billing" and "intruder" may produce.
+func startWithTwoRoles(t *testing.T, version brokertest.Option) *brokertest.Node {
+	n := brokertest.Start(t, version, brokertest.WithTokens)
+	n.Grant("billing", metadata.Produce)
+	n.Grant("intruder", metadata.Produce)
+	setDeduplication(t, n, true)
+	return n
+}
+
 func TestRolesDoNotShareAProducerName(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
-		n := brokertest.Start(t, version, brokertest.WithTokens)
-		n.Grant("billing", metadata.Produce)
-		n.Grant("intruder", metadata.Produce)
-		setDeduplication(t, n, true)
+		n := startWithTwoRoles(t, version)
 		billing := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, brokertest.As("billing"))
 		intruder := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, brokertest.As("intruder"))
 		want := int64(0)

@@ -2,18 +2,11 @@ package pulsar_test
 
 import (
 	"bytes"
-	"crypto/rand"
-	"crypto/rsa"
-	"crypto/x509"
-	"encoding/pem"
-	"os"
-	"path/filepath"
 	"reflect"
 	"testing"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
-	"github.com/apache/pulsar-client-go/pulsar/crypto"
 
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
@@ -21,16 +14,7 @@ import (
 
 func TestEncryptedBatchesPassThrough(t *testing.T) {
 	s := start(t)
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
-	must(t, err)
-	public, err := x509.MarshalPKIXPublicKey(&key.PublicKey)
-	must(t, err)
-	save := func(kind string, der []byte) string {
-		path := filepath.Join(t.TempDir(), "key.pem")
-		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return path
-	}
-	keys := crypto.NewFileKeyReader(save("PUBLIC KEY", public), save("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key)))
+	keys := newKeys(t, 2048)
 	brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}}), 0, 100)
 	brokertest.Expect(t, s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}}), 0, 100)
 
