@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/metadata"
 )
 
@@ -142,8 +143,8 @@ func (l *Log) Gaps() []metadata.Gap {
 
 // Trim drops the ledgers that lie wholly below a sequence. If the open one does, it is sealed first.
 func (l *Log) Trim(ctx context.Context, below int64) error {
-	_, err := retry(ctx, func() (struct{}, error) {
-		return struct{}{}, waitFor(ctx, func(done func(error)) { l.trim(below, done) })
+	_, err := retry(ctx, l.m.cfg.Sched, func() (struct{}, error) {
+		return struct{}{}, sched.AwaitError(ctx, l.m.cfg.Sched, func(done func(error)) { l.trim(below, done) })
 	})
 	return err
 }
@@ -181,7 +182,7 @@ func asFenced(err error) error {
 // nothing to take over. If ctx ends first, it abandons the log.
 func (l *Log) Close(ctx context.Context) error {
 	defer l.Abandon()
-	return waitFor(ctx, l.close)
+	return sched.AwaitError(ctx, l.m.cfg.Sched, l.close)
 }
 
 func (l *Log) close(done func(error)) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -336,7 +337,7 @@ func TestFullDiskMakesAppendsWait(t *testing.T) {
 		c.must(errors.Join(err, state.Writable()))
 		e := entry.New(1, nil)
 		n.memory.State.Force(int64(len(e)))
-		c.must(waitFor(c.context(), func(done func(error)) { state.Append(e, done) }))
+		c.must(sched.AwaitError(c.context(), sched.Real{}, func(done func(error)) { state.Append(e, done) }))
 
 		n.disk.SetCapacity(1 << 40)
 		c.must(<-outcome)
@@ -386,7 +387,7 @@ func TestLedgerSpansBoundedSequences(t *testing.T) {
 		for range 3 {
 			e := entry.New(maxSpan/2, nil)
 			n.memory.Publishes.Force(int64(len(e)))
-			c.must(waitFor(c.context(), func(done func(error)) { l.Append(e, done) }))
+			c.must(sched.AwaitError(c.context(), sched.Real{}, func(done func(error)) { l.Append(e, done) }))
 		}
 		if ledgers := l.Ledgers(); len(ledgers) != 2 || ledgers[1].EndSequence != 3*maxSpan/2 {
 			t.Errorf("ledgers: %+v", ledgers)

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -34,7 +35,7 @@ type Loss struct {
 //
 // Only the owner of the log's bundle may call it. It reads all of the log.
 func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uint64) (losses []Loss, err error) {
-	err = waitFor(ctx, func(done func(error)) {
+	err = sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) {
 		if l := m.loaded(ref); l != nil {
 			l.sealIf(func(*writer) bool { return true }, done)
 		} else {
@@ -118,7 +119,7 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 }
 
 func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, g metadata.Ledger, index int64) (entry.Entry, error) {
-	run, err := await(ctx, func(done func([]store.Stored, error)) { m.fetchIndex(ref, g, index, index+1, done) })
+	run, err := sched.Await(ctx, m.cfg.Sched, func(done func([]store.Stored, error)) { m.fetchIndex(ref, g, index, index+1, done) })
 	if err != nil {
 		return nil, err
 	}
@@ -127,14 +128,14 @@ func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, g metadata.L
 
 // askEach is callEach for a caller that waits.
 func (m *Manager) askEach(ctx context.Context, stores []*member, req store.Request) ([]store.Response, error) {
-	return await(ctx, func(done func([]store.Response, error)) {
+	return sched.Await(ctx, m.cfg.Sched, func(done func([]store.Response, error)) {
 		m.callEach(stores, req, func(answers []store.Response) { done(answers, nil) })
 	})
 }
 
 // commitLoss returns the ledger's new revision.
 func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
-	err := waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 	// A repeat of the command is a conflict, so the state says whether it was applied.
 	log, _, _ := m.cfg.Metadata.State().Log(c.Log)
 	g := log.Ledger(c.Ledger)

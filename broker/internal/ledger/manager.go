@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/metadata"
 )
 
@@ -74,11 +75,11 @@ func (m *Manager) Close() {
 // Open takes a log over under the epoch of its bundle, and retries until ctx ends. It fails at
 // once with [ErrFenced] or [ErrLost]. A Log that this manager opened for ref before dies.
 func (m *Manager) Open(ctx context.Context, ref metadata.LogRef, epoch uint64, opts Options) (*Log, error) {
-	return retry(ctx, func() (*Log, error) {
+	return retry(ctx, m.cfg.Sched, func() (*Log, error) {
 		if l, err := m.attach(ref, epoch, opts); !errors.Is(err, errNotSealed) {
 			return l, err
 		}
-		if err := waitFor(ctx, func(done func(error)) { m.sealAbandoned(ref, epoch, done) }); err != nil {
+		if err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.sealAbandoned(ref, epoch, done) }); err != nil {
 			return nil, err
 		}
 		return m.attach(ref, epoch, opts)

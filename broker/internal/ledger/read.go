@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -87,8 +88,8 @@ func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([
 	if entries, ok := l.readCached(from, limits); ok {
 		return entries, nil
 	}
-	return retry(ctx, func() ([]entry.Entry, error) {
-		return await(ctx, func(done func([]entry.Entry, error)) { l.readStored(from, limits, done) })
+	return retry(ctx, l.m.cfg.Sched, func() ([]entry.Entry, error) {
+		return sched.Await(ctx, l.m.cfg.Sched, func(done func([]entry.Entry, error)) { l.readStored(from, limits, done) })
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -73,7 +74,7 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 	gaps := []metadata.Gap{{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: end, ToSequence: end + 1}}
 	seal.EndSequence++
 	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision, Seal: &seal, Lost: gaps}
-	return waitFor(ctx, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 
 // meanEntrySize works from the answers to a fence.

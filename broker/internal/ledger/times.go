@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -67,8 +68,8 @@ func (l *Log) FindTime(ctx context.Context, t time.Time) (int64, error) {
 	} else if t.After(time.Unix(0, math.MaxInt64)) {
 		key = math.MaxInt64
 	}
-	return retry(ctx, func() (int64, error) {
-		return await(ctx, func(done func(int64, error)) { l.findTime(key, done) })
+	return retry(ctx, l.m.cfg.Sched, func() (int64, error) {
+		return sched.Await(ctx, l.m.cfg.Sched, func(done func(int64, error)) { l.findTime(key, done) })
 	})
 }
 

@@ -13,6 +13,9 @@ type Sim struct {
 	random *rand.Rand
 	due    events
 	issued uint64
+	// running is the coroutine that runs now, if any.
+	running *coroutine
+	waiting []*coroutine
 }
 
 // NewSim returns a simulation with nothing to do.
@@ -37,6 +40,7 @@ func (s *Sim) Step() bool {
 		task := e.task
 		s.now, e.task = e.at, nil
 		task()
+		s.resumeReady()
 		return true
 	}
 	return false
@@ -57,13 +61,22 @@ type Process struct {
 	Skew        time.Duration
 	pausedUntil time.Time
 	killed      bool
+	coroutines  []*coroutine
 }
 
 // Start returns a new process.
 func (s *Sim) Start() *Process { return &Process{sim: s} }
 
-// Kill drops the process's tasks, those yet to come included.
-func (p *Process) Kill() { p.killed = true }
+// Kill drops the process's tasks, those yet to come included. Tasks that wait are unwound.
+func (p *Process) Kill() {
+	p.killed = true
+	for _, c := range p.coroutines {
+		if c != p.sim.running {
+			c.stop()
+		}
+	}
+	p.coroutines = nil
+}
 
 // Pause holds the process's tasks back for d.
 func (p *Process) Pause(d time.Duration) { p.pausedUntil = p.sim.now.Add(d) }
