@@ -100,6 +100,21 @@ func (c *blockCache) remove(key blockKey) {
 	}
 }
 
+// mapCache is the sharedCache of a simulation. It has no lock, since a simulation runs one task at a time.
+type mapCache struct {
+	keep   func() bool
+	blocks map[blockKey]*block
+}
+
+func (c *mapCache) get(key blockKey) *block { return c.blocks[key] }
+func (c *mapCache) close()                  {}
+
+func (c *mapCache) offer(b *block) {
+	if c.keep() {
+		c.blocks[b.key] = b
+	}
+}
+
 type ristrettoCache struct {
 	// mu keeps calls away from Close, which they could make panic.
 	mu    sync.RWMutex

@@ -96,6 +96,9 @@ type Config struct {
 	// Sched is sched.Real, and Seed is random, unless a simulation sets them.
 	Sched sched.Scheduler
 	Seed  uint64
+	// KeepBlock is for simulations, which could not be replayed with ristretto's goroutine. If it is set, the
+	// read cache is a plain map, which keeps a block for ever if KeepBlock returns true.
+	KeepBlock func() bool
 	// WallClock tells the time of day, which may be wrong and may jump. It is Sched.Now unless set.
 	WallClock func() time.Time
 

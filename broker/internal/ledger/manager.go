@@ -40,6 +40,9 @@ type Manager struct {
 
 // NewManager returns a manager whose sweep is running.
 func NewManager(cfg Config) *Manager {
+	if cfg.KeepBlock != nil {
+		return newManager(cfg, &mapCache{keep: cfg.KeepBlock, blocks: map[blockKey]*block{}})
+	}
 	return newManager(cfg, newRistretto(cfg.Memory.ReadCache-cfg.Memory.ReadCache/recentShare))
 }
 
