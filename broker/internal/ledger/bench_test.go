@@ -50,10 +50,10 @@ func BenchmarkSweep(b *testing.B) {
 			c.must(err)
 		}
 	}
-	n.sweeper.sealOutlived(n.roster.view(), time.Now())
+	n.sweeper.sealDueLedgers(n.tracker.view(), time.Now())
 	for b.Loop() {
-		v := n.roster.view()
-		n.sweeper.sealOutlived(v, time.Now())
+		v := n.tracker.view()
+		n.sweeper.sealDueLedgers(v, time.Now())
 		n.sweeper.scan(v, time.Now())
 	}
 }

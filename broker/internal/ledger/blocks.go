@@ -170,42 +170,42 @@ type span struct {
 }
 
 // after returns the place of the first span that starts after a sequence.
-func (x *blockIndex) after(sequence int64) int {
-	return sort.Search(len(x.spans), func(i int) bool { return x.spans[i].from > sequence })
+func (bi *blockIndex) after(sequence int64) int {
+	return sort.Search(len(bi.spans), func(i int) bool { return bi.spans[i].from > sequence })
 }
 
-func (x *blockIndex) find(sequence int64) (blockKey, bool) {
-	if i := x.after(sequence) - 1; i >= 0 && sequence < x.spans[i].to {
-		return x.spans[i].key, true
+func (bi *blockIndex) find(sequence int64) (blockKey, bool) {
+	if i := bi.after(sequence) - 1; i >= 0 && sequence < bi.spans[i].to {
+		return bi.spans[i].key, true
 	}
 	return blockKey{}, false
 }
 
 // passed returns the block that a reader leaves behind when it comes to a sequence that no block
 // has held. A reader that is back on old ground passes none, since it may come yet again.
-func (x *blockIndex) passed(sequence int64) (blockKey, bool) {
-	if _, old := x.find(sequence); old {
+func (bi *blockIndex) passed(sequence int64) (blockKey, bool) {
+	if _, old := bi.find(sequence); old {
 		return blockKey{}, false
 	}
-	return x.find(sequence - 1)
+	return bi.find(sequence - 1)
 }
 
 // add notes a block in place of those that it covers.
-func (x *blockIndex) add(b *block) {
+func (bi *blockIndex) add(b *block) {
 	s := span{from: b.entries[0].First(), to: b.entries[len(b.entries)-1].End(), key: b.key}
-	start := x.after(s.from - 1)
+	start := bi.after(s.from - 1)
 	end := start
-	for end < len(x.spans) && (x.spans[end].to <= s.to || x.spans[end].from == s.from) {
+	for end < len(bi.spans) && (bi.spans[end].to <= s.to || bi.spans[end].from == s.from) {
 		end++
 	}
-	if x.spans = slices.Replace(x.spans, start, end, s); len(x.spans) > maxSpans {
-		far := (start + maxSpans/2) % len(x.spans)
-		x.spans = slices.Delete(x.spans, far, far+1)
+	if bi.spans = slices.Replace(bi.spans, start, end, s); len(bi.spans) > maxSpans {
+		far := (start + maxSpans/2) % len(bi.spans)
+		bi.spans = slices.Delete(bi.spans, far, far+1)
 	}
 }
 
-func (x *blockIndex) dropBelow(sequence int64) {
-	if x.spans = slices.DeleteFunc(x.spans, func(s span) bool { return s.to <= sequence }); len(x.spans) == 0 {
-		x.spans = nil
+func (bi *blockIndex) dropBelow(sequence int64) {
+	if bi.spans = slices.DeleteFunc(bi.spans, func(s span) bool { return s.to <= sequence }); len(bi.spans) == 0 {
+		bi.spans = nil
 	}
 }

@@ -47,7 +47,7 @@ func (m *Manager) call(s *member, req store.Request, done func(store.Response)) 
 			return
 		}
 		if r.Status == store.Failed {
-			m.roster.countError(s)
+			m.tracker.countError(s)
 		}
 		done(r)
 	}

@@ -35,8 +35,8 @@ type cluster struct {
 
 	mu    sync.Mutex
 	nodes map[string]*node
-	// meddle may take over a request to another node: it calls pass to let it through, at any time or never.
-	meddle func(c call) (taken bool)
+	// intercept may take over a request to another node: it calls pass to let it through, at any time or never.
+	intercept func(c call) (taken bool)
 	// onPropose runs before a command is applied.
 	onPropose func(metadata.Command)
 	// unseen is a command that is applied by the next Sync, as if the nodes' metadata were behind.
@@ -78,7 +78,7 @@ func newCluster(t testing.TB, nodes int, setUp func(*cluster)) *cluster {
 		c.start(fmt.Sprint("n", i+1), memfs.New(uint64(i)))
 	}
 	t.Cleanup(func() {
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		for _, m := range c.state.Nodes() {
 			c.node(m.Name).stop()
 		}
@@ -152,10 +152,10 @@ func (c *cluster) peer(name string) PeerHealth {
 	return PeerHealth{Alive: !n.down.Load(), LowDisk: health.LowDisk, InDoubt: health.InDoubt, Boot: n.boot}
 }
 
-func (c *cluster) setMeddle(meddle func(call) bool) {
+func (c *cluster) setIntercept(intercept func(call) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.meddle = meddle
+	c.intercept = intercept
 }
 
 func (c *cluster) setOnPropose(hook func(metadata.Command)) {
@@ -168,9 +168,9 @@ func (c *cluster) setOnPropose(hook func(metadata.Command)) {
 func (n *node) Do(to string, req store.Request, done func(store.Response)) {
 	c := call{from: n.name, to: to, Request: req, done: done, pass: func() { n.c.node(to).store.Do(req, done) }}
 	n.c.mu.Lock()
-	meddle := n.c.meddle
+	intercept := n.c.intercept
 	n.c.mu.Unlock()
-	if meddle == nil || !meddle(c) {
+	if intercept == nil || !intercept(c) {
 		c.pass()
 	}
 }
@@ -238,8 +238,8 @@ func (c *cluster) ledgers(ref metadata.LogRef) []metadata.Ledger {
 // shape returns the E/Qw/Qa of a log's last ledger.
 func (c *cluster) shape(ref metadata.LogRef) string {
 	ledgers := c.ledgers(ref)
-	g := ledgers[len(ledgers)-1]
-	return fmt.Sprintf("%d/%d/%d", len(g.Stores), g.WriteQuorum, g.AckQuorum)
+	ledger := ledgers[len(ledgers)-1]
+	return fmt.Sprintf("%d/%d/%d", len(ledger.Stores), ledger.WriteQuorum, ledger.AckQuorum)
 }
 
 func (c *cluster) context() context.Context {
@@ -267,8 +267,8 @@ func (n *node) ask(req store.Request) store.Response {
 
 // holding counts the intact entries of a log that a node's store has.
 func (n *node) holding(ref metadata.LogRef) (count int64) {
-	for _, g := range n.c.ledgers(ref) {
-		for _, r := range n.ask(store.Request{Op: store.OpList, Ledger: g.ID, Limit: g.Entries}).Held {
+	for _, ledger := range n.c.ledgers(ref) {
+		for _, r := range n.ask(store.Request{Op: store.OpList, Ledger: ledger.ID, Limit: ledger.Entries}).Held {
 			count += r.To - r.From
 		}
 	}

@@ -61,13 +61,13 @@ type groupMetadata struct{ group Group }
 
 func (g groupMetadata) State() *metadata.State { return g.group.State() }
 func (g groupMetadata) HasLeader() bool        { return g.group.Leader() != "" }
-func (g groupMetadata) Sync(done func(error))  { go bounded(g.group.Sync, done) }
+func (g groupMetadata) Sync(done func(error))  { go callWithTimeout(g.group.Sync, done) }
 
 func (g groupMetadata) Propose(c metadata.Command, done func(error)) {
-	go bounded(func(ctx context.Context) error { return g.group.Propose(ctx, c) }, done)
+	go callWithTimeout(func(ctx context.Context) error { return g.group.Propose(ctx, c) }, done)
 }
 
-func bounded(call func(context.Context) error, done func(error)) {
+func callWithTimeout(call func(context.Context) error, done func(error)) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	err := call(ctx)
 	cancel()

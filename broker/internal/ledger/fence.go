@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// fencePatience is how long FenceDeleted waits for stores that it can't do without. An owner that
+	// fenceTimeout is how long FenceDeleted waits for stores that it can't do without. An owner that
 	// is cut off along with them has closed its topics by then, since it has heard nothing for 3 s.
-	fencePatience = 4 * time.Second
-	fenceRetry    = 100 * time.Millisecond
+	fenceTimeout = 4 * time.Second
+	fenceRetry   = 100 * time.Millisecond
 	// maxParallelFences is high because a store syncs all that have arrived together.
 	maxParallelFences = 1024
 )
@@ -30,9 +30,9 @@ func (m *Manager) FenceDeleted(ctx context.Context, topics []*metadata.Topic) er
 	f := deletionFence{m: m}
 	var fences errgroup.Group
 	fences.SetLimit(maxParallelFences)
-	for ref, g := range ledgersOf(topics) {
-		if !g.Sealed {
-			fences.Go(func() error { return f.fence(ctx, ref, g) })
+	for ref, ledger := range ledgersOf(topics) {
+		if !ledger.Sealed {
+			fences.Go(func() error { return f.fence(ctx, ref, ledger) })
 		}
 	}
 	return fences.Wait()
@@ -46,26 +46,26 @@ type deletionFence struct {
 }
 
 // fence returns once no write set of a ledger has enough stores left that would take an add.
-func (f *deletionFence) fence(ctx context.Context, ref metadata.LogRef, g *metadata.Ledger) error {
-	asking, cancel := context.WithTimeout(ctx, fencePatience)
+func (f *deletionFence) fence(ctx context.Context, ref metadata.LogRef, ledger *metadata.Ledger) error {
+	asking, cancel := context.WithTimeout(ctx, fenceTimeout)
 	defer cancel()
-	y := f.m.roster.layoutOf(g)
-	refusing := make(chan int, len(y.stores))
-	var fenced, skipped slots
-	for slot, s := range y.stores {
+	layout := f.m.tracker.layoutOf(ledger)
+	refusing := make(chan int, len(layout.stores))
+	var fenced, skipped slotSet
+	for slot, s := range layout.stores {
 		if _, skip := f.givenUp.Load(s.identity); skip {
 			skipped |= 1 << slot
 		} else {
-			f.ask(asking, s, g.ID, func() { refusing <- slot })
+			f.ask(asking, s, ledger.ID, func() { refusing <- slot })
 		}
 	}
-	for !y.covers(fenced, y.veto()) && fenced|skipped != y.all() {
+	for !layout.covers(fenced, layout.blockingQuorum()) && fenced|skipped != layout.all() {
 		select {
 		case slot := <-refusing:
 			fenced |= 1 << slot
 		case <-asking.Done():
 			if ctx.Err() == nil {
-				f.giveUp(ref, y, fenced)
+				f.giveUp(ref, layout, fenced)
 			}
 			return ctx.Err()
 		}
@@ -85,8 +85,8 @@ func (f *deletionFence) ask(ctx context.Context, s *member, ledger uint64, refus
 	})
 }
 
-func (f *deletionFence) giveUp(ref metadata.LogRef, y layout, fenced slots) {
-	for slot, s := range y.stores {
+func (f *deletionFence) giveUp(ref metadata.LogRef, layout layout, fenced slotSet) {
+	for slot, s := range layout.stores {
 		if fenced.has(slot) {
 			continue
 		}

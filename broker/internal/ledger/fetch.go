@@ -34,29 +34,29 @@ type fetch struct {
 	waiting  int
 	entries  []store.Stored // in index order
 	answers  []store.Response
-	answered slots
+	answered slotSet
 	hedge    sched.Timer
 	finished bool
 }
 
 // fetch reads below the ledger's count of entries, which must be above 0.
-func (m *Manager) fetch(ref metadata.LogRef, g metadata.Ledger, req store.Request,
+func (m *Manager) fetch(ref metadata.LogRef, ledger metadata.Ledger, req store.Request,
 	pick func([]store.Stored) []store.Stored, done func([]store.Stored, error),
 ) {
-	req.Op, req.Ledger, req.Limit = store.OpRead, g.ID, cmp.Or(req.Limit, g.Entries)
-	f := &fetch{m: m, ref: ref, ledger: g, layout: m.roster.layoutOf(&g), req: req, pick: pick, done: done}
-	f.unasked, f.answers = m.roster.readOrder(f.layout, g.ID), make([]store.Response, len(g.Stores))
+	req.Op, req.Ledger, req.Limit = store.OpRead, ledger.ID, cmp.Or(req.Limit, ledger.Entries)
+	f := &fetch{m: m, ref: ref, ledger: ledger, layout: m.tracker.layoutOf(&ledger), req: req, pick: pick, done: done}
+	f.unasked, f.answers = m.tracker.readOrder(f.layout, ledger.ID), make([]store.Response, len(ledger.Stores))
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for asked := slots(0); !f.covers(asked, 1); f.askNext() {
+	for asked := slotSet(0); !f.covers(asked, 1); f.askNext() {
 		asked |= 1 << f.unasked[0]
 	}
 }
 
 // fetchIndex reads adjoining entries from an index on.
-func (m *Manager) fetchIndex(ref metadata.LogRef, g metadata.Ledger, from, to int64, done func([]store.Stored, error)) {
+func (m *Manager) fetchIndex(ref metadata.LogRef, ledger metadata.Ledger, from, to int64, done func([]store.Stored, error)) {
 	req := store.Request{By: store.ByIndex, Index: from, Limit: to, MaxBytes: m.cfg.BlockBytes}
-	m.fetch(ref, g, req, func(entries []store.Stored) []store.Stored {
+	m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored {
 		return runAt(entries, func(s store.Stored) bool { return s.Index == from })
 	}, done)
 }
@@ -122,11 +122,11 @@ func (f *fetch) step(event func() (overdue bool)) {
 
 // sawDamage reports whether a store lacks an entry that metadata takes it to hold.
 func (f *fetch) sawDamage(picked []store.Stored) bool {
-	g := &f.ledger
-	if g.Suspect {
+	ledger := &f.ledger
+	if ledger.Suspect {
 		return false
 	}
-	if picked == nil && g.Sealed && errors.Is(unsettled(f.layout, f.answers, f.all()), ErrLost) {
+	if picked == nil && ledger.Sealed && errors.Is(explainAnswers(f.layout, f.answers, f.all()), ErrLost) {
 		return true // every store has answered, and none has what was confirmed
 	}
 	for slot, r := range f.answers {
@@ -140,7 +140,7 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 			continue
 		}
 		index := picked[0].Index
-		promised := r.Status == store.Unknown || (g.Sealed && index < g.Entries-g.Unchecked)
+		promised := r.Status == store.Unknown || (ledger.Sealed && index < ledger.Entries-ledger.Unchecked)
 		if promised && f.writeSet(index).has(slot) && !slices.ContainsFunc(r.Entries, func(s store.Stored) bool { return s.Index == index }) {
 			return true
 		}
@@ -149,18 +149,18 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 }
 
 func (f *fetch) failure() error {
-	err := unsettled(f.layout, f.answers, f.all())
+	err := explainAnswers(f.layout, f.answers, f.all())
 	// Repair may have moved the ledger, or a trim dropped it, in which case another try goes elsewhere.
 	log, _, _ := f.m.cfg.Metadata.State().Log(f.ref)
-	if g := log.Ledger(f.ledger.ID); g == nil || g.Revision != f.ledger.Revision || g.Sealed != f.ledger.Sealed {
+	if ledger := log.Ledger(f.ledger.ID); ledger == nil || ledger.Revision != f.ledger.Revision || ledger.Sealed != f.ledger.Sealed {
 		return fmt.Errorf("ledger %d changed while it was read", f.ledger.ID)
 	}
 	return fmt.Errorf("read ledger %d of %s: %w", f.ledger.ID, f.ref, err)
 }
 
-// unsettled explains why the answers of some stores were not enough. It is [ErrLost] if asking
+// explainAnswers explains why the answers of some stores were not enough. It is [ErrLost] if asking
 // again can't help.
-func unsettled(y layout, answers []store.Response, asked slots) error {
+func explainAnswers(layout layout, answers []store.Response, asked slotSet) error {
 	kind := ErrLost
 	var causes []string
 	for slot, r := range answers {
@@ -170,7 +170,7 @@ func unsettled(y layout, answers []store.Response, asked slots) error {
 		if r.Status == store.Failed || r.Status == store.Full {
 			kind = ErrTooFewStores
 		}
-		causes = append(causes, refusal(y.stores[slot], r).Error())
+		causes = append(causes, refusal(layout.stores[slot], r).Error())
 	}
 	return fmt.Errorf("%w (%s)", kind, strings.Join(causes, "; "))
 }

@@ -18,8 +18,8 @@ type job struct {
 	run               func(done func(error))
 }
 
-// setback is a job's last failure, which counts until the ledger changes.
-type setback struct {
+// jobBackoff is a job's last failure, which counts until the ledger changes.
+type jobBackoff struct {
 	revision, changes uint64
 	topic             string
 	err               error
@@ -34,18 +34,20 @@ type findings struct {
 }
 
 // workOn returns the work that a ledger needs from this node, or nil.
-func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, f findings) func(done func(error)) {
-	if g.Sealed && f == (findings{}) {
+func (m *Manager) workOn(ref metadata.LogRef, ledger *metadata.Ledger, v view, f findings) func(done func(error)) {
+	if ledger.Sealed && f == (findings{}) {
 		return nil
 	}
-	held := slotOf(g, m.self) >= 0
-	if !g.Suspect && (f.suspected || (f.doubted && held && !g.Sealed)) {
-		return func(done func(error)) { m.cfg.Metadata.Propose(metadata.SuspectLedger{Log: ref, Ledger: g.ID}, done) }
+	held := slotOf(ledger, m.self) >= 0
+	if !ledger.Suspect && (f.suspected || (f.doubted && held && !ledger.Sealed)) {
+		return func(done func(error)) {
+			m.cfg.Metadata.Propose(metadata.SuspectLedger{Log: ref, Ledger: ledger.ID}, done)
+		}
 	}
 	bundle, _ := m.cfg.Metadata.State().BundleOf(ref.Topic)
-	keeper := v.keeper(bundle.Owner, g.ID)
-	mine := keeper != nil && keeper.identity == m.self
-	if !g.Sealed && mine && (bundle.Owner == "" || bundle.Owner == keeper.node) {
+	repairOwner := v.repairOwner(bundle.Owner, ledger.ID)
+	mine := repairOwner != nil && repairOwner.identity == m.self
+	if !ledger.Sealed && mine && (bundle.Owner == "" || bundle.Owner == repairOwner.node) {
 		switch l := m.loaded(ref); {
 		case l == nil:
 			return func(done func(error)) {
@@ -53,34 +55,34 @@ func (m *Manager) workOn(ref metadata.LogRef, g *metadata.Ledger, v view, f find
 					done(nil)
 					return
 				}
-				m.takeOver(ref, bundle.Epoch, *g, done)
+				m.takeOver(ref, bundle.Epoch, *ledger, done)
 			}
-		case g.Suspect:
+		case ledger.Suspect:
 			return func(done func(error)) {
-				l.sealIf(func(w *writer) bool { return w.id == g.ID }, nil)
+				l.sealIf(func(w *writer) bool { return w.id == ledger.ID }, nil)
 				done(nil)
 			}
 		}
 	}
 	if f.lacking && mine {
-		if r := m.planRepair(ref, g, v); r != nil {
+		if r := m.planRepair(ref, ledger, v); r != nil {
 			// A repair that is stuck on another store must not keep this one in doubt.
 			if !f.doubted || !held {
 				return r.run
 			}
-			return func(done func(error)) { m.settle(ref, g, func(error) { r.run(done) }) }
+			return func(done func(error)) { m.restoreLocalCopy(ref, ledger, func(error) { r.run(done) }) }
 		}
 	}
 	// While a ledger lacks copies, repair may be making this store one of its own.
-	if f.doubted && ((held && g.Sealed) || (!held && !f.lacking)) {
-		return func(done func(error)) { m.settle(ref, g, done) }
+	if f.doubted && ((held && ledger.Sealed) || (!held && !f.lacking)) {
+		return func(done func(error)) { m.restoreLocalCopy(ref, ledger, done) }
 	}
 	return nil
 }
 
-// keeper returns the store of the node that looks after a ledger: the owner of its bundle if that
+// repairOwner returns the store of the node that looks after a ledger: the owner of its bundle if that
 // is up, or else one that the id picks. Two keepers waste work, and do no harm.
-func (v view) keeper(owner string, ledger uint64) *member {
+func (v view) repairOwner(owner string, ledger uint64) *member {
 	for _, st := range v.stores {
 		if st.node == owner && !st.down {
 			return st.member
@@ -114,7 +116,7 @@ func (s *sweeper) checkLoss(j job, err error) {
 	}
 	s.m.cfg.Metadata.Sync(func(behind error) {
 		log, _, _ := s.m.cfg.Metadata.State().Log(j.ref)
-		if g := log.Ledger(j.ledger); behind != nil || g == nil || g.Revision != j.revision {
+		if ledger := log.Ledger(j.ledger); behind != nil || ledger == nil || ledger.Revision != j.revision {
 			err = behind
 		}
 		s.finished(j, err)
@@ -124,9 +126,9 @@ func (s *sweeper) checkLoss(j job, err error) {
 // finished notes how a job ended. One that failed waits longer each time.
 func (s *sweeper) finished(j job, err error) {
 	s.mu.Lock()
-	b := s.setbacks[j.ledger]
+	b := s.backoffs[j.ledger]
 	delete(s.running, j.ledger)
-	delete(s.setbacks, j.ledger)
+	delete(s.backoffs, j.ledger)
 	if err != nil {
 		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
 			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref), zap.Uint64("ledger", j.ledger), zap.Error(err))
@@ -136,7 +138,7 @@ func (s *sweeper) finished(j job, err error) {
 			pause = stuckPause
 		}
 		retryAt := s.m.cfg.Sched.Now().Add(pause)
-		s.setbacks[j.ledger] = setback{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
+		s.backoffs[j.ledger] = jobBackoff{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
 	}
 	s.mu.Unlock()
 	s.runJobs()

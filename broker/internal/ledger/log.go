@@ -42,15 +42,15 @@ type Log struct {
 	sent    int
 	open    *writer
 	// draining are former ledgers whose slower stores have yet to answer.
-	draining []*writer
-	roll     rollState
-	watching bool
-	closing  bool
-	closers  []func(error)
-	err      error
+	draining       []*writer
+	roll           rollState
+	checkScheduled bool
+	closing        bool
+	closers        []func(error)
+	err            error
 
-	// outbox holds callbacks that are due. One goroutine at a time runs them, which keeps their order.
-	outbox     queue[outcome]
+	// callbacks holds callbacks that are due. One goroutine at a time runs them, which keeps their order.
+	callbacks  queue[outcome]
 	delivering bool
 	moved      bool
 
@@ -62,7 +62,7 @@ type add struct {
 	entry entry.Entry
 	done  func(error)
 	// waiting are the stores of the current ledger that have yet to answer, and acks counts those that synced it.
-	waiting slots
+	waiting slotSet
 	acks    int
 }
 
@@ -112,10 +112,10 @@ func (l *Log) Append(e entry.Entry, done func(error)) {
 
 // Writable returns nil, or why an append would wait for long.
 func (l *Log) Writable() error {
-	if l.m.roster.writable.Load() >= l.ackQuorum.Load() {
+	if l.m.tracker.writable.Load() >= l.ackQuorum.Load() {
 		return nil
 	}
-	ackQuorum, err := l.m.roster.admits(l.ref.Topic, l.opts.Reserve)
+	ackQuorum, err := l.m.tracker.checkWritable(l.ref.Topic, l.opts.Reserve)
 	l.ackQuorum.Store(int32(ackQuorum))
 	return err
 }
@@ -126,17 +126,17 @@ func (l *Log) Bounds() (first, end int64) { return l.first.Load(), l.end.Load() 
 // Ledgers returns the log's ledgers. The open one shows what it has confirmed so far. A time
 // from the future is replaced by the latest at which its entry can have been stored.
 func (l *Log) Ledgers() []metadata.Ledger {
-	x, _ := l.extent()
-	return l.dated(x, l.m.cfg.WallClock())
+	extent, _ := l.extent()
+	return l.withPlausibleTimes(extent, l.m.cfg.WallClock())
 }
 
 // Gaps returns the retained sequences that were skipped for an accepted loss, in order. They
 // don't change while the log is open.
 func (l *Log) Gaps() []metadata.Gap {
-	x, _ := l.extent()
+	extent, _ := l.extent()
 	var gaps []metadata.Gap
-	for i := range x.ledgers {
-		gaps = append(gaps, x.ledgers[i].Lost...)
+	for i := range extent.ledgers {
+		gaps = append(gaps, extent.ledgers[i].Lost...)
 	}
 	return gaps
 }
@@ -190,9 +190,9 @@ func (l *Log) close(done func(error)) {
 	defer l.unlockAndDeliver()
 	switch {
 	case l.err == ErrClosed: //nolint:errorlint // only Close and Abandon set this very value
-		l.outbox.push(outcome{done, nil})
+		l.callbacks.push(outcome{done, nil})
 	case l.err != nil:
-		l.outbox.push(outcome{done, l.err})
+		l.callbacks.push(outcome{done, l.err})
 	default:
 		l.closing, l.closers = true, append(l.closers, done)
 		l.advance()
@@ -218,7 +218,7 @@ func (l *Log) die(err error) {
 	l.retire()
 	l.failPending()
 	for _, done := range slices.Concat(l.roll.waiters, l.closers) {
-		l.outbox.push(outcome{done, err})
+		l.callbacks.push(outcome{done, err})
 	}
 	l.roll.waiters, l.closers, l.blocks.spans = nil, nil, nil
 	l.m.tail.stop(&l.tail)
@@ -231,7 +231,7 @@ func (l *Log) die(err error) {
 	if err != ErrClosed { //nolint:errorlint // only Close and Abandon pass this very value
 		l.m.cfg.Log.Info("lost a log", logField(l.ref), zap.Error(err))
 		if l.opts.OnFail != nil {
-			l.outbox.push(outcome{l.opts.OnFail, err})
+			l.callbacks.push(outcome{l.opts.OnFail, err})
 		}
 	}
 }
@@ -240,7 +240,7 @@ func (l *Log) failPending() {
 	for l.pending.len() > 0 {
 		a := l.pending.pop()
 		l.opts.Share.Release(int64(len(a.entry)))
-		l.outbox.push(outcome{a.done, l.err})
+		l.callbacks.push(outcome{a.done, l.err})
 	}
 }
 
@@ -252,13 +252,13 @@ func (l *Log) unlockAndDeliver() {
 	}
 	l.delivering = true
 	var batch [32]outcome
-	for l.outbox.len() > 0 {
+	for l.callbacks.len() > 0 {
 		n := 0
-		for ; n < len(batch) && l.outbox.len() > 0; n++ {
-			batch[n] = l.outbox.pop()
+		for ; n < len(batch) && l.callbacks.len() > 0; n++ {
+			batch[n] = l.callbacks.pop()
 		}
 		moved := l.moved
-		l.moved = l.moved && l.outbox.len() > 0
+		l.moved = l.moved && l.callbacks.len() > 0
 		l.mu.Unlock()
 		for _, o := range batch[:n] {
 			o.done(o.err)
@@ -273,7 +273,7 @@ func (l *Log) unlockAndDeliver() {
 }
 
 func (l *Log) deliverLater() {
-	if l.outbox.len() > 0 && !l.delivering {
+	if l.callbacks.len() > 0 && !l.delivering {
 		l.m.cfg.Sched.Go(func() {
 			l.mu.Lock()
 			l.unlockAndDeliver()

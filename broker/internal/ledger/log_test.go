@@ -62,7 +62,7 @@ func TestOpeningASealedLogCostsNothing(t *testing.T) {
 		l.put(5)
 		c.must(l.Close(c.context()))
 		proposals := c.proposals.Load()
-		c.setMeddle(func(k call) bool { t.Errorf("request %+v", k.Request); return false })
+		c.setIntercept(func(k call) bool { t.Errorf("request %+v", k.Request); return false })
 		l = c.node("n2").open(ref)
 		if _, end := l.Bounds(); end != 5 || c.proposals.Load() != proposals {
 			t.Errorf("it ends at %d, after %d commands", end, c.proposals.Load()-proposals)
@@ -99,7 +99,7 @@ func TestIdleLogIsSealedAndSmall(t *testing.T) {
 		c.eventually("the idle ledger is sealed", func() bool { return c.ledgers(refs[0])[0].Sealed })
 		synctest.Wait()
 		l.mu.Lock()
-		timers := l.watching || l.roll.putOff
+		timers := l.checkScheduled || l.roll.postponed
 		l.mu.Unlock()
 		if timers {
 			t.Error("an idle log keeps a timer")
@@ -302,14 +302,14 @@ func TestReadGoesLocalFirstAndAroundASlowStore(t *testing.T) {
 		ref := c.topic("a")
 		l := c.node("n1").open(ref)
 		l.put(100)
-		c.setMeddle(func(k call) bool { t.Errorf("request %+v", k.Request); return false })
+		c.setIntercept(func(k call) bool { t.Errorf("request %+v", k.Request); return false })
 		l.expect(0, 100)
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		c.must(l.Close(c.context()))
 
 		// A fourth node has no copy, and the first store that it asks hangs.
 		var hung atomic.Value
-		c.setMeddle(func(k call) bool { return hung.CompareAndSwap(nil, k.to) || hung.Load() == k.to })
+		c.setIntercept(func(k call) bool { return hung.CompareAndSwap(nil, k.to) || hung.Load() == k.to })
 		l, start := c.start("n4", newDisk()).open(ref), time.Now()
 		if l.expect(0, 100); time.Since(start) != hedgeAfter {
 			t.Errorf("the read took %s", time.Since(start))

@@ -43,8 +43,8 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 		}
 	})
 	// An open ledger that waits for stores needn't hold up the sealed ones.
-	endless, waiting := errors.Is(err, ErrLost), err
-	if err != nil && !endless && !errors.Is(err, ErrTooFewStores) {
+	endUnknown, waiting := errors.Is(err, ErrLost), err
+	if err != nil && !endUnknown && !errors.Is(err, ErrTooFewStores) {
 		return nil, err
 	}
 	log, _, err := m.logAt(ref, epoch)
@@ -56,59 +56,59 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 			l.fail(fmt.Errorf("%w: a loss in %s was accepted", ErrFenced, ref))
 		}
 	}()
-	for _, g := range log.Ledgers {
-		if !g.Sealed && !endless {
+	for _, ledger := range log.Ledgers {
+		if !ledger.Sealed && !endUnknown {
 			return losses, waiting
 		}
-		found, err := m.giveUpLost(ctx, ref, epoch, g)
+		found, err := m.giveUpLost(ctx, ref, epoch, ledger)
 		if losses = append(losses, found...); err != nil {
-			return losses, fmt.Errorf("check ledger %d of %s: %w", g.ID, ref, err)
+			return losses, fmt.Errorf("check ledger %d of %s: %w", ledger.ID, ref, err)
 		}
 	}
 	return losses, nil
 }
 
-func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uint64, g metadata.Ledger) ([]Loss, error) {
-	held, err := m.survey(ctx, &g)
+func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uint64, ledger metadata.Ledger) ([]Loss, error) {
+	held, err := m.listHeld(ctx, &ledger)
 	if err != nil {
 		return nil, err
 	}
-	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision}
-	if !g.Sealed {
+	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: ledger.ID, Revision: ledger.Revision}
+	if !ledger.Sealed {
 		if len(held) > 0 {
-			g.Entries = held[len(held)-1].To
+			ledger.Entries = held[len(held)-1].To
 		}
-		g.EndSequence = g.FirstSequence + maxSpan
-		c.Seal = &metadata.Seal{Ledger: g.ID, Entries: g.Entries, EndSequence: g.EndSequence, LastTime: g.FirstTime}
+		ledger.EndSequence = ledger.FirstSequence + maxSpan
+		c.Seal = &metadata.Seal{Ledger: ledger.ID, Entries: ledger.Entries, EndSequence: ledger.EndSequence, LastTime: ledger.FirstTime}
 	}
 
 	// A gap lies before each run of entries that is left, and after the last.
 	var losses []Loss
 	var gaps []metadata.Gap
-	gap := metadata.Gap{FromSequence: g.FirstSequence}
+	gap := metadata.Gap{FromSequence: ledger.FirstSequence}
 	closeGap := func(index, sequence int64, openEnded bool) {
-		if gap.ToIndex, gap.ToSequence = index, sequence; keptSequence(&g, gap.FromSequence) < sequence {
+		if gap.ToIndex, gap.ToSequence = index, sequence; keptSequence(&ledger, gap.FromSequence) < sequence {
 			gaps = append(gaps, gap)
-			losses = append(losses, Loss{Ledger: g.ID, From: gap.FromSequence, To: sequence, Entries: index - gap.FromIndex, OpenEnded: openEnded})
+			losses = append(losses, Loss{Ledger: ledger.ID, From: gap.FromSequence, To: sequence, Entries: index - gap.FromIndex, OpenEnded: openEnded})
 		}
 	}
 	for _, run := range held {
-		first, err := m.entryAt(ctx, ref, g, run.From)
+		first, err := m.entryAt(ctx, ref, ledger, run.From)
 		if err != nil {
 			return nil, err
 		}
-		last, err := m.entryAt(ctx, ref, g, run.To-1)
+		last, err := m.entryAt(ctx, ref, ledger, run.To-1)
 		if err != nil {
 			return nil, err
 		}
 		closeGap(run.From, first.First(), false)
 		gap = metadata.Gap{FromIndex: run.To, FromSequence: last.End()}
 		if c.Seal != nil {
-			c.Seal.LastTime, c.Seal.EndSequence = last.Time().UnixNano(), max(g.EndSequence, last.End())
+			c.Seal.LastTime, c.Seal.EndSequence = last.Time().UnixNano(), max(ledger.EndSequence, last.End())
 			c.Seal.Bytes += (run.To - run.From) * int64(len(first)+len(last)) / 2
 		}
 	}
-	closeGap(g.Entries, g.EndSequence, !g.Sealed)
+	closeGap(ledger.Entries, ledger.EndSequence, !ledger.Sealed)
 	for done := 0; done < len(gaps) || c.Seal != nil; done, c.Seal = done+len(c.Lost), nil {
 		c.Lost = gaps[done:min(done+gapsPerCommand, len(gaps))]
 		if c.Revision, err = m.commitLoss(ctx, c); err != nil {
@@ -118,8 +118,8 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 	return losses, nil
 }
 
-func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, g metadata.Ledger, index int64) (entry.Entry, error) {
-	run, err := sched.Await(ctx, m.cfg.Sched, func(done func([]store.Stored, error)) { m.fetchIndex(ref, g, index, index+1, done) })
+func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, ledger metadata.Ledger, index int64) (entry.Entry, error) {
+	run, err := sched.Await(ctx, m.cfg.Sched, func(done func([]store.Stored, error)) { m.fetchIndex(ref, ledger, index, index+1, done) })
 	if err != nil {
 		return nil, err
 	}
@@ -138,22 +138,22 @@ func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64
 	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 	// A repeat of the command is a conflict, so the state says whether it was applied.
 	log, _, _ := m.cfg.Metadata.State().Log(c.Log)
-	g := log.Ledger(c.Ledger)
-	if g == nil || !g.Sealed || slices.ContainsFunc(c.Lost, func(gap metadata.Gap) bool { return keptSequence(g, gap.FromSequence) < gap.ToSequence }) {
+	ledger := log.Ledger(c.Ledger)
+	if ledger == nil || !ledger.Sealed || slices.ContainsFunc(c.Lost, func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }) {
 		return 0, err
 	}
 	m.cfg.Log.Warn("accepted a loss", logField(c.Log), zap.Uint64("ledger", c.Ledger), zap.Int("gaps", len(c.Lost)),
 		zap.Any("first", c.Lost[:min(len(c.Lost), 10)]))
-	return g.Revision, nil
+	return ledger.Revision, nil
 }
 
-// survey returns the indexes of a ledger that any store holds intact, less those given up before.
-func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range, error) {
-	y := m.roster.layoutOf(g)
+// listHeld returns the indexes of a ledger that any store holds intact, less those given up before.
+func (m *Manager) listHeld(ctx context.Context, ledger *metadata.Ledger) ([]store.Range, error) {
+	layout := m.tracker.layoutOf(ledger)
 	ask := func(req store.Request) ([]store.Response, error) {
-		answers, err := m.askEach(ctx, y.stores, req)
+		answers, err := m.askEach(ctx, layout.stores, req)
 		for slot, r := range answers {
-			switch s := y.stores[slot]; r.Status {
+			switch s := layout.stores[slot]; r.Status {
 			case store.Failed:
 				return nil, fmt.Errorf("%w; bring the node back, or if it is dead for good, "+
 					"first run `weir cluster remove %s --abandon`", refusal(s, r), s.node)
@@ -165,13 +165,13 @@ func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range
 		return answers, err
 	}
 	var requests []store.Request
-	if g.Sealed {
-		page, _ := m.pageOf(g)
-		for from := int64(0); from < g.Entries; from += page {
-			requests = append(requests, store.Request{Op: store.OpList, Ledger: g.ID, Index: from, Limit: min(from+page, g.Entries)})
+	if ledger.Sealed {
+		page, _ := m.pageOf(ledger)
+		for from := int64(0); from < ledger.Entries; from += page {
+			requests = append(requests, store.Request{Op: store.OpList, Ledger: ledger.ID, Index: from, Limit: min(from+page, ledger.Entries)})
 		}
 	} else {
-		requests = []store.Request{{Op: store.OpFence, Ledger: g.ID}, {Op: store.OpList, Ledger: g.ID}}
+		requests = []store.Request{{Op: store.OpFence, Ledger: ledger.ID}, {Op: store.OpList, Ledger: ledger.ID}}
 	}
 	var all, held []store.Range
 	for _, req := range requests {
@@ -186,7 +186,7 @@ func (m *Manager) survey(ctx context.Context, g *metadata.Ledger) ([]store.Range
 	slices.SortFunc(all, func(a, b store.Range) int { return cmp.Compare(a.From, b.From) })
 	next := int64(0)
 	for _, r := range all {
-		for next = keptIndex(g, max(next, r.From)); next < r.To; next = keptIndex(g, next+1) {
+		for next = keptIndex(ledger, max(next, r.From)); next < r.To; next = keptIndex(ledger, next+1) {
 			if n := len(held); n > 0 && held[n-1].To == next {
 				held[n-1].To++
 			} else {

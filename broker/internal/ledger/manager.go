@@ -22,7 +22,7 @@ import (
 type Manager struct {
 	cfg       Config
 	self      string // the local store's identity
-	roster    *roster
+	tracker   *tracker
 	tail      *tailCache
 	blocks    *blockCache
 	takeovers takeovers
@@ -57,7 +57,7 @@ func newManager(cfg Config, shared sharedCache) *Manager {
 		logs:    map[metadata.LogRef]*Log{},
 		writing: map[uint64]*Log{},
 	}
-	m.roster = newRoster(m)
+	m.tracker = newTracker(m)
 	m.sweeper.start(m)
 	return m
 }

@@ -14,7 +14,7 @@ type grade int
 
 const (
 	healthy    grade = iota
-	doubting         // has had damage: used after the healthy
+	inDoubt          // has had damage: used after the healthy
 	lastResort       // used only to reach Qa
 	unusable
 )
@@ -26,83 +26,83 @@ func (s *member) grade(now time.Time, reserve bool) grade {
 	case s.leaving || s.low() || s.quarantined(now):
 		return lastResort
 	case s.peer.InDoubt:
-		return doubting
+		return inDoubt
 	}
 	return healthy
 }
 
 // place chooses the stores of a new ledger: as many healthy ones as there are, up to E, and
 // others only to reach Qa. The local store goes first, since reads from it are cheapest.
-func (r *roster) place(topic string, reserve bool, avoid []*member) (layout, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.refresh()
-	policy := r.m.replication(topic, r.staying())
+func (t *tracker) place(topic string, reserve bool, avoid []*member) (layout, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.refresh()
+	policy := t.m.replication(topic, t.staying())
 	gradeOf := func(s *member) grade {
 		if slices.Contains(avoid, s) {
 			return max(s.grade(now, reserve), lastResort)
 		}
 		return s.grade(now, reserve)
 	}
-	ranked := slices.Clone(r.members)
-	r.random.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
+	ranked := slices.Clone(t.members)
+	t.random.Shuffle(len(ranked), func(i, j int) { ranked[i], ranked[j] = ranked[j], ranked[i] })
 	slices.SortStableFunc(ranked, func(a, b *member) int {
-		return cmp.Or(cmp.Compare(gradeOf(a), gradeOf(b)), cmp.Compare(r.distance(a), r.distance(b)))
+		return cmp.Or(cmp.Compare(gradeOf(a), gradeOf(b)), cmp.Compare(t.distance(a), t.distance(b)))
 	})
 	n := 0
 	for ; n < min(len(ranked), policy.Ensemble); n++ {
-		if g := gradeOf(ranked[n]); g == unusable || (g == lastResort && n >= policy.AckQuorum) {
+		if grade := gradeOf(ranked[n]); grade == unusable || (grade == lastResort && n >= policy.AckQuorum) {
 			break
 		}
 	}
 	if n < policy.AckQuorum {
-		return layout{}, cmp.Or(r.shortage(now, policy, reserve), ErrTooFewStores)
+		return layout{}, cmp.Or(t.shortage(now, policy, reserve), ErrTooFewStores)
 	}
 	return layout{stores: ranked[:n], writeQuorum: min(policy.WriteQuorum, n), ackQuorum: policy.AckQuorum}, nil
 }
 
 // distance sorts the local store before the others.
-func (r *roster) distance(s *member) int {
-	if s.identity == r.m.self {
+func (t *tracker) distance(s *member) int {
+	if s.identity == t.m.self {
 		return 0
 	}
 	return 1
 }
 
-// admits returns a topic's Qa, and why its publishes must wait, if they must.
-func (r *roster) admits(topic string, reserve bool) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.refresh()
-	policy := r.m.replication(topic, r.staying())
-	return policy.AckQuorum, r.shortage(now, policy, reserve)
+// checkWritable returns a topic's Qa, and why its publishes must wait, if they must.
+func (t *tracker) checkWritable(topic string, reserve bool) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.refresh()
+	policy := t.m.replication(topic, t.staying())
+	return policy.AckQuorum, t.shortage(now, policy, reserve)
 }
 
-func (r *roster) shortage(now time.Time, policy metadata.Replication, reserve bool) error {
-	reachable, roomy := 0, 0
-	for _, s := range r.members {
+func (t *tracker) shortage(now time.Time, policy metadata.Replication, reserve bool) error {
+	reachable, withSpace := 0, 0
+	for _, s := range t.members {
 		if s.reachable(now) {
 			reachable++
 			if reserve || !s.low() {
-				roomy++
+				withSpace++
 			}
 		}
 	}
 	switch {
 	case reachable < policy.AckQuorum:
 		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrTooFewStores, policy, policy.AckQuorum, reachable)
-	case roomy < policy.AckQuorum:
-		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrLowDisk, policy, policy.AckQuorum, roomy)
+	case withSpace < policy.AckQuorum:
+		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrLowDisk, policy, policy.AckQuorum, withSpace)
 	}
 	return nil
 }
 
 // up returns the places of a layout whose stores are expected to answer.
-func (r *roster) up(y layout) (set slots) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.refresh()
-	for slot, s := range y.stores {
+func (t *tracker) up(layout layout) (set slotSet) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.refresh()
+	for slot, s := range layout.stores {
 		if s.up() {
 			set |= 1 << slot
 		}
@@ -112,20 +112,20 @@ func (r *roster) up(y layout) (set slots) {
 
 // readOrder returns the places of a layout in the order in which to read from them: the local
 // store first and the ailing last. Ledgers differ in which other store they prefer.
-func (r *roster) readOrder(y layout, ledger uint64) []int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	order := make([]int, len(y.stores))
+func (t *tracker) readOrder(layout layout, ledger uint64) []int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	order := make([]int, len(layout.stores))
 	for i := range order {
 		order[i] = int((uint64(i) + ledger) % uint64(len(order)))
 	}
-	now := r.m.cfg.Sched.Now()
+	now := t.m.cfg.Sched.Now()
 	rank := func(s *member) int {
 		if !s.up() || s.quarantined(now) {
 			return 2
 		}
-		return r.distance(s)
+		return t.distance(s)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(y.stores[a]), rank(y.stores[b])) })
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(layout.stores[a]), rank(layout.stores[b])) })
 	return order
 }

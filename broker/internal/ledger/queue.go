@@ -6,7 +6,7 @@ type queue[T any] struct {
 	head, size int
 }
 
-const idleQueuePlaces = 16
+const idleQueueCapacity = 16
 
 func (q *queue[T]) len() int   { return q.size }
 func (q *queue[T]) at(i int) T { return q.ring[(q.head+i)&(len(q.ring)-1)] }
@@ -26,7 +26,7 @@ func (q *queue[T]) pop() T {
 	item := q.ring[q.head]
 	q.ring[q.head] = zero
 	q.head = (q.head + 1) & (len(q.ring) - 1)
-	if q.size--; q.size == 0 && len(q.ring) > idleQueuePlaces {
+	if q.size--; q.size == 0 && len(q.ring) > idleQueueCapacity {
 		*q = queue[T]{}
 	}
 	return item

@@ -46,35 +46,35 @@ func (l *Log) extent() (extent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	log, _, missing := l.m.cfg.Metadata.State().Log(l.ref)
-	x := extent{ledgers: log.Ledgers, end: l.end.Load(), appendedAt: l.appendedAt}
+	extent := extent{ledgers: log.Ledgers, end: l.end.Load(), appendedAt: l.appendedAt}
 	if l.open != nil {
-		x.open = l.open.seal()
+		extent.open = l.open.seal()
 	}
 	if l.err != nil {
-		return x, l.err
+		return extent, l.err
 	}
-	return x, asFenced(missing)
+	return extent, asFenced(missing)
 }
 
-func (x extent) at(i int) metadata.Ledger {
-	g := x.ledgers[i]
-	if !g.Sealed {
-		g.EndSequence = g.FirstSequence
-		if g.ID == x.open.Ledger {
-			g.Entries, g.Bytes, g.EndSequence, g.LastTime = x.open.Entries, x.open.Bytes, x.open.EndSequence, x.open.LastTime
+func (e extent) at(i int) metadata.Ledger {
+	ledger := e.ledgers[i]
+	if !ledger.Sealed {
+		ledger.EndSequence = ledger.FirstSequence
+		if ledger.ID == e.open.Ledger {
+			ledger.Entries, ledger.Bytes, ledger.EndSequence, ledger.LastTime = e.open.Entries, e.open.Bytes, e.open.EndSequence, e.open.LastTime
 		}
 	}
-	return g
+	return ledger
 }
 
 // locate returns the first sequence from the one given that is in an entry, and its ledger.
-func (x extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
-	i := sort.Search(len(x.ledgers), func(i int) bool { return x.ledgers[i].FirstSequence > sequence })
-	for i = max(i-1, 0); i < len(x.ledgers); i++ {
-		g := x.at(i)
-		sequence = keptSequence(&g, max(sequence, g.FirstSequence))
-		if sequence < min(g.EndSequence, x.end) {
-			return sequence, g, true
+func (e extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
+	i := sort.Search(len(e.ledgers), func(i int) bool { return e.ledgers[i].FirstSequence > sequence })
+	for i = max(i-1, 0); i < len(e.ledgers); i++ {
+		ledger := e.at(i)
+		sequence = keptSequence(&ledger, max(sequence, ledger.FirstSequence))
+		if sequence < min(ledger.EndSequence, e.end) {
+			return sequence, ledger, true
 		}
 	}
 	return 0, metadata.Ledger{}, false
@@ -147,8 +147,8 @@ func compact(entries []entry.Entry, size int64) {
 
 // readStored makes one attempt to read from the stores. Readers at one sequence share it.
 func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry, error)) {
-	x, err := l.extent()
-	from, g, ok := x.locate(from)
+	extent, err := l.extent()
+	from, ledger, ok := extent.locate(from)
 	if err != nil || !ok {
 		done(nil, err)
 		return
@@ -175,13 +175,13 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 	}
 
 	req := store.Request{By: store.BySequence, Key: from, MaxEntries: readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead),
-		MaxBytes: max(l.m.cfg.BlockBytes*g.WriteQuorum/len(g.Stores), 1)}
-	l.m.fetch(l.ref, g, req, func(entries []store.Stored) []store.Stored {
+		MaxBytes: max(l.m.cfg.BlockBytes*ledger.WriteQuorum/len(ledger.Stores), 1)}
+	l.m.fetch(l.ref, ledger, req, func(entries []store.Stored) []store.Stored {
 		return runAt(entries, func(s store.Stored) bool { return s.Entry.First() <= from && from < s.Entry.End() })
 	}, func(run []store.Stored, err error) {
 		var b *block
 		if err == nil {
-			b = newBlock(&g, run, x.end)
+			b = newBlock(&ledger, run, extent.end)
 			l.m.blocks.put(b)
 		}
 		l.mu.Lock()
@@ -200,16 +200,16 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 }
 
 // newBlock keeps the entries of a run that start below end and weren't given up.
-func newBlock(g *metadata.Ledger, run []store.Stored, end int64) *block {
-	b := &block{key: blockKey{g.ID, run[0].Index}, entries: make([]entry.Entry, 0, len(run))}
+func newBlock(ledger *metadata.Ledger, run []store.Stored, end int64) *block {
+	b := &block{key: blockKey{ledger.ID, run[0].Index}, entries: make([]entry.Entry, 0, len(run))}
 	for _, s := range run {
-		if s.Entry.First() >= end || keptIndex(g, s.Index) != s.Index {
+		if s.Entry.First() >= end || keptIndex(ledger, s.Index) != s.Index {
 			break
 		}
 		b.entries = append(b.entries, s.Entry)
 	}
 	b.bytes = sizeOf(b.entries)
-	if g.WriteQuorum < len(g.Stores) {
+	if ledger.WriteQuorum < len(ledger.Stores) {
 		compact(b.entries, b.bytes) // the stripes' buffers overlap
 	}
 	return b
@@ -217,18 +217,18 @@ func newBlock(g *metadata.Ledger, run []store.Stored, end int64) *block {
 
 // Last returns the last confirmed entry that is retained, or nil.
 func (l *Log) Last(ctx context.Context) (entry.Entry, error) {
-	x, err := l.extent()
+	extent, err := l.extent()
 	if err != nil {
 		return nil, err
 	}
-	end := x.end
-	for _, g := range slices.Backward(x.ledgers) {
-		for _, gap := range slices.Backward(g.Lost) {
+	end := extent.end
+	for _, ledger := range slices.Backward(extent.ledgers) {
+		for _, gap := range slices.Backward(ledger.Lost) {
 			if gap.ToSequence == end {
 				end = gap.FromSequence
 			}
 		}
-		if g.FirstSequence < end {
+		if ledger.FirstSequence < end {
 			break
 		}
 	}

@@ -18,62 +18,62 @@ func (m *Manager) recovering(ref metadata.LogRef) bool {
 // sealRecovered takes the place of a takeover after a recovery. The stores may be copies made at
 // different times, so a denial proves nothing. It asks every store, and keeps all that any of them
 // holds. It fails with [ErrLost] if a store is not in the cluster, or entries are known to be missing.
-func (m *Manager) sealRecovered(ref metadata.LogRef, epoch uint64, g metadata.Ledger, done func(error)) {
+func (m *Manager) sealRecovered(ref metadata.LogRef, epoch uint64, ledger metadata.Ledger, done func(error)) {
 	go func() { // Each step has a timeout. The simulation has no recovery, so they may wait.
-		err := m.sealAtLastCopy(context.Background(), ref, epoch, g)
+		err := m.sealAtLastCopy(context.Background(), ref, epoch, ledger)
 		// However it went, what counts is whether the ledger is still open.
 		log, _, gone := m.logAt(ref, epoch)
-		if open := log.Open(); gone != nil || open == nil || open.ID != g.ID {
+		if open := log.Open(); gone != nil || open == nil || open.ID != ledger.ID {
 			err = gone
 		}
 		if err != nil {
-			err = fmt.Errorf("end ledger %d of %s after a recovery: %w", g.ID, ref, asFenced(err))
+			err = fmt.Errorf("end ledger %d of %s after a recovery: %w", ledger.ID, ref, asFenced(err))
 		}
 		done(err)
 	}()
 }
 
-func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch uint64, g metadata.Ledger) error {
-	y := m.roster.layoutOf(&g)
-	answers, err := m.askEach(ctx, y.stores, store.Request{Op: store.OpFence, Ledger: g.ID})
+func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch uint64, ledger metadata.Ledger) error {
+	layout := m.tracker.layoutOf(&ledger)
+	answers, err := m.askEach(ctx, layout.stores, store.Request{Op: store.OpFence, Ledger: ledger.ID})
 	if err != nil {
 		return err
 	}
-	var refused slots
+	var refused slotSet
 	for slot, r := range answers {
 		if r.Status != store.OK {
 			refused |= 1 << slot
 		}
-		g.Entries = max(g.Entries, r.Confirmed)
+		ledger.Entries = max(ledger.Entries, r.Confirmed)
 	}
 	if refused != 0 {
-		return unsettled(y, answers, refused)
+		return explainAnswers(layout, answers, refused)
 	}
-	held, err := m.survey(ctx, &g)
+	held, err := m.listHeld(ctx, &ledger)
 	if err != nil {
 		return err
 	}
 	found := int64(0)
 	for _, run := range held {
-		found, g.Entries = found+run.To-run.From, max(g.Entries, run.To)
+		found, ledger.Entries = found+run.To-run.From, max(ledger.Entries, run.To)
 	}
-	if found < g.Entries {
-		return fmt.Errorf("%w: at least %d of its entries have no copy", ErrLost, g.Entries-found)
+	if found < ledger.Entries {
+		return fmt.Errorf("%w: at least %d of its entries have no copy", ErrLost, ledger.Entries-found)
 	}
 
-	seal := metadata.Seal{Ledger: g.ID, Entries: g.Entries, EndSequence: g.FirstSequence, LastTime: g.FirstTime}
-	if g.Entries > 0 {
-		last, err := m.entryAt(ctx, ref, g, g.Entries-1)
+	seal := metadata.Seal{Ledger: ledger.ID, Entries: ledger.Entries, EndSequence: ledger.FirstSequence, LastTime: ledger.FirstTime}
+	if ledger.Entries > 0 {
+		last, err := m.entryAt(ctx, ref, ledger, ledger.Entries-1)
 		if err != nil {
 			return err
 		}
-		seal.EndSequence, seal.LastTime, seal.Bytes = last.End(), last.Time().UnixNano(), g.Entries*meanEntrySize(answers)
+		seal.EndSequence, seal.LastTime, seal.Bytes = last.End(), last.Time().UnixNano(), ledger.Entries*meanEntrySize(answers)
 	}
 	// The recovery's gap is added to this one. A ledger that took no sequence would be dropped, and the gap with it.
 	end := seal.EndSequence
-	gaps := []metadata.Gap{{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: end, ToSequence: end + 1}}
+	gaps := []metadata.Gap{{FromIndex: ledger.Entries, ToIndex: ledger.Entries, FromSequence: end, ToSequence: end + 1}}
 	seal.EndSequence++
-	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: g.ID, Revision: g.Revision, Seal: &seal, Lost: gaps}
+	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: ledger.ID, Revision: ledger.Revision, Seal: &seal, Lost: gaps}
 	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 

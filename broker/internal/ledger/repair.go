@@ -27,14 +27,14 @@ func (m *Manager) wantedCopies(topic string, v view) int {
 }
 
 // lacksCopies reports whether a ledger is sealed and under-replicated.
-func (m *Manager) lacksCopies(topic string, g *metadata.Ledger, v view) bool {
+func (m *Manager) lacksCopies(topic string, ledger *metadata.Ledger, v view) bool {
 	unavailable := func(identity string) bool {
 		st := v.find(identity)
 		return st == nil || st.down || st.departing
 	}
 	// The policy is slow to look up, and can't ask for more copies than there are members.
-	return g.Sealed && (g.Suspect || g.Unchecked > 0 || slices.ContainsFunc(g.Stores, unavailable) ||
-		(g.WriteQuorum < v.staying && g.WriteQuorum < m.wantedCopies(topic, v)))
+	return ledger.Sealed && (ledger.Suspect || ledger.Unchecked > 0 || slices.ContainsFunc(ledger.Stores, unavailable) ||
+		(ledger.WriteQuorum < v.staying && ledger.WriteQuorum < m.wantedCopies(topic, v)))
 }
 
 // repair checks a sealed ledger's copies on some stores, page by page, and adds those that are
@@ -48,7 +48,7 @@ type repair struct {
 	next int64
 	// filling are the places of the target that are being filled. A store that fails leaves
 	// them: the others still get their copies, but the repair doesn't count.
-	filling slots
+	filling slotSet
 	// lost counts the entries of which no store has a copy.
 	lost      int64
 	lostCause error
@@ -57,17 +57,17 @@ type repair struct {
 }
 
 // planRepair chooses where a ledger's copies belong. It returns nil if nothing can be done now.
-func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view) *repair {
+func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v view) *repair {
 	var spares []*member
 	for i := range v.stores {
-		if st := v.stores[(g.ID+uint64(i))%uint64(len(v.stores))]; st.grade < lastResort && slotOf(g, st.identity) < 0 {
+		if st := v.stores[(ledger.ID+uint64(i))%uint64(len(v.stores))]; st.grade < lastResort && slotOf(ledger, st.identity) < 0 {
 			spares = append(spares, st.member)
 		}
 	}
 	// Stores keep their places where they can, so that a striped ledger keeps its stripes.
 	wanted := m.wantedCopies(ref.Topic, v)
 	var stores, departing, replaced []*member
-	for _, identity := range g.Stores {
+	for _, identity := range ledger.Stores {
 		switch st := v.find(identity); {
 		case st != nil && !st.departing:
 			stores = append(stores, st.member)
@@ -87,10 +87,10 @@ func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view) *r
 	if staying := slices.DeleteFunc(slices.Clone(stores), func(s *member) bool { return slices.Contains(departing, s) }); len(staying) >= wanted {
 		stores = staying
 	}
-	target := layout{stores: stores, writeQuorum: min(max(g.WriteQuorum, wanted), len(stores))}
-	r := &repair{m: m, ref: ref, ledger: *g, target: target, filling: target.all()}
-	if target.writeQuorum == g.WriteQuorum && slices.Equal(target.identities(), g.Stores) && !g.Suspect {
-		if r.next = g.Entries - g.Unchecked; g.Unchecked == 0 {
+	target := layout{stores: stores, writeQuorum: min(max(ledger.WriteQuorum, wanted), len(stores))}
+	r := &repair{m: m, ref: ref, ledger: *ledger, target: target, filling: target.all()}
+	if target.writeQuorum == ledger.WriteQuorum && slices.Equal(target.identities(), ledger.Stores) && !ledger.Suspect {
+		if r.next = ledger.Entries - ledger.Unchecked; ledger.Unchecked == 0 {
 			return nil
 		}
 	}
@@ -107,9 +107,9 @@ func (m *Manager) planRepair(ref metadata.LogRef, g *metadata.Ledger, v view) *r
 
 // run fills the target, and then records it in metadata.
 func (r *repair) run(done func(error)) {
-	m, g := r.m, &r.ledger
+	m, ledger := r.m, &r.ledger
 	log, _, _ := m.cfg.Metadata.State().Log(r.ref)
-	if now := log.Ledger(g.ID); now == nil || now.Revision != g.Revision {
+	if now := log.Ledger(ledger.ID); now == nil || now.Revision != ledger.Revision {
 		done(nil)
 		return
 	}
@@ -118,7 +118,7 @@ func (r *repair) run(done func(error)) {
 			done(err)
 			return
 		}
-		c := metadata.RepairLedger{Log: r.ref, Ledger: g.ID, Revision: g.Revision, Stores: r.target.identities(), WriteQuorum: r.target.writeQuorum}
+		c := metadata.RepairLedger{Log: r.ref, Ledger: ledger.ID, Revision: ledger.Revision, Stores: r.target.identities(), WriteQuorum: r.target.writeQuorum}
 		m.cfg.Metadata.Propose(c, func(err error) {
 			if err == nil {
 				m.counters.repairs.Add(1)
@@ -128,20 +128,20 @@ func (r *repair) run(done func(error)) {
 	})
 }
 
-// settle makes the local store's copy of a ledger whole, if it should have one, and ends its doubt.
-func (m *Manager) settle(ref metadata.LogRef, g *metadata.Ledger, done func(error)) {
-	slot := slotOf(g, m.self)
+// restoreLocalCopy makes the local store's copy of a ledger whole, if it should have one, and ends its doubt.
+func (m *Manager) restoreLocalCopy(ref metadata.LogRef, ledger *metadata.Ledger, done func(error)) {
+	slot := slotOf(ledger, m.self)
 	if slot < 0 {
-		m.cfg.Local.Settle(g.ID, done)
+		m.cfg.Local.ClearDoubt(ledger.ID, done)
 		return
 	}
-	r := &repair{m: m, ref: ref, ledger: *g, target: m.roster.layoutOf(g), filling: 1 << slot}
+	r := &repair{m: m, ref: ref, ledger: *ledger, target: m.tracker.layoutOf(ledger), filling: 1 << slot}
 	r.fill(func(err error) {
 		if err != nil {
 			done(err)
 			return
 		}
-		m.cfg.Local.Settle(g.ID, done)
+		m.cfg.Local.ClearDoubt(ledger.ID, done)
 	})
 }
 
@@ -158,40 +158,40 @@ func (r *repair) giveUp(slot int, err error) {
 }
 
 // pageOf returns how many entries of a ledger one list should cover, and their likely size.
-func (m *Manager) pageOf(g *metadata.Ledger) (entries, entrySize int64) {
-	entrySize = max(g.Bytes/max(g.Entries, 1), 1)
+func (m *Manager) pageOf(ledger *metadata.Ledger) (entries, entrySize int64) {
+	entrySize = max(ledger.Bytes/max(ledger.Entries, 1), 1)
 	return max(pageBlocks*int64(m.cfg.BlockBytes)/entrySize, 1), entrySize
 }
 
 func (r *repair) checkPage() {
-	g := &r.ledger
+	ledger := &r.ledger
 	if r.m.closed.Load() {
 		r.done(ErrClosed)
 		return
 	}
-	if r.next >= g.Entries || r.filling == 0 {
+	if r.next >= ledger.Entries || r.filling == 0 {
 		if r.lost > 0 {
-			r.err = fmt.Errorf("%d of its %d entries have no copy: %w", r.lost, g.Entries, r.lostCause)
+			r.err = fmt.Errorf("%d of its %d entries have no copy: %w", r.lost, ledger.Entries, r.lostCause)
 		}
 		r.done(r.err)
 		return
 	}
-	page, entrySize := r.m.pageOf(g)
-	end := min(r.next+page, g.Entries)
+	page, entrySize := r.m.pageOf(ledger)
+	end := min(r.next+page, ledger.Entries)
 	var stores []*member
-	var places []int
+	var slots []int
 	for slot, s := range r.target.stores {
 		if r.filling.has(slot) {
-			stores, places = append(stores, s), append(places, slot)
+			stores, slots = append(stores, s), append(slots, slot)
 		}
 	}
-	req := store.Request{Op: store.OpList, Ledger: g.ID, Index: r.next, Limit: end, MaxBytes: int((end - r.next) * entrySize)}
+	req := store.Request{Op: store.OpList, Ledger: ledger.ID, Index: r.next, Limit: end, MaxBytes: int((end - r.next) * entrySize)}
 	r.m.sweeper.pace(int64(req.MaxBytes/checkDiscount), func() {
 		r.m.callEach(stores, req, func(answers []store.Response) {
 			held := make([][]store.Range, len(r.target.stores))
 			for i, answer := range answers {
-				if held[places[i]] = answer.Held; answer.Status != store.OK {
-					r.giveUp(places[i], refusal(stores[i], answer))
+				if held[slots[i]] = answer.Held; answer.Status != store.OK {
+					r.giveUp(slots[i], refusal(stores[i], answer))
 				}
 			}
 			r.copyMissing(held, end)
@@ -205,7 +205,7 @@ func holds(held []store.Range, index int64) bool {
 }
 
 // lacking returns the places that should hold an entry and don't.
-func (r *repair) lacking(held [][]store.Range, index int64) (set slots) {
+func (r *repair) lacking(held [][]store.Range, index int64) (set slotSet) {
 	if keptIndex(&r.ledger, index) != index {
 		return 0
 	}
@@ -229,7 +229,7 @@ func (r *repair) copyMissing(held [][]store.Range, end int64) {
 	}
 	r.m.fetchIndex(r.ref, r.ledger, r.next, end, func(run []store.Stored, err error) {
 		switch {
-		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.roster.layoutOf(&r.ledger).stores, func(s *member) bool { return s.node != "" }):
+		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.tracker.layoutOf(&r.ledger).stores, func(s *member) bool { return s.node != "" }):
 			// While any of its stores is a member, the entries after a lost one may yet get their copies.
 			r.lost, r.lostCause = r.lost+1, err
 			r.next++

@@ -66,11 +66,11 @@ func TestWipedStoreIsRefilled(t *testing.T) {
 func TestRepairPassesFences(t *testing.T) {
 	scripted(t, 3, nil, func(_ *testing.T, c *cluster) {
 		ref := c.topic("a")
-		c.setMeddle(func(k call) bool { return isAdd(k) && k.to == "n3" })
+		c.setIntercept(func(k call) bool { return isAdd(k) && k.to == "n3" })
 		l := c.node("n1").open(ref)
 		l.put(20)
 		l.put(1)
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		c.node("n3").open(ref)
 		c.repaired(ref, 21, "n3")
 	})
@@ -79,11 +79,11 @@ func TestRepairPassesFences(t *testing.T) {
 func TestRepairDoesWhatItCanWhileANodeIsDownAndThenRests(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref, n := c.topic("a"), c.node("n2")
-		c.setMeddle(func(k call) bool { return isAdd(k) && k.to == "n2" })
+		c.setIntercept(func(k call) bool { return isAdd(k) && k.to == "n2" })
 		l := c.node("n1").open(ref)
 		l.put(20)
 		l.put(1)
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		c.node("n1").stop()
 		n.own()
 		c.eventually("the second store has all", func() bool { return c.ledgers(ref)[0].Sealed && n.holding(ref) == 21 })
@@ -217,13 +217,13 @@ func TestNoAlarmForALedgerThatWasDeletedMeanwhile(t *testing.T) {
 		core, logs := observer.New(zap.ErrorLevel)
 		scripted(t, 1, func(c *cluster) { c.config.Log = zap.New(core) }, func(t *testing.T, c *cluster) {
 			ref, n := c.sealed(100, 100), c.node("n1")
-			g := c.ledgers(ref)[0]
+			ledger := c.ledgers(ref)[0]
 			synctest.Wait()
 			if deleted {
 				c.unseen.Store(new(metadata.Command(metadata.TrimLog{Log: ref, Epoch: c.epoch(ref), Below: 100})))
 			}
 			n.sweeper.mu.Lock()
-			n.sweeper.queued = []job{{ref: ref, ledger: g.ID, revision: g.Revision, run: func(done func(error)) { done(ErrLost) }}}
+			n.sweeper.queued = []job{{ref: ref, ledger: ledger.ID, revision: ledger.Revision, run: func(done func(error)) { done(ErrLost) }}}
 			n.sweeper.mu.Unlock()
 			n.sweeper.runJobs()
 			synctest.Wait()

@@ -18,10 +18,10 @@ type rollState struct {
 	// waiters are told when it is.
 	waiters []func(error)
 	// proposed is set from a proposal until metadata has answered it.
-	proposed bool
-	putOff   bool
-	// fruitless counts the ledgers opened since an entry was confirmed.
-	fruitless int
+	proposed  bool
+	postponed bool
+	// emptyLedgers counts the ledgers opened since an entry was confirmed.
+	emptyLedgers int
 	// trial is nil until a roll that could wait falls due.
 	trial *commitTrial
 }
@@ -30,7 +30,7 @@ type rollState struct {
 func (l *Log) advance() {
 	for l.err == nil && !l.roll.proposed {
 		w := l.open
-		if l.rollIsDue() && !l.roll.putOff {
+		if l.rollIsDue() && !l.roll.postponed {
 			switch l.rollTiming() {
 			case rollSoon:
 				return
@@ -54,7 +54,7 @@ func (l *Log) advance() {
 		l.closers = nil
 		l.die(ErrClosed)
 		for _, done := range closers {
-			l.outbox.push(outcome{done: done})
+			l.callbacks.push(outcome{done: done})
 		}
 	}
 }
@@ -73,19 +73,19 @@ func (l *Log) rollIsDue() bool {
 func (l *Log) startRoll() bool {
 	w := l.open
 	if w != nil && !l.m.cfg.Metadata.HasLeader() {
-		l.putOffRoll(rollRetry)
+		l.postponeRoll(rollRetry)
 		return false
 	}
 	c := metadata.RollLog{Log: l.ref, Epoch: l.epoch, Version: l.version}
-	var y layout
+	var layout layout
 	if l.pending.len() > 0 {
 		var err error
-		if y, err = l.m.roster.place(l.ref.Topic, l.opts.Reserve, nil); err == nil {
-			c.Open = new(y.opening(l.pending.at(0).entry.Time().UnixNano()))
-			l.ackQuorum.Store(int32(y.ackQuorum))
+		if layout, err = l.m.tracker.place(l.ref.Topic, l.opts.Reserve, nil); err == nil {
+			c.Open = new(layout.opening(l.pending.at(0).entry.Time().UnixNano()))
+			l.ackQuorum.Store(int32(layout.ackQuorum))
 		} else if w == nil || len(l.roll.waiters) == 0 {
 			// A trim doesn't wait for stores, since it may be what frees their disks.
-			l.putOffRoll(rollRetry)
+			l.postponeRoll(rollRetry)
 			return false
 		}
 	}
@@ -95,22 +95,22 @@ func (l *Log) startRoll() bool {
 	}
 	c.Token = l.m.token()
 	l.roll.proposed = true
-	l.propose(c, y, 0)
+	l.propose(c, layout, 0)
 	return true
 }
 
-func (l *Log) putOffRoll(pause time.Duration) {
-	l.roll.putOff = true
+func (l *Log) postponeRoll(pause time.Duration) {
+	l.roll.postponed = true
 	l.m.cfg.Sched.AfterFunc(pause, func() {
 		l.mu.Lock()
 		defer l.unlockAndDeliver()
-		l.roll.putOff = false
+		l.roll.postponed = false
 		l.advance()
 	})
 }
 
 // propose repeats one command until metadata answers it.
-func (l *Log) propose(c metadata.RollLog, y layout, failures int) {
+func (l *Log) propose(c metadata.RollLog, layout layout, failures int) {
 	l.m.cfg.Metadata.Propose(c, func(err error) {
 		l.mu.Lock()
 		defer l.unlockAndDeliver()
@@ -122,30 +122,30 @@ func (l *Log) propose(c metadata.RollLog, y layout, failures int) {
 		case rejected:
 			l.die(fmt.Errorf("%w: %w", ErrFenced, err))
 		case err != nil && !c.Applied(log): // a slow Raft may apply an attempt after it has timed out
-			l.m.cfg.Sched.AfterFunc(backoff(failures), func() { l.propose(c, y, failures+1) })
+			l.m.cfg.Sched.AfterFunc(backoff(failures), func() { l.propose(c, layout, failures+1) })
 		case !c.Applied(log):
 			l.die(fmt.Errorf("%w: %s was taken over or deleted", ErrFenced, l.ref))
 		default:
-			l.rolled(log, y)
+			l.rolled(log, layout)
 		}
 	})
 }
 
-func (l *Log) rolled(log metadata.Log, y layout) {
+func (l *Log) rolled(log metadata.Log, layout layout) {
 	for _, done := range l.roll.waiters {
-		l.outbox.push(outcome{done: done})
+		l.callbacks.push(outcome{done: done})
 	}
 	l.open, l.version = nil, log.Version
-	l.roll = rollState{fruitless: l.roll.fruitless}
-	if g := log.Open(); g != nil {
-		l.open = l.newWriter(g, y)
+	l.roll = rollState{emptyLedgers: l.roll.emptyLedgers}
+	if ledger := log.Open(); ledger != nil {
+		l.open = l.newWriter(ledger, layout)
 		l.m.mu.Lock()
-		l.m.writing[g.ID] = l
+		l.m.writing[ledger.ID] = l
 		l.m.mu.Unlock()
 		l.m.counters.ledgers.Add(1)
 		// Stores that pass trial writes and refuse real ones must not flood metadata with ledgers.
-		if l.roll.fruitless++; l.roll.fruitless > 2 {
-			l.putOffRoll(4 * backoff(l.roll.fruitless))
+		if l.roll.emptyLedgers++; l.roll.emptyLedgers > 2 {
+			l.postponeRoll(4 * backoff(l.roll.emptyLedgers))
 		}
 	}
 	l.advance()
@@ -171,28 +171,28 @@ func (l *Log) sealIf(test func(*writer) bool, done func(error)) {
 	l.deliverLater()
 }
 
-// outlived reports whether the sweep should seal a ledger: it is old or idle, one of its stores
+// shouldSeal reports whether the sweep should seal a ledger: it is old or idle, one of its stores
 // has gone bad, or a new one would be better placed.
-func (l *Log) outlived(w *writer, v view, now time.Time) bool {
+func (l *Log) shouldSeal(w *writer, v view, now time.Time) bool {
 	if now.Sub(w.openedAt) >= l.m.cfg.MaxLedgerAge {
 		return true
 	}
 	if l.pending.len() == 0 && now.Sub(l.appendedAt) >= l.m.cfg.IdleAfter {
 		return true
 	}
-	fit := 0
+	preferred := 0
 	for _, s := range w.stores {
 		st := v.find(s.identity)
 		if st == nil {
 			return true
 		}
 		if st.grade < lastResort {
-			fit++
+			preferred++
 		}
 	}
 	policy := l.m.replication(l.ref.Topic, v.staying)
 	l.ackQuorum.Store(int32(policy.AckQuorum))
-	size := max(min(v.fit, policy.Ensemble), policy.AckQuorum)
-	return fit < min(v.fit, size) ||
+	size := max(min(v.preferred, policy.Ensemble), policy.AckQuorum)
+	return preferred < min(v.preferred, size) ||
 		len(w.stores) != size || w.writeQuorum != min(policy.WriteQuorum, size) || w.ackQuorum != policy.AckQuorum
 }

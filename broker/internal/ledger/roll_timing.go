@@ -83,7 +83,7 @@ func (l *Log) timeCommit(trial *commitTrial) {
 				return
 			}
 			trial.slow = true
-			l.putOffRoll(quickCommit) // trials must not crowd a slow log
+			l.postponeRoll(quickCommit) // trials must not crowd a slow log
 		})
 	})
 }

@@ -19,7 +19,7 @@ func (l *testLog) longestPut(length time.Duration) (longest time.Duration) {
 
 func TestLedgerGoesOnWhileRaftIsSlow(t *testing.T) {
 	for name, cause := range map[string]func(*cluster, *testLog){
-		"a store fails":      func(c *cluster, _ *testLog) { c.setMeddle(unreachable("n3")) },
+		"a store fails":      func(c *cluster, _ *testLog) { c.setIntercept(unreachable("n3")) },
 		"the ledger is full": func(_ *cluster, l *testLog) { l.size = 64 << 10 },
 		"a trim":             func(_ *cluster, l *testLog) { l.trim(l.next, func(error) {}) },
 	} {
@@ -31,7 +31,10 @@ func TestLedgerGoesOnWhileRaftIsSlow(t *testing.T) {
 					l := c.node("n1").open(ref)
 					l.put(1)
 					first := c.ledgers(ref)[0].ID
-					isOpen := func() bool { g := c.ledgers(ref); return len(g) > 0 && g[0].ID == first && !g[0].Sealed }
+					isOpen := func() bool {
+						ledgers := c.ledgers(ref)
+						return len(ledgers) > 0 && ledgers[0].ID == first && !ledgers[0].Sealed
+					}
 					c.commitTime.Store(int64(2 * time.Second))
 					cause(c, l)
 					if longest := l.longestPut(5 * time.Second); longest > quickCommit || !isOpen() {
@@ -55,7 +58,7 @@ func TestRollIsNotPutOffForEver(t *testing.T) {
 		l := c.node("n1").open(ref)
 		l.put(1)
 		c.commitTime.Store(int64(time.Second))
-		c.setMeddle(unreachable("n3"))
+		c.setIntercept(unreachable("n3"))
 		l.longestPut(maxRollDelay + 5*time.Second)
 		if c.shape(ref) != "2/2/2" {
 			t.Fatalf("it still writes at %s", c.shape(ref))
@@ -70,7 +73,7 @@ func TestRollThatCannotWaitCostsOneSlowCommit(t *testing.T) {
 		l := c.node("n1").open(c.topic("a"))
 		l.put(1)
 		c.commitTime.Store(int64(time.Second))
-		c.setMeddle(unreachable("n3"))
+		c.setIntercept(unreachable("n3"))
 		if longest := l.longestPut(5 * time.Second); longest != time.Second {
 			t.Fatalf("an append waited %v", longest)
 		}

@@ -524,7 +524,7 @@ func (w *world) checkRepaired() {
 	for _, h := range w.logs {
 		log, _, _ := w.truth.Log(h.ref)
 		for _, g := range log.Ledgers {
-			y := p.manager.roster.layoutOf(&g)
+			y := p.manager.tracker.layoutOf(&g)
 			for slot, s := range y.stores {
 				node := w.node(s.node)
 				server, answered := node.up, false
@@ -565,7 +565,7 @@ func (w *world) unrest() string {
 		case p.memory.Publishes.Used()+p.memory.State.Used()+p.manager.Stats().TailBytes != 0:
 			return m.Name + " holds memory"
 		}
-		for _, s := range p.manager.roster.members {
+		for _, s := range p.manager.tracker.members {
 			for _, lag := range s.lag {
 				if lag.Load() != 0 {
 					return m.Name + " counts lag"

@@ -82,10 +82,10 @@ type StoreHealth struct {
 // Health returns the state of replication.
 func (m *Manager) Health() Health {
 	h := m.sweeper.health()
-	_, h.Writable = m.roster.admits("", false)
-	m.roster.mu.Lock()
-	defer m.roster.mu.Unlock()
-	for _, s := range m.roster.members {
+	_, h.Writable = m.tracker.checkWritable("", false)
+	m.tracker.mu.Lock()
+	defer m.tracker.mu.Unlock()
+	for _, s := range m.tracker.members {
 		sh := StoreHealth{Node: s.node, Identity: s.identity, Alive: s.peer.Alive, LowDisk: s.low(), InDoubt: s.peer.InDoubt}
 		if s.failing.Load() {
 			sh.Failing = s.cause.Error()
@@ -103,20 +103,20 @@ func (m *Manager) Health() Health {
 
 // Replication returns the policy in force for a topic.
 func (m *Manager) Replication(topic string) metadata.Replication {
-	return m.replication(topic, m.roster.view().staying)
+	return m.replication(topic, m.tracker.view().staying)
 }
 
 // LacksCopies reports whether a ledger of a topic is sealed and under-replicated.
-func (m *Manager) LacksCopies(topic string, g *metadata.Ledger) bool {
-	return m.lacksCopies(topic, g, m.roster.view())
+func (m *Manager) LacksCopies(topic string, ledger *metadata.Ledger) bool {
+	return m.lacksCopies(topic, ledger, m.tracker.view())
 }
 
 // LedgersOn counts the ledgers that name a store, in this node's replica of metadata as it is
 // now. A leaving node can be removed once there are none.
 func (m *Manager) LedgersOn(identity string) (n int) {
 	topics, _ := m.cfg.Metadata.State().LedgerHolders()
-	for _, g := range ledgersOf(topics) {
-		if slotOf(g, identity) >= 0 {
+	for _, ledger := range ledgersOf(topics) {
+		if slotOf(ledger, identity) >= 0 {
 			n++
 		}
 	}

@@ -38,7 +38,7 @@ type sweeper struct {
 	m *Manager
 	// Only the sweep, of which one runs at a time, uses these.
 	scanAt    time.Time
-	seen      []standing
+	seen      []storeStatus
 	revisions metadata.Revisions
 	// changes counts the changes among the stores. After one, work that failed may succeed.
 	changes uint64
@@ -53,9 +53,9 @@ type sweeper struct {
 	suspects  map[uint64]bool
 	queued    []job
 	running   map[uint64]bool
-	setbacks  map[uint64]setback
-	// paidUntil is when repair will have earned the bytes that it has used.
-	paidUntil                time.Time
+	backoffs  map[uint64]jobBackoff
+	// nextStepAt is when repair will have earned the bytes that it has used.
+	nextStepAt               time.Time
 	ledgers, underReplicated int
 	// scanned is closed after the first scan.
 	scanned chan struct{}
@@ -64,7 +64,7 @@ type sweeper struct {
 func (s *sweeper) start(m *Manager) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.m, s.suspects, s.running, s.setbacks = m, map[uint64]bool{}, map[uint64]bool{}, map[uint64]setback{}
+	s.m, s.suspects, s.running, s.backoffs = m, map[uint64]bool{}, map[uint64]bool{}, map[uint64]jobBackoff{}
 	s.scanned = make(chan struct{})
 	s.timer = m.cfg.Sched.AfterFunc(0, s.sweep)
 }
@@ -94,13 +94,13 @@ func (s *sweeper) sweep() {
 		return
 	}
 	m.cfg.Local.Raise(m.storeFormat())
-	v, now := m.roster.view(), m.cfg.Sched.Now()
+	v, now := m.tracker.view(), m.cfg.Sched.Now()
 	if !slices.Equal(v.stores, s.seen) {
 		s.seen, s.scanAt = v.stores, time.Time{}
 		s.changes++
 	}
 	if !now.Before(s.scanAt) {
-		seals := s.sealOutlived(v, now)
+		seals := s.sealDueLedgers(v, now)
 		topics, busy := s.scan(v, now)
 		pause := idlePause
 		if busy || seals > 0 {
@@ -113,9 +113,9 @@ func (s *sweeper) sweep() {
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
 }
 
-// sealOutlived looks at the logs that are loaded here, and counts the seals that it starts. It also
+// sealDueLedgers looks at the logs that are loaded here, and counts the seals that it starts. It also
 // ends those whose epoch or topic is gone.
-func (s *sweeper) sealOutlived(v view, now time.Time) (seals int) {
+func (s *sweeper) sealDueLedgers(v view, now time.Time) (seals int) {
 	m := s.m
 	if r := m.cfg.Metadata.State().Revisions(); r.Bundles != s.revisions.Bundles || r.Settings != s.revisions.Settings {
 		s.revisions = r
@@ -130,7 +130,7 @@ func (s *sweeper) sealOutlived(v view, now time.Time) (seals int) {
 	for _, id := range slices.Sorted(maps.Keys(writing)) {
 		l := writing[id]
 		l.sealIf(func(w *writer) bool {
-			if l.roll.wanted || !l.outlived(w, v, now) {
+			if l.roll.wanted || !l.shouldSeal(w, v, now) {
 				return false
 			}
 			seals++
@@ -162,8 +162,8 @@ func ledgersOf(topics []*metadata.Topic) iter.Seq2[metadata.LogRef, *metadata.Le
 // liveLedgers yields the ids that stores must keep.
 func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for _, g := range ledgersOf(topics) {
-			if !yield(g.ID) {
+		for _, ledger := range ledgersOf(topics) {
+			if !yield(ledger.ID) {
 				return
 			}
 		}
@@ -177,7 +177,9 @@ func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
 	}
 }
 
-func slotOf(g *metadata.Ledger, identity string) int { return slices.Index(g.Stores, identity) }
+func slotOf(ledger *metadata.Ledger, identity string) int {
+	return slices.Index(ledger.Stores, identity)
+}
 
 // scan goes through the cluster's ledgers and lines up the jobs that fall to this node. It returns
 // the number of topics that it saw, and whether there is repair or collection to be done.
@@ -202,14 +204,14 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 
 	var jobs []job
 	ledgers, underReplicated := 0, 0
-	for ref, g := range ledgersOf(topics) {
+	for ref, ledger := range ledgersOf(topics) {
 		ledgers++
-		lacking := m.lacksCopies(ref.Topic, g, v)
+		lacking := m.lacksCopies(ref.Topic, ledger, v)
 		if lacking {
 			underReplicated++
 		}
-		if run := m.workOn(ref, g, v, findings{lacking, suspects[g.ID], doubts.Contains(g.ID)}); run != nil {
-			jobs = append(jobs, job{ref, g.ID, g.Revision, s.changes, run})
+		if run := m.workOn(ref, ledger, v, findings{lacking, suspects[ledger.ID], doubts.Contains(ledger.ID)}); run != nil {
+			jobs = append(jobs, job{ref, ledger.ID, ledger.Revision, s.changes, run})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
@@ -219,15 +221,15 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	if !s.hasScanned() {
 		close(s.scanned)
 	}
-	setbacks := map[uint64]setback{}
+	backoffs := map[uint64]jobBackoff{}
 	jobs = slices.DeleteFunc(jobs, func(j job) bool {
-		b, failed := s.setbacks[j.ledger]
+		b, failed := s.backoffs[j.ledger]
 		if failed = failed && b.revision == j.revision; failed {
-			setbacks[j.ledger] = b
+			backoffs[j.ledger] = b
 		}
 		return s.running[j.ledger] || (failed && b.changes == j.changes && now.Before(b.retryAt))
 	})
-	s.setbacks, s.queued = setbacks, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
+	s.backoffs, s.queued = backoffs, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
 	busy = len(jobs)+len(s.running)+underReplicated > 0 || dead != s.collected
 	s.mu.Unlock()
 	s.runJobs()
@@ -248,11 +250,11 @@ func (s *sweeper) pace(bytes int64, step func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.m.cfg.Sched.Now()
-	if s.paidUntil.Before(now) {
-		s.paidUntil = now
+	if s.nextStepAt.Before(now) {
+		s.nextStepAt = now
 	}
-	s.m.cfg.Sched.AfterFunc(s.paidUntil.Sub(now), step)
-	s.paidUntil = s.paidUntil.Add(time.Duration(float64(bytes) / float64(s.m.cfg.RepairRate) * float64(time.Second)))
+	s.m.cfg.Sched.AfterFunc(s.nextStepAt.Sub(now), step)
+	s.nextStepAt = s.nextStepAt.Add(time.Duration(float64(bytes) / float64(s.m.cfg.RepairRate) * float64(time.Second)))
 }
 
 // collect lets the local store delete dead ledgers, if there are new ones. It reports whether the
@@ -292,8 +294,8 @@ func (s *sweeper) health() Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h := Health{Scanned: s.hasScanned(), Ledgers: s.ledgers, UnderReplicated: s.underReplicated}
-	for _, id := range slices.Sorted(maps.Keys(s.setbacks)) {
-		if b := s.setbacks[id]; errors.Is(b.err, ErrLost) && len(h.Lost) < maxLostShown {
+	for _, id := range slices.Sorted(maps.Keys(s.backoffs)) {
+		if b := s.backoffs[id]; errors.Is(b.err, ErrLost) && len(h.Lost) < maxLostShown {
 			h.Lost = append(h.Lost, LostLedger{Topic: b.topic, Ledger: id, Cause: b.err.Error()})
 		}
 	}

@@ -35,18 +35,18 @@ func TestScansSlowDownWhileThereIsNothingToDo(t *testing.T) {
 				t.Fatalf("%s the next scan came after %s, want %s", when, got, want)
 			}
 		}
-		settle := func() {
+		finishWork := func() {
 			time.Sleep(time.Second)
 			untilScan()
 		}
 
-		settle()
+		finishWork()
 		expectPause("at rest", 25*time.Millisecond)
 		c.node("n2").stop()
 		expectPause("when a store went down", tick)
 		expectPause("while ledgers lack copies", 5*time.Millisecond)
 		c.node("n2").restart()
-		settle()
+		finishWork()
 		expectPause("at rest again", 25*time.Millisecond)
 	})
 }

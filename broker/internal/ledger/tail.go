@@ -39,8 +39,8 @@ type tail struct {
 func (t *tail) start(log metadata.Log) {
 	t.end, t.perEntry = log.Next, 1
 	if n := len(log.Ledgers); n > 0 && log.Ledgers[n-1].Entries > 0 && len(log.Ledgers[n-1].Lost) == 0 {
-		g := &log.Ledgers[n-1]
-		t.perEntry = float64(g.EndSequence-g.FirstSequence) / float64(g.Entries)
+		ledger := &log.Ledgers[n-1]
+		t.perEntry = float64(ledger.EndSequence-ledger.FirstSequence) / float64(ledger.Entries)
 	}
 }
 
@@ -79,14 +79,14 @@ func (c *tailCache) add(t *tail, e entry.Entry) {
 	if t.holder == nil {
 		t.holder = c.holders.PushBack(t)
 	}
-	c.settle(t)
+	c.prune(t)
 	for c.used > c.limit {
 		c.evict(c.holders.Front().Value.(*tail))
 	}
 }
 
-// settle deactivates the followers that have fallen behind, and drops what the others have passed.
-func (c *tailCache) settle(t *tail) {
+// prune deactivates the followers that have fallen behind, and drops what the others have passed.
+func (c *tailCache) prune(t *tail) {
 	for len(t.active) > 0 && t.behind(t.active[0].position) >= c.activeEntries {
 		heap.Pop(&t.active)
 	}
@@ -111,7 +111,7 @@ func (c *tailCache) stop(t *tail) {
 	for len(t.active) > 0 {
 		heap.Pop(&t.active)
 	}
-	c.settle(t)
+	c.prune(t)
 }
 
 // read returns entries from the one that holds a sequence, or nil if that one isn't cached.
@@ -131,15 +131,15 @@ type Follower struct {
 	cache    *tailCache
 	tail     *tail
 	position int64
-	// place is its index among the active followers, or -1.
-	place  int
-	closed bool
+	// heapIndex is its index among the active followers, or -1.
+	heapIndex int
+	closed    bool
 }
 
 // Follow returns a follower, which is inactive until it is first moved.
 func (l *Log) Follow() *Follower {
 	l.tail.followers.Add(1)
-	return &Follower{cache: l.m.tail, tail: &l.tail, place: -1}
+	return &Follower{cache: l.m.tail, tail: &l.tail, heapIndex: -1}
 }
 
 // MoveTo says which sequence the cursor reads next.
@@ -148,19 +148,19 @@ func (f *Follower) MoveTo(sequence int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	f.position = sequence
-	if f.place >= 0 {
-		heap.Fix(&t.active, f.place)
+	if f.heapIndex >= 0 {
+		heap.Fix(&t.active, f.heapIndex)
 	} else if !f.closed && !t.stopped && t.behind(sequence) < c.activeEntries {
 		heap.Push(&t.active, f)
 	}
-	c.settle(t)
+	c.prune(t)
 }
 
 // Active reports whether the tail cache keeps entries for this follower.
 func (f *Follower) Active() bool {
 	f.cache.mu.Lock()
 	defer f.cache.mu.Unlock()
-	return f.place >= 0
+	return f.heapIndex >= 0
 }
 
 // Close ends the follower.
@@ -171,9 +171,9 @@ func (f *Follower) Close() {
 		f.tail.followers.Add(-1)
 	}
 	f.closed = true
-	if f.place >= 0 {
-		heap.Remove(&f.tail.active, f.place)
-		f.cache.settle(f.tail)
+	if f.heapIndex >= 0 {
+		heap.Remove(&f.tail.active, f.heapIndex)
+		f.cache.prune(f.tail)
 	}
 }
 
@@ -185,19 +185,19 @@ func (h followers) Less(i, j int) bool { return h[i].position < h[j].position }
 
 func (h followers) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = i, j
+	h[i].heapIndex, h[j].heapIndex = i, j
 }
 
 func (h *followers) Push(x any) {
 	f := x.(*Follower)
-	f.place = len(*h)
+	f.heapIndex = len(*h)
 	*h = append(*h, f)
 }
 
 func (h *followers) Pop() any {
 	last := len(*h) - 1
 	f := (*h)[last]
-	f.place, (*h)[last] = -1, nil
+	f.heapIndex, (*h)[last] = -1, nil
 	*h = (*h)[:last]
 	return f
 }

@@ -15,10 +15,10 @@ import (
 const (
 	// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
 	maxTakeovers = 256
-	// patience is how long a takeover at cluster version 1 still listens for a copy once it has its
+	// lateCopyTimeout is how long a takeover at cluster version 1 still listens for a copy once it has its
 	// denials. A store in format 1 can't say "torn", so after damage to its very last write it denies
 	// an entry that it acknowledged.
-	patience = 100 * time.Millisecond
+	lateCopyTimeout = 100 * time.Millisecond
 )
 
 // takeovers admits takeovers, and lets callers share one.
@@ -32,23 +32,23 @@ type takeovers struct {
 type takeoverKey struct{ ledger, epoch uint64 }
 
 // takeOver makes one attempt to seal an open ledger without losing what its writer confirmed.
-func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, g metadata.Ledger, done func(error)) {
+func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, ledger metadata.Ledger, done func(error)) {
 	if m.recovering(ref) {
-		m.sealRecovered(ref, epoch, g, done)
+		m.sealRecovered(ref, epoch, ledger, done)
 		return
 	}
-	ts, key := &m.takeovers, takeoverKey{g.ID, epoch}
+	ts, key := &m.takeovers, takeoverKey{ledger.ID, epoch}
 	ts.mu.Lock()
 	if ts.callers == nil {
 		ts.callers = map[takeoverKey][]func(error){}
 	}
 	if ts.callers[key] = append(ts.callers[key], done); len(ts.callers[key]) == 1 {
-		ts.waiting.push(&takeover{m: m, ref: ref, epoch: epoch, old: g})
+		ts.waiting.push(&takeover{m: m, ref: ref, epoch: epoch, old: ledger})
 	}
-	ts.unlockAndAdmit()
+	ts.unlockAndStartNext()
 }
 
-func (ts *takeovers) unlockAndAdmit() {
+func (ts *takeovers) unlockAndStartNext() {
 	if ts.running == maxTakeovers || ts.waiting.len() == 0 {
 		ts.mu.Unlock()
 		return
@@ -80,20 +80,20 @@ type takeover struct {
 
 	mu sync.Mutex
 	// heard are the stores that have answered the fence, in time or not.
-	heard slots
+	heard slotSet
 }
 
 // verdict is the step that follows a poll. A patient one first gives the stores that are up a
 // moment to overturn it.
 type verdict struct {
-	step    func()
-	patient bool
+	step        func()
+	provisional bool
 }
 
 // poll sends a request to some stores. As answers come, decide may give a verdict. If there is
 // none when all have answered, the attempt fails.
-func (t *takeover) poll(what string, asked slots, request func(slot int) store.Request, decide func(slot int, r store.Response) verdict) {
-	answers, waiting, up := make([]store.Response, len(t.stores)), asked, t.m.roster.up(t.layout)
+func (t *takeover) poll(what string, asked slotSet, request func(slot int) store.Request, decide func(slot int, r store.Response) verdict) {
+	answers, waiting, up := make([]store.Response, len(t.stores)), asked, t.m.tracker.up(t.layout)
 	var current verdict
 	decided := false
 	unlockAndProceed := func(ready bool) {
@@ -103,7 +103,7 @@ func (t *takeover) poll(what string, asked slots, request func(slot int) store.R
 		if proceed && step != nil {
 			step()
 		} else if proceed {
-			t.finish(fmt.Errorf("%s: %w", what, unsettled(t.layout, answers, asked)))
+			t.finish(fmt.Errorf("%s: %w", what, explainAnswers(t.layout, answers, asked)))
 		}
 	}
 	t.mu.Lock() // no answer may start the next step while requests are still being made
@@ -123,23 +123,23 @@ func (t *takeover) poll(what string, asked slots, request func(slot int) store.R
 			}
 			answers[slot], waiting = r, waiting&^(1<<slot)
 			if v := decide(slot, r); v.step != nil {
-				if current = v; v.patient && waiting&up != 0 {
-					t.m.cfg.Sched.AfterFunc(patience, func() {
+				if current = v; v.provisional && waiting&up != 0 {
+					t.m.cfg.Sched.AfterFunc(lateCopyTimeout, func() {
 						t.mu.Lock()
 						unlockAndProceed(true)
 					})
 				}
 			}
-			unlockAndProceed(waiting == 0 || (current.step != nil && (!current.patient || waiting&up == 0)))
+			unlockAndProceed(waiting == 0 || (current.step != nil && (!current.provisional || waiting&up == 0)))
 		})
 	}
 }
 
 // fence stops the old writer: no write set is left with enough stores that would take its adds.
 func (t *takeover) fence() {
-	t.layout = t.m.roster.layoutOf(&t.old)
+	t.layout = t.m.tracker.layoutOf(&t.old)
 	t.seal = metadata.Seal{Ledger: t.old.ID, EndSequence: t.old.FirstSequence}
-	var fenced slots
+	var fenced slotSet
 	var heldEntries, heldBytes int64
 	request := func(int) store.Request { return store.Request{Op: store.OpFence, Ledger: t.old.ID} }
 	t.poll("fence it", t.all(), request, func(slot int, r store.Response) verdict {
@@ -148,7 +148,7 @@ func (t *takeover) fence() {
 		}
 		t.seal.Entries = max(t.seal.Entries, r.Confirmed)
 		heldEntries, heldBytes = heldEntries+r.HeldEntries, heldBytes+r.HeldBytes
-		if fenced |= 1 << slot; !t.covers(fenced, t.veto()) {
+		if fenced |= 1 << slot; !t.covers(fenced, t.blockingQuorum()) {
 			return verdict{}
 		}
 		t.seal.Bytes = int64(float64(heldBytes) / float64(max(heldEntries, 1)) * float64(t.seal.Entries))
@@ -169,7 +169,7 @@ func (t *takeover) fence() {
 // counts only once every other store of the write set has answered too, and none has a copy.
 func (t *takeover) read() {
 	var found []store.Stored
-	var denied, torn, answered slots
+	var denied, torn, answered slotSet
 	set := t.writeSet(t.next)
 	request := func(slot int) store.Request {
 		return store.Request{Op: store.OpRead, Ledger: t.old.ID, Index: t.nextAt(slot, t.next), Fence: true, MaxBytes: t.m.cfg.BlockBytes / 2}
@@ -181,7 +181,7 @@ func (t *takeover) read() {
 	t.poll(fmt.Sprintf("find entry %d", t.next), asked, request, func(slot int, r store.Response) verdict {
 		found = merge(found, r.Entries)
 		if run := runAt(found, func(s store.Stored) bool { return s.Index == t.next }); run != nil {
-			return verdict{step: func() { t.keep(run) }}
+			return verdict{step: func() { t.addFound(run) }}
 		}
 		if !set.has(slot) || t.next < t.seal.Entries {
 			return verdict{}
@@ -196,9 +196,9 @@ func (t *takeover) read() {
 		default:
 		}
 		switch {
-		case denied.count() >= t.veto():
-			return verdict{step: t.commit, patient: t.m.storeFormat() == store.Format1}
-		case answered == set && (denied|torn).count() >= t.veto():
+		case denied.count() >= t.blockingQuorum():
+			return verdict{step: t.commit, provisional: t.m.storeFormat() == store.Format1}
+		case answered == set && (denied|torn).count() >= t.blockingQuorum():
 			t.torn = true
 			return verdict{step: t.commit}
 		}
@@ -206,8 +206,8 @@ func (t *takeover) read() {
 	})
 }
 
-// keep takes in entries that were found.
-func (t *takeover) keep(run []store.Stored) {
+// addFound takes in entries that were found.
+func (t *takeover) addFound(run []store.Stored) {
 	t.next = run[len(run)-1].Index + 1
 	if last := run[0]; last.Index < t.seal.Entries {
 		t.seal.EndSequence, t.seal.LastTime = last.Entry.End(), last.Entry.Time().UnixNano()
@@ -232,7 +232,7 @@ func (t *takeover) reserve(run []store.Stored) {
 			err = errors.New("another takeover has reserved a ledger")
 		}
 		if err == nil {
-			t.target, err = t.m.roster.place(t.ref.Topic, true, t.silent())
+			t.target, err = t.m.tracker.place(t.ref.Topic, true, t.silent())
 		}
 		if err != nil {
 			t.finish(err)
@@ -257,13 +257,13 @@ func (t *takeover) silent() (stores []*member) {
 
 // copy writes entries to the pending ledger, each to a quorum.
 func (t *takeover) copy(run []store.Stored) {
-	y, seal := t.target, &t.recovered.Seal
+	layout, seal := t.target, &t.recovered.Seal
 	base := seal.Entries
 	for _, s := range run {
 		seal.Entries, seal.Bytes = seal.Entries+1, seal.Bytes+int64(len(s.Entry))
 		seal.EndSequence, seal.LastTime = s.Entry.End(), s.Entry.Time().UnixNano()
 	}
-	if y.ackQuorum < y.writeQuorum {
+	if layout.ackQuorum < layout.writeQuorum {
 		seal.Unchecked = seal.Entries
 	}
 	acks, failures := make([]int, len(run)), make([]int, len(run))
@@ -272,21 +272,21 @@ func (t *takeover) copy(run []store.Stored) {
 	defer t.mu.Unlock()
 	for i, stored := range run {
 		req := store.Request{Op: store.OpAdd, Ledger: seal.Ledger, Index: base + int64(i), Entry: stored.Entry, Reserve: true}
-		for slot, s := range y.stores {
-			if !y.writeSet(req.Index).has(slot) {
+		for slot, s := range layout.stores {
+			if !layout.writeSet(req.Index).has(slot) {
 				continue
 			}
 			t.m.call(s, req, func(r store.Response) {
 				if r.Status != store.OK && r.Status != store.Fenced {
-					t.m.roster.writeFailed(s, refusal(s, r))
+					t.m.tracker.writeFailed(s, refusal(s, r))
 				}
 				t.mu.Lock()
 				if r.Status != store.OK {
 					failures[i]++
-				} else if acks[i]++; acks[i] == y.ackQuorum {
+				} else if acks[i]++; acks[i] == layout.ackQuorum {
 					missing--
 				}
-				failed := failures[i] >= y.veto()
+				failed := failures[i] >= layout.blockingQuorum()
 				deciding := !decided && (failed || missing == 0)
 				decided = decided || deciding
 				t.mu.Unlock()
@@ -349,7 +349,7 @@ func (t *takeover) finish(err error) {
 	callers := ts.callers[key]
 	delete(ts.callers, key)
 	ts.running--
-	ts.unlockAndAdmit()
+	ts.unlockAndStartNext()
 	for _, done := range callers {
 		done(err)
 	}

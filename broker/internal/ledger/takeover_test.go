@@ -20,7 +20,7 @@ func TestTakeoverReadsFence(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
 		late := make(chan call, 1)
-		c.setMeddle(func(k call) bool {
+		c.setIntercept(func(k call) bool {
 			switch {
 			case k.from == "n1" && k.to == "n3":
 				late <- k // the entry is on n1, and still on its way to n3
@@ -45,7 +45,7 @@ func TestTakeoverRightAfterARoll(t *testing.T) {
 		ref, old := c.topic("a"), c.node("n1")
 		l := old.open(ref)
 		l.put(10)
-		c.setMeddle(unreachable("n3"))
+		c.setIntercept(unreachable("n3"))
 		c.setOnPropose(func(metadata.Command) { l.Abandon() }) // the next ledger stays empty
 		l.send()
 		l.send()
@@ -67,7 +67,7 @@ func TestTakeoverStartsOverWhenItsNewLedgerFails(t *testing.T) {
 	scripted(t, 3, replicated(3, 2, 2), func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
 		c.node("n1").open(ref).put(50)
-		c.setMeddle(func(k call) bool { return isAdd(k) && unreachable("n3")(k) })
+		c.setIntercept(func(k call) bool { return isAdd(k) && unreachable("n3")(k) })
 		c.setOnPropose(func(metadata.Command) { time.Sleep(time.Millisecond) }) // all three answer the fence
 		c.node("n2").open(ref).expect(0, 50)
 	})
@@ -76,10 +76,10 @@ func TestTakeoverStartsOverWhenItsNewLedgerFails(t *testing.T) {
 func TestOneDenialAndTimeoutsDoNotEndALog(t *testing.T) {
 	scripted(t, 3, nil, func(_ *testing.T, c *cluster) {
 		ref := c.topic("a")
-		c.setMeddle(func(k call) bool { return k.to == "n3" })
+		c.setIntercept(func(k call) bool { return k.to == "n3" })
 		c.node("n1").open(ref).put(1) // on n1 and n2 only
-		c.setMeddle(func(k call) bool { return k.Op == store.OpRead })
-		time.AfterFunc(time.Minute, func() { c.setMeddle(nil) })
+		c.setIntercept(func(k call) bool { return k.Op == store.OpRead })
+		time.AfterFunc(time.Minute, func() { c.setIntercept(nil) })
 		c.node("n3").open(ref).expect(0, 1)
 	})
 }
@@ -87,9 +87,9 @@ func TestOneDenialAndTimeoutsDoNotEndALog(t *testing.T) {
 func TestWipedStoreDeniesNothing(t *testing.T) {
 	scripted(t, 3, nil, func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
-		c.setMeddle(func(k call) bool { return k.to == "n3" })
+		c.setIntercept(func(k call) bool { return k.to == "n3" })
 		c.node("n1").open(ref).put(5) // on n1 and n2 only
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		c.node("n1").stop()
 		c.node("n2").wipe()
 		opened := make(chan *testLog, 1)
@@ -112,7 +112,7 @@ func TestTakeoverAtVersion1PrefersACopyToADenial(t *testing.T) {
 		n.down.Store(true)
 		n.Close()
 		_ = n.store.Close() // its disk is gone
-		c.setMeddle(func(k call) bool { time.AfterFunc(patience/2, k.pass); return true })
+		c.setIntercept(func(k call) bool { time.AfterFunc(lateCopyTimeout/2, k.pass); return true })
 		c.start("n1", disk).open(ref).expect(0, 1)
 	})
 }
@@ -154,7 +154,7 @@ func TestManyTakeoversDoNotWaitForAHungStore(t *testing.T) {
 				l.put(2)
 				l.put(2)
 			}
-			c.setMeddle(func(k call) bool { return k.to == "n1" })
+			c.setIntercept(func(k call) bool { return k.to == "n1" })
 			c.node("n2").own()
 			start := time.Now()
 			logs := make([]*testLog, len(refs))
@@ -162,10 +162,10 @@ func TestManyTakeoversDoNotWaitForAHungStore(t *testing.T) {
 			for i, ref := range refs {
 				opens.Go(func() { logs[i] = c.node("n2").open(ref) })
 			}
-			if opens.Wait(); time.Since(start) > 2*patience {
+			if opens.Wait(); time.Since(start) > 2*lateCopyTimeout {
 				t.Errorf("the takeovers waited for %s", time.Since(start))
 			}
-			c.setMeddle(unreachable("n1"))
+			c.setIntercept(unreachable("n1"))
 			for _, l := range logs {
 				l.expect(0, 4)
 			}
@@ -198,7 +198,7 @@ func TestNothingIsConfirmedOnceASealIsProposed(t *testing.T) {
 		l.put(1)
 		calls, proposed, resume := make(chan call, 10), make(chan bool, 10), make(chan bool)
 		c.start("n4", newDisk())
-		c.setMeddle(func(k call) bool {
+		c.setIntercept(func(k call) bool {
 			if isAdd(k) && k.to == "n3" {
 				calls <- k
 			}
@@ -209,7 +209,7 @@ func TestNothingIsConfirmedOnceASealIsProposed(t *testing.T) {
 		slow := <-calls
 		(<-calls).fail()
 		<-proposed
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		if slow.pass(); !pendingOutcome(first) {
 			t.Error("an entry was confirmed past the proposed seal")
 		}
@@ -229,8 +229,8 @@ func TestSweepSealsLedgersOfTopicsThatNobodyLoads(t *testing.T) {
 		n := c.node("n1").restart()
 		c.eventually("the ledger is sealed", func() bool { return c.ledgers(ref)[0].Sealed })
 		var size int64
-		for _, g := range c.ledgers(ref) {
-			size += g.Bytes
+		for _, ledger := range c.ledgers(ref) {
+			size += ledger.Bytes
 		}
 		if log, _, _ := c.state.Log(ref); log.Next != 100 || size != 100*124 || n.Stats().Logs != 0 {
 			t.Errorf("log: %+v", log)

@@ -40,20 +40,20 @@ func (l *Log) nextStamp() time.Time {
 	return time.Unix(0, l.lastStamp)
 }
 
-// dated returns the ledgers of an extent, each time from the future replaced by the latest at which
+// withPlausibleTimes returns the ledgers of an extent, each time from the future replaced by the latest at which
 // its entry can have been stored.
-func (l *Log) dated(x extent, now time.Time) []metadata.Ledger {
-	ledgers := make([]metadata.Ledger, len(x.ledgers))
-	latest := now.Add(-l.m.cfg.Sched.Now().Sub(x.appendedAt)).UnixNano()
+func (l *Log) withPlausibleTimes(extent extent, now time.Time) []metadata.Ledger {
+	ledgers := make([]metadata.Ledger, len(extent.ledgers))
+	latest := now.Add(-l.m.cfg.Sched.Now().Sub(extent.appendedAt)).UnixNano()
 	for i := len(ledgers) - 1; i >= 0; i-- {
-		g := x.at(i)
-		if FromFuture(time.Unix(0, g.LastTime), now) {
-			g.LastTime = latest
+		ledger := extent.at(i)
+		if FromFuture(time.Unix(0, ledger.LastTime), now) {
+			ledger.LastTime = latest
 		}
-		if FromFuture(time.Unix(0, g.FirstTime), now) {
-			g.FirstTime = latest
+		if FromFuture(time.Unix(0, ledger.FirstTime), now) {
+			ledger.FirstTime = latest
 		}
-		ledgers[i], latest = g, g.FirstTime
+		ledgers[i], latest = ledger, ledger.FirstTime
 	}
 	return ledgers
 }
@@ -74,17 +74,17 @@ func (l *Log) FindTime(ctx context.Context, t time.Time) (int64, error) {
 }
 
 func (l *Log) findTime(t int64, done func(int64, error)) {
-	x, err := l.extent()
+	extent, err := l.extent()
 	if err != nil {
 		done(0, err)
 		return
 	}
 	// A search for a time that is itself in the future takes the stored times as they are, since
 	// it may be this node's clock that is wrong.
-	ledgers := l.dated(x, l.m.cfg.WallClock())
+	ledgers := l.withPlausibleTimes(extent, l.m.cfg.WallClock())
 	if t > l.m.cfg.WallClock().UnixNano() {
 		for i := range ledgers {
-			ledgers[i] = x.at(i)
+			ledgers[i] = extent.at(i)
 		}
 	}
 	var searchFrom func(i int)
@@ -93,18 +93,18 @@ func (l *Log) findTime(t int64, done func(int64, error)) {
 			i++
 		}
 		if i == len(ledgers) {
-			done(x.end, nil)
+			done(extent.end, nil)
 			return
 		}
-		l.findTimeIn(x.at(i), t, func(sequence int64, err error) {
+		l.findTimeIn(extent.at(i), t, func(sequence int64, err error) {
 			if err != nil {
 				done(0, fmt.Errorf("find a time: %w", err))
 			} else if sequence >= ledgers[i].EndSequence {
 				searchFrom(i + 1) // a sealed ledger's last time may be that of an earlier ledger
-			} else if sequence, _, ok := x.locate(sequence); ok {
+			} else if sequence, _, ok := extent.locate(sequence); ok {
 				done(sequence, nil)
 			} else {
-				done(x.end, nil)
+				done(extent.end, nil)
 			}
 		})
 	}
@@ -112,9 +112,9 @@ func (l *Log) findTime(t int64, done func(int64, error)) {
 }
 
 // findTimeIn searches a ledger that has entries. The result is its end if all are before t.
-func (l *Log) findTimeIn(g metadata.Ledger, t int64, done func(int64, error)) {
-	if t <= g.FirstTime {
-		done(g.FirstSequence, nil)
+func (l *Log) findTimeIn(ledger metadata.Ledger, t int64, done func(int64, error)) {
+	if t <= ledger.FirstTime {
+		done(ledger.FirstSequence, nil)
 		return
 	}
 	// Stores name their last entry before t. A store may lack entries, so those after it are read too.
@@ -127,16 +127,16 @@ func (l *Log) findTimeIn(g metadata.Ledger, t int64, done func(int64, error)) {
 		}
 		if i := slices.IndexFunc(run, func(s store.Stored) bool { return !before(s) }); i >= 0 {
 			done(run[i].Entry.First(), nil)
-		} else if next := keptIndex(&g, run[len(run)-1].Index+1); next < g.Entries {
-			l.m.fetchIndex(l.ref, g, next, min(next+walkEntries, g.Entries), walk)
+		} else if next := keptIndex(&ledger, run[len(run)-1].Index+1); next < ledger.Entries {
+			l.m.fetchIndex(l.ref, ledger, next, min(next+walkEntries, ledger.Entries), walk)
 		} else {
-			done(g.EndSequence, nil)
+			done(ledger.EndSequence, nil)
 		}
 	}
 	req := store.Request{By: store.ByTime, Key: t, MaxEntries: 1, MaxBytes: 1}
-	l.m.fetch(l.ref, g, req, func(entries []store.Stored) []store.Stored {
+	l.m.fetch(l.ref, ledger, req, func(entries []store.Stored) []store.Stored {
 		for i, s := range slices.Backward(entries) {
-			if before(s) || s.Index == keptIndex(&g, 0) {
+			if before(s) || s.Index == keptIndex(&ledger, 0) {
 				return entries[i : i+1]
 			}
 		}

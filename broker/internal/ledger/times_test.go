@@ -36,9 +36,9 @@ func TestTimesRecoverFromAClockThatWasAhead(t *testing.T) {
 					t.Errorf("second %d is found at %d, want %d (%v)", second, found, want, err)
 				}
 			}
-			for _, g := range l.Ledgers() {
-				if time.Unix(0, max(g.FirstTime, g.LastTime)).After(time.Now()) {
-					t.Errorf("ledger %d is dated in the future", g.ID)
+			for _, ledger := range l.Ledgers() {
+				if time.Unix(0, max(ledger.FirstTime, ledger.LastTime)).After(time.Now()) {
+					t.Errorf("ledger %d is dated in the future", ledger.ID)
 				}
 			}
 			n = n.restart()

@@ -26,7 +26,7 @@ func (n *node) crashAndDamage(sequence int64) *node {
 	return n.c.start(n.name, disk)
 }
 
-func (c *cluster) awaitNothingTorn() {
+func (c *cluster) waitUntilNothingTorn() {
 	c.t.Helper()
 	c.eventually("no ledger is torn or in doubt", func() bool {
 		for _, m := range c.state.Nodes() {
@@ -63,7 +63,7 @@ func TestTornEndOfAMessageLogSkipsItsSequences(t *testing.T) {
 			if next := n.open(other).next; next != 1 {
 				t.Errorf("the other log goes on at %d", next)
 			}
-			c.awaitNothingTorn()
+			c.waitUntilNothingTorn()
 			if lost := n.Health().Lost; len(lost) > 0 {
 				t.Errorf("an operator is asked for: %+v", lost)
 			}
@@ -82,28 +82,28 @@ func TestTornEndOfAStateLogLeavesNoGap(t *testing.T) {
 		if l = n.open(ref); l.next != 3 || len(l.Gaps()) > 0 || n.Stats().TornTakeovers != 1 {
 			t.Errorf("the log goes on at %d, with gaps %v; %+v", l.next, l.Gaps(), n.Stats())
 		}
-		c.awaitNothingTorn()
+		c.waitUntilNothingTorn()
 	})
 }
 
 func TestTornAnswerWaitsForTheOtherCopyHoweverLong(t *testing.T) {
 	scripted(t, 3, atVersion2, func(t *testing.T, c *cluster) {
 		ref := c.topic("a")
-		c.setMeddle(func(k call) bool { return k.to == "n3" })
+		c.setIntercept(func(k call) bool { return k.to == "n3" })
 		c.node("n1").open(ref).put(1) // on n1 and n2 only
-		c.setMeddle(unreachable("n2"))
+		c.setIntercept(unreachable("n2"))
 		n := c.node("n1").crashAndDamage(0)
 		opened := make(chan *testLog, 1)
 		go func() { opened <- n.open(ref) }()
 		if time.Sleep(time.Minute); len(opened) > 0 {
 			t.Fatal("the log was ended without the only store that has its entry")
 		}
-		c.setMeddle(nil)
+		c.setIntercept(nil)
 		l := <-opened
 		if l.expect(0, 1); l.next != 1 {
 			t.Errorf("the log goes on at %d", l.next)
 		}
-		c.awaitNothingTorn()
+		c.waitUntilNothingTorn()
 	})
 }
 
@@ -114,22 +114,22 @@ func TestTornEndBesideOtherStores(t *testing.T) {
 			l := c.node("n1").open(ref)
 			l.put(2)
 			synctest.Wait()
-			c.setMeddle(isAdd)
+			c.setIntercept(isAdd)
 			l.send() // It reaches only n1.
 			synctest.Wait()
-			c.setMeddle(func(call) bool { return true })
+			c.setIntercept(func(call) bool { return true })
 			want := int64(2)
 			if wipe {
 				c.node("n2").wipe()
 				want = maxSpan
 			}
 			n := c.node("n1").crashAndDamage(2)
-			c.setMeddle(nil)
+			c.setIntercept(nil)
 			l = n.open(ref)
 			if l.expect(0, 2); l.next != want {
 				t.Errorf("%s: the log goes on at %d", name, l.next)
 			}
-			c.awaitNothingTorn()
+			c.waitUntilNothingTorn()
 		})
 	}
 }
@@ -139,7 +139,7 @@ func TestTakeoverAtVersion2WaitsForNoTimer(t *testing.T) {
 		ref := c.topic("a")
 		c.node("n1").open(ref).put(2)
 		synctest.Wait()
-		c.setMeddle(func(k call) bool { return k.to == "n1" })
+		c.setIntercept(func(k call) bool { return k.to == "n1" })
 		start := time.Now()
 		if c.node("n2").open(ref); time.Since(start) != 0 {
 			t.Errorf("the takeover waited for %s", time.Since(start))
@@ -152,7 +152,7 @@ func TestBlankStoreIsInFormat2BeforeItAcknowledges(t *testing.T) {
 		blank, err := store.Open(store.Config{FS: newDisk(), Dir: "/data"}) // No manager tells it the version.
 		c.must(err)
 		defer blank.Close()
-		c.setMeddle(func(k call) bool { blank.Do(k.Request, k.done); return true })
+		c.setIntercept(func(k call) bool { blank.Do(k.Request, k.done); return true })
 		answer := make(chan store.Response, 1)
 		to, req := &member{identity: blank.Identity(), node: "n2"}, store.Request{Op: store.OpFence, Ledger: 1}
 		c.node("n1").send(to, req, func(r store.Response) { answer <- r })

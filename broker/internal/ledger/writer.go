@@ -19,7 +19,7 @@ const (
 	// faster stores busy, even when two stores lag.
 	lagParts = 3
 	// A store times out after this many looks in which it answered nothing.
-	silentLooks = 3
+	silentChecks = 3
 )
 
 // writer sends entries to the stores of one ledger and counts their answers. Its log's lock guards it.
@@ -27,13 +27,13 @@ type writer struct {
 	id uint64
 	layout
 	replicas []replica
-	dropped  slots
+	dropped  slotSet
 
 	// window holds the adds from index base on: those not yet confirmed, or not answered by all.
 	window queue[*add]
 	base   int64
-	// whole is the first index that a dropped store may lack.
-	whole int64
+	// firstMissed is the first index that a dropped store may lack.
+	firstMissed int64
 
 	firstSequence, sentBytes                int64
 	confirmed, bytes, endSequence, lastTime int64
@@ -51,11 +51,11 @@ type replica struct {
 	silent int
 }
 
-func (l *Log) newWriter(g *metadata.Ledger, y layout) *writer {
-	w := &writer{id: g.ID, layout: y, replicas: make([]replica, len(y.stores)), whole: math.MaxInt64,
-		firstSequence: g.FirstSequence, endSequence: g.FirstSequence, openedAt: l.m.cfg.Sched.Now()}
-	for slot, s := range y.stores {
-		w.replicas[slot].lag = l.m.roster.lagOf(s, l.opts.Share)
+func (l *Log) newWriter(ledger *metadata.Ledger, layout layout) *writer {
+	w := &writer{id: ledger.ID, layout: layout, replicas: make([]replica, len(layout.stores)), firstMissed: math.MaxInt64,
+		firstSequence: ledger.FirstSequence, endSequence: ledger.FirstSequence, openedAt: l.m.cfg.Sched.Now()}
+	for slot, s := range layout.stores {
+		w.replicas[slot].lag = l.m.tracker.lagOf(s, l.opts.Share)
 	}
 	return w
 }
@@ -71,7 +71,7 @@ func (w *writer) fits(a *add) bool {
 // seal returns the ledger's extent as confirmed so far.
 func (w *writer) seal() metadata.Seal {
 	return metadata.Seal{Ledger: w.id, Entries: w.confirmed, Bytes: w.bytes, EndSequence: w.endSequence, LastTime: w.lastTime,
-		Unchecked: w.confirmed - min(w.whole, w.base)}
+		Unchecked: w.confirmed - min(w.firstMissed, w.base)}
 }
 
 // write sends the next pending add to the open ledger.
@@ -84,7 +84,7 @@ func (l *Log) write(w *writer) {
 		}
 	}
 	if set&w.dropped != 0 {
-		w.whole = min(w.whole, index)
+		w.firstMissed = min(w.firstMissed, index)
 	}
 	a.waiting, a.acks = set&^w.dropped, 0
 	w.window.push(a)
@@ -98,14 +98,14 @@ func (l *Log) write(w *writer) {
 			l.m.send(s, req, func(r store.Response) { l.answered(w, slot, index, r) })
 		}
 	}
-	l.watch()
+	l.scheduleTimeoutCheck()
 }
 
 func (l *Log) answered(w *writer, slot int, index int64, r store.Response) {
 	s := w.stores[slot]
 	s.answers.Add(1)
 	if r.LowDisk && !s.lowDisk.Load() {
-		l.m.roster.outOfRoom(s, false)
+		l.m.tracker.markLowDisk(s, false)
 	}
 	l.mu.Lock()
 	defer l.unlockAndDeliver()
@@ -126,10 +126,10 @@ func (l *Log) answered(w *writer, slot int, index int64, r store.Response) {
 	case r.Status == store.Fenced:
 		l.drop(w, slot)
 	case r.Status == store.Full && !l.opts.Reserve:
-		l.m.roster.outOfRoom(s, true)
+		l.m.tracker.markLowDisk(s, true)
 		l.drop(w, slot)
 	default:
-		l.m.roster.writeFailed(s, refusal(s, r))
+		l.m.tracker.writeFailed(s, refusal(s, r))
 		l.drop(w, slot)
 	}
 	l.advance()
@@ -146,7 +146,7 @@ func (w *writer) forget(a *add, slot int, index int64) {
 
 // confirm moves the confirmed end over the adds that have their quorum.
 func (l *Log) confirm(w *writer) {
-	var lagging slots
+	var lagging slotSet
 	for w.confirmed < w.nextIndex() {
 		a := w.window.at(int(w.confirmed - w.base))
 		if a.acks < w.ackQuorum {
@@ -165,14 +165,14 @@ func (l *Log) confirm(w *writer) {
 		l.sent--
 		l.m.tail.add(&l.tail, a.entry)
 		l.end.Store(w.endSequence)
-		l.outbox.push(outcome{done: a.done})
-		l.moved, l.roll.fruitless = true, 0
+		l.callbacks.push(outcome{done: a.done})
+		l.moved, l.roll.emptyLedgers = true, 0
 		l.m.counters.entries.Add(1)
 		l.m.counters.bytes.Add(uint64(size))
 	}
 	for slot, s := range w.stores {
 		if lagging.has(slot) {
-			l.m.roster.writeFailed(s, fmt.Errorf("%s lags by more than %d bytes", s, l.opts.Share.Limit()/lagParts))
+			l.m.tracker.writeFailed(s, fmt.Errorf("%s lags by more than %d bytes", s, l.opts.Share.Limit()/lagParts))
 			l.drop(w, slot)
 		}
 	}
@@ -202,7 +202,7 @@ func (l *Log) drop(w *writer, slot int) {
 	for i := range w.window.len() {
 		if a, index := w.window.at(i), w.base+int64(i); a.waiting.has(slot) {
 			w.forget(a, slot, index)
-			w.whole = min(w.whole, index)
+			w.firstMissed = min(w.firstMissed, index)
 		}
 	}
 	l.release(w)
@@ -236,19 +236,19 @@ func (l *Log) retire() {
 	l.m.mu.Unlock()
 }
 
-// watch keeps one timer running while a store owes the log an answer.
-func (l *Log) watch() {
-	if !l.watching {
-		l.watching = true
-		l.m.cfg.Sched.AfterFunc(l.m.cfg.StoreTimeout/silentLooks, l.look)
+// scheduleTimeoutCheck keeps one timer running while a store owes the log an answer.
+func (l *Log) scheduleTimeoutCheck() {
+	if !l.checkScheduled {
+		l.checkScheduled = true
+		l.m.cfg.Sched.AfterFunc(l.m.cfg.StoreTimeout/silentChecks, l.checkTimeouts)
 	}
 }
 
-// look drops the stores that have fallen silent. One that answers anything is only slow.
-func (l *Log) look() {
+// checkTimeouts drops the stores that have fallen silent. One that answers anything is only slow.
+func (l *Log) checkTimeouts() {
 	l.mu.Lock()
 	defer l.unlockAndDeliver()
-	l.watching = false
+	l.checkScheduled = false
 	writers := slices.Clone(l.draining)
 	if l.open != nil && !l.open.retired {
 		writers = append(writers, l.open)
@@ -263,11 +263,11 @@ func (l *Log) look() {
 			case r.waiting == 0:
 			case s.failing.Load() || l.m.closed.Load():
 				l.drop(w, slot)
-			case r.silent >= silentLooks:
-				l.m.roster.writeFailed(s, fmt.Errorf("%s has answered no write for %s", s, l.m.cfg.StoreTimeout))
+			case r.silent >= silentChecks:
+				l.m.tracker.writeFailed(s, fmt.Errorf("%s has answered no write for %s", s, l.m.cfg.StoreTimeout))
 				l.drop(w, slot)
 			default:
-				l.watch()
+				l.scheduleTimeoutCheck()
 			}
 		}
 	}

@@ -23,13 +23,13 @@ func (s *Store) Collect(counter uint64, live *roaring64.Bitmap, done func(error)
 	}
 	m := s.m
 	// Each view speaks only for the ids below its counter.
-	unspoken := m.live.Clone()
+	newerOnly := m.live.Clone()
 	if counter > m.counter {
-		unspoken = live.Clone()
+		newerOnly = live.Clone()
 	}
-	unspoken.RemoveRange(0, min(counter, m.counter))
+	newerOnly.RemoveRange(0, min(counter, m.counter))
 	live.And(m.live)
-	live.Or(unspoken)
+	live.Or(newerOnly)
 	live.RunOptimize()
 	s.unsaved = s.unsaved || m.doubtAll || m.tornAll || counter > m.counter || !live.Equals(m.live)
 	m.counter, m.live = max(counter, m.counter), live

@@ -16,10 +16,10 @@ import (
 	"github.com/weir/weir/broker/internal/vfs"
 )
 
-// stocked returns a stopped store with entries and fences in segments and in the journal.
-func stocked(t *testing.T, seed uint64) *rig { return stockedIn(t, seed, Format1) }
+// populated returns a stopped store with entries and fences in segments and in the journal.
+func populated(t *testing.T, seed uint64) *rig { return populatedIn(t, seed, Format1) }
 
-func stockedIn(t *testing.T, seed uint64, format Format) *rig {
+func populatedIn(t *testing.T, seed uint64, format Format) *rig {
 	r := startedIn(t, seed, format)
 	r.send(fence(7))
 	r.fill(0, 26, 1, 2, 3)
@@ -82,7 +82,7 @@ func (r *rig) repairAll() {
 				r.expect(OK, repair(ledger, p.index))
 			}
 		}
-		r.require(r.settle(ledger) == nil, "settle %d", ledger)
+		r.require(r.clearDoubt(ledger) == nil, "settle %d", ledger)
 		r.fences[ledger] = true
 	}
 }
@@ -97,7 +97,7 @@ func TestDamageIsNeverAbsence(t *testing.T) {
 }
 
 func sweepDamage(t *testing.T, format Format) {
-	model := stockedIn(t, 1, format)
+	model := populatedIn(t, 1, format)
 	harmful := map[string]int{}
 	for _, path := range model.fs.Files() {
 		content := model.content(path)
@@ -118,7 +118,7 @@ func sweepDamage(t *testing.T, format Format) {
 			if n%sweepStride != 0 || strings.HasSuffix(path, segmentSuffix) && (n/sweepStride+int(format))%2 == 0 {
 				continue
 			}
-			r := stockedIn(t, 1, format)
+			r := populatedIn(t, 1, format)
 			r.label = path + " " + name
 			faults[name](r)
 			report, err := Inspect(r.fs, "/d", "")
@@ -141,7 +141,7 @@ func sweepDamage(t *testing.T, format Format) {
 }
 
 func TestDamageToAPayloadTouchesOneLedger(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	r.corrupt("journal", place{3, 29}, 30) // The last group: only the empty one after it tells this from a torn tail.
 	r.mustOpen()
 	all, ledgers, cause := r.Doubts()
@@ -155,11 +155,11 @@ func TestDamageToAPayloadTouchesOneLedger(t *testing.T) {
 }
 
 func TestDoubtAboutAnyLedgerNarrows(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	_ = r.fs.Remove(r.files(".seg")[0])
 	r.mustOpen()
 	r.expect(Unknown, read(5, 0))
-	r.require(r.settle(1) != nil, "settled while any ledger is in doubt")
+	r.require(r.clearDoubt(1) != nil, "settled while any ledger is in doubt")
 	r.collect(6, 1, 5)
 	r.steps.drain()
 	r.powerCut()
@@ -174,7 +174,7 @@ func TestDoubtAboutAnyLedgerNarrows(t *testing.T) {
 }
 
 func TestReadStopsAtDamageAndCompactionKeepsIt(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	r.corrupt(".seg", place{1, 5}, 30)
 	r.mustOpen()
 	r.collect(8, 1)
@@ -188,7 +188,7 @@ func TestReadStopsAtDamageAndCompactionKeepsIt(t *testing.T) {
 }
 
 func TestSegmentThatCannotBeCompactedIsLeft(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	path := r.files(".seg")[0]
 	r.fs.Truncate(path, 1500)
 	r.mustOpen()
@@ -223,7 +223,7 @@ func TestOpenRefuses(t *testing.T) {
 		}
 	}
 	foreign := func(part string) func(*rig) {
-		return func(r *rig) { r.overwrite(r.files(part)[0], stocked(r.T, 2).content(r.files(part)[0])) }
+		return func(r *rig) { r.overwrite(r.files(part)[0], populated(r.T, 2).content(r.files(part)[0])) }
 	}
 	for name, tc := range map[string]struct {
 		prepare func(*rig)
@@ -238,13 +238,13 @@ func TestOpenRefuses(t *testing.T) {
 		"another's segment":    {foreign(".seg"), "a file of store", nil},
 		"an empty mount point": {func(r *rig) { r.remove(".seg") }, "none of the store's", nil},
 		"another's unlisted segment": {func(r *rig) {
-			r.overwrite(segmentPath("/d/segments", 99), stocked(r.T, 2).content(r.files(".seg")[0]))
+			r.overwrite(segmentPath("/d/segments", 99), populated(r.T, 2).content(r.files(".seg")[0]))
 		}, "a file of store", nil},
 		"no journal":             {func(r *rig) { r.remove("journal-") }, "has no journal", nil},
 		"no manifest":            {func(r *rig) { r.remove("manifest") }, "manifest is lost", nil},
 		"a wiped data directory": {func(r *rig) { r.remove("manifest"); r.remove(".seg") }, "manifest is lost", nil},
 	} {
-		r := stocked(t, 1)
+		r := populated(t, 1)
 		r.label = name
 		tc.prepare(r)
 		files := r.fs.Files()
@@ -256,7 +256,7 @@ func TestOpenRefuses(t *testing.T) {
 }
 
 func TestSegmentsThatAreGoneForGoodCanBeGivenUp(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	r.remove(".seg")
 	_, path, _ := strings.Cut(fmt.Sprint(r.open()), "create an empty file ")
 	r.overwrite(path, nil)
@@ -265,7 +265,7 @@ func TestSegmentsThatAreGoneForGoodCanBeGivenUp(t *testing.T) {
 }
 
 func TestInspectChangesNothing(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	report, err := Inspect(r.fs, "/d", "")
 	r.require(err == nil && r.fs.Ops() == 0 && r.fs.OpenFiles() == 0, "%v after %d changes", err, r.fs.Ops())
 	r.require(report.Identity == r.Identity() && len(report.Damage) == 0 && report.JournalRecords > 0 && len(report.Ledgers) == 4, "%+v", report)
@@ -282,7 +282,7 @@ func TestSegmentThatIsPutBackIsKept(t *testing.T) {
 		"one lost its header": func(r *rig, paths []string) { r.fs.Truncate(paths[0], 10) },
 		"all were given up":   func(r *rig, paths []string) { r.remove(".seg"); r.overwrite(paths[0], nil) },
 	} {
-		r := stocked(t, 1)
+		r := populated(t, 1)
 		r.label = name
 		paths, backup := r.files(".seg"), map[string][]byte{}
 		for _, path := range paths {
@@ -315,7 +315,7 @@ func TestSegmentThatIsPutBackIsKept(t *testing.T) {
 }
 
 func TestOpenRemovesOnlyItsOwnLeftovers(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	first, leftover := r.files(".seg")[0], segmentPath("/d/segments", 99)
 	for _, copied := range []string{strings.TrimSuffix(first, segmentSuffix), "/d/segments/1.seg", first + ".bak"} {
 		r.overwrite(copied, r.content(first))

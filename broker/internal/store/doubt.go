@@ -28,9 +28,9 @@ func (s *Store) Doubts() (all bool, ledgers []uint64, cause string) {
 	return s.m.doubtAll, s.m.doubted.ToArray(), s.m.cause
 }
 
-// Settle clears a ledger that is in doubt or torn, once its copy here is whole again or no longer matters.
+// ClearDoubt clears a ledger that is in doubt or torn, once its copy here is whole again or no longer matters.
 // Damage may have taken a fence, so the ledger is fenced from now on. done runs once that is durable.
-func (s *Store) Settle(ledger uint64, done func(error)) {
+func (s *Store) ClearDoubt(ledger uint64, done func(error)) {
 	s.Do(Request{Op: OpFence, Store: s.identity, Ledger: ledger, Repair: true}, func(r Response) {
 		s.mu.Lock()
 		err := r.Err

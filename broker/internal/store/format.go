@@ -41,7 +41,7 @@ func (s *Store) raise(format Format) error {
 		return err
 	}
 	if err := s.labelJournal(&s.journal); err != nil {
-		if !passing(err) {
+		if !isTransient(err) {
 			s.fail(err)
 		}
 		return err

@@ -78,7 +78,7 @@ func TestPowerCutDuringARaiseIsHarmless(t *testing.T) {
 
 func TestOpenRefusesFieldsThatItDoesNotKnow(t *testing.T) {
 	for part, magic := range map[string]string{"manifest": manifestMagic, "journal-": journalMagic, ".seg": segmentMagic} {
-		r := stocked(t, 1)
+		r := populated(t, 1)
 		path := r.files(part)[0]
 		old := r.content(path)
 		body := old[frameHead : frameHead+le.Uint32(old[12:])]

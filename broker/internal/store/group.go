@@ -178,12 +178,12 @@ func parseGroup(h groupHead, path string, data []byte, secret uint32) group {
 			g.intact, g.body = append(g.intact, r), part(h.front(), at)
 		case ok:
 			at += r.size()
-			g.lose(r.ledger)
+			g.addDamage(r.ledger)
 		case !lines.bad:
 			at += envelopeSize + entryLength
-			g.lose(ledger)
+			g.addDamage(ledger)
 		default: // Nothing tells whose this record was, or where the next one starts.
-			g.lose()
+			g.addDamage()
 			g.bad.AnyLedger = true
 			return g
 		}
@@ -191,7 +191,7 @@ func parseGroup(h groupHead, path string, data []byte, secret uint32) group {
 	return g
 }
 
-func (g *group) lose(ledgers ...uint64) {
+func (g *group) addDamage(ledgers ...uint64) {
 	if g.bad == nil {
 		g.bad = &Damage{Cause: fmt.Sprintf("%s is damaged in the group at offset %d", g.path, g.offset)}
 	}

@@ -250,7 +250,7 @@ func (s *Store) saveManifest() error {
 	err := s.manifests.write(&m)
 	if err == nil {
 		s.savedFormat = m.format
-	} else if !passing(err) {
+	} else if !isTransient(err) {
 		s.fail(err)
 	}
 	return err

@@ -25,7 +25,7 @@ func (s *Store) markDamaged(seg *segment, d Damage) {
 	fresh.AndNot(seg.damaged)
 	seg.damaged.Or(fresh)
 	s.doubt(Damage{Cause: d.Cause, Ledgers: fresh.ToArray()})
-	s.wakeKeeper()
+	s.wakeMaintenance()
 }
 
 func (s *Store) flagSegment(seg *segment) {
@@ -117,8 +117,8 @@ func (s *Store) salvage(seg *segment, live *roaring64.Bitmap) (*salvage, error) 
 	return kept, nil
 }
 
-// putOffMending lets some time pass after a segment couldn't be read. It stays in use meanwhile.
-func (s *Store) putOffMending(seg *segment, readErr error) {
+// postponeMending lets some time pass after a segment couldn't be read. It stays in use meanwhile.
+func (s *Store) postponeMending(seg *segment, readErr error) {
 	s.cfg.Log.Warn("A damaged segment can't be rewritten for now", zap.String("file", seg.path), zap.Error(readErr))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,7 +129,7 @@ func (s *Store) putOffMending(seg *segment, readErr error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.mendTimer = nil; s.stopped() == nil {
-			s.wakeKeeper()
+			s.wakeMaintenance()
 		}
 	})
 }
@@ -144,7 +144,7 @@ func (s *Store) mend(seg *segment) error {
 	s.mu.Unlock()
 	kept, err := s.salvage(seg, live)
 	if err != nil {
-		s.putOffMending(seg, err)
+		s.postponeMending(seg, err)
 		return nil
 	}
 	s.mu.Lock()
@@ -177,7 +177,7 @@ func (s *Store) mend(seg *segment) error {
 		return nil
 	})
 	if readErr != nil {
-		s.putOffMending(seg, readErr)
+		s.postponeMending(seg, readErr)
 		return nil
 	} else if err != nil {
 		return err

@@ -32,8 +32,8 @@ func Open(cfg Config) (*Store, error) {
 	}
 	s := &Store{
 		cfg: cfg.withDefaults(), segmentDir: segmentDir(cfg.Dir), active: newTable(),
-		ledgers: map[uint64]summary{}, held: roaring64.New(), unswept: roaring64.New(), noticed: map[spot]bool{},
-		keeping: true, // The keeper is held back until the store is whole.
+		ledgers: map[uint64]summary{}, held: roaring64.New(), unswept: roaring64.New(), reported: map[damagedRange]bool{},
+		maintaining: true, // The keeper is held back until the store is whole.
 	}
 	if err := s.recover(); err != nil {
 		s.release()
@@ -42,11 +42,11 @@ func Open(cfg Config) (*Store, error) {
 	s.measure()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.opened, s.keeping = true, false
+	s.opened, s.maintaining = true, false
 	if s.frozen != nil || len(s.segments) > 0 {
-		s.wakeKeeper()
+		s.wakeMaintenance()
 	}
-	s.vouchWhenIdle()
+	s.scheduleCommitMarker()
 	s.startScrub(s.journal.salt)
 	return s, nil
 }
@@ -104,7 +104,7 @@ func (s *Store) recover() (err error) {
 		return err
 	}
 	s.unsaved = false
-	if err := s.tidySegments(lost, strays); err != nil {
+	if err := s.cleanUpSegments(lost, strays); err != nil {
 		return err
 	}
 	return s.openJournal(r)
@@ -253,8 +253,8 @@ func (s *Store) loadSegments() (lost []string, err error) {
 	return lost, nil
 }
 
-// tidySegments sets unusable segments aside, and removes strays.
-func (s *Store) tidySegments(lost, strays []string) error {
+// cleanUpSegments sets unusable segments aside, and removes strays.
+func (s *Store) cleanUpSegments(lost, strays []string) error {
 	if err := s.cfg.FS.MkdirAll(s.segmentDir); err != nil {
 		return err
 	}
@@ -283,7 +283,7 @@ func (s *Store) replay(r *replay) {
 	if len(r.damage) > 0 {
 		s.stats.DamageFound++
 	}
-	damaged := r.spoiled()
+	damaged := r.mustFlush()
 	for _, g := range r.groups {
 		if j.records = g.before; g.generation > j.generation && !damaged {
 			s.freeze()
@@ -291,14 +291,14 @@ func (s *Store) replay(r *replay) {
 		for _, rec := range g.intact {
 			s.apply(rec)
 		}
-		s.unvouched = g.records > 0
+		s.needsMarker = g.records > 0
 	}
 	if j.records = r.next.records; r.next.generation > j.generation && !damaged {
 		s.freeze()
 	}
 	j.position = r.next
 	if damaged { // Both generations end here, so that neither is written to, nor found damaged again.
-		j.generation, s.unvouched = s.m.flushed+2, false
+		j.generation, s.needsMarker = s.m.flushed+2, false
 		s.freeze()
 	}
 }

@@ -10,8 +10,8 @@ import (
 const (
 	maxReaders      = 4
 	maxWaitingReads = 1 << 16
-	// maxNoticed bounds the memory of damage that has already raised a doubt.
-	maxNoticed = 4096
+	// maxReported bounds the memory of damage that has already raised a doubt.
+	maxReported = 4096
 )
 
 func (s *Store) enqueueRead(c *call) {
@@ -64,7 +64,7 @@ func (s *Store) serve(c *call) bool {
 		v.narrow(segments)
 	}
 	var r Response
-	var obstacle *spot
+	var obstacle *damagedRange
 	if c.Op == OpList {
 		if doubt != nil {
 			v.intact = map[block]int{}
@@ -83,7 +83,7 @@ func (s *Store) serve(c *call) bool {
 	if v.err != nil {
 		r = Response{Status: Failed, Err: v.err}
 	} else if obstacle != nil {
-		doubt = s.notice(*obstacle)
+		doubt = s.reportDamage(*obstacle)
 	}
 	if r.Status == Unknown {
 		r.Err = doubt
@@ -99,21 +99,21 @@ func (s *Store) serve(c *call) bool {
 	return true
 }
 
-// notice puts a ledger in doubt for damage that stood in a read's way. It does so once: the bad bytes
+// reportDamage puts a ledger in doubt for damage that stood in a read's way. It does so once: the bad bytes
 // stay where they are until the segment is mended, and hide whether the gaps among them are real.
-func (s *Store) notice(at spot) error {
+func (s *Store) reportDamage(at damagedRange) error {
 	err := fmt.Errorf("%s is damaged where it holds ledger %d", segmentPath(s.segmentDir, at.segment), at.ledger)
-	if !s.noticed[at] && s.stopped() == nil {
-		if len(s.noticed) >= maxNoticed {
-			clear(s.noticed)
+	if !s.reported[at] && s.stopped() == nil {
+		if len(s.reported) >= maxReported {
+			clear(s.reported)
 		}
-		s.noticed[at] = true
+		s.reported[at] = true
 		s.doubt(Damage{Cause: err.Error(), Ledgers: []uint64{at.ledger}})
 		if i := slices.IndexFunc(s.segments, func(seg *segment) bool { return seg.id == at.segment }); i >= 0 {
 			s.flagSegment(s.segments[i])
 			s.segments[i].damaged.Add(at.ledger)
 		}
-		s.wakeKeeper()
+		s.wakeMaintenance()
 	}
 	return err
 }
@@ -130,7 +130,7 @@ func within(asked, most int) int64 {
 
 // read answers a read, and names the damage that cut it short, if any did. No gap in the answer
 // hides damage that it met.
-func (v *view) read(req Request, inDoubt bool) (r Response, obstacle *spot) {
+func (v *view) read(req Request, inDoubt bool) (r Response, obstacle *damagedRange) {
 	b := bounds{req.Index, limitOf(req), within(req.MaxEntries, MaxReadEntries), within(req.MaxBytes, MaxReadBytes)}
 	// exact is set when the answer must start at b.from.
 	exact := req.By == ByIndex

@@ -35,7 +35,7 @@ func readJournal(fsys vfs.FS, dir string, m *manifest) (*replay, error) {
 		f, err := fsys.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			missing++
-			r.lose("%s is missing", path)
+			r.addDamage("%s is missing", path)
 			continue
 		} else if err != nil {
 			return nil, err
@@ -53,21 +53,21 @@ func readJournal(fsys vfs.FS, dir string, m *manifest) (*replay, error) {
 		}
 		if len(scan.unreadable) > 0 { // Any block could have held the last group.
 			r.unreadable[generation%2] = slices.Compact(slices.Sorted(slices.Values(scan.unreadable)))
-			r.lose("%s can't be read at offset %d", path, scan.unreadable[0])
+			r.addDamage("%s can't be read at offset %d", path, scan.unreadable[0])
 		}
 	}
 	if missing == 2 {
 		return nil, fmt.Errorf("%s has no journal of store %s: name or mount the directory that has it", dir, m.identity)
 	}
 	if labels == 0 {
-		r.lose("neither journal file in %s has a good header", dir)
+		r.addDamage("neither journal file in %s has a good header", dir)
 	}
 	r.relabel = r.relabel || labels < 2
-	r.judge(found)
+	r.classify(found)
 	return r, nil
 }
 
-func (r *replay) lose(format string, args ...any) {
+func (r *replay) addDamage(format string, args ...any) {
 	r.damage = append(r.damage, Damage{Cause: fmt.Sprintf(format, args...), AnyLedger: true})
 }
 
@@ -76,7 +76,7 @@ func (r *replay) checkFile(f vfs.File, path string, m *manifest) (labelled bool,
 	if err != nil {
 		return false, err
 	} else if size < m.journalBytes {
-		r.lose("%s has %d of its %d bytes", path, size, m.journalBytes)
+		r.addDamage("%s has %d of its %d bytes", path, size, m.journalBytes)
 	}
 	l, err := readLabel(f)
 	switch {
@@ -98,12 +98,12 @@ func (r *replay) checkFile(f vfs.File, path string, m *manifest) (labelled bool,
 	return true, nil
 }
 
-// judge tells a torn tail from damage. Only the last group can be torn, since each was synced
+// classify tells a torn tail from damage. Only the last group can be torn, since each was synced
 // before the next began.
-func (r *replay) judge(found []group) {
+func (r *replay) classify(found []group) {
 	for i, g := range found {
 		if g.before != r.next.records {
-			r.lose("%s lacks %d records before offset %d", g.path, int64(g.before-r.next.records), g.offset)
+			r.addDamage("%s lacks %d records before offset %d", g.path, int64(g.before-r.next.records), g.offset)
 		}
 		r.next = position{generation: g.generation, offset: g.offset, records: g.before}
 		last := i == len(found)-1
@@ -127,9 +127,9 @@ func (r *replay) judge(found []group) {
 	}
 }
 
-// spoiled reports whether the journal has bad records that the next group would not replace. Then it
+// mustFlush reports whether the journal has bad records that the next group would not replace. Then it
 // must be written out to a segment before it is used again.
-func (r *replay) spoiled() bool {
+func (r *replay) mustFlush() bool {
 	return len(r.damage) > 0 || len(r.groups) > 0 && r.groups[len(r.groups)-1].bad != nil
 }
 

@@ -245,9 +245,9 @@ func (r *rig) collect(counter uint64, live ...uint64) {
 	})
 }
 
-func (r *rig) settle(ledger uint64) error {
+func (r *rig) clearDoubt(ledger uint64) error {
 	err := errUnanswered
-	r.Settle(ledger, func(e error) { err = e })
+	r.ClearDoubt(ledger, func(e error) { err = e })
 	r.steps.drain()
 	return err
 }

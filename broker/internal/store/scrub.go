@@ -106,7 +106,7 @@ func (s *Store) scrubStep() {
 	s.mu.Lock()
 
 	switch {
-	case passing(err):
+	case isTransient(err):
 		s.scrubAfter(scrubDelay)
 		return
 	case seg.retired.Load(): // What was live in it has moved to a segment that the next pass covers.
@@ -160,7 +160,7 @@ func (s *Store) saveScrubProgress() {
 	s.scrubber.savedAt = s.cfg.Sched.Now()
 	if s.m.format >= Format2 && s.stopped() == nil {
 		s.unsaved = true
-		s.wakeKeeper()
+		s.wakeMaintenance()
 	}
 }
 

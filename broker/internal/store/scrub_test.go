@@ -25,10 +25,10 @@ func (r *rig) requireMendedForGood() {
 }
 
 func TestScrubFindsAFlippedBitAnywhereInASegment(t *testing.T) {
-	model := stocked(t, 1)
+	model := populated(t, 1)
 	path := model.files(".seg")[1]
 	for at := int64(0); at < model.fs.Size(path); at += int64(sweepStride) * (13 + at/8) {
-		r := stockedIn(t, 1, Format1)
+		r := populatedIn(t, 1, Format1)
 		r.label = fmt.Sprint("byte ", at)
 		r.mustOpen()
 		r.fs.FlipBit(path, 8*at+at%8)
@@ -40,7 +40,7 @@ func TestScrubFindsAFlippedBitAnywhereInASegment(t *testing.T) {
 }
 
 func TestScrubFindsASegmentThatIsGone(t *testing.T) {
-	r := stocked(t, 1)
+	r := populated(t, 1)
 	r.mustOpen()
 	r.remove(r.files(".seg")[0])
 	r.steps.pass(2 * time.Second)
@@ -49,7 +49,7 @@ func TestScrubFindsASegmentThatIsGone(t *testing.T) {
 }
 
 func TestDamagedSegmentIsKeptUntilItIsRepaired(t *testing.T) {
-	r := stockedIn(t, 1, Format2)
+	r := populatedIn(t, 1, Format2)
 	r.corrupt(".seg", place{1, 5}, 30)
 	files := r.files(".seg")
 	r.mustOpen()
@@ -62,7 +62,7 @@ func TestDamagedSegmentIsKeptUntilItIsRepaired(t *testing.T) {
 // Repair may check a ledger just before more of it goes bad. Mending must not turn that into absence.
 func TestMendingNeverHidesALoss(t *testing.T) {
 	for n := range 25 {
-		r := stocked(t, uint64(n))
+		r := populated(t, uint64(n))
 		r.corrupt(".seg", place{1, 1}, 30)
 		r.mustOpen()
 		r.steps.pass(2 * time.Second)
@@ -71,7 +71,7 @@ func TestMendingNeverHidesALoss(t *testing.T) {
 		if n > 1 {
 			r.fs.CutAt(n)
 		}
-		_ = r.settle(1) // The power may fail first.
+		_ = r.clearDoubt(1) // The power may fail first.
 		r.powerCut()
 		r.require(r.verifyDamaged() == 1, "not just one entry is lost")
 	}
@@ -95,7 +95,7 @@ func TestMendingKeepsWhatRepairFoundIntact(t *testing.T) {
 		},
 	}
 	for name, fail := range faults {
-		r := stockedIn(t, 1, Format2)
+		r := populatedIn(t, 1, Format2)
 		r.label = name
 		r.mustOpen()
 		path := r.files(".seg")[0]
@@ -110,7 +110,7 @@ func TestMendingKeepsWhatRepairFoundIntact(t *testing.T) {
 			}
 			heal = fail(r, path)
 			for _, ledger := range doubted {
-				r.require(r.settle(ledger) == nil, "can't clear ledger %d", ledger)
+				r.require(r.clearDoubt(ledger) == nil, "can't clear ledger %d", ledger)
 			}
 			heal()
 			r.require(r.verifyDamaged() == 0, "entries are lost")

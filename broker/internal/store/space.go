@@ -41,8 +41,8 @@ type disk struct {
 // paused holds the errors of the jobs that wait for the next retry.
 type paused struct{ journal, flush, save, compact error }
 
-// passing reports whether a job that met err can be started afresh later, with nothing lost.
-func passing(err error) bool {
+// isTransient reports whether a job that met err can be started afresh later, with nothing lost.
+func isTransient(err error) bool {
 	return vfs.IsFull(err) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
@@ -92,7 +92,7 @@ func (s *Store) measure() {
 		if level != diskFree && s.disk.level == diskFree {
 			s.cfg.Log.Warn("Free disk space is under the reserve", zap.String("dir", s.cfg.Dir),
 				zap.Int64("free", min(data.Free, journal.Free)), zap.Int64("reserve", s.reserveOf(data)))
-			s.wakeKeeper()
+			s.wakeMaintenance()
 		} else if level == diskFree && s.disk.level != diskFree {
 			s.cfg.Log.Info("Free disk space is above the reserve again", zap.String("dir", s.cfg.Dir))
 		}
@@ -122,9 +122,9 @@ func (s *Store) retryLater() {
 		defer s.mu.Unlock()
 		if s.retryTimer = nil; s.stopped() == nil {
 			s.paused, s.measureDue = paused{}, true
-			s.wakeKeeper()
+			s.wakeMaintenance()
 			if !s.writing {
-				s.vouchWhenIdle()
+				s.scheduleCommitMarker()
 			}
 		}
 	})

@@ -58,16 +58,16 @@ type Store struct {
 	writing     bool
 	// released is the last generation whose file may be overwritten.
 	released uint64
-	// unvouched is set while the last group has records, and vouchDue once an empty one should follow.
-	unvouched, vouchDue bool
-	idleTimer           sched.Timer
+	// needsMarker is set while the last group has records, and markerDue once an empty one should follow.
+	needsMarker, markerDue bool
+	idleTimer              sched.Timer
 	// wantedFormat is that of the next group. raiseDue has the writer record it even if nothing is queued.
 	wantedFormat Format
 	raiseDue     bool
 
 	// The keeper's work.
-	keeping, unsaved, measureDue bool
-	awaitingSave                 []func(error)
+	maintaining, unsaved, measureDue bool
+	saveWaiters                      []func(error)
 	// unswept holds deleted ledgers that segments still count as live.
 	unswept *roaring64.Bitmap
 	// obsolete holds segments to remove after the next save.
@@ -78,9 +78,9 @@ type Store struct {
 	scrubber scrubber
 
 	// The readers' queue and state.
-	reads   []*call
-	readers int
-	noticed map[spot]bool
+	reads    []*call
+	readers  int
+	reported map[damagedRange]bool
 
 	disk        disk
 	paused      paused
@@ -216,7 +216,7 @@ func (s *Store) SetClusterID(id string) error {
 		}
 		defer own.files[n].Close()
 	}
-	if err = s.labelJournal(&own); err != nil && !passing(err) {
+	if err = s.labelJournal(&own); err != nil && !isTransient(err) {
 		s.fail(err)
 	}
 	return err
@@ -229,7 +229,7 @@ func (s *Store) Health() Health {
 	defer s.mu.Unlock()
 	if s.stopped() == nil && s.cfg.Sched.Now().Sub(s.disk.at) >= idleMeasureInterval {
 		s.measureDue = true
-		s.wakeKeeper()
+		s.wakeMaintenance()
 	}
 	return Health{LowDisk: s.lowDisk(), InDoubt: s.m.anyDoubt(), Failed: s.failed}
 }
@@ -278,8 +278,8 @@ func (s *Store) Close() error {
 	s.tasks.Wait()
 
 	var err error
-	if s.Health().Failed == nil && s.unvouched {
-		if err = s.commit(&batch{}); passing(err) {
+	if s.Health().Failed == nil && s.needsMarker {
+		if err = s.commit(&batch{}); isTransient(err) {
 			err = nil
 		}
 	}

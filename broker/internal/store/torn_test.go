@@ -82,7 +82,7 @@ func TestFlippedBitInTheLastGroupCostsOneRecordAndIsReported(t *testing.T) {
 		delete(r.acked, place{victim, 2})
 		r.verify()
 
-		r.require(r.settle(victim) == nil, "can't clear the ledger")
+		r.require(r.clearDoubt(victim) == nil, "can't clear the ledger")
 		r.stop()
 		report, err = Inspect(r.fs, "/d", "")
 		r.require(err == nil && report.Torn == nil && len(report.Damage) == 0, "afterwards: %+v, %v", report, err)
@@ -98,7 +98,7 @@ func TestLastGroupThatLostBothItsContentsTearsEveryLiveLedger(t *testing.T) {
 	r.expect(OK, read(1, 2))
 	r.expect(Torn, read(2, 2))
 	r.expect(Torn, add(6, 0))
-	r.require(r.settle(2) != nil, "a ledger was cleared while any may be torn")
+	r.require(r.clearDoubt(2) != nil, "a ledger was cleared while any may be torn")
 	r.collect(6, 2, 3)
 	r.steps.drain()
 	r.powerCut()
@@ -135,9 +135,9 @@ func TestFormat1ReportsABadLastGroupAndKeepsWhatItCan(t *testing.T) {
 }
 
 // A raise must not write to the journal while both of its files wait to be written out.
-func TestRaiseWhileTheJournalIsSpoiled(t *testing.T) {
+func TestRaiseWhileTheJournalIsDamaged(t *testing.T) {
 	for seed := range 30 {
-		r := stocked(t, uint64(seed))
+		r := populated(t, uint64(seed))
 		r.corrupt("journal", place{3, 29}, 30)
 		r.mustOpen()
 		r.Raise(Format2)
@@ -149,7 +149,7 @@ func TestRaiseWhileTheJournalIsSpoiled(t *testing.T) {
 
 func TestUnreadableBlockInTheUnusedJournalIsADoubtOnce(t *testing.T) {
 	for _, path := range []string{"/d/journal/journal-0", "/d/journal/journal-1"} {
-		r := stockedIn(t, 1, Format2)
+		r := populatedIn(t, 1, Format2)
 		r.fs.BreakBlock(path, r.fs.Size(path)-1)
 		r.mustOpen()
 		all, _, cause := r.Doubts()
@@ -162,7 +162,7 @@ func TestUnreadableBlockInTheUnusedJournalIsADoubtOnce(t *testing.T) {
 
 func TestUnreadableManifestCopyIsRestored(t *testing.T) {
 	for _, path := range []string{"/d/manifest-0", "/d/manifest-1"} {
-		r := stocked(t, 1)
+		r := populated(t, 1)
 		r.fs.BreakBlock(path, 0)
 		logs := r.watchLog()
 		r.mustOpen()
@@ -173,8 +173,8 @@ func TestUnreadableManifestCopyIsRestored(t *testing.T) {
 }
 
 func TestSegmentThatWasUnreadableAtOneStartIsReadAtTheNext(t *testing.T) {
-	for n := range stocked(t, 1).files(".seg") {
-		r := stocked(t, 1)
+	for n := range populated(t, 1).files(".seg") {
+		r := populated(t, 1)
 		r.fs.BreakBlock(r.files(".seg")[n], 0)
 		r.mustOpen()
 		r.collect(8, 1, 2, 3, 7)
@@ -191,7 +191,7 @@ func TestSegmentThatWasUnreadableAtOneStartIsReadAtTheNext(t *testing.T) {
 func TestReadErrorsWhileRunningAreDamage(t *testing.T) {
 	for _, compacted := range []bool{false, true} {
 		for _, at := range []int64{0, 2 * blockSize} {
-			r := stocked(t, 1)
+			r := populated(t, 1)
 			r.mustOpen()
 			r.fs.BreakBlock(r.files(".seg")[0], at)
 			if compacted {

@@ -32,8 +32,8 @@ func adjacent(blocks []block, limit int64) (n int, length int64) {
 	return n, length
 }
 
-// spot is a place where a ledger's data is damaged.
-type spot struct {
+// damagedRange is a place where a ledger's data is damaged.
+type damagedRange struct {
 	ledger, segment uint64
 	Range
 }
@@ -50,7 +50,7 @@ type view struct {
 
 	file     vfs.File
 	fileOf   *segment
-	damage   []spot
+	damage   []damagedRange
 	buffered int64
 	// intact, unless it is nil, counts the entries that each block has yielded.
 	intact map[block]int
@@ -96,7 +96,7 @@ func (v *view) note(seg *segment, lost Range, err error) {
 	case seg.retired.Load():
 		v.stale = true
 	case isDamage(err):
-		v.damage = append(v.damage, spot{v.ledger, seg.id, lost})
+		v.damage = append(v.damage, damagedRange{v.ledger, seg.id, lost})
 	default:
 		v.err = fmt.Errorf("read %s: %w", seg.path, err)
 	}
@@ -276,11 +276,11 @@ func (v *view) seek(limit int64, before func(sequence, time int64) bool) int64 {
 }
 
 // damageIn returns damage that touches a range of indexes.
-func (v *view) damageIn(from, to int64) (spot, bool) {
+func (v *view) damageIn(from, to int64) (damagedRange, bool) {
 	for _, d := range v.damage {
 		if max(d.From, from) < min(d.To, to) {
 			return d, true
 		}
 	}
-	return spot{}, false
+	return damagedRange{}, false
 }

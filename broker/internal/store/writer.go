@@ -58,7 +58,7 @@ func (s *Store) enqueue(c *call) {
 }
 
 func (s *Store) wakeWriter() {
-	if !s.writing && (len(s.queue) > 0 || s.vouchDue || s.raiseDue) {
+	if !s.writing && (len(s.queue) > 0 || s.markerDue || s.raiseDue) {
 		s.writing = true
 		s.start(s.write)
 	}
@@ -69,7 +69,7 @@ func (s *Store) write() {
 	var b batch
 	for {
 		s.measureIfDue(b.length)
-		if !s.gather(&b) {
+		if !s.nextBatch(&b) {
 			return
 		}
 		var err error
@@ -79,7 +79,7 @@ func (s *Store) write() {
 		if b.sync && err == nil {
 			err = s.commit(&b)
 		}
-		s.conclude(&b, err)
+		s.finishBatch(&b, err)
 		for _, c := range b.calls {
 			if c.done != nil {
 				c.done(c.response)
@@ -88,29 +88,29 @@ func (s *Store) write() {
 	}
 }
 
-// gather takes the next batch from the queue. If there is none, the writer has ended.
-func (s *Store) gather(b *batch) bool {
+// nextBatch takes the next batch from the queue. If there is none, the writer has ended.
+func (s *Store) nextBatch(b *batch) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*b = batch{calls: b.calls[:0], records: b.records[:0], format: s.wantedFormat}
-	b.sync = s.vouchDue && s.unvouched && s.failed == nil
+	b.sync = s.markerDue && s.needsMarker && s.failed == nil
 	raise := s.raiseDue && s.failed == nil
-	s.vouchDue, s.raiseDue = false, false
-	for len(s.queue) > 0 && s.admit(b, s.queue[0]) {
+	s.markerDue, s.raiseDue = false, false
+	for len(s.queue) > 0 && s.addToBatch(b, s.queue[0]) {
 		b.calls, s.queuedBytes = append(b.calls, s.queue[0]), s.queuedBytes-cacheCharge(s.queue[0].Entry)
 		s.queue[0] = nil
 		s.queue = s.queue[1:]
 	}
 	if s.writing = raise || b.sync || len(b.calls) > 0; !s.writing {
-		s.vouchWhenIdle()
+		s.scheduleCommitMarker()
 	}
 	return s.writing
 }
 
-// admit puts a call in the batch, to be written or refused, unless it has to wait.
-func (s *Store) admit(b *batch, c *call) bool {
+// addToBatch puts a call in the batch, to be written or refused, unless it has to wait.
+func (s *Store) addToBatch(b *batch, c *call) bool {
 	if c.response.Status == OK {
-		c.refuse(s.objection(b, c))
+		c.refuse(s.checkAllowed(b, c))
 	}
 	if c.response.Status != OK {
 		return true
@@ -141,8 +141,8 @@ func (s *Store) admit(b *batch, c *call) bool {
 	return true
 }
 
-// objection returns why a call may not be written, or OK.
-func (s *Store) objection(b *batch, c *call) (Status, error) {
+// checkAllowed returns why a call may not be written, or OK.
+func (s *Store) checkAllowed(b *batch, c *call) (Status, error) {
 	writer := c.Op == OpAdd && !c.Repair
 	switch {
 	case s.stopped() != nil:
@@ -185,7 +185,7 @@ func (s *Store) freeze() {
 	s.active.generation, s.active.records = s.journal.generation, s.journal.records
 	s.frozen, s.active = s.active, newTable()
 	s.journal.generation, s.journal.offset = s.journal.generation+1, firstGroup
-	s.wakeKeeper()
+	s.wakeMaintenance()
 }
 
 func (s *Store) commit(b *batch) (err error) {
@@ -203,8 +203,8 @@ func (s *Store) commit(b *batch) (err error) {
 	return err
 }
 
-// conclude makes a batch's records readable and fills in its responses.
-func (s *Store) conclude(b *batch, err error) {
+// finishBatch makes a batch's records readable and fills in its responses.
+func (s *Store) finishBatch(b *batch, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err = cmp.Or(s.failed, err); vfs.IsFull(err) {
@@ -213,7 +213,7 @@ func (s *Store) conclude(b *batch, err error) {
 	if b.sync {
 		s.stats.JournalSyncs++
 		// An empty group also replaces what a refused one left behind, which a start would report as torn.
-		s.unvouched = len(b.records) > 0 || s.unvouched && err != nil
+		s.needsMarker = len(b.records) > 0 || s.needsMarker && err != nil
 	}
 	if err == nil {
 		for _, r := range b.records {
@@ -264,10 +264,10 @@ func (s *Store) apply(r record) {
 	}
 }
 
-// vouchWhenIdle has an empty group written once the journal rests. Until some group follows the last
+// scheduleCommitMarker has an empty group written once the journal rests. Until some group follows the last
 // one, damage to it would look like a torn tail.
-func (s *Store) vouchWhenIdle() {
-	if !s.unvouched || s.idleTimer != nil || s.paused.journal != nil || s.stopped() != nil {
+func (s *Store) scheduleCommitMarker() {
+	if !s.needsMarker || s.idleTimer != nil || s.paused.journal != nil || s.stopped() != nil {
 		return
 	}
 	syncs := s.stats.JournalSyncs
@@ -278,9 +278,9 @@ func (s *Store) vouchWhenIdle() {
 		if s.writing || s.stopped() != nil {
 			return
 		}
-		s.vouchDue = s.stats.JournalSyncs == syncs
+		s.markerDue = s.stats.JournalSyncs == syncs
 		if s.wakeWriter(); !s.writing {
-			s.vouchWhenIdle()
+			s.scheduleCommitMarker()
 		}
 	})
 }

@@ -106,7 +106,7 @@ type file struct {
 }
 
 func (f *file) use(op string, call func() error) error {
-	return f.fs.look(op, f.path, func() error {
+	return f.fs.access(op, f.path, func() error {
 		if f.closed {
 			return fs.ErrClosed
 		}
@@ -189,7 +189,7 @@ func (f *file) Size() (size int64, err error) {
 }
 
 func (f *file) Close() error {
-	return f.use("close", func() error { f.closed = true; f.fs.openings--; return nil })
+	return f.use("close", func() error { f.closed = true; f.fs.openFiles--; return nil })
 }
 
 func (f *file) WriteOut(_, _ int64) error { return f.use("write out", func() error { return nil }) }

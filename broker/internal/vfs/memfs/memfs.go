@@ -25,12 +25,12 @@ var ErrDown = errors.New("the machine is down")
 // FS is the disk as one process sees it, from its start to its end.
 type FS struct {
 	*disk
-	down     bool
-	locks    map[string]bool
-	ops      int
-	faults   map[int]error
-	syncErr  error
-	openings int
+	down      bool
+	locks     map[string]bool
+	ops       int
+	faults    map[int]error
+	syncErr   error
+	openFiles int
 }
 
 // disk is what outlives a process.
@@ -130,7 +130,7 @@ func (m *FS) Down() bool {
 func (m *FS) OpenFiles() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.openings
+	return m.openFiles
 }
 
 // SetCapacity sets the size of the disk, which may be less than is used.
@@ -203,8 +203,8 @@ func (d *disk) used() (bytes int64) {
 	return bytes
 }
 
-// look runs a call that changes nothing.
-func (m *FS) look(op, path string, call func() error) error {
+// access runs a call that changes nothing.
+func (m *FS) access(op, path string, call func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := ErrDown
@@ -217,9 +217,9 @@ func (m *FS) look(op, path string, call func() error) error {
 	return nil
 }
 
-// alter runs a call that changes the disk, unless it is due to fail.
-func (m *FS) alter(op, path string, call func() error) error {
-	return m.look(op, path, func() error {
+// modify runs a call that changes the disk, unless it is due to fail.
+func (m *FS) modify(op, path string, call func() error) error {
+	return m.access(op, path, func() error {
 		if err := m.fault(); err != nil {
 			return err
 		}
@@ -245,7 +245,7 @@ func (m *FS) change(c change) error {
 
 // MkdirAll implements vfs.FS.
 func (m *FS) MkdirAll(dir string) error {
-	return m.alter("mkdir", dir, func() error {
+	return m.modify("mkdir", dir, func() error {
 		for dir = filepath.Clean(dir); !m.dirs[dir]; dir = filepath.Dir(dir) {
 			m.dirs[dir] = true
 		}
@@ -255,7 +255,7 @@ func (m *FS) MkdirAll(dir string) error {
 
 // Create implements vfs.FS.
 func (m *FS) Create(path string) (vfs.File, error) {
-	if err := m.alter("create", path, func() error { return m.change(change{to: path, node: newInode()}) }); err != nil {
+	if err := m.modify("create", path, func() error { return m.change(change{to: path, node: newInode()}) }); err != nil {
 		return nil, err
 	}
 	return m.Edit(path)
@@ -271,11 +271,11 @@ func (m *FS) OpenUncached(path string) (vfs.File, error) { return m.Open(path) }
 func (m *FS) Edit(path string) (vfs.File, error) { return m.open(path, true) }
 
 func (m *FS) open(path string, writable bool) (f vfs.File, err error) {
-	err = m.look("open", path, func() error {
+	err = m.access("open", path, func() error {
 		if m.names[path] == nil {
 			return fs.ErrNotExist
 		}
-		m.openings++
+		m.openFiles++
 		f = &file{fs: m, path: path, node: m.names[path], writable: writable}
 		return nil
 	})
@@ -284,18 +284,18 @@ func (m *FS) open(path string, writable bool) (f vfs.File, err error) {
 
 // Rename implements vfs.FS, within one directory.
 func (m *FS) Rename(from, to string) error {
-	return m.alter("rename", from, func() error { return m.change(change{from: from, to: to, node: m.names[from]}) })
+	return m.modify("rename", from, func() error { return m.change(change{from: from, to: to, node: m.names[from]}) })
 }
 
 // Remove implements vfs.FS.
 func (m *FS) Remove(path string) error {
-	return m.alter("remove", path, func() error { return m.change(change{from: path, node: m.names[path]}) })
+	return m.modify("remove", path, func() error { return m.change(change{from: path, node: m.names[path]}) })
 }
 
 // List implements vfs.FS.
 func (m *FS) List(dir string) (names []string, err error) {
 	dir = filepath.Clean(dir)
-	err = m.look("list", dir, func() error {
+	err = m.access("list", dir, func() error {
 		if !m.dirs[dir] {
 			return fs.ErrNotExist
 		}
@@ -312,7 +312,7 @@ func (m *FS) List(dir string) (names []string, err error) {
 
 // SyncDir implements vfs.FS.
 func (m *FS) SyncDir(dir string) error {
-	return m.alter("sync", dir, func() error {
+	return m.modify("sync", dir, func() error {
 		m.unsynced = slices.DeleteFunc(m.unsynced, func(c change) bool {
 			if c.dir() != filepath.Clean(dir) {
 				return false
@@ -327,7 +327,7 @@ func (m *FS) SyncDir(dir string) error {
 // Lock implements vfs.FS.
 func (m *FS) Lock(dir string) (io.Closer, error) {
 	dir = filepath.Clean(dir)
-	if err := m.look("lock", dir, func() error {
+	if err := m.access("lock", dir, func() error {
 		if !m.dirs[dir] {
 			return fs.ErrNotExist
 		}
@@ -348,12 +348,12 @@ type lock struct {
 }
 
 func (l lock) Close() error {
-	return l.fs.look("unlock", l.dir, func() error { delete(l.fs.locks, l.dir); return nil })
+	return l.fs.access("unlock", l.dir, func() error { delete(l.fs.locks, l.dir); return nil })
 }
 
 // Space implements vfs.FS.
 func (m *FS) Space(dir string) (space vfs.Space, err error) {
-	err = m.look("statfs", dir, func() error {
+	err = m.access("statfs", dir, func() error {
 		space = vfs.Space{Free: max(0, m.capacity-m.used()), Total: m.capacity}
 		return nil
 	})

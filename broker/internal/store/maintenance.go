@@ -9,33 +9,33 @@ import (
 	"go.uber.org/zap"
 )
 
-func (s *Store) wakeKeeper() {
-	if !s.keeping {
-		s.keeping = true
-		s.start(s.keep)
+func (s *Store) wakeMaintenance() {
+	if !s.maintaining {
+		s.maintaining = true
+		s.start(s.maintain)
 	}
 }
 
-// keep is the keeper. It does the most urgent job, and comes back as a new task for the next.
-func (s *Store) keep() {
+// maintain is the keeper. It does the most urgent job, and comes back as a new task for the next.
+func (s *Store) maintain() {
 	s.mu.Lock()
 	job, pausedBy := s.nextJob()
-	s.keeping = job != nil
+	s.maintaining = job != nil
 	s.mu.Unlock()
 	if job == nil {
 		return
 	}
 	err := job()
-	if err != nil && !passing(err) {
+	if err != nil && !isTransient(err) {
 		s.fail(err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if passing(err) {
+	if isTransient(err) {
 		s.pause(pausedBy, err)
 	}
 	s.wakeWriter()
-	s.start(s.keep)
+	s.start(s.maintain)
 }
 
 // nextJob returns a job, if there is one, and where to note an error that pauses it.
@@ -44,7 +44,7 @@ func (s *Store) nextJob() (job func() error, pausedBy *error) {
 	switch frozen := s.frozen; {
 	case running && !s.unswept.IsEmpty() && s.paused.compact == nil:
 		return s.sweep, &s.paused.compact
-	case len(s.awaitingSave) > 0, s.unsaved && s.failed == nil && s.paused.save == nil:
+	case len(s.saveWaiters) > 0, s.unsaved && s.failed == nil && s.paused.save == nil:
 		return s.save, &s.paused.save
 	case !running:
 		return nil, nil
@@ -67,15 +67,15 @@ func (s *Store) nextJob() (job func() error, pausedBy *error) {
 
 // afterSave has done called once the manifest, as it stands now, is durable.
 func (s *Store) afterSave(done func(error)) {
-	s.awaitingSave = append(s.awaitingSave, done)
-	s.wakeKeeper()
+	s.saveWaiters = append(s.saveWaiters, done)
+	s.wakeMaintenance()
 }
 
 // save writes the manifest, and lets go of the files that it no longer needs.
 func (s *Store) save() error {
 	s.mu.Lock()
-	waiting, unsaved, err := s.awaitingSave, s.unsaved, s.failed
-	s.awaitingSave, s.unsaved = nil, false
+	waiting, unsaved, err := s.saveWaiters, s.unsaved, s.failed
+	s.saveWaiters, s.unsaved = nil, false
 	s.mu.Unlock()
 	if unsaved {
 		err = s.saveManifest()

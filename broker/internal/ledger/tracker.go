@@ -73,8 +73,8 @@ func (s *member) quarantined(now time.Time) bool { return now.Before(s.quarantin
 
 func (s *member) low() bool { return s.peer.LowDisk || s.lowDisk.Load() || s.full }
 
-// roster tracks the health of the cluster's stores, and places ledgers on them.
-type roster struct {
+// tracker tracks the health of the cluster's stores, and places ledgers on them.
+type tracker struct {
 	m *Manager
 	// writable is how many stores could take publishes at the last look.
 	writable atomic.Int32
@@ -85,44 +85,44 @@ type roster struct {
 	members  []*member // in the order of their nodes' names
 }
 
-func newRoster(m *Manager) *roster {
-	return &roster{m: m, random: rand.New(rand.NewPCG(m.cfg.Seed, 1))}
+func newTracker(m *Manager) *tracker {
+	return &tracker{m: m, random: rand.New(rand.NewPCG(m.cfg.Seed, 1))}
 }
 
-// follow brings the list of members up to date with metadata.
-func (r *roster) follow() {
-	state := r.m.cfg.Metadata.State()
+// loadMembers brings the list of members up to date with metadata.
+func (t *tracker) loadMembers() {
+	state := t.m.cfg.Metadata.State()
 	revision := state.Revisions().Nodes
-	if revision == r.revision && r.members != nil {
+	if revision == t.revision && t.members != nil {
 		return
 	}
-	old := r.members
-	r.revision, r.members = revision, nil
+	old := t.members
+	t.revision, t.members = revision, nil
 	for _, node := range state.Nodes() {
 		s := &member{identity: node.Store, node: node.Name, peer: PeerHealth{Alive: true}}
 		if i := slices.IndexFunc(old, func(o *member) bool { return o.identity == node.Store && o.node == node.Name }); i >= 0 {
 			s = old[i]
 		}
 		s.leaving = node.State == metadata.Leaving
-		r.members = append(r.members, s)
+		t.members = append(t.members, s)
 	}
 	for _, s := range old {
-		s.gone = !slices.Contains(r.members, s)
+		s.gone = !slices.Contains(t.members, s)
 	}
 }
 
 // refresh takes in metadata and heartbeats, and starts the trial writes that are due.
-func (r *roster) refresh() time.Time {
-	r.follow()
-	now := r.m.cfg.Sched.Now()
+func (t *tracker) refresh() time.Time {
+	t.loadMembers()
+	now := t.m.cfg.Sched.Now()
 	writable := 0
-	for _, s := range r.members {
+	for _, s := range t.members {
 		peer := PeerHealth{Alive: true}
-		if s.identity == r.m.self {
-			health := r.m.cfg.Local.Health()
+		if s.identity == t.m.self {
+			health := t.m.cfg.Local.Health()
 			peer.LowDisk, peer.InDoubt = health.LowDisk, health.InDoubt
 		} else {
-			peer = r.m.cfg.Peers(s.node)
+			peer = t.m.cfg.Peers(s.node)
 		}
 		if s.peer.Alive && !peer.Alive {
 			s.downSince = now
@@ -133,13 +133,13 @@ func (r *roster) refresh() time.Time {
 		s.peer = peer
 		restarted := s.quarantined(now) && peer.Boot != s.quarantine.boot
 		if peer.Alive && (s.failing.Load() || s.full || s.lowDisk.Load() || restarted) {
-			r.probe(s, now)
+			t.probe(s, now)
 		}
 		if s.reachable(now) && !s.low() {
 			writable++
 		}
 	}
-	r.writable.Store(int32(writable))
+	t.writable.Store(int32(writable))
 	return now
 }
 
@@ -149,74 +149,74 @@ func (s *member) reachable(now time.Time) bool {
 }
 
 // probe tries a write. It travels behind the adds sent before it, so it also shows that they have drained.
-func (r *roster) probe(s *member, now time.Time) {
-	if s.probing || now.Sub(s.probedAt) < probeEvery || r.m.closed.Load() {
+func (t *tracker) probe(s *member, now time.Time) {
+	if s.probing || now.Sub(s.probedAt) < probeEvery || t.m.closed.Load() {
 		return
 	}
 	s.probing, s.probedAt = true, now
 	boot := s.peer.Boot
-	r.m.send(s, store.Request{Op: store.OpProbe}, func(answer store.Response) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
+	t.m.send(s, store.Request{Op: store.OpProbe}, func(answer store.Response) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
 		s.probing = false
 		if answer.Status != store.OK && answer.Status != store.Full {
-			r.fail(s, refusal(s, answer))
+			t.writeFailedLocked(s, refusal(s, answer))
 			return
 		}
 		s.full = answer.Status == store.Full
 		s.lowDisk.Store(answer.LowDisk)
 		if s.failing.Swap(false) {
-			r.m.cfg.Log.Info("a store takes writes again", zap.String("node", s.node))
+			t.m.cfg.Log.Info("a store takes writes again", zap.String("node", s.node))
 		}
-		if now := r.m.cfg.Sched.Now(); boot != s.quarantine.boot && s.quarantined(now) {
+		if now := t.m.cfg.Sched.Now(); boot != s.quarantine.boot && s.quarantined(now) {
 			s.quarantine.until = now
 		}
 	})
 }
 
 // writeFailed keeps new ledgers off a store until it has passed a trial write.
-func (r *roster) writeFailed(s *member, cause error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.fail(s, cause)
+func (t *tracker) writeFailed(s *member, cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.writeFailedLocked(s, cause)
 }
 
-func (r *roster) fail(s *member, cause error) {
+func (t *tracker) writeFailedLocked(s *member, cause error) {
 	if !s.failing.Swap(true) {
-		s.failingSince = r.m.cfg.Sched.Now()
-		r.m.cfg.Log.Warn("a store is failing writes", zap.String("node", s.node), zap.Error(cause))
+		s.failingSince = t.m.cfg.Sched.Now()
+		t.m.cfg.Log.Warn("a store is failing writes", zap.String("node", s.node), zap.Error(cause))
 	}
 	s.cause = cause
-	r.strike(s)
+	t.countErrorLocked(s)
 }
 
-// outOfRoom notes that a store is low on disk, or even full.
-func (r *roster) outOfRoom(s *member, full bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// markLowDisk notes that a store is low on disk, or even full.
+func (t *tracker) markLowDisk(s *member, full bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	s.lowDisk.Store(true)
 	s.full = s.full || full
-	r.writable.Store(0) // the next publish takes a closer look
+	t.writable.Store(0) // the next publish takes a closer look
 }
 
-func (r *roster) countError(s *member) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.strike(s)
+func (t *tracker) countError(s *member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.countErrorLocked(s)
 }
 
-// strike counts an error, and may quarantine the store.
-func (r *roster) strike(s *member) {
-	now, q := r.m.cfg.Sched.Now(), &s.quarantine
+// countErrorLocked counts an error, and may quarantine the store.
+func (t *tracker) countErrorLocked(s *member) {
+	now, q := t.m.cfg.Sched.Now(), &s.quarantine
 	if n := len(s.errors); s.quarantined(now) || (n > 0 && now.Sub(s.errors[n-1]) < errorBurst) {
 		return
 	}
-	s.errors = append(slices.DeleteFunc(s.errors, func(t time.Time) bool { return now.Sub(t) > quarantineWindow }), now)
+	s.errors = append(slices.DeleteFunc(s.errors, func(at time.Time) bool { return now.Sub(at) > quarantineWindow }), now)
 	if len(s.errors) < quarantineErrors {
 		return
 	}
 	s.errors = nil
-	if r.random.Float64() >= r.m.cfg.QuarantineRatio {
+	if t.random.Float64() >= t.m.cfg.QuarantineRatio {
 		return
 	}
 	if now.Sub(q.until) > quarantineMemory {
@@ -225,30 +225,30 @@ func (r *roster) strike(s *member) {
 	length := quarantineTime << min(q.repeats, maxDoublings)
 	q.until, q.boot = now.Add(length), s.peer.Boot
 	q.repeats++
-	r.m.counters.quarantines.Add(1)
-	r.m.cfg.Log.Warn("quarantined a store", zap.String("node", s.node), zap.Duration("for", length))
+	t.m.counters.quarantines.Add(1)
+	t.m.cfg.Log.Warn("quarantined a store", zap.String("node", s.node), zap.Duration("for", length))
 }
 
 // layoutOf finds the stores of a ledger.
-func (r *roster) layoutOf(g *metadata.Ledger) layout {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.follow()
-	y := layout{stores: make([]*member, len(g.Stores)), writeQuorum: g.WriteQuorum, ackQuorum: g.AckQuorum}
-	for slot, identity := range g.Stores {
-		if i := slices.IndexFunc(r.members, func(s *member) bool { return s.identity == identity }); i >= 0 {
-			y.stores[slot] = r.members[i]
+func (t *tracker) layoutOf(ledger *metadata.Ledger) layout {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.loadMembers()
+	layout := layout{stores: make([]*member, len(ledger.Stores)), writeQuorum: ledger.WriteQuorum, ackQuorum: ledger.AckQuorum}
+	for slot, identity := range ledger.Stores {
+		if i := slices.IndexFunc(t.members, func(s *member) bool { return s.identity == identity }); i >= 0 {
+			layout.stores[slot] = t.members[i]
 		} else {
-			y.stores[slot] = &member{identity: identity, gone: true}
+			layout.stores[slot] = &member{identity: identity, gone: true}
 		}
 	}
-	return y
+	return layout
 }
 
 // lagOf returns the count of a store's lag within one share of memory.
-func (r *roster) lagOf(s *member, share *budget.Share) *atomic.Int64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (t *tracker) lagOf(s *member, share *budget.Share) *atomic.Int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if s.lag == nil {
 		s.lag = map[*budget.Share]*atomic.Int64{}
 	}
@@ -259,8 +259,8 @@ func (r *roster) lagOf(s *member, share *budget.Share) *atomic.Int64 {
 }
 
 // staying counts the members that aren't leaving.
-func (r *roster) staying() (n int) {
-	for _, s := range r.members {
+func (t *tracker) staying() (n int) {
+	for _, s := range t.members {
 		if !s.leaving {
 			n++
 		}
@@ -268,8 +268,8 @@ func (r *roster) staying() (n int) {
 	return n
 }
 
-// standing is a store's condition at one moment.
-type standing struct {
+// storeStatus is a store's condition at one moment.
+type storeStatus struct {
 	*member
 	grade grade
 	// down says that the node gives no heartbeat, and departing that its copies belong elsewhere.
@@ -278,22 +278,22 @@ type standing struct {
 
 // view is the cluster's stores at one moment.
 type view struct {
-	stores  []standing
+	stores  []storeStatus
 	staying int
-	// fit is the number of stores that a new ledger would gladly use.
-	fit int
+	// preferred is the number of stores that a new ledger would gladly use.
+	preferred int
 }
 
-func (r *roster) view() view {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := r.refresh()
-	v := view{staying: r.staying()}
-	for _, s := range r.members {
-		st := standing{member: s, grade: s.grade(now, false), down: !s.peer.Alive}
-		st.departing = s.leaving || (st.down && now.Sub(s.downSince) > r.m.cfg.ReplaceAfter)
+func (t *tracker) view() view {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := t.refresh()
+	v := view{staying: t.staying()}
+	for _, s := range t.members {
+		st := storeStatus{member: s, grade: s.grade(now, false), down: !s.peer.Alive}
+		st.departing = s.leaving || (st.down && now.Sub(s.downSince) > t.m.cfg.ReplaceAfter)
 		if st.grade < lastResort {
-			v.fit++
+			v.preferred++
 		}
 		v.stores = append(v.stores, st)
 	}
@@ -301,7 +301,7 @@ func (r *roster) view() view {
 }
 
 // find returns the standing of a store, or nil if it is not in the cluster.
-func (v view) find(identity string) *standing {
+func (v view) find(identity string) *storeStatus {
 	for i := range v.stores {
 		if v.stores[i].identity == identity {
 			return &v.stores[i]

@@ -85,7 +85,7 @@ func TestSlowReplicaNeitherSlowsNorExhaustsMemory(t *testing.T) {
 	scripted(t, 3, func(c *cluster) { c.memory = 1 << 20 }, func(t *testing.T, c *cluster) {
 		var mu sync.Mutex
 		var stuck int64
-		c.setMeddle(func(k call) bool {
+		c.setIntercept(func(k call) bool {
 			mu.Lock()
 			defer mu.Unlock()
 			if k.to == "n3" {
@@ -122,7 +122,7 @@ func TestSilentStoreTimesOutButABusyOneDoesNot(t *testing.T) {
 		ref := c.topic("a")
 		l := c.node("n1").open(ref)
 		var delay time.Duration
-		c.setMeddle(func(k call) bool {
+		c.setIntercept(func(k call) bool {
 			if k.to == "n3" && isAdd(k) {
 				delay += time.Second
 				time.AfterFunc(delay, k.pass)
@@ -132,7 +132,7 @@ func TestSilentStoreTimesOutButABusyOneDoesNot(t *testing.T) {
 		if l.put(30); len(c.ledgers(ref)) != 1 {
 			t.Errorf("a store that answers each second was dropped: %+v", c.ledgers(ref))
 		}
-		c.setMeddle(func(k call) bool { return k.to == "n3" })
+		c.setIntercept(func(k call) bool { return k.to == "n3" })
 		start := time.Now()
 		if l.put(3); time.Since(start) > 4*time.Second || c.shape(ref) != "2/2/2" {
 			t.Errorf("after %s it writes at %s", time.Since(start), c.shape(ref))
@@ -156,9 +156,9 @@ func TestQuarantine(t *testing.T) {
 		quarantine := func(length time.Duration) {
 			t.Helper()
 			c.eventually("all three take writes", func() bool { l.put(1); return c.shape(ref) == "3/3/2" })
-			c.setMeddle(unreachable("n3"))
+			c.setIntercept(unreachable("n3"))
 			c.eventually("a quarantine", func() bool { l.put(1); return n.quarantineOf("n3") > 0 })
-			c.setMeddle(nil)
+			c.setIntercept(nil)
 			if left := n.quarantineOf("n3"); left > length || left < length-time.Second {
 				t.Fatalf("the quarantine lasts %s, want %s", left, length)
 			}
@@ -192,8 +192,8 @@ func TestQuarantineRatio(t *testing.T) {
 					if !s.quarantine.until.IsZero() {
 						t.Fatal("quarantined too early")
 					}
-					n.roster.countError(s)
-					n.roster.countError(s) // the same burst
+					n.tracker.countError(s)
+					n.tracker.countError(s) // the same burst
 					time.Sleep(errorBurst)
 				}
 			}
