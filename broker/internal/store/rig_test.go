@@ -22,6 +22,8 @@ var sweepStride = 1
 
 // steps is a scheduler whose tasks the test runs, one at a time in a seeded order.
 type steps struct {
+	sched.Scheduler // nil, since a store never waits and so calls only the methods below
+
 	rand   *rand.Rand
 	now    time.Time
 	ready  []func()
