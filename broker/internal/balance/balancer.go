@@ -38,7 +38,7 @@ type Balancer struct {
 	recountAt uint64
 
 	mu sync.RWMutex
-	// changed is closed and replaced when liveness, standing or holds change.
+	// changed is closed and replaced whenever liveness, a node's status or the holds change.
 	changed chan struct{}
 	view    view
 	// stale is set while metadata may be far behind: at the start, and after isolation or a pause.
@@ -46,12 +46,12 @@ type Balancer struct {
 	stopping bool
 	holds    map[*hold]struct{}
 	report   report
-	parked   map[string]func() // answers to heartbeats, by caller, that wait for news
+	parked   map[string]func() // the heartbeats that wait for an answer, by caller
 	history  eventLog
 	shedder  shedder
 }
 
-// signal wakes a worker, without blocking, at most once for any number of calls.
+// signal wakes a worker without blocking. Several calls to raise may wake it only once.
 type signal chan struct{}
 
 func (s signal) raise() {
@@ -64,11 +64,12 @@ func (s signal) raise() {
 // New returns a Balancer that does nothing until Start.
 func New(config Config) *Balancer {
 	config = config.withDefaults()
-	// Versions start from the clock so that those of a former process are not taken for current.
+	// Versions start from the clock, so that peers don't mistake a version from before a restart for a current one.
 	version := uint64(time.Now().UnixNano())
 	b := &Balancer{
 		config: config, group: config.Group, state: config.Group.State(),
-		catchUpDue: make(signal, 1), failOverDue: make(signal, 1), evacuateDue: make(signal, 1), shedDue: make(signal, 1),
+		catchUpDue: make(signal, 1), failOverDue: make(signal, 1),
+		evacuateDue: make(signal, 1), shedDue: make(signal, 1),
 		changed: make(chan struct{}),
 		view:    view{self: config.Self, silence: int(config.Tuning.Silence / tick), links: map[string]*link{}},
 		stale:   true,
@@ -114,15 +115,15 @@ func (b *Balancer) Close() {
 	b.workers.Wait()
 }
 
-// notify wakes all that wait in await. The caller holds mu.
+// notify wakes all callers of waitUntil. The caller holds mu.
 func (b *Balancer) notify() {
 	close(b.changed)
 	b.changed = make(chan struct{})
 }
 
-// await calls obstacle until it returns "", again at each change of metadata or of this node's view.
+// waitUntil calls obstacle after each change of metadata or of this node's view, until it returns "" or an error.
 // If ctx ends first, the error names the last obstacle.
-func (b *Balancer) await(ctx context.Context, obstacle func() (string, error)) error {
+func (b *Balancer) waitUntil(ctx context.Context, obstacle func() (string, error)) error {
 	for {
 		b.mu.RLock()
 		changed := b.changed
@@ -143,8 +144,8 @@ func (b *Balancer) await(ctx context.Context, obstacle func() (string, error)) e
 	}
 }
 
-// bounded returns a context that ends with ctx, with the Balancer, or after limit.
-func (b *Balancer) bounded(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+// withTimeout returns a context that ends with ctx, with the Balancer, or after limit.
+func (b *Balancer) withTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	stop := context.AfterFunc(b.ctx, cancel)
 	return ctx, func() { stop(); cancel() }
@@ -163,7 +164,7 @@ func inParallel[T any](items []T, job func(T) error) error {
 	return group.Wait()
 }
 
-// refuse returns an error of the kind that metadata gives, so that callers map both alike.
+// refuse returns a metadata.Rejection, so that callers treat this package's refusals like those of metadata.
 func refuse(reason metadata.Reason, format string, args ...any) error {
 	return &metadata.Rejection{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }

@@ -26,7 +26,7 @@ const (
 	deadline  = time.Minute
 )
 
-// member is a balancer over real Raft and real connections, with a host that only takes notes.
+// member is a balancer over real Raft and real connections, with a host that only records calls.
 type member struct {
 	*Balancer
 	name string
@@ -55,7 +55,7 @@ type testCluster struct {
 	cables  map[[2]string]*cable.Cable // by caller and callee
 }
 
-// startCluster's nodes put up with any silence, so that a starved machine fails none of them.
+// startCluster starts nodes with a very long heartbeat timeout, so that none fails on an overloaded machine.
 func startCluster(t *testing.T, size int, limits Limits) *testCluster {
 	return startClusterWith(t, size, limits, 2*deadline)
 }
@@ -78,20 +78,22 @@ func startClusterWith(t *testing.T, size int, limits Limits, silence time.Durati
 		}
 		log := zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)).Named(name)
 		transport := must(peer.New(peer.Config{Listener: listener, Node: name, Peers: peers}))
-		group := must(metadata.OpenGroup(metadata.GroupConfig{Dir: t.TempDir(), Peers: peers, Transport: transport.Metadata(),
+		group := must(metadata.OpenGroup(metadata.GroupConfig{Dir: t.TempDir(), Peers: peers,
+			Transport:       transport.Metadata(),
 			Self:            metadata.Node{Name: name, Store: "store-" + name, PeerAddr: listener.Addr().String()},
 			RecordClusterID: func(string) error { return nil }}))
 		m := &member{name: name, finished: make(chan metadata.Node, 2*metadata.MaxBundles)}
 		m.loads.Store(new([]TopicLoad))
 		m.Balancer = New(Config{Self: name, Group: group, Peers: transport, Host: m, Log: log, Limits: limits,
-			StoreHealth: func() StoreHealth { return StoreHealth{LowDisk: name == "n0"} }, Memory: func() float64 { return 0 },
-			Tuning: Tuning{Round: 50 * time.Millisecond, Silence: silence, CPU: func() float64 { return 0 }}})
+			StoreHealth: func() StoreHealth { return StoreHealth{LowDisk: name == "n0"} },
+			Memory:      func() float64 { return 0 },
+			Tuning:      Tuning{Round: 50 * time.Millisecond, Silence: silence, CPU: func() float64 { return 0 }}})
 		m.Start()
 		m.kill = sync.OnceFunc(func() { m.Close(); group.Close(); transport.Close() })
 		t.Cleanup(m.kill)
 		c.members = append(c.members, m)
 	}
-	c.settle()
+	c.waitUntilAllServe()
 	return c
 }
 
@@ -120,12 +122,13 @@ func (c *testCluster) eventually(what string, holds func() bool) {
 	}
 }
 
-func (c *testCluster) settle() {
+func (c *testCluster) waitUntilAllServe() {
 	c.t.Helper()
 	for _, m := range c.members {
 		c.eventually(m.name+" sees all nodes serve", func() bool {
 			nodes := m.Status().Nodes
-			return m.Ready() == nil && len(nodes) == len(c.members) && !slices.ContainsFunc(nodes, func(n NodeStatus) bool { return !n.Serving })
+			return m.Ready() == nil && len(nodes) == len(c.members) &&
+				!slices.ContainsFunc(nodes, func(n NodeStatus) bool { return !n.Serving })
 		})
 	}
 }
@@ -169,7 +172,8 @@ func TestLookupsAtOnceAgreeAndSpread(t *testing.T) {
 			topic, answers := fmt.Sprint("persistent://public/wide/t", i), map[string]bool{}
 			for j := range 3 {
 				o, err := c.members[(i+j)%3].Owner(c.ctx, topic)
-				if answers[o.Node.Name] = true; err != nil || o.Local != (o.Node.Name == c.members[(i+j)%3].name) {
+				answers[o.Node.Name] = true
+				if err != nil || o.Local != (o.Node.Name == c.members[(i+j)%3].name) {
 					t.Errorf("got %+v, %v", o, err)
 				}
 			}
@@ -184,7 +188,8 @@ func TestLookupsAtOnceAgreeAndSpread(t *testing.T) {
 			t.Errorf("%s got none of 30 bundles", node.Name)
 		}
 	}
-	if _, err := c.members[0].Owner(c.ctx, "persistent://public/missing/t"); !metadata.Rejected(err, metadata.NotFound) {
+	_, err := c.members[0].Owner(c.ctx, "persistent://public/missing/t")
+	if !metadata.Rejected(err, metadata.NotFound) {
 		t.Errorf("a lookup in a missing namespace gave %v", err)
 	}
 	for _, m := range c.members {
@@ -202,7 +207,9 @@ func TestLookupIsHeldUntilADeadLeadersBundleHasAnotherOwner(t *testing.T) {
 	if o := c.owner(first, topicName(0)); o.Node.Name == leader.name || o.Epoch <= before.Epoch {
 		t.Errorf("got %+v after the death of %s", o, leader.name)
 	}
-	c.eventually("both list the move", func() bool { return len(first.Events()) > 0 && slices.Equal(first.Events(), second.Events()) })
+	c.eventually("both list the move", func() bool {
+		return len(first.Events()) > 0 && slices.Equal(first.Events(), second.Events())
+	})
 }
 
 func TestPartitions(t *testing.T) {
@@ -231,7 +238,7 @@ func TestPartitions(t *testing.T) {
 			for link := range maps.Values(c.cables) {
 				link.Mend()
 			}
-			c.settle()
+			c.waitUntilAllServe()
 			if o := c.owner(victim, topicName(0)); o.Epoch != moved.Epoch {
 				t.Errorf("the bundle went on from %+v to %+v", moved, o)
 			}
@@ -344,14 +351,18 @@ func TestOneNodeSplitsOnTopicsThatAreNotLoaded(t *testing.T) {
 	only := c.members[0]
 	overLimit := func(b BundleStatus) bool { return b.Topics > 10 }
 	c.check(only.group.Propose(c.ctx, metadata.SetPartitions{Name: topicName(0), Partitions: 300}))
-	c.eventually("no bundle is over the limit", func() bool { return !slices.ContainsFunc(only.Status().Bundles, overLimit) })
+	c.eventually("no bundle is over the limit", func() bool {
+		return !slices.ContainsFunc(only.Status().Bundles, overLimit)
+	})
 	for _, bundle := range only.Status().Bundles {
 		if bundle.Topics < 5 {
 			t.Errorf("an uneven cut left %+v", bundle)
 		}
 	}
 	c.check(only.group.Propose(c.ctx, metadata.SetPartitions{Name: topicName(0), Partitions: 3000}))
-	c.eventually("the namespace has all the bundles it may", func() bool { return len(only.Status().Bundles) == metadata.MaxBundles })
+	c.eventually("the namespace has all the bundles it may", func() bool {
+		return len(only.Status().Bundles) == metadata.MaxBundles
+	})
 }
 
 func TestOwnerSplitsOnSessions(t *testing.T) {
@@ -366,7 +377,8 @@ func TestOwnerSplitsOnSessions(t *testing.T) {
 	only.loads.Store(&loads)
 	c.eventually("no bundle is over the limit", func() bool {
 		status := only.Status()
-		return status.Nodes[0].Sessions == 160 && !slices.ContainsFunc(status.Bundles, func(b BundleStatus) bool { return b.Sessions > 10 })
+		return status.Nodes[0].Sessions == 160 &&
+			!slices.ContainsFunc(status.Bundles, func(b BundleStatus) bool { return b.Sessions > 10 })
 	})
 	for topic, epoch := range epochs {
 		if o := c.owner(only, topic); o.Epoch != epoch || len(only.finished) > 0 {

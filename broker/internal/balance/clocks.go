@@ -2,13 +2,13 @@ package balance
 
 import "time"
 
-// maxClockDelay is the longest that a heartbeat may take and still tell a peer's time. The answer
-// to a slower one may have waited while this node was paused.
+// maxClockDelay is the longest round trip from which a peer's time is taken. A slower answer may have waited in a
+// buffer while this node was paused, and would make the peer's clock seem behind.
 const maxClockDelay = 2 * time.Second
 
 func (b *Balancer) comparesClocks() bool { return b.state.Version() >= 2 }
 
-// countClocks tells the clock how many nodes it is compared among. The caller holds mu.
+// countClocks tells the clock how many members the cluster has. The caller holds mu.
 func (b *Balancer) countClocks() {
 	if b.comparesClocks() {
 		b.config.Clock.SetMembers(len(b.view.links) + 1)

@@ -25,7 +25,7 @@ type Host interface {
 	Isolated()
 }
 
-// TopicLoad is what one topic asks of its owner. The counters rise for as long as it is loaded.
+// TopicLoad is the load that one topic puts on its owner. The counters rise for as long as the topic is loaded.
 type TopicLoad struct {
 	Name              string
 	Sessions          int    // producers and consumers
@@ -48,15 +48,15 @@ type Limits struct {
 	ByteRate    float64 // 100 MiB a second, in and out
 }
 
-// Tuning holds what no operator sets. Zero means the default.
+// Tuning holds the settings that have no flag. Zero means the default.
 type Tuning struct {
 	NoSplitting, NoShedding bool
 	// Round is the time between load samples, and between decisions to split or shed: 1 s.
 	Round time.Duration
 	// Silence is how long a peer may leave heartbeats unanswered before it counts as down: 3 s.
 	Silence time.Duration
-	// CPU replaces the measure of this process's CPU over its quota, which nodes that share a
-	// process cannot tell apart.
+	// CPU replaces the measurement of CPU use as a share of the quota. Nodes that run in one process need it,
+	// because they would all measure the same.
 	CPU func() float64
 }
 
@@ -78,7 +78,7 @@ type Config struct {
 	// NetworkCapacity is the client traffic, in bytes a second each way, that counts as full use.
 	// Zero leaves the network out of usage.
 	NetworkCapacity float64
-	// Replication is the cluster's, or zero if it follows the number of members.
+	// Replication is the cluster's setting, or zero if it follows the number of members.
 	Replication metadata.Replication
 
 	Limits Limits

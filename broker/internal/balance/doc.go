@@ -1,8 +1,8 @@
 // Package balance decides which node serves which bundle.
 //
-// Ownership lives in metadata. Liveness and load do not: each node polls every other for a report
-// (heartbeat.go), judges them by that alone (liveness.go), and acts on its judgement at each tick
-// (watch.go). The work is divided so:
+// Ownership is stored in metadata, but liveness and load are not. Each node polls every other node for a report
+// (heartbeat.go), decides from those reports alone which nodes are up (liveness.go), and acts on that at each tick
+// (watch.go). The nodes divide the work as follows:
 //
 //   - Any node assigns a bundle that has no owner, when a lookup first needs it.
 //   - An owner splits its bundles that carry too much load, and carries out every graceful move:
@@ -10,6 +10,6 @@
 //   - The Raft leader reassigns the bundles of failed nodes, splits bundles that have too many
 //     topics, and decides what to shed.
 //
-// Safety rests on none of these judgements. Every assignment is a compare-and-set that raises the
-// bundle's epoch, so a wrong guess costs clients a reconnection and loses nothing.
+// Safety depends on none of these decisions. Every assignment is a compare-and-set that raises the bundle's epoch,
+// so a wrong guess costs clients a reconnection and loses nothing.
 package balance

@@ -12,9 +12,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// Drain has a node hand over its bundles and then Raft's leadership. It takes no bundles until it
-// restarts. The only node of a cluster just closes its topics, which seals their ledgers.
-// Draining a node that is leaving calls its removal off.
+// Drain makes a node hand over its bundles and then Raft's leadership. The node takes no bundles until it restarts.
+// If it is the only node, it just closes its topics, which seals their ledgers. Draining a node that is leaving
+// cancels its removal.
 func (b *Balancer) Drain(ctx context.Context, name string) error {
 	node, err := b.findNode(ctx, name)
 	if err != nil {
@@ -24,22 +24,22 @@ func (b *Balancer) Drain(ctx context.Context, name string) error {
 		b.releaseAll(ctx)
 		return ctx.Err()
 	}
-	if !b.hasHeir(name) {
-		return errNoHeir(name)
+	if !b.hasSuccessor(name) {
+		return errNoSuccessor(name)
 	}
 	return b.drain(ctx, node, metadata.Draining)
 }
 
-// Shutdown drains this node before it stops. What no other node can take is closed, so that its
-// ledgers are sealed. Afterwards Owner never names this node. It gives up when ctx ends, or as soon
-// as the node is cut off, since then nothing can be committed.
+// Shutdown drains this node before it stops. Topics that no other node can take are closed, so that their ledgers
+// are sealed. Afterwards Owner never names this node. Shutdown gives up when ctx ends, or as soon as the node is
+// cut off, since then nothing can be committed.
 func (b *Balancer) Shutdown(ctx context.Context) error {
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watcher.Go(func() {
-		cancel(b.await(ctx, func() (string, error) {
+		cancel(b.waitUntil(ctx, func() (string, error) {
 			b.mu.RLock()
 			defer b.mu.RUnlock()
 			if b.view.isolated {
@@ -82,8 +82,8 @@ func (b *Balancer) findNode(ctx context.Context, name string) (*metadata.Node, e
 	return nil, refuse(metadata.NotFound, "node %q is not a member", name)
 }
 
-// hasHeir reports whether another node takes bundles, or soon may.
-func (b *Balancer) hasHeir(name string) bool {
+// hasSuccessor reports whether any other node can take bundles, now or soon.
+func (b *Balancer) hasSuccessor(name string) bool {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return slices.ContainsFunc(b.state.Nodes(), func(node *metadata.Node) bool {
@@ -91,8 +91,9 @@ func (b *Balancer) hasHeir(name string) bool {
 	})
 }
 
-func errNoHeir(name string) error {
-	return refuse(metadata.Conflict, "no other node can take the bundles of %q: all are down, draining or leaving", name)
+func errNoSuccessor(name string) error {
+	return refuse(metadata.Conflict,
+		"no other node can take the bundles of %q: all are down, draining or leaving", name)
 }
 
 // drain puts a node in a state that takes no bundles, and waits until it is empty. The node sees
@@ -101,7 +102,7 @@ func (b *Balancer) drain(ctx context.Context, node *metadata.Node, state metadat
 	if err := b.group.Propose(ctx, metadata.SetNodeState{Name: node.Name, Boot: node.Boot, State: state}); err != nil {
 		return err
 	}
-	return b.await(ctx, func() (string, error) {
+	return b.waitUntil(ctx, func() (string, error) {
 		now, bundles := b.state.Node(node.Name), len(b.owned(node.Name))
 		b.mu.RLock()
 		moving := node.Name == b.config.Self && len(b.holds) > 0 // clients are yet to be told
@@ -112,8 +113,8 @@ func (b *Balancer) drain(ctx context.Context, node *metadata.Node, state metadat
 			return "", nil
 		case now.State == metadata.Active:
 			return "", refuse(metadata.Conflict, "node %q has restarted, which ends a drain", node.Name)
-		case !b.hasHeir(node.Name):
-			return "", errNoHeir(node.Name)
+		case !b.hasSuccessor(node.Name):
+			return "", errNoSuccessor(node.Name)
 		case bundles > 0:
 			return fmt.Sprintf("node %q still owns %d bundles", node.Name, bundles), nil
 		}
@@ -121,7 +122,7 @@ func (b *Balancer) drain(ctx context.Context, node *metadata.Node, state metadat
 	})
 }
 
-// evacuate moves everything off this node if it is draining or leaving. Each round tries again.
+// evacuate moves everything off this node if it is draining or leaving. If it fails, the next round tries again.
 func (b *Balancer) evacuate() {
 	self := b.state.Node(b.config.Self)
 	if self == nil || self.State == metadata.Active {
@@ -129,7 +130,7 @@ func (b *Balancer) evacuate() {
 	}
 	b.mu.RLock()
 	planner, idle := b.planner(self.Name), b.stale || b.stopping
-	plan := planner.spread(b.owned(self.Name), b.report)
+	plan := planner.placeAll(b.owned(self.Name), b.report)
 	b.mu.RUnlock()
 	if idle || len(planner.candidates) == 0 {
 		return
@@ -138,7 +139,7 @@ func (b *Balancer) evacuate() {
 		return b.move(b.ctx, moveRequest{a, "its owner is " + string(self.State)})
 	})
 	if err == nil && b.group.IsLeader() {
-		ctx, cancel := b.bounded(b.ctx, commitTimeout)
+		ctx, cancel := b.withTimeout(b.ctx, commitTimeout)
 		defer cancel()
 		err = b.group.HandOver(ctx)
 	}
@@ -147,14 +148,14 @@ func (b *Balancer) evacuate() {
 	}
 }
 
-// releaseAll closes the topics of this node's bundles, which stay its own.
+// releaseAll closes the topics of this node's bundles. The node remains their owner.
 func (b *Balancer) releaseAll(ctx context.Context) {
 	_ = inParallel(b.owned(b.config.Self), func(a metadata.Assignment) error {
 		h := &hold{namespace: a.Namespace, bundle: a.Bundle}
-		err := b.await(ctx, func() (string, error) { return b.impose(h) })
+		err := b.waitUntil(ctx, func() (string, error) { return b.addHold(h) })
 		if err == nil { // otherwise a move has taken care of it
 			finish := b.config.Host.Release(ctx, a.Namespace, a.Bundle)
-			b.lift(h)
+			b.removeHold(h)
 			finish(metadata.Node{})
 		}
 		return err

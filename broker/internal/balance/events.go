@@ -26,25 +26,27 @@ type Event struct {
 }
 
 func moveEvent(a metadata.Assignment, reason string) Event {
-	return Event{Time: time.Now(), Kind: "move", Namespace: a.Namespace, Bundle: a.Bundle.String(), From: a.Bundle.Owner, To: a.To, Reason: reason}
+	return Event{Time: time.Now(), Kind: "move", Namespace: a.Namespace, Bundle: a.Bundle.String(),
+		From: a.Bundle.Owner, To: a.To, Reason: reason}
 }
 
-// eventLog is the latest events of the whole cluster, newest first. Nodes merge each other's with
-// their heartbeats, so it lasts as long as one of them is up. Events is replaced, never modified.
+// eventLog holds the latest events of the whole cluster, newest first. Nodes exchange and merge their logs in
+// heartbeats, so the log survives as long as one node is up. Events is replaced, never modified.
 type eventLog struct {
 	Version uint64  `json:"version"`
 	Events  []Event `json:"events"`
 }
 
-// merge reports whether any of the events is news.
+// merge adds events to the log, and reports whether that changed it.
 func (l *eventLog) merge(events []Event) bool {
 	order := func(a, b Event) int {
-		return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Bundle, b.Bundle), cmp.Compare(a.Kind, b.Kind))
+		return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Bundle, b.Bundle), cmp.Compare(a.Kind, b.Kind))
 	}
 	same := func(a, b Event) bool { return order(a, b) == 0 }
 	merged := slices.Concat(l.Events, events)
 	for i := range merged {
-		merged[i].Time = merged[i].Time.UTC() // which drops the monotonic reading that other nodes lack
+		merged[i].Time = merged[i].Time.UTC() // UTC drops the monotonic reading, which other nodes lack
 	}
 	slices.SortFunc(merged, order)
 	merged = slices.CompactFunc(merged, same)
@@ -64,7 +66,8 @@ func (b *Balancer) record(events ...Event) {
 		if e.Kind == "split" {
 			message, where = "split a bundle", []zap.Field{zap.String("at", e.At)}
 		}
-		b.config.Log.Info(message, append(where, zap.String("namespace", e.Namespace), zap.String("bundle", e.Bundle), zap.String("reason", e.Reason))...)
+		b.config.Log.Info(message, append(where,
+			zap.String("namespace", e.Namespace), zap.String("bundle", e.Bundle), zap.String("reason", e.Reason))...)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,25 +12,26 @@ import (
 	"github.com/weir/weir/broker/internal/strictjson"
 )
 
-// A heartbeat is a long poll. The peer answers when it has news, or else within two ticks, and the
-// next call follows at once. So news spreads without delay, and since a call is always open, so
-// does the reset of a dead peer's connection.
+// A heartbeat is a long poll. The peer answers as soon as something has changed, or else within two ticks, and the
+// next call follows at once. Changes therefore reach peers without delay. Since a call is always open, a node also
+// notices at once when a dead peer's connection is reset.
 const methodHeartbeat peer.Method = "balance.heartbeat"
 
-// report is what a node says of itself. Its slices are replaced, never modified.
+// report is a node's description of itself. Its slices are replaced, never modified.
 type report struct {
 	Version uint64 `json:"version"`
-	standing
+	selfStatus
 	Usage   Usage        `json:"usage"`
 	Bundles []bundleLoad `json:"bundles,omitempty"` // those that have load
 }
 
-type standing struct {
+// selfStatus is the part of a report that peers hear of as soon as it changes.
+type selfStatus struct {
 	Boot uint64 `json:"boot"` // zero until the node has registered
 	// Serving says that the node has caught up and is not cut off.
 	Serving bool     `json:"serving"`
 	Leader  string   `json:"leader,omitempty"`
-	Unheard []string `json:"unheard,omitempty"`
+	Unheard []string `json:"unheard,omitempty"` // the peers that it finds down
 	StoreHealth
 }
 
@@ -75,7 +76,7 @@ func (b *Balancer) serveHeartbeat(from string, body []byte, reply func([][]byte,
 		reply([][]byte{body}, err)
 	}
 	if l := b.view.links[from]; l != nil {
-		b.poll(from, l) // a peer that has just come back is heard without waiting for a tick
+		b.poll(from, l) // the caller may have just come back, so don't wait for a tick to poll it
 	}
 	if request.Report != b.report.Version || request.History != b.history.Version {
 		answer()
@@ -95,7 +96,7 @@ func (b *Balancer) answerParked() {
 	clear(b.parked)
 }
 
-// poll sends a heartbeat, unless one is open. The caller holds mu.
+// poll sends a heartbeat to a peer, unless one is already in flight. The caller holds mu.
 func (b *Balancer) poll(name string, l *link) {
 	if l.polling || b.ctx.Err() != nil {
 		return
@@ -104,7 +105,8 @@ func (b *Balancer) poll(name string, l *link) {
 	b.countClocks()
 	sent := time.Now()
 	request, _ := json.Marshal(heartbeatRequest{l.report.Version, l.history}) // two integers can't fail
-	b.config.Peers.Call(name, methodHeartbeat, [][]byte{request}, b.config.Tuning.Silence, func(body []byte, err error) {
+	timeout := b.config.Tuning.Silence
+	b.config.Peers.Call(name, methodHeartbeat, [][]byte{request}, timeout, func(body []byte, err error) {
 		var response heartbeatResponse
 		if err == nil {
 			err = strictjson.Unmarshal(body, &response)
@@ -125,9 +127,9 @@ func (b *Balancer) poll(name string, l *link) {
 }
 
 func (b *Balancer) receive(l *link, response heartbeatResponse) {
-	news := b.view.late(l)
+	changed := b.view.late(l)
 	if r := response.Report; r != nil {
-		news = news || !reflect.DeepEqual(r.standing, l.report.standing)
+		changed = changed || !reflect.DeepEqual(r.selfStatus, l.report.selfStatus)
 		l.report = *r
 	}
 	if h := response.History; h != nil {
@@ -135,7 +137,7 @@ func (b *Balancer) receive(l *link, response heartbeatResponse) {
 		b.history.merge(h.Events)
 	}
 	b.view.heard(l)
-	if news {
+	if changed {
 		b.publish()
 		b.notify()
 		b.evacuateDue.raise()
@@ -145,19 +147,20 @@ func (b *Balancer) receive(l *link, response heartbeatResponse) {
 // publish brings this node's report up to date with its view. The caller holds mu.
 func (b *Balancer) publish() {
 	b.countClocks()
-	s := b.report.standing
+	s := b.report.selfStatus
 	s.Serving, s.Unheard = !b.stale, b.view.unheard()
-	b.setStanding(s)
+	b.setStatus(s)
 }
 
-func (b *Balancer) setStanding(s standing) {
-	old := b.report.standing
+func (b *Balancer) setStatus(s selfStatus) {
+	old := b.report.selfStatus
 	if reflect.DeepEqual(s, old) {
 		return
 	}
 	for _, name := range s.Unheard {
 		if !slices.Contains(old.Unheard, name) {
-			b.config.Log.Warn("a node has stopped answering", zap.String("peer", name), zap.Error(b.view.links[name].err))
+			b.config.Log.Warn("a node has stopped answering",
+				zap.String("peer", name), zap.Error(b.view.links[name].err))
 		}
 	}
 	for _, name := range old.Unheard {
@@ -165,7 +168,7 @@ func (b *Balancer) setStanding(s standing) {
 			b.config.Log.Info("a node answers again", zap.String("peer", name))
 		}
 	}
-	b.report.standing = s
+	b.report.selfStatus = s
 	b.report.Version++
 	b.answerParked()
 	b.notify()

@@ -7,7 +7,8 @@ import (
 
 func TestHeartbeatWithAnUnknownFieldIsRefusedByName(t *testing.T) {
 	var refusal error
-	new(Balancer).serveHeartbeat("n2", []byte(`{"report":1,"history":1,"newer":1}`), func(_ [][]byte, err error) { refusal = err })
+	request := []byte(`{"report":1,"history":1,"newer":1}`)
+	new(Balancer).serveHeartbeat("n2", request, func(_ [][]byte, err error) { refusal = err })
 	if refusal == nil || !strings.Contains(refusal.Error(), `"newer"`) {
 		t.Errorf("the answer is %v", refusal)
 	}

@@ -9,29 +9,29 @@ import (
 	"github.com/weir/weir/broker/internal/peer"
 )
 
-// Liveness is timed in ticks that this node has itself been awake for, and not by the clock. So a
-// node that was paused or starved of CPU doesn't blame the others for what it missed.
+// Liveness is timed in ticks that this node has processed, not by the clock. That way a node that was paused or
+// starved of CPU doesn't declare the others down for the time that it missed.
 const (
 	tick = 250 * time.Millisecond
 	// brokenTicks is how long a peer has to accept a connection again after it refused or reset one.
 	brokenTicks = 3
 )
 
-// link is what this node knows first-hand of another.
+// link is what this node has learned of a peer from its own heartbeats.
 type link struct {
 	report  report // the latest; zero until one is heard
 	history uint64 // the version of its events that was last merged
 	polling bool
-	greeted bool  // it has said that it hears this node
+	hearsUs bool  // the peer has reported that it hears this node
 	err     error // why the connection broke, until the peer answers again
 
-	// Ticks since it last answered, since its connection broke, and for which it has answered
-	// that it is not serving, can't hear this node, or doesn't follow its lead.
-	silent, broken, unfit int
+	// These count ticks.
+	silent int // since the peer last answered
+	broken int // since its connection broke
+	unfit  int // for which it has reported that it isn't serving, can't hear this node, or doesn't follow it as leader
 }
 
-// view is this node's judgement of the others and of its own standing. It has no clock and does
-// no I/O.
+// view decides which peers are down and whether this node is cut off. It has no clock and does no I/O.
 type view struct {
 	self    string
 	silence int // the ticks without an answer after which a peer is down
@@ -44,7 +44,7 @@ type view struct {
 
 func (v *view) heard(l *link) {
 	l.err, l.silent, l.broken = nil, 0, 0
-	l.greeted = l.greeted || l.report.Boot != 0 && !slices.Contains(l.report.Unheard, v.self)
+	l.hearsUs = l.hearsUs || l.report.Boot != 0 && !slices.Contains(l.report.Unheard, v.self)
 }
 
 func (v *view) missed(l *link, err error) {
@@ -53,8 +53,12 @@ func (v *view) missed(l *link, err error) {
 	}
 }
 
-// advance counts one tick, and judges whether this node is cut off. Following is Raft's leader as
-// this node knows it, or "".
+// advance counts one tick and decides whether this node is cut off. following is Raft's leader as this node knows
+// it, or "".
+//
+// A node is cut off if at least half of the voters are down, or if it has been out of touch for a while with a
+// leader that its peers still follow. The second rule covers a partition between just this node and the leader: the
+// leader will reassign this node's bundles, and without the rule their clients would stay here.
 func (v *view) advance(voters []string, following string) {
 	cutFromLeader := false
 	for name, l := range v.links {
@@ -63,16 +67,18 @@ func (v *view) advance(voters []string, following string) {
 			l.broken++
 		}
 		deaf := slices.Contains(l.report.Unheard, v.self)
-		if l.unfit++; l.report.Serving && !deaf && (following != v.self || l.report.Leader == v.self) {
+		l.unfit++
+		if l.report.Serving && !deaf && (following != v.self || l.report.Leader == v.self) {
 			l.unfit = 0
 		}
-		// A leader that has merely died doesn't count: those that followed it no longer hear it either.
+		// A leader that has died doesn't count, because its followers report that they can't hear it either.
 		if leader := l.report.Leader; !v.late(l) && leader != "" && leader != v.self {
 			cutFromLeader = cutFromLeader || leader == name && deaf ||
 				(following == "" || v.down(leader)) && !slices.Contains(l.report.Unheard, leader)
 		}
 	}
-	if v.leaderless++; !cutFromLeader {
+	v.leaderless++
+	if !cutFromLeader {
 		v.leaderless = 0
 	}
 	down := 0
@@ -84,11 +90,11 @@ func (v *view) advance(voters []string, following string) {
 	v.isolated = down > 0 && 2*down >= len(voters) || v.leaderless >= v.silence/2
 }
 
-// late reports whether there is reason to doubt a peer: enough to hold lookups, but not to act.
+// late reports whether a peer's answer is overdue. That is enough to hold lookups, but not to move its bundles.
 func (v *view) late(l *link) bool { return l.err != nil || l.silent > v.silence/2 }
 
-// down reports whether a peer has stopped answering. One that was never heard may be starting,
-// so its refusals count for no more than silence.
+// down reports whether a peer has stopped answering. A peer that has never answered may still be starting, so it
+// gets the whole timeout even if it refuses connections.
 func (v *view) down(name string) bool {
 	l := v.links[name]
 	return l != nil && (l.silent > v.silence || l.broken >= brokenTicks && l.report.Version != 0)
@@ -110,14 +116,14 @@ func (v *view) unheard() (names []string) {
 	return names
 }
 
-// serves reports whether a peer answers, in the start of it that metadata knows, and is in touch
-// with the leader both ways.
+// serves reports whether a peer answers, runs the boot that metadata has recorded, and is in touch with the leader
+// in both directions.
 func (v *view) serves(name string, boot uint64, leader string) bool {
 	l := v.links[name]
 	if l == nil || v.late(l) || !l.report.Serving || l.report.Boot != boot {
 		return false
 	}
-	if witness := v.links[leader]; witness != nil && v.late(witness) {
+	if toLeader := v.links[leader]; toLeader != nil && v.late(toLeader) {
 		return true // losing touch with a dead leader says nothing about the peer
 	}
 	return !slices.Contains(l.report.Unheard, leader) && !v.lostTo(leader, name)
@@ -128,15 +134,15 @@ func (v *view) lostTo(leader, name string) bool {
 	return l != nil && slices.Contains(l.report.Unheard, name)
 }
 
-// vouched reports whether the leader still hears a peer long after this node ceased to. Then only
-// the path between the two is broken, and the peer will keep its bundles.
-func (v *view) vouched(name, leader string) bool {
-	l, witness := v.links[name], v.links[leader]
-	return l != nil && witness != nil && l.silent > 2*v.silence && !v.late(witness) && !v.lostTo(leader, name)
+// leaderStillHears reports whether the leader hears a peer long after this node stopped hearing it. In that case
+// only the path between this node and the peer is broken, and the peer will keep its bundles.
+func (v *view) leaderStillHears(name, leader string) bool {
+	l, toLeader := v.links[name], v.links[leader]
+	return l != nil && toLeader != nil && l.silent > 2*v.silence && !v.late(toLeader) && !v.lostTo(leader, name)
 }
 
-// othersMayServe reports whether any peer could be alive beyond a partition. One that refuses
-// connections is known not to be.
+// othersMayServe reports whether any peer could be running on the other side of a partition. A peer that refuses
+// connections is known not to be running.
 func (v *view) othersMayServe() bool {
 	for _, l := range v.links {
 		if !errors.Is(l.err, syscall.ECONNREFUSED) {

@@ -27,11 +27,12 @@ func newObserver(leader string) *observer {
 }
 
 func (o *observer) says(name, leader string, unheard ...string) {
-	o.links[name].report = report{Version: 1, standing: standing{Boot: 1, Serving: true, Leader: leader, Unheard: unheard}}
+	o.links[name].report = report{Version: 1,
+		selfStatus: selfStatus{Boot: 1, Serving: true, Leader: leader, Unheard: unheard}}
 	o.heard(o.links[name])
 }
 
-// pass lets ticks go by, in which the named peers repeat themselves.
+// pass lets ticks go by, during which the named peers repeat their last reports.
 func (o *observer) pass(ticks int, answering ...string) {
 	for range ticks {
 		for _, name := range answering {
@@ -138,10 +139,10 @@ func TestOwnerBeyondABrokenPathIsNamedOnTheLeadersWord(t *testing.T) {
 	o := newObserver("c")
 	o.missed(o.links["b"], io.EOF)
 	o.pass(testSilence, "c")
-	expect(t, "vouched before the leader could have noticed a death", o.vouched("b", "c"), false)
+	expect(t, "named before the leader could have noticed a death", o.leaderStillHears("b", "c"), false)
 	o.pass(2*testSilence, "c")
-	expect(t, "vouched", o.vouched("b", "c"), true)
+	expect(t, "named", o.leaderStillHears("b", "c"), true)
 	expect(t, "isolated", o.isolated, false)
 	o.says("c", "c", "b")
-	expect(t, "vouched once the leader has lost it too", o.vouched("b", "c"), false)
+	expect(t, "named once the leader has lost it too", o.leaderStillHears("b", "c"), false)
 }

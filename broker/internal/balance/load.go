@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// Load is what topics ask of their owner. Rates are for a second, in and out together.
+// Load is the load that topics put on their owner. Rates are per second, in and out together.
 type Load struct {
 	Sessions    int     `json:"sessions"`
 	MessageRate float64 `json:"messageRate"`
@@ -126,7 +126,8 @@ func (b *Balancer) runRounds() {
 		m, last = next, now
 		capacity := b.config.NetworkCapacity
 		bundles := b.busyBundles(m)
-		b.observe(Usage{CPU: cpu(), NetworkIn: in / capacity, NetworkOut: out / capacity, Memory: b.config.Memory()}, bundles)
+		usage := Usage{CPU: cpu(), NetworkIn: in / capacity, NetworkOut: out / capacity, Memory: b.config.Memory()}
+		b.observe(usage, bundles)
 
 		b.evacuateDue.raise()
 		if !b.config.Tuning.NoShedding {
@@ -148,9 +149,9 @@ func (b *Balancer) observe(usage Usage, bundles map[bundleID]*busyBundle) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.report.Usage, b.report.Bundles = usage, loads
-	b.report.Version++ // the next tick but one carries it at the latest
+	b.report.Version++ // peers get it within two ticks
 	var samples []nodeSample
-	for _, node := range b.takers() {
+	for _, node := range b.eligibleNodes() {
 		samples = append(samples, b.reportOf(node.Name).sample(node.Name))
 	}
 	b.shedder.observe(samples, func(id bundleID) string {
@@ -196,16 +197,18 @@ func (b *Balancer) shed() {
 			return nil
 		}
 		a := metadata.Assignment{Namespace: namespace.Name, Bundle: namespace.BundleAt(s.bundle.lower), To: s.to}
-		reason := fmt.Sprintf("shed %.1f points: %s scores %.1f and %s %.1f, against an average of %.1f and a threshold of %.1f",
+		reason := fmt.Sprintf(
+			"shed %.1f points: %s scores %.1f and %s %.1f, against an average of %.1f and a threshold of %.1f",
 			100*s.cost, s.from, 100*s.fromScore, s.to, 100*s.toScore, 100*s.average, 100*scoreThreshold)
-		b.config.Log.Info("shedding load", zap.String("namespace", a.Namespace), zap.Stringer("bundle", a.Bundle), zap.String("decision", reason))
+		b.config.Log.Info("shedding load",
+			zap.String("namespace", a.Namespace), zap.Stringer("bundle", a.Bundle), zap.String("decision", reason))
 		return b.requestMove(ctx, moveRequest{a, reason})
 	})
 	if err != nil && b.ctx.Err() == nil {
 		b.config.Log.Warn("could not shed load", zap.Error(err))
 	}
 	if len(plan) > 0 {
-		select { // a round that came meanwhile may not have seen all the moves
+		select { // skip a round that ran during the moves, since it may have seen only some
 		case <-b.shedDue:
 		default:
 		}

@@ -18,12 +18,14 @@ func TestCgroupQuota(t *testing.T) {
 		files map[string]string
 		want  float64
 	}{
-		"none":      {nil, noQuota},
-		"unlimited": {map[string]string{"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "max 100000\n"}, noQuota},
+		"none": {nil, noQuota},
+		"unlimited": {map[string]string{"proc/self/cgroup": "0::/\n",
+			"sys/fs/cgroup/cpu.max": "max 100000\n"}, noQuota},
 		"container": {map[string]string{"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": "50000 100000\n"}, 0.5},
 		"parent's": {map[string]string{"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/cpu.max": "150000 100000\n",
 			"sys/fs/cgroup/a/b/cpu.max": "400000 100000\n"}, 1.5},
-		"version 1": {map[string]string{"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "25000\n", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, 0.25},
+		"version 1": {map[string]string{"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "25000\n",
+			"sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}, 0.25},
 	} {
 		root := fstest.MapFS{}
 		for path, text := range c.files {
@@ -39,7 +41,8 @@ func FuzzCgroupQuota(f *testing.F) {
 	f.Add("0::/a/../b\n", "50000 100000")
 	f.Add("0::", "Inf Inf")
 	f.Fuzz(func(t *testing.T, groups, quota string) {
-		cores := cgroupQuota(fstest.MapFS{"proc/self/cgroup": {Data: []byte(groups)}, "sys/fs/cgroup/cpu.max": {Data: []byte(quota)}})
+		cores := cgroupQuota(fstest.MapFS{"proc/self/cgroup": {Data: []byte(groups)},
+			"sys/fs/cgroup/cpu.max": {Data: []byte(quota)}})
 		if !(cores > 0 && cores <= noQuota) {
 			t.Errorf("got %v cores", cores)
 		}
@@ -126,7 +129,8 @@ func TestTopicsAreCountedOnlyWhenABundleMayBeOverTheLimit(t *testing.T) {
 		if cuts := b.cutsByTopics(); over != (len(cuts) > 0) {
 			t.Fatalf("with %d topics the cuts are %+v", created, cuts)
 		}
-		if counts[b.topics.revision] = true; over {
+		counts[b.topics.revision] = true
+		if over {
 			if len(counts) > (created-limit)/2 {
 				t.Errorf("%d topics were counted %d times", created, len(counts))
 			}
@@ -142,8 +146,9 @@ func TestSpreadFollowsLoadAndThenNumber(t *testing.T) {
 		bundles = append(bundles, metadata.Assignment{Bundle: metadata.Bundle{Lower: uint32(i)}})
 		last.Bundles = append(last.Bundles, bundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
 	}
-	p := planner{threshold: testThreshold, candidates: []candidate{{name: "hot", score: 0.9}, {name: "x", score: 0.1}, {name: "y", score: 0.1}}}
-	p.spread(bundles, last)
+	p := planner{threshold: testThreshold, candidates: []candidate{
+		{name: "hot", score: 0.9}, {name: "x", score: 0.1}, {name: "y", score: 0.1}}}
+	p.placeAll(bundles, last)
 	for i, want := range []candidate{{"hot", 0.9, 0}, {"x", 0.4, 4}, {"y", 0.4, 4}} {
 		if got := p.candidates[i]; got.bundles != want.bundles || math.Abs(got.score-want.score) > 1e-9 {
 			t.Errorf("got %+v, want %+v", got, want)
@@ -158,9 +163,10 @@ func TestEventLogsConvergeAndStayBounded(t *testing.T) {
 		[]*eventLog{&a, &b}[i%2].merge([]Event{{Time: start.Add(time.Duration(i / 3)), Bundle: fmt.Sprint(i)}})
 	}
 	if !a.merge(b.Events) || !b.merge(a.Events) || a.merge(b.Events) {
-		t.Error("want news in the first exchange each way, and none after")
+		t.Error("want changes in the first exchange each way, and none after")
 	}
-	if !slices.Equal(a.Events, b.Events) || len(a.Events) != maxEvents || !a.Events[0].Time.Equal(start.Add(maxEvents-1)) {
+	if !slices.Equal(a.Events, b.Events) || len(a.Events) != maxEvents ||
+		!a.Events[0].Time.Equal(start.Add(maxEvents-1)) {
 		t.Errorf("the logs differ or lack the newest:\n%v\n%v", a.Events, b.Events)
 	}
 }

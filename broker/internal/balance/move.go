@@ -15,8 +15,8 @@ const (
 	methodMove peer.Method = "balance.move"
 	methodSync peer.Method = "balance.sync"
 
-	// releaseTimeout bounds the draining of a bundle's topics. What is left open then is taken over
-	// by the next owner, as after a crash.
+	// releaseTimeout bounds the draining of a bundle's topics. The next owner takes over any ledgers that are still
+	// open after it, as it would after a crash.
 	releaseTimeout = 5 * time.Second
 	// announceTimeout bounds the wait for a new owner to learn of its bundle.
 	announceTimeout = 500 * time.Millisecond
@@ -40,7 +40,7 @@ func (b *Balancer) held(namespace string, bundle metadata.Bundle) bool {
 	return false
 }
 
-func (b *Balancer) lift(h *hold) {
+func (b *Balancer) removeHold(h *hold) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	delete(b.holds, h)
@@ -58,18 +58,18 @@ func (b *Balancer) Unload(ctx context.Context, namespace string, lower uint32, d
 	b.mu.RLock()
 	if destination == "" {
 		a.To = bundle.Owner
-		if plan := b.planner(bundle.Owner).spread([]metadata.Assignment{a}, b.reportOf(bundle.Owner)); plan != nil {
+		if plan := b.planner(bundle.Owner).placeAll([]metadata.Assignment{a}, b.reportOf(bundle.Owner)); plan != nil {
 			a = plan[0]
 		}
 	}
-	takes := b.takes(a.To)
+	eligible := b.isEligible(a.To)
 	b.mu.RUnlock()
 	switch {
 	case bundle.Owner == "" && destination == "":
 		return nil
 	case b.state.Node(a.To) == nil:
 		return refuse(metadata.NotFound, "node %q is not a member", a.To)
-	case !takes:
+	case !eligible:
 		return refuse(metadata.Conflict, "node %q is down, draining or leaving, and takes no bundles", a.To)
 	case bundle.Owner == "":
 		return b.commit(ctx, a)
@@ -77,9 +77,9 @@ func (b *Balancer) Unload(ctx context.Context, namespace string, lower uint32, d
 	return b.requestMove(ctx, moveRequest{a, "unloaded by hand"})
 }
 
-// takes reports whether a node may be given bundles. The caller holds mu.
-func (b *Balancer) takes(name string) bool {
-	return slices.ContainsFunc(b.takers(), func(node *metadata.Node) bool { return node.Name == name })
+// isEligible reports whether a node may be given bundles. The caller holds mu.
+func (b *Balancer) isEligible(name string) bool {
+	return slices.ContainsFunc(b.eligibleNodes(), func(node *metadata.Node) bool { return node.Name == name })
 }
 
 // findBundle returns the bundle that starts at lower, from current metadata.
@@ -126,11 +126,11 @@ func (b *Balancer) serveMove(ctx context.Context, _ string, request moveRequest)
 	return nil, err
 }
 
-// move hands one of this node's bundles over. If it fails after the release, the clients look up
-// again and the topics load wherever metadata then says; a commit that lands late is to this node
-// like any other loss of a bundle.
+// move hands one of this node's bundles over. If it fails after the topics were released, the clients look up
+// again, and the topics load at whichever node metadata then names. If the commit takes effect late, this node
+// treats it like any other loss of a bundle.
 func (b *Balancer) move(ctx context.Context, request moveRequest) error {
-	ctx, cancel := b.bounded(ctx, moveTimeout)
+	ctx, cancel := b.withTimeout(ctx, moveTimeout)
 	defer cancel()
 	a := request.Assignment
 	// Closing topics is no use while metadata can take no commit.
@@ -138,7 +138,7 @@ func (b *Balancer) move(ctx context.Context, request moveRequest) error {
 		return err
 	}
 	h := &hold{a.Namespace, a.Bundle, a.To}
-	if err := b.await(ctx, func() (string, error) { return b.impose(h) }); err != nil {
+	if err := b.waitUntil(ctx, func() (string, error) { return b.addHold(h) }); err != nil {
 		return err
 	}
 	releaseCtx, stop := context.WithTimeout(ctx, releaseTimeout)
@@ -147,7 +147,7 @@ func (b *Balancer) move(ctx context.Context, request moveRequest) error {
 
 	var next metadata.Node
 	err := b.commit(ctx, a)
-	if err == nil && !b.landed(a) {
+	if err == nil && !b.tookEffect(a) {
 		err = refuse(metadata.Conflict, "bundle %s/%s or node %q changed during the move", a.Namespace, a.Bundle, a.To)
 	}
 	if err == nil {
@@ -156,30 +156,31 @@ func (b *Balancer) move(ctx context.Context, request moveRequest) error {
 			next = *node
 		}
 	}
-	b.lift(h)
+	b.removeHold(h)
 	finish(next)
 	return err
 }
 
-// impose starts a hold on a bundle that this node still owns, or returns what to wait for.
-func (b *Balancer) impose(h *hold) (obstacle string, err error) {
+// addHold starts a hold on a bundle that this node still owns, or returns what to wait for.
+func (b *Balancer) addHold(h *hold) (obstacle string, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.held(h.namespace, h.bundle) {
 		return "the bundle is already moving", nil
 	}
 	namespace := b.state.Namespace(h.namespace)
-	if namespace == nil || h.bundle.Owner != b.config.Self || slices.ContainsFunc(namespace.Bundles, func(part metadata.Bundle) bool {
+	reassigned := func(part metadata.Bundle) bool {
 		return h.bundle.Contains(part.Lower) && part.Epoch != h.bundle.Epoch
-	}) {
+	}
+	if namespace == nil || h.bundle.Owner != b.config.Self || slices.ContainsFunc(namespace.Bundles, reassigned) {
 		return "", refuse(metadata.Conflict, "bundle %s/%s has changed owner meanwhile", h.namespace, h.bundle)
 	}
 	b.holds[h] = struct{}{}
 	return "", nil
 }
 
-// announce has a new owner catch up with metadata, or it would turn away the clients that are sent
-// to it. It reports whether the owner did.
+// announce makes a new owner catch up with metadata, and reports whether it did. An owner that is behind would turn
+// away the clients that are sent to it.
 func (b *Balancer) announce(ctx context.Context, owner string) bool {
 	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
 	defer cancel()
@@ -187,7 +188,7 @@ func (b *Balancer) announce(ctx context.Context, owner string) bool {
 }
 
 func (b *Balancer) serveSync(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
-	ctx, cancel := b.bounded(ctx, announceTimeout)
+	ctx, cancel := b.withTimeout(ctx, announceTimeout)
 	defer cancel()
 	return struct{}{}, b.group.Sync(ctx)
 }

@@ -13,7 +13,7 @@ import (
 const (
 	// commitTimeout bounds the wait for metadata to take one of this package's commands.
 	commitTimeout = 10 * time.Second
-	// failOverTimeout is short because the judgement no longer counts once there is another leader.
+	// failOverTimeout is short because the decision is void once another node is the leader.
 	failOverTimeout = 2 * time.Second
 )
 
@@ -25,7 +25,7 @@ type Ownership struct {
 }
 
 // Owner returns the owner of a topic, which need not exist, and assigns one if there is none. It
-// waits while the owner is in doubt or the bundle is moving. For a namespace that doesn't exist
+// waits while the owner may be down or the bundle is moving. For a namespace that doesn't exist
 // the error is a [metadata.Rejection].
 func (b *Balancer) Owner(ctx context.Context, topic string) (Ownership, error) {
 	o, obstacle, err := b.locate(topic)
@@ -33,7 +33,7 @@ func (b *Balancer) Owner(ctx context.Context, topic string) (Ownership, error) {
 		return o, nil
 	}
 	synced := false
-	err = b.await(ctx, func() (string, error) {
+	err = b.waitUntil(ctx, func() (string, error) {
 		for {
 			o, obstacle, err = b.locate(topic)
 			switch {
@@ -57,8 +57,8 @@ func (b *Balancer) Owner(ctx context.Context, topic string) (Ownership, error) {
 
 const unassigned = "the topic has no owner yet"
 
-// locate returns a topic's owner, or what there is to wait for. It reads metadata under mu because
-// a move commits before it lifts its hold: one of the two is always seen.
+// locate returns a topic's owner, or what to wait for. It reads metadata while holding mu. A move commits before it
+// removes its hold, so locate sees either the hold or the new owner, and never names the old one.
 func (b *Balancer) locate(topic string) (o Ownership, obstacle string, err error) {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
@@ -81,7 +81,7 @@ func (b *Balancer) locate(topic string) (o Ownership, obstacle string, err error
 	switch {
 	case local && b.stopping:
 		return o, "the topic's owner is shutting down", nil
-	case node == nil || !b.serves(node) && !b.view.vouched(node.Name, b.report.Leader):
+	case node == nil || !b.serves(node) && !b.view.leaderStillHears(node.Name, b.report.Leader):
 		return o, "the topic's owner, " + bundle.Owner + ", does not answer", nil
 	}
 	return Ownership{Node: *node, Epoch: bundle.Epoch, Local: local}, "", nil
@@ -112,7 +112,7 @@ func (b *Balancer) assign(ctx context.Context, topic string) (obstacle string, e
 	h := &hold{namespace, bundle, to}
 	b.holds[h] = struct{}{}
 	b.mu.Unlock()
-	defer b.lift(h)
+	defer b.removeHold(h)
 	if err := b.commit(ctx, metadata.Assignment{Namespace: namespace, Bundle: bundle, To: to}); err != nil {
 		return "", fmt.Errorf("assign an owner to the topic: %w", err)
 	}
@@ -124,8 +124,8 @@ func (b *Balancer) commit(ctx context.Context, assignments ...metadata.Assignmen
 	return b.group.Propose(ctx, metadata.AssignBundles{Assignments: assignments})
 }
 
-// landed reports whether an assignment that was committed took effect.
-func (b *Balancer) landed(a metadata.Assignment) bool {
+// tookEffect reports whether a committed assignment changed the bundle's owner as it asked.
+func (b *Balancer) tookEffect(a metadata.Assignment) bool {
 	namespace := b.state.Namespace(a.Namespace)
 	if namespace == nil {
 		return false
@@ -141,7 +141,7 @@ func (b *Balancer) planFailOver() (plan []metadata.Assignment) {
 	planner := b.planner("")
 	for _, node := range b.state.Nodes() {
 		if !b.stale && b.view.failed(node.Name) {
-			plan = append(plan, planner.spread(b.owned(node.Name), b.view.links[node.Name].report)...)
+			plan = append(plan, planner.placeAll(b.owned(node.Name), b.view.links[node.Name].report)...)
 		}
 	}
 	return plan
@@ -149,9 +149,9 @@ func (b *Balancer) planFailOver() (plan []metadata.Assignment) {
 
 // failOver has the leader reassign the bundles of failed nodes, in one command.
 func (b *Balancer) failOver() {
-	ctx, cancel := b.bounded(b.ctx, failOverTimeout)
+	ctx, cancel := b.withTimeout(b.ctx, failOverTimeout)
 	defer cancel()
-	// A leader that is itself cut off takes the others for failed. The sync shows that it isn't.
+	// To a leader that is itself cut off, all other nodes seem to have failed. A successful sync rules that out.
 	if len(b.planFailOver()) == 0 || b.group.Sync(ctx) != nil || !b.group.IsLeader() {
 		return
 	}
@@ -162,7 +162,7 @@ func (b *Balancer) failOver() {
 	}
 	var events []Event
 	for _, a := range plan {
-		if b.landed(a) {
+		if b.tookEffect(a) {
 			events = append(events, moveEvent(a, "its owner failed"))
 		}
 	}

@@ -14,13 +14,13 @@ type candidate struct {
 	bundles int
 }
 
-// planner chooses destinations. Each choice counts at once, so that many don't herd onto one node.
+// planner chooses destinations. Each choice affects the next, so that bundles don't all go to the same node.
 type planner struct {
 	threshold  float64
 	candidates []candidate
 }
 
-// planner returns a planner over the nodes that take bundles, but for one. The caller holds mu.
+// planner returns a planner over the eligible nodes other than except. The caller holds mu.
 func (b *Balancer) planner(except string) *planner {
 	counts := map[string]int{}
 	for _, namespace := range b.state.Namespaces() {
@@ -32,7 +32,7 @@ func (b *Balancer) planner(except string) *planner {
 		counts[h.to]++
 	}
 	p := &planner{threshold: scoreThreshold}
-	for _, node := range b.takers() {
+	for _, node := range b.eligibleNodes() {
 		if node.Name != except {
 			p.candidates = append(p.candidates, candidate{node.Name, b.score(node.Name), counts[node.Name]})
 		}
@@ -44,16 +44,16 @@ func (b *Balancer) planner(except string) *planner {
 	return p
 }
 
-// takers lists the nodes that may be given bundles. The caller holds mu.
-func (b *Balancer) takers() []*metadata.Node {
+// eligibleNodes lists the nodes that may be given bundles. The caller holds mu.
+func (b *Balancer) eligibleNodes() []*metadata.Node {
 	return slices.DeleteFunc(b.state.Nodes(), func(node *metadata.Node) bool {
 		return node.State != metadata.Active || !b.serves(node)
 	})
 }
 
-// place returns the node for a bundle that adds cost to a score, or "" if there is none. A bundle
-// of some weight goes to the lowest score. The load of the others is yet to come, so they are
-// spread by number over the nodes that aren't hot.
+// place returns the node for a bundle that adds cost to its owner's score, or "" if there is none. A bundle with
+// noticeable load goes to the node with the lowest score. Other bundles may get their load later, so they go to the
+// node with the fewest bundles. Nodes that are far above the average get none.
 func (p *planner) place(cost float64) string {
 	average := 0.0
 	for _, c := range p.candidates {
@@ -63,7 +63,9 @@ func (p *planner) place(cost float64) string {
 	for i := range p.candidates {
 		switch c := &p.candidates[i]; {
 		case c.score > average+p.threshold:
-		case best == nil, cost >= p.threshold/10 && c.score < best.score, cost < p.threshold/10 && c.bundles < best.bundles:
+		case best == nil,
+			cost >= p.threshold/10 && c.score < best.score,
+			cost < p.threshold/10 && c.bundles < best.bundles:
 			best = c
 		}
 	}
@@ -75,8 +77,8 @@ func (p *planner) place(cost float64) string {
 	return best.name
 }
 
-// spread gives each of a node's bundles a destination, the heaviest by its last report first.
-func (p *planner) spread(bundles []metadata.Assignment, last report) []metadata.Assignment {
+// placeAll gives each of a node's bundles a destination, starting with the heaviest in the node's last report.
+func (p *planner) placeAll(bundles []metadata.Assignment, last report) []metadata.Assignment {
 	if len(p.candidates) == 0 {
 		return nil
 	}

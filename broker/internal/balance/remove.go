@@ -24,7 +24,7 @@ func (b *Balancer) Remove(ctx context.Context, name string) error {
 	if err := b.drain(ctx, node, metadata.Leaving); err != nil {
 		return err
 	}
-	// This walks all ledgers, so it is done by the clock and not at each commit.
+	// Each pass walks all ledgers, so it runs on a timer and not after every commit.
 	ticker := time.NewTicker(b.config.Tuning.Round)
 	defer ticker.Stop()
 	for {
@@ -82,7 +82,7 @@ func (b *Balancer) isDown(name string) bool {
 	return b.view.down(name)
 }
 
-// checkRemoval returns why the cluster could not do without a node, if so.
+// checkRemoval returns an error if the cluster can't do without a node.
 func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 	object := func(format string, args ...any) {
 		if err == nil {
@@ -92,7 +92,8 @@ func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 	staying, live := 0, 0
 	for _, n := range b.state.Nodes() {
 		if n.Name != node.Name && n.State != metadata.Leaving {
-			if staying++; !b.isDown(n.Name) {
+			staying++
+			if !b.isDown(n.Name) {
 				live++
 			}
 		}
@@ -102,13 +103,14 @@ func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 		object("no node would be left")
 	case 2*live <= staying:
 		object("only %d of the %d nodes that would be left are up, which is no majority", live, staying)
-	case !b.hasHeir(node.Name):
+	case !b.hasSuccessor(node.Name):
 		object("all other nodes are down or draining")
 	}
 
 	needs := func(who string, r *metadata.Replication) {
 		if r != nil && r.AckQuorum > live {
-			object("%s has replication %s and needs %d stores, but %d would be up; lower it first", who, r, r.AckQuorum, live)
+			object("%s has replication %s and needs %d stores, but %d would be up; lower it first",
+				who, r, r.AckQuorum, live)
 		}
 	}
 	needs("the cluster", &b.config.Replication)
@@ -121,7 +123,7 @@ func (b *Balancer) checkRemoval(node *metadata.Node) (err error) {
 	return err
 }
 
-// checkCopies returns why repair may be unable to restore a node's copies elsewhere, if so.
+// checkCopies returns an error if repair may be unable to restore a node's copies elsewhere.
 func (b *Balancer) checkCopies(node *metadata.Node) (err error) {
 	live, down := map[string]bool{}, map[string]string{}
 	for _, n := range b.state.Nodes() {
@@ -136,8 +138,10 @@ func (b *Balancer) checkCopies(node *metadata.Node) (err error) {
 		if err != nil || len(absent) < ledger.WriteQuorum {
 			return
 		}
-		// With no member to wait for, the stores were wiped or removed, and the loss can be accepted as it is.
-		advice := fmt.Sprintf("see `weir cluster status`, and if the ledger is lost run `weir topic accept-loss %s`", topic)
+		// If no member that is down has these stores, they were wiped or removed. Then only accepting the loss
+		// helps.
+		advice := fmt.Sprintf(
+			"see `weir cluster status`, and if the ledger is lost run `weir topic accept-loss %s`", topic)
 		for _, store := range absent {
 			if name := down[store]; name != "" {
 				advice = fmt.Sprintf("bring node %s back, or %s", name, abandonAdvice(name))

@@ -9,18 +9,18 @@ import (
 const (
 	// scoreThreshold is how far a node's score may be from the average before load moves.
 	scoreThreshold = 0.1
-	// inertia is the weight of a node's old score against its latest usage.
-	inertia = 0.9
-	// patience is how many rounds in a row a node must be out of line before load moves.
-	patience = 3
-	// restRounds is how long a bundle stays where it was moved.
-	restRounds = 300
+	// oldScoreWeight is the weight of a node's old score against its latest usage.
+	oldScoreWeight = 0.9
+	// triggerRounds is how many rounds in a row a node must be beyond the threshold before load moves.
+	triggerRounds = 3
+	// cooldownRounds is how long a bundle stays where it was moved.
+	cooldownRounds = 300
 	// maxSheds bounds the moves of one round.
 	maxSheds = 16
-	// minTraffic is the work below which a node's usage is not put down to its bundles.
+	// minTraffic is the traffic below which a node's usage is not attributed to its bundles.
 	minTraffic = 100
-	// maxShareOfGap bounds a move by the gap between its two nodes. At two thirds the gap left over,
-	// even if it is reversed, is too small for the bundle to move back.
+	// maxShareOfGap limits a bundle's cost to a share of the gap between the scores of the two nodes. With two
+	// thirds, the remaining gap is too small for the bundle to move back, even if the move reverses the gap.
 	maxShareOfGap = 2.0 / 3
 )
 
@@ -43,7 +43,7 @@ type shedding struct {
 	from, to           string
 	fromScore, toScore float64
 	average            float64
-	cost               float64 // the part of fromScore that is put down to the bundle
+	cost               float64 // the part of fromScore that is attributed to the bundle
 }
 
 // placement is where a bundle was last seen, and its part of that node's score.
@@ -57,25 +57,25 @@ type placement struct {
 type shedder struct {
 	threshold float64
 
-	round     int
-	nodes     []nodeSample
-	scores    map[string]float64
-	outOfLine map[string]int // rounds in a row
-	placed    map[bundleID]placement
-	restUntil map[bundleID]int
+	round         int
+	nodes         []nodeSample
+	scores        map[string]float64
+	unbalanced    map[string]int // rounds in a row
+	placed        map[bundleID]placement
+	cooldownUntil map[bundleID]int
 }
 
-// observe starts a round, with a sample from each node that may own bundles. Owner tells where a
-// bundle is now. A bundle that has changed hands, for whatever reason, takes its cost along at once:
-// otherwise the scores would lag for many rounds, and the same load would be shed again.
+// observe starts a round with a sample from each node that may own bundles. owner returns a bundle's current owner.
+// When a bundle has changed owner, for whatever reason, its cost moves to the new owner's score at once. Otherwise
+// the scores would lag for many rounds, and the same load would be shed again.
 func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 	s.round++
-	if s.restUntil == nil {
-		s.restUntil = map[bundleID]int{}
+	if s.cooldownUntil == nil {
+		s.cooldownUntil = map[bundleID]int{}
 	}
-	for id, until := range s.restUntil {
+	for id, until := range s.cooldownUntil {
 		if until <= s.round {
-			delete(s.restUntil, id)
+			delete(s.cooldownUntil, id)
 		}
 	}
 	for _, n := range s.nodes {
@@ -83,7 +83,7 @@ func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 			if was, ok := s.placed[b.id()]; ok && was.node == n.name && owner(b.id()) != n.name {
 				s.shift(n.name, -was.cost)
 				s.shift(owner(b.id()), was.cost)
-				s.restUntil[b.id()] = s.round + restRounds
+				s.cooldownUntil[b.id()] = s.round + cooldownRounds
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 	for _, n := range nodes {
 		scores[n.name] = n.usage
 		if old, ok := s.scores[n.name]; ok {
-			scores[n.name] = inertia*old + (1-inertia)*n.usage
+			scores[n.name] = oldScoreWeight*old + (1-oldScoreWeight)*n.usage
 		}
 		for id, cost := range n.costs(scores[n.name]) {
 			if owner(id) == n.name {
@@ -105,21 +105,21 @@ func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 
 	// Usage must agree with the score, so that a burst that has passed moves nothing.
 	score, usage := s.averages()
-	outOfLine := map[string]int{}
+	unbalanced := map[string]int{}
 	for _, n := range nodes {
 		byScore, byUsage := scores[n.name]-score, n.usage-usage
 		if math.Abs(byScore) > s.threshold && byUsage*math.Copysign(1, byScore) > s.threshold/2 {
-			outOfLine[n.name] = s.outOfLine[n.name] + 1
+			unbalanced[n.name] = s.unbalanced[n.name] + 1
 		}
 	}
-	s.outOfLine = outOfLine
+	s.unbalanced = unbalanced
 }
 
-// shift adds to a node's score, and makes it wait for samples that show the change.
+// shift adds cost to a node's score. It restarts the node's count of rounds, so that samples can show the change.
 func (s *shedder) shift(node string, cost float64) {
 	if score, ok := s.scores[node]; ok {
 		s.scores[node] = max(0, score+cost)
-		delete(s.outOfLine, node)
+		delete(s.unbalanced, node)
 	}
 }
 
@@ -147,8 +147,8 @@ func (n nodeSample) costs(score float64) map[bundleID]float64 {
 }
 
 // decide plans the moves that bring nodes that are too far above the average, or too far below it,
-// to within half the threshold. A bundle rests from now on even if its move fails, but counts in the
-// scores only once observe sees the move done.
+// to within half the threshold. A bundle's cooldown starts now, even if its move fails, but the scores change only
+// once observe sees that the move is done.
 func (s *shedder) decide() []shedding {
 	average, _ := s.averages()
 	scores := make(map[string]float64, len(s.nodes))
@@ -156,7 +156,7 @@ func (s *shedder) decide() []shedding {
 		scores[n.name] = s.scores[n.name]
 	}
 	needsMove := func(node string, sign float64) bool {
-		return s.outOfLine[node] >= patience && sign*(s.scores[node]-average) > 0 &&
+		return s.unbalanced[node] >= triggerRounds && sign*(s.scores[node]-average) > 0 &&
 			sign*(scores[node]-average) > s.threshold/2
 	}
 
@@ -170,11 +170,12 @@ func (s *shedder) decide() []shedding {
 			if scores[from.name] <= average || !needsMove(from.name, +1) && !needsMove(to, -1) {
 				continue
 			}
-			move := shedding{from: from.name, to: to, fromScore: scores[from.name], toScore: scores[to], average: average}
+			move := shedding{from: from.name, to: to,
+				fromScore: scores[from.name], toScore: scores[to], average: average}
 			if found = s.chooseBundle(&move, from.bundles); found {
 				scores[move.from] -= move.cost
 				scores[move.to] += move.cost
-				s.restUntil[move.bundle] = s.round + restRounds
+				s.cooldownUntil[move.bundle] = s.round + cooldownRounds
 				plan = append(plan, move)
 				break
 			}
@@ -186,14 +187,14 @@ func (s *shedder) decide() []shedding {
 // chooseBundle completes move with the bundle that best brings one of its nodes to the average.
 func (s *shedder) chooseBundle(move *shedding, bundles []bundleLoad) bool {
 	ideal := min(move.fromScore-move.average, move.average-move.toScore)
-	// A move that changes next to nothing is not worth its clients' reconnection.
+	// A move that changes almost nothing is not worth making clients reconnect.
 	least, most := s.threshold/50, (move.fromScore-move.toScore)*maxShareOfGap
 	miss := math.Inf(1)
 	for _, b := range bundles {
 		id := b.id()
 		p := s.placed[id]
-		_, resting := s.restUntil[id]
-		if resting || p.node != move.from || p.cost < least || p.cost > most || math.Abs(p.cost-ideal) >= miss {
+		_, cooling := s.cooldownUntil[id]
+		if cooling || p.node != move.from || p.cost < least || p.cost > most || math.Abs(p.cost-ideal) >= miss {
 			continue
 		}
 		move.bundle, move.cost, miss = id, p.cost, math.Abs(p.cost-ideal)

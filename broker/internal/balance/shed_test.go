@@ -9,7 +9,7 @@ import (
 
 const testThreshold = 0.1
 
-// world is a cluster as the shedder meets it: usage is noisy, and reports are a round old.
+// world simulates a cluster for the shedder: usage is noisy, and reports are a round old.
 type world struct {
 	t       *testing.T
 	rand    *rand.Rand
@@ -74,8 +74,8 @@ func (w *world) run(rounds int) []shedding {
 	return w.moves[first:]
 }
 
-// spread is how far the true load of a node is from the average, at most.
-func (w *world) spread() (worst float64) {
+// imbalance returns the greatest distance of a node's true load from the average.
+func (w *world) imbalance() (worst float64) {
 	average := 0.0
 	for _, node := range w.nodes {
 		average += w.load(node) / float64(len(w.nodes))
@@ -86,11 +86,11 @@ func (w *world) spread() (worst float64) {
 	return worst
 }
 
-// settle runs well past a bundle's rest, and checks the outcome.
-func (w *world) settle(phase string) {
+// converge runs for well over a bundle's cooldown, and checks the outcome.
+func (w *world) converge(phase string) {
 	w.t.Helper()
-	before := w.spread()
-	moves := w.run(2*restRounds + 50)
+	before := w.imbalance()
+	moves := w.run(2*cooldownRounds + 50)
 	left := map[shedding]bool{}
 	for _, m := range moves {
 		if left[shedding{bundle: m.bundle, from: m.to}] {
@@ -98,10 +98,10 @@ func (w *world) settle(phase string) {
 		}
 		left[shedding{bundle: m.bundle, from: m.from}] = true
 	}
-	if w.spread() > testThreshold {
-		w.t.Errorf("%s: a node ends %.3f from the average, after %d moves", phase, w.spread(), len(moves))
+	if w.imbalance() > testThreshold {
+		w.t.Errorf("%s: a node ends %.3f from the average, after %d moves", phase, w.imbalance(), len(moves))
 	}
-	w.t.Logf("%s: furthest from the average %.2f, then %.2f after %d moves", phase, before, w.spread(), len(moves))
+	w.t.Logf("%s: furthest from the average %.2f, then %.2f after %d moves", phase, before, w.imbalance(), len(moves))
 }
 
 func TestSheddingSimulation(t *testing.T) {
@@ -112,17 +112,17 @@ func TestSheddingSimulation(t *testing.T) {
 			for range 128 {
 				w.addBundles(min(w.rand.IntN(10), w.rand.IntN(10)), 1, demand())
 			}
-			w.settle("skewed")
+			w.converge("skewed")
 
 			for i := range w.demand {
 				if w.rand.IntN(2) == 0 {
 					w.demand[i] = demand()
 				}
 			}
-			w.settle("shifted")
+			w.converge("shifted")
 
 			w.addNode()
-			w.settle("node added")
+			w.converge("node added")
 		})
 	}
 }
@@ -132,7 +132,7 @@ func TestIdleNodeIsFilledThoughNoNodeIsAboveTheThreshold(t *testing.T) {
 	for node := range 10 {
 		w.addBundles(node, 13, 0.06)
 	}
-	w.settle("ten at 80% and one idle")
+	w.converge("ten at 80% and one idle")
 }
 
 func TestLoadIsNotShedTwice(t *testing.T) {
@@ -163,16 +163,18 @@ func TestNothingMovesWhenItWouldNotHelp(t *testing.T) {
 			for i := range 10 {
 				w.demand[i] = demand
 			}
-			w.run(patience - 1)
+			w.run(triggerRounds - 1)
 		}
-		if w.run(100); len(w.moves) > 0 {
+		w.run(100)
+		if len(w.moves) > 0 {
 			t.Errorf("moved %+v", w.moves)
 		}
 	})
 	t.Run("usage that bundles do not explain", func(t *testing.T) {
 		s := shedder{threshold: testThreshold}
 		trickle := Load{MessageRate: 5}
-		hot := nodeSample{name: "hot", usage: 0.9, bundles: []bundleLoad{{Lower: 1, Load: trickle}, {Lower: 2, Load: trickle}}}
+		hot := nodeSample{name: "hot", usage: 0.9,
+			bundles: []bundleLoad{{Lower: 1, Load: trickle}, {Lower: 2, Load: trickle}}}
 		for range 100 {
 			s.observe([]nodeSample{hot, {name: "idle"}}, func(bundleID) string { return "hot" })
 			if moves := s.decide(); len(moves) > 0 {
@@ -182,7 +184,7 @@ func TestNothingMovesWhenItWouldNotHelp(t *testing.T) {
 	})
 }
 
-func TestMovedBundleRests(t *testing.T) {
+func TestMovedBundleStaysForItsCooldown(t *testing.T) {
 	w := newWorld(t, 1, 2)
 	w.addBundles(0, 4, 0.15)
 	moved := w.run(20)
@@ -195,10 +197,10 @@ func TestMovedBundleRests(t *testing.T) {
 	for _, m := range moved {
 		w.demand[m.bundle.lower] = 0.4
 	}
-	if moves := w.run(restRounds - 30); len(moves) > 0 {
-		t.Errorf("moved %+v during their rest", moves)
+	if moves := w.run(cooldownRounds - 30); len(moves) > 0 {
+		t.Errorf("moved %+v during their cooldown", moves)
 	}
 	if moves := w.run(60); len(moves) != 1 {
-		t.Errorf("want one move after the rest, got %+v", moves)
+		t.Errorf("want one move after the cooldown, got %+v", moves)
 	}
 }

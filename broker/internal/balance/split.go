@@ -15,7 +15,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// splitTimeout keeps rounds going while metadata is slow. A split that is left is tried again.
+// splitTimeout keeps rounds going while metadata is slow. A split that times out is tried again.
 const splitTimeout = time.Second
 
 // topicIndex holds the hashes of all topics, loaded or not, until the list of topics changes.
@@ -56,8 +56,8 @@ func counted(hashes []uint32) []point {
 	return points
 }
 
-// evenCut returns the hash that divides the weight most evenly. There is none unless some weight
-// falls on each side: so a bundle whose load is all one topic's is left alone.
+// evenCut returns the hash that divides the weight most evenly. Some weight must fall on each side, so a bundle
+// whose load all comes from one topic is not cut.
 func evenCut(points []point) (at uint32, ok bool) {
 	points = slices.DeleteFunc(points, func(p point) bool { return p.weight <= 0 })
 	slices.SortFunc(points, func(a, b point) int { return cmp.Compare(a.hash, b.hash) })
@@ -84,7 +84,7 @@ type cut struct {
 	reason    string
 }
 
-// cutByLoad evens the measure that is furthest over its limit, of those that a cut can even.
+// cutByLoad returns the cut that halves the measure furthest over its limit. It skips measures that no cut divides.
 func (l Limits) cutByLoad(b *busyBundle) (best cut, ok bool) {
 	for _, measure := range []struct {
 		unit  string
@@ -104,7 +104,8 @@ func (l Limits) cutByLoad(b *busyBundle) (best cut, ok bool) {
 			points[i] = point{topic.hash, measure.of(topic.Load)}
 		}
 		if at, found := evenCut(points); found {
-			best, ok = cut{b.namespace, b.bundle, at, load / measure.limit, overLimit(load, measure.unit, measure.limit)}, true
+			reason := overLimit(load, measure.unit, measure.limit)
+			best, ok = cut{b.namespace, b.bundle, at, load / measure.limit, reason}, true
 		}
 	}
 	return best, ok
@@ -121,7 +122,9 @@ func (b *Balancer) cutsByTopics() (cuts []cut) {
 	if revision < b.recountAt || b.state.TopicCount() <= limit {
 		return nil
 	}
-	splittable := slices.DeleteFunc(b.state.Namespaces(), func(n *metadata.Namespace) bool { return len(n.Bundles) >= metadata.MaxBundles })
+	splittable := slices.DeleteFunc(b.state.Namespaces(), func(n *metadata.Namespace) bool {
+		return len(n.Bundles) >= metadata.MaxBundles
+	})
 	if len(splittable) == 0 {
 		return nil
 	}

@@ -24,15 +24,16 @@ func (b *Balancer) Peer(name string) PeerState {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	l, r := b.view.links[name], b.reportOf(name)
-	state := PeerState{Alive: l == nil || l.err == nil && !b.view.down(name), LowDisk: r.LowDisk, InDoubt: r.InDoubt, Boot: r.Boot}
+	state := PeerState{Alive: l == nil || l.err == nil && !b.view.down(name),
+		LowDisk: r.LowDisk, InDoubt: r.InDoubt, Boot: r.Boot}
 	if state.Boot == 0 {
 		state.Boot = node.Boot
 	}
 	return state
 }
 
-// Ready returns why this node should not be given clients yet, or nil. A node that has just started
-// is ready once the others have noticed it, so that the next in a rolling restart can hand over to it.
+// Ready returns why this node should not be given clients yet, or nil. A node that has just started is ready once
+// the others have noticed it. That lets the next node in a rolling restart hand its bundles over to it.
 func (b *Balancer) Ready() error {
 	self := b.state.Node(b.config.Self)
 	b.mu.RLock()
@@ -50,7 +51,7 @@ func (b *Balancer) Ready() error {
 		return fmt.Errorf("this node is %s", self.State)
 	}
 	for name, l := range b.view.links {
-		if !l.greeted && !b.view.failed(name) && l.err == nil {
+		if !l.hearsUs && !b.view.failed(name) && l.err == nil {
 			return fmt.Errorf("this node is not yet in touch with node %q", name)
 		}
 	}
@@ -64,7 +65,7 @@ type Status struct {
 	Bundles []BundleStatus `json:"bundles"`
 }
 
-// NodeStatus is a member with its health and load. Those of a node that is down are its last known.
+// NodeStatus is a member with its health and load. For a node that is down, these are the last known values.
 type NodeStatus struct {
 	metadata.Node
 	Voter bool `json:"voter"`
@@ -72,7 +73,8 @@ type NodeStatus struct {
 	// Serving says that the node has caught up and is in touch with the leader.
 	Serving bool `json:"serving"`
 	StoreHealth
-	// ClockSkew is how many seconds the node's clock is ahead of the cluster's time, or 0 if it is within the tolerance.
+	// ClockSkew is how many seconds the node's clock is ahead of the cluster's time, or 0 if it is within the
+	// tolerance.
 	ClockSkew int64   `json:"clockSkewSeconds,omitempty"`
 	Usage     Usage   `json:"usage"`
 	Score     float64 `json:"score"` // the smoothed highest usage
@@ -98,9 +100,9 @@ func (b *Balancer) Status() Status {
 	b.mu.RLock()
 	for i, node := range nodes {
 		r := b.reportOf(node.Name)
-		status.Nodes[i] = NodeStatus{Node: *node, Voter: slices.Contains(voters, node.Name), Alive: !b.view.down(node.Name),
-			Serving: b.serves(node), StoreHealth: r.StoreHealth, Usage: r.Usage, Score: b.score(node.Name),
-			ClockSkew: int64(b.clockSkew(node.Name).Seconds())}
+		status.Nodes[i] = NodeStatus{Node: *node, Voter: slices.Contains(voters, node.Name),
+			Alive: !b.view.down(node.Name), Serving: b.serves(node), StoreHealth: r.StoreHealth,
+			Usage: r.Usage, Score: b.score(node.Name), ClockSkew: int64(b.clockSkew(node.Name).Seconds())}
 		byName[node.Name] = &status.Nodes[i]
 		for _, bundle := range r.Bundles {
 			if n := b.state.Namespace(bundle.Namespace); n != nil && n.BundleAt(bundle.Lower).Owner == node.Name {
@@ -111,7 +113,8 @@ func (b *Balancer) Status() Status {
 	b.mu.RUnlock()
 	for _, namespace := range b.state.Namespaces() {
 		for _, bundle := range namespace.Bundles {
-			s := BundleStatus{namespace.Name, bundle, len(within(hashes[namespace.Name], bundle)), loads[bundleID{namespace.Name, bundle.Lower}]}
+			topics := len(within(hashes[namespace.Name], bundle))
+			s := BundleStatus{namespace.Name, bundle, topics, loads[bundleID{namespace.Name, bundle.Lower}]}
 			status.Bundles = append(status.Bundles, s)
 			if owner := byName[bundle.Owner]; owner != nil {
 				owner.Bundles++

@@ -58,23 +58,23 @@ func (b *Balancer) onTick(answer, wasPaused bool) {
 	defer b.mu.Unlock()
 	wasIsolated := b.view.isolated
 	b.view.advance(voters, leader)
-	b.view.isolated = b.view.isolated && b.report.Boot != 0 // until then the node is merely starting
+	b.view.isolated = b.view.isolated && b.report.Boot != 0 // an unregistered node is just starting
 	if b.view.isolated != wasIsolated || wasPaused && b.report.Serving && len(b.view.links) > 0 {
 		b.stale = true
 		b.catchUpDue.raise()
 		b.notify()
 	}
-	s := b.report.standing
+	s := b.report.selfStatus
 	s.Leader, s.StoreHealth = leader, health
 	s.Serving, s.Unheard = !b.stale, b.view.unheard()
-	b.setStanding(s)
+	b.setStatus(s)
 	if answer {
 		b.answerParked()
 	}
 	for name, l := range b.view.links {
 		b.poll(name, l)
 		if b.view.late(l) {
-			b.notify() // what waits on this peer may now be decided by time alone
+			b.notify() // the passing of time alone may end a wait for this peer
 		}
 		if leader == b.config.Self && b.view.failed(name) {
 			b.failOverDue.raise()
@@ -91,8 +91,8 @@ func (b *Balancer) voters() (names []string) {
 	return slices.Compact(names) // a wiped node is listed twice for a while
 }
 
-// catchUp ends staleness: it waits until this node is in touch and its metadata is current, so that
-// it never names itself as the owner of bundles that went elsewhere while it was away.
+// catchUp clears stale once this node is in touch and its metadata is current. Until then the node answers no
+// lookups, because it might name itself as the owner of bundles that moved while it was away.
 func (b *Balancer) catchUp() {
 	for b.ctx.Err() == nil {
 		b.mu.RLock()
@@ -105,7 +105,7 @@ func (b *Balancer) catchUp() {
 		if isolated || !stale {
 			return
 		}
-		ctx, cancel := b.bounded(b.ctx, time.Second)
+		ctx, cancel := b.withTimeout(b.ctx, time.Second)
 		if b.group.Sync(ctx) == nil {
 			b.resume()
 		} else {
@@ -120,7 +120,7 @@ func (b *Balancer) resume() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.stale = b.view.isolated
-	s := b.report.standing
+	s := b.report.selfStatus
 	s.Serving, s.Boot, s.Leader = !b.stale, b.group.Self().Boot, b.group.Leader()
-	b.setStanding(s)
+	b.setStatus(s)
 }
