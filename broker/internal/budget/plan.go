@@ -1,5 +1,7 @@
 package budget
 
+import "github.com/weir/weir/broker/internal/sched"
+
 // Plan is the memory limit of a node, divided among its users.
 type Plan struct {
 	// Publishes holds messages from the moment a door reads them until every store has answered.
@@ -30,4 +32,16 @@ func Divide(limit int64) *Plan {
 		TailCache:  percent(15),
 		ReadCache:  percent(10),
 	}
+}
+
+// UseScheduler makes those who wait for a share do so through a simulation's scheduler. It must come before any use.
+func (p *Plan) UseScheduler(s sched.Scheduler) {
+	for _, share := range p.Shares() {
+		share.sched = s
+	}
+}
+
+// Shares returns all the shares.
+func (p *Plan) Shares() []*Share {
+	return []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile}
 }

@@ -8,12 +8,15 @@ import (
 	"context"
 	"slices"
 	"sync"
+
+	"github.com/weir/weir/broker/internal/sched"
 )
 
 // Share counts bytes against a limit. It differs from a weighted semaphore in admitting an
 // item above the limit, and in Force.
 type Share struct {
 	limit int64
+	sched sched.Scheduler
 
 	mu      sync.Mutex
 	used    int64
@@ -26,7 +29,7 @@ type waiter struct {
 }
 
 // NewShare returns an empty share of limit bytes.
-func NewShare(limit int64) *Share { return &Share{limit: limit} }
+func NewShare(limit int64) *Share { return &Share{limit: limit, sched: sched.Real{}} }
 
 // Limit returns the size of the share.
 func (s *Share) Limit() int64 { return s.limit }
@@ -56,10 +59,9 @@ func (s *Share) Acquire(ctx context.Context, size int64) error {
 	s.waiters = append(s.waiters, w)
 	s.mu.Unlock()
 
-	select {
-	case <-w.admitted:
+	err := s.sched.Wait(ctx, w.admitted)
+	if err == nil {
 		return nil
-	case <-ctx.Done():
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,7 +71,7 @@ func (s *Share) Acquire(ctx context.Context, size int64) error {
 		s.used -= size
 	}
 	s.admit()
-	return ctx.Err()
+	return err
 }
 
 // Force counts bytes that exist already, even past the limit.

@@ -54,7 +54,7 @@ func TestPlanStaysWithinTheLimit(t *testing.T) {
 	const limit = 128 << 20
 	p := Divide(limit)
 	sum := p.WriteCache + p.TailCache + p.ReadCache
-	for _, share := range []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile} {
+	for _, share := range p.Shares() {
 		sum += share.Limit()
 	}
 	if sum > limit || sum < limit*99/100 {

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/sched"
 )
 
 const (
@@ -37,6 +39,7 @@ const noOffset offset = math.MinInt64
 // Clock is one node's time of day. It is safe for concurrent use.
 type Clock struct {
 	machine machine
+	sched   sched.Scheduler
 	log     *zap.Logger
 	// suspended is how long the machine had been suspended when that was last asked.
 	suspended atomic.Int64
@@ -70,8 +73,17 @@ func New(wall func() time.Time, log *zap.Logger) *Clock {
 	return newClock(machine{wall, func() time.Duration { return time.Since(start) }, timeSuspended}, log)
 }
 
+// NewSimulated returns a clock that takes both the time of day and the uptime from a simulation's scheduler.
+func NewSimulated(s sched.Scheduler, log *zap.Logger) *Clock {
+	start := s.Now()
+	awake := func() time.Duration { return s.Now().Sub(start) }
+	c := newClock(machine{s.Now, awake, func() time.Duration { return 0 }}, log)
+	c.sched = s
+	return c
+}
+
 func newClock(m machine, log *zap.Logger) *Clock {
-	c := &Clock{machine: m, log: log}
+	c := &Clock{machine: m, sched: sched.Real{}, log: log}
 	c.agreed.Store(int64(noOffset))
 	_, own := c.readExactly()
 	c.current.Store(int64(own))

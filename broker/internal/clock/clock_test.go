@@ -8,6 +8,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/weir/weir/broker/internal/sched"
 )
 
 const year = 365 * 24 * time.Hour
@@ -184,5 +186,19 @@ func TestArrivalsAreExactAndBounded(t *testing.T) {
 	}
 	if len(r.arrivals.runs) != maxLedgers || len(r.Runs([]uint64{1})) > 0 {
 		t.Errorf("%d ledgers are remembered", len(r.arrivals.runs))
+	}
+}
+
+func TestSimulatedClockWaitsAndAgesInVirtualTime(t *testing.T) {
+	sim := sched.NewSim(1)
+	defer sim.Close()
+	process := sim.Start()
+	c := NewSimulated(process, zap.NewNop())
+	c.SetMembers(3)
+	process.Spawn(func() { c.AwaitCheck(context.Background()) })
+	for sim.Step() {
+	}
+	if c.Uptime() != firstCheckWait || !c.Now().Equal(sim.Now()) {
+		t.Errorf("after a wait for peers that never answer, the uptime is %v and the time %v", c.Uptime(), c.Now())
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/sched"
 )
 
 const (
@@ -141,8 +143,10 @@ func (c *Clock) Skew(peer string) time.Duration {
 // AwaitCheck waits until this node's clock has been compared with those of its peers. All calls
 // together wait for two seconds at most, since a majority may never agree.
 func (c *Clock) AwaitCheck(ctx context.Context) {
-	for c.awaitsCheck() && ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
+	for c.awaitsCheck() {
+		if sched.Sleep(ctx, c.sched, 10*time.Millisecond) != nil {
+			return
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"container/heap"
+	"math"
 	"math/rand/v2"
 	"time"
 )
@@ -9,22 +10,33 @@ import (
 // Sim runs tasks one at a time in virtual time. The same seed and the same calls give the same
 // run. It is not safe for concurrent use.
 type Sim struct {
-	now    time.Time
+	// now and the other times count from the start of the simulation.
+	now    time.Duration
 	random *rand.Rand
 	due    events
 	issued uint64
 	// running is the coroutine that runs now, if any.
-	running *coroutine
-	waiting []*coroutine
+	running   *coroutine
+	waiting   []*coroutine
+	processes []*Process
 }
+
+var simStart = time.Unix(1_700_000_000, 0)
 
 // NewSim returns a simulation with nothing to do.
 func NewSim(seed uint64) *Sim {
-	return &Sim{now: time.Unix(1_700_000_000, 0), random: rand.New(rand.NewPCG(seed, 0))}
+	return &Sim{random: rand.New(rand.NewPCG(seed, 0))}
 }
 
 // Now returns the virtual time.
-func (s *Sim) Now() time.Time { return s.now }
+func (s *Sim) Now() time.Time { return simStart.Add(s.now) }
+
+// Close kills every process, which ends the goroutines of their coroutines.
+func (s *Sim) Close() {
+	for _, p := range s.processes {
+		p.Kill()
+	}
+}
 
 // Step moves time to the next task and runs it. It reports whether there was one.
 func (s *Sim) Step() bool {
@@ -33,7 +45,7 @@ func (s *Sim) Step() bool {
 		if e.task == nil || e.process.killed {
 			continue
 		}
-		if e.at.Before(e.process.pausedUntil) {
+		if e.at < e.process.pausedUntil {
 			s.schedule(e, e.process.pausedUntil)
 			continue
 		}
@@ -46,7 +58,7 @@ func (s *Sim) Step() bool {
 	return false
 }
 
-func (s *Sim) schedule(e *event, at time.Time) {
+func (s *Sim) schedule(e *event, at time.Duration) {
 	s.issued++
 	e.at, e.order = at, s.issued
 	heap.Push(&s.due, e)
@@ -59,15 +71,20 @@ type Process struct {
 	Jitter time.Duration
 	// Skew is how far the process's clock is ahead.
 	Skew        time.Duration
-	pausedUntil time.Time
+	pausedUntil time.Duration
 	killed      bool
 	coroutines  []*coroutine
 }
 
 // Start returns a new process.
-func (s *Sim) Start() *Process { return &Process{sim: s} }
+func (s *Sim) Start() *Process {
+	p := &Process{sim: s}
+	s.processes = append(s.processes, p)
+	return p
+}
 
-// Kill drops the process's tasks, those yet to come included. Tasks that wait are unwound.
+// Kill drops the process's tasks, those yet to come included. Tasks that wait are unwound by a panic,
+// which runs their deferred calls. So a task that takes a lock again after a wait must release it in a deferred call.
 func (p *Process) Kill() {
 	p.killed = true
 	for _, c := range p.coroutines {
@@ -79,10 +96,10 @@ func (p *Process) Kill() {
 }
 
 // Pause holds the process's tasks back for d.
-func (p *Process) Pause(d time.Duration) { p.pausedUntil = p.sim.now.Add(d) }
+func (p *Process) Pause(d time.Duration) { p.pausedUntil = p.sim.now + d }
 
 // Now implements Scheduler.
-func (p *Process) Now() time.Time { return p.sim.now.Add(p.Skew) }
+func (p *Process) Now() time.Time { return simStart.Add(p.sim.now + p.Skew) }
 
 // Go implements Scheduler.
 func (p *Process) Go(task func()) {
@@ -92,12 +109,12 @@ func (p *Process) Go(task func()) {
 // AfterFunc implements Scheduler. Tasks that are due at the same time run in the order of the calls.
 func (p *Process) AfterFunc(d time.Duration, task func()) Timer {
 	e := &event{process: p, task: task}
-	p.sim.schedule(e, p.sim.now.Add(max(d, 0)))
+	p.sim.schedule(e, p.sim.now+min(max(d, 0), math.MaxInt64-p.sim.now))
 	return e
 }
 
 type event struct {
-	at      time.Time
+	at      time.Duration
 	order   uint64
 	process *Process
 	task    func()
@@ -117,8 +134,8 @@ func (h events) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h *events) Push(x any)   { *h = append(*h, x.(*event)) }
 
 func (h events) Less(i, j int) bool {
-	if order := h[i].at.Compare(h[j].at); order != 0 {
-		return order < 0
+	if h[i].at != h[j].at {
+		return h[i].at < h[j].at
 	}
 	return h[i].order < h[j].order
 }
