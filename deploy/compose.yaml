@@ -11,7 +11,7 @@ x-environment: &environment
   WEIR_CLUSTER_SECRET: ${WEIR_CLUSTER_SECRET:?start the cluster with deploy/cluster up}
   # The ports are open only to this machine and to containers on the cluster's network.
   WEIR_ALLOW_ANONYMOUS: "true"
-  # Those two know a node by different addresses, so clients stay on the ones that they were given.
+  # The machine and the containers reach a node by different addresses, so clients must stay on those they were given.
   WEIR_RELAY: "true"
   WEIR_REPLICATION: ${WEIR_REPLICATION:-}
   WEIR_MEMORY_LIMIT: ${WEIR_MEMORY_LIMIT:-}

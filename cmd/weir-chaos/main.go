@@ -98,12 +98,12 @@ func (o *options) upgradedMix() workload.Mix {
 
 func (o *options) limits() history.Limits {
 	if o.upgrading() {
-		return history.Limits{Patience: o.Patience, Stall: o.MaxStall}
+		return history.Limits{Timeout: o.Patience, Stall: o.MaxStall}
 	}
-	return history.Limits{Patience: o.Patience}
+	return history.Limits{Timeout: o.Patience}
 }
 
-// command repeats the run.
+// command returns the command line that repeats the run.
 func (o *options) command() string {
 	command := fmt.Sprintf("weir-chaos --seed %d --duration %s --target %s --replication %s --rate %d --patience %s",
 		o.Seed, o.Duration, o.Target, o.Replication, o.Rate, o.Patience)

@@ -48,7 +48,8 @@ func TestThePrintedCommandRepeatsTheSchedule(t *testing.T) {
 
 func TestThePrintedCommandHasEveryOptionThatDecidesARun(t *testing.T) {
 	for _, args := range []string{
-		"--seed 3 --duration 9s --target compose --faults wipe --workloads nats --rate 10 --replication 2/2/2 --patience 5s",
+		"--seed 3 --duration 9s --target compose --faults wipe --workloads nats --rate 10 " +
+			"--replication 2/2/2 --patience 5s",
 		"--binary main.go --upgrade-from run.go --nodes 1 --max-stall 9s",
 	} {
 		first, err := parse(strings.Fields(args))

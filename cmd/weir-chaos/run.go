@@ -38,16 +38,16 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	t := &trial{options: o, dir: dir, progress: log.New(stderr, "", 0), cluster: newCluster(o, dir)}
-	t.progress.Printf("%s\nstarting the cluster in %s", o.command(), dir)
-	h, failure := t.conduct(ctx, steps)
-	if err := t.cluster.Remove(); err != nil {
-		t.progress.Printf("could not remove the cluster: %v", err)
+	r := &runner{options: o, dir: dir, progress: log.New(stderr, "", 0), cluster: newCluster(o, dir)}
+	r.progress.Printf("%s\nstarting the cluster in %s", o.command(), dir)
+	h, failure := r.execute(ctx, steps)
+	if err := r.cluster.Remove(); err != nil {
+		r.progress.Printf("could not remove the cluster: %v", err)
 		failure = errors.Join(failure, err)
 	}
 	if h == nil || ctx.Err() != nil {
 		if os.Remove(dir) != nil {
-			t.progress.Printf("the cluster is gone; the nodes' logs are in %s", dir)
+			r.progress.Printf("the cluster is gone; the nodes' logs are in %s", dir)
 		}
 		return errors.Join(failure, ctx.Err())
 	}
@@ -96,8 +96,8 @@ func makeDir(o *options) (string, error) {
 	return filepath.Abs(dir)
 }
 
-// trial is the part of a run in which the cluster is up.
-type trial struct {
+// runner drives the part of a run in which the cluster is up.
+type runner struct {
 	*options
 	dir      string
 	cluster  cluster.Cluster
@@ -106,148 +106,148 @@ type trial struct {
 	loaded   time.Duration // when all clients had started, from which the schedule counts
 }
 
-func (t *trial) say(format string, args ...any) {
-	t.progress.Printf("%6.1fs  %s", t.recorder.Now().Seconds(), fmt.Sprintf(format, args...))
+func (r *runner) say(format string, args ...any) {
+	r.progress.Printf("%6.1fs  %s", r.recorder.Now().Seconds(), fmt.Sprintf(format, args...))
 }
 
-// conduct returns no history if the cluster didn't start. After a failed fault it still drains and
-// reads back, so that the checks can tell what was lost.
-func (t *trial) conduct(ctx context.Context, steps []fault.Step) (*history.History, error) {
-	newBinary := t.Binary
-	if t.upgrading() && newBinary == "" {
+// execute starts the cluster and runs the faults or the upgrade. It returns no history if the cluster didn't start.
+// After a failed fault it still drains and reads back, so that the checks can tell what was lost.
+func (r *runner) execute(ctx context.Context, steps []fault.Step) (*history.History, error) {
+	newBinary := r.Binary
+	if r.upgrading() && newBinary == "" {
 		var err error
-		if newBinary, err = localcluster.BuildWeir(ctx, t.dir); err != nil {
+		if newBinary, err = localcluster.BuildWeir(ctx, r.dir); err != nil {
 			return nil, err
 		}
 		defer os.Remove(newBinary)
 	}
-	if err := t.cluster.Up(ctx); err != nil {
+	if err := r.cluster.Up(ctx); err != nil {
 		return nil, err
 	}
-	admins, err := cluster.Admins(ctx, t.cluster.Nodes())
+	admins, err := cluster.Admins(ctx, r.cluster.Nodes())
 	if err != nil {
 		return nil, err
 	}
-	clientLog, err := os.Create(filepath.Join(t.dir, "clients.log"))
+	clientLog, err := os.Create(filepath.Join(r.dir, "clients.log"))
 	if err != nil {
 		return nil, err
 	}
 	defer clientLog.Close()
-	t.recorder = history.NewRecorder()
+	r.recorder = history.NewRecorder()
 	load := workload.New(ctx, workload.Config{
-		Nodes: t.cluster.Nodes(), Admins: admins, Recorder: t.recorder, Relayed: t.compose(), Patience: t.Patience,
+		Nodes: r.cluster.Nodes(), Admins: admins, Recorder: r.recorder, Relayed: r.compose(), Timeout: r.Patience,
 		Log: slog.New(slog.NewTextHandler(clientLog, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	defer load.Close()
 	showing, stopShowing := context.WithCancel(ctx)
 	defer stopShowing()
-	go t.showProgress(showing)
-	if t.upgrading() {
-		err = t.upgrade(ctx, admins, load, newBinary)
+	go r.showProgress(showing)
+	if r.upgrading() {
+		err = r.upgrade(ctx, admins, load, newBinary)
 	} else {
-		err = t.abuse(ctx, admins, load, steps)
+		err = r.runFaults(ctx, admins, load, steps)
 	}
-	h := t.recorder.History()
-	for node := range t.Nodes {
-		if err := t.cluster.Alive(ctx, node); err != nil {
+	h := r.recorder.History()
+	for node := range r.Nodes {
+		if err := r.cluster.Alive(ctx, node); err != nil {
 			h.Crashes = append(h.Crashes, history.Crash{Node: cluster.Name(node), Text: err.Error()})
 		}
 	}
 	return h, err
 }
 
-func (t *trial) startLoad(load *workload.Load, steps []fault.Step) error {
-	err := load.Start(t.mix(steps))
-	t.loaded = t.recorder.Now()
+func (r *runner) startLoad(load *workload.Load, steps []fault.Step) error {
+	err := load.Start(r.mix(steps))
+	r.loaded = r.recorder.Now()
 	return err
 }
 
-func (t *trial) abuse(ctx context.Context, admins []cluster.Admin, load *workload.Load, steps []fault.Step) error {
-	if err := t.startLoad(load, steps); err != nil {
+func (r *runner) runFaults(ctx context.Context, admins []cluster.Admin, load *workload.Load, steps []fault.Step) error {
+	if err := r.startLoad(load, steps); err != nil {
 		return err
 	}
 	injector := &fault.Injector{
-		Cluster: t.cluster, Admins: admins, Recorder: t.recorder, Topics: load.Topics,
-		Patience: t.Patience, Report: t.showFault,
+		Cluster: r.cluster, Admins: admins, Recorder: r.recorder, Topics: load.Topics,
+		Timeout: r.Patience, Report: r.showFault,
 	}
-	err := t.inject(ctx, injector, steps)
+	err := r.inject(ctx, injector, steps)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	err = errors.Join(err, t.drain(ctx, load))
-	t.say("moving the topics to one node")
-	err = errors.Join(err, injector.Gather(ctx), t.readBack(ctx, load))
-	t.say("waiting for repair")
-	return errors.Join(err, injector.AwaitRepair(ctx))
+	err = errors.Join(err, r.drain(ctx, load))
+	r.say("moving the topics to one node")
+	err = errors.Join(err, injector.MoveToDamagedNode(ctx), r.readBack(ctx, load))
+	r.say("waiting for repair")
+	return errors.Join(err, injector.WaitForRepair(ctx))
 }
 
-func (t *trial) inject(ctx context.Context, injector *fault.Injector, steps []fault.Step) error {
+func (r *runner) inject(ctx context.Context, injector *fault.Injector, steps []fault.Step) error {
 	for i, step := range steps {
-		if err := fault.Sleep(ctx, t.loaded+step.At-t.recorder.Now()); err != nil {
+		if err := fault.Sleep(ctx, r.loaded+step.At-r.recorder.Now()); err != nil {
 			return err
 		}
-		t.say("fault %d of %d: %s", i+1, len(steps), step.Kind)
+		r.say("fault %d of %d: %s", i+1, len(steps), step.Kind)
 		if err := injector.Inject(ctx, step); err != nil {
 			return err
 		}
 	}
-	return fault.Sleep(ctx, t.loaded+t.Duration-t.recorder.Now())
+	return fault.Sleep(ctx, r.loaded+r.Duration-r.recorder.Now())
 }
 
-func (t *trial) upgrade(ctx context.Context, admins []cluster.Admin, load *workload.Load, newBinary string) error {
+func (r *runner) upgrade(ctx context.Context, admins []cluster.Admin, load *workload.Load, newBinary string) error {
 	scenario := &upgrade.Scenario{
-		Cluster: t.cluster.(*cluster.Processes), Admins: admins, Recorder: t.recorder,
-		Old: t.UpgradeFrom, New: newBinary, Seed: t.Seed, Patience: t.Patience,
-		Say: t.say, Report: t.showFault,
-		StartLoad: func() error { return t.startLoad(load, nil) },
-		Upgraded:  func() error { return load.Start(t.upgradedMix()) },
+		Cluster: r.cluster.(*cluster.Processes), Admins: admins, Recorder: r.recorder,
+		Old: r.UpgradeFrom, New: newBinary, Seed: r.Seed, Timeout: r.Patience,
+		Say: r.say, Report: r.showFault,
+		StartLoad: func() error { return r.startLoad(load, nil) },
+		Upgraded:  func() error { return load.Start(r.upgradedMix()) },
 	}
 	err := scenario.Run(ctx)
 	if err == nil {
-		err = fault.Sleep(ctx, t.loaded+t.Duration-t.recorder.Now())
+		err = fault.Sleep(ctx, r.loaded+r.Duration-r.recorder.Now())
 	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err = errors.Join(err, t.drain(ctx, load)); err == nil {
+	if err = errors.Join(err, r.drain(ctx, load)); err == nil {
 		err = scenario.Finish(ctx)
 	}
-	return errors.Join(err, t.readBack(ctx, load))
+	return errors.Join(err, r.readBack(ctx, load))
 }
 
-func (t *trial) drain(ctx context.Context, load *workload.Load) error {
-	t.say("draining")
-	stopping, cancel := context.WithTimeout(ctx, t.Patience)
+func (r *runner) drain(ctx context.Context, load *workload.Load) error {
+	r.say("draining")
+	stopping, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
 	return errors.Join(
 		load.StopProducing(stopping),
-		fault.Await(ctx, t.Patience, func() error { return t.recorder.CaughtUp(history.Forever, true) }))
+		fault.Retry(ctx, r.Patience, func() error { return r.recorder.CaughtUp(history.Forever, true) }))
 }
 
-func (t *trial) readBack(ctx context.Context, load *workload.Load) error {
-	t.say("reading the topics back")
+func (r *runner) readBack(ctx context.Context, load *workload.Load) error {
+	r.say("reading the topics back")
 	// Reading takes time in proportion to the run.
-	reading, cancel := context.WithTimeout(ctx, t.Patience+t.Duration)
+	reading, cancel := context.WithTimeout(ctx, r.Patience+r.Duration)
 	defer cancel()
 	return load.ReadBack(reading)
 }
 
-func (t *trial) showProgress(ctx context.Context) {
+func (r *runner) showProgress(ctx context.Context) {
 	for fault.Sleep(ctx, progressInterval) == nil {
-		acknowledged, unanswered := t.recorder.Counts()
+		acknowledged, unanswered := r.recorder.Counts()
 		behind := ""
-		if err := t.recorder.CaughtUp(t.recorder.Now()-progressInterval, false); err != nil {
+		if err := r.recorder.CaughtUp(r.recorder.Now()-progressInterval, false); err != nil {
 			behind = "; " + err.Error()
 		}
-		t.say("  %d acknowledged, %d waiting%s", acknowledged, unanswered, behind)
+		r.say("  %d acknowledged, %d waiting%s", acknowledged, unanswered, behind)
 	}
 }
 
-func (t *trial) showFault(f history.Fault) {
+func (r *runner) showFault(f history.Fault) {
 	if f.Error != "" {
-		t.say("  %s FAILED (%s): %s", f.Kind, f.Detail, f.Error)
+		r.say("  %s FAILED (%s): %s", f.Kind, f.Detail, f.Error)
 	} else {
-		t.say("  %s done in %.1fs (%s)", f.Kind, (f.To - f.From).Seconds(), f.Detail)
+		r.say("  %s done in %.1fs (%s)", f.Kind, (f.To - f.From).Seconds(), f.Detail)
 	}
 }
 

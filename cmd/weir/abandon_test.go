@@ -5,8 +5,8 @@ import (
 	"testing"
 )
 
-// awaitProblem waits until the cluster's status holds a text.
-func (s *site) awaitProblem(text string) {
+// waitForStatus waits until the cluster's status contains text.
+func (s *testCluster) waitForStatus(text string) {
 	s.t.Helper()
 	s.until("the status says "+text, func() bool {
 		return strings.Contains(weir(s.t, s.Cluster[0].HTTPURL(), "cluster", "status").succeeds(), text)
@@ -15,7 +15,7 @@ func (s *site) awaitProblem(text string) {
 
 func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, 3, "--replication", "1/1/1")
+	s := startCluster(t, 3, "--replication", "1/1/1")
 	n1, n3 := s.Cluster[0], s.Cluster[2]
 	run := func(args ...string) *invocation { return weir(t, n1.HTTPURL(), args...) }
 	moveAllTo := func(node string) {
@@ -27,7 +27,7 @@ func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 			}
 		}
 	}
-	// A ledger goes to its writer's store. Node n3 gets a sealed one and an open one.
+	// A ledger is placed on its writer's store, so n3 gets one sealed ledger and one open one.
 	moveAllTo("n1")
 	kept := s.publish(n1, "orders", 0, 10)
 	moveAllTo("n3")
@@ -36,13 +36,13 @@ func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 	lost := s.publish(n1, "orders", 15, 20)
 	run("cluster", "remove", "n3", "--abandon", "--force").fails(1, "is up")
 	n3.Kill()
-	s.awaitProblem("node n3 is down")
+	s.waitForStatus("node n3 is down")
 
 	run("cluster", "remove", "n3", "--force").fails(1, "weir cluster remove n3 --abandon")
 	run("topic", "accept-loss", "orders", "--force").fails(1, "weir cluster remove n3 --abandon")
 	run("cluster", "remove", "n3", "--abandon").fails(1, "only it holds", "--force")
 	run("cluster", "remove", "n3", "--abandon", "--force").succeeds()
-	s.awaitProblem("weir topic accept-loss persistent://public/default/orders")
+	s.waitForStatus("weir topic accept-loss persistent://public/default/orders")
 	got := run("topic", "accept-loss", "persistent://public/default/orders", "--force").succeeds()
 	if !strings.Contains(got, "[10, 15)") {
 		t.Fatalf("accept-loss printed %q", got)

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/cmd/internal/endpoint"
 )
 
-// adminFlags belongs to every command that uses the admin API.
+// adminFlags is embedded in every command that uses the admin API.
 type adminFlags struct {
 	nodeFlags
 	outputFlags
@@ -26,7 +26,7 @@ func (f adminFlags) call(ctx context.Context, method, path string, in, out any) 
 	return api.Do(ctx, method, path, in, out)
 }
 
-// show prints what a route answers: untouched as JSON, or else as the table that fill makes of it.
+// show prints a route's answer: unchanged with --json, and otherwise as the table that fill builds from it.
 func show[T any](ctx context.Context, f adminFlags, method, path string, fill func(*table, T)) error {
 	var raw json.RawMessage
 	if err := f.call(ctx, method, path, nil, &raw); err != nil {
@@ -48,7 +48,7 @@ func showNames(ctx context.Context, f adminFlags, path, heading string) error {
 	})
 }
 
-// destructiveFlags belongs to every admin command that asks first.
+// destructiveFlags is embedded in every admin command that asks for confirmation.
 type destructiveFlags struct {
 	adminFlags
 	forceFlag
@@ -61,19 +61,20 @@ func (f destructiveFlags) confirmAndCall(ctx context.Context, action, method, pa
 	return f.call(ctx, method, path, in, nil)
 }
 
-// timeoutFlag belongs to the commands that wait for data to be read or moved.
+// timeoutFlag is embedded in the commands that wait for data to be read or moved.
 type timeoutFlag struct {
 	Timeout time.Duration `default:"1h" help:"Stop waiting after this long."`
 }
 
-// patiently has the node give up first, so that the error says what it was waiting for.
-func (f timeoutFlag) patiently(ctx context.Context, path string, call func(ctx context.Context, path string) error) error {
+// withTimeout passes --timeout to the node in the path, and gives the request itself a little longer. The node then
+// gives up first, and its error says what it was waiting for.
+func (f timeoutFlag) withTimeout(ctx context.Context, path string, call func(context.Context, string) error) error {
 	ctx, cancel := context.WithTimeout(ctx, f.Timeout+10*time.Second)
 	defer cancel()
 	return call(ctx, fmt.Sprintf("%s?timeout=%.0f", path, max(f.Timeout.Seconds(), 1)))
 }
 
-// suggest names the flag that overrides a deletion's refusal of something that is in use.
+// suggest adds a hint about flag to err, if the node refused to delete something because it is in use.
 func suggest(err error, flag string) error {
 	if refusal, ok := errors.AsType[*endpoint.StatusError](err); ok && refusal.Code == http.StatusConflict {
 		return fmt.Errorf("%w (see %s)", err, flag)

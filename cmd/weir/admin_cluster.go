@@ -44,7 +44,8 @@ type clusterStatus struct {
 
 func (c *clusterStatusCommand) Run(ctx context.Context) error {
 	return show(ctx, c.adminFlags, http.MethodGet, "/weir/v1/cluster", func(t *table, s clusterStatus) {
-		t.row("NODE", "STATE", "RAFT", "LOAD", "BUNDLES", "TOPICS", "CLIENTS", "MESSAGES", "PULSAR", "HTTP", "MAX VERSION")
+		t.row("NODE", "STATE", "RAFT", "LOAD", "BUNDLES", "TOPICS", "CLIENTS", "MESSAGES", "PULSAR", "HTTP",
+			"MAX VERSION")
 		var understood []int
 		for _, n := range s.Nodes {
 			role := "learner"
@@ -98,7 +99,7 @@ type clusterDrainCommand struct {
 }
 
 func (c *clusterDrainCommand) Run(ctx context.Context) error {
-	return c.patiently(ctx, c.path()+"/drain", func(ctx context.Context, path string) error {
+	return c.withTimeout(ctx, c.path()+"/drain", func(ctx context.Context, path string) error {
 		return c.call(ctx, http.MethodPost, path, nil, nil)
 	})
 }
@@ -118,20 +119,22 @@ func (c *clusterRemoveCommand) Run(ctx context.Context) error {
 	if err := c.confirm(ctx, question); err != nil {
 		return err
 	}
-	err := c.patiently(ctx, c.path(), func(ctx context.Context, path string) error {
+	err := c.withTimeout(ctx, c.path(), func(ctx context.Context, path string) error {
 		return c.call(ctx, http.MethodDelete, path+query, nil, nil)
 	})
 	if err == nil && c.Abandon {
-		notef("In a few seconds weir cluster status names the topics that have lost data. Run weir topic accept-loss on each.")
+		notef("In a few seconds weir cluster status names the topics that have lost data. " +
+			"Run weir topic accept-loss on each.")
 	}
 	return err
 }
 
-// describeVersion states the cluster version, given the highest that each node understands.
+// describeVersion states the cluster version. understood holds the highest version that each node understands.
 func describeVersion(version int, understood []int) string {
 	text := fmt.Sprintf("The cluster is at version %d.", version)
 	if len(understood) > 0 && slices.Min(understood) > version {
-		text += fmt.Sprintf(" Every node understands version %d: to use it, run `weir cluster upgrade`.", slices.Min(understood))
+		text += fmt.Sprintf(" Every node understands version %d: to use it, run `weir cluster upgrade`.",
+			slices.Min(understood))
 	}
 	return text
 }
@@ -139,13 +142,15 @@ func describeVersion(version int, understood []int) string {
 type clusterUpgradeCommand struct{ destructiveFlags }
 
 func (c *clusterUpgradeCommand) Run(ctx context.Context) error {
-	// A script that names this command means it, so only a person is asked.
+	// A script that runs this command intends the upgrade, so only a person at a terminal is asked.
 	if isTerminal(os.Stdin) && isTerminal(os.Stderr) {
-		if err := c.confirm(ctx, "Raise the cluster version, after which no node can go back to an older release"); err != nil {
+		const question = "Raise the cluster version, after which no node can go back to an older release"
+		if err := c.confirm(ctx, question); err != nil {
 			return err
 		}
 	}
-	err := show(ctx, c.adminFlags, http.MethodPost, "/weir/v1/cluster/upgrade", func(t *table, v struct{ From, To int }) {
+	type change struct{ From, To int }
+	err := show(ctx, c.adminFlags, http.MethodPost, "/weir/v1/cluster/upgrade", func(t *table, v change) {
 		if v.From == v.To {
 			t.row(fmt.Sprintf("The cluster is at version %d already.", v.To))
 		} else {

@@ -14,7 +14,8 @@ type namespaceGrantsCommand struct {
 }
 
 func (c *namespaceGrantsCommand) Run(ctx context.Context) error {
-	return show(ctx, c.adminFlags, http.MethodGet, c.Namespace.path()+"/permissions", func(t *table, grants map[string][]string) {
+	path := c.Namespace.path() + "/permissions"
+	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, grants map[string][]string) {
 		t.row("ROLE", "RIGHTS")
 		for _, role := range slices.Sorted(maps.Keys(grants)) {
 			t.row(role, strings.Join(grants[role], ","))

@@ -28,11 +28,12 @@ func (c *topicReleaseHoldCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A topic that can't be released doesn't keep the others held.
+	// If one topic can't be released, the others are still tried.
 	released, failures := []string{}, []error{}
 	for _, topic := range topics {
 		var names []string
-		if err := c.call(ctx, http.MethodPost, topic.weirPath()+"/release-hold", nil, &names); ctx.Err() != nil {
+		err := c.call(ctx, http.MethodPost, topic.weirPath()+"/release-hold", nil, &names)
+		if ctx.Err() != nil {
 			return err
 		} else if err != nil {
 			failures = append(failures, fmt.Errorf("release topic %s: %w", topic, err))

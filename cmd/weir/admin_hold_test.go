@@ -9,7 +9,7 @@ import (
 
 func TestHoldIsShownAndReleased(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, 1)
+	s := startCluster(t, 1)
 	node := s.Cluster[0]
 	run := func(command string) *invocation { return weir(t, node.HTTPURL(), strings.Fields(command)...) }
 	run("topic create parts --partitions 2").succeeds()
@@ -30,8 +30,8 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 	const advice = "weir topic release-hold persistent://public/default/a"
 	for _, topic := range []string{"a", "b", "parts-partition-1"} {
 		accepted := run("topic accept-loss --force " + topic)
-		if accepted.succeeds(); !strings.Contains(accepted.stderr.String(),
-			"release-hold persistent://public/default/"+topic) {
+		accepted.succeeds()
+		if !strings.Contains(accepted.stderr.String(), "release-hold persistent://public/default/"+topic) {
 			t.Errorf("accept-loss notes %q", accepted.stderr.String())
 		}
 	}
@@ -48,10 +48,11 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 	run("topic release-hold missing").fails(1, "missing")
 	run("topic release-hold a").prints("RELEASED\npersistent://public/default/a\n")
 	run("topic release-hold a --json").prints("[]\n")
-	run("topic release-hold parts").prints("RELEASED\npersistent://public/default/parts-partition-0\npersistent://public/default/parts-partition-1\n")
+	run("topic release-hold parts").prints("RELEASED\n" +
+		"persistent://public/default/parts-partition-0\npersistent://public/default/parts-partition-1\n")
 	run("topic release-hold --all --force").prints("RELEASED\npersistent://public/default/b\n")
-	if got := run("cluster status").succeeds() + run("topic stats a").succeeds(); strings.Contains(got,
-		"release-hold") {
+	got := run("cluster status").succeeds() + run("topic stats a").succeeds()
+	if strings.Contains(got, "release-hold") {
 		t.Errorf("after the release, status and stats print %q", got)
 	}
 }

@@ -28,7 +28,8 @@ type tenantCreateCommand struct {
 }
 
 func (c *tenantCreateCommand) Run(ctx context.Context) error {
-	return c.call(ctx, http.MethodPut, tenantsPath+"/"+c.Tenant.segment(), map[string]any{"adminRoles": c.AdminRole}, nil)
+	body := map[string]any{"adminRoles": c.AdminRole}
+	return c.call(ctx, http.MethodPut, tenantsPath+"/"+c.Tenant.segment(), body, nil)
 }
 
 type tenantDeleteCommand struct {
@@ -37,7 +38,8 @@ type tenantDeleteCommand struct {
 }
 
 func (c *tenantDeleteCommand) Run(ctx context.Context) error {
-	return c.confirmAndCall(ctx, "Delete tenant "+string(c.Tenant), http.MethodDelete, tenantsPath+"/"+c.Tenant.segment(), nil)
+	path := tenantsPath + "/" + c.Tenant.segment()
+	return c.confirmAndCall(ctx, "Delete tenant "+string(c.Tenant), http.MethodDelete, path, nil)
 }
 
 type namespaceCommand struct {
@@ -75,7 +77,8 @@ type namespaceCreateCommand struct {
 }
 
 func (c *namespaceCreateCommand) Run(ctx context.Context) error {
-	return c.call(ctx, http.MethodPut, c.Namespace.path(), map[string]any{"bundles": map[string]int{"numBundles": c.Bundles}}, nil)
+	body := map[string]any{"bundles": map[string]int{"numBundles": c.Bundles}}
+	return c.call(ctx, http.MethodPut, c.Namespace.path(), body, nil)
 }
 
 type namespaceDeleteCommand struct {
@@ -89,7 +92,8 @@ func (c *namespaceDeleteCommand) Run(ctx context.Context) error {
 	if c.WithTopics {
 		action += " with all its topics and their messages"
 	}
-	return suggest(c.confirmAndCall(ctx, action, http.MethodDelete, fmt.Sprint(c.Namespace.path(), "?force=", c.WithTopics), nil), "--with-topics")
+	path := fmt.Sprint(c.Namespace.path(), "?force=", c.WithTopics)
+	return suggest(c.confirmAndCall(ctx, action, http.MethodDelete, path, nil), "--with-topics")
 }
 
 type namespaceBundlesCommand struct {
@@ -103,7 +107,8 @@ func (c *namespaceBundlesCommand) Run(ctx context.Context) error {
 		Topics, Sessions      int
 		MessageRate, ByteRate float64
 	}
-	return show(ctx, c.adminFlags, http.MethodGet, "/weir/v1/namespaces/"+c.Namespace.segments()+"/bundles", func(t *table, bundles []bundle) {
+	path := "/weir/v1/namespaces/" + c.Namespace.segments() + "/bundles"
+	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, bundles []bundle) {
 		t.row("BUNDLE", "OWNER", "TOPICS", "CLIENTS", "MESSAGES", "BYTES")
 		for _, b := range bundles {
 			t.row(b.Range, b.Owner, b.Topics, b.Sessions, perSecond(b.MessageRate), byteSize(b.ByteRate).String()+"/s")

@@ -17,12 +17,12 @@ const (
 	mebibyte  = 1 << 20
 )
 
-// policySyntax says how a policy's values are typed, and where they go.
+// policySyntax says how a policy's values are written on the command line, and which route they are sent to.
 type policySyntax struct {
 	name, usage string
-	// The ends of its paths. A policy without onTopic is for namespaces only.
+	// These are the last segments of the policy's routes. A policy without onTopic is for namespaces only.
 	onNamespace, onTopic string
-	// body turns as many values as usage has words into the JSON.
+	// body builds the request's JSON. It gets one value for each word of usage.
 	body func(values []string) (any, error)
 }
 
@@ -30,9 +30,14 @@ var policySyntaxes = []policySyntax{
 	{"replication", "E/Qw/Qa", "persistence", "persistence", func(v []string) (any, error) {
 		var r replication
 		err := r.UnmarshalText([]byte(v[0]))
-		return map[string]int{"bookkeeperEnsemble": r.Ensemble, "bookkeeperWriteQuorum": r.WriteQuorum, "bookkeeperAckQuorum": r.AckQuorum}, err
+		return map[string]int{
+			"bookkeeperEnsemble": r.Ensemble, "bookkeeperWriteQuorum": r.WriteQuorum,
+			"bookkeeperAckQuorum": r.AckQuorum,
+		}, err
 	}},
-	{"deduplication", "on|off", "deduplication", "deduplicationEnabled", func(v []string) (any, error) { return onOrOff(v[0]) }},
+	{"deduplication", "on|off", "deduplication", "deduplicationEnabled", func(v []string) (any, error) {
+		return onOrOff(v[0])
+	}},
 	{"retention", "AGE SIZE", "retention", "retention", func(v []string) (any, error) {
 		minutes, ageErr := ageLimit(v[0], time.Minute)
 		mebibytes, err := sizeLimit(v[1], mebibyte)
@@ -52,21 +57,27 @@ var policySyntaxes = []policySyntax{
 	}},
 	{"publish-rate", "MESSAGES SIZE", "publishRate", "publishRate", rateBody("publish")},
 	{"dispatch-rate", "MESSAGES SIZE", "dispatchRate", "dispatchRate", rateBody("dispatch")},
-	{"subscription-rate", "MESSAGES SIZE", "subscriptionDispatchRate", "subscriptionDispatchRate", rateBody("dispatch")},
+	{"subscription-rate", "MESSAGES SIZE", "subscriptionDispatchRate", "subscriptionDispatchRate",
+		rateBody("dispatch")},
 	{"topic-creation", "on|off|PARTITIONS", "autoTopicCreation", "", func(v []string) (any, error) {
 		if partitions, err := strconv.Atoi(v[0]); err == nil {
-			return map[string]any{"allowAutoTopicCreation": true, "topicType": "partitioned", "defaultNumPartitions": partitions}, nil
+			return map[string]any{
+				"allowAutoTopicCreation": true, "topicType": "partitioned", "defaultNumPartitions": partitions,
+			}, nil
 		}
 		allow, err := onOrOff(v[0])
 		return map[string]bool{"allowAutoTopicCreation": allow}, err
 	}},
-	{"subscription-creation", "on|off", "autoSubscriptionCreation", "autoSubscriptionCreation", func(v []string) (any, error) {
+	{"subscription-creation", "on|off", autoSubscriptionPath, autoSubscriptionPath, func(v []string) (any, error) {
 		allow, err := onOrOff(v[0])
 		return map[string]bool{"allowAutoSubscriptionCreation": allow}, err
 	}},
 }
 
-const ageQuotaPath = "backlogQuota?backlogQuotaType=message_age"
+const (
+	ageQuotaPath         = "backlogQuota?backlogQuotaType=message_age"
+	autoSubscriptionPath = "autoSubscriptionCreation"
+)
 
 func onOrOff(text string) (bool, error) {
 	if text != "on" && text != "off" {
@@ -93,7 +104,9 @@ func sizeLimit(text string, unit float64) (int64, error) {
 }
 
 func quotaBody(field string, limit int64, action string, err error) (any, error) {
-	policy := map[string]string{"hold": "producer_request_hold", "refuse": "producer_exception", "evict": "consumer_backlog_eviction"}[action]
+	policy := map[string]string{
+		"hold": "producer_request_hold", "refuse": "producer_exception", "evict": "consumer_backlog_eviction",
+	}[action]
 	if policy == "" {
 		return nil, fmt.Errorf("%q is not hold, refuse or evict", action)
 	}
@@ -112,7 +125,9 @@ func rateBody(direction string) func([]string) (any, error) {
 		if err == nil && bytes == 0 { // the node would take it for no limit
 			return nil, fmt.Errorf("%q is neither a size above 0 nor %s", v[1], unlimited)
 		}
-		return map[string]int64{direction + "ThrottlingRateInMsg": messages, direction + "ThrottlingRateInByte": bytes}, err
+		return map[string]int64{
+			direction + "ThrottlingRateInMsg": messages, direction + "ThrottlingRateInByte": bytes,
+		}, err
 	}
 }
 
@@ -122,7 +137,8 @@ type policyOperand struct {
 
 func (policyOperand) Help() string {
 	var b strings.Builder
-	b.WriteString("The policies and their values follow. Rates are for a second, and a limit may be the word unlimited.\n\n")
+	b.WriteString("The policies and their values follow. Rates are for a second, and a limit may be the " +
+		"word unlimited.\n\n")
 	for _, p := range policySyntaxes {
 		fmt.Fprintf(&b, "  %s %s\n", p.name, p.usage)
 	}

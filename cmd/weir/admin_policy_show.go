@@ -25,7 +25,7 @@ func (c *topicPoliciesCommand) Run(ctx context.Context) error {
 	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.weirPath()+"/policies?applied=true", policyRows)
 }
 
-// rateLimits has one entry, by the name of the cluster, which sets the fields of one direction.
+// rateLimits has one entry, keyed by the cluster's name. Either its publish or its dispatch fields are set.
 type rateLimits map[string]struct {
 	PublishThrottlingRateInMsg, DispatchThrottlingRateInMsg   int64
 	PublishThrottlingRateInByte, DispatchThrottlingRateInByte int64
@@ -59,18 +59,20 @@ func policyRows(t *table, d policyDocument) {
 		}
 		return fmt.Sprint(text)
 	}
-	// Of a time to live and of a rate, 0 too means no limit.
+	// For a time to live and for a rate, 0 also means no limit.
 	positive := func(n int64, text any) string { return limit(n-1, text) }
 	t.row("POLICY", "VALUE")
 	if p := d.Persistence; p != nil {
-		t.row("replication", fmt.Sprintf("%d/%d/%d", p.BookkeeperEnsemble, p.BookkeeperWriteQuorum, p.BookkeeperAckQuorum))
+		t.row("replication", fmt.Sprintf("%d/%d/%d",
+			p.BookkeeperEnsemble, p.BookkeeperWriteQuorum, p.BookkeeperAckQuorum))
 	}
 	if on := d.DeduplicationEnabled; on != nil {
 		t.row("deduplication", onOff[*on])
 	}
 	if r := d.Retention; r != nil {
 		minutes, mebibytes := r.RetentionTimeInMinutes, r.RetentionSizeInMB
-		t.row("retention", limit(minutes, time.Duration(minutes)*time.Minute)+", "+limit(mebibytes, byteSize(mebibytes*mebibyte)))
+		age, size := time.Duration(minutes)*time.Minute, byteSize(mebibytes*mebibyte)
+		t.row("retention", limit(minutes, age)+", "+limit(mebibytes, size))
 	}
 	if ttl := d.TTL; ttl != nil {
 		t.row("ttl", positive(*ttl, time.Duration(*ttl)*time.Second))
@@ -83,9 +85,11 @@ func policyRows(t *table, d policyDocument) {
 	}
 	for i, limits := range []rateLimits{d.PublishMaxMessageRate, d.TopicDispatchRate, d.SubscriptionDispatchRate} {
 		for _, r := range limits {
-			messages, bytes := r.PublishThrottlingRateInMsg+r.DispatchThrottlingRateInMsg, r.PublishThrottlingRateInByte+r.DispatchThrottlingRateInByte
-			t.row([]string{"publish-rate", "dispatch-rate", "subscription-rate"}[i],
-				fmt.Sprintf("%s messages, %s in %ds", positive(messages, messages), positive(bytes, byteSize(bytes)), max(r.RatePeriodInSecond, 1)))
+			messages := r.PublishThrottlingRateInMsg + r.DispatchThrottlingRateInMsg
+			bytes := r.PublishThrottlingRateInByte + r.DispatchThrottlingRateInByte
+			limit := fmt.Sprintf("%s messages, %s in %ds",
+				positive(messages, messages), positive(bytes, byteSize(bytes)), max(r.RatePeriodInSecond, 1))
+			t.row([]string{"publish-rate", "dispatch-rate", "subscription-rate"}[i], limit)
 		}
 	}
 	if c := d.AutoTopicCreationOverride; c != nil && c.AllowAutoTopicCreation && c.DefaultNumPartitions > 0 {

@@ -111,7 +111,8 @@ type subscriptionDeleteCommand struct {
 }
 
 func (c *subscriptionDeleteCommand) Run(ctx context.Context) error {
-	return suggest(c.confirmAndCall(ctx, "Delete "+c.describe(), http.MethodDelete, fmt.Sprint(c.path(), "?force=", c.Disconnect), nil), "--disconnect")
+	path := fmt.Sprint(c.path(), "?force=", c.Disconnect)
+	return suggest(c.confirmAndCall(ctx, "Delete "+c.describe(), http.MethodDelete, path, nil), "--disconnect")
 }
 
 type subscriptionPeekCommand struct {
@@ -126,7 +127,8 @@ func (c *subscriptionPeekCommand) Run(ctx context.Context) error {
 		Payload                   []byte
 	}
 	query := url.Values{"subscription": {string(c.Subscription)}, "count": {strconv.Itoa(c.Count)}}
-	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.weirPath()+"/messages?"+query.Encode(), func(t *table, messages []message) {
+	path := c.Topic.weirPath() + "/messages?" + query.Encode()
+	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, messages []message) {
 		t.row("ID", "TIME", "KEY", "SIZE", "PAYLOAD")
 		for _, m := range messages {
 			payload := fmt.Sprintf("%.100s", m.Payload)
@@ -147,7 +149,8 @@ type subscriptionSkipCommand struct {
 }
 
 func (c *subscriptionSkipCommand) Run(ctx context.Context) error {
-	return c.confirmAndCall(ctx, fmt.Sprintf("Skip %d messages of %s", c.Count, c.describe()), http.MethodPost, fmt.Sprint(c.path(), "/skip/", c.Count), nil)
+	action := fmt.Sprintf("Skip %d messages of %s", c.Count, c.describe())
+	return c.confirmAndCall(ctx, action, http.MethodPost, fmt.Sprint(c.path(), "/skip/", c.Count), nil)
 }
 
 type subscriptionExpireCommand struct {
@@ -185,9 +188,10 @@ func (c *subscriptionSeekCommand) Run(ctx context.Context) error {
 	id, isID := parseMessageID(c.To)
 	if !isID {
 		var to position
-		switch err := to.UnmarshalText([]byte(c.To)); {
-		case err != nil:
+		if err := to.UnmarshalText([]byte(c.To)); err != nil {
 			return err
+		}
+		switch {
 		case !to.time.IsZero():
 			return c.confirmAndCall(ctx, action, http.MethodPost, fmt.Sprint(path, "/", to.time.UnixMilli()), nil)
 		case to.latest:

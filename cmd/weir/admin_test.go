@@ -19,7 +19,7 @@ func (run *invocation) shows(lines ...string) {
 
 func TestAdminCommands(t *testing.T) {
 	url := startNode(t).PulsarURL()
-	// in splits a command line at its spaces.
+	// in returns a function that runs a command line, split at its spaces, within t.
 	in := func(t *testing.T) func(string) *invocation {
 		return func(line string) *invocation { return weir(t, url, strings.Fields(line)...) }
 	}
@@ -61,10 +61,13 @@ func TestAdminCommands(t *testing.T) {
 			run("subscription create" + on).prints("")
 			run("subscription skip" + on + " 2 -f").prints("")
 			run("subscription list t").shows(name + " None 2 0 0 0 0/s no consumer")
-			run("subscription explain" + on).shows("It is 2 messages behind because no consumer is connected. Its oldest unacknowledged message is from 20")
+			run("subscription explain" + on).
+				shows("It is 2 messages behind because no consumer is connected. Its oldest unacknowledged " +
+					"message is from 20")
 			run("subscription peek" + on).shows(`4 B \x1b[2J`)
 			var messages []struct{ ID string }
-			if err := json.Unmarshal([]byte(run("subscription peek"+on+" --json").succeeds()), &messages); err != nil || len(messages) != 2 {
+			peeked := run("subscription peek" + on + " --json").succeeds()
+			if err := json.Unmarshal([]byte(peeked), &messages); err != nil || len(messages) != 2 {
 				t.Fatalf("peeked %v: %v", messages, err)
 			}
 			run("subscription clear" + on + " -f").prints("")

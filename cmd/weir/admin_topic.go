@@ -31,7 +31,7 @@ type topicOperand struct {
 	Topic topicArg `arg:"" help:"The topic, such as orders or tenant/namespace/orders."`
 }
 
-// route returns the path of a topic with the ending that is for its kind: plain or partitioned.
+// route returns a topic's path followed by one of two suffixes, depending on whether the topic is partitioned.
 func (f adminFlags) route(ctx context.Context, topic topicArg, plain, partitioned string) (string, error) {
 	var answer struct{ Partitions int }
 	err := f.call(ctx, http.MethodGet, topic.path()+"/partitions", nil, &answer)
@@ -54,7 +54,8 @@ func (c *topicListCommand) Run(ctx context.Context) error {
 	var names, partitioned []string
 	for _, domain := range []string{"persistent", "non-persistent"} {
 		var some []string
-		if err := c.call(ctx, http.MethodGet, "/admin/v2/"+domain+"/"+c.Namespace.segments()+"/partitioned", nil, &some); err != nil {
+		path := "/admin/v2/" + domain + "/" + c.Namespace.segments() + "/partitioned"
+		if err := c.call(ctx, http.MethodGet, path, nil, &some); err != nil {
 			return err
 		}
 		partitioned = append(partitioned, some...)
@@ -121,7 +122,8 @@ func (s topicStats) subscriptionRows(t *table) {
 	t.row("SUBSCRIPTION", "TYPE", "BACKLOG", "UNACKED", "DELAYED", "CONSUMERS", "OUT", "STALLED BY")
 	for _, name := range slices.Sorted(maps.Keys(s.Subscriptions)) {
 		sub := s.Subscriptions[name]
-		t.row(name, sub.Type, sub.MsgBacklog, sub.UnackedMessages, sub.MsgDelayed, len(sub.Consumers), perSecond(sub.MsgRateOut), sub.StalledBy)
+		t.row(name, sub.Type, sub.MsgBacklog, sub.UnackedMessages, sub.MsgDelayed, len(sub.Consumers),
+			perSecond(sub.MsgRateOut), sub.StalledBy)
 	}
 }
 
@@ -137,7 +139,8 @@ func (c *topicStatsCommand) Run(ctx context.Context) error {
 	}
 	return show(ctx, c.adminFlags, http.MethodGet, path, func(t *table, s topicStats) {
 		t.row("TOPIC", "OWNER", "MESSAGES", "SIZE", "IN", "OUT", "BLOCKED BY")
-		t.row(c.Topic, s.OwnerBroker, s.MsgRetained, byteSize(s.StorageSize), perSecond(s.MsgRateIn), perSecond(s.MsgRateOut), s.PublishBlockedBy)
+		t.row(c.Topic, s.OwnerBroker, s.MsgRetained, byteSize(s.StorageSize), perSecond(s.MsgRateIn),
+			perSecond(s.MsgRateOut), s.PublishBlockedBy)
 		if s.Held {
 			t.row()
 			t.row(holdNotice(c.Topic))
@@ -161,8 +164,8 @@ func (c *topicStatsCommand) Run(ctx context.Context) error {
 					t.row()
 					t.row("CONSUMER", "SUBSCRIPTION", "ADDRESS", "PERMITS", "PER ENTRY", "UNACKED", "OUT")
 				}
-				t.row(consumer.ConsumerName, name, consumer.Address, consumer.AvailablePermits, consumer.AvgMessagesPerEntry,
-					consumer.UnackedMessages, perSecond(consumer.MsgRateOut))
+				t.row(consumer.ConsumerName, name, consumer.Address, consumer.AvailablePermits,
+					consumer.AvgMessagesPerEntry, consumer.UnackedMessages, perSecond(consumer.MsgRateOut))
 			}
 		}
 	})
@@ -183,7 +186,8 @@ func (c *topicLedgersCommand) Run(ctx context.Context) error {
 			Alive bool
 		}
 	}
-	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.path()+"/internalStats", func(t *table, s struct{ Ledgers, StateLedgers []ledger }) {
+	type internalStats struct{ Ledgers, StateLedgers []ledger }
+	return show(ctx, c.adminFlags, http.MethodGet, c.Topic.path()+"/internalStats", func(t *table, s internalStats) {
 		t.row("LEDGER", "LOG", "STATE", "SEQUENCES", "ENTRIES", "SIZE", "REPLICATION", "STORES")
 		for i, l := range slices.Concat(s.Ledgers, s.StateLedgers) {
 			log, state := metadata.MessageLog, "open"
@@ -248,7 +252,8 @@ func (c *topicDeleteCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = c.confirmAndCall(ctx, fmt.Sprintf("Delete topic %s and all its messages", c.Topic), http.MethodDelete, fmt.Sprint(path, "?force=", c.Disconnect), nil)
+	action := fmt.Sprintf("Delete topic %s and all its messages", c.Topic)
+	err = c.confirmAndCall(ctx, action, http.MethodDelete, fmt.Sprint(path, "?force=", c.Disconnect), nil)
 	return suggest(err, "--disconnect")
 }
 
@@ -271,7 +276,8 @@ func (c *topicTerminateCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.confirmAndCall(ctx, fmt.Sprintf("Refuse all further publishes to topic %s", c.Topic), http.MethodPost, path, nil)
+	action := fmt.Sprintf("Refuse all further publishes to topic %s", c.Topic)
+	return c.confirmAndCall(ctx, action, http.MethodPost, path, nil)
 }
 
 type topicAcceptLossCommand struct {
@@ -289,7 +295,7 @@ func (c *topicAcceptLossCommand) Run(ctx context.Context) error {
 		Ledger, FromSequence, ToSequence, Entries int64
 		OpenEnded                                 bool
 	}
-	err := c.patiently(ctx, c.Topic.weirPath()+"/accept-loss", func(ctx context.Context, path string) error {
+	err := c.withTimeout(ctx, c.Topic.weirPath()+"/accept-loss", func(ctx context.Context, path string) error {
 		return show(ctx, c.adminFlags, http.MethodPost, path, func(t *table, losses []loss) {
 			if len(losses) == 0 {
 				notef("Nothing is lost.")

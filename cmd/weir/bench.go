@@ -34,7 +34,8 @@ func (c *benchCommand) options() bench.Options {
 		BatchMessages: c.BatchMessages, BatchBytes: int(c.BatchSize), Linger: c.Linger, Replicas: c.Replicas,
 	}
 	if c.Count == 0 {
-		options.Count = map[string]int{"throughput": 500_000, "publish": 500_000, "sync": 5000, "latency": 5 * c.Rate}[c.Mode]
+		counts := map[string]int{"throughput": 500_000, "publish": 500_000, "sync": 5000, "latency": 5 * c.Rate}
+		options.Count = counts[c.Mode]
 	}
 	return options
 }
@@ -71,7 +72,8 @@ func (c *benchCommand) Run(ctx context.Context) error {
 	return c.print(results, func(t *table) {
 		t.row("PHASE", "MESSAGES", "MESSAGES/S", "BYTES/S", "P50", "P99", "P99.9", "MAX")
 		for _, r := range results {
-			t.row(r.Phase, humanize.Comma(int64(r.Messages)), humanize.Comma(int64(r.Rate)), byteSize(r.Rate*float64(c.Size)),
+			bytesPerSecond := byteSize(r.Rate * float64(c.Size))
+			t.row(r.Phase, humanize.Comma(int64(r.Messages)), humanize.Comma(int64(r.Rate)), bytesPerSecond,
 				latencyCell(r.P50), latencyCell(r.P99), latencyCell(r.P999), latencyCell(r.Max))
 		}
 	})

@@ -14,11 +14,13 @@ import (
 	"github.com/weir/weir/cmd/internal/endpoint"
 )
 
-// natsWindow bounds the publishes that await an answer.
+// natsWindow bounds the publishes that are waiting for an answer.
 const natsWindow = 4000
 
 // openStream connects and returns the stream of a topic. If there is none, it makes one that captures subject.
-func openStream(ctx context.Context, node endpoint.Endpoint, topic, subject string, options ...jetstream.JetStreamOpt) (jetstream.JetStream, jetstream.Stream, error) {
+func openStream(
+	ctx context.Context, node endpoint.Endpoint, topic, subject string, options ...jetstream.JetStreamOpt,
+) (jetstream.JetStream, jetstream.Stream, error) {
 	conn, err := node.NATS(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -32,7 +34,8 @@ func openStream(ctx context.Context, node endpoint.Endpoint, topic, subject stri
 	stream, err := js.Stream(ctx, name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		subject = cmp.Or(subject, name)
-		if stream, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subject}}); err == nil {
+		stream, err = js.CreateStream(ctx, jetstream.StreamConfig{Name: name, Subjects: []string{subject}})
+		if err == nil {
 			notef("Created stream %s for subject %s.", printable(name), printable(subject))
 		}
 	}
@@ -66,7 +69,10 @@ func openNATSSink(ctx context.Context, node endpoint.Endpoint, c *produceCommand
 	if err != nil {
 		return nil, err
 	}
-	s := &natsSink{js: js, subject: c.Subject, room: semaphore.NewWeighted(sendWindowBytes), pending: make(chan natsPublish, natsWindow)}
+	s := &natsSink{
+		js: js, subject: c.Subject, room: semaphore.NewWeighted(sendWindowBytes),
+		pending: make(chan natsPublish, natsWindow),
+	}
 	config := stream.CachedInfo().Config
 	if s.subject == "" && len(config.Subjects) > 0 {
 		s.subject = config.Subjects[0]
@@ -77,7 +83,8 @@ func openNATSSink(ctx context.Context, node endpoint.Endpoint, c *produceCommand
 	}
 	if owner, err := js.StreamNameBySubject(ctx, s.subject); err != nil || owner != config.Name {
 		js.Conn().Close()
-		return nil, errors.Join(fmt.Errorf("stream %s captures %q, not %s", config.Name, config.Subjects, s.subject), err)
+		mismatch := fmt.Errorf("stream %s captures %q, not %s", config.Name, config.Subjects, s.subject)
+		return nil, errors.Join(mismatch, err)
 	}
 	if len(c.Properties) > 0 {
 		s.header = nats.Header{}
@@ -107,10 +114,12 @@ func (s *natsSink) send(ctx context.Context, payload []byte, done func(error)) {
 		done(err)
 		return
 	}
+	message := &nats.Msg{Subject: s.subject, Header: s.header, Data: payload}
 	// A retry would put the message behind later ones.
-	answer, err := s.js.PublishMsgAsync(&nats.Msg{Subject: s.subject, Header: s.header, Data: payload}, jetstream.WithRetryAttempts(0))
+	answer, err := s.js.PublishMsgAsync(message, jetstream.WithRetryAttempts(0))
 	if errors.Is(err, nats.ErrBadHeaderMsg) {
-		err = fmt.Errorf("over NATS a --property is a header, whose name is one word of ASCII without a colon or other separators: %w", err)
+		err = fmt.Errorf("over NATS a --property is a header, whose name is one word of ASCII without a colon or "+
+			"other separators: %w", err)
 	}
 	if err != nil {
 		done(err)
@@ -197,12 +206,12 @@ func (s *natsSource) ack(messages []received) error {
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), ackPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), ackTimeout)
 	defer cancel()
 	return messages[last].(natsMessage).DoubleAck(ctx)
 }
 
-func (s *natsSource) ping() error { return s.conn.FlushTimeout(ackPatience) }
+func (s *natsSource) ping() error { return s.conn.FlushTimeout(ackTimeout) }
 
 func (s *natsSource) close() {
 	s.messages.Stop()

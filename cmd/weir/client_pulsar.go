@@ -14,33 +14,34 @@ import (
 )
 
 const (
-	// These bound what produce holds unacknowledged.
+	// These bound the messages that produce has sent and that are not yet acknowledged.
 	sendWindow      = 20_000
 	sendWindowBytes = 16 << 20
-	// A message above longMessageBytes goes alone, and in chunks if it is above the node's limit.
+	// A message above longMessageBytes is sent unbatched, and in chunks if it is above the node's limit.
 	longMessageBytes = 64 << 10
 	// receiveWindow is how many messages consume asks for ahead of its output. It doesn't shrink
 	// with --count: the Go client grants a permit for each acknowledged message that it skips in a
 	// batch, and if those overfill its queue, it reads no answer to an ack.
 	receiveWindow = 4000
-	// ackPatience is how long acknowledgements are repeated, so that they outlast a failover.
-	ackPatience   = 15 * time.Second
-	ackRetry      = 100 * time.Millisecond
-	closePatience = 2 * time.Second
+	// ackTimeout is how long acknowledgements are retried. It is longer than a failover takes.
+	ackTimeout   = 15 * time.Second
+	ackRetry     = 100 * time.Millisecond
+	closeTimeout = 2 * time.Second
 )
 
-// closePulsar doesn't wait long, since the client would wait out a dead node. All that matters is confirmed by then.
+// closePulsar waits only briefly, because the client would keep waiting for a dead node. By this time, the node has
+// confirmed every publish and acknowledgement that matters.
 func closePulsar(client pulsar.Client) {
-	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	_, _ = await(ctx, func() (any, error) {
+	_, _ = runCancelable(ctx, func() (any, error) {
 		client.Close()
 		return nil, nil
 	})
 }
 
 // pulsarSink has two producers because the client can't both batch and chunk.
-// It keeps their messages in order by draining one before it turns to the other.
+// It keeps their messages in order by flushing one before it switches to the other.
 type pulsarSink struct {
 	command                  *produceCommand
 	client                   pulsar.Client
@@ -48,22 +49,24 @@ type pulsarSink struct {
 }
 
 func openPulsarSink(ctx context.Context, node endpoint.Endpoint, c *produceCommand) (sink, error) {
-	// A node that takes no publishes holds the request for a producer, so that wait counts too.
+	// A node that refuses publishes also delays its answer to a new producer, so --timeout applies to that wait too.
 	const forEver = 100 * 365 * 24 * time.Hour
-	client, err := node.Pulsar(ctx, pulsar.ClientOptions{MemoryLimitBytes: sendWindowBytes, OperationTimeout: cmp.Or(c.Timeout, forEver)})
+	client, err := node.Pulsar(ctx, pulsar.ClientOptions{
+		MemoryLimitBytes: sendWindowBytes, OperationTimeout: cmp.Or(c.Timeout, forEver),
+	})
 	if err != nil {
 		return nil, err
 	}
 	s := &pulsarSink{command: c, client: client}
-	if err := s.turn(ctx, c.BatchSize > 0); err != nil {
+	if err := s.useProducer(ctx, c.BatchSize > 0); err != nil {
 		client.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-// turn makes the batching producer current, or the other one, and opens it on first use.
-func (s *pulsarSink) turn(ctx context.Context, batch bool) (err error) {
+// useProducer switches to the batching producer or to the chunking one, and opens it on first use.
+func (s *pulsarSink) useProducer(ctx context.Context, batch bool) (err error) {
 	next := &s.single
 	if batch {
 		next = &s.batched
@@ -83,8 +86,10 @@ func (s *pulsarSink) turn(ctx context.Context, batch bool) (err error) {
 		if c.Timeout == 0 {
 			options.SendTimeout = -1
 		}
-		if *next, err = s.client.CreateProducer(options); err != nil && strings.Contains(err.Error(), "request timed out") {
-			return fmt.Errorf("open topic %s: no answer within %s: ask `weir health` why, or raise --timeout", c.Topic, c.Timeout)
+		*next, err = s.client.CreateProducer(options)
+		if err != nil && strings.Contains(err.Error(), "request timed out") {
+			return fmt.Errorf("open topic %s: no answer within %s: ask `weir health` why, or raise --timeout",
+				c.Topic, c.Timeout)
 		} else if err != nil {
 			return fmt.Errorf("open topic %s: %w", c.Topic, err)
 		}
@@ -95,7 +100,7 @@ func (s *pulsarSink) turn(ctx context.Context, batch bool) (err error) {
 
 func (s *pulsarSink) send(ctx context.Context, payload []byte, done func(error)) {
 	c := s.command
-	if err := s.turn(ctx, c.BatchSize > 0 && len(payload) <= longMessageBytes); err != nil {
+	if err := s.useProducer(ctx, c.BatchSize > 0 && len(payload) <= longMessageBytes); err != nil {
 		done(err)
 		return
 	}
@@ -108,7 +113,7 @@ func (s *pulsarSink) send(ctx context.Context, payload []byte, done func(error))
 	})
 }
 
-// flush has no error of its own: each message that fails says so.
+// flush returns no error, because each message that fails reports its own.
 func (s *pulsarSink) flush(ctx context.Context) { _ = s.current.FlushWithCtx(ctx) }
 
 func (s *pulsarSink) close() { closePulsar(s.client) }
@@ -126,7 +131,7 @@ var subscriptionTypes = map[string]pulsar.SubscriptionType{
 }
 
 func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCommand) (source, error) {
-	client, err := node.Pulsar(ctx, pulsar.ClientOptions{OperationTimeout: ackPatience})
+	client, err := node.Pulsar(ctx, pulsar.ClientOptions{OperationTimeout: ackTimeout})
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +149,9 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 }
 
 func (s *pulsarSource) read(c *consumeCommand) error {
-	options := pulsar.ReaderOptions{Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow}
+	options := pulsar.ReaderOptions{
+		Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow,
+	}
 	if c.Start.latest {
 		options.StartMessageID = pulsar.LatestMessageID()
 	}
@@ -187,7 +194,7 @@ func (s *pulsarSource) ack(messages []received) error {
 	for i, message := range messages {
 		ids[i] = message.(pulsarMessage).ID()
 	}
-	deadline := time.Now().Add(ackPatience)
+	deadline := time.Now().Add(ackTimeout)
 	err := s.consumer.AckIDList(ids)
 	for err != nil && time.Now().Before(deadline) {
 		time.Sleep(ackRetry)

@@ -36,8 +36,8 @@ func forgetEmptyVariables() {
 	}
 }
 
-// BeforeReset runs before the environment is read. It lets a flag win over the variable of a flag
-// that it excludes, as --token-file over WEIR_TOKEN.
+// BeforeReset runs before the environment is read. If two flags exclude each other and one is on the command line,
+// it unsets their variables. So --token-file wins over WEIR_TOKEN.
 func (*commands) BeforeReset(line *kong.Context) error {
 	var given []string
 	for _, step := range line.Path {

@@ -80,7 +80,7 @@ func (c *consumeCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	in, err := await(ctx, func() (source, error) {
+	in, err := runCancelable(ctx, func() (source, error) {
 		if node.Protocol() == endpoint.NATS {
 			return openNATSSource(ctx, node, c)
 		}
@@ -129,7 +129,8 @@ func (c *consumeCommand) copy(ctx context.Context, in source, out io.Writer) err
 			if len(pending.messages) == 0 {
 				timer.Reset(blockDelay)
 			}
-			if pending.add(message); !pending.full() {
+			pending.add(message)
+			if !pending.full() {
 				continue
 			}
 		case <-due:
@@ -179,7 +180,7 @@ func (b *block) add(message received) {
 		} else {
 			r.PayloadBase64 = payload
 		}
-		if year := r.Time.Year(); year < 0 || year > 9999 { // a producer's clock can say anything; JSON can't
+		if year := r.Time.Year(); year < 0 || year > 9999 { // a producer can send any time, but JSON can't encode it
 			r.Time = time.Time{}
 		}
 		encoder := json.NewEncoder(&b.text)
@@ -206,7 +207,7 @@ func (b *block) flush(out io.Writer, in source) error {
 	}
 	if whole > 0 {
 		if err := in.ack(b.messages[:whole]); err != nil {
-			// Only the text is kept: a broken pipe to the node must not pass for one on standard output.
+			// The error isn't wrapped, or Run would mistake a broken pipe to the node for one on standard output.
 			return errors.New("the last messages printed may come again, as acknowledging them failed: " + err.Error())
 		}
 	}

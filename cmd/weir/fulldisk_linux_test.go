@@ -21,7 +21,8 @@ func TestFullDisk(t *testing.T) {
 		inner.Env = append(os.Environ(), inOwnMounts)
 		inner.SysProcAttr = &syscall.SysProcAttr{
 			Cloneflags: syscall.CLONE_NEWUSER, Unshareflags: syscall.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}, GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 		}
 		output, err := inner.CombinedOutput()
 		if inner.Process == nil || strings.Contains(string(output), "--- SKIP") {
@@ -36,17 +37,17 @@ func TestFullDisk(t *testing.T) {
 		t.Skip(err)
 	}
 	t.Cleanup(func() { _ = syscall.Unmount(disk, syscall.MNT_DETACH) })
-	s := startSite(t, 1, "--data-dir", filepath.Join(disk, "data"))
+	s := startCluster(t, 1, "--data-dir", filepath.Join(disk, "data"))
 	node, junk := s.Cluster[0], filepath.Join(disk, "junk")
 	saved := s.publish(node, "orders", 0, 9)
-	awaitFull := func() {
+	waitUntilFull := func() {
 		s.until("the node reports its disk", func() bool {
 			err := node.Ready(s.ctx)
 			return err != nil && strings.Contains(err.Error(), "free disk")
 		})
 	}
 
-	// Something else takes the last byte, again again before each restart.
+	// Another file fills the disk to its last byte, and does so again before each restart.
 	for read := 0; read < len(saved); read += 3 {
 		if err := os.WriteFile(junk, make([]byte, 128<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
 			t.Fatalf("filling the disk gave %v", err)
@@ -54,12 +55,12 @@ func TestFullDisk(t *testing.T) {
 		if read > 0 {
 			s.check(node.Start())
 		}
-		awaitFull()
+		waitUntilFull()
 		s.expect(node, "orders", "billing", saved[read:read+3])
 		node.Kill()
 	}
 	s.check(node.Start())
-	awaitFull()
+	waitUntilFull()
 	weir(t, node.PulsarURL(), "produce", "orders", "refused", "--timeout", "1s").fails(1, "within 1s", "weir health")
 	held := weir(t, node.PulsarURL(), "produce", "orders", "held", "--timeout", "0")
 	s.check(held.Start())

@@ -20,7 +20,7 @@ const (
 type healthCommand struct {
 	Live bool          `help:"Ask only whether the process lives (/healthz), not whether it is ready (/readyz)."`
 	Wait time.Duration `placeholder:"DURATION" help:"Keep asking for up to this long, such as 30s."`
-	// In a node's own container, WEIR_HTTP_ADDR then serves both the node and its health check.
+	// This flag lets a health check in a node's container find the node through the same WEIR_HTTP_ADDR.
 	HTTPAddr string `hidden:""`
 	nodeFlags
 	outputFlags
@@ -47,13 +47,14 @@ func (c *healthCommand) Run(ctx context.Context) error {
 		path, state = "/healthz", "live"
 	}
 	deadline := time.Now().Add(c.Wait)
-	for err = ask(path, nil); err != nil && ctx.Err() == nil && time.Now().Before(deadline); {
+	err = ask(path, nil)
+	for err != nil && ctx.Err() == nil && time.Now().Before(deadline) {
 		time.Sleep(probeInterval)
 		err = ask(path, nil)
 	}
 	if err == nil {
 		result := map[string]any{state: true}
-		// A node of the first release has no versions to show, and is ready all the same.
+		// A node of the first release reports no versions, but it is still ready.
 		var v versions
 		if !c.Live && ask("/readyz?verbose=true", &v) == nil {
 			result["version"], result["nodes"] = v.Version, v.Nodes
@@ -80,7 +81,8 @@ func (v versions) String() string {
 	var understood []int
 	var nodes []string
 	for _, n := range v.Nodes {
-		understood, nodes = append(understood, n.MaxVersion), append(nodes, fmt.Sprintf("%d on %s", n.MaxVersion, n.Name))
+		understood = append(understood, n.MaxVersion)
+		nodes = append(nodes, fmt.Sprintf("%d on %s", n.MaxVersion, n.Name))
 	}
 	return describeVersion(v.Version, understood) + " The highest version is " + strings.Join(nodes, ", ") + "."
 }

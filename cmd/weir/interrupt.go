@@ -59,12 +59,12 @@ type interruptible struct {
 
 func (r interruptible) Read(p []byte) (int, error) {
 	own := make([]byte, min(len(p), 64<<10)) // an abandoned read must not write to p
-	n, err := await(r.ctx, func() (int, error) { return r.reader.Read(own) })
+	n, err := runCancelable(r.ctx, func() (int, error) { return r.reader.Read(own) })
 	return copy(p, own[:n]), err
 }
 
-// await runs a call that takes no context, and abandons it if ctx ends first.
-func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+// runCancelable runs a call that takes no context, and abandons it if ctx ends first.
+func runCancelable[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	var result, none T
 	if ctx.Err() != nil {
 		return none, context.Cause(ctx)

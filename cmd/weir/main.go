@@ -39,7 +39,8 @@ func main() {
 		exit(exitUsage, fmt.Errorf("%w (see --help)", err))
 	}
 	if err := command.Run(); err != nil {
-		if strings.HasSuffix(err.Error(), "AuthorizationError") { // The Pulsar client drops the node's words from a failed lookup.
+		// The Pulsar client drops the node's explanation when a lookup fails.
+		if strings.HasSuffix(err.Error(), "AuthorizationError") {
 			err = fmt.Errorf("%w: the token's role has no right on the namespace; see `weir namespace grant`", err)
 		}
 		exit(exitFailure, err)

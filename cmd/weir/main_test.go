@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// newNode lays out a node on free ports, and kills it when the test ends.
+// newNode prepares a node on free ports, and kills it when the test ends.
 func newNode(t *testing.T, flags ...string) *localcluster.Server {
 	t.Helper()
 	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), 1, flags...)
@@ -91,7 +91,8 @@ func (run *invocation) succeeds() string {
 func (run *invocation) prints(want string) {
 	run.t.Helper()
 	if got := run.succeeds(); got != want {
-		run.t.Fatalf("weir %s printed %d bytes, %.200q; want %d bytes, %.200q", run.Args[1:], len(got), got, len(want), want)
+		run.t.Fatalf("weir %s printed %d bytes, %.200q; want %d bytes, %.200q",
+			run.Args[1:], len(got), got, len(want), want)
 	}
 }
 
@@ -102,6 +103,7 @@ func (run *invocation) fails(code int, causes ...string) {
 	got := run.stderr.String()
 	missing := slices.ContainsFunc(causes, func(cause string) bool { return !strings.Contains(got, cause) })
 	if run.ProcessState.ExitCode() != code || missing || strings.Count(got, "\n") != 1 {
-		run.t.Fatalf("weir %s: %s with %q; want exit %d and one line with %q", run.Args[1:], run.ProcessState, got, code, causes)
+		run.t.Fatalf("weir %s: %s with %q; want exit %d and one line with %q",
+			run.Args[1:], run.ProcessState, got, code, causes)
 	}
 }

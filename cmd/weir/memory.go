@@ -53,8 +53,8 @@ func cgroupMemory(root fs.FS, allowed int64) int64 {
 	return allowed
 }
 
-// paceGC keeps resident memory under twice limit: Go's memory gets one and a half times,
-// and the rest is for the binary and for overshoot. GOMEMLIMIT and GOGC win where they are set.
+// paceGC keeps resident memory under twice the limit. Go's runtime gets 1.5 times the limit, and the rest is for the
+// binary and for overshoot. If GOMEMLIMIT or GOGC is set, it takes precedence.
 func paceGC(limit int64) {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		followHeap(limit)
@@ -64,9 +64,9 @@ func paceGC(limit int64) {
 	}
 }
 
-// followScanWork sets GOGC, now and after each collection. A collection costs what it must scan,
-// and messages hold no pointers. Garbage in proportion to them would buy nothing, and would have
-// the system fault in fresh pages where used ones would do.
+// followScanWork sets GOGC, now and after each collection. The cost of a collection depends on the memory that it
+// must scan, and messages hold no pointers to scan. So the garbage allowed follows the scanned bytes, not the whole
+// live heap. Allowing more would save no work, and the system would fault in new pages instead of reusing old ones.
 func followScanWork(most int) {
 	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
 	metrics.Read(samples)
@@ -75,9 +75,9 @@ func followScanWork(most int) {
 	runtime.AddCleanup(new(*byte), followScanWork, most)
 }
 
-// followHeap sets Go's soft limit, now and after each collection. Topics and connections lie
-// outside the memory limit, and a soft limit below what they need would mean collecting without
-// pause. So what is needed beyond the limit gets as much again for garbage.
+// followHeap sets Go's soft limit, now and after each collection. The memory limit doesn't cover topics and
+// connections, and if the soft limit were below what they need, Go would collect without pause. So for each byte
+// that is needed beyond the memory limit, the soft limit allows one more byte of garbage.
 func followHeap(limit int64) {
 	debug.SetMemoryLimit(max(limit+max(limit/2, minHeapHeadroom), 2*neededMemory()-limit))
 	runtime.AddCleanup(new(*byte), followHeap, limit) // the next collection finds it unreachable
@@ -87,7 +87,8 @@ func followHeap(limit int64) {
 func neededMemory() int64 {
 	samples := []metrics.Sample{
 		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
-		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"},
+		{Name: "/memory/classes/heap/released:bytes"},
 	}
 	metrics.Read(samples)
 	size := func(i int) int64 { return int64(samples[i].Value.Uint64()) }

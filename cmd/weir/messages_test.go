@@ -26,7 +26,8 @@ func numberedLines(from, to int) string {
 
 func TestProduceAndConsume(t *testing.T) {
 	node := startNode(t, "--max-message-size", "1MiB")
-	for protocol, url := range map[string]string{"pulsar": node.PulsarURL(), "nats": node.NATSURL(), "http": node.HTTPURL()} {
+	urls := map[string]string{"pulsar": node.PulsarURL(), "nats": node.NATSURL(), "http": node.HTTPURL()}
+	for protocol, url := range urls {
 		t.Run(protocol+"/a file saved on Windows", func(t *testing.T) {
 			topic, file := protocol+"-windows", filepath.Join(t.TempDir(), "saved.txt")
 			if err := os.WriteFile(file, []byte("\ufeffone\r\n\r\ntwo"), 0o600); err != nil {
@@ -43,7 +44,8 @@ func TestProduceAndConsume(t *testing.T) {
 			topic := protocol + "-resume"
 			weir(t, url, "produce", topic).input(numberedLines(0, 100)).succeeds()
 			for from := 0; from < 100; from += 25 {
-				weir(t, url, "consume", topic, "-s", "sub", "-t", "shared", "-n", "25").prints(numberedLines(from, from+25))
+				weir(t, url, "consume", topic, "-s", "sub", "-t", "shared", "-n", "25").
+					prints(numberedLines(from, from+25))
 			}
 			weir(t, url, "consume", topic, "-s", "sub", "--idle", "50ms").prints("")
 		})
@@ -70,7 +72,8 @@ func TestProduceAndConsume(t *testing.T) {
 	})
 	t.Run("a line past every limit is named", func(t *testing.T) {
 		text := "a\nb\n" + strings.Repeat("x", maxLineBytes+1)
-		weir(t, url, "produce", "too-long").input(text).fails(exitFailure, "line 3", "64 MiB", "2 messages acknowledged")
+		weir(t, url, "produce", "too-long").input(text).
+			fails(exitFailure, "line 3", "64 MiB", "2 messages acknowledged")
 	})
 	t.Run("JSON", func(t *testing.T) {
 		weir(t, url, "produce", "json", "-k", "key", "-p", "a=1;2", "-p", "b=x=y").input("<text>\n\xff\n\n").succeeds()
@@ -80,7 +83,8 @@ func TestProduceAndConsume(t *testing.T) {
 			if err := json.Unmarshal([]byte(line), &r); err != nil {
 				t.Fatal(err)
 			}
-			got = append(got, fmt.Sprintf("%v %v %v %v %v", r["sequence"], r["key"], r["properties"], r["payload"], r["payloadBase64"]))
+			got = append(got, fmt.Sprintf("%v %v %v %v %v",
+				r["sequence"], r["key"], r["properties"], r["payload"], r["payloadBase64"]))
 		}
 		want := "0 key map[a:1;2 b:x=y] <text> <nil>|1 key map[a:1;2 b:x=y] <nil> /w==|2 key map[a:1;2 b:x=y]  <nil>"
 		if strings.Join(got, "|") != want {
@@ -90,14 +94,16 @@ func TestProduceAndConsume(t *testing.T) {
 	t.Run("JSON names a partition in full", func(t *testing.T) {
 		weir(t, url, "topic", "create", "parted", "--partitions", "1").succeeds()
 		weir(t, url, "produce", "parted", "x").succeeds()
-		weir(t, url, "consume", "parted", "--json", "-n", "1").shows(`"topic":"persistent://public/default/parted-partition-0"`)
+		weir(t, url, "consume", "parted", "--json", "-n", "1").
+			shows(`"topic":"persistent://public/default/parted-partition-0"`)
 	})
 	t.Run("bad input", func(t *testing.T) {
 		weir(t, url, "produce", "logs", "--file", "missing.txt").fails(exitFailure, "missing.txt")
 		weir(t, url, "produce", "logs", "--file", t.TempDir()).fails(exitFailure, "directory")
 		weir(t, url, "produce", "not/a-name", "x").fails(exitFailure, "not/a-name")
 		weir(t, node.NATSURL(), "produce", "headers", "x").succeeds()
-		weir(t, node.NATSURL(), "produce", "headers", "x", "-p", "two words=1").fails(exitFailure, "--property", "header")
+		weir(t, node.NATSURL(), "produce", "headers", "x", "-p", "two words=1").
+			fails(exitFailure, "--property", "header")
 		weir(t, url, "consume", "logs", "--start", "yesterday").fails(exitUsage, "--start", "15m")
 	})
 
@@ -173,8 +179,9 @@ func TestProduceFailsWithoutAnAcknowledgement(t *testing.T) {
 
 func TestBench(t *testing.T) {
 	node := startNode(t)
+	modes := map[string]string{"throughput": "publish consume ", "sync": "sync ", "latency": "end-to-end "}
 	for _, url := range []string{node.PulsarURL(), node.NATSURL()} {
-		for mode, phases := range map[string]string{"throughput": "publish consume ", "sync": "sync ", "latency": "end-to-end "} {
+		for mode, phases := range modes {
 			const count = 101
 			run := weir(t, url, "bench", mode, "-n", strconv.Itoa(count), "--topics", "2", "--json")
 			var results []bench.Result

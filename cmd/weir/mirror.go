@@ -16,11 +16,11 @@ import (
 	"github.com/weir/weir/cmd/internal/endpoint"
 )
 
-// A mirror keeps no state but the copy. Each message says where it came from, and is stored only if
-// the one before it was. So the last message is the place to go on from, and whatever a killed
-// mirror still had in flight can be stored only once.
+// A mirror keeps no state outside the copy. Each copied message has headers that name its source, and the server
+// stores it only if it has stored the one before. So a mirror resumes after the copy's last message, and messages
+// that a killed mirror still had in flight can't be stored twice.
 const (
-	// mirrorSource holds the time at which the source stream was created, which tells it from a namesake.
+	// mirrorSource holds the source stream's creation time, which tells it from another stream of the same name.
 	mirrorSource   = "Weir-Mirror-Source"
 	mirrorSequence = "Weir-Mirror-Sequence"
 	mirrorTime     = "Weir-Mirror-Time"
@@ -29,10 +29,10 @@ const (
 
 	mirrorBatch      = 2000
 	mirrorBatchBytes = 16 << 20
-	mirrorPatience   = 15 * time.Second
+	mirrorTimeout    = 15 * time.Second
 	mirrorRetry      = 500 * time.Millisecond
-	// mirrorLull is how long a batch waits for one more message.
-	mirrorLull = 2 * time.Millisecond
+	// mirrorLinger is how long a batch waits for one more message.
+	mirrorLinger = 2 * time.Millisecond
 
 	streamUnavailable jetstream.ErrorCode = 10008
 )
@@ -56,28 +56,30 @@ type mirror struct {
 	from, to jetstream.JetStream
 	bar      *progressbar.ProgressBar
 	copied   int64
-	// started is set once both servers have served, after which an outage is waited out.
+	// started is set once both servers have answered. From then on, the mirror retries after an outage.
 	started bool
-	// unsure is the first message that wasn't acknowledged, if any.
-	unsure *nats.Msg
+	// unacknowledged is the first message that wasn't acknowledged, if any.
+	unacknowledged *nats.Msg
 
 	sourceID string
 	// last is the copy's last sequence, and lastSource that message's sequence in the source.
 	last, lastSource uint64
 }
 
-// hopeless marks an error that another attempt would meet again.
-type hopeless struct{ error }
+// permanentError marks an error that a retry would not fix.
+type permanentError struct{ error }
 
 func (c *mirrorCommand) Run(ctx context.Context) error {
 	c.Topic = streamName(cmp.Or(c.Topic, c.Stream))
-	m := &mirror{mirrorCommand: c, bar: newProgressBar(1, progressbar.OptionShowIts(), progressbar.OptionSetItsString("messages"))}
+	bar := newProgressBar(1, progressbar.OptionShowIts(), progressbar.OptionSetItsString("messages"))
+	m := &mirror{mirrorCommand: c, bar: bar}
 	var creds []nats.Option
 	if c.FromCreds != "" {
 		creds = append(creds, nats.UserCredentials(c.FromCreds))
 	}
 	var err error
-	if m.from, err = dialJetStream(ctx, nodeFlags{URL: c.From, TokenFile: c.FromTokenFile, TLSCA: c.FromTLSCA}, creds...); err != nil {
+	source := nodeFlags{URL: c.From, TokenFile: c.FromTokenFile, TLSCA: c.FromTLSCA}
+	if m.from, err = dialJetStream(ctx, source, creds...); err != nil {
 		return fmt.Errorf("--from: %w", err)
 	}
 	defer m.from.Conn().Close()
@@ -89,7 +91,7 @@ func (c *mirrorCommand) Run(ctx context.Context) error {
 	for ; ; time.Sleep(mirrorRetry) {
 		err = m.follow(ctx)
 		_ = m.bar.Clear() // it fails only if the terminal is gone
-		_, final := errors.AsType[hopeless](err)
+		_, final := errors.AsType[permanentError](err)
 		switch {
 		case err == nil, ctx.Err() != nil && !c.Once:
 			notef("Copied %s to %s.", counted(m.copied, "message"), printable(c.Topic))
@@ -112,18 +114,19 @@ func dialJetStream(ctx context.Context, flags nodeFlags, options ...nats.Option)
 	if err != nil {
 		return nil, err
 	}
-	return jetstream.New(conn, jetstream.WithDefaultTimeout(mirrorPatience), jetstream.WithPublishAsyncTimeout(mirrorPatience))
+	return jetstream.New(conn, jetstream.WithDefaultTimeout(mirrorTimeout),
+		jetstream.WithPublishAsyncTimeout(mirrorTimeout))
 }
 
 // follow copies until it fails, or with --once has caught up.
 func (m *mirror) follow(ctx context.Context) error {
 	source, err := m.from.Stream(ctx, m.Stream)
 	if err != nil {
-		return judge(fmt.Errorf("open the source stream %s: %w", m.Stream, err))
+		return classify(fmt.Errorf("open the source stream %s: %w", m.Stream, err))
 	}
 	info := source.CachedInfo()
-	if err := m.findPlace(ctx, info); err != nil {
-		return judge(err)
+	if err := m.findResumePoint(ctx, info); err != nil {
+		return classify(err)
 	}
 	if first := info.State.FirstSeq; m.lastSource > 0 && first > m.lastSource+1 {
 		notef("Warning: the source dropped sequences %d to %d before they were copied.", m.lastSource+1, first-1)
@@ -132,7 +135,7 @@ func (m *mirror) follow(ctx context.Context) error {
 		DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: m.lastSource + 1,
 	})
 	if err != nil {
-		return judge(fmt.Errorf("read the source stream %s: %w", m.Stream, err))
+		return classify(fmt.Errorf("read the source stream %s: %w", m.Stream, err))
 	}
 	pending := consumer.CachedInfo().NumPending
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(mirrorBatch))
@@ -146,23 +149,25 @@ func (m *mirror) follow(ctx context.Context) error {
 		m.bar.ChangeMax64(m.copied + int64(pending) + 1)
 		_ = m.bar.Set64(m.copied) // it fails only if the terminal is gone
 		if pending, err = m.copyBatch(ctx, messages); err != nil {
-			return judge(err)
+			return classify(err)
 		}
 	}
 	return nil
 }
 
-// judge tells a server's refusal from an outage.
-func judge(err error) error {
+// classify marks err as permanent if it is a server's refusal and not an outage.
+func classify(err error) error {
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
-	if refused && refusal.ErrorCode != streamUnavailable && refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence || errors.Is(err, nats.ErrMaxPayload) {
-		return hopeless{err}
+	refused = refused && refusal.ErrorCode != streamUnavailable &&
+		refusal.ErrorCode != jetstream.JSErrCodeStreamWrongLastSequence
+	if refused || errors.Is(err, nats.ErrMaxPayload) {
+		return permanentError{err}
 	}
 	return err
 }
 
-// findPlace creates the copy, or reads from it where to go on.
-func (m *mirror) findPlace(ctx context.Context, source *jetstream.StreamInfo) error {
+// findResumePoint creates the copy, or reads its last message to learn where to resume.
+func (m *mirror) findResumePoint(ctx context.Context, source *jetstream.StreamInfo) error {
 	m.sourceID = source.Created.UTC().Format(time.RFC3339Nano)
 	stream, err := m.to.Stream(ctx, m.Topic)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -175,14 +180,17 @@ func (m *mirror) findPlace(ctx context.Context, source *jetstream.StreamInfo) er
 	if err != nil {
 		return fmt.Errorf("open the copy %s: %w", m.Topic, err)
 	}
-	if m.last, m.lastSource = stream.CachedInfo().State.LastSeq, 0; m.last == 0 {
+	m.last, m.lastSource = stream.CachedInfo().State.LastSeq, 0
+	if m.last == 0 {
 		return nil
 	}
-	if m.lastSource, err = m.origin(ctx, stream, m.last); err != nil || m.unsure == nil {
+	m.lastSource, err = m.origin(ctx, stream, m.last)
+	if err != nil || m.unacknowledged == nil {
 		return err
 	}
-	// If another publisher took that message's place, the ones behind it may have been stored.
-	place, _ := strconv.ParseUint(m.unsure.Header.Get(jetstream.ExpectedLastSeqHeader), 10, 64)
+	// If another publisher took the sequence meant for the unacknowledged message, the messages after it may have
+	// been stored, and the copy has a gap. So check that the message at that sequence is the mirror's own.
+	place, _ := strconv.ParseUint(m.unacknowledged.Header.Get(jetstream.ExpectedLastSeqHeader), 10, 64)
 	if place < m.last {
 		_, err = m.origin(ctx, stream, place+1)
 	}
@@ -197,16 +205,19 @@ func (m *mirror) origin(ctx context.Context, stream jetstream.Stream, sequence u
 	}
 	origin, err := strconv.ParseUint(message.Header.Get(mirrorSequence), 10, 64)
 	if err != nil || message.Header.Get(mirrorSource) != m.sourceID {
-		return 0, hopeless{fmt.Errorf("message %d of %s is not a copy from this stream %s: a mirror needs a topic to itself", sequence, m.Topic, m.Stream)}
+		return 0, permanentError{fmt.Errorf("message %d of %s is not a copy from this stream %s: a mirror needs a "+
+			"topic to itself", sequence, m.Topic, m.Stream)}
 	}
 	return origin, nil
 }
 
-// copyBatch waits for a message, copies it with those at hand, and returns how many are left to read.
+// copyBatch waits for a message, copies it and those that have already arrived, and returns how many are left to read.
 func (m *mirror) copyBatch(ctx context.Context, messages jetstream.MessagesContext) (pending uint64, err error) {
 	var answers []jetstream.PubAckFuture
-	for size, wait := 0, jetstream.NextContext(ctx); len(answers) < mirrorBatch && size < mirrorBatchBytes; wait = jetstream.NextMaxWait(mirrorLull) {
+	size, wait := 0, jetstream.NextContext(ctx)
+	for len(answers) < mirrorBatch && size < mirrorBatchBytes {
 		message, err := messages.Next(wait)
+		wait = jetstream.NextMaxWait(mirrorLinger)
 		if errors.Is(err, nats.ErrTimeout) && len(answers) > 0 {
 			break
 		} else if err != nil {
@@ -227,17 +238,18 @@ func (m *mirror) copyBatch(ctx context.Context, messages jetstream.MessagesConte
 	for _, answer := range answers {
 		select {
 		case <-answer.Ok():
-			m.copied, m.unsure = m.copied+1, nil
+			m.copied, m.unacknowledged = m.copied+1, nil
 			continue
 		case err = <-answer.Err():
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
-		m.unsure = answer.Msg()
+		m.unacknowledged = answer.Msg()
 		if errors.Is(err, jetstream.ErrNoStreamResponse) {
-			err = hopeless{fmt.Errorf("stream %s doesn't capture the subject %s; give it one that does", m.Topic, m.unsure.Subject)}
+			err = permanentError{fmt.Errorf("stream %s doesn't capture the subject %s; give it one that does",
+				m.Topic, m.unacknowledged.Subject)}
 		}
-		return 0, fmt.Errorf("copy message %s: %w", m.unsure.Header.Get(mirrorSequence), err)
+		return 0, fmt.Errorf("copy message %s: %w", m.unacknowledged.Header.Get(mirrorSequence), err)
 	}
 	return pending, nil
 }

@@ -50,9 +50,10 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 	}
 	from, to := dial(source), dial(node)
 	mirror := func(args ...string) *invocation {
-		return weir(t, node.NATSURL(), append([]string{"mirror", "orders", "copy", "--from", source.NATSURL()}, args...)...)
+		args = append([]string{"mirror", "orders", "copy", "--from", source.NATSURL()}, args...)
+		return weir(t, node.NATSURL(), args...)
 	}
-	awaitCopied := func(count int) {
+	waitUntilCopied := func(count int) {
 		for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 			if stream, err := to.Stream(ctx, "copy"); err == nil && stream.CachedInfo().State.LastSeq >= uint64(count) {
 				return
@@ -67,8 +68,12 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 		for range perRound {
 			published++
 			fmt.Fprintln(&want, published)
-			message := &nats.Msg{Subject: fmt.Sprint("orders.", published%3), Header: nats.Header{"k": {"v"}}, Data: fmt.Append(nil, published)}
-			_, err := from.PublishMsgAsync(message, jetstream.WithMsgID(fmt.Sprint(published)), jetstream.WithExpectStream("orders"))
+			message := &nats.Msg{
+				Subject: fmt.Sprint("orders.", published%3), Header: nats.Header{"k": {"v"}},
+				Data: fmt.Append(nil, published),
+			}
+			_, err := from.PublishMsgAsync(message, jetstream.WithMsgID(fmt.Sprint(published)),
+				jetstream.WithExpectStream("orders"))
 			check(err)
 		}
 		<-from.PublishAsyncComplete()
@@ -82,12 +87,12 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 		publishRound()
 		run := mirror()
 		check(run.Start())
-		awaitCopied(published - perRound + 1)
+		waitUntilCopied(published - perRound + 1)
 		if round == rounds-1 { // this one outlives the node, and follows what comes later
 			node.Kill()
 			publishRound()
 			start(t, node)
-			awaitCopied(published)
+			waitUntilCopied(published)
 		}
 		check(run.Process.Kill())
 		_ = run.Wait()
@@ -100,7 +105,8 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 	check(err)
 	last, err := stream.GetLastMsgForSubject(ctx, "orders.*")
 	check(err)
-	got := fmt.Sprint(last.Sequence, " ", last.Subject, last.Header["k"], last.Header[mirrorEscape+jetstream.MsgIDHeader])
+	got := fmt.Sprint(last.Sequence, " ", last.Subject, last.Header["k"],
+		last.Header[mirrorEscape+jetstream.MsgIDHeader])
 	if want := fmt.Sprintf("%d orders.0[v] [%[1]d]", published); got != want {
 		t.Errorf("the last message is %q, want %q", got, want)
 	}

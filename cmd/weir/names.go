@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/weir/weir/metadata"
@@ -21,7 +22,8 @@ func segment(name string) string {
 type pathName string
 
 func (n *pathName) UnmarshalText(text []byte) error {
-	if *n = pathName(text); len(text) == 0 {
+	*n = pathName(text)
+	if len(text) == 0 {
 		return errors.New("the name is empty")
 	}
 	return nil
@@ -33,7 +35,8 @@ func (n pathName) segment() string { return segment(string(n)) }
 type namespaceArg struct{ tenant, name string }
 
 func (n *namespaceArg) UnmarshalText(text []byte) error {
-	if n.tenant, n.name, _ = strings.Cut(string(text), "/"); n.tenant == "" || n.name == "" {
+	n.tenant, n.name, _ = strings.Cut(string(text), "/")
+	if n.tenant == "" || n.name == "" {
 		return fmt.Errorf("%q is not tenant/namespace, as in public/default", text)
 	}
 	return nil
@@ -59,8 +62,9 @@ func (t *topicArg) UnmarshalText(text []byte) error {
 	if len(parts) == 1 && !full {
 		parts = []string{"public", "default", rest}
 	}
-	if len(parts) != 3 || parts[0] == "" || parts[1] == "" || parts[2] == "" || domain != "persistent" && domain != "non-persistent" {
-		return fmt.Errorf("%q is not topic, tenant/namespace/topic, or the latter behind persistent:// or non-persistent://", text)
+	if len(parts) != 3 || slices.Contains(parts, "") || domain != "persistent" && domain != "non-persistent" {
+		return fmt.Errorf("%q is not topic, tenant/namespace/topic, or the latter behind persistent:// or "+
+			"non-persistent://", text)
 	}
 	*t = topicArg{domain, namespaceArg{parts[0], parts[1]}, parts[2]}
 	return nil
@@ -75,8 +79,8 @@ func (t topicArg) segments() string {
 func (t topicArg) path() string     { return "/admin/v2/" + t.segments() }
 func (t topicArg) weirPath() string { return "/weir/v1/topics/" + t.segments() }
 
-// fullName is for the Pulsar client, which names a partition's messages after the topic as it was given.
-// What isn't a topic's name is left for the client to refuse.
+// fullName expands a topic's name. The Pulsar client needs that, because it names a partition's messages after the
+// topic exactly as it was given. An invalid name is returned unchanged, and the client then refuses it.
 func fullName(name string) string {
 	var topic topicArg
 	if topic.UnmarshalText([]byte(name)) != nil {

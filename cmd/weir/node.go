@@ -8,7 +8,7 @@ import (
 	"github.com/weir/weir/cmd/internal/endpoint"
 )
 
-// nodeFlags belongs to every command that talks to a node.
+// nodeFlags is embedded in every command that talks to a node.
 type nodeFlags struct {
 	URL       string `placeholder:"URL" help:"Any port of a node: pulsar://, nats:// or http://HOST:PORT. Default: this machine's node."`
 	Token     string `placeholder:"TOKEN" xor:"token" help:"Authenticate with this token."`

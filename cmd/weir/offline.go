@@ -14,7 +14,7 @@ import (
 // namesShown bounds the names or ranges in one cell of a table. JSON has them all.
 const namesShown = 5
 
-// directoryFlags belongs to every command that works on a stopped node.
+// directoryFlags is embedded in every command that works on a stopped node.
 type directoryFlags struct {
 	DataDir     string `default:"./weir-data" help:"The node's data directory."`
 	JournalDir  string `placeholder:"DIR" help:"Its journal directory. Default: inside the data directory."`
@@ -31,7 +31,7 @@ type inspectCommand struct {
 }
 
 func (c *inspectCommand) Run(ctx context.Context) error {
-	in, err := await(ctx, func() (*broker.Inspection, error) { return broker.Inspect(c.config()) })
+	in, err := runCancelable(ctx, func() (*broker.Inspection, error) { return broker.Inspect(c.config()) })
 	if err != nil {
 		return err
 	}
@@ -97,12 +97,13 @@ func (c *recoverCommand) Run(ctx context.Context) error {
 	})
 	if err == nil && part == broker.OnlySurvivor {
 		err = c.print(losses, func(t *table) { showLosses(t, losses) })
-		notef("Whatever never reached this node is lost too: later messages and acks, and new topics, subscriptions and settings.")
+		notef("Whatever never reached this node is lost too: later messages and acks, and new topics, " +
+			"subscriptions and settings.")
 	}
 	held := part == broker.FirstSurvivor || slices.ContainsFunc(losses, func(l broker.TopicLoss) bool { return l.Held })
 	if err == nil && held {
-		notef("A subscription or a seek may be lost, so no topic that has data is trimmed for now. " +
-			"Check the subscriptions of each, and then run weir topic release-hold TOPIC, or weir topic release-hold --all.")
+		notef("A subscription or a seek may be lost, so no topic that has data is trimmed for now. Check the " +
+			"subscriptions of each, and then run weir topic release-hold TOPIC, or weir topic release-hold --all.")
 	}
 	if err == nil {
 		notef("%s", next)

@@ -20,19 +20,19 @@ import (
 	"github.com/weir/weir/cmd/internal/localcluster"
 )
 
-// site is a cluster of real processes that a test breaks and mends.
-type site struct {
+// testCluster is a cluster of real processes that a test breaks and repairs.
+type testCluster struct {
 	localcluster.Cluster
 	t   *testing.T
 	ctx context.Context
 }
 
-func startSite(t *testing.T, size int, flags ...string) *site {
+func startCluster(t *testing.T, size int, flags ...string) *testCluster {
 	t.Helper()
 	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), size, append(flags, "--memory-limit", "32MiB")...)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
-	s := &site{cluster, t, ctx}
+	s := &testCluster{cluster, t, ctx}
 	s.check(err)
 	t.Cleanup(func() {
 		cluster.Kill()
@@ -49,34 +49,33 @@ func startSite(t *testing.T, size int, flags ...string) *site {
 	return s
 }
 
-func (s *site) check(err error) {
+func (s *testCluster) check(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s *site) until(what string, condition func() bool) {
+func (s *testCluster) until(what string, condition func() bool) {
 	s.t.Helper()
 	for !condition() {
-		if time.Sleep(50 * time.Millisecond); s.ctx.Err() != nil {
+		time.Sleep(50 * time.Millisecond)
+		if s.ctx.Err() != nil {
 			s.t.Fatalf("gave up waiting until %s", what)
 		}
 	}
 }
 
-func (s *site) awaitHealth() {
+func (s *testCluster) waitUntilHealthy() {
 	s.t.Helper()
-	s.until("the cluster is healthy", func() bool {
-		return strings.Contains(weir(s.t, s.Cluster[0].HTTPURL(), "cluster", "status").succeeds(), "The cluster is healthy")
-	})
+	s.waitForStatus("The cluster is healthy")
 }
 
-func (s *site) offline(node *localcluster.Server, args ...string) *invocation {
+func (s *testCluster) offline(node *localcluster.Server, args ...string) *invocation {
 	return weir(s.t, "", append(args, "--data-dir", node.DataDir)...)
 }
 
-func (s *site) recoverFrom(node *localcluster.Server) map[string]broker.TopicLoss {
+func (s *testCluster) recoverFrom(node *localcluster.Server) map[string]broker.TopicLoss {
 	s.t.Helper()
 	var losses []broker.TopicLoss
 	s.check(json.Unmarshal([]byte(s.offline(node, "recover", "--force", "--json").succeeds()), &losses))
@@ -87,16 +86,17 @@ func (s *site) recoverFrom(node *localcluster.Server) map[string]broker.TopicLos
 	return byName
 }
 
-func (s *site) replaceDirectory(dir, with string) {
+func (s *testCluster) replaceDirectory(dir, with string) {
 	s.t.Helper()
 	s.check(os.RemoveAll(dir))
 	s.check(os.CopyFS(dir, os.DirFS(with)))
 }
 
-func (s *site) client(node *localcluster.Server) pulsar.Client {
+func (s *testCluster) client(node *localcluster.Server) pulsar.Client {
 	s.t.Helper()
 	client, err := pulsar.NewClient(pulsar.ClientOptions{
-		URL: node.PulsarURL(), OperationTimeout: 45 * time.Second, Logger: pulsarlog.DefaultNopLogger(), MetricsRegisterer: prometheus.NewRegistry(),
+		URL: node.PulsarURL(), OperationTimeout: 45 * time.Second, Logger: pulsarlog.DefaultNopLogger(),
+		MetricsRegisterer: prometheus.NewRegistry(),
 	})
 	s.check(err)
 	return client
@@ -108,7 +108,7 @@ type receipt struct {
 	incarnation, entry int64
 }
 
-func (s *site) publish(node *localcluster.Server, topic string, from, to int) (receipts []receipt) {
+func (s *testCluster) publish(node *localcluster.Server, topic string, from, to int) (receipts []receipt) {
 	s.t.Helper()
 	client := s.client(node)
 	defer client.Close()
@@ -125,12 +125,13 @@ func (s *site) publish(node *localcluster.Server, topic string, from, to int) (r
 }
 
 // receive takes and acknowledges a subscription's messages, up to and including last.
-func (s *site) receive(node *localcluster.Server, topic, subscription string, last receipt) (got []receipt) {
+func (s *testCluster) receive(node *localcluster.Server, topic, subscription string, last receipt) (got []receipt) {
 	s.t.Helper()
 	client := s.client(node)
 	defer client.Close()
 	consumer, err := client.Subscribe(pulsar.ConsumerOptions{
-		Topic: topic, SubscriptionName: subscription, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest, AckWithResponse: true,
+		Topic: topic, SubscriptionName: subscription, SubscriptionInitialPosition: pulsar.SubscriptionPositionEarliest,
+		AckWithResponse: true,
 	})
 	s.check(err)
 	defer consumer.Close()
@@ -145,16 +146,17 @@ func (s *site) receive(node *localcluster.Server, topic, subscription string, la
 	return got
 }
 
-func (s *site) expect(node *localcluster.Server, topic, subscription string, want []receipt) {
+func (s *testCluster) expect(node *localcluster.Server, topic, subscription string, want []receipt) {
 	s.t.Helper()
 	if got := s.receive(node, topic, subscription, want[len(want)-1]); !slices.Equal(got, want) {
 		s.t.Fatalf("%s got %v\nwant %v", subscription, got, want)
 	}
 }
 
-func (s *site) expectNewIDs(old, fresh []receipt) {
+func (s *testCluster) expectNewIDs(old, fresh []receipt) {
 	s.t.Helper()
-	if last, next := old[len(old)-1], fresh[0]; cmp.Or(cmp.Compare(next.incarnation, last.incarnation), cmp.Compare(next.entry, last.entry)) <= 0 {
+	last, next := old[len(old)-1], fresh[0]
+	if cmp.Or(cmp.Compare(next.incarnation, last.incarnation), cmp.Compare(next.entry, last.entry)) <= 0 {
 		s.t.Fatalf("%v follows %v, so an id is used twice", next, last)
 	}
 }
@@ -163,14 +165,14 @@ func TestRecoverFromALostMajority(t *testing.T) {
 	for _, replication := range []string{"3/3/2", "3/2/2"} {
 		t.Run(strings.ReplaceAll(replication, "/", ""), func(t *testing.T) {
 			t.Parallel()
-			s := startSite(t, 3, "--replication", replication)
+			s := startCluster(t, 3, "--replication", replication)
 			n1, n2, n3 := s.Cluster[0], s.Cluster[1], s.Cluster[2]
 			sealed := s.publish(n1, "orders", 0, 30)
 			s.expect(n1, "orders", "billing", sealed[:10])
 			weir(t, n1.HTTPURL(), "topic", "unload", "orders").succeeds()
 			open := s.publish(n1, "orders", 30, 60)
 			weir(t, n1.NATSURL(), "produce", "events", "a", "b", "c").succeeds()
-			s.awaitHealth()
+			s.waitUntilHealthy()
 			s.offline(n1, "recover", "--force").fails(1, "running", "stop it")
 
 			// The survivor misses the last things that the cluster does.
@@ -178,11 +180,12 @@ func TestRecoverFromALostMajority(t *testing.T) {
 			unseen, unseenTopic := s.publish(n2, "orders", 60, 70), s.publish(n2, "late", 0, 3)
 			s.Kill()
 			s.offline(n1, "recover").fails(1, "n1", "n1, n2, n3", "--force")
-			unswayed := s.offline(n1, "recover")
-			unswayed.Env = append(unswayed.Env, "WEIR_JOIN=true")
-			unswayed.fails(1, "the only member")
+			withVariable := s.offline(n1, "recover") // --join has no variable, so this one must be ignored
+			withVariable.Env = append(withVariable.Env, "WEIR_JOIN=true")
+			withVariable.fails(1, "the only member")
 			loss := s.recoverFrom(n1)["orders"]
-			if want := map[string]int64{"3/2/2": 10}[replication]; loss.Messages < want || want == 0 && loss.Messages > 0 || loss.UnknownFrom.IsZero() {
+			want := map[string]int64{"3/2/2": 10}[replication]
+			if loss.Messages < want || want == 0 && loss.Messages > 0 || loss.UnknownFrom.IsZero() {
 				t.Fatalf("the report is %+v", loss)
 			}
 			s.offline(n1, "inspect").succeeds()
@@ -190,7 +193,9 @@ func TestRecoverFromALostMajority(t *testing.T) {
 			// A lost node that comes back is refused, and says so.
 			s.check(n1.Start())
 			s.check(n2.Start())
-			s.until("n2 is refused", func() bool { return strings.Contains(fmt.Sprint(n2.Ready(s.ctx)), "another cluster") })
+			s.until("n2 is refused", func() bool {
+				return strings.Contains(fmt.Sprint(n2.Ready(s.ctx)), "another cluster")
+			})
 			n2.Kill()
 			s.check(os.RemoveAll(n2.DataDir))
 			s.check(os.RemoveAll(n3.DataDir))
@@ -200,24 +205,30 @@ func TestRecoverFromALostMajority(t *testing.T) {
 			s.expectNewIDs(unseen, fresh)
 			s.expectNewIDs(unseenTopic, s.publish(n3, "late", 3, 4))
 			kept := slices.DeleteFunc(slices.Concat(sealed, open), func(r receipt) bool {
-				return slices.ContainsFunc(loss.Sequences, func(lost [2]int64) bool { return lost[0] <= r.entry && r.entry < lost[1] })
+				return slices.ContainsFunc(loss.Sequences, func(lost [2]int64) bool {
+					return lost[0] <= r.entry && r.entry < lost[1]
+				})
 			})
 			all := s.receive(n3, "orders", "audit", fresh[9])
-			// What is missing and wasn't named can only be the end of the open ledger.
-			if old := all[:len(all)-len(fresh)]; len(old) < 35 || len(old) > len(kept) || !slices.Equal(all, slices.Concat(kept[:len(old)], fresh)) {
+			// A message that is missing but wasn't reported as lost can only be at the end of the open ledger.
+			old := all[:len(all)-len(fresh)]
+			if len(old) < 35 || len(old) > len(kept) || !slices.Equal(all, slices.Concat(kept[:len(old)], fresh)) {
 				t.Fatalf("read %v\nafter the report %+v", all, loss)
 			}
 			unacked := slices.DeleteFunc(slices.Clone(all), func(r receipt) bool { return r.entry < 10 })
-			if got := s.receive(n3, "orders", "billing", fresh[9]); !slices.Equal(got[max(0, len(got)-len(unacked)):], unacked) || replication == "3/3/2" && len(got) > len(unacked) {
+			got := s.receive(n3, "orders", "billing", fresh[9])
+			redelivered := max(0, len(got)-len(unacked))
+			if !slices.Equal(got[redelivered:], unacked) || replication == "3/3/2" && redelivered > 0 {
 				t.Fatalf("billing got %v\nwant %v", got, unacked)
 			}
 			weir(t, n2.NATSURL(), "produce", "events", "d").succeeds()
-			if got := weir(t, n2.NATSURL(), "consume", "events", "--idle", "2s").succeeds(); !strings.HasSuffix(got, "d\n") {
-				t.Fatalf("the stream holds %q", got)
+			events := weir(t, n2.NATSURL(), "consume", "events", "--idle", "2s").succeeds()
+			if !strings.HasSuffix(events, "d\n") {
+				t.Fatalf("the stream holds %q", events)
 			}
 
 			// The new nodes have been filled, so the survivor can go too.
-			s.awaitHealth()
+			s.waitUntilHealthy()
 			n1.Kill()
 			s.expect(n2, "orders", "archive", all)
 		})
@@ -226,7 +237,7 @@ func TestRecoverFromALostMajority(t *testing.T) {
 
 func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 	t.Parallel()
-	s, backup := startSite(t, 1), t.TempDir()
+	s, backup := startCluster(t, 1), t.TempDir()
 	node := s.Cluster[0]
 	saved := s.publish(node, "orders", 0, 20)
 	s.expect(node, "orders", "billing", saved[:5])
@@ -250,7 +261,7 @@ func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 
 func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	t.Parallel()
-	s, backup := startSite(t, 3, "--replication", "3/2/2"), t.TempDir()
+	s, backup := startCluster(t, 3, "--replication", "3/2/2"), t.TempDir()
 	n1, n2 := s.Cluster[0], s.Cluster[1]
 	saved := s.publish(n1, "orders", 0, 30)
 	s.expect(n1, "orders", "billing", saved[:5])
@@ -261,7 +272,7 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	}
 	later := s.publish(n1, "orders", 30, 35)
 
-	// An old copy of one node has forgotten what it promised, however often it is started.
+	// An old copy of one node lacks writes that the node acknowledged, so it is refused at every start.
 	n2.Kill()
 	s.replaceDirectory(n2.DataDir, filepath.Join(backup, n2.Name))
 	for range 2 {
@@ -273,7 +284,8 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	s.Kill()
 	for _, node := range s.Cluster {
 		s.replaceDirectory(node.DataDir, filepath.Join(backup, node.Name))
-		run := s.offline(node, "recover", "--force", map[bool]string{true: "--first", false: "--join"}[node.Name == "n3"])
+		part := map[bool]string{true: "--first", false: "--join"}[node.Name == "n3"]
+		run := s.offline(node, "recover", "--force", part)
 		run.succeeds()
 		if node.Name == "n3" && !strings.Contains(run.stderr.String(), "weir topic release-hold") {
 			t.Fatalf("recover doesn't name the way to end the hold: %s", &run.stderr)
@@ -283,8 +295,8 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 	fresh := s.publish(n1, "orders", 35, 40)
 	s.expectNewIDs(later, fresh)
 	s.expect(n1, "orders", "billing", slices.Concat(saved[5:], fresh))
-	s.awaitHealth()
-	s.awaitProblem("release-hold")
+	s.waitUntilHealthy()
+	s.waitForStatus("release-hold")
 	weir(t, n1.HTTPURL(), "topic", "release-hold", "--all", "--force").succeeds()
 	if status := weir(t, n1.HTTPURL(), "cluster", "status").succeeds(); strings.Contains(status, "release-hold") {
 		t.Fatalf("a topic is still held:\n%s", status)
@@ -293,7 +305,7 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 
 func TestInspectNamesTheDamageAndItsTopics(t *testing.T) {
 	t.Parallel()
-	s := startSite(t, 1)
+	s := startCluster(t, 1)
 	node := s.Cluster[0]
 	orders := s.publish(node, "orders", 0, 20)
 	s.publish(node, "other", 0, 5)
@@ -328,9 +340,10 @@ func TestInspectNamesTheDamageAndItsTopics(t *testing.T) {
 	}
 
 	s.check(s.Start(s.ctx))
-	if got := weir(t, node.HTTPURL(), "topic", "accept-loss", "orders", "--force").succeeds(); !strings.Contains(got, "[7, 8)") {
+	got := weir(t, node.HTTPURL(), "topic", "accept-loss", "orders", "--force").succeeds()
+	if !strings.Contains(got, "[7, 8)") {
 		t.Fatalf("accept-loss printed %q", got)
 	}
 	s.expect(node, "orders", "billing", slices.Delete(orders, 7, 8))
-	s.awaitHealth()
+	s.waitUntilHealthy()
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,12 +19,12 @@ import (
 	"golang.org/x/term"
 )
 
-// outputFlags belongs to every command that prints a result.
+// outputFlags is embedded in every command that prints a result.
 type outputFlags struct {
 	JSON bool `help:"Print JSON in place of a table."`
 }
 
-// print writes value to standard output as JSON, or else the table that fill makes of it.
+// print writes value to standard output with --json, and otherwise writes the table that fill builds.
 func (o outputFlags) print(value any, fill func(*table)) error {
 	if o.JSON {
 		encoder := json.NewEncoder(os.Stdout)
@@ -43,9 +44,7 @@ type table struct{ writer *tabwriter.Writer }
 func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
-			texts[i] = "-"
-		}
+		texts[i] = cmp.Or(printable(fmt.Sprint(cell)), "-")
 	}
 	fmt.Fprintln(t.writer, strings.Join(texts, "\t"))
 }
@@ -78,7 +77,7 @@ func newProgressBar(total int64, options ...progressbar.Option) *progressbar.Pro
 	)...)
 }
 
-// forceFlag belongs to every command that destroys something.
+// forceFlag is embedded in every command that destroys something.
 type forceFlag struct {
 	Force bool `short:"f" env:"-" help:"Don't ask for confirmation."`
 }
@@ -93,7 +92,8 @@ func (f forceFlag) confirm(ctx context.Context, action string) error {
 	}
 	fmt.Fprintf(os.Stderr, "%s? [y/N] ", printable(action))
 	answer, _ := bufio.NewReader(interruptible{ctx, os.Stdin}).ReadString('\n')
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	if answer != "y" && answer != "yes" {
 		return errors.New("nothing was changed")
 	}
 	return nil

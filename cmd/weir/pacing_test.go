@@ -20,7 +20,7 @@ func TestPacingFollowsWhatIsLive(t *testing.T) {
 		}
 		return
 	}
-	await := func(what string, holds func(softLimit int64) bool) {
+	collectUntil := func(what string, holds func(softLimit int64) bool) {
 		for deadline := time.Now().Add(time.Minute); !holds(debug.SetMemoryLimit(-1)); runtime.GC() {
 			if time.Now().After(deadline) {
 				t.Fatalf("the soft limit is %d, and should be %s", debug.SetMemoryLimit(-1), what)
@@ -30,12 +30,12 @@ func TestPacingFollowsWhatIsLive(t *testing.T) {
 	const limit, held = 64 << 20, 256 << 20
 	paceGC(limit)
 	topics := make([]byte, held)
-	await("well above what is live", func(softLimit int64) bool { return softLimit > held*3/2 })
-	await("beside a GOGC that ignores what holds no pointers", func(int64) bool {
+	collectUntil("well above what is live", func(softLimit int64) bool { return softLimit > held*3/2 })
+	collectUntil("beside a GOGC that ignores what holds no pointers", func(int64) bool {
 		percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 		metrics.Read(percent)
 		return percent[0].Value.Uint64() <= 100*minGarbage/held+1
 	})
 	runtime.KeepAlive(topics)
-	await("1.5 times the limit again", func(softLimit int64) bool { return softLimit == limit*3/2 })
+	collectUntil("1.5 times the limit again", func(softLimit int64) bool { return softLimit == limit*3/2 })
 }

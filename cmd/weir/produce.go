@@ -66,7 +66,7 @@ func (c *produceCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	out, err := await(ctx, func() (sink, error) { return c.open(ctx) })
+	out, err := runCancelable(ctx, func() (sink, error) { return c.open(ctx) })
 	if err != nil {
 		release()
 		return err
@@ -131,13 +131,13 @@ func (c *produceCommand) input(ctx context.Context) (iter.Seq2[[]byte, error], f
 	}
 	bar := newProgressBar(size, progressbar.OptionShowBytes(true), progressbar.OptionClearOnFinish())
 	release := func() { _, _ = bar.Finish(), file.Close() }
-	return lines.Split(io.TeeReader(interruptible{ctx, file}, lenient{bar}), options), release, nil
+	return lines.Split(io.TeeReader(interruptible{ctx, file}, errorIgnoringWriter{bar}), options), release, nil
 }
 
-// lenient hides a writer's errors, such as a progress bar's when a file grows as it is read.
-type lenient struct{ writer io.Writer }
+// errorIgnoringWriter hides a writer's errors. A progress bar returns one if a file grows while it is read.
+type errorIgnoringWriter struct{ writer io.Writer }
 
-func (l lenient) Write(p []byte) (int, error) {
+func (l errorIgnoringWriter) Write(p []byte) (int, error) {
 	_, _ = l.writer.Write(p)
 	return len(p), nil
 }
@@ -150,13 +150,14 @@ func publish(ctx context.Context, out sink, messages iter.Seq2[[]byte, error], s
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if number++; err != nil {
+		number++
+		if err != nil {
 			badInput = fmt.Errorf("line %d: %w", number, err)
 			break
 		}
 		out.send(ctx, payload, sent.expect(number, len(payload)))
 	}
-	_, err := await(ctx, func() (any, error) {
+	_, err := runCancelable(ctx, func() (any, error) {
 		out.flush(ctx)
 		sent.pending.Wait()
 		return nil, context.Cause(ctx)

@@ -14,7 +14,8 @@ import (
 	"github.com/weir/weir/cmd/internal/localcluster"
 )
 
-// These tests check that all that a release offers is still there. .ci/promises builds the release and runs them.
+// These tests check that this build still offers everything that a release does. .ci/promises builds the release
+// and runs them.
 
 // releaseFile returns the path of the release's binary, "weir", or of its list of routes, "routes".
 func releaseFile(t *testing.T, name string) string {
@@ -103,7 +104,8 @@ func TestReleasedRoutesAnswerAsTheyDid(t *testing.T) {
 	if err != nil || !strings.Contains(string(routes), "GET /readyz\n") {
 		t.Fatalf("the release's routes are %q (%v)", routes, err)
 	}
-	known := strings.NewReplacer("{$}", "", "{domain}", "persistent", "{profile}", "heap", "{file}", "app.js", "{cluster}", "standalone")
+	known := strings.NewReplacer("{$}", "", "{domain}", "persistent", "{profile}", "heap", "{file}", "app.js",
+		"{cluster}", "standalone")
 	wildcard := regexp.MustCompile(`\{\w+\}`)
 	for route := range strings.Lines(string(routes)) {
 		method, path, _ := strings.Cut(strings.TrimSpace(route), " ")

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// readKey returns what the file that a flag names holds, or nil if it names none. Text loses what
-// editors add: a byte order mark, UTF-16, carriage returns and white space at its ends. Other
-// bytes are a raw key, and stay as they are.
+// readKey returns the content of the file that a flag names, or nil if it names none. If the content is text, readKey
+// undoes what editors add: a byte order mark, UTF-16, carriage returns and white space at both ends. Any other
+// content is a raw key, and is returned unchanged.
 func readKey(flag, file string) ([]byte, error) {
 	if file == "" {
 		return nil, nil
@@ -36,7 +36,7 @@ func readKey(flag, file string) ([]byte, error) {
 // isMostlyASCII tells text from a raw key that happens to start like a byte order mark.
 func isMostlyASCII(text []byte) bool { return len(text) <= 2*utf8.RuneCount(text) }
 
-// secret returns what the file that a flag names holds, or value if it names none.
+// secret returns the content of the file that a flag names, or value if it names none.
 func secret(value, flag, file string) (string, error) {
 	if file == "" {
 		return value, nil

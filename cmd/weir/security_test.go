@@ -51,23 +51,27 @@ func selfSigned(t *testing.T) string {
 	if err := errors.Join(certErr, keyErr); err != nil {
 		t.Fatal(err)
 	}
-	return saved(t, slices.Concat(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
+	return saved(t, slices.Concat(certPEM, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
 }
 
 func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 	dir, pair := t.TempDir(), selfSigned(t)
-	secretKey, private, public := filepath.Join(dir, "secret"), filepath.Join(dir, "private"), filepath.Join(dir, "public")
+	secretKey := filepath.Join(dir, "secret")
+	private, public := filepath.Join(dir, "private"), filepath.Join(dir, "public")
 	weir(t, "", "token", "secret-key", secretKey).prints("")
 	weir(t, "", "token", "key-pair", private, public).prints("")
 	weir(t, "", "token", "secret-key", private).fails(exitFailure, "exists")
-	weir(t, "", "token", "create", "app", "--private-key", public).fails(exitFailure, "not an RSA, ECDSA or Ed25519 private key")
+	weir(t, "", "token", "create", "app", "--private-key", public).
+		fails(exitFailure, "not an RSA, ECDSA or Ed25519 private key")
 	weir(t, "", "token", "create", "app", "--secret-key", private).fails(exitFailure, "--private-key")
 	weir(t, "", "token", "create", "app", "--secret-key", secretKey, "--expires", "0d").fails(exitUsage, "at least 1s")
 	if info, err := os.Stat(private); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the private key: %v, %v", info, err)
 	}
 	root := saved(t, []byte(weir(t, "", "token", "create", "root", "--secret-key", secretKey).succeeds()))
-	app := strings.TrimSpace(weir(t, "", "token", "create", "app", "--private-key", private, "--expires", "30d").succeeds())
+	app := weir(t, "", "token", "create", "app", "--private-key", private, "--expires", "30d").succeeds()
+	app = strings.TrimSpace(app)
 
 	node := newNode(t, "--token-secret-key", secretKey, "--token-public-key", public, "--superusers", "other, root",
 		"--tls-cert", pair, "--tls-key", pair, "--log-level", "debug")
@@ -79,8 +83,10 @@ func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 	health.prints("ready\n")
 
 	urls := []string{"pulsar+ssl://" + node.PulsarAddr, "tls://" + node.NATSAddr, "https://" + node.HTTPAddr}
-	weir(t, urls[0], "namespace", "grant", "public/default", "app", "produce,consume", "admin", "--tls-ca", pair, "--token-file", root).prints("")
-	if grants := weir(t, urls[1], "namespace", "grants", "--tls-ca", pair, "--token-file", root).succeeds(); !strings.Contains(grants, "produce,consume,admin") {
+	weir(t, urls[0], "namespace", "grant", "public/default", "app", "produce,consume", "admin", "--tls-ca", pair,
+		"--token-file", root).prints("")
+	grants := weir(t, urls[1], "namespace", "grants", "--tls-ca", pair, "--token-file", root).succeeds()
+	if !strings.Contains(grants, "produce,consume,admin") {
 		t.Error(grants)
 	}
 	for i, url := range urls {
@@ -110,5 +116,6 @@ func TestAFlagWinsOverTheVariableOfItsAlternative(t *testing.T) {
 	run := weir(t, "", "token", "create", "role", "--private-key", private)
 	run.Env = append(run.Env, "WEIR_SECRET_KEY=missing")
 	run.succeeds()
-	weir(t, "", "token", "create", "role", "--private-key", private, "--secret-key", private).fails(exitUsage, "together")
+	weir(t, "", "token", "create", "role", "--private-key", private, "--secret-key", private).
+		fails(exitUsage, "together")
 }

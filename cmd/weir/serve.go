@@ -90,12 +90,14 @@ func (c *serveCommand) config() (broker.Config, error) {
 	}
 	return broker.Config{
 		DataDir: c.DataDir, JournalDir: c.JournalDir, MetadataDir: c.MetadataDir,
-		PulsarAddr: c.PulsarAddr, NATSAddr: c.NATSAddr, HTTPAddr: c.HTTPAddr, PeerAddr: cmp.Or(c.PeerAddr, c.Peers[c.NodeID], defaultPeerAddr),
-		AdvertisePulsar: c.AdvertisePulsar, AdvertiseNATS: c.AdvertiseNATS, AdvertiseHTTP: c.AdvertiseHTTP, Relay: c.Relay,
+		PulsarAddr: c.PulsarAddr, NATSAddr: c.NATSAddr, HTTPAddr: c.HTTPAddr,
+		PeerAddr: cmp.Or(c.PeerAddr, c.Peers[c.NodeID], defaultPeerAddr), Relay: c.Relay,
+		AdvertisePulsar: c.AdvertisePulsar, AdvertiseNATS: c.AdvertiseNATS, AdvertiseHTTP: c.AdvertiseHTTP,
 		NodeID: c.NodeID, Peers: c.Peers, Replication: metadata.Replication(c.Replication),
-		BundleMaxTopics: c.BundleMaxTopics, NetworkCapacity: int64(c.NetworkCapacity), QuarantineRatio: c.QuarantineRatio,
-		AllowAnonymous: c.AllowAnonymous, ClusterSecret: clusterSecret,
-		TokenSecretKey: secretKey, TokenPublicKey: publicKey, Superusers: c.Superusers, TLSCertFile: c.TLSCert, TLSKeyFile: c.TLSKey,
+		BundleMaxTopics: c.BundleMaxTopics, NetworkCapacity: int64(c.NetworkCapacity),
+		QuarantineRatio: c.QuarantineRatio, AllowAnonymous: c.AllowAnonymous, ClusterSecret: clusterSecret,
+		TokenSecretKey: secretKey, TokenPublicKey: publicKey, Superusers: c.Superusers,
+		TLSCertFile: c.TLSCert, TLSKeyFile: c.TLSKey,
 		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize), MaxTopics: c.MaxTopics,
 		Logger: c.logger(),
 	}, nil

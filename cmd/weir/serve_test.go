@@ -36,7 +36,9 @@ func TestServeAnnouncesItselfAndStopsOnSIGTERM(t *testing.T) {
 		t.Fatal(err)
 	}
 	log, _ := os.ReadFile(node.LogFile)
-	for _, want := range []string{node.NATSURL(), node.HTTPURL(), node.DataDir, "64 MiB", "hello --url " + node.PulsarURL(), `"msg":"stopping"`} {
+	for _, want := range []string{
+		node.NATSURL(), node.HTTPURL(), node.DataDir, "64 MiB", "hello --url " + node.PulsarURL(), `"msg":"stopping"`,
+	} {
 		if !strings.Contains(string(log), want) {
 			t.Errorf("no %s in\n%s", want, log)
 		}
@@ -58,7 +60,8 @@ func TestPortInUse(t *testing.T) {
 	}
 	defer listener.Close()
 	for _, flag := range []string{"--pulsar-addr", "--nats-addr", "--http-addr", "--peer-addr"} {
-		serve(t, newNode(t), flag, listener.Addr().String()).fails(exitFailure, flag, listener.Addr().String(), "in use")
+		serve(t, newNode(t), flag, listener.Addr().String()).
+			fails(exitFailure, flag, listener.Addr().String(), "in use")
 	}
 }
 
@@ -121,7 +124,8 @@ func TestNodeWithoutItsPeersIsLiveButNotReady(t *testing.T) {
 
 func TestVersion(t *testing.T) {
 	var build struct{ Version string }
-	if err := json.Unmarshal([]byte(weir(t, "", "version", "--json").succeeds()), &build); err != nil || build.Version != buildVersion() {
+	output := weir(t, "", "version", "--json").succeeds()
+	if err := json.Unmarshal([]byte(output), &build); err != nil || build.Version != buildVersion() {
 		t.Fatalf("got %+v, %v", build, err)
 	}
 }

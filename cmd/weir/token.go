@@ -19,7 +19,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 )
 
-// minSecretBytes is what a node asks of a secret key.
+// minSecretBytes is the shortest secret key that a node accepts.
 const minSecretBytes = 32
 
 type tokenCommand struct {
@@ -48,7 +48,8 @@ func (c *tokenKeyPairCommand) Run(context.Context) error {
 	}
 	private, _ := x509.MarshalPKCS8PrivateKey(key) // Both fail only for an unknown kind of key.
 	public, _ := x509.MarshalPKIXPublicKey(key.Public())
-	if err := writeNew(c.Private, 0o600, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})); err != nil {
+	privatePEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
+	if err := writeNew(c.Private, 0o600, privatePEM); err != nil {
 		return err
 	}
 	if err := writeNew(c.Public, 0o644, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public})); err != nil {
@@ -83,7 +84,8 @@ type lifetime time.Duration
 
 func (l *lifetime) UnmarshalText(text []byte) error {
 	seconds, err := wholeUnits(string(text), time.Second)
-	if *l = lifetime(seconds) * lifetime(time.Second); err == nil && seconds == 0 {
+	*l = lifetime(seconds) * lifetime(time.Second)
+	if err == nil && seconds == 0 {
 		return errors.New("a token must last at least 1s")
 	}
 	return err
@@ -112,7 +114,8 @@ func (c *tokenCreateCommand) signer() (jwt.SigningMethod, any, error) {
 	if c.PrivateKey == "" {
 		key, err := readKey("--secret-key", c.SecretKey)
 		if err == nil && (len(key) < minSecretBytes || strings.Contains(string(key), "-----BEGIN")) {
-			err = fmt.Errorf("--secret-key needs a secret of at least %d bytes; the key of a pair goes to --private-key", minSecretBytes)
+			err = fmt.Errorf("--secret-key needs a secret of at least %d bytes; the key of a pair goes "+
+				"to --private-key", minSecretBytes)
 		}
 		return jwt.SigningMethodHS256, key, err
 	}
@@ -144,7 +147,8 @@ func (c *tokenCreateCommand) signer() (jwt.SigningMethod, any, error) {
 		}
 	}
 	if method == nil {
-		return nil, nil, fmt.Errorf("--private-key: %s is not an RSA, ECDSA or Ed25519 private key in PEM or DER, without a passphrase", c.PrivateKey)
+		return nil, nil, fmt.Errorf("--private-key: %s is not an RSA, ECDSA or Ed25519 private key in PEM or DER, "+
+			"without a passphrase", c.PrivateKey)
 	}
 	return method, key, nil
 }

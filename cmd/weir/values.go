@@ -83,7 +83,8 @@ func (p *peers) UnmarshalText(text []byte) error {
 		name, addr, _ := strings.Cut(item, "=")
 		name, addr = strings.TrimSpace(name), strings.TrimSpace(addr)
 		host, port, err := net.SplitHostPort(addr)
-		if number, _ := strconv.Atoi(port); err != nil || name == "" || host == "" || number < 1 || number > math.MaxUint16 {
+		number, _ := strconv.Atoi(port)
+		if err != nil || name == "" || host == "" || number < 1 || number > math.MaxUint16 {
 			return fmt.Errorf("%q is not name=host:port, as in n1=10.0.0.1:7650,n2=10.0.0.2:7650", item)
 		}
 		if _, repeated := parsed[name]; repeated {
@@ -115,7 +116,8 @@ func (p *position) UnmarshalText(text []byte) error {
 		at, err = time.Now().Add(-age.Abs()), nil
 	}
 	if err != nil {
-		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T08:00:00Z, or an age such as 15m or 7d", text)
+		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T08:00:00Z, or an age "+
+			"such as 15m or 7d", text)
 	}
 	// The clients count nanoseconds from 1970 in 63 bits.
 	if at.Year() > 2200 {

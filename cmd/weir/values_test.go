@@ -12,8 +12,9 @@ import (
 
 func TestSizes(t *testing.T) {
 	for text, want := range map[string]byteSize{
-		"1048576": 1 << 20, "128MiB": 128 << 20, "128mb": 128e6, "1.5 GB": 1.5e9, " 16k ": 16e3, "2Gi": 2 << 30, "0": 0, "12 B": 12,
-		"": -1, "-1": -1, "1,5GB": -1, "1.5": -1, "MiB": -1, "12 parsecs": -1, "99999999PiB": -1, "9223372036854775808": -1,
+		"1048576": 1 << 20, "128MiB": 128 << 20, "128mb": 128e6, "1.5 GB": 1.5e9, " 16k ": 16e3, "2Gi": 2 << 30,
+		"0": 0, "12 B": 12, "": -1, "-1": -1, "1,5GB": -1, "1.5": -1, "MiB": -1, "12 parsecs": -1,
+		"99999999PiB": -1, "9223372036854775808": -1,
 	} {
 		got := byteSize(-1)
 		if err := got.UnmarshalText([]byte(text)); got != want || (err != nil) != (want == -1) {
@@ -24,11 +25,13 @@ func TestSizes(t *testing.T) {
 
 func TestPeers(t *testing.T) {
 	var got peers
-	if err := got.UnmarshalText([]byte("n1=a:1, n2 = [::1]:2,")); err != nil || !maps.Equal(got, peers{"n1": "a:1", "n2": "[::1]:2"}) {
+	err := got.UnmarshalText([]byte("n1=a:1, n2 = [::1]:2,"))
+	if err != nil || !maps.Equal(got, peers{"n1": "a:1", "n2": "[::1]:2"}) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for text, want := range map[string]string{
-		"a:1": "name=host:port", "n1=a": "name=host:port", "n1=a:0": "name=host:port", "n1=a:1,n1=b:1": "twice", "n1=a:1,n2=a:1": "same address",
+		"a:1": "name=host:port", "n1=a": "name=host:port", "n1=a:0": "name=host:port", "n1=a:1,n1=b:1": "twice",
+		"n1=a:1,n2=a:1": "same address",
 	} {
 		if err := got.UnmarshalText([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v, want %q", text, err, want)
@@ -38,7 +41,8 @@ func TestPeers(t *testing.T) {
 
 func TestPositions(t *testing.T) {
 	var p position
-	if err := p.UnmarshalText([]byte("2026-01-31T08:00:00+01:00")); err != nil || !p.time.Equal(time.Date(2026, 1, 31, 7, 0, 0, 0, time.UTC)) {
+	err := p.UnmarshalText([]byte("2026-01-31T08:00:00+01:00"))
+	if err != nil || !p.time.Equal(time.Date(2026, 1, 31, 7, 0, 0, 0, time.UTC)) {
 		t.Errorf("got %v, %v", p, err)
 	}
 	for _, day := range []string{"24h", "1d"} {
@@ -79,9 +83,12 @@ func TestCgroupMemory(t *testing.T) {
 	}{
 		"none": {nil, 1000},
 		"v2, limited by a parent": {map[string]string{
-			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "max\n", "sys/fs/cgroup/a/memory.max": "300\n",
+			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "max\n",
+			"sys/fs/cgroup/a/memory.max": "300\n",
 		}, 300},
-		"v2, above the machine": {map[string]string{"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "5000\n"}, 1000},
+		"v2, above the machine": {map[string]string{
+			"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "5000\n",
+		}, 1000},
 		"v1, mounted at its own group": {map[string]string{
 			"proc/self/cgroup": "5:cpu:/x\n4:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "200\n",
 		}, 200},

@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	// timedEvery is how often Publish times a message, since timing costs the client.
-	// It is prime so that the samples don't fall at one place in their batches.
+	// timedEvery is how often Publish times a message, because timing every one would slow the client.
+	// It is prime, so that the samples don't all fall at the same position in their batches.
 	timedEvery = 61
-	// patience is how long a message may take before the phase fails.
-	patience = time.Minute
+	// messageTimeout is how long a message may take before the phase fails.
+	messageTimeout = time.Minute
 	// setupWidth is how many topics are created or removed at once.
 	setupWidth  = 32
 	stampBytes  = 8
@@ -100,8 +100,8 @@ type driver interface {
 type topic interface {
 	// send publishes without waiting for the answer, and calls acked, unless it is nil, when that comes.
 	send(ctx context.Context, payload []byte, acked func()) error
-	// settle waits until everything sent is acknowledged.
-	settle(ctx context.Context) error
+	// flush waits until everything sent is acknowledged.
+	flush(ctx context.Context) error
 	sendAndWait(ctx context.Context, payload []byte) error
 	// subscribe makes a durable subscription, and returns a function that consumes and acknowledges count messages.
 	subscribe(ctx context.Context) (consumeFunc, error)
@@ -118,7 +118,7 @@ type Load struct {
 	payload []byte
 }
 
-// Open connects and creates the topics. The caller ends with Remove or Close.
+// Open connects and creates the topics. The caller must call Remove or Close.
 func Open(ctx context.Context, server endpoint.Endpoint, options Options) (*Load, error) {
 	if err := options.validate(); err != nil {
 		return nil, err
@@ -176,7 +176,7 @@ func (l *Load) eachTopic(ctx context.Context, width int, do func(ctx context.Con
 	return group.Wait()
 }
 
-// share is how many of the messages go to topic i when they are dealt out in turn.
+// share is how many of the messages go to topic i when they are distributed round-robin.
 func (l *Load) share(i int) int { return (l.options.Count - i + len(l.topics) - 1) / len(l.topics) }
 
 // measure times work, which reports latencies as it goes.
@@ -202,7 +202,7 @@ func (l *Load) measure(ctx context.Context, phase string, work func(record func(
 	return r, nil
 }
 
-// percentile takes the nearest rank, given in thousandths.
+// percentile returns the nearest-rank percentile. It is given in thousandths, so 990 is p99.
 func percentile(sorted []time.Duration, permille int) time.Duration {
 	if len(sorted) == 0 {
 		return 0
@@ -210,7 +210,8 @@ func percentile(sorted []time.Duration, permille int) time.Duration {
 	return sorted[(len(sorted)*permille+999)/1000-1]
 }
 
-// Publish sends as fast as the window allows. Its latencies, from send to acknowledgement, include the wait in that window.
+// Publish sends as fast as the window allows. Its latencies run from the send to the acknowledgement, so they
+// include the wait for room in the window.
 func (l *Load) Publish(ctx context.Context) (Result, error) {
 	return l.measure(ctx, "publish", func(record func(time.Duration)) error {
 		return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error {
@@ -224,7 +225,7 @@ func (l *Load) Publish(ctx context.Context) (Result, error) {
 					return err
 				}
 			}
-			return l.topics[i].settle(ctx)
+			return l.topics[i].flush(ctx)
 		})
 	})
 }
@@ -303,5 +304,5 @@ func (l *Load) publishOnSchedule(ctx context.Context, started time.Time) error {
 			return err
 		}
 	}
-	return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error { return l.topics[i].settle(ctx) })
+	return l.eachTopic(ctx, -1, func(ctx context.Context, i int) error { return l.topics[i].flush(ctx) })
 }

@@ -27,7 +27,7 @@ func connectNATS(ctx context.Context, server endpoint.Endpoint, options Options)
 	if err != nil {
 		return nil, err
 	}
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(patience))
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(messageTimeout))
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -40,9 +40,11 @@ func (d *natsDriver) create(ctx context.Context, name string) (topic, error) {
 	t.timed = make(chan timedPublish, t.window)
 	// Each topic has a JetStream context of its own on the one connection, and so its own window.
 	var err error
-	t.js, err = jetstream.New(d.conn, jetstream.WithDefaultTimeout(patience), jetstream.WithPublishAsyncMaxPending(t.window),
-		jetstream.WithPublishAsyncAckHandler(func(jetstream.JetStream, *nats.Msg, *jetstream.PubAck) { t.receipts.finish(nil) }),
-		jetstream.WithPublishAsyncErrHandler(func(_ jetstream.JetStream, _ *nats.Msg, err error) { t.receipts.finish(err) }))
+	acked := func(jetstream.JetStream, *nats.Msg, *jetstream.PubAck) { t.receipts.finish(nil) }
+	failed := func(_ jetstream.JetStream, _ *nats.Msg, err error) { t.receipts.finish(err) }
+	t.js, err = jetstream.New(d.conn,
+		jetstream.WithDefaultTimeout(messageTimeout), jetstream.WithPublishAsyncMaxPending(t.window),
+		jetstream.WithPublishAsyncAckHandler(acked), jetstream.WithPublishAsyncErrHandler(failed))
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +82,8 @@ type timedPublish struct {
 func (t *natsTopic) send(ctx context.Context, payload []byte, acked func()) error {
 	answer, err := t.js.PublishAsync(t.name, payload)
 	// With a full window the client gives up after 200 ms, having sent nothing.
-	for stalled := time.Duration(0); errors.Is(err, jetstream.ErrTooManyStalledMsgs) && stalled < patience && ctx.Err() == nil; {
+	var stalled time.Duration
+	for errors.Is(err, jetstream.ErrTooManyStalledMsgs) && stalled < messageTimeout && ctx.Err() == nil {
 		tried := time.Now()
 		answer, err = t.js.PublishAsync(t.name, payload)
 		stalled += time.Since(tried)
@@ -90,7 +93,7 @@ func (t *natsTopic) send(ctx context.Context, payload []byte, acked func()) erro
 	}
 	t.sent++
 	if acked != nil {
-		t.sent++ // watchTimed finishes it a second time, so that settle waits for its latency too
+		t.sent++ // watchTimed finishes it a second time, so that flush waits for its latency too
 		select {
 		case t.timed <- timedPublish{answer, acked}:
 		case <-ctx.Done():
@@ -119,7 +122,7 @@ func (t *natsTopic) watchTimed(closed <-chan struct{}) {
 	}
 }
 
-func (t *natsTopic) settle(ctx context.Context) error { return t.receipts.wait(ctx, t.sent) }
+func (t *natsTopic) flush(ctx context.Context) error { return t.receipts.wait(ctx, t.sent) }
 
 func (t *natsTopic) sendAndWait(ctx context.Context, payload []byte) error {
 	_, err := t.js.Publish(ctx, t.name, payload)
@@ -128,7 +131,7 @@ func (t *natsTopic) sendAndWait(ctx context.Context, payload []byte) error {
 
 func (t *natsTopic) subscribe(ctx context.Context) (consumeFunc, error) {
 	consumer, err := t.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		Durable: "bench", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1, AckWait: 10 * patience,
+		Durable: "bench", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: -1, AckWait: 10 * messageTimeout,
 	})
 	if err != nil {
 		return nil, err
@@ -137,12 +140,13 @@ func (t *natsTopic) subscribe(ctx context.Context) (consumeFunc, error) {
 		consumed, left := newTally(), count
 		consuming, err := consumer.Consume(func(message jetstream.Msg) {
 			each(message.Data())
-			if left--; left > 0 {
+			left--
+			if left > 0 {
 				consumed.finish(message.Ack())
 				return
 			}
 			// The answer to the last acknowledgement shows that the server has got through them all.
-			last, cancel := context.WithTimeout(ctx, patience)
+			last, cancel := context.WithTimeout(ctx, messageTimeout)
 			defer cancel()
 			consumed.finish(message.DoubleAck(last))
 		}, jetstream.PullMaxMessages(t.window))

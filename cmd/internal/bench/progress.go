@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// tally counts the messages that a client's callbacks finish, at the cost of an atomic add each.
+// tally counts the messages that the client's callbacks report as finished. Each costs one atomic add.
 type tally struct {
 	finished atomic.Int64
 	goal     atomic.Int64
@@ -17,7 +17,7 @@ type tally struct {
 
 func newTally() *tally { return &tally{wake: make(chan struct{}, 1)} }
 
-// finish counts a message, or keeps err if it is the first.
+// finish counts a message as finished. If err isn't nil, it records the first such error instead.
 func (t *tally) finish(err error) {
 	if err != nil {
 		t.failure.CompareAndSwap(nil, new(err))
@@ -40,7 +40,7 @@ func (t *tally) err() error {
 // wait returns when goal messages have finished, one has failed, or none has finished for too long.
 func (t *tally) wait(ctx context.Context, goal int64) error {
 	t.goal.Store(goal)
-	ticker := time.NewTicker(patience)
+	ticker := time.NewTicker(messageTimeout)
 	defer ticker.Stop()
 	for before := t.finished.Load(); t.err() == nil && t.finished.Load() < goal; {
 		select {
@@ -50,7 +50,7 @@ func (t *tally) wait(ctx context.Context, goal int64) error {
 		case <-ticker.C:
 			now := t.finished.Load()
 			if now == before {
-				return fmt.Errorf("stuck for %s at %d of %d messages", patience, now, goal)
+				return fmt.Errorf("stuck for %s at %d of %d messages", messageTimeout, now, goal)
 			}
 			before = now
 		}

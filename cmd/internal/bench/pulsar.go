@@ -17,7 +17,7 @@ const (
 	windowBytes = 64 << 20
 )
 
-// window is the messages in flight on one topic.
+// window returns how many messages may be in flight on one topic.
 func (o Options) window(usual int) int {
 	return cmp.Or(o.Window, max(1, min(usual, windowBytes/o.Topics/max(o.Size, 128))))
 }
@@ -29,7 +29,7 @@ type pulsarDriver struct {
 }
 
 func connectPulsar(ctx context.Context, server endpoint.Endpoint, options Options) (driver, error) {
-	// The window bounds memory, which spares the client its own accounting.
+	// The window already bounds memory, so the client's own accounting is turned off.
 	client, err := server.Pulsar(ctx, pulsar.ClientOptions{MemoryLimitBytes: -1})
 	return &pulsarDriver{server, client, options}, err
 }
@@ -37,8 +37,9 @@ func connectPulsar(ctx context.Context, server endpoint.Endpoint, options Option
 func (d *pulsarDriver) create(_ context.Context, name string) (topic, error) {
 	o := d.options
 	producer, err := d.client.CreateProducer(pulsar.ProducerOptions{
-		Topic: name, SendTimeout: patience, MaxPendingMessages: o.window(pulsarWindow), DisableBatching: o.BatchMessages == 1,
-		BatchingMaxMessages: uint(o.BatchMessages), BatchingMaxSize: uint(o.BatchBytes), BatchingMaxPublishDelay: o.Linger,
+		Topic: name, SendTimeout: messageTimeout, MaxPendingMessages: o.window(pulsarWindow),
+		DisableBatching: o.BatchMessages == 1, BatchingMaxPublishDelay: o.Linger,
+		BatchingMaxMessages: uint(o.BatchMessages), BatchingMaxSize: uint(o.BatchBytes),
 	})
 	if err != nil {
 		return nil, err
@@ -98,7 +99,7 @@ func (t *pulsarTopic) send(ctx context.Context, payload []byte, acked func()) er
 	return t.receipts.err()
 }
 
-func (t *pulsarTopic) settle(ctx context.Context) error {
+func (t *pulsarTopic) flush(ctx context.Context) error {
 	if err := t.producer.FlushWithCtx(ctx); err != nil {
 		return err
 	}
@@ -120,7 +121,7 @@ func (t *pulsarTopic) subscribe(context.Context) (consumeFunc, error) {
 		return nil, err
 	}
 	return func(ctx context.Context, count int, each func([]byte)) error {
-		// Closing sends the grouped acknowledgements and waits for the server's answer behind them.
+		// Close sends the grouped acknowledgements, and the server answers it only after it has read them.
 		defer consumer.Close()
 		consumed, done := newTally(), make(chan struct{})
 		defer close(done)

@@ -44,7 +44,7 @@ func (e *StatusError) Error() string {
 	return e.Reason
 }
 
-// API returns a client of the node's HTTP port. A Pulsar or NATS port is asked where that is.
+// API returns a client of the node's HTTP port. If e is a Pulsar or NATS port, API asks it for the HTTP port.
 func (e Endpoint) API(ctx context.Context) (*API, error) {
 	config, err := e.tlsConfig()
 	if err != nil {
@@ -66,7 +66,8 @@ func (e Endpoint) API(ctx context.Context) (*API, error) {
 		}
 		base, err = url.Parse(askForHTTP(conn, e.Protocol()))
 		if err != nil || base.Port() == "" {
-			return nil, fmt.Errorf("%s didn't say where its HTTP port is: name that port, as in --url http://%s", e, net.JoinHostPort(name, "8080"))
+			return nil, fmt.Errorf("%s didn't say where its HTTP port is: name that port, as in --url http://%s",
+				e, net.JoinHostPort(name, "8080"))
 		}
 		// The advertised host may not resolve from here. The one that the user gave does.
 		base.Host = net.JoinHostPort(name, base.Port())

@@ -40,7 +40,7 @@ type scheme struct {
 	port     string
 }
 
-// schemes starts with the plain scheme of each Protocol, in order.
+// schemes starts with the non-TLS scheme of each Protocol, so a Protocol can be used as an index.
 var schemes = []scheme{
 	{"pulsar", Pulsar, false, "6650"},
 	{"nats", NATS, false, "4222"},
@@ -66,13 +66,14 @@ type Endpoint struct {
 	unverified bool
 }
 
-// Parse reads [scheme://]host[:port][,host[:port]...]. Empty text is the local node. Without
-// a scheme, a well-known port decides the protocol, and any other port speaks fallback.
+// Parse reads [scheme://]host[:port][,host[:port]...]. Empty text means the local node. Without a scheme,
+// a well-known port decides the protocol, and any other port is taken to speak the fallback protocol.
 func Parse(text string, fallback Protocol) (Endpoint, error) {
 	if strings.Contains(text, "@") {
 		return Endpoint{}, errors.New("the URL holds credentials: pass a token with --token instead")
 	}
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		text = "127.0.0.1"
 	}
 	name, hosts, hasScheme := strings.Cut(text, "://")
@@ -84,7 +85,8 @@ func Parse(text string, fallback Protocol) (Endpoint, error) {
 		return hasScheme && strings.EqualFold(s.name, name) || !hasScheme && strings.HasSuffix(hosts, ":"+s.port)
 	})
 	if at < 0 && hasScheme {
-		return Endpoint{}, fmt.Errorf("URL %q: use pulsar://, nats:// or http://, or with TLS pulsar+ssl://, tls:// or https://", text)
+		return Endpoint{}, fmt.Errorf("URL %q: use pulsar://, nats:// or http://, or with TLS pulsar+ssl://, "+
+			"tls:// or https://", text)
 	} else if at < 0 {
 		at = int(fallback)
 	}
@@ -93,7 +95,8 @@ func Parse(text string, fallback Protocol) (Endpoint, error) {
 		host = strings.TrimPrefix(strings.TrimSpace(host), e.scheme.name+"://")
 		u, err := url.Parse("//" + host)
 		if err != nil || u.Host != host || u.Hostname() == "" {
-			return Endpoint{}, fmt.Errorf("URL %q: expected a host and a port, as in %s://127.0.0.1:%s", text, e.scheme.name, e.scheme.port)
+			return Endpoint{}, fmt.Errorf("URL %q: expected a host and a port, as in %s://127.0.0.1:%s",
+				text, e.scheme.name, e.scheme.port)
 		}
 		port := u.Port()
 		if port == "" {
@@ -127,12 +130,13 @@ func (e Endpoint) dial(ctx context.Context) (net.Conn, string, error) {
 			return nil, "", fmt.Errorf("can't reach %s: %w", e, err)
 		}
 		if time.Now().After(deadline) {
-			return nil, "", fmt.Errorf("nothing is listening at %s: start a node with `weir serve`, or name one with --url", e)
+			return nil, "", fmt.Errorf("nothing is listening at %s: start a node with `weir serve`, or "+
+				"name one with --url", e)
 		}
 	}
 }
 
-// Unverified returns the same port as HTTPS, with any certificate accepted and so with no token sent.
+// Unverified returns the same port as an HTTPS endpoint that accepts any certificate. It therefore sends no token.
 func (e Endpoint) Unverified() Endpoint {
 	return Endpoint{scheme: scheme{name: "https", protocol: HTTP, secure: true}, hosts: e.hosts, unverified: true}
 }

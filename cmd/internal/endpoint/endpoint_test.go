@@ -29,7 +29,9 @@ func TestParse(t *testing.T) {
 		"pulsar://":               "expected a host",
 	} {
 		e, err := Parse(text, HTTP)
-		if err == nil && e.String() != want || err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret")) {
+		parsed := err == nil && e.String() == want
+		refused := err != nil && strings.Contains(err.Error(), want) && !strings.Contains(err.Error(), "secret")
+		if !parsed && !refused {
 			t.Errorf("Parse(%q) = %s, %v; want %s", text, e, err, want)
 		}
 	}
@@ -51,7 +53,9 @@ func FuzzParse(f *testing.F) {
 }
 
 func TestRefusalGivesTheReason(t *testing.T) {
-	for body, want := range map[string]string{`{"reason":"no such topic"}`: "no such topic", "disk is full\n": "disk is full", "": "404 Not Found"} {
+	for body, want := range map[string]string{
+		`{"reason":"no such topic"}`: "no such topic", "disk is full\n": "disk is full", "": "404 Not Found",
+	} {
 		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusNotFound)
 			_, _ = io.WriteString(w, body)
@@ -63,7 +67,8 @@ func TestRefusalGivesTheReason(t *testing.T) {
 			t.Fatal(err)
 		}
 		var refused *StatusError
-		if err := api.Do(t.Context(), http.MethodGet, "/", nil, nil); !errors.As(err, &refused) || *refused != (StatusError{404, want}) {
+		err = api.Do(t.Context(), http.MethodGet, "/", nil, nil)
+		if !errors.As(err, &refused) || *refused != (StatusError{404, want}) {
 			t.Errorf("body %q gave %v", body, err)
 		}
 	}

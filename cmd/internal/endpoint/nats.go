@@ -16,7 +16,7 @@ func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn,
 	if err != nil {
 		return nil, err
 	}
-	// This waits for a node that is starting, and otherwise says what to do.
+	// Dialing first waits for a node that is starting, and gives a helpful error if there is none.
 	probe, _, err := e.dial(ctx)
 	if err != nil {
 		return nil, err
@@ -31,7 +31,8 @@ func (e Endpoint) NATS(ctx context.Context, options ...nats.Option) (*nats.Conn,
 	}
 	conn, err := nats.Connect(strings.Join(e.hosts, ","), options...)
 	if errors.Is(err, nats.ErrAuthorization) {
-		return nil, fmt.Errorf("%s refused the connection: the token is missing or not valid, or its role has no right on public/default", e)
+		return nil, fmt.Errorf("%s refused the connection: the token is missing or not valid, or its role has no "+
+			"right on public/default", e)
 	} else if err != nil {
 		return nil, fmt.Errorf("connect to %s: %w", e, err)
 	}

@@ -18,22 +18,24 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// In Pulsar's protocol a command's body is in the field that has the number of its type.
+// These are the types of CommandConnect and CommandError. In Pulsar's BaseCommand, the field that holds a
+// command's body has the same number as the command's type.
 const (
 	pulsarConnect = 2
 	pulsarError   = 14
 )
 
-// probeTimeout bounds what a silent host adds to the start of a command.
+// probeTimeout bounds how long a host that doesn't answer can delay the start of a command.
 const probeTimeout = time.Second
 
-// Pulsar returns a Pulsar client, silent unless it is given a logger. Given an HTTP endpoint, it looks topics up over HTTP.
+// Pulsar returns a Pulsar client, which logs nothing unless it is given a logger. If e is an HTTP endpoint, the
+// client looks topics up over HTTP.
 func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pulsar.Client, error) {
 	config, err := e.tlsConfig()
 	if err != nil {
 		return nil, err
 	}
-	if err := e.greet(ctx, config.Clone()); err != nil {
+	if err := e.checkHandshake(ctx, config.Clone()); err != nil {
 		return nil, err
 	}
 	e.hosts = listening(ctx, e.hosts)
@@ -48,8 +50,8 @@ func (e Endpoint) Pulsar(ctx context.Context, options pulsar.ClientOptions) (pul
 	return pulsar.NewClient(options)
 }
 
-// listening leaves out the hosts that are down, unless all seem to be. Where nodes relay, the client
-// takes its hosts in turn, and fails to open a producer or a consumer if that one is down.
+// listening leaves out the hosts that are down, unless all seem to be. When nodes run with --relay, the client
+// uses its hosts in turn, and fails to open a producer or a consumer if the host that it picks is down.
 func listening(ctx context.Context, hosts []string) []string {
 	if len(hosts) == 1 {
 		return hosts
@@ -65,15 +67,16 @@ func listening(ctx context.Context, hosts []string) []string {
 		})
 	}
 	probes.Wait()
-	if up = slices.DeleteFunc(up, func(host string) bool { return host == "" }); len(up) == 0 {
+	up = slices.DeleteFunc(up, func(host string) bool { return host == "" })
+	if len(up) == 0 {
 		return hosts
 	}
 	return up
 }
 
-// greet shakes hands ahead of the stock Pulsar client, which would retry a refused token or an
-// untrusted certificate until its timeout, and then not say why.
-func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
+// checkHandshake makes a connection of its own before the stock Pulsar client does. That client would retry a
+// refused token or an untrusted certificate until its timeout, and then not say why it failed.
+func (e Endpoint) checkHandshake(ctx context.Context, config *tls.Config) error {
 	conn, host, err := e.dial(ctx)
 	if err != nil {
 		return err
@@ -98,13 +101,14 @@ func (e Endpoint) greet(ctx context.Context, config *tls.Config) error {
 		connect = appendField(appendField(connect, 3, []byte(e.Token)), 5, []byte("token"))
 	}
 	command := appendField([]byte{1 << 3, pulsarConnect}, pulsarConnect, connect)
-	frame := binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(4+len(command))), uint32(len(command)))
+	frame := binary.BigEndian.AppendUint32(nil, uint32(4+len(command)))
+	frame = binary.BigEndian.AppendUint32(frame, uint32(len(command)))
 	var sizes struct{ Frame, Command uint32 }
 	if _, err = stream.Write(append(frame, command...)); err == nil {
 		err = binary.Read(stream, binary.BigEndian, &sizes)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil // A slow node is the stock client's to wait for, or to pass over.
+		return nil // The stock client will wait for a slow node, or try another.
 	} else if err != nil {
 		return fmt.Errorf("no handshake with %s: %w; %s", e, err, hint)
 	}

@@ -91,10 +91,10 @@ func readLine(reader *bufio.Reader, limit int) (line []byte, ended bool, err err
 	}
 }
 
-// decode acts on a byte order mark.
+// decode drops a leading byte order mark, and converts UTF-16 to UTF-8.
 func decode(reader *bufio.Reader) (*bufio.Reader, error) {
 	var failure error
-	// One byte at a time, so that a short first line on a pipe isn't held back.
+	// It peeks one byte at a time, so that a short first line on a pipe isn't held back.
 	startsWith := func(mark string) bool {
 		for n := 1; n <= len(mark) && failure == nil; n++ {
 			head, err := reader.Peek(n)

@@ -48,9 +48,11 @@ func TestSplit(t *testing.T) {
 		{name: "past the limit", input: "a\n" + long + "x\nb", want: []string{"a"}, failure: "longer than"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			for _, r := range []io.Reader{strings.NewReader(c.input), iotest.OneByteReader(strings.NewReader(c.input))} {
+			whole, byByte := strings.NewReader(c.input), iotest.OneByteReader(strings.NewReader(c.input))
+			for _, r := range []io.Reader{whole, byByte} {
 				got, err := collect(r, Options{MaxBytes: len(long), Exact: c.exact})
-				if !slices.Equal(got, c.want) || (err != nil) != (c.failure != "") || err != nil && !strings.Contains(err.Error(), c.failure) {
+				hasCause := err == nil || strings.Contains(err.Error(), c.failure)
+				if !slices.Equal(got, c.want) || (err != nil) != (c.failure != "") || !hasCause {
 					t.Fatalf("got %.20q, %v; want %.20q, %q", got, err, c.want, c.failure)
 				}
 			}
@@ -69,7 +71,8 @@ func TestReadErrorIsNotAnEnd(t *testing.T) {
 }
 
 func TestShortLineIsNotHeldBack(t *testing.T) {
-	got, _ := collect(io.MultiReader(strings.NewReader("\n"), iotest.ErrReader(errors.New("would block"))), Options{MaxBytes: 100})
+	input := io.MultiReader(strings.NewReader("\n"), iotest.ErrReader(errors.New("would block")))
+	got, _ := collect(input, Options{MaxBytes: 100})
 	if len(got) != 1 {
 		t.Fatalf("got %q before the next read", got)
 	}

@@ -26,7 +26,7 @@ func BuildWeir(ctx context.Context, dir string, buildFlags ...string) (string, e
 	return binary, nil
 }
 
-// NewWeir lays out size nodes under dir, each with the given flags of `weir serve`, and starts none.
+// NewWeir prepares size nodes under dir, each with the given flags of `weir serve`. It doesn't start them.
 func NewWeir(binary, dir string, size int, flags ...string) (Cluster, error) {
 	cluster, err := layOut(dir, size, "/readyz")
 	if err != nil {
@@ -35,8 +35,8 @@ func NewWeir(binary, dir string, size int, flags ...string) (Cluster, error) {
 	peers := cluster.join(func(s *Server) string { return s.Name + "=" + s.PeerAddr })
 	for _, s := range cluster {
 		s.Command = []string{
-			binary, "serve", "--data-dir", s.DataDir,
-			"--pulsar-addr", s.PulsarAddr, "--nats-addr", s.NATSAddr, "--http-addr", s.HTTPAddr, "--peer-addr", s.PeerAddr,
+			binary, "serve", "--data-dir", s.DataDir, "--pulsar-addr", s.PulsarAddr, "--nats-addr", s.NATSAddr,
+			"--http-addr", s.HTTPAddr, "--peer-addr", s.PeerAddr,
 		}
 		if size > 1 {
 			s.Command = append(s.Command, "--node-id", s.Name, "--peers", peers)
@@ -46,7 +46,7 @@ func NewWeir(binary, dir string, size int, flags ...string) (Cluster, error) {
 	return cluster, nil
 }
 
-// NewNATS lays out size nats-servers with file storage under dir, and starts none.
+// NewNATS prepares size nats-servers with file storage under dir. It doesn't start them.
 // The settings, such as "sync_interval: always", go into the jetstream block.
 func NewNATS(binary, dir string, size int, settings ...string) (Cluster, error) {
 	cluster, err := layOut(dir, size, "/healthz")
@@ -72,7 +72,8 @@ func layOut(dir string, size int, readyPath string) (Cluster, error) {
 	cluster := make(Cluster, size)
 	for i := range cluster {
 		name := fmt.Sprintf("n%d", i+1)
-		s := &Server{Name: name, DataDir: filepath.Join(dir, name), LogFile: filepath.Join(dir, name+".log"), readyPath: readyPath}
+		data := filepath.Join(dir, name)
+		s := &Server{Name: name, DataDir: data, LogFile: data + ".log", readyPath: readyPath}
 		for _, addr := range []*string{&s.PulsarAddr, &s.NATSAddr, &s.HTTPAddr, &s.PeerAddr} {
 			var err error
 			if *addr, err = FreeAddr(); err != nil {
@@ -100,7 +101,8 @@ func (c Cluster) PulsarURL() string {
 // NATSURL names every node.
 func (c Cluster) NATSURL() string { return c.join((*Server).NATSURL) }
 
-// Start starts the servers that aren't running, and waits until all are ready. The caller ends with Kill, even on failure.
+// Start starts the servers that aren't running, and waits until all are ready.
+// The caller must call Kill, even if Start fails.
 func (c Cluster) Start(ctx context.Context) error {
 	for _, s := range c {
 		if s.Running() {

@@ -2,5 +2,5 @@ package localcluster
 
 import "syscall"
 
-// dieWithParent has no means here.
+// dieWithParent does nothing, because macOS can't signal a process when its parent dies.
 func dieWithParent() *syscall.SysProcAttr { return nil }

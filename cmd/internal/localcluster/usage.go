@@ -11,7 +11,7 @@ import (
 
 // Usage is what a process has used since its last start.
 type Usage struct {
-	CPU                    time.Duration // user and system, to 10 ms
+	CPU                    time.Duration // user and system time, in steps of 10 ms
 	Resident, PeakResident int64         // bytes
 }
 

@@ -44,7 +44,8 @@ func main() {
 		names = append(names, s.name)
 	}
 	var f flags
-	command := kong.Parse(&f, kong.Name("sidebyside"), kong.Vars{"scenarios": strings.Join(names, ", "), "version": natsVersion})
+	variables := kong.Vars{"scenarios": strings.Join(names, ", "), "version": natsVersion}
+	command := kong.Parse(&f, kong.Name("sidebyside"), variables)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := f.run(ctx)
 	stop()
@@ -94,7 +95,9 @@ func choose(prefixes []string) ([]scenario, error) {
 	}
 	var chosen []scenario
 	for _, prefix := range prefixes {
-		matches := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !strings.HasPrefix(s.name, prefix) })
+		matches := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool {
+			return !strings.HasPrefix(s.name, prefix)
+		})
 		if len(matches) == 0 {
 			return nil, fmt.Errorf("no scenario starts with %q: --help lists them", prefix)
 		}
@@ -103,7 +106,7 @@ func choose(prefixes []string) ([]scenario, error) {
 	return chosen, nil
 }
 
-// runScenario lets the servers take turns within each round, so that a drift in the machine's speed meets them all.
+// runScenario lets the servers take turns within each round, so that a drift in the machine's speed affects all alike.
 func (f *flags) runScenario(ctx context.Context, s scenario, dir string) ([]*row, error) {
 	results := results{scenario: s}
 	for round := 1; round <= f.Rounds; round++ {
@@ -116,7 +119,8 @@ func (f *flags) runScenario(ctx context.Context, s scenario, dir string) ([]*row
 				return nil, fmt.Errorf("%s on %s: %w", s.name, server, err)
 			}
 			results.add(server, figures)
-			fmt.Fprintf(os.Stderr, "%s, round %d, %s: %s %s\n", s.name, round, server, figures[0].metric, number(figures[0].value))
+			fmt.Fprintf(os.Stderr, "%s, round %d, %s: %s %s\n", s.name, round, server, figures[0].metric,
+				number(figures[0].value))
 		}
 	}
 	return results.summarize(), nil
@@ -125,27 +129,34 @@ func (f *flags) runScenario(ctx context.Context, s scenario, dir string) ([]*row
 func (f *flags) measure(ctx context.Context, s scenario, server, dir string) (figures []figure, err error) {
 	defer syscall.Sync() // one server's unwritten pages must not slow the next one's syncs
 	defer os.RemoveAll(dir)
-	r := rig{scale: f.Scale}
+	bed := testbed{scale: f.Scale}
 	nodes := max(s.nodes, 1)
-	if server == weir {
-		r.cluster, err = localcluster.NewWeir(f.Weir, dir, nodes, s.flags...)
-	} else if err = f.installNATS(ctx); err == nil && server == nats {
-		r.cluster, err = localcluster.NewNATS(f.NATSServer, dir, nodes)
-	} else if err == nil {
-		r.cluster, err = localcluster.NewNATS(f.NATSServer, dir, nodes, "sync_interval: always")
-		r.scale *= s.syncedShare
+	if server != weir {
+		if err := f.installNATS(ctx); err != nil {
+			return nil, err
+		}
+	}
+	switch server {
+	case weir:
+		bed.cluster, err = localcluster.NewWeir(f.Weir, dir, nodes, s.flags...)
+	case nats:
+		bed.cluster, err = localcluster.NewNATS(f.NATSServer, dir, nodes)
+	case natsSynced:
+		bed.cluster, err = localcluster.NewNATS(f.NATSServer, dir, nodes, "sync_interval: always")
+		bed.scale *= s.syncedShare
 	}
 	if err != nil {
 		return nil, err
 	}
-	defer r.cluster.Kill()
-	if r.url = r.cluster.NATSURL(); server == weir && !s.natsOnly {
-		r.url = r.cluster.PulsarURL()
+	defer bed.cluster.Kill()
+	bed.url = bed.cluster.NATSURL()
+	if server == weir && !s.natsOnly {
+		bed.url = bed.cluster.PulsarURL()
 	}
-	return s.measure(ctx, r)
+	return s.measure(ctx, bed)
 }
 
-// installNATS keeps nats-server in the user's cache directory, and so out of go.mod.
+// installNATS installs nats-server in the user's cache directory, which keeps it out of go.mod.
 func (f *flags) installNATS(ctx context.Context) error {
 	if f.NATSServer != "" {
 		return nil

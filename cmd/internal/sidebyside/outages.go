@@ -16,7 +16,7 @@ const (
 	// probedTopics is enough for every node to own some.
 	probedTopics  = 24
 	probeInterval = 20 * time.Millisecond
-	probePatience = time.Minute
+	probeTimeout  = time.Minute
 )
 
 func kill(_ context.Context, node *localcluster.Server) error {
@@ -29,11 +29,11 @@ func drain(ctx context.Context, node *localcluster.Server) error { return node.S
 // outages takes each node down in turn and brings it back, while stock producers keep publishing to many topics.
 // A node stays down until every topic has taken a write without it. The figure is the longest that any publish waited.
 func outages(takeDown func(context.Context, *localcluster.Server) error) measureFunc {
-	return func(ctx context.Context, r rig) ([]figure, error) {
-		if err := r.cluster.Start(ctx); err != nil {
+	return func(ctx context.Context, bed testbed) ([]figure, error) {
+		if err := bed.cluster.Start(ctx); err != nil {
 			return nil, err
 		}
-		nodes, err := endpoint.Parse(r.url, endpoint.Pulsar)
+		nodes, err := endpoint.Parse(bed.url, endpoint.Pulsar)
 		if err != nil {
 			return nil, err
 		}
@@ -46,7 +46,8 @@ func outages(takeDown func(context.Context, *localcluster.Server) error) measure
 		defer stop(nil)
 		p := &probes{lastSent: make([]time.Time, probedTopics)}
 		for i := range probedTopics {
-			producer, err := client.CreateProducer(pulsar.ProducerOptions{Topic: fmt.Sprint("probe-", i), SendTimeout: probePatience})
+			options := pulsar.ProducerOptions{Topic: fmt.Sprint("probe-", i), SendTimeout: probeTimeout}
+			producer, err := client.CreateProducer(options)
 			if err != nil {
 				return nil, err
 			}
@@ -57,7 +58,7 @@ func outages(takeDown func(context.Context, *localcluster.Server) error) measure
 		}
 
 		figures := []figure{{metric: longestWait}}
-		for _, node := range r.cluster {
+		for _, node := range bed.cluster {
 			if err := takeDown(ctx, node); err != nil {
 				return nil, err
 			}
@@ -65,7 +66,7 @@ func outages(takeDown func(context.Context, *localcluster.Server) error) measure
 			if err != nil {
 				return nil, fmt.Errorf("with %s down: %w", node.Name, err)
 			}
-			if err := r.cluster.Start(ctx); err != nil {
+			if err := bed.cluster.Start(ctx); err != nil {
 				return nil, err
 			}
 			back, err := p.longestWait(ctx)
@@ -99,7 +100,8 @@ func (p *probes) run(ctx context.Context, topic int, producer pulsar.Producer) e
 	}
 }
 
-// longestWait waits until every topic has taken a write begun after the call, and returns the longest wait since the last call.
+// longestWait waits until every topic has acknowledged a publish that began after the call. It returns the longest
+// time that a publish has waited since the previous call.
 func (p *probes) longestWait(ctx context.Context) (time.Duration, error) {
 	called := time.Now()
 	for topic := 0; ctx.Err() == nil; time.Sleep(probeInterval) {

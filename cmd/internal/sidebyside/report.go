@@ -73,7 +73,8 @@ func (r *results) summarize() []*row {
 			if t.Against != "" {
 				reached /= row.Medians[t.Against]
 			}
-			row.Verdicts = append(row.Verdicts, verdict{t, reached, reached >= t.AtLeast && (t.AtMost == 0 || reached <= t.AtMost)})
+			met := reached >= t.AtLeast && (t.AtMost == 0 || reached <= t.AtMost)
+			row.Verdicts = append(row.Verdicts, verdict{t, reached, met})
 		}
 	}
 	return r.rows

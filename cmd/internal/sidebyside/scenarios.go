@@ -36,13 +36,14 @@ type scenario struct {
 	nodes    int
 	flags    []string // of weir serve
 	natsOnly bool     // reach Weir through its NATS port too
-	// syncedShare is the part of the messages that the synced nats-server gets, so that its turn is as short as the others'.
+	// syncedShare is the fraction of the messages that the synced nats-server gets, so that it runs no longer
+	// than the others.
 	syncedShare float64
 	measure     measureFunc
 	targets     []target
 }
 
-type measureFunc func(context.Context, rig) ([]figure, error)
+type measureFunc func(context.Context, testbed) ([]figure, error)
 
 func faster(than string, times float64) target {
 	return target{Metric: rate, Against: than, AtLeast: times}
@@ -67,52 +68,56 @@ var scenarios = []scenario{
 		targets: []target{{Metric: ofOneTopic, AtLeast: 70}}},
 	{name: "startup", servers: []string{weir, nats}, measure: startup,
 		targets: []target{{Metric: firstReceipt, AtMost: 500}, {Metric: resident, AtMost: 60}}},
-	{name: "stalled", servers: []string{weir}, flags: []string{"--memory-limit", "128MiB", "--relay"}, measure: stalledSubscribers,
-		targets: []target{{Metric: peakResident, AtMost: 256}}},
+	{name: "stalled", servers: []string{weir}, flags: []string{"--memory-limit", "128MiB", "--relay"},
+		measure: stalledSubscribers, targets: []target{{Metric: peakResident, AtMost: 256}}},
 
 	{name: "nats-publish", servers: everyServer, natsOnly: true, syncedShare: 0.025, measure: publish(400_000, 128),
 		targets: []target{faster(nats, 1.2), faster(nats, 1.5), faster(natsSynced, 25)}},
 	{name: "nats-consume", servers: []string{weir, nats}, natsOnly: true, measure: consume(300_000, 128),
 		targets: []target{faster(nats, 1.2), faster(nats, 1.5)}},
-	{name: "nats-sync", servers: everyServer, natsOnly: true, syncedShare: 1, measure: latency((*bench.Load).PublishSync, 5000),
+	{name: "nats-sync", servers: everyServer, natsOnly: true, syncedShare: 1,
+		measure: latency((*bench.Load).PublishSync, 5000),
 		targets: []target{{Metric: p50, Against: natsSynced, AtMost: 1}}},
 
 	{name: "cluster-publish", servers: []string{weir, nats}, nodes: 3, flags: []string{"--replication", "3/3/2"},
 		measure: publish(400_000, 128), targets: []target{faster(nats, 1.5), faster(nats, 2.5)}},
-	{name: "failover-332", servers: []string{weir}, nodes: 3, flags: []string{"--replication", "3/3/2"}, measure: outages(kill),
-		targets: []target{{Metric: longestWait, AtMost: 5000}}},
-	{name: "failover-322", servers: []string{weir}, nodes: 3, flags: []string{"--replication", "3/2/2"}, measure: outages(kill),
-		targets: []target{{Metric: longestWait, AtMost: 5000}}},
+	{name: "failover-332", servers: []string{weir}, nodes: 3, flags: []string{"--replication", "3/3/2"},
+		measure: outages(kill), targets: []target{{Metric: longestWait, AtMost: 5000}}},
+	{name: "failover-322", servers: []string{weir}, nodes: 3, flags: []string{"--replication", "3/2/2"},
+		measure: outages(kill), targets: []target{{Metric: longestWait, AtMost: 5000}}},
 	{name: "rolling-restart", servers: []string{weir}, nodes: 3, measure: outages(drain),
 		targets: []target{{Metric: longestWait, AtMost: 1000}}},
 }
 
-// rig is what a scenario works with: servers that are laid out but not started.
-type rig struct {
+// testbed holds the servers of one measurement. They are prepared, and the scenario starts them.
+type testbed struct {
 	cluster localcluster.Cluster
 	url     string
 	scale   float64
 }
 
-func (r rig) scaled(count int) int { return max(1, int(float64(count)*r.scale)) }
+func (bed testbed) scaled(count int) int { return max(1, int(float64(count)*bed.scale)) }
 
-func (r rig) connect(ctx context.Context, options bench.Options) (*bench.Load, error) {
-	server, err := endpoint.Parse(r.url, endpoint.Pulsar)
+func (bed testbed) connect(ctx context.Context, options bench.Options) (*bench.Load, error) {
+	server, err := endpoint.Parse(bed.url, endpoint.Pulsar)
 	if err != nil {
 		return nil, err
 	}
-	options.Replicas = len(r.cluster)
+	options.Replicas = len(bed.cluster)
 	return bench.Open(ctx, server, options)
 }
 
 type phase func(*bench.Load, context.Context) (bench.Result, error)
 
-// run starts the servers and runs the phases on fresh topics. It returns the result of the last, with the CPU time that the servers and the client took for it.
-func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (result bench.Result, cpu []figure, err error) {
-	if err := r.cluster.Start(ctx); err != nil {
+// run starts the servers and runs the phases on fresh topics. It returns the result of the last phase, and the CPU
+// time that the servers and the client used during it.
+func (bed testbed) run(
+	ctx context.Context, options bench.Options, phases ...phase,
+) (result bench.Result, cpu []figure, err error) {
+	if err := bed.cluster.Start(ctx); err != nil {
 		return result, cpu, err
 	}
-	load, err := r.connect(ctx, options)
+	load, err := bed.connect(ctx, options)
 	if err != nil {
 		return result, cpu, err
 	}
@@ -120,7 +125,7 @@ func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (r
 	var before localcluster.Usage
 	var clientBefore time.Duration
 	for _, phase := range phases {
-		if before, err = r.cluster.Usage(); err != nil {
+		if before, err = bed.cluster.Usage(); err != nil {
 			return result, cpu, err
 		}
 		clientBefore = ownCPU()
@@ -128,10 +133,11 @@ func (r rig) run(ctx context.Context, options bench.Options, phases ...phase) (r
 			return result, cpu, err
 		}
 	}
-	after, err := r.cluster.Usage()
+	after, err := bed.cluster.Usage()
 	perMillion := func(d time.Duration) float64 { return d.Seconds() * 1e6 / float64(result.Messages) }
 	return result, []figure{
-		{"server CPU s/million", perMillion(after.CPU - before.CPU)}, {"client CPU s/million", perMillion(ownCPU() - clientBefore)},
+		{"server CPU s/million", perMillion(after.CPU - before.CPU)},
+		{"client CPU s/million", perMillion(ownCPU() - clientBefore)},
 	}, err
 }
 
@@ -142,8 +148,8 @@ func ownCPU() time.Duration {
 }
 
 func throughput(count, size int, phases ...phase) measureFunc {
-	return func(ctx context.Context, r rig) ([]figure, error) {
-		result, cpu, err := r.run(ctx, bench.Defaults(r.scaled(count), size), phases...)
+	return func(ctx context.Context, bed testbed) ([]figure, error) {
+		result, cpu, err := bed.run(ctx, bench.Defaults(bed.scaled(count), size), phases...)
 		return append([]figure{{rate, result.Rate}}, cpu...), err
 	}
 }
@@ -156,26 +162,28 @@ func consume(count, size int) measureFunc {
 
 // latency runs at a rate that even the synced nats-server keeps up with.
 func latency(timed phase, count int) measureFunc {
-	return func(ctx context.Context, r rig) ([]figure, error) {
-		options := bench.Defaults(r.scaled(count), 128)
+	return func(ctx context.Context, bed testbed) ([]figure, error) {
+		options := bench.Defaults(bed.scaled(count), 128)
 		options.Rate = 2000
-		result, cpu, err := r.run(ctx, options, timed)
-		return append([]figure{{p50, millis(result.P50)}, {"p99 ms", millis(result.P99)}, {"p99.9 ms", millis(result.P999)}}, cpu...), err
+		result, cpu, err := bed.run(ctx, options, timed)
+		return append([]figure{
+			{p50, millis(result.P50)}, {"p99 ms", millis(result.P99)}, {"p99.9 ms", millis(result.P999)},
+		}, cpu...), err
 	}
 }
 
 // manyTopics publishes 1 KiB messages to one topic, and then to a thousand at once. The client's
 // linger matters, since each producer has a ticker of that period, busy or not.
 func manyTopics(linger time.Duration) measureFunc {
-	return func(ctx context.Context, r rig) ([]figure, error) {
-		options := bench.Defaults(r.scaled(2_000_000), 1024)
+	return func(ctx context.Context, bed testbed) ([]figure, error) {
+		options := bench.Defaults(bed.scaled(2_000_000), 1024)
 		options.Linger = linger
-		one, oneCPU, err := r.run(ctx, options, (*bench.Load).Publish)
+		one, oneCPU, err := bed.run(ctx, options, (*bench.Load).Publish)
 		if err != nil {
 			return nil, err
 		}
-		options.Topics = r.scaled(1000)
-		many, cpu, err := r.run(ctx, options, (*bench.Load).Publish)
+		options.Topics = bed.scaled(1000)
+		many, cpu, err := bed.run(ctx, options, (*bench.Load).Publish)
 		figures := append([]figure{{rate, many.Rate}, {ofOneTopic, 100 * many.Rate / one.Rate}}, cpu...)
 		for _, f := range oneCPU {
 			figures = append(figures, figure{f.metric + " on one topic", f.value})
@@ -185,12 +193,12 @@ func manyTopics(linger time.Duration) measureFunc {
 }
 
 // startup times from the start of the process, on an empty directory, to its first receipt.
-func startup(ctx context.Context, r rig) ([]figure, error) {
+func startup(ctx context.Context, bed testbed) ([]figure, error) {
 	started := time.Now()
-	if err := r.cluster[0].Start(); err != nil {
+	if err := bed.cluster[0].Start(); err != nil {
 		return nil, err
 	}
-	load, err := r.connect(ctx, bench.Defaults(1, 128))
+	load, err := bed.connect(ctx, bench.Defaults(1, 128))
 	if err != nil {
 		return nil, err
 	}
@@ -199,7 +207,7 @@ func startup(ctx context.Context, r rig) ([]figure, error) {
 		return nil, err
 	}
 	elapsed := time.Since(started)
-	usage, err := r.cluster.Usage()
+	usage, err := bed.cluster.Usage()
 	return []figure{{firstReceipt, millis(elapsed)}, {resident, mebibytes(usage.Resident)}}, err
 }
 

@@ -22,12 +22,13 @@ const (
 	stalledPermits = 50_000
 )
 
-// stalledSubscribers has 200 subscriptions to an 800 MB backlog stop reading their sockets, while one more reads it all.
-func stalledSubscribers(ctx context.Context, r rig) ([]figure, error) {
-	if err := r.cluster.Start(ctx); err != nil {
+// stalledSubscribers publishes a backlog of 800 MB. Then 200 subscribers stop reading their sockets, while one more
+// reads the whole backlog.
+func stalledSubscribers(ctx context.Context, bed testbed) ([]figure, error) {
+	if err := bed.cluster.Start(ctx); err != nil {
 		return nil, err
 	}
-	load, err := r.connect(ctx, bench.Defaults(r.scaled(800_000), 1000))
+	load, err := bed.connect(ctx, bench.Defaults(bed.scaled(800_000), 1000))
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +37,7 @@ func stalledSubscribers(ctx context.Context, r rig) ([]figure, error) {
 		return nil, err
 	}
 
-	proxy, err := startStallingProxy(r.cluster[0].PulsarAddr)
+	proxy, err := startStallingProxy(bed.cluster[0].PulsarAddr)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +54,9 @@ func stalledSubscribers(ctx context.Context, r rig) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i := range r.scaled(200) {
-		client, err := address.Pulsar(ctx, pulsar.ClientOptions{KeepAliveInterval: time.Hour, OperationTimeout: 10 * time.Second})
+	for i := range bed.scaled(200) {
+		options := pulsar.ClientOptions{KeepAliveInterval: time.Hour, OperationTimeout: 10 * time.Second}
+		client, err := address.Pulsar(ctx, options)
 		if err != nil {
 			return nil, err
 		}
@@ -71,7 +73,7 @@ func stalledSubscribers(ctx context.Context, r rig) ([]figure, error) {
 	if err != nil {
 		return nil, err
 	}
-	usage, err := r.cluster.Usage()
+	usage, err := bed.cluster.Usage()
 	return []figure{
 		{peakResident, mebibytes(usage.PeakResident)},
 		{"reader's messages/s", result.Rate},

@@ -101,12 +101,14 @@ func (a Admin) BundleOf(ctx context.Context, topic string) (metadata.Bundle, err
 
 // Split halves a bundle.
 func (a Admin) Split(ctx context.Context, bundle metadata.Bundle) error {
-	return a.Do(ctx, http.MethodPut, fmt.Sprintf("%s/%s/split?splitAlgorithmName=range_equally_divide", namespacePath, bundle), nil, nil)
+	path := fmt.Sprintf("%s/%s/split?splitAlgorithmName=range_equally_divide", namespacePath, bundle)
+	return a.Do(ctx, http.MethodPut, path, nil, nil)
 }
 
 // Move gives a bundle to a node.
 func (a Admin) Move(ctx context.Context, bundle metadata.Bundle, node int) error {
-	return a.Do(ctx, http.MethodPut, fmt.Sprintf("%s/%s/unload?destinationBroker=%s", namespacePath, bundle, Name(node)), nil, nil)
+	path := fmt.Sprintf("%s/%s/unload?destinationBroker=%s", namespacePath, bundle, Name(node))
+	return a.Do(ctx, http.MethodPut, path, nil, nil)
 }
 
 // RemoveNode takes a node out of the cluster.

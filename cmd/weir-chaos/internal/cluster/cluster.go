@@ -1,5 +1,5 @@
-// Package cluster starts the nodes of a run, as processes or with compose, and has the means
-// to hurt them. It touches only the processes, containers and files that it made.
+// Package cluster starts the nodes of a run, as processes or with compose, and provides the operations that
+// faults are built from. It touches only the processes, containers and files that it made.
 package cluster
 
 import (
@@ -28,11 +28,11 @@ const (
 	stopTimeout = 30 * time.Second
 )
 
-// Cluster is nodes, which are numbered from 0. Its methods aren't safe for concurrent use.
+// Cluster is a set of nodes, numbered from 0. Its methods aren't safe for concurrent use.
 type Cluster interface {
-	// Up makes the nodes and starts them. The caller ends with Remove, even if Up fails.
+	// Up creates the nodes and starts them. The caller must call Remove, even if Up fails.
 	Up(ctx context.Context) error
-	// Remove ends the nodes and deletes their data, but leaves a log of each in the directory.
+	// Remove stops the nodes and deletes their data, but leaves each one's log in the directory.
 	Remove() error
 	Nodes() []Node
 
@@ -40,11 +40,11 @@ type Cluster interface {
 	Start(ctx context.Context, node int) error
 	// Alive returns an error if the node isn't running.
 	Alive(ctx context.Context, node int) error
-	// Kill fails unless the node was running, and Stop unless it then exits cleanly.
+	// Kill and Stop fail if the node wasn't running. Stop also fails unless the node exits cleanly.
 	Kill(ctx context.Context, node int) error
 	Stop(ctx context.Context, node int) error
 	Pause(ctx context.Context, node int, paused bool) error
-	// Isolate cuts a node off from the others without resetting its connections, or ends that.
+	// Isolate cuts a node off from the others without resetting its connections, or reconnects it.
 	Isolate(ctx context.Context, node int, isolated bool) error
 	// Wipe deletes the data of a node that isn't running.
 	Wipe(ctx context.Context, node int) error
@@ -81,7 +81,7 @@ func Segments(dataDir string) (paths []string) {
 // crashLine matches Go's reports, and the log lines of panics that were recovered.
 var crashLine = regexp.MustCompile(`(?m)^(panic: |fatal error: |WARNING: DATA RACE|.*"msg":"[^"]*panic).*`)
 
-// Crashes returns the first panic in each node's log, in the directory of a cluster that started with so many.
+// Crashes returns the first panic in each node's log in dir. The first size nodes must have a log.
 func Crashes(dir string, size int) (crashes []history.Crash, err error) {
 	for node := range Spare + 1 {
 		log, err := os.ReadFile(filepath.Join(dir, Name(node)+".log"))

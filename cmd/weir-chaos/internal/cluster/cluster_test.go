@@ -26,17 +26,17 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-func TestACutWireHoldsOneDirectionUntilItIsMended(t *testing.T) {
+func TestACutWireHoldsOneDirectionUntilItIsRestored(t *testing.T) {
 	target, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	defer target.Close()
 	front, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	var out, back Wire
-	ctx, unplug := context.WithCancel(t.Context())
+	ctx, stopProxy := context.WithCancel(t.Context())
 	done := make(chan struct{})
 	go func() { proxy(ctx, front, target.Addr().String(), &out, &back); close(done) }()
-	defer func() { unplug(); <-done }()
+	defer func() { stopProxy(); <-done }()
 	near, err := net.Dial("tcp", front.Addr().String())
 	must(t, err)
 	defer near.Close()
@@ -48,14 +48,14 @@ func TestACutWireHoldsOneDirectionUntilItIsMended(t *testing.T) {
 	_, err = near.Write([]byte("late"))
 	must(t, err)
 	must(t, near.(*net.TCPConn).CloseWrite())
-	eventually(t, "the wire holds bytes", out.Hindered)
+	eventually(t, "the wire holds bytes", out.Delayed)
 	_, err = far.Write([]byte("!"))
 	must(t, err)
 	_, err = near.Read(make([]byte, 1))
 	must(t, err)
 	must(t, far.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
-	if n, err := far.Read(make([]byte, 1)); !os.IsTimeout(err) || back.Hindered() {
-		t.Fatalf("read %d bytes through a cut wire (%v); the other wire hindered: %v", n, err, back.Hindered())
+	if n, err := far.Read(make([]byte, 1)); !os.IsTimeout(err) || back.Delayed() {
+		t.Fatalf("read %d bytes through a cut wire (%v); the other wire delayed: %v", n, err, back.Delayed())
 	}
 
 	out.Delay(0)

@@ -44,7 +44,8 @@ func (c *Compose) Up(ctx context.Context) error {
 	}
 	for node := range Size {
 		n := Node{Name: Name(node)}
-		for protocol, addr := range map[string]*string{"PULSAR": &n.PulsarAddr, "NATS": &n.NATSAddr, "HTTP": &n.HTTPAddr} {
+		addrs := map[string]*string{"PULSAR": &n.PulsarAddr, "NATS": &n.NATSAddr, "HTTP": &n.HTTPAddr}
+		for protocol, addr := range addrs {
 			if *addr, err = localcluster.FreeAddr(); err != nil {
 				return err
 			}
@@ -72,7 +73,8 @@ func (c *Compose) run(ctx context.Context, name string, args ...string) (string,
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%s %s: %w: %s", filepath.Base(name), strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
+		return "", fmt.Errorf("%s %s: %w: %s",
+			filepath.Base(name), strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return string(bytes.TrimSpace(output)), nil
 }
@@ -85,7 +87,8 @@ func (c *Compose) docker(ctx context.Context, args ...string) error {
 func (c *Compose) findContainers(ctx context.Context) (err error) {
 	for node := range Size {
 		c.containers[node], err = c.run(ctx, "docker", "ps", "--all", "--quiet",
-			"--filter", "label=com.docker.compose.project="+c.project, "--filter", "label=com.docker.compose.service="+Name(node))
+			"--filter", "label=com.docker.compose.project="+c.project,
+			"--filter", "label=com.docker.compose.service="+Name(node))
 		if err != nil {
 			return err
 		}
@@ -132,7 +135,7 @@ func (c *Compose) Start(ctx context.Context, node int) error {
 	return errors.Join(err, c.findContainers(context.WithoutCancel(ctx)))
 }
 
-// expect fails unless the container's properties, in Docker's template language, read as wanted.
+// expect fails unless docker inspect, with the given format, prints want for the node's container.
 func (c *Compose) expect(ctx context.Context, node int, format, want string) error {
 	got, err := c.run(ctx, "docker", "inspect", "--format", format, c.containers[node])
 	if err == nil && got != want {
@@ -141,7 +144,7 @@ func (c *Compose) expect(ctx context.Context, node int, format, want string) err
 	return err
 }
 
-// Alive counts a restart by Docker's policy as a death.
+// Alive also fails if Docker's restart policy has restarted the container, since the node must have died.
 func (c *Compose) Alive(ctx context.Context, node int) error {
 	return c.expect(ctx, node, "{{.State.Status}} after {{.RestartCount}} restarts", "running after 0 restarts")
 }

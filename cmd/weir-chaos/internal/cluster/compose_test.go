@@ -73,7 +73,10 @@ func TestClientsOnTheHostAndInContainersOutliveFailovers(t *testing.T) {
 			weir := func(args ...string) *exec.Cmd {
 				command := []string{binary}
 				if place == "container" {
-					command = []string{"docker", "run", "-i", "--name", c.project + "-" + p.topic + "-" + args[0], "--no-healthcheck", "--network", c.network(), c.image()}
+					name := c.project + "-" + p.topic + "-" + args[0]
+					command = []string{
+						"docker", "run", "-i", "--name", name, "--no-healthcheck", "--network", c.network(), c.image(),
+					}
 				}
 				cmd := exec.CommandContext(ctx, command[0], slices.Concat(command[1:], args, []string{"--url", url})...)
 				cmd.Stderr = os.Stderr
@@ -88,13 +91,16 @@ func TestClientsOnTheHostAndInContainersOutliveFailovers(t *testing.T) {
 			must(t, err)
 			if place == "container" {
 				name := c.project + "-" + p.topic
-				defer func() { must(t, c.docker(context.Background(), "rm", "--force", name+"-produce", name+"-consume")) }()
+				defer func() {
+					must(t, c.docker(context.Background(), "rm", "--force", name+"-produce", name+"-consume"))
+				}()
 			}
 			for _, cmd := range []*exec.Cmd{p.producer, consumer} {
 				must(t, cmd.Start())
 				defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
 			}
-			if p.out, p.lines = bufio.NewScanner(out), 1; !p.out.Scan() {
+			p.out, p.lines = bufio.NewScanner(out), 1
+			if !p.out.Scan() {
 				t.Fatalf("%s: the consumer got nothing", p.topic)
 			}
 			pipelines = append(pipelines, p)
@@ -119,5 +125,7 @@ func TestClientsOnTheHostAndInContainersOutliveFailovers(t *testing.T) {
 		must(t, p.in.Close())
 		must(t, p.producer.Wait())
 	}
-	eventually(t, "Docker calls n1 healthy", func() bool { return c.expect(ctx, 0, "{{.State.Health.Status}}", "healthy") == nil })
+	eventually(t, "Docker calls n1 healthy", func() bool {
+		return c.expect(ctx, 0, "{{.State.Health.Status}}", "healthy") == nil
+	})
 }

@@ -17,7 +17,7 @@ type Policy struct {
 
 func (p Policy) String() string { return p.text }
 
-// Removal is the change that takes the policy away again.
+// Removal returns the change that removes the policy.
 func (p Policy) Removal() Policy { return Policy{p.Route, nil, "no " + p.Route} }
 
 // Deduplication turns deduplication on or off.
@@ -25,7 +25,7 @@ func Deduplication(on bool) Policy {
 	return Policy{"deduplicationEnabled", on, "deduplication " + map[bool]string{true: "on", false: "off"}[on]}
 }
 
-// Retention keeps consumed messages for so many minutes and MiB. No limit is -1.
+// Retention keeps consumed messages up to an age and a size. -1 means no limit.
 func Retention(minutes, mebibytes int) Policy {
 	return Policy{
 		"retention", map[string]int{"retentionTimeInMinutes": minutes, "retentionSizeInMB": mebibytes},
@@ -38,13 +38,14 @@ func Replication(r metadata.Replication) Policy {
 	return Policy{
 		"persistence",
 		map[string]int{
-			"bookkeeperEnsemble": r.Ensemble, "bookkeeperWriteQuorum": r.WriteQuorum, "bookkeeperAckQuorum": r.AckQuorum,
+			"bookkeeperEnsemble": r.Ensemble, "bookkeeperWriteQuorum": r.WriteQuorum,
+			"bookkeeperAckQuorum": r.AckQuorum,
 		},
 		fmt.Sprintf("replication %d/%d/%d", r.Ensemble, r.WriteQuorum, r.AckQuorum),
 	}
 }
 
-// PublishRate limits the producers to so many messages a second.
+// PublishRate limits the messages that the producers may send each second.
 func PublishRate(messages int) Policy {
 	return Policy{
 		"publishRate", map[string]int{"publishThrottlingRateInMsg": messages, "publishThrottlingRateInByte": -1},
@@ -52,7 +53,7 @@ func PublishRate(messages int) Policy {
 	}
 }
 
-// SubscriptionRate limits each subscription to so many messages a second.
+// SubscriptionRate limits the messages that each subscription gets each second.
 func SubscriptionRate(messages int) Policy {
 	return Policy{
 		"subscriptionDispatchRate",

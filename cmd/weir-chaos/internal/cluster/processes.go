@@ -16,7 +16,7 @@ import (
 	"github.com/weir/weir/cmd/internal/localcluster"
 )
 
-// Spare is the number of a fourth process, which joins the cluster when it is started.
+// Spare is the index of a fourth node, which joins the cluster when it is started.
 const Spare = Size
 
 // Processes is a cluster of child processes, with a proxy on each link between the first three.
@@ -27,11 +27,11 @@ type Processes struct {
 	// Single makes it a cluster of one node, with no spare and the replication 1/1/1.
 	Single bool
 
-	built   string
-	servers localcluster.Cluster
-	wires   [Size][Size]Wire
-	unplug  context.CancelFunc
-	proxies sync.WaitGroup
+	built       string
+	servers     localcluster.Cluster
+	wires       [Size][Size]Wire
+	stopProxies context.CancelFunc
+	proxies     sync.WaitGroup
 }
 
 func (p *Processes) Up(ctx context.Context) (err error) {
@@ -52,8 +52,8 @@ func (p *Processes) Up(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	var plugged context.Context
-	plugged, p.unplug = context.WithCancel(context.Background())
+	var proxying context.Context
+	proxying, p.stopProxies = context.WithCancel(context.Background())
 	for from, s := range p.servers[:Size] {
 		var peers []string
 		for to, target := range p.servers[:Size] {
@@ -64,7 +64,7 @@ func (p *Processes) Up(ctx context.Context) (err error) {
 					return err
 				}
 				addr = listener.Addr().String()
-				p.proxies.Go(func() { proxy(plugged, listener, target.PeerAddr, p.Wire(from, to), p.Wire(to, from)) })
+				p.proxies.Go(func() { proxy(proxying, listener, target.PeerAddr, p.Wire(from, to), p.Wire(to, from)) })
 			}
 			peers = append(peers, target.Name+"="+addr)
 		}
@@ -75,13 +75,13 @@ func (p *Processes) Up(ctx context.Context) (err error) {
 
 func (p *Processes) Remove() (err error) {
 	p.servers.Kill()
-	if p.unplug != nil {
-		p.unplug()
+	if p.stopProxies != nil {
+		p.stopProxies()
 	}
 	p.proxies.Wait()
 	for node, s := range p.servers {
 		err = errors.Join(err, os.RemoveAll(s.DataDir),
-			p.Mend(node, StoreDisk), p.Mend(node, RaftDisk), p.Mend(node, Clock))
+			p.Restore(node, StoreDisk), p.Restore(node, RaftDisk), p.Restore(node, Clock))
 	}
 	return errors.Join(err, os.RemoveAll(p.built))
 }
@@ -137,41 +137,43 @@ func (p *Processes) Wipe(_ context.Context, node int) error {
 	return os.RemoveAll(p.servers[node].DataDir)
 }
 
-// Part is a part of a node's machine that can be made to fail, in a build with the tag "faults".
-type Part struct {
+// Component is a node's disk or clock. It can be made to fail in a build with the tag "faults".
+type Component struct {
 	name string
-	// suffix makes the path of the file that steers it from that of the data directory.
+	// suffix, appended to the data directory's path, names the file that controls the fault.
 	suffix string
 }
 
-// The parts of a machine. A disk takes a duration, which is added to each sync, and the store's also
-// takes "full". The clock takes a duration to add to the time of day.
+// The components. The fault of a disk is a duration, which is added to each sync. That of the store's disk may also
+// be "full". The fault of the clock is a duration, which is added to the time of day.
 var (
-	StoreDisk = Part{"the store's disk", ".fault"}
-	RaftDisk  = Part{"Raft's disk", ".raft-fault"}
-	Clock     = Part{"the clock", ".clock-fault"}
+	StoreDisk = Component{"the store's disk", ".fault"}
+	RaftDisk  = Component{"Raft's disk", ".raft-fault"}
+	Clock     = Component{"the clock", ".clock-fault"}
 )
 
-func (p Part) String() string { return p.name }
+func (p Component) String() string { return p.name }
 
-func (p *Processes) control(node int, part Part) string { return p.servers[node].DataDir + part.suffix }
-
-// Break gives a part a fault, which lasts through restarts until it is mended.
-func (p *Processes) Break(node int, part Part, fault string) error {
-	return errors.Join(p.Mend(node, part), os.WriteFile(p.control(node, part), []byte(fault), 0o644))
+func (p *Processes) control(node int, component Component) string {
+	return p.servers[node].DataDir + component.suffix
 }
 
-// Hit returns nil once the node has met the part's fault.
-func (p *Processes) Hit(node int, part Part) error {
-	_, err := os.Stat(p.control(node, part) + ".hit")
+// Break gives a component a fault, which lasts through restarts until Restore is called.
+func (p *Processes) Break(node int, component Component, fault string) error {
+	return errors.Join(p.Restore(node, component), os.WriteFile(p.control(node, component), []byte(fault), 0o644))
+}
+
+// Hit returns nil once the fault has affected an operation of the node.
+func (p *Processes) Hit(node int, component Component) error {
+	_, err := os.Stat(p.control(node, component) + ".hit")
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s has not met the fault of %s, for which it must be built with the tag faults",
-			Name(node), part)
+			Name(node), component)
 	}
 	return err
 }
 
-// Mend undoes Break.
-func (p *Processes) Mend(node int, part Part) error {
-	return errors.Join(os.RemoveAll(p.control(node, part)), os.RemoveAll(p.control(node, part)+".hit"))
+// Restore undoes Break.
+func (p *Processes) Restore(node int, component Component) error {
+	return errors.Join(os.RemoveAll(p.control(node, component)), os.RemoveAll(p.control(node, component)+".hit"))
 }

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// Cut is the delay of a wire that carries nothing. What it holds arrives late, once it is mended.
+	// Cut is a delay so long that the wire carries nothing. The bytes that it holds arrive once the delay is lifted.
 	Cut = 24 * time.Hour
 
 	wirePoll     = 5 * time.Millisecond
@@ -20,28 +20,28 @@ const (
 
 // Wire carries all bytes from one node to another, whichever of them dialled.
 type Wire struct {
-	delay    atomic.Int64
-	hindered atomic.Bool
+	delay   atomic.Int64
+	delayed atomic.Bool
 }
 
-// Delay holds bytes back for that long. Zero mends the wire.
+// Delay holds bytes back for that long. Zero restores the wire.
 func (w *Wire) Delay(delay time.Duration) {
-	w.hindered.Store(false)
+	w.delayed.Store(false)
 	w.delay.Store(int64(delay))
 }
 
-// Hindered reports whether the wire has held anything back since the last Delay.
-func (w *Wire) Hindered() bool { return w.hindered.Load() }
+// Delayed reports whether the wire has held anything back since the last Delay.
+func (w *Wire) Delayed() bool { return w.delayed.Load() }
 
 // pass waits until something that was sent at that time may arrive.
 func (w *Wire) pass(ctx context.Context, sent time.Time) {
 	for ctx.Err() == nil && time.Since(sent) < time.Duration(w.delay.Load()) {
-		w.hindered.Store(true)
+		w.delayed.Store(true)
 		time.Sleep(wirePoll)
 	}
 }
 
-// carry copies until from ends. That news is delayed like any other.
+// carry copies bytes until from is closed. The close is delayed just as the bytes are.
 func (w *Wire) carry(ctx context.Context, to, from *net.TCPConn) {
 	type chunk struct {
 		data []byte
@@ -52,7 +52,8 @@ func (w *Wire) carry(ctx context.Context, to, from *net.TCPConn) {
 		defer close(queue)
 		for buffer := make([]byte, chunkBytes); ; {
 			n, err := from.Read(buffer)
-			if queue <- (chunk{bytes.Clone(buffer[:n]), time.Now()}); err != nil {
+			queue <- chunk{bytes.Clone(buffer[:n]), time.Now()}
+			if err != nil {
 				return
 			}
 		}
@@ -66,7 +67,7 @@ func (w *Wire) carry(ctx context.Context, to, from *net.TCPConn) {
 	_ = to.CloseWrite() // it fails only if the connection is gone already
 }
 
-// proxy passes connections on to target, over one wire and back over another, until ctx ends.
+// proxy forwards connections to target until ctx ends. Requests pass over out, and answers over back.
 func proxy(ctx context.Context, listener net.Listener, target string, out, back *Wire) {
 	var workers sync.WaitGroup
 	defer workers.Wait()

@@ -8,8 +8,8 @@ import (
 
 const year = 365 * 24 * time.Hour
 
-// skewedClock sets the time of day wrong for a topic's owner, which may start with that clock, or lose
-// its topics to nodes whose clocks are right. Only that process sees it: the machine's clock is left alone.
+// skewedClock gives a topic's owner a wrong time of day. In two variants, the owner also restarts with that clock, or
+// fails over to nodes whose clocks are right. Only that process is affected: the machine's clock is left alone.
 func (f *injection) skewedClock() error {
 	node, err := f.owner()
 	if err != nil {
@@ -21,18 +21,18 @@ func (f *injection) skewedClock() error {
 	} else {
 		f.note("its clock is %s behind", -f.clockSkew)
 	}
-	run := func() error { return f.outlast(2*time.Second, 3*time.Second) }
+	run := func() error { return f.holdUntilWritable(2*time.Second, 3*time.Second) }
 	parts := []func() error{run}
 	switch f.random.IntN(3) {
 	case 0:
 		f.note("it is killed, and fails over")
-		parts = append(parts, func() error { return f.whileDown(node, f.served) })
+		parts = append(parts, func() error { return f.whileDown(node, f.waitUntilWritable) })
 	case 1:
 		f.note("it starts with that clock")
 		restart := func() error { return f.whileDown(node, func() error { return nil }) }
-		takeBack := func() error { return f.await(func() error { return f.move(f.ctx, f.topic, node) }) }
+		takeBack := func() error { return f.retry(func() error { return f.move(f.ctx, f.topic, node) }) }
 		parts = []func() error{restart, takeBack, run}
 	}
-	broken := []breakage{{node, cluster.Clock}}
+	broken := []brokenComponent{{node, cluster.Clock}}
 	return f.whileBroken(f.clockSkew.String(), broken, func() error { return inOrder(parts...) })
 }

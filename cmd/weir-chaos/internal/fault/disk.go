@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// raftHeader is a part of Raft's file in which every byte counts. Much of the rest is free pages.
+	// This range is the header of Raft's file, where any flipped bit is damage. Much of the rest is free pages.
 	raftHeaderFrom, raftHeaderTo = 16, 80
 	flipsPerFile                 = 3
 )
 
-// refusal matches the last words of a node that blames its files.
+// refusal matches the last log line of a node that refuses to start because of its files.
 var refusal = regexp.MustCompile(`^weir: .*(damaged|missing).*\n$`)
 
 // slowDisk makes a store's syncs slow, or stalls them past the time that a writer waits for a store.
@@ -36,38 +36,40 @@ func (f *injection) slowRaft() error {
 	return f.slow(f.Node, pick(f, 200*time.Millisecond, time.Second, time.Minute), cluster.RaftDisk, cluster.StoreDisk)
 }
 
-// slowLeader slows the leader's Raft file. If its store is slow too, ledgers want to leave that store
-// just when each change to the metadata takes long.
+// slowLeader slows the leader's Raft file. If its store is slow too, writers try to move their ledgers off that
+// store just when every change to the metadata is slow.
 func (f *injection) slowLeader() error {
 	node, err := f.leader()
 	if err != nil {
 		return err
 	}
-	disks := []cluster.Part{cluster.RaftDisk, cluster.StoreDisk}[:pick(f, 1, 2, 2)]
+	disks := []cluster.Component{cluster.RaftDisk, cluster.StoreDisk}[:pick(f, 1, 2, 2)]
 	return f.slow(node, pick(f, 300*time.Millisecond, time.Second, time.Minute), disks...)
 }
 
-func (f *injection) slow(node int, delay time.Duration, disks ...cluster.Part) error {
-	var broken []breakage
+func (f *injection) slow(node int, delay time.Duration, disks ...cluster.Component) error {
+	var broken []brokenComponent
 	for _, disk := range disks {
 		f.note("each sync of %s takes %s", disk, delay)
-		broken = append(broken, breakage{node, disk})
+		broken = append(broken, brokenComponent{node, disk})
 	}
-	return f.whileBroken(delay.String(), broken, func() error { return f.outlast(pastLiveness, pastLiveness+time.Second) })
+	return f.whileBroken(delay.String(), broken, func() error {
+		return f.holdUntilWritable(pastLiveness, pastLiveness+time.Second)
+	})
 }
 
 // fullDisk fills one disk, which the cluster must work around, or two, which makes publishes wait.
 func (f *injection) fullDisk() error {
-	broken := []breakage{{f.Node, cluster.StoreDisk}, {next(f.Node), cluster.StoreDisk}}[:pick(f, 1, 2)]
+	broken := []brokenComponent{{f.Node, cluster.StoreDisk}, {next(f.Node), cluster.StoreDisk}}[:pick(f, 1, 2)]
 	for _, b := range broken {
 		f.note("%s", cluster.Name(b.node))
 	}
 	return f.whileBroken("full", broken, func() error {
 		isLow := func(s cluster.Status) bool { return s.Member(f.Node).LowDisk }
-		if err := f.awaitView(next(f.Node), "the disk is low", isLow); err != nil {
+		if err := f.waitForStatus(next(f.Node), "the disk is low", isLow); err != nil {
 			return err
 		} else if len(broken) == 1 {
-			return f.outlast(2*time.Second, 3*time.Second)
+			return f.holdUntilWritable(2*time.Second, 3*time.Second)
 		}
 		return f.hold(2*time.Second, 3*time.Second)
 	})
@@ -79,10 +81,13 @@ func (f *injection) wipe() error {
 	if err != nil {
 		return err
 	}
-	if err := f.whileDown(f.Node, func() error { return errors.Join(f.Cluster.Wipe(f.ctx, f.Node), f.hold(0, time.Second)) }); err != nil {
+	err = f.whileDown(f.Node, func() error {
+		return errors.Join(f.Cluster.Wipe(f.ctx, f.Node), f.hold(0, time.Second))
+	})
+	if err != nil {
 		return err
 	}
-	return f.awaitView(next(f.Node), "the node has a new store", func(s cluster.Status) bool {
+	return f.waitForStatus(next(f.Node), "the node has a new store", func(s cluster.Status) bool {
 		return s.Member(f.Node).Store != before.Member(f.Node).Store
 	})
 }
@@ -104,16 +109,16 @@ func raftFiles(fs.FS) []string { return []string{cluster.RaftFile} }
 func (f *injection) storeFiles(dir fs.FS) []string {
 	journal, _ := fs.Glob(dir, "journal/journal-*")
 	segments, _ := fs.Glob(dir, "segments/*.seg")
-	switch pick := f.random.IntN(3); {
-	case pick == 0:
+	switch choice := f.random.IntN(3); {
+	case choice == 0:
 		return journal
-	case pick == 1 && len(segments) > 0:
+	case choice == 1 && len(segments) > 0:
 		return segments
 	}
 	return slices.Concat(journal, segments, []string{fmt.Sprint("manifest-", f.random.IntN(2))})
 }
 
-// usedOffset picks a byte that isn't zero, as padding and unused space are.
+// usedOffset picks a byte that isn't zero, because padding and unused space are zeros.
 func usedOffset(random *rand.Rand, data []byte) int {
 	for {
 		if offset := random.IntN(len(data)); data[offset] != 0 {
@@ -159,9 +164,12 @@ func (f *injection) damage(choose func(fs.FS) []string, edit func(*rand.Rand, []
 	if err != nil {
 		return err
 	}
-	if err := server.WaitReady(f.ctx); err == nil || server.Running() {
+	err = server.WaitReady(f.ctx)
+	if err == nil || server.Running() {
 		return err
-	} else if log, _ := os.ReadFile(server.LogFile); !refusal.Match(log[bytes.LastIndex(log, []byte("\nweir: "))+1:]) {
+	}
+	log, _ := os.ReadFile(server.LogFile)
+	if !refusal.Match(log[bytes.LastIndex(log, []byte("\nweir: "))+1:]) {
 		return err
 	}
 	f.note("it refused to start, and was wiped")

@@ -10,7 +10,7 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 )
 
-// injection is one step under way. Each fault is a method of it, made of the parts in this file.
+// injection is a step in progress. Each fault is one of its methods, built from the helpers in this file.
 type injection struct {
 	*Injector
 	Step
@@ -21,17 +21,17 @@ type injection struct {
 	clockSkew time.Duration
 }
 
-// processes is for the faults that Choose doesn't allow on containers.
+// processes returns the cluster as processes. Only faults that Choose refuses for containers may call it.
 func (f *injection) processes() *cluster.Processes { return f.Cluster.(*cluster.Processes) }
 
-func (f *injection) await(check func() error) error { return Await(f.ctx, f.Patience, check) }
+func (f *injection) retry(check func() error) error { return Retry(f.ctx, f.Timeout, check) }
 
 func (f *injection) note(format string, args ...any) {
 	f.details = append(f.details, fmt.Sprintf(format, args...))
 }
 
-func (f *injection) awaitReady(node int) error {
-	return f.await(func() error {
+func (f *injection) waitUntilReady(node int) error {
+	return f.retry(func() error {
 		if err := f.Admins[node].Ready(f.ctx); err != nil {
 			return fmt.Errorf("%s is not ready: %w", cluster.Name(node), errors.Join(err, f.Cluster.Alive(f.ctx, node)))
 		}
@@ -39,18 +39,20 @@ func (f *injection) awaitReady(node int) error {
 	})
 }
 
-func (f *injection) awaitRecovery(healed time.Duration) error {
+func (f *injection) waitForRecovery(healed time.Duration) error {
 	for node := range cluster.Size {
-		if err := f.awaitReady(node); err != nil {
+		if err := f.waitUntilReady(node); err != nil {
 			return err
 		}
 	}
-	return f.await(func() error { return errors.Join(f.Recorder.ServedSince(healed), f.Recorder.CaughtUp(healed, false)) })
+	return f.retry(func() error {
+		return errors.Join(f.Recorder.ServedSince(healed), f.Recorder.CaughtUp(healed, false))
+	})
 }
 
-// awaitView waits until a node's view of the cluster is as claimed.
-func (f *injection) awaitView(node int, claim string, holds func(cluster.Status) bool) error {
-	return f.await(func() error {
+// waitForStatus waits until a node's view of the cluster satisfies holds. claim describes that condition.
+func (f *injection) waitForStatus(node int, claim string, holds func(cluster.Status) bool) error {
+	return f.retry(func() error {
 		status, err := f.Admins[node].Status(f.ctx)
 		if err == nil && !holds(status) {
 			return fmt.Errorf("%s doesn't see that %s", cluster.Name(node), claim)
@@ -72,19 +74,19 @@ func inOrder(parts ...func() error) error {
 // pick returns a seeded choice.
 func pick[T any](f *injection, choices ...T) T { return choices[f.random.IntN(len(choices))] }
 
-// breakage is a part of one node's machine.
-type breakage struct {
-	node int
-	part cluster.Part
+// brokenComponent names a component of one node.
+type brokenComponent struct {
+	node      int
+	component cluster.Component
 }
 
-// whileBroken gives parts a fault, does something, and mends them in any case. It fails unless the
-// node of each has met the fault.
-func (f *injection) whileBroken(fault string, broken []breakage, meanwhile func() error) (err error) {
+// whileBroken gives components a fault, calls meanwhile, and always restores them. It fails unless the fault
+// affected each of them.
+func (f *injection) whileBroken(fault string, broken []brokenComponent, meanwhile func() error) (err error) {
 	p := f.processes()
 	for _, b := range broken {
-		defer func() { err = errors.Join(err, p.Mend(b.node, b.part)) }()
-		if err := p.Break(b.node, b.part, fault); err != nil {
+		defer func() { err = errors.Join(err, p.Restore(b.node, b.component)) }()
+		if err := p.Break(b.node, b.component, fault); err != nil {
 			return err
 		}
 	}
@@ -92,7 +94,7 @@ func (f *injection) whileBroken(fault string, broken []breakage, meanwhile func(
 		return err
 	}
 	for _, b := range broken {
-		err = errors.Join(err, p.Hit(b.node, b.part))
+		err = errors.Join(err, p.Hit(b.node, b.component))
 	}
 	return err
 }
@@ -100,9 +102,9 @@ func (f *injection) whileBroken(fault string, broken []breakage, meanwhile func(
 // next is a node other than the one given.
 func next(node int) int { return (node + 1) % cluster.Size }
 
-// find waits until name gives that of a node, and returns its number.
+// find waits until name returns the name of a node, and returns that node's index.
 func (f *injection) find(role string, name func() (string, error)) (node int, err error) {
-	err = f.await(func() error {
+	err = f.retry(func() error {
 		found, err := name()
 		for node = range cluster.Size {
 			if err == nil && found == cluster.Name(node) {
@@ -141,24 +143,24 @@ func (f *injection) hold(least, most time.Duration) error {
 	return Sleep(f.ctx, between(f.random, least, most))
 }
 
-// outlast holds a fault that the cluster must work around, until every topic takes writes.
-func (f *injection) outlast(least, most time.Duration) error {
+// holdUntilWritable lets a fault last for a seeded time, and then until every topic takes writes in spite of it.
+func (f *injection) holdUntilWritable(least, most time.Duration) error {
 	if err := f.hold(least, most); err != nil {
 		return err
 	}
 	since := f.Recorder.Now()
-	if err := f.await(func() error { return f.Recorder.ServedSince(since) }); err != nil {
+	if err := f.retry(func() error { return f.Recorder.ServedSince(since) }); err != nil {
 		return fmt.Errorf("while the fault lasts: %w", err)
 	}
 	return nil
 }
 
-// served waits until every topic takes writes.
-func (f *injection) served() error { return f.outlast(0, poll) }
+// waitUntilWritable waits until every topic takes writes.
+func (f *injection) waitUntilWritable() error { return f.holdUntilWritable(0, pollInterval) }
 
-// failover waits until the others have given a node up and taken its bundles.
-func (f *injection) failover(node int) error {
-	return f.await(func() error {
+// waitForFailover waits until the other nodes have declared a node dead and taken its bundles.
+func (f *injection) waitForFailover(node int) error {
+	return f.retry(func() error {
 		bundles, err := f.Admins[next(node)].Bundles(f.ctx)
 		for _, b := range bundles {
 			if b.Owner == cluster.Name(node) {

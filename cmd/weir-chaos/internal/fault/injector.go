@@ -14,21 +14,21 @@ import (
 )
 
 const (
-	poll = 100 * time.Millisecond
-	// steadyFor is how long a count of under-replicated ledgers must stay at zero to be believed,
-	// since it is as old as the node's last sweep.
+	pollInterval = 100 * time.Millisecond
+	// steadyFor is how long the count of under-replicated ledgers must stay at zero before it is trusted, because
+	// a node updates it only at each sweep.
 	steadyFor = 2500 * time.Millisecond
 )
 
-// Injector does faults to a cluster under load.
+// Injector injects faults into a cluster under load.
 type Injector struct {
 	Cluster  cluster.Cluster
 	Admins   []cluster.Admin
 	Recorder *history.Recorder
 	Topics   []string
-	// Patience bounds each wait for an effect or a recovery.
-	Patience time.Duration
-	// Report is told of each fault and operation once it is over, perhaps concurrently.
+	// Timeout bounds each wait for an effect or a recovery.
+	Timeout time.Duration
+	// Report is called for each fault and operation once it is over. Calls may be concurrent.
 	Report func(history.Fault)
 
 	damaged  bool
@@ -41,15 +41,15 @@ func (in *Injector) Inject(ctx context.Context, step Step) error {
 	f := &injection{Injector: in, Step: step, ctx: ctx, random: rand.New(rand.NewPCG(step.Seed, 0))}
 	f.topic = in.Topics[f.random.IntN(len(in.Topics))]
 	k := kindOf(step.Kind)
-	// Until damage is repaired some entries have one copy, and taking its node out, even for a
-	// while, is a second fault on top of the first.
-	if in.lastHarm == rots {
-		if err := in.awaitScrub(ctx); err != nil {
+	// Until damage is repaired, some entries have only one copy. Taking that copy's node down, even briefly, would
+	// be a second fault on top of the first, which the cluster doesn't promise to survive.
+	if in.lastHarm == silentDamage {
+		if err := in.waitForScrub(ctx); err != nil {
 			return err
 		}
 	}
 	if in.lastHarm != harmless || k.harm != harmless {
-		if err := in.AwaitRepair(ctx); err != nil {
+		if err := in.WaitForRepair(ctx); err != nil {
 			return err
 		}
 	}
@@ -64,7 +64,7 @@ func (in *Injector) Inject(ctx context.Context, step Step) error {
 	record.To, record.Detail = in.Recorder.Now(), strings.Join(f.details, "; ")
 	record.ClockSkew = f.clockSkew
 	if err == nil {
-		err = f.awaitRecovery(record.To)
+		err = f.waitForRecovery(record.To)
 	}
 	close(over)
 	return errors.Join(in.record(ctx, record, err), <-operated)
@@ -82,15 +82,15 @@ func (in *Injector) record(ctx context.Context, fault history.Fault, err error) 
 	return err
 }
 
-// Await polls until check returns nil. After patience it returns what check said last.
-func Await(ctx context.Context, patience time.Duration, check func() error) error {
-	for deadline := time.Now().Add(patience); ; {
+// Retry calls check until it returns nil. After the timeout, it returns check's last error.
+func Retry(ctx context.Context, timeout time.Duration, check func() error) error {
+	for deadline := time.Now().Add(timeout); ; {
 		err := check()
 		if err == nil {
 			return nil
 		} else if time.Now().After(deadline) {
-			return fmt.Errorf("after %s, %w", patience, err)
-		} else if err := Sleep(ctx, poll); err != nil {
+			return fmt.Errorf("after %s, %w", timeout, err)
+		} else if err := Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
@@ -106,16 +106,17 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// AwaitRepair returns once every node has said for a while that no copy is missing or in doubt.
-func (in *Injector) AwaitRepair(ctx context.Context) error {
+// WaitForRepair returns once every node has said for a while that no copy is missing or in doubt.
+func (in *Injector) WaitForRepair(ctx context.Context) error {
 	if !in.damaged {
 		return nil
 	}
 	since := time.Now()
-	return Await(ctx, 2*in.Patience+steadyFor, func() error {
+	return Retry(ctx, 2*in.Timeout+steadyFor, func() error {
 		for _, admin := range in.Admins {
 			status, err := admin.Status(ctx)
-			if err == nil && (status.UnderReplicated > 0 || slices.ContainsFunc(status.Nodes, func(m cluster.Member) bool { return m.InDoubt })) {
+			inDoubt := slices.ContainsFunc(status.Nodes, func(m cluster.Member) bool { return m.InDoubt })
+			if err == nil && (status.UnderReplicated > 0 || inDoubt) {
 				err = errors.New(strings.Join(status.Problems, "; "))
 			}
 			if err != nil {
@@ -130,10 +131,10 @@ func (in *Injector) AwaitRepair(ctx context.Context) error {
 	})
 }
 
-// Gather moves every topic to the node that was damaged last, so that reads meet its files first.
-func (in *Injector) Gather(ctx context.Context) error {
+// MoveToDamagedNode moves every topic to the node that was damaged last, so that reads try its files first.
+func (in *Injector) MoveToDamagedNode(ctx context.Context) error {
 	for _, topic := range in.Topics {
-		if err := Await(ctx, in.Patience, func() error { return in.move(ctx, topic, in.victim) }); err != nil {
+		if err := Retry(ctx, in.Timeout, func() error { return in.move(ctx, topic, in.victim) }); err != nil {
 			return fmt.Errorf("move %s to %s: %w", topic, cluster.Name(in.victim), err)
 		}
 	}
@@ -148,8 +149,8 @@ func (in *Injector) move(ctx context.Context, topic string, node int) error {
 	return in.Admins[0].Move(ctx, bundle, node)
 }
 
-// operate splits or moves a bundle while the fault is in effect. It tries each node in turn, and
-// must succeed within patience of the recovery at the latest.
+// operate splits or moves a bundle while the fault is in effect. It asks random nodes until one succeeds, which must
+// happen at the latest one Timeout after the recovery.
 func (f *injection) operate(over <-chan struct{}) error {
 	if err := Sleep(f.ctx, f.After); err != nil {
 		return err
@@ -157,7 +158,7 @@ func (f *injection) operate(over <-chan struct{}) error {
 	random := rand.New(rand.NewPCG(f.Seed, 1))
 	topic := f.Topics[random.IntN(len(f.Topics))]
 	record := history.Fault{Kind: f.Meanwhile, Operation: true, From: f.Recorder.Now()}
-	timeout := f.Patience / 6 // the node that is asked may be the faulty one
+	timeout := f.Timeout / 6 // the node that is asked may be the faulty one
 	try := func() error {
 		ctx, cancel := context.WithTimeout(f.ctx, timeout)
 		defer cancel()
@@ -181,9 +182,9 @@ func (f *injection) operate(over <-chan struct{}) error {
 	for waiting := true; err != nil && waiting; {
 		select {
 		case <-over:
-			timeout = f.Patience
-			err, waiting = f.await(try), false
-		case <-time.After(2 * poll):
+			timeout = f.Timeout
+			err, waiting = f.retry(try), false
+		case <-time.After(2 * pollInterval):
 			err = try()
 		}
 	}

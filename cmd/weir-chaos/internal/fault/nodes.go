@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 )
 
-// whileDown kills a node, does something, and starts the node again in any case.
+// whileDown kills a node, calls meanwhile, and starts the node again even if that fails.
 func (f *injection) whileDown(node int, meanwhile func() error) error {
 	if err := f.Cluster.Kill(f.ctx, node); err != nil {
 		return err
@@ -18,7 +18,7 @@ func (f *injection) whileDown(node int, meanwhile func() error) error {
 func (f *injection) killOwner() error  { return f.kill(f.owner) }
 func (f *injection) killLeader() error { return f.kill(f.leader) }
 
-// kill has the node return at once, in the middle of the failover, or only after it.
+// kill restarts the node either at once, in the middle of the failover, or only after the failover.
 func (f *injection) kill(choose func() (int, error)) error {
 	node, err := choose()
 	if err != nil {
@@ -29,7 +29,7 @@ func (f *injection) kill(choose func() (int, error)) error {
 			f.note("back at once")
 			return f.hold(0, 700*time.Millisecond)
 		}
-		return f.outlast(500*time.Millisecond, 2*time.Second)
+		return f.holdUntilWritable(500*time.Millisecond, 2*time.Second)
 	})
 }
 
@@ -54,7 +54,8 @@ func (f *injection) killAll() error {
 	return nil
 }
 
-// pause wakes an owner up after a rival has written to its topics, with publishes in its sockets.
+// pause stops an owner until another node has written to its topics. It then resumes, with old publishes still
+// waiting in its sockets.
 func (f *injection) pause() error {
 	node, err := f.owner()
 	if err != nil {
@@ -63,9 +64,12 @@ func (f *injection) pause() error {
 	if err := f.Cluster.Pause(f.ctx, node, true); err != nil {
 		return err
 	}
-	if err = inOrder(func() error { return f.failover(node) }, f.served); err == nil && f.random.IntN(2) == 0 {
+	err = inOrder(func() error { return f.waitForFailover(node) }, f.waitUntilWritable)
+	if err == nil && f.random.IntN(2) == 0 {
 		f.note("%s is killed as it wakes", cluster.Name(next(node)))
-		return f.whileDown(next(node), func() error { return errors.Join(f.Cluster.Pause(f.ctx, node, false), f.hold(0, time.Second)) })
+		return f.whileDown(next(node), func() error {
+			return errors.Join(f.Cluster.Pause(f.ctx, node, false), f.hold(0, time.Second))
+		})
 	}
 	return errors.Join(err, f.Cluster.Pause(f.ctx, node, false))
 }
@@ -75,7 +79,7 @@ func (f *injection) rollingRestart() error {
 		f.note("%s", cluster.Name(node))
 		err := errors.Join(f.Cluster.Stop(f.ctx, node), f.Cluster.Start(f.ctx, node))
 		if err == nil {
-			err = f.awaitReady(node)
+			err = f.waitUntilReady(node)
 		}
 		if err != nil {
 			return err
@@ -100,16 +104,18 @@ func (f *injection) membership() error {
 	return inOrder(
 		func() error { return errors.Join(p.Wipe(f.ctx, cluster.Spare), p.Start(f.ctx, cluster.Spare)) },
 		func() error { return p.Server(cluster.Spare).WaitReady(f.ctx) },
-		func() error { return f.await(func() error { return f.move(f.ctx, f.topic, cluster.Spare) }) },
-		func() error { return f.outlast(300*time.Millisecond, time.Second) },
+		func() error { return f.retry(func() error { return f.move(f.ctx, f.topic, cluster.Spare) }) },
+		func() error { return f.holdUntilWritable(300*time.Millisecond, time.Second) },
 		func() error {
-			go func() { removed <- f.await(remove) }()
+			go func() { removed <- f.retry(remove) }()
 			return f.hold(0, 500*time.Millisecond)
 		},
 		func() error { return f.whileDown(f.Node, func() error { return f.hold(0, time.Second) }) },
 		func() error { return <-removed },
 		func() error {
-			return f.awaitView(f.Node, spare+" is gone", func(s cluster.Status) bool { return len(s.Nodes) == cluster.Size })
+			return f.waitForStatus(f.Node, spare+" is gone", func(s cluster.Status) bool {
+				return len(s.Nodes) == cluster.Size
+			})
 		},
 	)
 }

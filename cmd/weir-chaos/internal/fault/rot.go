@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// scrubPatience covers the rest between two passes of the scrub, and a pass over what a run has written.
-	scrubPatience = 2 * time.Minute
-	// rottenBits is several, since a bit of a deleted ledger is no damage.
+	// scrubTimeout covers the pause between two passes of the scrub, plus one pass over what a run has written.
+	scrubTimeout = 2 * time.Minute
+	// rottenBits is more than one, because a flipped bit in a deleted ledger is not damage.
 	rottenBits = 8
 )
 
@@ -27,8 +27,10 @@ func (f *injection) rot() error {
 	var before map[string]float64
 	err := inOrder(
 		func() (err error) { before, err = f.Cluster.Nodes()[f.Node].Metrics(f.ctx); return err },
-		func() error { return f.await(func() error { return f.flipInPlace(server.DataDir) }) },
-		func() error { return Await(f.ctx, scrubPatience+f.Patience, func() error { return f.mended(before) }) },
+		func() error { return f.retry(func() error { return f.flipInPlace(server.DataDir) }) },
+		func() error {
+			return Retry(f.ctx, scrubTimeout+f.Timeout, func() error { return f.checkRepaired(before) })
+		},
 		func() error { return f.Cluster.Stop(f.ctx, f.Node) },
 	)
 	if err != nil {
@@ -43,10 +45,10 @@ func (f *injection) rot() error {
 	return errors.Join(err, f.Cluster.Start(f.ctx, f.Node))
 }
 
-// awaitScrub waits until the node that was damaged last has verified all its segments since it
+// waitForScrub waits until the node that was damaged last has verified all its segments since it
 // restarted. Until then repair may not know of the damage.
-func (in *Injector) awaitScrub(ctx context.Context) error {
-	return Await(ctx, scrubPatience, func() error {
+func (in *Injector) waitForScrub(ctx context.Context) error {
+	return Retry(ctx, scrubTimeout, func() error {
 		metrics, err := in.Cluster.Nodes()[in.victim].Metrics(ctx)
 		// The first pass may be the rest of one that began before the damage. The first release has no scrub.
 		if passes, scrubs := metrics["weir_store_scrub_passes_total"]; err == nil && scrubs && passes < 2 {
@@ -61,7 +63,8 @@ func (f *injection) flipInPlace(dataDir string) error {
 	var path string
 	var data []byte
 	for _, other := range cluster.Segments(dataDir) {
-		if read, _ := os.ReadFile(other); len(read) > len(data) { // one may be removed meanwhile
+		read, _ := os.ReadFile(other) // the node may have removed it meanwhile
+		if len(read) > len(data) {
 			path, data = other, read
 		}
 	}
@@ -82,7 +85,7 @@ func (f *injection) flipInPlace(dataDir string) error {
 	return errors.Join(err, file.Close())
 }
 
-func (f *injection) mended(before map[string]float64) error {
+func (f *injection) checkRepaired(before map[string]float64) error {
 	const found = "weir_store_damage_found_total"
 	metrics, err := f.Cluster.Nodes()[f.Node].Metrics(f.ctx)
 	switch {

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// slot is the time planned for a fault and the recovery from it.
-	slot = 6 * time.Second
+	// stepInterval is the time planned for a fault and the recovery from it.
+	stepInterval = 6 * time.Second
 	// maxSplits keeps a long run from halving one bundle more often than a hash has bits.
 	maxSplits = 24
 )
@@ -32,10 +32,10 @@ type harm int
 
 const (
 	harmless harm = iota
-	// destroys is harm that the cluster sees at once, and repairs.
-	destroys
-	// rots is harm that may go unseen until a read or the scrub meets it.
-	rots
+	// visibleDamage is seen by the cluster at once, and repaired.
+	visibleDamage
+	// silentDamage may go unseen until a read or the scrub finds it.
+	silentDamage
 )
 
 type kind struct {
@@ -45,29 +45,29 @@ type kind struct {
 	harm    harm
 }
 
-// kinds is in an order that gives each run of five a mix.
+// kinds is ordered so that any five in a row are faults of different sorts.
 var kinds = []kind{
 	{"kill-owner", (*injection).killOwner, true, harmless},
 	{"one-way", (*injection).oneWay, false, harmless},
-	{"flip-store", (*injection).flipStore, false, rots},
+	{"flip-store", (*injection).flipStore, false, silentDamage},
 	{"slow-disk", (*injection).slowDisk, false, harmless},
 	{"rolling-restart", (*injection).rollingRestart, true, harmless},
 	{"pause", (*injection).pause, true, harmless},
-	{"truncate-raft", (*injection).truncateRaft, false, destroys},
+	{"truncate-raft", (*injection).truncateRaft, false, visibleDamage},
 	{SkewedClock, (*injection).skewedClock, false, harmless},
 	{"slow-link", (*injection).slowLink, false, harmless},
 	{"kill-all", (*injection).killAll, true, harmless},
 	{"membership", (*injection).membership, false, harmless},
-	{"wipe", (*injection).wipe, true, destroys},
+	{"wipe", (*injection).wipe, true, visibleDamage},
 	{"partition", (*injection).partition, true, harmless},
 	{"full-disk", (*injection).fullDisk, false, harmless},
 	{"slow-leader", (*injection).slowLeader, false, harmless},
-	{"truncate-store", (*injection).truncateStore, false, rots},
+	{"truncate-store", (*injection).truncateStore, false, silentDamage},
 	{"kill-leader", (*injection).killLeader, true, harmless},
 	{"bridge", (*injection).bridge, false, harmless},
-	{"flip-raft", (*injection).flipRaft, false, destroys},
+	{"flip-raft", (*injection).flipRaft, false, visibleDamage},
 	{"slow-raft", (*injection).slowRaft, false, harmless},
-	{rot, (*injection).rot, false, destroys},
+	{rot, (*injection).rot, false, visibleDamage},
 }
 
 func kindOf(name string) kind {
@@ -94,7 +94,8 @@ func Choose(asked []string, compose bool) ([]string, error) {
 	}
 	for _, name := range asked {
 		if !slices.Contains(possible, name) {
-			return nil, fmt.Errorf("%q is not a fault of this target; choose none, or from %s", name, strings.Join(possible, ", "))
+			return nil, fmt.Errorf("%q is not a fault of this target; choose none, or from %s",
+				name, strings.Join(possible, ", "))
 		}
 	}
 	return asked, nil
@@ -105,9 +106,9 @@ type Step struct {
 	Kind string
 	// At is when it starts, unless the recovery from the step before takes longer.
 	At time.Duration
-	// Node is the victim, of faults that don't look for an owner or the leader.
+	// Node is the node to hurt, unless the fault picks an owner or the leader.
 	Node int
-	// Meanwhile is "split" or "move", and starts at After into the fault.
+	// Meanwhile is the operation done during the fault, "split" or "move". It starts After the fault begins.
 	Meanwhile string
 	After     time.Duration
 	// Seed decides the rest: the topic, the variant, the times and the bytes.
@@ -117,34 +118,38 @@ type Step struct {
 // Replication returns a seed's replication. Successive seeds alternate.
 func Replication(seed uint64) string { return []string{"3/3/2", "3/2/2"}[seed%2] }
 
-// Plan returns the same steps for the same arguments. Each seed takes up the list of names where
-// the seed before left it, so that a few successive seeds cover them all.
+// Plan returns the same steps for the same arguments. Each seed continues in the list of names where the previous
+// seed stopped, so that a few successive seeds cover them all.
 func Plan(seed uint64, duration time.Duration, names []string) []Step {
 	if len(names) == 0 {
 		return nil
 	}
 	random := rand.New(rand.NewPCG(seed, 0))
-	steps := make([]Step, max(1, duration/slot))
+	steps := make([]Step, max(1, duration/stepInterval))
 	first := int(seed%uint64(len(names))) * len(steps)
-	rotten, splits := -1, 0
+	damagedNode, splits := -1, 0
 	for i, pick := range random.Perm(len(steps)) {
 		step := Step{
-			Kind: names[(first+pick)%len(names)], At: time.Duration(i)*slot + between(random, time.Second, 2*time.Second),
-			Node: random.IntN(cluster.Size), Meanwhile: "move", After: between(random, 0, time.Second), Seed: random.Uint64(),
+			Kind:      names[(first+pick)%len(names)],
+			At:        time.Duration(i)*stepInterval + between(random, time.Second, 2*time.Second),
+			Node:      random.IntN(cluster.Size),
+			Meanwhile: "move",
+			After:     between(random, 0, time.Second),
+			Seed:      random.Uint64(),
 		}
 		if i%2 == 1 && splits < maxSplits {
 			step.Meanwhile = "split"
 			splits++
 		}
 		harm := kindOf(step.Kind).harm
-		// A release without a scrub may never find the damage, so more must go to the same node.
-		if harm != harmless && rotten >= 0 {
-			step.Node = rotten
+		// A release without a scrub may never find silent damage, so further damage must go to the same node.
+		if harm != harmless && damagedNode >= 0 {
+			step.Node = damagedNode
 		}
-		if harm == rots {
-			rotten = step.Node
+		if harm == silentDamage {
+			damagedNode = step.Node
 		} else if step.Kind == "wipe" {
-			rotten = -1
+			damagedNode = -1
 		}
 		steps[i] = step
 	}

@@ -43,16 +43,16 @@ func TestSuccessiveSeedsCoverEveryFault(t *testing.T) {
 
 func TestOnlyOneNodeHasUnseenDamage(t *testing.T) {
 	for seed := range uint64(200) {
-		rotten := -1
+		damagedNode := -1
 		for _, step := range Plan(seed, 10*time.Minute, Names(false)) {
 			harm := kindOf(step.Kind).harm
-			if harm != harmless && rotten >= 0 && step.Node != rotten {
-				t.Fatalf("seed %d does %s to node %d while node %d is damaged", seed, step.Kind, step.Node, rotten)
+			if harm != harmless && damagedNode >= 0 && step.Node != damagedNode {
+				t.Fatalf("seed %d does %s to node %d while node %d is damaged", seed, step.Kind, step.Node, damagedNode)
 			}
-			if harm == rots {
-				rotten = step.Node
+			if harm == silentDamage {
+				damagedNode = step.Node
 			} else if step.Kind == "wipe" {
-				rotten = -1
+				damagedNode = -1
 			}
 		}
 	}
@@ -62,7 +62,8 @@ func TestDamageChangesUsedBytes(t *testing.T) {
 	file := append(bytes.Repeat([]byte{0x5a}, 1000), make([]byte, 100_000)...)
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		if flipped := flip(random, bytes.Clone(file)); bytes.Equal(flipped[:1000], file[:1000]) || !bytes.Equal(flipped[1000:], file[1000:]) {
+		flipped := flip(random, bytes.Clone(file))
+		if bytes.Equal(flipped[:1000], file[:1000]) || !bytes.Equal(flipped[1000:], file[1000:]) {
 			t.Errorf("seed %d flips no used byte, or an unused one", seed)
 		}
 		if cut := truncate(random, file); len(cut) >= 1000 {

@@ -8,17 +8,18 @@ import (
 
 const (
 	maxExamples = 5
-	// policyLag is how long, outside faults, a topic's owner may take to follow a policy that has been answered.
+	// policyLag is how long, outside faults, a topic's owner may take to apply a policy after the request succeeds.
 	policyLag = time.Second
-	// toleratedSkew is how early one wrong clock can make a delayed message, and for how long after it is put right.
+	// toleratedSkew bounds how early one wrong clock can make a delayed message. It also bounds how long that effect
+	// lasts after the clock is corrected.
 	toleratedSkew = 5 * time.Second
 )
 
 // Limits bound the waits of a run.
 type Limits struct {
-	// Patience is for the part of a wait in which no fault was in effect.
-	Patience time.Duration
-	// Stall is for the whole of a wait. Zero is no limit.
+	// Timeout bounds the part of a wait in which no fault was in effect.
+	Timeout time.Duration
+	// Stall bounds a whole wait, faults included. Zero is no limit.
 	Stall time.Duration
 }
 
@@ -36,7 +37,8 @@ func (r *Result) expect(holds bool, describe func() string) {
 	if holds {
 		return
 	}
-	if r.Violations++; len(r.Examples) < maxExamples {
+	r.Violations++
+	if len(r.Examples) < maxExamples {
 		r.Examples = append(r.Examples, describe())
 	}
 }
@@ -50,13 +52,13 @@ type Verdict struct {
 	LongestWait, LongestDelivery time.Duration
 }
 
-// Passed reports whether every check held, and had something to hold for.
+// Passed reports whether every check held and at least one message was acknowledged.
 func (v Verdict) Passed() bool {
 	return v.Acknowledged > 0 && !slices.ContainsFunc(v.Results, func(r Result) bool { return r.Violations > 0 })
 }
 
-// fate is what became of one message on one subscription.
-type fate struct {
+// deliveryState is what happened to one message on one subscription.
+type deliveryState struct {
 	delivered, acked     bool
 	deliveredAt, ackedAt time.Duration // the first of each
 }
@@ -66,7 +68,7 @@ type checker struct {
 	Limits
 	publishes     map[Message]*Publish // the first of each message
 	subscriptions map[Group]Subscription
-	fates         map[Group]map[Message]fate
+	states        map[Group]map[Message]deliveryState
 }
 
 // Check judges a history.
@@ -87,12 +89,13 @@ func Check(h *History, limits Limits) Verdict {
 		{"phantoms", "nothing appears that was never sent or was refused", c.phantoms},
 		{"keys", "a key's messages come in order, at one consumer at a time", c.keys},
 		{"delays", "a delayed message is never early", c.delays},
-		{"progress", fmt.Sprintf("outside faults, nothing waits over %s", c.Patience), c.progress},
+		{"progress", fmt.Sprintf("outside faults, nothing waits over %s", c.Timeout), c.progress},
 		{"faults", "every fault and operation took effect, and the cluster recovered", c.faults},
 		{"crashes", "no node panics or stops by itself", c.crashes},
 	}
 	if c.Stall > 0 {
-		checks = append(checks, check{"stalls", fmt.Sprintf("nothing waits over %s, faults included", c.Stall), c.stalls})
+		claim := fmt.Sprintf("nothing waits over %s, faults included", c.Stall)
+		checks = append(checks, check{"stalls", claim, c.stalls})
 	}
 	for _, check := range checks {
 		result := Result{Name: check.name, Claim: check.claim}
@@ -105,7 +108,7 @@ func Check(h *History, limits Limits) Verdict {
 func (c *checker) index() Verdict {
 	v := Verdict{Deliveries: len(c.Deliveries)}
 	c.publishes, c.subscriptions = map[Message]*Publish{}, map[Group]Subscription{}
-	c.fates = map[Group]map[Message]fate{}
+	c.states = map[Group]map[Message]deliveryState{}
 	for i := range c.Publishes {
 		p := &c.Publishes[i]
 		if p.Resend {
@@ -123,20 +126,20 @@ func (c *checker) index() Verdict {
 		}
 	}
 	for _, s := range c.Subscriptions {
-		c.subscriptions[s.Group], c.fates[s.Group] = s, map[Message]fate{}
+		c.subscriptions[s.Group], c.states[s.Group] = s, map[Message]deliveryState{}
 	}
 	for _, d := range c.Deliveries {
-		if c.fates[d.Group][d.Message].delivered {
+		if c.states[d.Group][d.Message].delivered {
 			v.Redeliveries++
 		} else {
-			c.fates[d.Group][d.Message] = fate{delivered: true, deliveredAt: d.At}
+			c.states[d.Group][d.Message] = deliveryState{delivered: true, deliveredAt: d.At}
 		}
 	}
 	for _, a := range c.Acks {
 		for _, m := range a.Messages {
-			if f := c.fates[a.Group][m.Message]; !f.acked {
+			if f := c.states[a.Group][m.Message]; !f.acked {
 				f.acked, f.ackedAt = true, a.Sent
-				c.fates[a.Group][m.Message] = f
+				c.states[a.Group][m.Message] = f
 			}
 		}
 	}
@@ -150,28 +153,29 @@ func (c *checker) index() Verdict {
 	return v
 }
 
-// eachOwed visits every acknowledged message on every subscription of its topic.
-func (c *checker) eachOwed(visit func(*Publish, Subscription, fate)) {
+// eachExpected visits every acknowledged message on every subscription of its topic.
+func (c *checker) eachExpected(visit func(*Publish, Subscription, deliveryState)) {
 	for _, s := range c.Subscriptions {
-		fates := c.fates[s.Group]
+		states := c.states[s.Group]
 		for i := range c.Publishes {
 			if p := &c.Publishes[i]; p.Topic == s.Topic && p.Outcome == Acknowledged {
-				visit(p, s, fates[p.Message])
+				visit(p, s, states[p.Message])
 			}
 		}
 	}
 }
 
-// loss asks for the consumer's ack too, since what a client drops unseen must come again.
+// loss checks that every acknowledged message reached every subscription. It also requires the consumer's ack,
+// because a message that the client dropped before the application saw it must be delivered again.
 //
-// A deletion may take whatever was sent before its answer. That excuses little, since the workload
-// deletes a topic only after its subscription has consumed all that was sent up to a moment before.
+// A deletion may destroy any message that was sent before the deletion was answered. That hides few losses, because
+// the workload deletes a topic only once its subscription has consumed all that was sent until just before.
 func (c *checker) loss(r *Result) {
 	lastDeleted := map[string]time.Duration{}
 	for _, d := range c.Deletions {
 		lastDeleted[d.Topic] = max(lastDeleted[d.Topic], d.To)
 	}
-	c.eachOwed(func(p *Publish, s Subscription, f fate) {
+	c.eachExpected(func(p *Publish, s Subscription, f deliveryState) {
 		r.expect(f.delivered && (f.acked || s.Reader) || p.Sent < lastDeleted[p.Topic], func() string {
 			if f.delivered {
 				return fmt.Sprintf("%s was dropped by a client of %s, and never came again", p.Message, s.Group)
@@ -181,8 +185,8 @@ func (c *checker) loss(r *Result) {
 	})
 }
 
-// eachNaming visits every receipt and delivery that ties a message to an id.
-func (c *checker) eachNaming(visit func(topic string, m Message, id ID)) {
+// eachID visits every receipt and delivery that ties a message to an id.
+func (c *checker) eachID(visit func(topic string, m Message, id ID)) {
 	for _, p := range c.Publishes {
 		if p.ID != nil {
 			visit(p.Topic, p.Message, *p.ID)
@@ -199,7 +203,7 @@ func (c *checker) ids(r *Result) {
 		id    ID
 	}
 	named := map[place]Message{}
-	c.eachNaming(func(topic string, m Message, id ID) {
+	c.eachID(func(topic string, m Message, id ID) {
 		first, seen := named[place{topic, id}]
 		if !seen {
 			named[place{topic, id}] = m
@@ -224,7 +228,7 @@ func (c *checker) duplicates(r *Result) {
 		})
 	}
 	ids := map[Message]ID{}
-	c.eachNaming(func(_ string, m Message, id ID) {
+	c.eachID(func(_ string, m Message, id ID) {
 		first, seen := ids[m]
 		if !seen {
 			ids[m] = id
@@ -235,8 +239,9 @@ func (c *checker) duplicates(r *Result) {
 	})
 }
 
-// deletions takes an incarnation for deleted once a deletion is answered that began after a client
-// had seen it. A receipt for an earlier send may still be on its way then, so only later sends count.
+// deletions checks that a deleted incarnation of a topic gives no more receipts. An incarnation counts as deleted
+// when a deletion is answered, if a client had seen the incarnation before that deletion began. A receipt for an
+// earlier send may still be in transit at that time, so only later sends are checked.
 func (c *checker) deletions(r *Result) {
 	type incarnation struct {
 		topic     string
@@ -270,11 +275,11 @@ func (c *checker) deletions(r *Result) {
 	}
 }
 
-// order holds within a sender's lane: in the log, where the first copy counts, and in first deliveries
-// where the subscription promises it.
+// order checks that the messages of one sender and lane (see Publish.Lane) keep their order. It checks the log, going
+// by each message's first copy, and the first deliveries of each subscription that promises total order.
 func (c *checker) order(r *Result) {
 	ids := map[Message]ID{}
-	c.eachNaming(func(_ string, m Message, id ID) {
+	c.eachID(func(_ string, m Message, id ID) {
 		if first, seen := ids[m]; !seen || id.compare(first) < 0 {
 			ids[m] = id
 		}
@@ -300,17 +305,21 @@ func (c *checker) order(r *Result) {
 	highest := map[flow]int{}
 	for _, d := range c.Deliveries {
 		p := c.publishes[d.Message]
-		if p == nil || c.subscriptions[d.Group].Order != TotalOrder || c.fates[d.Group][d.Message].deliveredAt != d.At {
+		isFirst := c.states[d.Group][d.Message].deliveredAt == d.At
+		if p == nil || c.subscriptions[d.Group].Order != TotalOrder || !isFirst {
 			continue
 		}
 		f := flow{d.Group, lane{p.Producer, p.Lane}}
 		ahead := highest[f]
-		r.expect(d.Number >= ahead, func() string { return fmt.Sprintf("%s got %s after #%d", d.Group, d.Message, ahead) })
+		r.expect(d.Number >= ahead, func() string {
+			return fmt.Sprintf("%s got %s after #%d", d.Group, d.Message, ahead)
+		})
 		highest[f] = max(ahead, d.Number)
 	}
 }
 
-// acks goes by copies, since an ack of one says nothing of another.
+// acks checks that no message comes back after its ack got a receipt. It treats each stored copy separately, because
+// acknowledging one copy doesn't acknowledge another.
 func (c *checker) acks(r *Result) {
 	type acked struct {
 		Group
@@ -345,9 +354,9 @@ func (c *checker) phantoms(r *Result) {
 	}
 }
 
-// keys can't see when a consumer was disconnected, which frees its keys. So it demands what holds
-// either way: before a consumer gets a message, the key's previous one has reached that same
-// consumer or is being acknowledged.
+// keys checks Key_Shared order. A consumer's keys move when it is disconnected, and the history doesn't show when that
+// happens. So the check requires only what holds in either case: before a consumer gets a message, the previous
+// message of that key has reached the same consumer, or its ack has been sent.
 func (c *checker) keys(r *Result) {
 	type flow struct{ producer, key string }
 	last, previous := map[flow]Message{}, map[Message]Message{}
@@ -372,7 +381,7 @@ func (c *checker) keys(r *Result) {
 		}
 		held[holding{d.Group, d.Consumer, d.Message}] = true
 		if before, ok := previous[d.Message]; ok {
-			f := c.fates[d.Group][before]
+			f := c.states[d.Group][before]
 			r.expect(held[holding{d.Group, d.Consumer, before}] || f.acked && f.ackedAt <= d.At, func() string {
 				return fmt.Sprintf("%s of %s got %s at %s, while %s of the same key was unacknowledged elsewhere",
 					d.Consumer, d.Group, d.Message, d.At, before)
@@ -381,7 +390,7 @@ func (c *checker) keys(r *Result) {
 	}
 }
 
-// delays leaves out the subscriptions that get delayed messages at once.
+// delays checks that no delayed message is early. It skips the subscriptions that ignore delays.
 func (c *checker) delays(r *Result) {
 	for _, d := range c.Deliveries {
 		if p := c.publishes[d.Message]; p != nil && p.Due > 0 && c.subscriptions[d.Group].Order != TotalOrder {
@@ -392,8 +401,8 @@ func (c *checker) delays(r *Result) {
 	}
 }
 
-// clockError is how far ahead a node may take the time to be at a moment. A clock that was behind
-// counts too, since it jumps ahead when it is put right.
+// clockError is how far ahead a node's time may be at a given moment. A clock that was behind counts too, because it
+// jumps ahead when it is corrected.
 func (c *checker) clockError(at time.Duration) (ahead time.Duration) {
 	for _, f := range c.Faults {
 		if f.From <= at && at <= f.To+toleratedSkew {
@@ -429,7 +438,7 @@ func (c *checker) eachWait(visit func(wait)) {
 		p := &c.Publishes[i]
 		visit(wait{p.Message, nil, p.Sent, c.answered(p)})
 	}
-	c.eachOwed(func(p *Publish, s Subscription, f fate) {
+	c.eachExpected(func(p *Publish, s Subscription, f deliveryState) {
 		if f.delivered && !s.Unhurried && !s.Reader {
 			visit(wait{p.Message, &s.Group, max(p.Answered, p.Due), f.deliveredAt})
 		}
@@ -437,14 +446,14 @@ func (c *checker) eachWait(visit func(wait)) {
 }
 
 func (c *checker) progress(r *Result) {
-	c.eachWait(func(w wait) { r.expect(c.within(c.Patience, w.from, w.to), w.String) })
+	c.eachWait(func(w wait) { r.expect(c.within(c.Timeout, w.from, w.to), w.String) })
 }
 
 func (c *checker) stalls(r *Result) {
 	c.eachWait(func(w wait) { r.expect(w.to-w.from <= c.Stall, w.String) })
 }
 
-// within reports whether a time, less that in which faults were in effect, is at most limit.
+// within reports whether the time from from to to, not counting faults, is at most limit.
 func (c *checker) within(limit, from, to time.Duration) bool {
 	length := to - from
 	for i := 0; i < len(c.Faults) && length > limit; i++ {

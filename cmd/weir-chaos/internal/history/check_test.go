@@ -14,7 +14,7 @@ import (
 
 const ms = time.Millisecond
 
-var limits = Limits{Patience: time.Second, Stall: 5 * time.Second}
+var limits = Limits{Timeout: time.Second, Stall: 5 * time.Second}
 
 var exclusive, keyed, readBack = Group{"t", "exclusive"}, Group{"t", "keyed"}, Group{"t", "read-back"}
 
@@ -26,15 +26,19 @@ func delivery(group Group, consumer string, number int, at time.Duration) Delive
 	return Delivery{group, consumer, message(number), ID{Entry: int64(number)}, at}
 }
 
-// sound has messages 0 to 2, of one key, each sent, delivered and acknowledged within its own 100 ms.
+// validHistory has messages 0 to 2, of one key, each sent, delivered and acknowledged within its own 100 ms.
 // Message 3 was refused and message 4 failed.
-func sound() *History {
+func validHistory() *History {
 	h := &History{End: 10 * time.Second, Subscriptions: []Subscription{
-		{Group: exclusive, Order: TotalOrder}, {Group: keyed, Order: KeyOrder}, {Group: readBack, Order: TotalOrder, Reader: true},
+		{Group: exclusive, Order: TotalOrder}, {Group: keyed, Order: KeyOrder},
+		{Group: readBack, Order: TotalOrder, Reader: true},
 	}}
 	for n := range 3 {
 		at := time.Duration(n+1) * 100 * ms
-		h.Publishes = append(h.Publishes, Publish{Topic: "t", Message: message(n), Key: "k", Sent: at, Answered: at + ms, Outcome: Acknowledged, ID: &ID{Entry: int64(n)}})
+		h.Publishes = append(h.Publishes, Publish{
+			Topic: "t", Message: message(n), Key: "k",
+			Sent: at, Answered: at + ms, Outcome: Acknowledged, ID: &ID{Entry: int64(n)},
+		})
 		for _, group := range []Group{exclusive, keyed} {
 			h.Deliveries = append(h.Deliveries, delivery(group, "a", n, at+2*ms))
 			h.Acks = append(h.Acks, Ack{group, copies(n), at + 3*ms, at + 4*ms})
@@ -48,17 +52,21 @@ func sound() *History {
 }
 
 func (h *History) delivery(group Group, number int) *Delivery {
-	return &h.Deliveries[slices.IndexFunc(h.Deliveries, func(d Delivery) bool { return d.Group == group && d.Number == number })]
+	i := slices.IndexFunc(h.Deliveries, func(d Delivery) bool { return d.Group == group && d.Number == number })
+	return &h.Deliveries[i]
 }
 
 func (h *History) ack(group Group, number int) *Ack {
-	return &h.Acks[slices.IndexFunc(h.Acks, func(a Ack) bool { return a.Group == group && a.Messages[0].Number == number })]
+	i := slices.IndexFunc(h.Acks, func(a Ack) bool { return a.Group == group && a.Messages[0].Number == number })
+	return &h.Acks[i]
 }
 
 func (h *History) deliver(d Delivery) { h.Deliveries = append(h.Deliveries, d) }
 
 func (h *History) undeliver(group Group, number int) {
-	h.Deliveries = slices.DeleteFunc(h.Deliveries, func(d Delivery) bool { return d.Group == group && d.Number == number })
+	h.Deliveries = slices.DeleteFunc(h.Deliveries, func(d Delivery) bool {
+		return d.Group == group && d.Number == number
+	})
 }
 
 // rename gives a message another id everywhere.
@@ -122,10 +130,15 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		change      func(*History)
 	}{
 		{"nothing wrong", "", func(*History) {}},
-		{"a failed publish is stored after all", "", func(h *History) { h.deliver(delivery(readBack, "r", 4, 6*time.Second)) }},
+		{"a failed publish is stored after all", "", func(h *History) {
+			h.deliver(delivery(readBack, "r", 4, 6*time.Second))
+		}},
 		{"a resend's receipt has no id", "", func(h *History) { h.Publishes[1].ID = nil }},
 		{"a redelivery before the receipt", "", func(h *History) { h.deliver(delivery(exclusive, "a", 1, 203*ms)) }},
-		{"a redelivery after a plain ack", "", func(h *History) { h.ack(exclusive, 0).Receipt = 0; h.deliver(delivery(exclusive, "a", 0, 900*ms)) }},
+		{"a redelivery after a plain ack", "", func(h *History) {
+			h.ack(exclusive, 0).Receipt = 0
+			h.deliver(delivery(exclusive, "a", 0, 900*ms))
+		}},
 		{"a key moves once it is acknowledged", "", func(h *History) { h.delivery(keyed, 2).Consumer = "b" }},
 		{"a key moves with its unacknowledged message", "", func(h *History) {
 			*h.ack(keyed, 1) = Ack{keyed, copies(1), 400 * ms, 401 * ms}
@@ -133,20 +146,30 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 			h.deliver(delivery(keyed, "b", 1, 301*ms))
 			h.deliver(delivery(keyed, "b", 2, 302*ms))
 		}},
-		{"a fault explains a wait", "", func(h *History) { lateReceipt(h); h.Faults = []Fault{{From: 300 * ms, To: 2500 * ms}} }},
+		{"a fault explains a wait", "", func(h *History) {
+			lateReceipt(h)
+			h.Faults = []Fault{{From: 300 * ms, To: 2500 * ms}}
+		}},
 		{"a slow consumer lags", "", func(h *History) { lateDelivery(h); h.Subscriptions[0].Unhurried = true }},
 
 		{"one subscription misses a message", "loss", func(h *History) { h.undeliver(exclusive, 1) }},
 		{"a consumed message is gone from the log", "loss", func(h *History) { h.undeliver(readBack, 2) }},
-		{"a message that the client dropped never comes again", "loss", func(h *History) { h.ack(exclusive, 1).Messages = nil }},
+		{"a message that the client dropped never comes again", "loss", func(h *History) {
+			h.ack(exclusive, 1).Messages = nil
+		}},
 		{"an id is used again", "ids", func(h *History) { h.rename(2, 1) }},
 		{"a receipt names another message", "ids", func(h *History) {
 			h.deliver(Delivery{readBack, "r", message(4), ID{Entry: 2}, 6 * time.Second})
 		}},
 		{"a receipt's id is not the message's", "duplicates", func(h *History) { h.Publishes[2].ID.Entry = 9 }},
-		{"a resend is stored again", "duplicates", func(h *History) { h.deliver(Delivery{readBack, "r", message(1), ID{Entry: 7}, 6 * time.Second}) }},
+		{"a resend is stored again", "duplicates", func(h *History) {
+			h.deliver(Delivery{readBack, "r", message(1), ID{Entry: 7}, 6 * time.Second})
+		}},
 		{"messages are stored out of order", "order", func(h *History) { h.rename(1, 5) }},
-		{"messages are delivered out of order", "order", func(h *History) { h.undeliver(readBack, 0); h.deliver(delivery(readBack, "r", 0, 6*time.Second)) }},
+		{"messages are delivered out of order", "order", func(h *History) {
+			h.undeliver(readBack, 0)
+			h.deliver(delivery(readBack, "r", 0, 6*time.Second))
+		}},
 		{"a confirmed ack comes back", "acks", func(h *History) { h.deliver(delivery(exclusive, "a", 0, 900*ms)) }},
 		{"a delivery is on its way over another connection", "", func(h *History) {
 			h.Subscriptions[0].Skew = 900 * ms
@@ -156,9 +179,16 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 			h.Subscriptions[0].Skew = 100 * ms
 			h.deliver(delivery(exclusive, "a", 0, 900*ms))
 		}},
-		{"a message was never sent", "phantoms", func(h *History) { h.deliver(delivery(readBack, "r", 9, 6*time.Second)) }},
-		{"a refused message appears", "phantoms", func(h *History) { h.deliver(delivery(readBack, "r", 3, 6*time.Second)) }},
-		{"a message appears in another topic", "phantoms", func(h *History) { h.Publishes[4].Topic = "u"; h.deliver(delivery(readBack, "r", 4, 6*time.Second)) }},
+		{"a message was never sent", "phantoms", func(h *History) {
+			h.deliver(delivery(readBack, "r", 9, 6*time.Second))
+		}},
+		{"a refused message appears", "phantoms", func(h *History) {
+			h.deliver(delivery(readBack, "r", 3, 6*time.Second))
+		}},
+		{"a message appears in another topic", "phantoms", func(h *History) {
+			h.Publishes[4].Topic = "u"
+			h.deliver(delivery(readBack, "r", 4, 6*time.Second))
+		}},
 		{"a key is at two consumers", "keys", func(h *History) {
 			*h.ack(keyed, 1) = Ack{keyed, copies(1), 400 * ms, 401 * ms}
 			h.delivery(keyed, 2).Consumer = "b"
@@ -171,11 +201,16 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		{"a delayed message is early", "delays", func(h *History) { h.Publishes[1].Due = 203 * ms }},
 		{"a receipt is late", "progress", lateReceipt},
 		{"a delivery is late", "progress", lateDelivery},
-		{"a move explains no wait", "progress", func(h *History) { lateReceipt(h); h.Faults = []Fault{{From: 300 * ms, To: 2500 * ms, Operation: true}} }},
+		{"a move explains no wait", "progress", func(h *History) {
+			lateReceipt(h)
+			h.Faults = []Fault{{From: 300 * ms, To: 2500 * ms, Operation: true}}
+		}},
 		{"a publish is never answered", "progress", func(h *History) {
 			h.Publishes[4].Outcome, h.Publishes[4].Answered, h.End = Unanswered, 0, 4*time.Second
 		}},
-		{"a fault had no effect", "faults", func(h *History) { h.Faults = []Fault{{Kind: "bridge", Error: "no byte was held back"}} }},
+		{"a fault had no effect", "faults", func(h *History) {
+			h.Faults = []Fault{{Kind: "bridge", Error: "no byte was held back"}}
+		}},
 		{"a fault excuses no stall of a producer", "stalls", func(h *History) {
 			h.Publishes[2].Answered, h.Faults = 6*time.Second, []Fault{{To: 6 * time.Second}}
 		}},
@@ -233,7 +268,10 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 			h.Deletions = []Period{{"t", 1000 * ms, 2000 * ms}, {"t", 4000 * ms, 5000 * ms}}
 		}},
 
-		{"a fast clock makes a message early", "", earlyUnder(time.Second, Fault{To: time.Second, ClockSkew: time.Second})},
+		{
+			"a fast clock makes a message early", "",
+			earlyUnder(time.Second, Fault{To: time.Second, ClockSkew: time.Second}),
+		},
 		{"a message is earlier than the clock is fast", "delays",
 			earlyUnder(2*time.Second, Fault{To: time.Second, ClockSkew: time.Second})},
 		{"a wild clock is believed", "delays", earlyUnder(6*time.Second, Fault{To: time.Second, ClockSkew: time.Hour})},
@@ -250,7 +288,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 	tried := map[string]bool{}
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
-			h := sound()
+			h := validHistory()
 			c.change(h)
 			verdict := Check(h, limits)
 			for _, r := range verdict.Results {
@@ -264,7 +302,7 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 		})
 		tried[c.fails] = true
 	}
-	for _, r := range Check(sound(), limits).Results {
+	for _, r := range Check(validHistory(), limits).Results {
 		if !tried[r.Name] {
 			t.Errorf("no case makes check %s fail", r.Name)
 		}
@@ -277,7 +315,7 @@ func TestAnEmptyHistoryDoesNotPass(t *testing.T) {
 	}
 }
 
-func TestRecorderKnowsWhatIsOwed(t *testing.T) {
+func TestRecorderTracksWhatIsOutstanding(t *testing.T) {
 	r := NewRecorder()
 	expect := func(when string, served, caughtUp, drained bool) {
 		t.Helper()
@@ -333,7 +371,7 @@ func TestRecorderForgetsOnlyWhatADeletionOrAClosedProducerEnds(t *testing.T) {
 
 func TestTheFileHasEveryRecord(t *testing.T) {
 	var file bytes.Buffer
-	if err := sound().Write(&file); err != nil {
+	if err := validHistory().Write(&file); err != nil {
 		t.Fatal(err)
 	}
 	unzipped, err := gzip.NewReader(&file)
@@ -350,7 +388,8 @@ func TestTheFileHasEveryRecord(t *testing.T) {
 			counts[kind+" of "+fields.Topic]++
 		}
 	}
-	if want := map[string]int{"subscription of t": 3, "publish of t": 5, "delivery of t": 9, "ack of t": 6}; !maps.Equal(counts, want) {
+	want := map[string]int{"subscription of t": 3, "publish of t": 5, "delivery of t": 9, "ack of t": 6}
+	if !maps.Equal(counts, want) {
 		t.Errorf("got %v, want %v", counts, want)
 	}
 }

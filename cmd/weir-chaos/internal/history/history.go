@@ -33,7 +33,7 @@ type History struct {
 // Forever is the end of a period that has none.
 const Forever = time.Duration(math.MaxInt64)
 
-// Period is a time in the life of a topic. That of a deletion lasts from the first request to the answer.
+// Period is an interval in the life of a topic. A deletion's period lasts from its first request to the answer.
 type Period struct {
 	Topic string        `json:"topic"`
 	From  time.Duration `json:"from"`
@@ -63,7 +63,8 @@ func (id ID) String() string {
 
 // compare orders the ids of one partition.
 func (id ID) compare(other ID) int {
-	return cmp.Or(cmp.Compare(id.Ledger, other.Ledger), cmp.Compare(id.Entry, other.Entry), cmp.Compare(id.Index, other.Index))
+	return cmp.Or(cmp.Compare(id.Ledger, other.Ledger), cmp.Compare(id.Entry, other.Entry),
+		cmp.Compare(id.Index, other.Index))
 }
 
 // Outcome is what a producer knows of a publish.
@@ -81,8 +82,8 @@ const (
 type Publish struct {
 	Topic string `json:"topic"`
 	Message
-	// Lane divides a sender's messages where the client library or the partitions keep no order between
-	// them. Order is promised within a lane.
+	// Lane names the group of a sender's messages within which order is promised. A sender has several lanes where
+	// the client library or the partitions reorder its messages.
 	Lane string `json:"lane,omitempty"`
 	// Resend is set where the application sends an earlier message again, with the same sequence id.
 	Resend   bool          `json:"resend,omitempty"`
@@ -117,14 +118,14 @@ func (g Group) String() string { return g.Topic + "/" + g.Name }
 type Subscription struct {
 	Group
 	Order Order `json:"order"`
-	// Unhurried is set where the consumer lags on purpose, so that its waits say nothing of the broker.
+	// Unhurried is set if the consumer lags on purpose, so that its waits are not the broker's fault.
 	Unhurried bool `json:"unhurried,omitempty"`
-	// Interrupted is set where the topic's clients are closed at times, so that it can't be expected to take writes.
+	// Interrupted is set if the topic's clients are closed at times, so that writes may pause.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Reader is set where nothing is acknowledged.
 	Reader bool `json:"reader,omitempty"`
-	// Skew is set where the consumers don't share a connection. It is how long a delivery to one
-	// may still be on its way when another has the receipt for its ack.
+	// Skew is set if the consumers don't share a connection. It is how long a delivery to one consumer may still be
+	// in transit after another has got the receipt for acknowledging that message.
 	Skew time.Duration `json:"skew,omitempty"`
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Recorder builds a History as it happens, and knows what is still owed. It is safe for concurrent use.
+// Recorder builds a History during a run, and tracks the outstanding answers and acks. It is safe for concurrent use.
 type Recorder struct {
 	start time.Time
 
@@ -16,7 +16,7 @@ type Recorder struct {
 	history      History
 	acknowledged int
 	unanswered   map[int]struct{}          // indexes of publishes
-	owed         map[Group]map[Message]int // what a subscription has yet to acknowledge, with those indexes
+	unacked      map[Group]map[Message]int // what a subscription has yet to acknowledge, with those indexes
 	served       map[string]time.Duration  // by topic, when its newest acknowledged message was sent
 }
 
@@ -24,14 +24,14 @@ type Recorder struct {
 func NewRecorder() *Recorder {
 	return &Recorder{
 		start: time.Now(), unanswered: map[int]struct{}{},
-		owed: map[Group]map[Message]int{}, served: map[string]time.Duration{},
+		unacked: map[Group]map[Message]int{}, served: map[string]time.Duration{},
 	}
 }
 
 // Now is the time since the start of the run.
 func (r *Recorder) Now() time.Duration { return time.Since(r.start) }
 
-// Subscribe declares a subscription, unless it is known. All but readers come before the topic's first publish.
+// Subscribe declares a subscription, if it is new. Unless it is a reader, call this before the topic's first publish.
 func (r *Recorder) Subscribe(s Subscription) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -42,7 +42,7 @@ func (r *Recorder) Subscribe(s Subscription) {
 	if s.Reader {
 		return
 	}
-	r.owed[s.Group] = map[Message]int{}
+	r.unacked[s.Group] = map[Message]int{}
 	if !s.Interrupted {
 		r.served[s.Topic] = 0
 	}
@@ -56,9 +56,9 @@ func (r *Recorder) Publish(p Publish) (answer func(Outcome, *ID, error)) {
 	index := len(r.history.Publishes)
 	r.history.Publishes = append(r.history.Publishes, p)
 	r.unanswered[index] = struct{}{}
-	for group, owed := range r.owed {
+	for group, unacked := range r.unacked {
 		if group.Topic == p.Topic && !p.Resend {
-			owed[p.Message] = index
+			unacked[p.Message] = index
 		}
 	}
 	return func(outcome Outcome, id *ID, err error) {
@@ -84,13 +84,13 @@ func (r *Recorder) answer(index int, outcome Outcome, id *ID, err error) {
 			r.served[p.Topic] = max(sent, p.Sent)
 		}
 	} else if !p.Resend {
-		for _, owed := range r.owed {
-			delete(owed, p.Message)
+		for _, unacked := range r.unacked {
+			delete(unacked, p.Message)
 		}
 	}
 }
 
-// Abandon ends the waits of a topic's publishes, whose producers have been closed.
+// Abandon gives a topic's unanswered publishes the outcome Unknown, because their producers have been closed.
 func (r *Recorder) Abandon(topic string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -102,16 +102,16 @@ func (r *Recorder) Abandon(topic string) {
 }
 
 // Delete records that a topic is about to be deleted, and returns the function that records the answer.
-// From then on the topic owes nothing that was sent before.
+// After the answer, the topic's subscriptions are no longer expected to get what was sent before.
 func (r *Recorder) Delete(topic string) (answered func()) {
 	end := r.begin(&r.history.Deletions, topic)
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		end()
-		for group, owed := range r.owed {
+		for group, unacked := range r.unacked {
 			if group.Topic == topic {
-				clear(owed)
+				clear(unacked)
 			}
 		}
 	}
@@ -151,7 +151,7 @@ func (r *Recorder) Ack(group Group, messages []Copy) (receipt func()) {
 	index := len(r.history.Acks)
 	r.history.Acks = append(r.history.Acks, Ack{Group: group, Messages: messages, Sent: r.Now()})
 	for _, m := range messages {
-		delete(r.owed[group], m.Message)
+		delete(r.unacked[group], m.Message)
 	}
 	return func() {
 		r.mu.Lock()
@@ -186,8 +186,8 @@ func (r *Recorder) ServedSince(since time.Duration) error {
 	return nil
 }
 
-// CaughtUp returns nil once all that was sent and due before a time is answered, and is consumed
-// on every subscription, the unhurried ones only if asked.
+// CaughtUp returns nil once every message that was sent and due before a time has been answered, and has been consumed
+// on every subscription. Unhurried subscriptions count only if unhurriedToo is set.
 func (r *Recorder) CaughtUp(before time.Duration, unhurriedToo bool) error {
 	return r.caughtUp(before, unhurriedToo, func(string) bool { return true })
 }
@@ -209,7 +209,7 @@ func (r *Recorder) caughtUp(before time.Duration, unhurriedToo bool, matters fun
 		if s.Unhurried && !unhurriedToo || !matters(s.Topic) {
 			continue
 		}
-		for _, index := range r.owed[s.Group] {
+		for _, index := range r.unacked[s.Group] {
 			if p := &r.history.Publishes[index]; max(p.Sent, p.Due) < before {
 				return fmt.Errorf("%s has not consumed %s", s.Group, p.Message)
 			}

@@ -80,7 +80,9 @@ func Write(w io.Writer, run Run) error {
 	for at, step := 0.0, roundUp(end.Seconds()/10); at <= end.Seconds(); at += step {
 		xTicks = append(xTicks, tick{x(time.Duration(at * float64(time.Second))), fmt.Sprintf("%.4g s", at)})
 	}
-	return page.Execute(w, map[string]any{"Run": run, "Charts": charts(h, end), "Bands": bands, "XTicks": xTicks, "Named": number <= 10})
+	return page.Execute(w, map[string]any{
+		"Run": run, "Charts": charts(h, end), "Bands": bands, "XTicks": xTicks, "Named": number <= 10,
+	})
 }
 
 func charts(h *history.History, end time.Duration) []chart {
@@ -101,7 +103,8 @@ func charts(h *history.History, end time.Duration) []chart {
 	median, p99 := make([]float64, buckets), make([]float64, buckets)
 	for i, w := range waits {
 		median[i], p99[i] = math.NaN(), math.NaN()
-		if slices.Sort(w); len(w) > 0 {
+		slices.Sort(w)
+		if len(w) > 0 {
 			median[i], p99[i] = w[len(w)/2], w[len(w)*99/100]
 		}
 	}
@@ -122,12 +125,17 @@ func charts(h *history.History, end time.Duration) []chart {
 
 	step := roundUp(max(slices.Max(receipts), slices.Max(deliveries), 4) / 4)
 	linear := func(v float64) float64 { return height * (1 - v/(4*step)) }
-	throughput := chart{Title: "Messages a second", Lines: []line{{"acknowledged", path(receipts, linear)}, {"delivered, on all subscriptions", path(deliveries, linear)}}}
+	throughput := chart{Title: "Messages a second", Lines: []line{
+		{"acknowledged", path(receipts, linear)}, {"delivered, on all subscriptions", path(deliveries, linear)},
+	}}
 	for i := range 5 {
-		throughput.YTicks = append(throughput.YTicks, tick{linear(float64(i) * step), humanize.Commaf(float64(i) * step)})
+		rate := float64(i) * step
+		throughput.YTicks = append(throughput.YTicks, tick{linear(rate), humanize.Commaf(rate)})
 	}
 	logarithmic := func(seconds float64) float64 { return height * min(1, max(0, (2-math.Log10(seconds))/5)) }
-	latency := chart{Title: "Wait for a receipt, by time of sending", Lines: []line{{"median", path(median, logarithmic)}, {"99th percentile", path(p99, logarithmic)}}}
+	latency := chart{Title: "Wait for a receipt, by time of sending", Lines: []line{
+		{"median", path(median, logarithmic)}, {"99th percentile", path(p99, logarithmic)},
+	}}
 	for i, label := range []string{"1 ms", "10 ms", "100 ms", "1 s", "10 s", "100 s"} {
 		latency.YTicks = append(latency.YTicks, tick{logarithmic(math.Pow10(i - 3)), label})
 	}

@@ -10,14 +10,19 @@ import (
 )
 
 func TestThePageShowsFaultsAndKeepsTextAsText(t *testing.T) {
-	busy := &history.History{Faults: []history.Fault{{Kind: "bridge", Detail: "<script>", From: time.Second, To: 2 * time.Second}}}
+	busy := &history.History{
+		Faults: []history.Fault{{Kind: "bridge", Detail: "<script>", From: time.Second, To: 2 * time.Second}},
+	}
 	for i := range 400 {
 		sent := time.Duration(i) * 10 * time.Millisecond
-		busy.Publishes = append(busy.Publishes, history.Publish{Sent: sent, Answered: min(sent+20*time.Millisecond, 4*time.Second), Outcome: history.Acknowledged})
+		busy.Publishes = append(busy.Publishes, history.Publish{
+			Sent: sent, Answered: min(sent+20*time.Millisecond, 4*time.Second), Outcome: history.Acknowledged,
+		})
 	}
 	for want, h := range map[string]*history.History{`<rect x="250" width="250"`: busy, "0 acknowledged": {}} {
 		var page strings.Builder
-		if err := Write(&page, Run{History: h, Verdict: history.Check(h, history.Limits{Patience: time.Second}), Failure: errors.New("<script>")}); err != nil {
+		verdict := history.Check(h, history.Limits{Timeout: time.Second})
+		if err := Write(&page, Run{History: h, Verdict: verdict, Failure: errors.New("<script>")}); err != nil {
 			t.Fatal(err)
 		}
 		if !strings.Contains(page.String(), want) {

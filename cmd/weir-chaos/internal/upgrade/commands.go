@@ -18,7 +18,7 @@ import (
 
 // weir runs a command with --json, and decodes its output into out.
 func (s *Scenario) weir(ctx context.Context, binary string, out any, args ...string) error {
-	ctx, cancel := context.WithTimeout(ctx, s.Patience)
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, binary, append(args, "--json")...)
 	var stderr bytes.Buffer
@@ -56,9 +56,10 @@ func (s *Scenario) requestUpgrade(ctx context.Context, node int) (r raise, err e
 // A failure that doesn't name that node, as during an election, shows nothing, so it asks again.
 func (s *Scenario) expectUpgradeRefused(ctx context.Context, asked, obstacle int) error {
 	accepted := false
-	err := s.await(ctx, func() error {
+	err := s.retry(ctx, func() error {
 		_, err := s.requestUpgrade(ctx, asked)
-		if accepted = err == nil; accepted || strings.Contains(err.Error(), "node "+cluster.Name(obstacle)) {
+		accepted = err == nil
+		if accepted || strings.Contains(err.Error(), "node "+cluster.Name(obstacle)) {
 			return nil
 		}
 		return fmt.Errorf("the refusal of the upgrade doesn't name %s: %w", cluster.Name(obstacle), err)
@@ -85,7 +86,7 @@ func (s *Scenario) expectVersion(ctx context.Context, node int) error {
 	return nil
 }
 
-// refusal matches the last words of a node that blames the version of its data.
+// refusal matches the last log line of a node that refuses to start because of its data's version.
 var refusal = regexp.MustCompile(`(?m)^weir: .*(version|format).*\n\z`)
 
 // expectOldRefuses starts the old binary on a stopped node. It must end by itself, and say why.

@@ -19,7 +19,7 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 )
 
-// snapshotEntries is a little over the growth of Raft's log at which a node takes a snapshot.
+// snapshotEntries is a little more than the number of new Raft entries after which a node takes a snapshot.
 const snapshotEntries = 2100
 
 // setting is something in the metadata that no client would make again if it were lost.
@@ -28,10 +28,11 @@ type setting struct {
 	answer map[string]any // to a GET, just after it was stored
 }
 
-// store has the binary that all nodes run write settings, and then a snapshot of them.
+// store writes settings through the binary that all nodes now run, and then makes each node snapshot them.
 func (s *Scenario) store(ctx context.Context) error {
 	name := map[bool]string{false: "old", true: "new"}[s.isNew[0]]
-	return s.step(ctx, history.Fault{Kind: "store", Detail: "with the " + name + " binary", Operation: true}, func() error {
+	record := history.Fault{Kind: "store", Detail: "with the " + name + " binary", Operation: true}
+	return s.step(ctx, record, func() error {
 		if err := s.storeSettings(ctx, name); err != nil {
 			return err
 		}
@@ -68,7 +69,8 @@ func (s *Scenario) storeSettings(ctx context.Context, tenant string) error {
 		topic + "/partitions", topic + "/publishRate", schema + "/0", schema + "/1",
 	} {
 		stored := setting{path: path}
-		if err := s.Admins[0].Do(ctx, http.MethodGet, path, nil, &stored.answer); err != nil || len(stored.answer) == 0 {
+		err := s.Admins[0].Do(ctx, http.MethodGet, path, nil, &stored.answer)
+		if err != nil || len(stored.answer) == 0 {
 			return errors.Join(fmt.Errorf("GET %s gives nothing", path), err)
 		}
 		s.settings = append(s.settings, stored)
@@ -78,7 +80,7 @@ func (s *Scenario) storeSettings(ctx context.Context, tenant string) error {
 
 func (s *Scenario) expectSetting(ctx context.Context, node int, stored setting) error {
 	var answer map[string]any
-	err := s.await(ctx, func() error { return s.Admins[node].Do(ctx, http.MethodGet, stored.path, nil, &answer) })
+	err := s.retry(ctx, func() error { return s.Admins[node].Do(ctx, http.MethodGet, stored.path, nil, &answer) })
 	if err != nil {
 		return fmt.Errorf("GET %s from %s: %w", stored.path, cluster.Name(node), err)
 	}
@@ -104,7 +106,7 @@ func agree(a, b map[string]any) bool {
 }
 
 // causeSnapshots grows Raft's log until every node has taken a snapshot. Each node gets one request
-// at a time, since those that it has at once would share an entry.
+// at a time, since concurrent requests would share one entry.
 func (s *Scenario) causeSnapshots(ctx context.Context, tenant string) error {
 	growing, ctx := errgroup.WithContext(ctx)
 	for node, admin := range s.Admins {
@@ -124,7 +126,7 @@ func (s *Scenario) causeSnapshots(ctx context.Context, tenant string) error {
 					return err
 				}
 			}
-			return s.await(ctx, taken)
+			return s.retry(ctx, taken)
 		})
 	}
 	return growing.Wait()
@@ -144,7 +146,8 @@ var snapshotHead = regexp.MustCompile(`^(\d+),"outcomes":`)
 // lastSnapshot returns the index of a node's newest snapshot, or 0. No route tells it, so this
 // looks for the snapshot's first line in Raft's file.
 func (s *Scenario) lastSnapshot(node int) (index uint64) {
-	file, _ := os.ReadFile(filepath.Join(s.Cluster.Server(node).DataDir, cluster.RaftFile)) // the wait for it fails
+	// If the file can't be read, the caller's wait for a snapshot fails.
+	file, _ := os.ReadFile(filepath.Join(s.Cluster.Server(node).DataDir, cluster.RaftFile))
 	for rest := range bytes.SplitSeq(file, []byte(`{"applied":`)) {
 		if match := snapshotHead.FindSubmatch(rest); match != nil {
 			found, _ := strconv.ParseUint(string(match[1]), 10, 64)

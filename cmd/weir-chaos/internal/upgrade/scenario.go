@@ -1,8 +1,8 @@
 // Package upgrade rolls a cluster under load from an old binary to a new one, back and forward again,
 // and then raises its version.
 //
-// Each step is recorded as a fault or an operation, and the first that fails ends the scenario. Whether
-// a message was lost or a client stalled is for the history's checks to say.
+// Each step is recorded as a fault or an operation, and the first that fails ends the scenario. The history's checks
+// decide whether a message was lost or a client stalled.
 package upgrade
 
 import (
@@ -21,8 +21,8 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 )
 
-// dwell is how long the load runs after each restart, so that every mix of binaries writes.
-const dwell = time.Second
+// loadInterval is how long the load runs after each restart, so that every mix of binaries writes.
+const loadInterval = time.Second
 
 // Scenario is one upgrade of a cluster that runs the old binary.
 type Scenario struct {
@@ -33,9 +33,9 @@ type Scenario struct {
 	Old, New string
 	// Seed decides the order of the nodes in each roll.
 	Seed uint64
-	// Patience bounds each wait for an effect or a recovery.
-	Patience time.Duration
-	// Say is told of each stage as it starts, and Report of each step once it is over.
+	// Timeout bounds each wait for an effect or a recovery.
+	Timeout time.Duration
+	// Say is called when a stage starts, and Report when a step is over.
 	Say    func(format string, args ...any)
 	Report func(history.Fault)
 	// StartLoad starts clients that keep to version 1, and Upgraded those that need the raised version.
@@ -43,8 +43,8 @@ type Scenario struct {
 
 	random   *rand.Rand
 	isNew    []bool      // by node
-	started  []time.Time // by node, when it last did
-	version  int         // what the cluster's must be
+	started  []time.Time // by node, when it last started
+	version  int         // the version that the cluster must report
 	settings []setting
 }
 
@@ -54,11 +54,11 @@ var stages = []struct {
 }{
 	{"store settings and a Raft snapshot with the old binary", (*Scenario).store},
 	{"start the load", func(s *Scenario, ctx context.Context) error {
-		return errors.Join(s.StartLoad(), fault.Sleep(ctx, 2*dwell))
+		return errors.Join(s.StartLoad(), fault.Sleep(ctx, 2*loadInterval))
 	}},
 	{"roll forward", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
 	{"store settings and a Raft snapshot with the new binary", (*Scenario).store},
-	{"wait for segments of the new binary", (*Scenario).awaitSegments},
+	{"wait for segments of the new binary", (*Scenario).waitForSegments},
 	{"roll back", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.Old) }},
 	{"roll forward again", func(s *Scenario, ctx context.Context) error { return s.roll(ctx, s.New) }},
 	{"kill a node, start it on the old binary, and roll it forward", (*Scenario).crashBack},
@@ -110,7 +110,8 @@ func (s *Scenario) Finish(ctx context.Context) error {
 func (s *Scenario) step(ctx context.Context, record history.Fault, do func() error) error {
 	record.From = s.Recorder.Now()
 	err := do()
-	if record.To = s.Recorder.Now(); ctx.Err() != nil {
+	record.To = s.Recorder.Now()
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	if err != nil {
@@ -121,8 +122,8 @@ func (s *Scenario) step(ctx context.Context, record history.Fault, do func() err
 	return err
 }
 
-func (s *Scenario) await(ctx context.Context, check func() error) error {
-	return fault.Await(ctx, s.Patience, check)
+func (s *Scenario) retry(ctx context.Context, check func() error) error {
+	return fault.Retry(ctx, s.Timeout, check)
 }
 
 func (s *Scenario) roll(ctx context.Context, binary string) error {
@@ -134,8 +135,8 @@ func (s *Scenario) roll(ctx context.Context, binary string) error {
 	return nil
 }
 
-// awaitSegments waits until each node has written a segment since it started.
-func (s *Scenario) awaitSegments(ctx context.Context) error {
+// waitForSegments waits until each node has written a segment since it started.
+func (s *Scenario) waitForSegments(ctx context.Context) error {
 	written := func() error {
 		for node, started := range s.started {
 			if !slices.ContainsFunc(cluster.Segments(s.Cluster.Server(node).DataDir), func(path string) bool {
@@ -148,10 +149,10 @@ func (s *Scenario) awaitSegments(ctx context.Context) error {
 		return nil
 	}
 	record := history.Fault{Kind: "store", Detail: "a segment on each node", Operation: true}
-	return s.step(ctx, record, func() error { return s.await(ctx, written) })
+	return s.step(ctx, record, func() error { return s.retry(ctx, written) })
 }
 
-// crashBack has the old binary meet the journal and the open ledgers of a new one that didn't stop cleanly.
+// crashBack kills a new binary and starts the old one on the journal and the open ledgers that it left.
 func (s *Scenario) crashBack(ctx context.Context) error {
 	node := s.random.IntN(len(s.Admins))
 	if err := s.restart(ctx, "kill", s.Cluster.Kill, node, s.Old); err != nil {
@@ -166,7 +167,8 @@ func (s *Scenario) restart(
 	ctx context.Context, kind string, end func(context.Context, int) error, node int, binary string,
 ) error {
 	age := map[bool]string{false: "old", true: "new"}
-	detail := fmt.Sprintf("%s, from the %s binary to the %s", cluster.Name(node), age[s.isNew[node]], age[binary == s.New])
+	detail := fmt.Sprintf("%s, from the %s binary to the %s",
+		cluster.Name(node), age[s.isNew[node]], age[binary == s.New])
 	err := s.step(ctx, history.Fault{Kind: kind, Detail: detail}, func() error {
 		if err := end(ctx, node); err != nil {
 			return err
@@ -177,10 +179,13 @@ func (s *Scenario) restart(
 	if err != nil {
 		return err
 	}
-	return s.step(ctx, history.Fault{Kind: "verify", Detail: "after " + cluster.Name(node), Operation: true}, func() error {
+	record := history.Fault{Kind: "verify", Detail: "after " + cluster.Name(node), Operation: true}
+	return s.step(ctx, record, func() error {
 		ready := s.Recorder.Now()
-		caughtUp := func() error { return errors.Join(s.Recorder.ServedSince(ready), s.Recorder.CaughtUp(ready, false)) }
-		if err := errors.Join(fault.Sleep(ctx, dwell), s.await(ctx, caughtUp)); err != nil {
+		caughtUp := func() error {
+			return errors.Join(s.Recorder.ServedSince(ready), s.Recorder.CaughtUp(ready, false))
+		}
+		if err := errors.Join(fault.Sleep(ctx, loadInterval), s.retry(ctx, caughtUp)); err != nil {
 			return err
 		}
 		return s.verify(ctx)
@@ -194,7 +199,7 @@ func (s *Scenario) checkStopped(ctx context.Context, node int, binary string) er
 	}
 	err := s.inspectWithOld(ctx, node)
 	if other := (node + 1) % len(s.Admins); binary == s.Old && other != node && !slices.Contains(s.isNew, false) {
-		// Every node is on record as new, and yet this one is about to be old again.
+		// The cluster has recorded every node as new, but this one is about to go back to the old binary.
 		err = errors.Join(err, s.expectUpgradeRefused(ctx, other, node))
 	}
 	return err
@@ -207,7 +212,7 @@ func (s *Scenario) start(ctx context.Context, node int, binary string) error {
 	if err := server.Start(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.Patience)
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
 	defer cancel()
 	return server.WaitReady(ctx)
 }
@@ -239,10 +244,10 @@ func (s *Scenario) upgrade(ctx context.Context) error {
 		}
 		s.version = raised.To
 		for node := range s.Admins { // a node may see the raise a little later than its peers
-			if err := s.await(ctx, func() error { return s.expectVersion(ctx, node) }); err != nil {
+			if err := s.retry(ctx, func() error { return s.expectVersion(ctx, node) }); err != nil {
 				return err
 			}
 		}
-		return errors.Join(s.Upgraded(), fault.Sleep(ctx, 2*dwell))
+		return errors.Join(s.Upgraded(), fault.Sleep(ctx, 2*loadInterval))
 	})
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 )
 
-// TestMain plays a node if it is started as one. That node is ready at once, and answers every GET alike.
+// TestMain acts as a node if it is started as one. That node is ready at once, and answers every GET alike.
 func TestMain(m *testing.M) {
 	if i := slices.Index(os.Args, "--http-addr"); i >= 0 {
 		answer := func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"partitions":2}`) }
@@ -45,7 +45,7 @@ func TestEachCheckFailsOnABinaryThatBreaksItsPromise(t *testing.T) {
 	inspect, version := check((*Scenario).inspectWithOld), check((*Scenario).expectVersion)
 	refused := func(s *Scenario, ctx context.Context, node int) error { return s.expectUpgradeRefused(ctx, node, 1) }
 	neverRefused := func(s *Scenario, ctx context.Context, node int) error {
-		s.Patience = 200 * time.Millisecond
+		s.Timeout = 200 * time.Millisecond
 		return refused(s, ctx, node)
 	}
 	kept := func(answer map[string]any) check {
@@ -81,7 +81,7 @@ func TestEachCheckFailsOnABinaryThatBreaksItsPromise(t *testing.T) {
 		binary := filepath.Join(t.TempDir(), "weir")
 		must(t, os.WriteFile(binary, []byte("#!/bin/sh\n"+c.script+"\n"), 0o755))
 		s := &Scenario{
-			Cluster: processes, Admins: admins, Old: binary, New: binary, Patience: time.Minute,
+			Cluster: processes, Admins: admins, Old: binary, New: binary, Timeout: time.Minute,
 			isNew: []bool{true}, started: make([]time.Time, 1), version: 1,
 		}
 		err := c.check(s, t.Context(), 0)

@@ -18,7 +18,7 @@ type Options struct {
 	Workloads []string
 	Rate      float64 // messages a second, in all
 	Nodes     int
-	// Version1 keeps to what a cluster at version 1 promises: with deduplication, each producer's ids
+	// Version1 restricts the mix to what a cluster at version 1 promises: with deduplication, each producer's ids
 	// rise, and a topic's clients are closed before it is deleted.
 	Version1 bool
 	// WrongClocks adds delays that are longer than the error which a wrong clock may cause.
@@ -33,7 +33,7 @@ var workloads = []struct {
 	weight float64
 	draw   func(drawing) []topic
 }{
-	{"pulsar", 3, drawing.rivals},
+	{"pulsar", 3, drawing.twoProducers},
 	{"key-shared", 1, drawing.keyShared},
 	{"delayed", 0.5, drawing.delayed},
 	{"nats", 1.5, drawing.nats},
@@ -79,7 +79,7 @@ func Draw(o Options) (mix Mix) {
 	return mix
 }
 
-// drawing is the drawing of one workload, whose part of the rate is in Rate.
+// drawing holds the random state for one workload. Its Rate is that workload's share.
 type drawing struct {
 	Options
 	random *rand.Rand
@@ -98,13 +98,13 @@ var (
 	failover  = consumer{name: "failover", kind: pulsar.Failover, count: 2}
 	shared    = consumer{name: "shared", kind: pulsar.Shared, count: 2}
 	plain     = consumer{name: "plain", kind: pulsar.Shared, count: 1, noReceipts: true}
-	keyShared = consumer{name: "key-shared", kind: pulsar.KeyShared, count: 3, restless: true}
+	keyShared = consumer{name: "key-shared", kind: pulsar.KeyShared, count: 3, comesAndGoes: true}
 	slow      = consumer{name: "slow", kind: pulsar.Exclusive, count: 1, slow: true}
 )
 
-// rivals has two producers on each topic. In a pause or a partition one stays with the old owner
-// while the other finds the new one, so that the two owners are rivals.
-func (d drawing) rivals() []topic {
+// twoProducers has two producers on each topic. In a pause or a partition, one stays with the old owner while the
+// other finds the new one, so that both owners try to write.
+func (d drawing) twoProducers() []topic {
 	topics := []topic{
 		{name: "stream-a", keep: true, consumers: []consumer{exclusive, shared}},
 		{name: "stream-b", keep: true, consumers: []consumer{failover, plain}},

@@ -95,7 +95,8 @@ func TestExplicitIdsAreAllDifferent(t *testing.T) {
 		if slices.IsSorted(drawn) == (ids == shuffled) {
 			t.Errorf("%s ids start with %v", ids, drawn[:20])
 		}
-		if slices.Sort(drawn); len(slices.Compact(drawn)) != 1000 {
+		slices.Sort(drawn)
+		if len(slices.Compact(drawn)) != 1000 {
 			t.Errorf("%s ids repeat", ids)
 		}
 	}

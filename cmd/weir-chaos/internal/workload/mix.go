@@ -80,16 +80,16 @@ type producer struct {
 	delayEvery int
 	longDelays bool
 	keyed      bool
-	// resends has the application send some messages again. reuses has it give some a used id, so
-	// that they must be dropped. Both need explicit ids.
+	// resends makes the application send some messages again. reuses makes it give some messages an id that is
+	// already used, so that the broker must drop them. Both need explicit ids.
 	resends, reuses bool
-	// patient has it stay with a silent broker for longer.
+	// patient gives it a longer keep-alive interval, so that it stays longer with a broker that has stopped answering.
 	patient bool
 }
 
 func (p producer) batches() bool { return p.packing == batched || p.packing == keyBatched }
 
-// overtakes reports whether a new sequence id is sure to reach the broker after a higher one at times.
+// overtakes reports whether some of its new sequence ids are sure to reach the broker after higher ones.
 func (p producer) overtakes() bool {
 	return p.ids == shuffled || p.batches() && p.delayEvery > 1 && p.burst > 1
 }
@@ -101,10 +101,10 @@ func (p producer) idsRise() bool {
 }
 
 type consumer struct {
-	name                       string
-	kind                       pulsar.SubscriptionType
-	count                      int
-	noReceipts, slow, restless bool
+	name                           string
+	kind                           pulsar.SubscriptionType
+	count                          int
+	noReceipts, slow, comesAndGoes bool
 }
 
 // String has a line for each topic, and one for each of its producers and subscriptions.
@@ -175,11 +175,12 @@ func (p producer) describe() traits {
 
 func (c consumer) describe() traits {
 	kind := map[pulsar.SubscriptionType]string{
-		pulsar.Exclusive: "Exclusive", pulsar.Failover: "Failover", pulsar.Shared: "Shared", pulsar.KeyShared: "Key_Shared",
+		pulsar.Exclusive: "Exclusive", pulsar.Failover: "Failover", pulsar.Shared: "Shared",
+		pulsar.KeyShared: "Key_Shared",
 	}[c.kind]
 	d := traits{kind}
 	d.add(c.count > 1, "%d consumers", c.count)
-	d.add(c.restless, "one more that comes and goes")
+	d.add(c.comesAndGoes, "one more that comes and goes")
 	d.add(c.noReceipts, "no ack receipts")
 	d.add(c.slow, "slow")
 	return d

@@ -24,13 +24,13 @@ const (
 	requestTimeout = 2 * time.Second
 	fetchSize      = 200
 	fetchWait      = 100 * time.Millisecond
-	// ackWait is when what a lost pull took comes again.
+	// ackWait is how soon the messages of a lost pull are delivered again.
 	ackWait = 2 * time.Second
 	pullers = 2
 )
 
-// An ack names no incarnation of its stream. So each generation of a stream captures subjects of its
-// own, STREAM.GENERATION.PUBLISHER, and a message's subject says which one may have stored it.
+// A publish's ack doesn't say which incarnation of the stream stored it. So each generation of a stream captures its
+// own subjects, STREAM.GENERATION.PUBLISHER, and a message's subject says which generation may have stored it.
 func subjects(t topic, generation int) string { return fmt.Sprintf("%s.%d.", t.name, generation) }
 
 func generationOf(subject string) int64 {
@@ -43,7 +43,8 @@ func generationOf(subject string) int64 {
 	return generation
 }
 
-// manageStreams is ask for NATS. Its connection doesn't move to another node, so a request ends with it.
+// manageStreams sends a JetStream API request to a random node. The connection never reconnects, so the request
+// can't be repeated on another node.
 func (l *Load) manageStreams(request func(context.Context, jetstream.JetStream) error) error {
 	node := l.Nodes[rand.IntN(len(l.Nodes))]
 	conn, err := nats.Connect(node.NATSAddr, nats.NoReconnect(), nats.Timeout(requestTimeout))
@@ -69,7 +70,7 @@ func (l *Load) createStream(t topic, generation int) error {
 	})
 }
 
-// openStream has a connection that starts on each node, so that most requests are forwarded.
+// openStream opens one connection to each node, so that most requests must be forwarded to the stream's owner.
 func (s *session) openStream(t topic, generation int) error {
 	var clients []jetstream.JetStream
 	for i := range s.Nodes {
@@ -142,7 +143,7 @@ func (s *session) publish(client jetstream.JetStream, t topic, m history.Message
 	}
 }
 
-// pull dates a delivery by its request, which is the earliest that the broker can have sent it.
+// pull records each delivery at the time of its request, which is the earliest that the broker can have sent it.
 func (s *session) pull(consumer jetstream.Consumer, group history.Group, name string) {
 	for s.ctx.Err() == nil {
 		asked := s.Recorder.Now()

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// operationPatience is how many times the run's patience an operation may take, faults included.
-	operationPatience = 3
+	// operationTimeouts is how many times Config.Timeout an operation may take, faults included.
+	operationTimeouts = 3
 	policyInterval    = 800 * time.Millisecond
 	// linger is how long old clients go on after their topic is deleted, and again after it is made anew.
 	linger = 300 * time.Millisecond
@@ -23,18 +23,18 @@ const (
 
 var errNotSent = errors.New("the request was not sent")
 
-// requestContext lets a request wait for its answer through any fault. One that was given up could be
-// carried out later by a node that was paused, and hit the next generation of its topic. But a relayed
-// node is a container, which may come back from a partition at another address, and never answer.
+// requestContext lets a request wait for its answer through any fault. If it were abandoned, a paused node could carry
+// it out later, against the next generation of its topic. Relayed nodes get a shorter wait: they are containers,
+// which may come back from a partition at another address and never answer.
 func (l *Load) requestContext() (context.Context, context.CancelFunc) {
 	if l.Relayed {
-		return context.WithTimeout(l.ctx, l.Patience/2)
+		return context.WithTimeout(l.ctx, l.Timeout/2)
 	}
-	return context.WithTimeout(l.ctx, operationPatience*l.Patience)
+	return context.WithTimeout(l.ctx, operationTimeouts*l.Timeout)
 }
 
-// ask sends a request to any node that is alive, whether or not it reaches the others.
-func (l *Load) ask(request func(context.Context, cluster.Admin) error) error {
+// askAnyNode sends a request to a random node if that node is alive, whether or not it can reach the others.
+func (l *Load) askAnyNode(request func(context.Context, cluster.Admin) error) error {
 	admin := l.Admins[rand.IntN(len(l.Admins))]
 	if err := admin.Alive(l.ctx); err != nil {
 		return errors.Join(errNotSent, err)
@@ -50,7 +50,7 @@ func (l *Load) operate(kind, detail string, try func() error) bool {
 	record := history.Fault{Kind: kind, Detail: detail, Operation: true, From: l.Recorder.Now()}
 	for err := try(); err != nil; err = try() {
 		l.Log.Warn("an operation failed", "kind", kind, "detail", detail, "error", err)
-		if l.Recorder.Now()-record.From > operationPatience*l.Patience {
+		if l.Recorder.Now()-record.From > operationTimeouts*l.Timeout {
 			record.Error = err.Error()
 			break
 		}
@@ -73,7 +73,9 @@ func (l *Load) changePolicies(t topic) {
 			turnedOn = l.Recorder.Undeduplicate(t.name)
 		}
 		done := l.operate("policy", t.name+": "+change.String(), func() error {
-			err := l.ask(func(ctx context.Context, a cluster.Admin) error { return a.SetPolicy(ctx, t.name, change) })
+			err := l.askAnyNode(func(ctx context.Context, a cluster.Admin) error {
+				return a.SetPolicy(ctx, t.name, change)
+			})
 			if err != nil && isDeduplication && !on && !errors.Is(err, errNotSent) {
 				// This request may yet be carried out, even after the one that turns deduplication on.
 				turnedOn = func() {}
@@ -114,7 +116,7 @@ func (l *Load) openIncarnation(i *incarnation) error {
 }
 
 func (l *Load) closeIncarnation(i *incarnation) {
-	ctx, cancel := context.WithTimeout(context.Background(), l.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), l.Timeout)
 	defer cancel()
 	i.clients.close(ctx)
 	// The Go client calls nobody back for a message that was in an open batch.
@@ -163,7 +165,7 @@ func (l *Load) delete(t topic) bool {
 				return client.DeleteStream(ctx, t.name)
 			})
 		} else {
-			err = l.ask(func(ctx context.Context, a cluster.Admin) error {
+			err = l.askAnyNode(func(ctx context.Context, a cluster.Admin) error {
 				return a.DeleteTopic(ctx, t.name, t.partitions > 0)
 			})
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 )
 
-// pulsarClients differ in how soon they give up a silent broker. Consumers of one subscription
-// share a connection, which puts their deliveries and receipts in one order, except under relay.
+// pulsarClients differ in how soon they leave a broker that has stopped answering. The consumers of one subscription
+// share a connection, so their deliveries and receipts have a single order, unless the nodes relay.
 type pulsarClients struct{ eager, patient, consuming pulsar.Client }
 
 // steadyBackoff keeps the client's own back-off, which doubles up to a minute, out of the waits measured.

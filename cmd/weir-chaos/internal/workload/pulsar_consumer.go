@@ -16,9 +16,9 @@ const (
 	maxAcks   = 1000
 	// subscribeTimeout is three times the operation timeout of the clients.
 	subscribeTimeout = 15 * time.Second
-	// relaySkew is under the time of any failover, after which a lost ack would show.
+	// relaySkew is shorter than any failover, so it can't hide an ack that a failover lost.
 	relaySkew = 400 * time.Millisecond
-	// A slow consumer sleeps and works by turns, and a restless one stays for a visit.
+	// A slow consumer alternates between sleeping and working. A consumer that comes and goes stays for visit.
 	slowSleep, slowWork = 5 * time.Second, time.Second
 	visit               = 1500 * time.Millisecond
 )
@@ -73,7 +73,7 @@ func (s *session) consume(t topic, c consumer) error {
 			s.receive(s.ctx, receiver, group, c)
 		}()
 	}
-	if c.restless {
+	if c.comesAndGoes {
 		go func() {
 			for i := 0; pause(s.producing, visit/3); i++ {
 				if receiver, err := subscribe(fmt.Sprint("visitor-", i)); err == nil {
@@ -87,8 +87,8 @@ func (s *session) consume(t topic, c consumer) error {
 	return nil
 }
 
-// subscribe gives up on a call that never returns. The Go client's doesn't if one partition fails
-// while another reconnects: that one waits for a goroutine that starts only once all have succeeded.
+// subscribe gives up on a call that never returns. The Go client's Subscribe hangs if one partition fails while another
+// reconnects, because the reconnect waits for a goroutine that starts only once all partitions have succeeded.
 func (s *session) subscribe(client pulsar.Client, options pulsar.ConsumerOptions) (pulsar.Consumer, error) {
 	ctx, cancel := context.WithTimeout(s.ctx, subscribeTimeout)
 	defer cancel()
@@ -104,7 +104,8 @@ func (s *session) subscribe(client pulsar.Client, options pulsar.ConsumerOptions
 		return receiver, err
 	case <-ctx.Done():
 		go func() {
-			if <-returned; err == nil {
+			<-returned
+			if err == nil {
 				receiver.Close()
 			}
 		}()
@@ -118,7 +119,7 @@ func (s *session) receiveFor(d time.Duration, receiver pulsar.Consumer, group hi
 	s.receive(ctx, receiver, group, c)
 }
 
-// receive acknowledges in groups, which cut through batches, and repeats an ack until it succeeds.
+// receive acknowledges messages in groups, which may split a batch, and repeats each ack until it succeeds.
 func (s *session) receive(ctx context.Context, receiver pulsar.Consumer, group history.Group, c consumer) {
 	for ctx.Err() == nil {
 		var ids []pulsar.MessageID
@@ -150,7 +151,7 @@ func (s *session) receive(ctx context.Context, receiver pulsar.Consumer, group h
 }
 
 // untilRepeat counts the ids before the first that starts a batch over. Given ids from two
-// deliveries of one batch, AckIDList sends only those of the later, and reports success for als.
+// deliveries of one batch, AckIDList sends only those of the later, and reports success for all.
 func untilRepeat(ids []pulsar.MessageID) int {
 	type batch struct {
 		partition     int32
@@ -195,7 +196,7 @@ func (s *session) read(ctx context.Context, topic string, found func(history.Cop
 	if err != nil {
 		return err
 	}
-	defer within(ctx, reader.Close)
+	defer runUntil(ctx, reader.Close)
 	last, err := reader.GetLastMessageID()
 	if err != nil {
 		return err

@@ -18,8 +18,8 @@ const (
 	longDelay = 8 * time.Second
 	// chunkBytes cuts most payloads into a few chunks.
 	chunkBytes = 128
-	// maxPending has room for the chunks of every sender's largest message. The client takes a message's
-	// places one at a time, so senders could otherwise wait for each other for ever.
+	// maxPending has room for the chunks of every sender's largest message. The client reserves room for one chunk
+	// at a time, so with less room the senders could deadlock.
 	maxPending = 5000
 	// A sender that resends does so after one in resendEvery messages, and picks one of its last resendReach.
 	resendEvery, resendReach = 9, 12
@@ -121,9 +121,11 @@ func (s *sender) send(number int) {
 
 func (s *sender) compose(number int) outgoing {
 	p, nth := s.plan, s.count.Add(1)-1
-	o := outgoing{record: history.Publish{Topic: s.topic.name, Message: history.Message{Producer: s.name, Number: number}}}
+	message := history.Message{Producer: s.name, Number: number}
+	o := outgoing{record: history.Publish{Topic: s.topic.name, Message: message}}
 	o.message.Payload = payload(o.record.Message)
-	if o.refused = p.reuses && number%refuseEvery == refuseEvery-1; o.refused {
+	o.refused = p.reuses && number%refuseEvery == refuseEvery-1
+	if o.refused {
 		nth--
 	}
 	o.message.SequenceID = p.ids.sequenceID(nth)

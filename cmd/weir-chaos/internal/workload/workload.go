@@ -2,9 +2,8 @@
 // records all that they see.
 //
 // Every producer sends until it has an answer, or until it is closed because its topic was deleted.
-// Each publish is recorded with what it is promised, and so is each time in which a topic was being
-// deleted or had no deduplication. Every payload follows from its sender and number, so a consumer
-// can verify it.
+// Each publish is recorded with the guarantees that apply to it. So is each period in which a topic was being deleted
+// or had no deduplication. Every payload is derived from its sender and number, so a consumer can verify it.
 package workload
 
 import (
@@ -35,8 +34,8 @@ type Config struct {
 	Recorder *history.Recorder
 	// Relayed says that the nodes relay, so that a client may reach one owner over several connections.
 	Relayed bool
-	// Patience is the longest that one fault may hold an operation up.
-	Patience time.Duration
+	// Timeout is the longest that one fault may hold an operation up.
+	Timeout time.Duration
 	// Log gets the clients' own warnings, which say why one has given up.
 	Log *slog.Logger
 }
@@ -52,7 +51,7 @@ type Load struct {
 	operators sync.WaitGroup
 }
 
-// session is clients that are opened and closed together.
+// session is a set of clients that are opened and closed together.
 type session struct {
 	Config
 	// Producers run until producing ends, and consumers until ctx does.
@@ -90,11 +89,11 @@ func (s *session) onClose(closer func()) {
 // close waits for the clients until ctx ends. They block while their broker is down.
 func (s *session) close(ctx context.Context) {
 	s.stop()
-	within(ctx, s.producers.Wait)
+	runUntil(ctx, s.producers.Wait)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, closer := range s.closers {
-		within(ctx, closer)
+		runUntil(ctx, closer)
 	}
 	s.closers = nil
 }
@@ -143,7 +142,7 @@ func (l *Load) create(t topic, generation int) error {
 	if t.stream {
 		return l.createStream(t, generation)
 	}
-	return l.ask(func(ctx context.Context, a cluster.Admin) error {
+	return l.askAnyNode(func(ctx context.Context, a cluster.Admin) error {
 		return a.CreateTopic(ctx, cluster.Topic{
 			Name: t.name, Partitions: t.partitions, Deduplicated: t.deduplicated, Keep: t.keep || len(t.changes) > 0,
 		})
@@ -174,7 +173,7 @@ func (s *session) open(t topic, generation int) error {
 // StopProducing lets consumers go on. It returns once no more will be sent, deleted or changed.
 func (l *Load) StopProducing(ctx context.Context) error {
 	l.stopProducing()
-	if !within(ctx, func() { l.operators.Wait(); l.producers.Wait() }) {
+	if !runUntil(ctx, func() { l.operators.Wait(); l.producers.Wait() }) {
 		return errors.New("a send, a deletion or a change of policy doesn't end")
 	}
 	return nil
@@ -182,7 +181,7 @@ func (l *Load) StopProducing(ctx context.Context) error {
 
 // ReadBack reads each topic that keeps its messages from the start, as one more subscription.
 func (l *Load) ReadBack(ctx context.Context) error {
-	if !within(ctx, l.operators.Wait) {
+	if !runUntil(ctx, l.operators.Wait) {
 		return errors.New("a topic is still being deleted or changed")
 	}
 	for _, i := range l.incarnations {
@@ -203,8 +202,8 @@ func (l *Load) Close() {
 	l.close(ctx)
 }
 
-// within reports whether a job has ended before ctx.
-func within(ctx context.Context, job func()) bool {
+// runUntil runs job, and reports whether it finished before ctx ended.
+func runUntil(ctx context.Context, job func()) bool {
 	done := make(chan struct{})
 	go func() { job(); close(done) }()
 	select {
@@ -229,7 +228,7 @@ func (s *session) pace(rate float64, send func(number int)) {
 	})
 }
 
-// pause reports whether ctx has lasted for the duration.
+// pause sleeps for d, and returns false if ctx has ended.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
