@@ -17,7 +17,7 @@ const module = "github.com/weir/weir/"
 // layers lists the packages from the top down. A package, with those below its folder, may
 // import only from lower layers; so no front door imports another.
 var layers = [][]string{
-	{"cmd", "deploy", "broker/internal/brokertest"},
+	{"cmd", "deploy", "broker/internal/brokertest", "broker/internal/simulation"},
 	{"broker"},
 	{"broker/internal/hooks"},
 	{"broker/internal/pulsar", "broker/internal/nats", "broker/internal/admin"},
