@@ -43,10 +43,7 @@ func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
 	run("cluster", "remove", "n3", "--abandon").fails(1, "only it holds", "--force")
 	run("cluster", "remove", "n3", "--abandon", "--force").succeeds()
 	s.waitForStatus("weir topic accept-loss persistent://public/default/orders")
-	got := run("topic", "accept-loss", "persistent://public/default/orders", "--force").succeeds()
-	if !strings.Contains(got, "[10, 15)") {
-		t.Fatalf("accept-loss printed %q", got)
-	}
+	run("topic", "accept-loss", "persistent://public/default/orders", "--force").shows("[10, 15)")
 	fresh := s.publish(n1, "orders", 20, 25)
 	s.expectNewIDs(lost, fresh)
 	s.expect(n1, "orders", "audit", append(kept, fresh...))

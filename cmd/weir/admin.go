@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -18,7 +17,16 @@ type adminFlags struct {
 }
 
 func (f adminFlags) call(ctx context.Context, method, path string, in, out any) error {
-	api, err := f.api(ctx)
+	node, err := f.endpoint(endpoint.HTTP)
+	if err != nil {
+		return err
+	}
+	return callAPI(ctx, node, method, path, in, out)
+}
+
+// callAPI makes one request to a node's HTTP port.
+func callAPI(ctx context.Context, node endpoint.Endpoint, method, path string, in, out any) error {
+	api, err := node.API(ctx)
 	if err != nil {
 		return err
 	}
@@ -76,7 +84,7 @@ func (f timeoutFlag) withTimeout(ctx context.Context, path string, call func(con
 
 // suggest adds a hint about flag to err, if the node refused to delete something because it is in use.
 func suggest(err error, flag string) error {
-	if refusal, ok := errors.AsType[*endpoint.StatusError](err); ok && refusal.Code == http.StatusConflict {
+	if endpoint.HasStatus(err, http.StatusConflict) {
 		return fmt.Errorf("%w (see %s)", err, flag)
 	}
 	return err

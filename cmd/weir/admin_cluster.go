@@ -157,7 +157,7 @@ func (c *clusterUpgradeCommand) Run(ctx context.Context) error {
 			t.row(fmt.Sprintf("Raised the cluster version from %d to %d.", v.From, v.To))
 		}
 	})
-	if refusal, ok := errors.AsType[*endpoint.StatusError](err); ok && refusal.Code == http.StatusNotFound {
+	if endpoint.HasStatus(err, http.StatusNotFound) {
 		return errors.New("the node that was asked runs an older release; first restart every node with this one")
 	}
 	return err

@@ -11,7 +11,7 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 	t.Parallel()
 	s := startCluster(t, 1)
 	node := s.Cluster[0]
-	run := func(command string) *invocation { return weir(t, node.HTTPURL(), strings.Fields(command)...) }
+	run := commandsAt(t, node.HTTPURL())
 	run("topic create parts --partitions 2").succeeds()
 	run("topic create a").succeeds()
 	run("topic create b").succeeds()
@@ -36,11 +36,8 @@ func TestHoldIsShownAndReleased(t *testing.T) {
 		}
 	}
 	run("topic accept-loss --force parts-partition-0").succeeds()
-	for _, command := range []string{"topic stats a", "cluster status"} {
-		if got := run(command).succeeds(); !strings.Contains(got, advice) {
-			t.Errorf("%s prints %q", command, got)
-		}
-	}
+	run("topic stats a").shows(advice)
+	run("cluster status").shows(advice)
 
 	run("topic release-hold").fails(1, "one topic", "--all")
 	run("topic release-hold a --all").fails(1, "one topic", "--all")

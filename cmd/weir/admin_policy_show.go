@@ -63,8 +63,7 @@ func policyRows(t *table, d policyDocument) {
 	positive := func(n int64, text any) string { return limit(n-1, text) }
 	t.row("POLICY", "VALUE")
 	if p := d.Persistence; p != nil {
-		t.row("replication", fmt.Sprintf("%d/%d/%d",
-			p.BookkeeperEnsemble, p.BookkeeperWriteQuorum, p.BookkeeperAckQuorum))
+		t.row("replication", fmt.Sprint(p.BookkeeperEnsemble, "/", p.BookkeeperWriteQuorum, "/", p.BookkeeperAckQuorum))
 	}
 	if on := d.DeduplicationEnabled; on != nil {
 		t.row("deduplication", onOff[*on])

@@ -19,12 +19,8 @@ func (run *invocation) shows(lines ...string) {
 
 func TestAdminCommands(t *testing.T) {
 	url := startNode(t).PulsarURL()
-	// in returns a function that runs a command line, split at its spaces, within t.
-	in := func(t *testing.T) func(string) *invocation {
-		return func(line string) *invocation { return weir(t, url, strings.Fields(line)...) }
-	}
 	t.Run("tenants, namespaces and topics", func(t *testing.T) {
-		run := in(t)
+		run := commandsAt(t, url)
 		run("tenant create acme").prints("")
 		run("namespace create acme/shop --bundles 2").prints("")
 		run("topic create acme/shop/orders --partitions 2").prints("")
@@ -54,7 +50,7 @@ func TestAdminCommands(t *testing.T) {
 		run("tenant delete acme -f").prints("")
 	})
 	t.Run("subscriptions", func(t *testing.T) {
-		run := in(t)
+		run := commandsAt(t, url)
 		run("produce t a b \x1b[2J d").succeeds()
 		for _, name := range []string{"..", "a/b%41"} {
 			on := " t " + name
@@ -83,7 +79,7 @@ func TestAdminCommands(t *testing.T) {
 		run("consume t -n 1").prints("a\n")
 	})
 	t.Run("policies", func(t *testing.T) {
-		run := in(t)
+		run := commandsAt(t, url)
 		run("namespace create public/ruled").succeeds()
 		run("topic create public/ruled/t").succeeds()
 		var rows []string

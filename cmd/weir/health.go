@@ -90,10 +90,5 @@ func (v versions) String() string {
 func probe(ctx context.Context, node endpoint.Endpoint, path string, answer any) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	api, err := node.API(ctx)
-	if err != nil {
-		return err
-	}
-	defer api.Close()
-	return api.Do(ctx, http.MethodGet, path, nil, answer)
+	return callAPI(ctx, node, http.MethodGet, path, nil, answer)
 }

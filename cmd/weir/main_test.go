@@ -24,17 +24,26 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// newNode prepares a node on free ports, and kills it when the test ends.
-func newNode(t *testing.T, flags ...string) *localcluster.Server {
+func must(t *testing.T, err error) {
 	t.Helper()
-	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), 1, flags...)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(cluster.Kill)
-	cluster[0].Env = []string{asWeir}
-	return cluster[0]
 }
+
+// newNodes prepares the nodes of a cluster on free ports, and kills them when the test ends.
+func newNodes(t *testing.T, size int, flags ...string) localcluster.Cluster {
+	t.Helper()
+	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), size, flags...)
+	must(t, err)
+	t.Cleanup(cluster.Kill)
+	for _, node := range cluster {
+		node.Env = []string{asWeir, "GORACE=atexit_sleep_ms=0"}
+	}
+	return cluster
+}
+
+func newNode(t *testing.T, flags ...string) *localcluster.Server { return newNodes(t, 1, flags...)[0] }
 
 func startNode(t *testing.T, flags ...string) *localcluster.Server {
 	t.Helper()
@@ -45,9 +54,7 @@ func startNode(t *testing.T, flags ...string) *localcluster.Server {
 
 func start(t *testing.T, node *localcluster.Server) {
 	t.Helper()
-	if err := (localcluster.Cluster{node}).Start(t.Context()); err != nil {
-		t.Fatal(err)
-	}
+	must(t, (localcluster.Cluster{node}).Start(t.Context()))
 }
 
 // invocation is one run of weir.
@@ -65,6 +72,11 @@ func weir(t *testing.T, url string, args ...string) *invocation {
 	run.Env = []string{asWeir, "WEIR_URL=" + url, "GORACE=atexit_sleep_ms=0"}
 	run.Stdout, run.Stderr = &run.stdout, &run.stderr
 	return run
+}
+
+// commandsAt returns a function that prepares a command line, split at its spaces, for the node at url.
+func commandsAt(t *testing.T, url string) func(line string) *invocation {
+	return func(line string) *invocation { return weir(t, url, strings.Fields(line)...) }
 }
 
 func (run *invocation) input(text string) *invocation {

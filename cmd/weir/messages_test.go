@@ -30,9 +30,7 @@ func TestProduceAndConsume(t *testing.T) {
 	for protocol, url := range urls {
 		t.Run(protocol+"/a file saved on Windows", func(t *testing.T) {
 			topic, file := protocol+"-windows", filepath.Join(t.TempDir(), "saved.txt")
-			if err := os.WriteFile(file, []byte("\ufeffone\r\n\r\ntwo"), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			must(t, os.WriteFile(file, []byte("\ufeffone\r\n\r\ntwo"), 0o600))
 			weir(t, url, "produce", topic, "--file", file).prints("")
 			weir(t, url, "produce", topic, "--batch-size", "0", "--", "a,b", "-c").succeeds()
 			for range 2 { // without a subscription, reading uses nothing up
@@ -80,9 +78,7 @@ func TestProduceAndConsume(t *testing.T) {
 		var got []string
 		for line := range strings.Lines(weir(t, url, "consume", "json", "--json", "-n", "3").succeeds()) {
 			var r map[string]any
-			if err := json.Unmarshal([]byte(line), &r); err != nil {
-				t.Fatal(err)
-			}
+			must(t, json.Unmarshal([]byte(line), &r))
 			got = append(got, fmt.Sprintf("%v %v %v %v %v",
 				r["sequence"], r["key"], r["properties"], r["payload"], r["payloadBase64"]))
 		}
@@ -143,12 +139,8 @@ func (run *invocation) pipe() io.ReadCloser {
 	run.t.Helper()
 	run.Stdout = nil
 	output, err := run.StdoutPipe()
-	if err == nil {
-		err = run.Start()
-	}
-	if err != nil {
-		run.t.Fatal(err)
-	}
+	must(run.t, err)
+	must(run.t, run.Start())
 	return output
 }
 
@@ -164,12 +156,8 @@ func TestProduceFailsWithoutAnAcknowledgement(t *testing.T) {
 	node := startNode(t)
 	run := weir(t, node.PulsarURL(), "produce", "logs", "--timeout", "3s")
 	input, err := run.StdinPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := run.Start(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
+	must(t, run.Start())
 	fmt.Fprintln(input, "first")
 	weir(t, node.PulsarURL(), "consume", "logs", "-n", "1").prints("first\n")
 	node.Kill()
@@ -185,9 +173,7 @@ func TestBench(t *testing.T) {
 			const count = 101
 			run := weir(t, url, "bench", mode, "-n", strconv.Itoa(count), "--topics", "2", "--json")
 			var results []bench.Result
-			if err := json.Unmarshal([]byte(run.succeeds()), &results); err != nil {
-				t.Fatal(err)
-			}
+			must(t, json.Unmarshal([]byte(run.succeeds()), &results))
 			got := ""
 			for _, r := range results {
 				if r.Messages == count && r.Rate > 0 && (r.P50 > 0 && r.Max >= r.P50 || r.Phase == "consume") {

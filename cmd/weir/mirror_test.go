@@ -25,9 +25,7 @@ func TestMirrorFromNATSServer(t *testing.T) {
 	}
 	t.Parallel()
 	cluster, err := localcluster.NewNATS(binary, t.TempDir(), 1)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(cluster.Kill)
 	start(t, cluster[0])
 	testMirror(t, cluster[0])
@@ -36,15 +34,9 @@ func TestMirrorFromNATSServer(t *testing.T) {
 func testMirror(t *testing.T, source *localcluster.Server) {
 	const rounds, perRound = 5, 3000
 	ctx, node := t.Context(), startNode(t)
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	dial := func(server *localcluster.Server) jetstream.JetStream {
 		js, err := dialJetStream(ctx, nodeFlags{URL: server.NATSURL()})
-		check(err)
+		must(t, err)
 		t.Cleanup(js.Conn().Close)
 		return js
 	}
@@ -74,7 +66,7 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 			}
 			_, err := from.PublishMsgAsync(message, jetstream.WithMsgID(fmt.Sprint(published)),
 				jetstream.WithExpectStream("orders"))
-			check(err)
+			must(t, err)
 		}
 		<-from.PublishAsyncComplete()
 	}
@@ -82,11 +74,11 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 	mirror().fails(exitFailure, "orders", "not found")
 	config := jetstream.StreamConfig{Name: "orders", Subjects: []string{"orders.*"}}
 	_, err := from.CreateStream(ctx, config)
-	check(err)
+	must(t, err)
 	for round := range rounds {
 		publishRound()
 		run := mirror()
-		check(run.Start())
+		must(t, run.Start())
 		waitUntilCopied(published - perRound + 1)
 		if round == rounds-1 { // this one outlives the node, and follows what comes later
 			node.Kill()
@@ -94,7 +86,7 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 			start(t, node)
 			waitUntilCopied(published)
 		}
-		check(run.Process.Kill())
+		must(t, run.Process.Kill())
 		_ = run.Wait()
 	}
 	publishRound()
@@ -102,17 +94,17 @@ func testMirror(t *testing.T, source *localcluster.Server) {
 	mirror("--once").succeeds()
 	weir(t, node.PulsarURL(), "consume", "copy", "--count", fmt.Sprint(published)).prints(want.String())
 	stream, err := to.Stream(ctx, "copy")
-	check(err)
+	must(t, err)
 	last, err := stream.GetLastMsgForSubject(ctx, "orders.*")
-	check(err)
+	must(t, err)
 	got := fmt.Sprint(last.Sequence, " ", last.Subject, last.Header["k"],
 		last.Header[mirrorEscape+jetstream.MsgIDHeader])
 	if want := fmt.Sprintf("%d orders.0[v] [%[1]d]", published); got != want {
 		t.Errorf("the last message is %q, want %q", got, want)
 	}
 
-	check(from.DeleteStream(ctx, "orders"))
+	must(t, from.DeleteStream(ctx, "orders"))
 	_, err = from.CreateStream(ctx, config)
-	check(err)
+	must(t, err)
 	mirror("--once").fails(exitFailure, "not a copy from this stream")
 }

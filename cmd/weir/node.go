@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"strings"
 
@@ -28,13 +27,4 @@ func (f nodeFlags) endpoint(preferred endpoint.Protocol) (endpoint.Endpoint, err
 		return e, errors.New("the token must be one word of ASCII, with nothing else around it")
 	}
 	return e, err
-}
-
-// api returns a client of the node's HTTP port.
-func (f nodeFlags) api(ctx context.Context) (*endpoint.API, error) {
-	e, err := f.endpoint(endpoint.HTTP)
-	if err != nil {
-		return nil, err
-	}
-	return e.API(ctx)
 }

@@ -29,31 +29,24 @@ type testCluster struct {
 
 func startCluster(t *testing.T, size int, flags ...string) *testCluster {
 	t.Helper()
-	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), size, append(flags, "--memory-limit", "32MiB")...)
+	cluster := newNodes(t, size, append(flags, "--memory-limit", "32MiB")...)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	t.Cleanup(cancel)
-	s := &testCluster{cluster, t, ctx}
-	s.check(err)
 	t.Cleanup(func() {
-		cluster.Kill()
+		cancel()
 		for _, node := range cluster {
-			if log, _ := os.ReadFile(node.LogFile); t.Failed() {
+			if t.Failed() {
+				log, _ := os.ReadFile(node.LogFile)
 				t.Logf("log of %s:\n%s", node.Name, log[max(0, len(log)-4000):])
 			}
 		}
 	})
-	for _, node := range cluster {
-		node.Env = []string{asWeir, "GORACE=atexit_sleep_ms=0"}
-	}
-	s.check(cluster.Start(ctx))
-	return s
+	must(t, cluster.Start(ctx))
+	return &testCluster{cluster, t, ctx}
 }
 
 func (s *testCluster) check(err error) {
 	s.t.Helper()
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	must(s.t, err)
 }
 
 func (s *testCluster) until(what string, condition func() bool) {
@@ -340,10 +333,7 @@ func TestInspectNamesTheDamageAndItsTopics(t *testing.T) {
 	}
 
 	s.check(s.Start(s.ctx))
-	got := weir(t, node.HTTPURL(), "topic", "accept-loss", "orders", "--force").succeeds()
-	if !strings.Contains(got, "[7, 8)") {
-		t.Fatalf("accept-loss printed %q", got)
-	}
+	weir(t, node.HTTPURL(), "topic", "accept-loss", "orders", "--force").shows("[7, 8)")
 	s.expect(node, "orders", "billing", slices.Delete(orders, 7, 8))
 	s.waitUntilHealthy()
 }

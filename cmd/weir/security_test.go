@@ -20,9 +20,7 @@ import (
 func saved(t *testing.T, content []byte) string {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "file")
-	if err := os.WriteFile(file, content, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.WriteFile(file, content, 0o600))
 	return file
 }
 
@@ -48,9 +46,7 @@ func selfSigned(t *testing.T) string {
 	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
 	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
-	if err := errors.Join(certErr, keyErr); err != nil {
-		t.Fatal(err)
-	}
+	must(t, errors.Join(certErr, keyErr))
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
 	return saved(t, slices.Concat(certPEM, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
 }
@@ -75,9 +71,7 @@ func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 
 	node := newNode(t, "--token-secret-key", secretKey, "--token-public-key", public, "--superusers", "other, root",
 		"--tls-cert", pair, "--tls-key", pair, "--log-level", "debug")
-	if err := node.Start(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, node.Start())
 	health := weir(t, "", "health", "--wait", "2m") // as in the node's container
 	health.Env = append(health.Env, "WEIR_HTTP_ADDR="+node.HTTPAddr)
 	health.prints("ready\n")
@@ -85,10 +79,7 @@ func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
 	urls := []string{"pulsar+ssl://" + node.PulsarAddr, "tls://" + node.NATSAddr, "https://" + node.HTTPAddr}
 	weir(t, urls[0], "namespace", "grant", "public/default", "app", "produce,consume", "admin", "--tls-ca", pair,
 		"--token-file", root).prints("")
-	grants := weir(t, urls[1], "namespace", "grants", "--tls-ca", pair, "--token-file", root).succeeds()
-	if !strings.Contains(grants, "produce,consume,admin") {
-		t.Error(grants)
-	}
+	weir(t, urls[1], "namespace", "grants", "--tls-ca", pair, "--token-file", root).shows("produce,consume,admin")
 	for i, url := range urls {
 		topic := "t" + string(rune('a'+i))
 		weir(t, url, "produce", topic, "hello", "--tls-ca", pair, "--token", app).succeeds()

@@ -32,9 +32,7 @@ func TestServeAnnouncesItselfAndStopsOnSIGTERM(t *testing.T) {
 	node.Env = append(node.Env, "WEIR_MEMORY_LIMIT=64MiB", "WEIR_DATA_DIR=/dev/null/overridden", "WEIR_PEERS=")
 	start(t, node)
 	weir(t, node.PulsarURL(), "produce", "logs", "kept").succeeds()
-	if err := node.Stop(t.Context()); err != nil {
-		t.Fatal(err)
-	}
+	must(t, node.Stop(t.Context()))
 	log, _ := os.ReadFile(node.LogFile)
 	for _, want := range []string{
 		node.NATSURL(), node.HTTPURL(), node.DataDir, "64 MiB", "hello --url " + node.PulsarURL(), `"msg":"stopping"`,
@@ -55,9 +53,7 @@ func TestSecondProcessOnADirectory(t *testing.T) {
 
 func TestPortInUse(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer listener.Close()
 	for _, flag := range []string{"--pulsar-addr", "--nats-addr", "--http-addr", "--peer-addr"} {
 		serve(t, newNode(t), flag, listener.Addr().String()).
@@ -91,9 +87,7 @@ func TestHealth(t *testing.T) {
 	node := newNode(t)
 	weir(t, node.HTTPURL(), "health").fails(exitFailure, "nothing is listening", node.HTTPURL())
 	waiting := weir(t, node.HTTPURL(), "health", "--wait", "2m")
-	if err := waiting.Start(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, waiting.Start())
 	start(t, node)
 	waiting.prints("ready\n")
 	for _, url := range []string{node.PulsarURL(), node.NATSURL(), node.HTTPAddr} {
@@ -105,21 +99,11 @@ func TestHealth(t *testing.T) {
 }
 
 func TestNodeWithoutItsPeersIsLiveButNotReady(t *testing.T) {
-	cluster, err := localcluster.NewWeir(os.Args[0], t.TempDir(), 3)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer cluster.Kill()
-	node := cluster[0]
-	node.Env = []string{asWeir}
-	if err := node.Start(); err != nil {
-		t.Fatal(err)
-	}
+	node := newNodes(t, 3)[0]
+	must(t, node.Start())
 	weir(t, node.HTTPURL(), "health", "--live", "--wait", "2m").prints("live\n")
 	weir(t, node.HTTPURL(), "health").fails(exitFailure, "not ready")
-	if err := node.Stop(t.Context()); err != nil {
-		t.Fatal(err)
-	}
+	must(t, node.Stop(t.Context()))
 }
 
 func TestVersion(t *testing.T) {

@@ -17,15 +17,11 @@ func TestTheFirstReleasesDataStaysAtVersion1UntilTheUpgrade(t *testing.T) {
 	t.Parallel()
 	node := newNode(t, "--node-id", "n1")
 	archive, err := zip.OpenReader("../../broker/testdata/format-1/data.zip")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer archive.Close()
-	if err := os.CopyFS(node.DataDir, archive); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.CopyFS(node.DataDir, archive))
 	start(t, node)
-	run := func(line string) *invocation { return weir(t, node.HTTPURL(), strings.Fields(line)...) }
+	run := commandsAt(t, node.HTTPURL())
 
 	run("cluster status").shows("MAX VERSION", "at version 1", "weir cluster upgrade", "The cluster is healthy.")
 	run("cluster status --json").shows(`"version": 1`, `"maxVersion": 2`)

@@ -44,6 +44,12 @@ func (e *StatusError) Error() string {
 	return e.Reason
 }
 
+// HasStatus reports whether err is an HTTP answer with that status.
+func HasStatus(err error, status int) bool {
+	refusal, ok := errors.AsType[*StatusError](err)
+	return ok && refusal.Code == status
+}
+
 // API returns a client of the node's HTTP port. If e is a Pulsar or NATS port, API asks it for the HTTP port.
 func (e Endpoint) API(ctx context.Context) (*API, error) {
 	config, err := e.tlsConfig()

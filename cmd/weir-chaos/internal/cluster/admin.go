@@ -127,12 +127,6 @@ type Topic struct {
 
 func topicPath(topic string) string { return "/admin/v2/persistent/" + namespace + "/" + topic }
 
-// HasStatus reports whether an error is an HTTP answer with that status.
-func HasStatus(err error, status int) bool {
-	refusal, ok := errors.AsType[*endpoint.StatusError](err)
-	return ok && refusal.Code == status
-}
-
 // CreateTopic makes a topic and sets its policies. The topic may exist already, with the same
 // partitions, since an earlier attempt or a client may have made it.
 func (a Admin) CreateTopic(ctx context.Context, t Topic) error {
@@ -143,7 +137,7 @@ func (a Admin) CreateTopic(ctx context.Context, t Topic) error {
 	} else {
 		err = a.Do(ctx, http.MethodPut, path, nil, nil)
 	}
-	if HasStatus(err, http.StatusConflict) {
+	if endpoint.HasStatus(err, http.StatusConflict) {
 		var found struct{ Partitions int }
 		if a.get(ctx, path+"/partitions", &found) == nil && found.Partitions == t.Partitions {
 			err = nil

@@ -104,37 +104,33 @@ func (r *Recorder) Abandon(topic string) {
 // Delete records that a topic is about to be deleted, and returns the function that records the answer.
 // After the answer, the topic's subscriptions are no longer expected to get what was sent before.
 func (r *Recorder) Delete(topic string) (answered func()) {
-	end := r.begin(&r.history.Deletions, topic)
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		end()
+	return r.begin(&r.history.Deletions, topic, func() {
 		for group, unacked := range r.unacked {
 			if group.Topic == topic {
 				clear(unacked)
 			}
 		}
-	}
+	})
 }
 
 // Undeduplicate records that a topic's deduplication may be off from now on. It returns the function
 // that records the answer to the request that turns it on.
 func (r *Recorder) Undeduplicate(topic string) (turnedOn func()) {
-	end := r.begin(&r.history.Undeduplicated, topic)
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		end()
-	}
+	return r.begin(&r.history.Undeduplicated, topic, func() {})
 }
 
-// begin adds a period that lasts for ever, or until end is called with the lock held.
-func (r *Recorder) begin(periods *[]Period, topic string) (end func()) {
+// begin adds a period that lasts until end is called. end also calls onEnd, with the lock held.
+func (r *Recorder) begin(periods *[]Period, topic string, onEnd func()) (end func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	index := len(*periods)
 	*periods = append(*periods, Period{Topic: topic, From: r.Now(), To: Forever})
-	return func() { (*periods)[index].To = r.Now() }
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		(*periods)[index].To = r.Now()
+		onEnd()
+	}
 }
 
 // Deliver records an arrival.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/weir/weir/cmd/internal/endpoint"
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 )
@@ -169,7 +170,7 @@ func (l *Load) delete(t topic) bool {
 				return a.DeleteTopic(ctx, t.name, t.partitions > 0)
 			})
 		}
-		if errors.Is(err, jetstream.ErrStreamNotFound) || cluster.HasStatus(err, http.StatusNotFound) {
+		if errors.Is(err, jetstream.ErrStreamNotFound) || endpoint.HasStatus(err, http.StatusNotFound) {
 			if tried {
 				return nil // an attempt that had no answer was carried out
 			}
