@@ -14,6 +14,7 @@ func (s *testCluster) waitForStatus(text string) {
 }
 
 func TestAbandonADeadNodeThatHasTheOnlyCopy(t *testing.T) {
+	skipIfShort(t, "it waits for a node to be declared dead")
 	t.Parallel()
 	s := startCluster(t, 3, "--replication", "1/1/1")
 	n1, n3 := s.Cluster[0], s.Cluster[2]

@@ -8,6 +8,7 @@ import (
 )
 
 func TestHoldIsShownAndReleased(t *testing.T) {
+	skipIfShort(t, "it waits for damage to be found")
 	t.Parallel()
 	s := startCluster(t, 1)
 	node := s.Cluster[0]

@@ -50,6 +50,7 @@ func TestAdminCommands(t *testing.T) {
 		run("tenant delete acme -f").prints("")
 	})
 	t.Run("subscriptions", func(t *testing.T) {
+		skipIfShort(t, "it starts about 30 processes")
 		run := commandsAt(t, url)
 		run("produce t a b \x1b[2J d").succeeds()
 		for _, name := range []string{"..", "a/b%41"} {
@@ -79,6 +80,7 @@ func TestAdminCommands(t *testing.T) {
 		run("consume t -n 1").prints("a\n")
 	})
 	t.Run("policies", func(t *testing.T) {
+		skipIfShort(t, "it starts about 25 processes")
 		run := commandsAt(t, url)
 		run("namespace create public/ruled").succeeds()
 		run("topic create public/ruled/t").succeeds()

@@ -15,6 +15,7 @@ import (
 const inOwnMounts = "IN_OWN_MOUNTS=1"
 
 func TestFullDisk(t *testing.T) {
+	skipIfShort(t, "it fills a disk three times")
 	t.Parallel()
 	if !slices.Contains(os.Environ(), inOwnMounts) {
 		inner := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestFullDisk$", "-test.v")

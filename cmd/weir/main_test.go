@@ -31,6 +31,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func skipIfShort(t *testing.T, reason string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short: " + reason)
+	}
+}
+
 // newNodes prepares the nodes of a cluster on free ports, and kills them when the test ends.
 func newNodes(t *testing.T, size int, flags ...string) localcluster.Cluster {
 	t.Helper()

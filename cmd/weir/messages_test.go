@@ -69,6 +69,7 @@ func TestProduceAndConsume(t *testing.T) {
 		weir(t, url, "consume", "long", "-n", "2", "-s", "sub").prints(strings.Repeat("x", 100<<10) + "\nxxx\n")
 	})
 	t.Run("a line past every limit is named", func(t *testing.T) {
+		skipIfShort(t, "it sends a line of 64 MiB")
 		text := "a\nb\n" + strings.Repeat("x", maxLineBytes+1)
 		weir(t, url, "produce", "too-long").input(text).
 			fails(exitFailure, "line 3", "64 MiB", "2 messages acknowledged")
@@ -153,6 +154,7 @@ func TestADeadAddressIsPassedOverUnderRelay(t *testing.T) {
 }
 
 func TestProduceFailsWithoutAnAcknowledgement(t *testing.T) {
+	skipIfShort(t, "it waits for a timeout of 3 s")
 	node := startNode(t)
 	run := weir(t, node.PulsarURL(), "produce", "logs", "--timeout", "3s")
 	input, err := run.StdinPipe()

@@ -32,6 +32,7 @@ func TestMirrorFromNATSServer(t *testing.T) {
 }
 
 func testMirror(t *testing.T, source *localcluster.Server) {
+	skipIfShort(t, "it copies 21,000 messages through several kills")
 	const rounds, perRound = 5, 3000
 	ctx, node := t.Context(), startNode(t)
 	dial := func(server *localcluster.Server) jetstream.JetStream {

@@ -155,6 +155,7 @@ func (s *testCluster) expectNewIDs(old, fresh []receipt) {
 }
 
 func TestRecoverFromALostMajority(t *testing.T) {
+	skipIfShort(t, "it waits for failovers and repair")
 	for _, replication := range []string{"3/3/2", "3/2/2"} {
 		t.Run(strings.ReplaceAll(replication, "/", ""), func(t *testing.T) {
 			t.Parallel()
@@ -253,6 +254,7 @@ func TestBackupAndRestoreOfASingleNode(t *testing.T) {
 }
 
 func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
+	skipIfShort(t, "it restarts three nodes several times")
 	t.Parallel()
 	s, backup := startCluster(t, 3, "--replication", "3/2/2"), t.TempDir()
 	n1, n2 := s.Cluster[0], s.Cluster[1]
@@ -297,6 +299,7 @@ func TestBackupAndRestoreOfAStripedCluster(t *testing.T) {
 }
 
 func TestInspectNamesTheDamageAndItsTopics(t *testing.T) {
+	skipIfShort(t, "it waits for damage to be found")
 	t.Parallel()
 	s := startCluster(t, 1)
 	node := s.Cluster[0]

@@ -52,6 +52,7 @@ func selfSigned(t *testing.T) string {
 }
 
 func TestFromKeysToMessagesWithTokensAndTLS(t *testing.T) {
+	skipIfShort(t, "it starts about 30 processes")
 	dir, pair := t.TempDir(), selfSigned(t)
 	secretKey := filepath.Join(dir, "secret")
 	private, public := filepath.Join(dir, "private"), filepath.Join(dir, "public")

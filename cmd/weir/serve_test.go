@@ -84,6 +84,7 @@ func TestBadServeFlags(t *testing.T) {
 }
 
 func TestHealth(t *testing.T) {
+	skipIfShort(t, "it waits a second for a node that is down")
 	node := newNode(t)
 	weir(t, node.HTTPURL(), "health").fails(exitFailure, "nothing is listening", node.HTTPURL())
 	waiting := weir(t, node.HTTPURL(), "health", "--wait", "2m")
