@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// These bound what clients can put into the state, which every node keeps in memory and writes
-// as one snapshot of at most 2 GiB. The rest of that is left for ledger lists.
+// These limits bound what clients can put into the state. Every node keeps the state in memory and writes it as one
+// snapshot of at most 2 GiB. The space that the limits leave over is for ledger lists.
 //
-// The proposer checks them, so replicas agree whatever their settings, and a state that is over a
-// bound still opens. Only a command that adds to what a bound counts is refused.
+// Only the proposer checks the limits, so replicas agree whatever their settings, and a state that is over a limit
+// still opens. A command is refused only if it adds to what the limit counts.
 const (
 	maxCatalogBytes         = 512 << 20
 	maxNamespaceSchemaBytes = 128 << 20
@@ -26,16 +26,16 @@ type growth struct {
 	bytes, schemaBytes int64
 }
 
-func (g growth) plus(h growth) growth {
+func (a growth) plus(b growth) growth {
 	return growth{
-		g.tenants + h.tenants, g.namespaces + h.namespaces, g.topics + h.topics,
-		g.bytes + h.bytes, g.schemaBytes + h.schemaBytes,
+		a.tenants + b.tenants, a.namespaces + b.namespaces, a.topics + b.topics,
+		a.bytes + b.bytes, a.schemaBytes + b.schemaBytes,
 	}
 }
 
-// vet makes the checks that fall to a command's proposer, as if the state had also grown by
-// pending. It returns what the command would add. A maxTopics of 0 is no bound.
-func (s *State) vet(p Pinned, pending growth, maxTopics int) (growth, error) {
+// checkProposal makes the checks that are left to a command's proposer, as if the state had already grown by
+// pending. It returns what the command would add. A maxTopics of 0 means no limit.
+func (s *State) checkProposal(p Pinned, pending growth, maxTopics int) (growth, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	err := s.checkPins(p.Pins)
@@ -55,28 +55,29 @@ func (s *State) vet(p Pinned, pending growth, maxTopics int) (growth, error) {
 	if err != nil {
 		return growth{}, err
 	}
-	g := s.growthBy(p.Command)
-	all, withoutTopic := g.plus(pending), len(s.usage.schemasWithoutTopic)
+	added := s.growthBy(p.Command)
+	all, withoutTopic := added.plus(pending), len(s.usage.schemasWithoutTopic)
 	switch {
-	case g.topics > 0 && maxTopics > 0 && len(s.topics)+withoutTopic+all.topics > maxTopics:
+	case added.topics > 0 && maxTopics > 0 && len(s.topics)+withoutTopic+all.topics > maxTopics:
 		err = reject(Invalid, "the cluster would pass its limit of %d topics and partitions, "+
 			"in which a schema without a topic counts as one (there are %d); delete some or raise --max-topics",
 			maxTopics, withoutTopic)
-	case g.tenants > 0 && len(s.tenants)+all.tenants > maxTenants:
+	case added.tenants > 0 && len(s.tenants)+all.tenants > maxTenants:
 		err = reject(Invalid, "the cluster would pass its limit of %d tenants; delete some", maxTenants)
-	case g.namespaces > 0 && len(s.namespaces)+all.namespaces > maxNamespaces:
+	case added.namespaces > 0 && len(s.namespaces)+all.namespaces > maxNamespaces:
 		err = reject(Invalid, "the cluster would pass its limit of %d namespaces; delete some", maxNamespaces)
-	case g.schemaBytes > 0 && s.usage.schemaBytes[schemaNamespace]+all.schemaBytes > maxNamespaceSchemaBytes:
+	case added.schemaBytes > 0 && s.usage.schemaBytes[schemaNamespace]+all.schemaBytes > maxNamespaceSchemaBytes:
 		err = reject(Invalid, "the schemas of namespace %s would pass their limit of %d MiB; delete some",
 			schemaNamespace, maxNamespaceSchemaBytes>>20)
-	case g.bytes > 0 && s.usage.bytes+all.bytes > maxCatalogBytes:
+	case added.bytes > 0 && s.usage.bytes+all.bytes > maxCatalogBytes:
 		err = reject(Invalid, "the cluster's metadata would pass its limit of %d MiB; "+
 			"delete some schemas, topics, streams, grants or namespaces", maxCatalogBytes>>20)
 	}
-	return g, err
+	return added, err
 }
 
-// checkAdminRoles lets a tenant keep the roles that it had before they were bounded.
+// checkAdminRoles enforces the limits on admin roles. A tenant may keep the roles that it had before the limits
+// existed.
 func checkAdminRoles(roles []string, old *Tenant) error {
 	had := cmp.Or(old, new(Tenant)).AdminRoles
 	if len(roles) > max(maxAdminRoles, len(had)) {
@@ -92,87 +93,87 @@ func checkAdminRoles(roles []string, old *Tenant) error {
 
 // growthBy returns what a command would add if it succeeded now. The broker's own commands, and
 // all deletions, add nothing.
-func (s *State) growthBy(c Command) (g growth) {
+func (s *State) growthBy(c Command) (added growth) {
 	switch c := c.(type) {
 	case PutTenant:
 		old := s.tenants[c.Tenant.Name]
-		g.bytes = c.Tenant.size() - old.size()
+		added.bytes = c.Tenant.size() - old.size()
 		if old == nil {
-			g.tenants = 1
+			added.tenants = 1
 		}
 	case CreateNamespace:
 		if s.namespaces[c.Name] == nil {
-			g.namespaces, g.bytes = 1, (&Namespace{Name: c.Name, Grants: c.Grants}).size()
+			added.namespaces, added.bytes = 1, (&Namespace{Name: c.Name, Grants: c.Grants}).size()
 		}
 	case SetGrant:
 		if namespace := s.namespaces[c.Namespace]; namespace != nil && len(c.Actions) > 0 {
 			old, granted := namespace.Grants[c.Role]
-			g.bytes = listSize(c.Actions...) - listSize(old...)
+			added.bytes = listSize(c.Actions...) - listSize(old...)
 			if !granted {
-				g.bytes += listSize(c.Role)
+				added.bytes += listSize(c.Role)
 			}
 		}
 	case UpdatePolicies:
 		if p := s.partitioned[c.Target]; p != nil {
-			g.bytes = c.Set.size() - p.Policies.size()
+			added.bytes = c.Set.size() - p.Policies.size()
 		} else if t := s.topics[c.Target]; t != nil {
-			g.bytes = c.Set.size() - t.Policies.size()
+			added.bytes = c.Set.size() - t.Policies.size()
 		}
 	case CreateTopic:
-		g = s.growthByTopics(c.Properties, c.Name)
+		added = s.growthByTopics(c.Properties, c.Name)
 	case SetPartitions:
 		var names []string
 		for i := range min(c.Partitions, MaxPartitions) {
 			names = append(names, PartitionName(c.Name, i))
 		}
-		g = s.growthByTopics(nil, names...)
+		added = s.growthByTopics(nil, names...)
 		if s.partitioned[c.Name] == nil {
-			g.bytes += (&PartitionedTopic{Name: c.Name, Properties: c.Properties}).size()
+			added.bytes += (&PartitionedTopic{Name: c.Name, Properties: c.Properties}).size()
 		}
 	case CreateStream:
-		g = s.growthByTopics(nil, c.Topic)
+		added = s.growthByTopics(nil, c.Topic)
 		if t := s.topics[c.Topic]; t == nil || t.Stream == nil {
-			g.bytes += (&Stream{StreamConfig: c.Config}).size()
+			added.bytes += (&Stream{StreamConfig: c.Config}).size()
 		}
 	case UpdateStream:
 		if t := s.topics[c.Topic]; t != nil {
-			g.bytes = (&Stream{StreamConfig: c.Config}).size() - t.Stream.size()
+			added.bytes = (&Stream{StreamConfig: c.Config}).size() - t.Stream.size()
 		}
 	case AddSchema:
-		g = s.growthBySchema(c)
+		added = s.growthBySchema(c)
 	}
-	g.bytes = max(g.bytes, 0)
-	return g
+	added.bytes = max(added.bytes, 0)
+	return added
 }
 
-// growthByTopics takes one topic, or partitions of one.
-func (s *State) growthByTopics(properties map[string]string, names ...string) (g growth) {
+// growthByTopics returns what creating topics would add. The names are one topic, or partitions of one topic.
+func (s *State) growthByTopics(properties map[string]string, names ...string) (added growth) {
 	for _, name := range names {
 		if s.topics[name] == nil {
-			g.topics++
-			g.bytes += (&Topic{Name: name, Properties: properties}).size()
+			added.topics++
+			added.bytes += (&Topic{Name: name, Properties: properties}).size()
 		}
 	}
-	if g.topics > 0 {
+	if added.topics > 0 {
 		parent, _ := SplitPartition(names[0])
 		if _, counted := s.usage.schemasWithoutTopic[parent]; counted {
-			g.topics-- // it takes the place of its schemas
+			added.topics-- // its schemas were already counted as a topic
 		}
 	}
-	return g
+	return added
 }
 
-func (s *State) growthBySchema(c AddSchema) (g growth) {
+func (s *State) growthBySchema(c AddSchema) (added growth) {
 	topic, _ := SplitPartition(c.Topic)
-	g.bytes = c.Schema.size()
+	added.bytes = c.Schema.size()
 	if history := s.schemas[topic]; history == nil {
-		g.bytes += (&schemaHistory{Topic: topic}).size()
+		added.bytes += (&schemaHistory{Topic: topic}).size()
 		if !s.usesSchemas(topic) {
-			g.topics = 1
+			added.topics = 1
 		}
 	} else if slices.ContainsFunc(history.Versions, c.Schema.Matches) {
 		return growth{}
 	}
-	g.schemaBytes = g.bytes
-	return g
+	added.schemaBytes = added.bytes
+	return added
 }

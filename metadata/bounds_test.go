@@ -20,7 +20,8 @@ func largestPolicies(t *testing.T) Policies {
 	rate, quota := &Rate{low, low, math.MaxInt64}, &BacklogQuota{low, RefuseProducers}
 	p := Policies{
 		Replication: &Replication{32, 32, 32}, Deduplication: new(false), Retention: &Retention{low, low},
-		TTL: new(time.Duration(math.MaxInt64)), SizeQuota: quota, AgeQuota: quota, PublishRate: rate, DispatchRate: rate,
+		TTL:       new(time.Duration(math.MaxInt64)),
+		SizeQuota: quota, AgeQuota: quota, PublishRate: rate, DispatchRate: rate,
 		SubscriptionRate: rate, TopicCreation: &TopicCreation{false, MaxPartitions}, SubscriptionCreation: new(false),
 	}
 	for field, value := range reflect.ValueOf(p).Fields() {
@@ -85,7 +86,7 @@ func TestUsageFollowsCommandsAndBoundsTheSnapshot(t *testing.T) {
 			if fresh := restored(t, s).usage; !reflect.DeepEqual(s.usage, fresh) {
 				t.Fatalf("after %#v the usage is %v, but a snapshot's is %v", c, s.usage, fresh)
 			}
-			// Namespaces have much to spare, which would hide what others lack.
+			// A namespace's size is a generous estimate, which would hide an underestimate of other records.
 			rest, counted := s.snapshot(), s.usage.bytes
 			for _, namespace := range rest.namespaces {
 				counted -= namespace.size()
@@ -110,8 +111,8 @@ func TestTheLargestNamespaceIsCountedInFull(t *testing.T) {
 	}
 }
 
-func vetted(s *State, c Command, maxTopics int) error {
-	_, err := s.vet(Pinned{Command: c}, growth{}, maxTopics)
+func proposalError(s *State, c Command, maxTopics int) error {
+	_, err := s.checkProposal(Pinned{Command: c}, growth{}, maxTopics)
 	return err
 }
 
@@ -119,20 +120,20 @@ func TestASchemaWithoutATopicCountsAsOne(t *testing.T) {
 	first, second := groupTopic(1), groupTopic(2)
 	s := stateAfter(t, AddSchema{Topic: first})
 	for range 2 {
-		errorSays(t, vetted(s, AddSchema{Topic: second}, 1), "limit of 1 topics")
-		errorSays(t, vetted(s, CreateTopic{Name: second}, 1), "limit of 1 topics")
-		errorSays(t, vetted(s, SetPartitions{Name: first, Partitions: 2}, 1), "limit of 1 topics")
-		noError(t, vetted(s, AddSchema{Topic: first, Schema: Schema{Type: 1}}, 1))
-		noError(t, vetted(s, CreateTopic{Name: first}, 1))
-		noError(t, vetted(s, SetPartitions{Name: first, Partitions: 1}, 1))
+		errorSays(t, proposalError(s, AddSchema{Topic: second}, 1), "limit of 1 topics")
+		errorSays(t, proposalError(s, CreateTopic{Name: second}, 1), "limit of 1 topics")
+		errorSays(t, proposalError(s, SetPartitions{Name: first, Partitions: 2}, 1), "limit of 1 topics")
+		noError(t, proposalError(s, AddSchema{Topic: first, Schema: Schema{Type: 1}}, 1))
+		noError(t, proposalError(s, CreateTopic{Name: first}, 1))
+		noError(t, proposalError(s, SetPartitions{Name: first, Partitions: 1}, 1))
 		applyAll(t, s, DeleteSchemas{Topic: first}) // the number of its next version stays
 	}
 	applyAll(t, s, CreateTopic{Name: first})
 	applyAll(t, s, DeleteTopic{Name: first, Incarnation: s.Topic(first).Incarnation})
-	noError(t, vetted(s, CreateTopic{Name: second}, 1))
+	noError(t, proposalError(s, CreateTopic{Name: second}, 1))
 }
 
-// fillWithSchemas goes past the bounds as the first release could. The schemas share their memory.
+// fillWithSchemas adds schemas beyond the limits, as the first release could. The schemas share their memory.
 func fillWithSchemas(t *testing.T, s *State, topic string, bytes int64) {
 	data := make([]byte, maxSchemaBytes)
 	for i := int32(0); s.usage.schemaBytes[NamespaceOf(topic)] <= bytes; i++ {
@@ -143,11 +144,11 @@ func fillWithSchemas(t *testing.T, s *State, topic string, bytes int64) {
 func TestANamespacesSchemasAreBounded(t *testing.T) {
 	s := stateAfter(t, acme()...)
 	fillWithSchemas(t, s, plain, maxNamespaceSchemaBytes)
-	errorSays(t, vetted(s, AddSchema{Topic: clicks}, 0), "acme/prod would pass their limit of 128 MiB")
-	noError(t, vetted(s, AddSchema{Topic: ordersTopic}, 0))
-	noError(t, vetted(s, CreateTopic{Name: plain + "2"}, 0))
+	errorSays(t, proposalError(s, AddSchema{Topic: clicks}, 0), "acme/prod would pass their limit of 128 MiB")
+	noError(t, proposalError(s, AddSchema{Topic: ordersTopic}, 0))
+	noError(t, proposalError(s, CreateTopic{Name: plain + "2"}, 0))
 	applyAll(t, s, DeleteSchemas{Topic: plain})
-	noError(t, vetted(s, AddSchema{Topic: clicks}, 0))
+	noError(t, proposalError(s, AddSchema{Topic: clicks}, 0))
 }
 
 func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
@@ -163,7 +164,8 @@ func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
 		CreateStream{Topic: PartitionName(clicks, 0)},
 		UpdateStream{Topic: plain, ID: stream, Config: StreamConfig{Description: "longer"}},
 	} {
-		if err := vetted(s, c, 0); !Rejected(err, Invalid) || !strings.Contains(err.Error(), "limit of 512 MiB") {
+		err := proposalError(s, c, 0)
+		if !Rejected(err, Invalid) || !strings.Contains(err.Error(), "limit of 512 MiB") {
 			t.Errorf("%#v gave %v", c, err)
 		}
 	}
@@ -179,7 +181,7 @@ func TestAStateOverItsBoundRefusesOnlyGrowth(t *testing.T) {
 		SplitBundle{}, AssignBundles{}, RegisterNode{},
 	}
 	for _, c := range allowed {
-		if err := vetted(s, c, 1); err != nil {
+		if err := proposalError(s, c, 1); err != nil {
 			t.Errorf("%#v gave %v", c, err)
 		}
 	}
@@ -190,19 +192,19 @@ func TestTenantsNamespacesAndAdminRolesAreBounded(t *testing.T) {
 	for i := 1; i < max(maxTenants, maxNamespaces); i++ {
 		name := fmt.Sprint(i)
 		for _, c := range []Command{PutTenant{Tenant: Tenant{Name: name}}, CreateNamespace{Name: "public/" + name}} {
-			noError(t, vetted(s, c, 0))
+			noError(t, proposalError(s, c, 0))
 			applyAll(t, s, c)
 		}
 	}
-	errorSays(t, vetted(s, PutTenant{Tenant: Tenant{Name: "more"}}, 0), "limit of 10000 tenants")
-	errorSays(t, vetted(s, CreateNamespace{Name: "public/more"}, 0), "limit of 10000 namespaces")
+	errorSays(t, proposalError(s, PutTenant{Tenant: Tenant{Name: "more"}}, 0), "limit of 10000 tenants")
+	errorSays(t, proposalError(s, CreateNamespace{Name: "public/more"}, 0), "limit of 10000 namespaces")
 
 	many, long := make([]string, maxAdminRoles+2), []string{strings.Repeat("r", maxRoleLength+1)}
 	withRoles := func(roles []string) Command { return PutTenant{Tenant: Tenant{Name: "1", AdminRoles: roles}} }
-	errorSays(t, vetted(s, withRoles(many), 0), "up to 1000 admin roles")
-	errorSays(t, vetted(s, withRoles(long), 0), "up to 1024 bytes")
+	errorSays(t, proposalError(s, withRoles(many), 0), "up to 1000 admin roles")
+	errorSays(t, proposalError(s, withRoles(long), 0), "up to 1024 bytes")
 	applyAll(t, s, withRoles(slices.Concat(long, many))) // as the first release allowed
-	noError(t, vetted(s, withRoles(slices.Concat(long, many[1:])), 0))
+	noError(t, proposalError(s, withRoles(slices.Concat(long, many[1:])), 0))
 }
 
 func TestProposalsOfOneNodeNeverPassABoundTogether(t *testing.T) {
@@ -270,15 +272,16 @@ func TestAFailoverIsNotRefusedForItsSize(t *testing.T) {
 	g := readyGroup(t, openTestGroup(t, soloConfig(t)))
 	elsewhere := Assignment{Namespace: strings.Repeat("n", 511), To: "solo"}
 	assignments := slices.Repeat([]Assignment{elsewhere}, maxCommandBytes/511)
-	last := Assignment{Namespace: DefaultNamespace, Bundle: g.State().Namespace(DefaultNamespace).Bundles[0], To: "solo"}
+	bundle := g.State().Namespace(DefaultNamespace).Bundles[0]
+	last := Assignment{Namespace: DefaultNamespace, Bundle: bundle, To: "solo"}
 	noError(t, g.Propose(t.Context(), AssignBundles{Assignments: append(assignments, last)}))
 	if owner := g.State().Namespace(DefaultNamespace).Bundles[0].Owner; owner != "solo" {
 		t.Errorf("the owner is %q", owner)
 	}
 }
 
-// BenchmarkVet shows that the checks cost the same in a small state and a large one.
-func BenchmarkVet(b *testing.B) {
+// BenchmarkCheckProposal shows that the checks cost the same in a small state and a large one.
+func BenchmarkCheckProposal(b *testing.B) {
 	for _, topics := range []int{1000, 200_000} {
 		s := NewState()
 		for i := range topics {
@@ -287,7 +290,7 @@ func BenchmarkVet(b *testing.B) {
 		b.Run(fmt.Sprint(topics), func(b *testing.B) {
 			c := CreateTopic{Name: ordersTopic}
 			for b.Loop() {
-				if _, err := s.vet(Pinned{s.pinsFor(c), c}, growth{}, 1<<20); err != nil {
+				if _, err := s.checkProposal(Pinned{s.pinsFor(c), c}, growth{}, 1<<20); err != nil {
 					b.Fatal(err)
 				}
 			}

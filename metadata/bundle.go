@@ -114,7 +114,7 @@ type Assignment struct {
 	To        string `json:"to"`
 }
 
-// AssignBundles carries out each assignment that still applies, and passes over the others.
+// AssignBundles carries out each assignment that still applies, and skips the others.
 // The proposer reads the outcome from the state.
 type AssignBundles struct {
 	Assignments []Assignment `json:"assignments"`

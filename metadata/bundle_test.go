@@ -35,7 +35,8 @@ func (s bundleState) bundles() []metadata.Bundle {
 }
 
 func (s bundleState) assign(b metadata.Bundle, to string) {
-	s.do(metadata.AssignBundles{Assignments: []metadata.Assignment{{Namespace: metadata.DefaultNamespace, Bundle: b, To: to}}})
+	a := metadata.Assignment{Namespace: metadata.DefaultNamespace, Bundle: b, To: to}
+	s.do(metadata.AssignBundles{Assignments: []metadata.Assignment{a}})
 }
 
 func (s bundleState) owners() (owners []string) {
@@ -90,7 +91,8 @@ func TestSplitsCoverEveryHashOnceAndStopAtTheLimit(t *testing.T) {
 		s.do(metadata.SplitBundle{Namespace: metadata.DefaultNamespace, At: metadata.Hash(fmt.Sprint(i))})
 	}
 	s.do(metadata.SplitBundle{Namespace: metadata.DefaultNamespace, At: s.bundles()[7].Lower}) // a repeat
-	if err := s.Apply(metadata.SplitBundle{Namespace: metadata.DefaultNamespace, At: 1}); !metadata.Rejected(err, metadata.Conflict) {
+	err := s.Apply(metadata.SplitBundle{Namespace: metadata.DefaultNamespace, At: 1})
+	if !metadata.Rejected(err, metadata.Conflict) {
 		t.Errorf("a split past the limit gave %v", err)
 	}
 	hashes := []uint32{math.MaxUint32}
@@ -98,7 +100,8 @@ func TestSplitsCoverEveryHashOnceAndStopAtTheLimit(t *testing.T) {
 		hashes = append(hashes, b.Lower, b.Upper-1)
 	}
 	for _, hash := range hashes {
-		holders := slices.DeleteFunc(slices.Clone(s.bundles()), func(b metadata.Bundle) bool { return !b.Contains(hash) })
+		holders := slices.DeleteFunc(slices.Clone(s.bundles()),
+			func(b metadata.Bundle) bool { return !b.Contains(hash) })
 		if len(holders) != 1 || holders[0] != s.Namespace(metadata.DefaultNamespace).BundleAt(hash) {
 			t.Errorf("%#x lies in %v", hash, holders)
 		}
@@ -113,7 +116,8 @@ func TestOnlyAnAssignmentSendsWatchersThroughTheirTopics(t *testing.T) {
 	if got := s.Revisions(); got != before {
 		t.Errorf("a split and a new namespace took the revisions from %+v to %+v", before, got)
 	}
-	if s.assign(s.bundles()[0], "a"); s.Revisions().Bundles == before.Bundles {
+	s.assign(s.bundles()[0], "a")
+	if s.Revisions().Bundles == before.Bundles {
 		t.Error("an assignment left the revision alone")
 	}
 }

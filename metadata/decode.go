@@ -6,8 +6,8 @@ import (
 	"io"
 )
 
-// newStrictDecoder returns a decoder that fails on an unknown field, and names it. Such a field comes
-// from a newer release, and a replica that dropped it would differ from the others in silence.
+// newStrictDecoder returns a decoder that fails on an unknown field, and names it. Such a field comes from a newer
+// release, and a replica that dropped it would silently diverge from the others.
 func newStrictDecoder(r io.Reader) *json.Decoder {
 	decoder := json.NewDecoder(r)
 	decoder.DisallowUnknownFields()

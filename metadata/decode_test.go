@@ -34,7 +34,8 @@ func TestOnlyANodesRecordMayHaveUnknownFields(t *testing.T) {
 		if !strings.Contains(snapshot.String(), opening) {
 			t.Fatalf("the snapshot lacks %s", opening)
 		}
-		return NewState().restore(strings.NewReader(strings.Replace(snapshot.String(), opening, opening+`"novel":1,`, 1)))
+		text := strings.Replace(snapshot.String(), opening, opening+`"novel":1,`, 1)
+		return NewState().restore(strings.NewReader(text))
 	}
 	noError(t, restore(`"node":{`))
 	for _, opening := range []string{`"cluster":{`, `"tenant":{`, `"namespace":{`} {

@@ -18,7 +18,8 @@ type tombstone struct {
 	Order uint64 `json:"order"`
 }
 
-// addTombstone keeps a tombstone out of the tables at version 1, where no snapshot may hold one.
+// addTombstone records the deletion of a partitioned topic. At version 1 a snapshot must not hold tombstones, so
+// they are kept outside the tables.
 func (s *State) addTombstone(name string) {
 	if s.cluster.Version >= 2 {
 		addBounded(s.tombstones, &tombstone{name, s.cluster.Incarnation})
@@ -53,8 +54,8 @@ func (s *State) checkParent(topic string, tombstones map[string]*tombstone) erro
 // deletionWatch collects the topics that are deleted while it is registered.
 type deletionWatch struct{ topics []*Topic }
 
-// WatchDeletions collects every topic that this replica sees deleted, as it was at that moment,
-// until stop is called. If a snapshot brings the deletion, it is the topic as it was last seen.
+// WatchDeletions collects every topic that this replica sees deleted, as it was at that moment, until stop is
+// called. If the deletion arrives in a snapshot, the topic is collected as this replica last saw it.
 func (s *State) WatchDeletions() (stop func() []*Topic) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,7 +75,7 @@ func (s *State) reportDeletion(t *Topic) {
 	}
 }
 
-// noteDeletions does for a snapshot what the deletions in it would have done as commands.
+// noteDeletions records the deletions that a snapshot implies, as their commands would have done.
 func (s *State) noteDeletions(next tables) {
 	for name := range s.partitioned {
 		if next.partitioned[name] == nil && next.tombstones[name] == nil {

@@ -15,6 +15,6 @@
 //   - A command names the incarnation that it is meant for, or is [Pinned] to it, so one that
 //     arrives late changes nothing newer. Version 1 can check pins only before it sends.
 //   - What clients add is bounded, and checked by the proposer. The broker's own commands and all
-//     deletions are never refused for room.
+//     deletions are never refused for lack of space.
 //   - Values that a State returns are shared and never change. Callers must not modify them.
 package metadata

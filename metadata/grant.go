@@ -29,8 +29,10 @@ func validateGrants(grants map[string][]Action) error {
 			return reject(Invalid, "the name of a role has 1 to %d bytes", maxRoleLength)
 		}
 		for i, action := range grants[role] {
-			if action != Produce && action != Consume && action != Administer || slices.Contains(grants[role][:i], action) {
-				return reject(Invalid, "can't grant %.100q: the actions are produce, consume and admin, each at most once", action)
+			known := action == Produce || action == Consume || action == Administer
+			if !known || slices.Contains(grants[role][:i], action) {
+				return reject(Invalid,
+					"can't grant %.100q: the actions are produce, consume and admin, each at most once", action)
 			}
 		}
 	}
@@ -51,7 +53,8 @@ func (c SetGrant) apply(s *State) error {
 	}
 	grants := map[string][]Action{}
 	maps.Copy(grants, namespace.Grants)
-	if grants[c.Role] = c.Actions; len(c.Actions) == 0 {
+	grants[c.Role] = c.Actions
+	if len(c.Actions) == 0 {
 		delete(grants, c.Role)
 	}
 	if err := validateGrants(grants); err != nil {

@@ -23,11 +23,11 @@ const (
 	// electionTimeout is Raft's heartbeat, election and lease timeout. Its timers fire at one to
 	// two times this, and heartbeats go ten times as often.
 	electionTimeout = 500 * time.Millisecond
-	// idleInterval is how often a group with nothing to do looks again.
+	// idleInterval is how often an idle group checks for work.
 	idleInterval = 250 * time.Millisecond
-	// A snapshot rewrites the whole state, so it waits until the log has gained snapshotEntries, and
-	// also the last snapshot's size over snapshotRatio. What a command costs then doesn't grow with
-	// the state, and nor does the share of a restart that goes on replaying the log.
+	// A snapshot rewrites the whole state. It is therefore taken only once the log has grown by snapshotEntries,
+	// and by the last snapshot's size divided by snapshotRatio. That way neither the cost of a command, nor the
+	// share of a restart that is spent replaying the log, grows with the state.
 	snapshotEntries = 2048
 	snapshotRatio   = 4
 )
@@ -63,14 +63,14 @@ type GroupConfig struct {
 	// is called to record it durably before the node takes any part in the cluster.
 	ClusterID       string
 	RecordClusterID func(id string) error
-	// LastLedger is the highest ledger id that the node's store has seen. Metadata that has caught
-	// up and has yet to reach it is an old copy, which would use ids again, so the group stops.
+	// LastLedger is the highest ledger id that the node's store has seen. If the metadata is still below it after
+	// catching up, the metadata is an old copy and would reuse ids, so the group stops.
 	LastLedger uint64
 	Log        *zap.Logger
 	// OnFailure is called once, on a goroutine of its own, if the group stops by itself: after a
 	// failed sync, on damage, or with [ErrRemoved]. The group must still be closed.
 	OnFailure func(error)
-	// BeforeWrite, if set, is called before each write to the Raft log. A test sleeps in it to play a slow disk.
+	// BeforeWrite, if set, is called before each write to the Raft log. Tests sleep in it to simulate a slow disk.
 	BeforeWrite func()
 
 	tune func(*raft.Config) // for tests
@@ -93,15 +93,15 @@ type Group struct {
 	done     chan struct{}
 	closeErr error
 
-	identity   atomic.Pointer[identity]
-	obstacle   atomic.Pointer[error] // what keeps the node from taking its place, if known
-	changed    atomic.Pointer[chan struct{}]
-	hints      sync.Map // node name to addressHint
-	logged     sync.Map // node name to the address in the log at start
-	registered chan struct{}
-	proposals  chan proposal
-	settled    atomic.Bool // this node's latest batch has been applied
-	membership sync.Mutex  // held by the leader while it changes the members
+	identity         atomic.Pointer[identity]
+	obstacle         atomic.Pointer[error] // what keeps the node from joining, if known
+	changed          atomic.Pointer[chan struct{}]
+	hints            sync.Map // node name to addressHint
+	logged           sync.Map // node name to the address in the log at start
+	registered       chan struct{}
+	proposals        chan proposal
+	lastBatchApplied atomic.Bool // this node's latest batch has been applied
+	membership       sync.Mutex  // held by the leader while it changes the members
 
 	reconfiguring sync.Mutex
 }
@@ -131,7 +131,8 @@ func OpenGroup(config GroupConfig) (*Group, error) {
 		return nil, err
 	}
 	g.machine = newMachine(config.Self.MaxVersion, g.onApply)
-	g.net = raftnet.New(g.ctx, raftnet.Config{Self: g.id, Send: g.sendRaft, Applied: g.machine.applied.Load, Log: g.store})
+	g.net = raftnet.New(g.ctx, raftnet.Config{Self: g.id, Send: g.sendRaft,
+		Applied: g.machine.applied.Load, Log: g.store})
 	config.Transport.Bind(g.identity.Load().Lineage, g.address)
 	config.Transport.Serve(g.serve)
 	g.workers.Go(g.runProposer)
@@ -144,7 +145,7 @@ func (g *Group) startRaft() error {
 	c := raft.DefaultConfig()
 	c.LocalID = g.id
 	c.Logger = newRaftLogger(g.ctx, g.log)
-	// The extra nanosecond is taken off below.
+	// The extra nanosecond is removed below, to start an election.
 	c.HeartbeatTimeout, c.ElectionTimeout, c.LeaderLeaseTimeout = electionTimeout+1, electionTimeout+1, electionTimeout
 	c.CommitTimeout = idleInterval // the transport announces commits sooner
 	c.MaxAppendEntries = 256       // the transport bounds their bytes
@@ -188,7 +189,7 @@ func (g *Group) reconfigure(change func(*raft.ReloadableConfig)) error {
 	return r.ReloadConfig(config)
 }
 
-// paceSnapshots holds Raft's snapshots back while the log is small beside the state.
+// paceSnapshots postpones Raft's snapshots while the log is small compared with the state.
 func (g *Group) paceSnapshots() error {
 	return g.reconfigure(func(config *raft.ReloadableConfig) {
 		config.SnapshotThreshold = snapshotEntries
@@ -235,10 +236,10 @@ func (g *Group) Close() error {
 func (g *Group) State() *State { return g.machine.state }
 
 // Changed returns a channel that is closed at the next change of state, leader or members.
-// Take it before reading what it guards.
+// Call it before reading any of those, so that no change is missed.
 func (g *Group) Changed() <-chan struct{} { return *g.changed.Load() }
 
-// Registered is closed once the state holds this start of the node, and so has caught up.
+// Registered is closed once the state records this start of the node. By then the replica has caught up.
 func (g *Group) Registered() <-chan struct{} { return g.registered }
 
 // Self returns the node as it is registered.
@@ -282,7 +283,7 @@ func (g *Group) Ready() error {
 		err = fmt.Errorf("the metadata has no leader that this node can reach%s", g.describeVoters())
 	case !g.isRegistered():
 		err = errors.New("the node is catching up with the metadata")
-	case !g.hasItsPlace():
+	case !g.isFullMember():
 		err = errors.New("the node does not vote yet")
 	}
 	if obstacle := g.obstacle.Load(); err != nil && obstacle != nil {

@@ -2,11 +2,11 @@ package metadata
 
 import "slices"
 
-// gatherer makes proposals into batches, and keeps them within the state's bounds. Only the
-// proposer's goroutine uses it.
+// gatherer collects proposals into batches, and keeps them within the state's limits. Only the proposer's goroutine
+// uses it.
 //
-// A node's own proposals never pass a bound together. Nodes don't know of each other's, so each of
-// the others may overshoot by what it has under way: batchBytes, and one more command.
+// One node's proposals never exceed a limit, even together. Nodes don't see each other's proposals, so every other
+// node may overshoot by what it has in flight: batchBytes plus one command.
 type gatherer struct {
 	group *Group
 	// pending is what the batches since the last one that was applied may add to the state.
@@ -36,7 +36,8 @@ func (q *gatherer) gather() []proposal {
 		}
 	}
 	if len(q.batch) == 0 {
-		// What is pending belongs to a batch that was given up. An empty batch shows what became of it.
+		// The pending growth belongs to a batch that was abandoned. Committing an empty batch shows whether it
+		// applied.
 		return []proposal{{ctx: q.held[0].ctx, done: make(chan error, 1)}}
 	}
 	return q.batch
@@ -47,7 +48,9 @@ func (q *gatherer) full() bool { return q.size >= batchBytes || len(q.batch) >= 
 // consider adds a proposal to the batch, holds it for a later one, or refuses it.
 func (q *gatherer) consider(p proposal) {
 	g := q.group
-	wasSettled := g.settled.Swap(false) // before the look at its context, which its proposer may follow with a Sync
+	// Clear the flag before checking the context. A caller that gives up after the check may call Sync at once, and
+	// that Sync must wait for this proposal.
+	wasApplied := g.lastBatchApplied.Swap(false)
 	if !p.wanted() {
 		return
 	}
@@ -55,16 +58,16 @@ func (q *gatherer) consider(p proposal) {
 		q.held = append(q.held, p)
 		return
 	}
-	switch added, err := g.State().vet(p.pinned, q.pending, g.config.MaxTopics); {
+	switch added, err := g.State().checkProposal(p.pinned, q.pending, g.config.MaxTopics); {
 	case err == nil:
 		q.batch, q.size, q.pending = append(q.batch, p), q.size+len(p.command), q.pending.plus(added)
-	case q.pending != growth{}: // it may be counted twice, or what is pending may be refused
+	case q.pending != growth{}: // it may fit after all: pending may count it twice, or be refused
 		q.held = append(q.held, p)
 	default:
-		g.settled.Store(wasSettled)
+		g.lastBatchApplied.Store(wasApplied)
 		p.done <- err
 	}
 }
 
-// applied says that a batch has been applied here, and so every earlier one that ever will be.
+// applied records that a batch has been applied here. Every earlier batch has then been applied, or never will be.
 func (q *gatherer) applied() { q.pending = growth{} }

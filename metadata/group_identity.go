@@ -36,31 +36,33 @@ type identity struct {
 // origin is what all nodes of a cluster share. A blank node has none.
 type origin struct {
 	Cluster string `json:"cluster,omitempty"`
-	// Lineage is the cluster's id, until a recovery from a lost majority makes a new one. Nodes
-	// talk only within a lineage, so the lost nodes can do no harm if they do come back.
+	// Lineage equals the cluster's id until a recovery from a lost majority makes a new one. Nodes talk only to
+	// nodes of their own lineage, so the lost nodes can do no harm if they come back.
 	Lineage string `json:"lineage,omitempty"`
-	// Every founder starts its log with the same two entries: the founders as Raft's servers, and
-	// Charter, which registers them. So the cluster has its full size from the first moment.
+	// Every founder starts its log with the same two entries: the list of founders as Raft's servers, and Charter,
+	// the commands that register them. The cluster therefore has its full size from the start.
 	Founders []nodeRecord `json:"founders,omitempty"`
 	Charter  []byte       `json:"charter,omitempty"`
 }
 
-// status is a node's answer to one that is blank.
+// status is a node's answer to a status request, which blank nodes and upgrades send.
 type status struct {
 	Node   nodeRecord
 	Listed []string
 	Origin origin
 }
 
-// openDirectory checks the directory against the store. A first start makes the store, then this
-// directory, records the cluster here, then in the store, and only then starts Raft. So whatever
-// a crash leaves is accepted, and a store that names a cluster proves that a log existed.
+// openDirectory checks that the metadata directory belongs with the store. A first start creates the store, creates
+// this directory, records the cluster here, records it in the store, and only then starts Raft. Because of that
+// order, whatever a crash leaves behind passes the check, and a store that names a cluster proves that a log
+// existed.
 func (g *Group) openDirectory() error {
 	c := g.config
 	store, err := raftstore.Open(c.Dir, g.stop)
 	if errors.Is(err, fs.ErrNotExist) {
 		if c.ClusterID != "" {
-			return fmt.Errorf("the store belongs to cluster %s, but %s holds no metadata; mount or name the right metadata directory, "+
+			return fmt.Errorf("the store belongs to cluster %s, but %s holds no metadata; "+
+				"mount or name the right metadata directory, "+
 				"or move all of this node's directories aside to have it rejoin blank", c.ClusterID, c.Dir)
 		}
 		blank, _ := json.Marshal(identity{Node: c.Self.Name, Store: c.Self.Store}) // only strings
@@ -73,12 +75,15 @@ func (g *Group) openDirectory() error {
 		return err
 	}
 	var self identity
-	switch err = decodeStrictly(store.Identity, &self); {
+	err = decodeStrictly(store.Identity, &self)
+	switch {
 	case err != nil:
 	case self.Store != c.Self.Store:
-		err = fmt.Errorf("it belongs to store %s, and this node's store is %s; a node's directories must be kept, or wiped, together", self.Store, c.Self.Store)
+		err = fmt.Errorf("it belongs to store %s, and this node's store is %s; "+
+			"a node's directories must be kept, or wiped, together", self.Store, c.Self.Store)
 	case self.Node != c.Self.Name:
-		err = fmt.Errorf("it belongs to node %q, and this node is named %q; a node keeps its name for life", self.Node, c.Self.Name)
+		err = fmt.Errorf("it belongs to node %q, and this node is named %q; a node keeps its name for life",
+			self.Node, c.Self.Name)
 	case c.ClusterID != "" && self.Cluster != c.ClusterID:
 		err = fmt.Errorf("it records cluster %q, and the store records %q", self.Cluster, c.ClusterID)
 	}
@@ -104,7 +109,7 @@ func (g *Group) editIdentity(change func(*identity)) error {
 	return err
 }
 
-// enterCluster does all that must be durable before Raft starts.
+// enterCluster finds or founds a cluster, and durably records all that Raft needs before it starts.
 func (g *Group) enterCluster() error {
 	for pause := resendPause; g.identity.Load().Lineage == ""; pause = min(pause*5/4, idleInterval) {
 		found, err := g.discover()
@@ -151,9 +156,9 @@ func (g *Group) listed() []string {
 	return slices.Compact(names)
 }
 
-// discover asks the listed peers for their cluster, or says why there is none to enter yet.
-// Only the first node by name makes a new one, and only if all are blank and list the same
-// names. So no two nodes that share a peer can both make one.
+// discover asks the listed peers for their cluster, or returns why there is none to enter yet. Only the node whose
+// name sorts first founds a new cluster, and only if all nodes are blank and list the same names. Two nodes that
+// share a peer therefore can't both found one.
 func (g *Group) discover() (origin, error) {
 	self, names := g.identity.Load(), g.listed()
 	statuses, errs := make([]status, len(names)), make([]error, len(names))
@@ -172,16 +177,20 @@ func (g *Group) discover() (origin, error) {
 		switch theirs := s.Origin; {
 		case errs[i] != nil:
 			waits = append(waits, errs[i].Error())
-		case self.Former != "" && (theirs.Cluster != self.Cluster || theirs.Lineage == self.Former || theirs.Lineage == ""):
+		case self.Former != "" &&
+			(theirs.Cluster != self.Cluster || theirs.Lineage == self.Former || theirs.Lineage == ""):
 			waits = append(waits, fmt.Sprintf("node %s is not part of the recovered cluster", names[i]))
 		case theirs.Lineage != "" && found.Lineage != "" && theirs.Lineage != found.Lineage:
-			return origin{}, fmt.Errorf("the listed peers belong to different clusters, %s and %s", found.Lineage, theirs.Lineage)
+			return origin{}, fmt.Errorf("the listed peers belong to different clusters, %s and %s",
+				found.Lineage, theirs.Lineage)
 		case theirs.Lineage != "":
 			found = theirs
 		case theirs.Cluster != "":
 			waits = append(waits, fmt.Sprintf("node %s is waiting to rejoin its cluster", names[i]))
 		case !slices.Equal(s.Listed, names):
-			waits = append(waits, fmt.Sprintf("node %s lists the peers %v and this node lists %v, and founders must agree", names[i], s.Listed, names))
+			waits = append(waits, fmt.Sprintf(
+				"node %s lists the peers %v and this node lists %v, and founders must agree",
+				names[i], s.Listed, names))
 		default:
 			founders = append(founders, s.Node)
 		}
@@ -221,7 +230,7 @@ func encodeCharter(founders []nodeRecord) ([]byte, error) {
 	return charter.encode(), nil
 }
 
-// sleep reports whether ctx outlasted the pause.
+// sleep waits for the pause, and returns false if ctx ends first.
 func sleep(ctx context.Context, pause time.Duration) bool {
 	select {
 	case <-time.After(pause):

@@ -16,8 +16,8 @@ import (
 var ErrRemoved = errors.New("this node was removed from its cluster, or replaced by another of its name; " +
 	"to add it again, move its directories aside and start it blank")
 
-// complainEvery is how long a node is not ready before it logs why, and between such lines.
-const complainEvery = 10 * time.Second
+// unreadyLogInterval is how long a node must be unready before it logs why, and how often it repeats that.
+const unreadyLogInterval = 10 * time.Second
 
 // joinRequest asks for the next step towards full membership. A node repeats it whenever it has
 // no leader or lacks its vote, so the leader need remember nothing.
@@ -33,7 +33,7 @@ type joinReply struct {
 	Obstacle           string
 }
 
-// runMember takes the node into its cluster and keeps it there. It returns why it cannot.
+// runMember takes the node into its cluster and keeps it there. It returns only when the group must stop.
 func (g *Group) runMember() error {
 	g.workers.Go(g.runReporter)
 	if err := g.enterCluster(); err != nil {
@@ -77,10 +77,11 @@ func (g *Group) register() {
 	}
 	if err == nil && g.State().lastLedger() < g.config.LastLedger {
 		err = fmt.Errorf("the metadata in %s is older than the store, which knows of ledger %d; "+
-			"name the right metadata directory, or restore all of the node's directories from one backup", g.config.Dir, g.config.LastLedger)
+			"name the right metadata directory, or restore all of the node's directories from one backup",
+			g.config.Dir, g.config.LastLedger)
 	}
 	if err == nil && !g.identity.Load().Member {
-		err = g.awaitSecondFounder()
+		err = g.waitForSecondFounder()
 	}
 	if err == nil {
 		err = g.editIdentity(func(self *identity) { self.Member, self.Mark, self.NextMark = true, node.Mark, 0 })
@@ -93,9 +94,9 @@ func (g *Group) register() {
 	g.notify()
 }
 
-// awaitSecondFounder keeps the first founder to register from taking itself for a cluster of one,
-// which would acknowledge writes that have one copy.
-func (g *Group) awaitSecondFounder() error {
+// waitForSecondFounder keeps the first founder that registers from acting as a cluster of one. Such a cluster would
+// acknowledge writes that have only one copy.
+func (g *Group) waitForSecondFounder() error {
 	for {
 		changed := g.Changed()
 		if len(g.State().Nodes()) >= min(2, len(voters(g.servers()))) {
@@ -127,14 +128,14 @@ func (g *Group) runReporter() {
 		}
 		if err := g.Ready(); err == nil {
 			quiet = time.Now()
-		} else if time.Since(quiet) > complainEvery {
+		} else if time.Since(quiet) > unreadyLogInterval {
 			quiet = time.Now()
 			g.log.Warn("the node is not ready", zap.Error(err))
 		}
 	}
 }
 
-// join asks the leader, or else the other nodes in turn, and follows one pointer to the leader.
+// join sends a joinRequest to the leader, or to the other nodes in turn if none is known. It follows one redirect.
 func (g *Group) join(round int) error {
 	self := g.config.Self
 	contacts := g.listed()
@@ -147,7 +148,8 @@ func (g *Group) join(round int) error {
 		return nil
 	}
 	contact := cmp.Or(g.Leader(), contacts[round%len(contacts)])
-	message := request{Join: &joinRequest{Node: nodeRecord(self), Member: g.identity.Load().Member, CaughtUp: g.isRegistered()}}
+	member := g.identity.Load().Member
+	message := request{Join: &joinRequest{Node: nodeRecord(self), Member: member, CaughtUp: g.isRegistered()}}
 	for range 2 {
 		var reply joinReply
 		if err := g.ask(g.ctx, contact, message, &reply); err != nil {
@@ -169,8 +171,8 @@ func (g *Group) join(round int) error {
 	return nil
 }
 
-// admit answers a joinRequest.
-func (g *Group) admit(r joinRequest) joinReply {
+// serveJoin answers a joinRequest.
+func (g *Group) serveJoin(r joinRequest) joinReply {
 	if _, member := findServer(g.servers(), serverID(Node(r.Node))); member {
 		g.hint(r.Node.Name, r.Node.PeerAddr) // it may have moved, and be needed to elect a leader
 	}
@@ -182,7 +184,7 @@ func (g *Group) admit(r joinRequest) joinReply {
 	defer g.membership.Unlock()
 	ctx, cancel := context.WithTimeout(g.ctx, callTimeout)
 	defer cancel()
-	if err := g.advance(ctx, r); errors.Is(err, ErrRemoved) {
+	if err := g.advanceJoin(ctx, r); errors.Is(err, ErrRemoved) {
 		reply.Removed = true
 	} else if err != nil {
 		reply.Obstacle = err.Error()
@@ -190,12 +192,14 @@ func (g *Group) admit(r joinRequest) joinReply {
 	return reply
 }
 
-// advance adds a node without a vote. Once it has caught up, it replaces its former ids and votes.
-func (g *Group) advance(ctx context.Context, r joinRequest) error {
+// advanceJoin takes a node's next step towards membership. A new node is added without a vote. Once it has caught
+// up, its former ids are removed and it gets a vote.
+func (g *Group) advanceJoin(ctx context.Context, r joinRequest) error {
 	id, leader, name := serverID(Node(r.Node)), g.net.Raft(), r.Node.Name
 	server, member := findServer(g.servers(), id)
 	if !member {
-		// What follows needs the true list of members, which a replaced leader does not have.
+		// The next steps need the current list of members, which a deposed leader lacks. A commit proves
+		// leadership.
 		if err := g.submit(ctx, nil); err != nil {
 			return err
 		}
@@ -208,19 +212,19 @@ func (g *Group) advance(ctx context.Context, r joinRequest) error {
 		if err := checkVersion(g.State().Version(), r.Node.MaxVersion); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(g.namesakes(id), func(old raft.ServerID) bool { return !g.net.Failing(old) }) {
+		if slices.ContainsFunc(g.formerIDs(id), func(old raft.ServerID) bool { return !g.net.Failing(old) }) {
 			return fmt.Errorf("a running member is named %q already", name)
 		}
 		g.hint(name, r.Node.PeerAddr)
 		g.log.Info("adding a node", zap.String("node", name), zap.String("address", r.Node.PeerAddr))
-		return await(ctx, leader.AddNonvoter(id, raft.ServerAddress(id), 0, callTimeout))
+		return waitForFuture(ctx, leader.AddNonvoter(id, raft.ServerAddress(id), 0, callTimeout))
 	}
 	if !r.CaughtUp {
 		return nil
 	}
-	for _, old := range g.namesakes(id) {
+	for _, old := range g.formerIDs(id) {
 		g.log.Info("a node replaces its former self", zap.String("node", name), zap.String("former", string(old)))
-		if err := await(ctx, leader.RemoveServer(old, 0, callTimeout)); err != nil {
+		if err := waitForFuture(ctx, leader.RemoveServer(old, 0, callTimeout)); err != nil {
 			return err
 		}
 	}
@@ -231,11 +235,11 @@ func (g *Group) advance(ctx context.Context, r joinRequest) error {
 		return errors.New("the leader cannot reach this node")
 	}
 	g.log.Info("giving a node a vote", zap.String("node", name))
-	return await(ctx, leader.AddVoter(id, raft.ServerAddress(id), 0, callTimeout))
+	return waitForFuture(ctx, leader.AddVoter(id, raft.ServerAddress(id), 0, callTimeout))
 }
 
-// namesakes returns the other Raft ids that have the same node name.
-func (g *Group) namesakes(id raft.ServerID) (ids []raft.ServerID) {
+// formerIDs returns the other Raft ids that have the same node name. A wiped node returns under a new id.
+func (g *Group) formerIDs(id raft.ServerID) (ids []raft.ServerID) {
 	for _, server := range g.servers() {
 		if server.ID != id && nameOf(server.ID) == nameOf(id) {
 			ids = append(ids, server.ID)
@@ -244,9 +248,9 @@ func (g *Group) namesakes(id raft.ServerID) (ids []raft.ServerID) {
 	return ids
 }
 
-// hasItsPlace reports whether the node has nothing more to ask of the leader.
-func (g *Group) hasItsPlace() bool {
+// isFullMember reports whether the node has nothing more to ask of the leader.
+func (g *Group) isFullMember() bool {
 	servers := g.servers()
 	server, member := findServer(servers, g.id)
-	return member && len(g.namesakes(g.id)) == 0 && (server.Suffrage == raft.Voter || len(voters(servers)) >= maxVoters)
+	return member && len(g.formerIDs(g.id)) == 0 && (server.Suffrage == raft.Voter || len(voters(servers)) >= maxVoters)
 }

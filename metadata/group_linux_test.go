@@ -75,11 +75,11 @@ func TestFullDiskHoldsProposalsUntilThereIsSpace(t *testing.T) {
 func TestLeaderWithAFullDiskIsReplaced(t *testing.T) {
 	t.Parallel()
 	var (
-		board  switchboard
-		groups []*Group
+		network localNetwork
+		groups  []*Group
 	)
 	for _, name := range []string{"a", "b", "c"} {
-		groups = append(groups, openTestGroup(t, board.config(t, name, "a", "b", "c")))
+		groups = append(groups, openTestGroup(t, network.config(t, name, "a", "b", "c")))
 	}
 	for _, g := range groups {
 		makeRoom(t, readyGroup(t, g))

@@ -14,9 +14,9 @@ import (
 
 const raftLogInterval = 30 * time.Second
 
-// raftLogger writes Raft's log to zap. The group reports elections and membership itself, so
-// Raft's errors become warnings and the rest is for debugging. Raft repeats itself many times a
-// second while a node is down, so each message appears at most once in raftLogInterval.
+// raftLogger writes Raft's log to zap. The group reports elections and membership itself, so Raft's errors become
+// warnings and the rest becomes debug output. Raft repeats itself many times a second while a node is down, so each
+// message appears at most once per raftLogInterval.
 type raftLogger struct {
 	hclog.Logger // discards the levels below Info
 	ctx          context.Context

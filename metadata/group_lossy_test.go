@@ -24,26 +24,26 @@ var lossySeeds = flag.Int("lossy.seeds", 2, "how many seeds TestGroupConvergesOv
 
 var errMessageLost = errors.New("the test lost this message")
 
-// meddler stands between two groups. It may call deliver any number of times.
-type meddler func(from, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error)
+// interceptor handles each message between two groups. It may call deliver any number of times.
+type interceptor func(from, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error)
 
-// trio is three groups that keep few entries behind a snapshot, on a network that a test can meddle with.
+// trio is three groups that keep few entries behind a snapshot, on a network whose messages a test can intercept.
 type trio struct {
-	t       *testing.T
-	configs [3]GroupConfig
-	groups  [3]*Group
-	meddle  atomic.Pointer[meddler]
+	t         *testing.T
+	configs   [3]GroupConfig
+	groups    [3]*Group
+	intercept atomic.Pointer[interceptor]
 	// beforeWrite holds, for each group, what runs before a write to its log.
 	beforeWrite [3]atomic.Pointer[func()]
 	topics      int
 }
 
-type meddledExtension struct {
-	extension
+type interceptedTransport struct {
+	localTransport
 	trio *trio
 }
 
-func (e meddledExtension) Call(ctx context.Context, node string, data []byte) ([]byte, error) {
+func (e interceptedTransport) Call(ctx context.Context, node string, data []byte) ([]byte, error) {
 	deliver := func() ([]byte, error) {
 		type answer struct {
 			data []byte
@@ -51,7 +51,7 @@ func (e meddledExtension) Call(ctx context.Context, node string, data []byte) ([
 		}
 		answered := make(chan answer, 1)
 		go func() {
-			data, err := e.extension.Call(ctx, node, data)
+			data, err := e.localTransport.Call(ctx, node, data)
 			answered <- answer{data, err}
 		}()
 		select {
@@ -61,18 +61,18 @@ func (e meddledExtension) Call(ctx context.Context, node string, data []byte) ([
 			return nil, ctx.Err()
 		}
 	}
-	meddle, r := e.trio.meddle.Load(), request{Raft: new(raftnet.Message)}
-	if meddle == nil || json.Unmarshal(data, &r) != nil {
+	intercept, r := e.trio.intercept.Load(), request{Raft: new(raftnet.Message)}
+	if intercept == nil || json.Unmarshal(data, &r) != nil {
 		return deliver()
 	}
-	return (*meddle)(e.name, node, r.Raft, deliver)
+	return (*intercept)(e.name, node, r.Raft, deliver)
 }
 
 func startTrio(t *testing.T, trailingLogs uint64) *trio {
-	c, board := &trio{t: t}, new(switchboard)
+	c, network := &trio{t: t}, new(localNetwork)
 	for i, name := range []string{"a", "b", "c"} {
-		config := board.config(t, name, "a", "b", "c")
-		config.Transport = meddledExtension{extension{board, name}, c}
+		config := network.config(t, name, "a", "b", "c")
+		config.Transport = interceptedTransport{localTransport{network, name}, c}
 		config.tune = func(c *raft.Config) { c.TrailingLogs = trailingLogs }
 		config.BeforeWrite = func() {
 			if hook := c.beforeWrite[i].Load(); hook != nil {
@@ -87,11 +87,11 @@ func startTrio(t *testing.T, trailingLogs uint64) *trio {
 	return c
 }
 
-func (c *trio) setMeddler(m meddler) { c.meddle.Store(&m) }
+func (c *trio) setInterceptor(m interceptor) { c.intercept.Store(&m) }
 
 func (c *trio) name(i int) string { return c.configs[i].Self.Name }
 
-// roles returns the leader's place, and then the followers'.
+// roles returns the index of the leader, and then those of the followers.
 func (c *trio) roles() (leader, second, third int) {
 	waitUntil(c.t, "there is a leader", func() bool {
 		leader = slices.IndexFunc(c.groups[:], (*Group).IsLeader)
@@ -101,7 +101,7 @@ func (c *trio) roles() (leader, second, third int) {
 }
 
 func (c *trio) cutOff(i int) {
-	c.setMeddler(func(from, to string, _ *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
+	c.setInterceptor(func(from, to string, _ *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
 		if from == c.name(i) || to == c.name(i) {
 			return nil, errMessageLost
 		}
@@ -132,8 +132,8 @@ func (c *trio) snapshot(places ...int) {
 	}
 }
 
-// strand has a leader that is cut off write entries that will never be committed.
-func (c *trio) strand(leader, count int) {
+// writeUncommitted cuts a leader off and makes it write entries that will never be committed.
+func (c *trio) writeUncommitted(leader, count int) {
 	c.cutOff(leader)
 	g := c.groups[leader]
 	for i := range uint64(count) {
@@ -147,7 +147,8 @@ func (c *trio) converge() {
 	c.t.Helper()
 	for i, g := range c.groups {
 		waitUntil(c.t, c.name(i)+" catches up", func() bool { return g.State().Topic(groupTopic(c.topics)) != nil })
-		if got := g.State().Topics(""); len(got) != c.topics || !reflect.DeepEqual(got, c.groups[0].State().Topics("")) {
+		got := g.State().Topics("")
+		if len(got) != c.topics || !reflect.DeepEqual(got, c.groups[0].State().Topics("")) {
 			c.t.Fatalf("%s has %d topics of %d, or they differ from a's", c.name(i), len(got), c.topics)
 		}
 	}
@@ -162,7 +163,7 @@ func TestFollowerCatchesUpWhenTheAnswerAfterASnapshotIsLost(t *testing.T) {
 	c.snapshot(leader, second)
 	c.commit(leader, 2)
 	var installed, lost atomic.Bool
-	c.setMeddler(func(_, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
+	c.setInterceptor(func(_, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
 		answer, err := deliver()
 		switch {
 		case to != c.name(behind):
@@ -186,14 +187,14 @@ func TestFollowerCatchesUpPastEntriesThatWereNeverCommitted(t *testing.T) {
 			t.Parallel()
 			c := startTrio(t, 1)
 			former, second, third := c.roles()
-			c.strand(former, 20)
+			c.writeUncommitted(former, 20)
 			c.commit(second, 4)
 			c.snapshot(second, third)
 			c.sendOnlySnapshot(former)
 			if restart {
 				c.restart(former)
 			}
-			c.meddle.Store(nil)
+			c.intercept.Store(nil)
 			c.commit(second, 1)
 			c.converge()
 		})
@@ -204,7 +205,7 @@ func TestFollowerCatchesUpPastEntriesThatWereNeverCommitted(t *testing.T) {
 // The leader is still repeating an append from before its own snapshot, which would mend the log.
 func (c *trio) sendOnlySnapshot(i int) {
 	store := c.groups[i].store
-	c.setMeddler(func(_, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
+	c.setInterceptor(func(_, to string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
 		switch {
 		case to != c.name(i) || m.Append == nil || m.Append.PrevLogEntry == 0:
 			return deliver()
@@ -221,11 +222,11 @@ func TestInstalledSnapshotLeavesNoUncommittedEntryBehindIt(t *testing.T) {
 	t.Parallel()
 	c := startTrio(t, 10)
 	former, second, third := c.roles()
-	c.strand(former, 3)
+	c.writeUncommitted(former, 3)
 	c.commit(second, 20)
 	c.snapshot(second, third)
 	c.sendOnlySnapshot(former)
-	c.meddle.Store(nil)
+	c.intercept.Store(nil)
 	c.commit(second, 1)
 	c.converge()
 	store := c.groups[former].store
@@ -248,7 +249,7 @@ func TestLongSnapshotGetsThroughWhenEachChunkLosesAnAnswer(t *testing.T) {
 	c.commit(leader, 3)
 	c.snapshot(leader, second)
 	var chunks atomic.Int64
-	c.setMeddler(func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
+	c.setInterceptor(func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
 		answer, err := deliver()
 		if m.Chunk != nil && chunks.Add(1)%2 == 1 {
 			return nil, errMessageLost
@@ -288,13 +289,13 @@ func TestGroupConvergesOverALossyNetwork(t *testing.T) {
 				away, others := third, []int{leader, second}
 				if script.IntN(4) == 0 {
 					away, others = leader, []int{second, third}
-					c.strand(leader, script.IntN(15))
+					c.writeUncommitted(leader, script.IntN(15))
 				}
 				c.cutOff(away)
 				c.commit(others[0], 1+script.IntN(6))
 				c.snapshot(others...)
 				c.commit(others[1], script.IntN(3))
-				c.setMeddler(lossy)
+				c.setInterceptor(lossy)
 				c.commit(others[0], 2)
 				if script.IntN(3) == 0 {
 					c.restart(away)
@@ -310,7 +311,7 @@ func TestGroupConvergesOverALossyNetwork(t *testing.T) {
 }
 
 // lossyNetwork loses requests and answers of every kind, and delivers some requests again later.
-func lossyNetwork(seed uint64) meddler {
+func lossyNetwork(seed uint64) interceptor {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(seed, 1))
 	return func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {

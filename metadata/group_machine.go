@@ -16,8 +16,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// batch is one entry of the Raft log: the commands that one node gathered. A node has one batch
-// under way at a time and numbers them, so a batch that is sent twice is applied once.
+// batch is one entry of the Raft log, and holds the commands that one node gathered. A node has one batch in flight
+// at a time and numbers its batches, so a batch that is sent twice is applied only once.
 type batch struct {
 	session  uint64 // one start of one node
 	number   uint64
@@ -55,14 +55,14 @@ func decodeBatch(data []byte) (batch, []Command, error) {
 	return b, commands, nil
 }
 
-// outcome is how a session's latest batch went.
+// outcome is the result of a session's latest batch.
 type outcome struct {
 	Number     uint64             `json:"number"`
 	Index      uint64             `json:"index"`
-	Rejections map[int]*Rejection `json:"rejections,omitempty"` // by place in the batch
+	Rejections map[int]*Rejection `json:"rejections,omitempty"` // by position in the batch
 }
 
-// maxSessions bounds the outcomes kept; the one unused for longest goes.
+// maxSessions bounds the outcomes that are kept. The least recently used one is dropped first.
 const maxSessions = 256
 
 // entryOverhead is about what an entry of the log takes beyond its data, in memory and on disk.
@@ -75,7 +75,7 @@ type machine struct {
 	applied    atomic.Uint64
 	// sinceSnapshot is about how many bytes of log have been applied since the last snapshot.
 	sinceSnapshot atomic.Int64
-	// report is called after each change, with an error if the log cannot be followed further.
+	// report is called after each change, with an error if no more of the log can be applied.
 	report func(error)
 	broken error
 

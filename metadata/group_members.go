@@ -18,21 +18,22 @@ import (
 
 const maxVoters = 5
 
-// Member is a node's place in the Raft group.
+// Member is a node's membership of the Raft group.
 type Member struct {
 	Name  string `json:"name"`
 	Store string `json:"store"`
 	Voter bool   `json:"voter"`
 }
 
-// Members returns the group's members in the order of their names. A wiped node appears twice
-// until it has replaced its former self.
+// Members returns the group's members in the order of their names. A wiped node appears twice until its former id
+// has been removed.
 func (g *Group) Members() []Member { return members(g.servers()) }
 
 func members(servers []raft.Server) (list []Member) {
 	for _, server := range servers {
 		name := nameOf(server.ID)
-		list = append(list, Member{name, strings.TrimPrefix(string(server.ID), name+"/"), server.Suffrage == raft.Voter})
+		store := strings.TrimPrefix(string(server.ID), name+"/")
+		list = append(list, Member{name, store, server.Suffrage == raft.Voter})
 	}
 	slices.SortStableFunc(list, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	return list
@@ -75,14 +76,14 @@ func (g *Group) HandOver(ctx context.Context) error {
 	}
 	for g.IsLeader() {
 		err := errors.New("no other voter is answering")
-		if heir := g.pickHeir(g.responsiveVoters()); heir != "" {
-			err = await(ctx, g.net.Raft().LeadershipTransferToServer(heir, raft.ServerAddress(heir)))
+		if successor := g.pickSuccessor(g.responsiveVoters()); successor != "" {
+			err = waitForFuture(ctx, g.net.Raft().LeadershipTransferToServer(successor, raft.ServerAddress(successor)))
 		}
 		if err != nil && !sleep(ctx, resendPause) {
 			return fmt.Errorf("hand over the metadata's leadership: %w", err)
 		}
 	}
-	// The heir may need this node's vote.
+	// The successor may need this node's vote.
 	ctx, cancel := context.WithTimeout(ctx, electionTimeout)
 	defer cancel()
 	for g.Leader() == "" && sleep(ctx, 5*time.Millisecond) {
@@ -100,14 +101,14 @@ func (g *Group) responsiveVoters() []raft.ServerID {
 		took, _ := g.net.AppendTime(id, 0)
 		times[id] = took.Truncate(electionTimeout / 5) // small differences are noise
 	}
-	// Chance breaks ties, so that another is tried if one fails to take over.
+	// Ties are broken at random, so that another voter is tried if one fails to take over.
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	slices.SortStableFunc(ids, func(a, b raft.ServerID) int { return cmp.Compare(times[a], times[b]) })
 	return ids
 }
 
-// pickHeir returns the first of some voters that is not on its way out, or else the first, or "".
-func (g *Group) pickHeir(ids []raft.ServerID) raft.ServerID {
+// pickSuccessor returns the first of the voters that is active. If none is, it returns the first voter, or "".
+func (g *Group) pickSuccessor(ids []raft.ServerID) raft.ServerID {
 	for _, id := range ids {
 		if node := g.State().Node(nameOf(id)); node != nil && node.State == Active {
 			return id
@@ -145,9 +146,9 @@ func (g *Group) Remove(ctx context.Context, node string) error {
 	}
 }
 
-// expel is the leader's part of Remove. After an error the caller asks again. Raft comes first,
-// because a node that is out of Raft cannot register itself again.
-func (g *Group) expel(name string) (*Rejection, error) {
+// serveRemove is the leader's part of Remove. After an error the caller asks again. The node is removed from Raft
+// before it is removed from the state, because a node that is out of Raft can't register itself again.
+func (g *Group) serveRemove(name string) (*Rejection, error) {
 	if !g.IsLeader() {
 		return nil, errNotLeader
 	}
@@ -179,12 +180,12 @@ func (g *Group) expel(name string) (*Rejection, error) {
 	for _, server := range g.servers() {
 		if nameOf(server.ID) == name {
 			g.log.Info("removing a node", zap.String("node", name))
-			if err := await(ctx, g.net.Raft().RemoveServer(server.ID, 0, callTimeout)); err != nil {
+			if err := waitForFuture(ctx, g.net.Raft().RemoveServer(server.ID, 0, callTimeout)); err != nil {
 				return nil, err
 			}
 		}
 	}
-	// A registration that was accepted before the removal has been applied after this.
+	// Once this commit is applied, so is any registration that was accepted before the removal.
 	if err := g.submit(ctx, nil); err != nil {
 		return nil, err
 	}
@@ -194,10 +195,12 @@ func (g *Group) expel(name string) (*Rejection, error) {
 	return nil, nil
 }
 
-// majorityAnswers waits a moment for most of the voters to answer this leader afresh.
+// majorityAnswers waits briefly for a majority of the voters to send this leader a new answer.
 func (g *Group) majorityAnswers(ctx context.Context, ids []raft.ServerID) bool {
 	for began := time.Now(); time.Since(began) < callTimeout/2 && sleep(ctx, resendPause); {
-		live := slices.DeleteFunc(slices.Clone(ids), func(id raft.ServerID) bool { return !g.net.Responsive(id, time.Since(began)) })
+		live := slices.DeleteFunc(slices.Clone(ids), func(id raft.ServerID) bool {
+			return !g.net.Responsive(id, time.Since(began))
+		})
 		if len(live) > len(ids)/2 {
 			return true
 		}
@@ -205,8 +208,8 @@ func (g *Group) majorityAnswers(ctx context.Context, ids []raft.ServerID) bool {
 	return false
 }
 
-// await gives a future of Raft's the deadline that it lacks.
-func await(ctx context.Context, future raft.Future) error {
+// waitForFuture waits for one of Raft's futures, which have no deadline of their own, until ctx ends.
+func waitForFuture(ctx context.Context, future raft.Future) error {
 	done := make(chan error, 1)
 	go func() { done <- future.Error() }()
 	select {

@@ -54,7 +54,7 @@ func ReadReplica(dir string) (*Replica, error) {
 			return nil, err
 		}
 	}
-	// Entries of an earlier term than the snapshot's were left by a leader that lost them.
+	// Entries of an earlier term than the snapshot's come from a deposed leader, and were never committed.
 	for log := new(raft.Log); contents.GetLog(r.Index+1, log) == nil && log.Term >= r.Term; {
 		r.Term, r.Index = log.Term, log.Index
 		r.machine.Apply(log)
@@ -72,8 +72,8 @@ func ReadReplica(dir string) (*Replica, error) {
 // for good. Changes that never reached this node are lost, so choose the survivor that knows most.
 // It returns the replica as it was before.
 //
-// Counters jump, so no id or epoch is used twice. Every ledger is marked to be checked, and every
-// topic that has one gets a gap in its state log, which holds its trimming. The former members are
+// The counters jump ahead, so that no id or epoch is used twice. Every ledger is marked to be checked. Every topic
+// that has a ledger gets a gap in its state log, which stops the topic from being trimmed. The former members are
 // refused from then on, until they are wiped or go through [ResetReplica].
 func RecoverReplica(dir string) (*Replica, error) {
 	before, err := ReadReplica(dir)
@@ -106,7 +106,7 @@ func (s *State) recoverAlone(name, store string) {
 	s.cluster.Incarnation += recoveryJump
 	s.cluster.Epoch += recoveryJump
 	s.skipSequences()
-	s.doubtLogs(store)
+	s.suspectLogs(store)
 	for _, node := range sortedValues(s.nodes) {
 		if node.Name != name || node.Store != store {
 			delete(s.nodes, node.Name)
@@ -117,7 +117,7 @@ func (s *State) recoverAlone(name, store string) {
 	}
 }
 
-// skipSequences makes every message log go on far ahead of all that it holds.
+// skipSequences makes every message log continue at a sequence far beyond its last one.
 func (s *State) skipSequences() {
 	for _, t := range sortedValues(s.topics) {
 		_ = s.changeLog(LogRef{t.Name, t.Incarnation, MessageLog}, func(l *Log) error { // the log exists
@@ -127,10 +127,10 @@ func (s *State) skipSequences() {
 	}
 }
 
-// doubtLogs has every ledger checked, since the stores may be copies from before it was written.
-// It also leaves a gap in the state log of each topic that has a ledger. The gap stands for what the
+// suspectLogs marks every ledger to be checked, since the stores may be backups from before it was written. It also
+// leaves a gap in the state log of each topic that has a ledger. The gap stands for what the
 // survivor may have missed, such as a subscription that still needs old messages.
-func (s *State) doubtLogs(store string) {
+func (s *State) suspectLogs(store string) {
 	suspect := func(l *Log) error {
 		for i := range l.Ledgers {
 			l.Ledgers[i].Suspect = true
@@ -167,7 +167,8 @@ func ResetReplica(dir string) error {
 		return fmt.Errorf("%s belongs to no cluster", dir)
 	}
 	former := cmp.Or(r.identity.Lineage, r.identity.Former)
-	return rewrite(dir, identity{Node: r.Node, Store: r.Store, origin: origin{Cluster: r.ClusterID}, Former: former}, nil, nil)
+	self := identity{Node: r.Node, Store: r.Store, origin: origin{Cluster: r.ClusterID}, Former: former}
+	return rewrite(dir, self, nil, nil)
 }
 
 func rewrite(dir string, self identity, meta *raft.SnapshotMeta, snapshot []byte) error {

@@ -12,17 +12,17 @@ import (
 
 const (
 	maxCommandBytes = 8 << 20
-	// maxAssignments of bundles fit in one command, however long their names.
+	// maxAssignments is how many assignments fit in one command, however long their names are.
 	maxAssignments = 8192
-	// A batch takes proposals until it has batchBytes. Proposers wait while maxQueued do.
+	// A batch takes proposals until it holds batchBytes. Callers block while maxQueued proposals are queued.
 	batchBytes = 256 << 10
 	maxQueued  = 4096
 	// A batch is sent again after resendPause if the leader was not reached, and after
 	// resendAccepted if it was, in case the leader dropped it.
 	resendPause    = 25 * time.Millisecond
 	resendAccepted = time.Second
-	// A repeat costs every node a write, which would make a slow log slower still. So it also waits
-	// twice as long as the last commit took, up to maxResendPause.
+	// Resending costs every node a write, which would make a slow log even slower. So a resend also waits twice as
+	// long as the last commit took, up to maxResendPause.
 	maxResendPause = 15 * time.Second
 )
 
@@ -31,7 +31,8 @@ var errNotLeader = errors.New("the node asked is not the leader")
 type proposal struct {
 	ctx     context.Context
 	command []byte // nil for Sync
-	// pinned is the command with its pins, and adds says that it would have added to the state when it was proposed.
+	// pinned is the command with its pins. adds says that it would have grown the state at the time it was
+	// proposed.
 	pinned Pinned
 	adds   bool
 	done   chan error
@@ -77,13 +78,13 @@ func (g *Group) Propose(ctx context.Context, c Command) error {
 	return g.submitAs(p, p.pinned)
 }
 
-// prepare pins and vets a command. The replica may be stale, so it catches up before it believes
-// a refusal, or that something is missing.
+// prepare pins and checks a command. The replica may be stale, so if the check fails or a pinned name is missing,
+// prepare syncs and tries once more.
 func (g *Group) prepare(ctx context.Context, given Pinned) (proposal, error) {
 	for synced := false; ; synced = true {
 		pins := g.State().pinsFor(given.Command)
 		pinned := Pinned{slices.Concat(given.Pins, pins), given.Command}
-		added, err := g.State().vet(pinned, growth{}, g.config.MaxTopics)
+		added, err := g.State().checkProposal(pinned, growth{}, g.config.MaxTopics)
 		if synced || err == nil && !slices.ContainsFunc(pins, func(pin Pin) bool { return !pin.Exists }) {
 			return proposal{ctx: ctx, pinned: pinned, adds: added != growth{}}, err
 		}
@@ -107,25 +108,25 @@ func (g *Group) submitAs(p proposal, c Command) (err error) {
 		return reject(Invalid, "a change of %d bytes to the metadata is over the limit of %d",
 			len(p.command), maxCommandBytes)
 	}
-	return g.await(p)
+	return g.enqueueAndWait(p)
 }
 
-// Sync returns once the state holds everything that was committed before the call. It commits an
-// entry, which concurrent calls share, so a leader that has been replaced cannot be fooled.
+// Sync returns once the state holds everything that was committed before the call. It commits an entry, which
+// concurrent calls share, so it is correct even on a leader that has been replaced without knowing it.
 func (g *Group) Sync(ctx context.Context) error {
-	// A lone member has no rival, and can so sync on a full disk.
-	if g.settled.Load() && g.IsLeader() && len(g.servers()) == 1 {
+	// The only member can't have been replaced, so it needs no write. That lets it sync on a full disk.
+	if g.lastBatchApplied.Load() && g.IsLeader() && len(g.servers()) == 1 {
 		return nil
 	}
 	return g.submit(ctx, nil)
 }
 
 func (g *Group) submit(ctx context.Context, command []byte) error {
-	return g.await(proposal{ctx: ctx, command: command})
+	return g.enqueueAndWait(proposal{ctx: ctx, command: command})
 }
 
-// await queues a proposal and waits for its outcome.
-func (g *Group) await(p proposal) error {
+// enqueueAndWait queues a proposal and waits for its outcome.
+func (g *Group) enqueueAndWait(p proposal) error {
 	ctx := p.ctx
 	p.done = make(chan error, 1)
 	for queue := g.proposals; ; queue = nil {
@@ -166,7 +167,7 @@ func (g *Group) runProposer() {
 			continue
 		}
 		queue.applied()
-		g.settled.Store(true)
+		g.lastBatchApplied.Store(true)
 		rejections, place := g.machine.outcome(g.session).Rejections, 0
 		for _, p := range waiting {
 			var err error
@@ -183,8 +184,8 @@ func (g *Group) runProposer() {
 
 func (p proposal) wanted() bool { return p.ctx.Err() == nil }
 
-// commit sends a batch to each leader in turn until it has been applied here. It reports false
-// if all who waited for it gave up first.
+// commit sends a batch to each leader in turn until it has been applied here. It returns false if all of the
+// batch's callers gave up first.
 func (g *Group) commit(b batch, waiting []proposal, resendAfter time.Duration) bool {
 	var (
 		message  = request{Batch: b.encode()}
@@ -224,8 +225,8 @@ func (g *Group) commit(b batch, waiting []proposal, resendAfter time.Duration) b
 	}
 }
 
-// accept puts a member's batch into the leader's log. The member learns the outcome by applying
-// it, so nothing here waits on a future of Raft's, which may never end.
+// accept puts a member's batch into the leader's log. The member learns the outcome by applying the batch, so
+// accept doesn't wait for Raft's future, which may never complete.
 func (g *Group) accept(from raft.ServerID, batch []byte) error {
 	if !g.IsLeader() {
 		return errNotLeader

@@ -20,7 +20,8 @@ const (
 // watchDisks keeps slow disks from holding the group up.
 func (g *Group) watchDisks() {
 	r := g.net.Raft()
-	// ledTerm is the last term in which this node knew a leader, and yieldedTerm the last in which it gave way.
+	// ledTerm is the last term in which this node knew of a leader. yieldedTerm is the last in which it handed
+	// over.
 	ledTerm, yieldedTerm := r.CurrentTerm(), uint64(0)
 	for sleep(g.ctx, diskWatchInterval) {
 		term := r.CurrentTerm()
@@ -37,9 +38,9 @@ func (g *Group) watchDisks() {
 	}
 }
 
-// paceElections gives elections more time when they keep failing. A vote is three writes to the disk,
-// so on slow disks none would end within the usual timeout. A term begins only after a majority has
-// agreed to an election, so a node that is merely cut off doesn't slow down.
+// paceElections lengthens the election timeout while elections keep failing. A vote takes three writes to the disk,
+// so on slow disks no election would finish within the usual timeout. A new term begins only after a majority has
+// agreed to hold an election, so a node that is merely cut off keeps its timeout.
 func (g *Group) paceElections(leaderlessTerms uint64) error {
 	doublings := min(max(leaderlessTerms, 1)-1, maxElectionDoublings)
 	return g.reconfigure(func(config *raft.ReloadableConfig) {
@@ -59,15 +60,15 @@ func (g *Group) yieldIfSlow() bool {
 		took, current := g.net.AppendTime(id, last)
 		return !current || took*quickerBy > own
 	})
-	// Unless they are a majority, commits would wait for a slow disk whoever led.
+	// Unless the quick voters are a majority, commits would wait for a slow disk under any leader.
 	if len(quick) <= len(voters(g.servers()))/2 {
 		return false
 	}
-	heir := g.pickHeir(quick)
-	if g.net.AskToLead(heir) != nil {
+	successor := g.pickSuccessor(quick)
+	if g.net.AskToLead(successor) != nil {
 		return false
 	}
 	g.log.Warn("this node's disk is slow, so it hands over the metadata's leadership",
-		zap.Duration("write", own), zap.String("to", nameOf(heir)))
+		zap.Duration("write", own), zap.String("to", nameOf(successor)))
 	return true
 }

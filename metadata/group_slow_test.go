@@ -32,7 +32,7 @@ func TestStuckLeaderHandsOver(t *testing.T) {
 	c := startTrio(t, 512)
 	stuck, second, _ := c.roles()
 	var asked atomic.Bool
-	c.setMeddler(func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
+	c.setInterceptor(func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
 		asked.CompareAndSwap(false, m.TimeoutNow != nil)
 		return deliver()
 	})

@@ -20,38 +20,39 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 )
 
-// These tests reach into the group. Those over real connections are with the peer transport.
+// These tests use the group's internals. The tests over real connections are in the peer package.
 
-// switchboard joins groups within the process.
-type switchboard struct{ handlers sync.Map }
+// localNetwork connects groups within the process.
+type localNetwork struct{ handlers sync.Map }
 
-type extension struct {
-	board *switchboard
-	name  string
+type localTransport struct {
+	network *localNetwork
+	name    string
 }
 
-func (extension) Bind(string, func(string) string) {}
+func (localTransport) Bind(string, func(string) string) {}
 
-func (e extension) Serve(handler func([]byte) ([]byte, error)) {
-	e.board.handlers.Store(e.name, handler)
+func (e localTransport) Serve(handler func([]byte) ([]byte, error)) {
+	e.network.handlers.Store(e.name, handler)
 }
 
-func (e extension) Call(_ context.Context, node string, request []byte) ([]byte, error) {
-	if handler, ok := e.board.handlers.Load(node); ok {
+func (e localTransport) Call(_ context.Context, node string, request []byte) ([]byte, error) {
+	if handler, ok := e.network.handlers.Load(node); ok {
 		return handler.(func([]byte) ([]byte, error))(request)
 	}
 	return nil, errors.New("no such node")
 }
 
-func (b *switchboard) config(t *testing.T, name string, peers ...string) GroupConfig {
-	c := GroupConfig{Dir: t.TempDir(), Self: Node{Name: name, Store: "store-" + name}, Peers: map[string]string{}, Transport: extension{b, name}}
+func (b *localNetwork) config(t *testing.T, name string, peers ...string) GroupConfig {
+	c := GroupConfig{Dir: t.TempDir(), Self: Node{Name: name, Store: "store-" + name},
+		Peers: map[string]string{}, Transport: localTransport{b, name}}
 	for _, peer := range peers {
 		c.Peers[peer] = peer
 	}
 	return c
 }
 
-func soloConfig(t *testing.T) GroupConfig { return new(switchboard).config(t, "solo") }
+func soloConfig(t *testing.T) GroupConfig { return new(localNetwork).config(t, "solo") }
 
 func noError(t *testing.T, err error) {
 	t.Helper()
@@ -95,21 +96,23 @@ func groupTopic(name any) string { return fmt.Sprintf("persistent://public/defau
 func TestGroupSendsALongSnapshotAndRestartsFromIt(t *testing.T) {
 	t.Parallel()
 	var (
-		board   switchboard
+		network localNetwork
 		configs []GroupConfig
 		groups  []*Group
 	)
 	for _, name := range []string{"a", "b", "c"} {
-		c := board.config(t, name, "a", "b", "c")
+		c := network.config(t, name, "a", "b", "c")
 		c.tune = func(c *raft.Config) { c.TrailingLogs = 1 }
 		configs, groups = append(configs, c), append(groups, openTestGroup(t, c))
 	}
 	noError(t, readyGroup(t, groups[2]).Close())
 	for i := range 5 {
-		noError(t, groups[0].Propose(t.Context(), CreateTopic{Name: groupTopic(i), Properties: map[string]string{"p": "v"}}))
+		create := CreateTopic{Name: groupTopic(i), Properties: map[string]string{"p": "v"}}
+		noError(t, groups[0].Propose(t.Context(), create))
 	}
-	// Several chunks' worth, put where no limit on a topic applies.
-	noError(t, groups[0].Propose(t.Context(), RegisterNode{Node: Node{Name: "big", Store: "big", HTTPAddr: strings.Repeat("x", 5<<19)}}))
+	// The snapshot needs several chunks. The data goes in a node's record, where no limit on topics applies.
+	big := Node{Name: "big", Store: "big", HTTPAddr: strings.Repeat("x", 5<<19)}
+	noError(t, groups[0].Propose(t.Context(), RegisterNode{Node: big}))
 	for _, g := range groups[:2] {
 		noError(t, g.Sync(t.Context()))
 		noError(t, g.net.Raft().Snapshot().Error())
@@ -117,14 +120,16 @@ func TestGroupSendsALongSnapshotAndRestartsFromIt(t *testing.T) {
 	for range 2 {
 		g := readyGroup(t, openTestGroup(t, configs[2]))
 		held, _ := g.store.Snapshots().List()
-		if len(held) != 1 || g.State().Node("big") == nil || !reflect.DeepEqual(g.State().Topic(groupTopic(4)), groups[0].State().Topic(groupTopic(4))) {
+		if len(held) != 1 || g.State().Node("big") == nil ||
+			!reflect.DeepEqual(g.State().Topic(groupTopic(4)), groups[0].State().Topic(groupTopic(4))) {
 			t.Fatalf("the returning node holds %d snapshots and another state", len(held))
 		}
 		noError(t, g.Close())
 	}
 	replica, err := ReadReplica(configs[2].Dir)
 	noError(t, err)
-	if replica.Node != "c" || replica.ClusterID != groups[0].ClusterID() || len(replica.Members) != 3 || replica.State.Topic(groupTopic(4)) == nil {
+	if replica.Node != "c" || replica.ClusterID != groups[0].ClusterID() || len(replica.Members) != 3 ||
+		replica.State.Topic(groupTopic(4)) == nil {
 		t.Fatalf("read %+v", replica)
 	}
 }
@@ -134,25 +139,26 @@ func TestSnapshotWaitsForALogInProportionToTheState(t *testing.T) {
 	g := readyGroup(t, openTestGroup(t, soloConfig(t)))
 	r := g.net.Raft()
 	grow := func(name string, size int) {
-		noError(t, g.Propose(t.Context(), CreateTopic{Name: groupTopic(name), Properties: map[string]string{"p": strings.Repeat("x", size)}}))
+		properties := map[string]string{"p": strings.Repeat("x", size)}
+		noError(t, g.Propose(t.Context(), CreateTopic{Name: groupTopic(name), Properties: properties}))
 	}
 	grow("large", 400_000)
 	noError(t, r.Snapshot().Error())
 	grow("small", 50_000)
-	waitUntil(t, "snapshots are held back", func() bool { return r.ReloadableConfig().SnapshotThreshold > snapshotEntries })
+	waitUntil(t, "snapshots wait", func() bool { return r.ReloadableConfig().SnapshotThreshold > snapshotEntries })
 	grow("enough", 60_000)
 	waitUntil(t, "snapshots go on", func() bool { return r.ReloadableConfig().SnapshotThreshold == snapshotEntries })
 }
 
 func TestJoinerGetsALogOfLongEntries(t *testing.T) {
 	t.Parallel()
-	var board switchboard
-	first := readyGroup(t, openTestGroup(t, board.config(t, "a")))
+	var network localNetwork
+	first := readyGroup(t, openTestGroup(t, network.config(t, "a")))
 	for i := range 5 {
 		node := Node{Name: fmt.Sprint(i), Store: "s", HTTPAddr: strings.Repeat("x", 400<<10)}
 		noError(t, first.Propose(t.Context(), RegisterNode{Node: node}))
 	}
-	if nodes := readyGroup(t, openTestGroup(t, board.config(t, "b", "a"))).State().Nodes(); len(nodes) != 7 {
+	if nodes := readyGroup(t, openTestGroup(t, network.config(t, "b", "a"))).State().Nodes(); len(nodes) != 7 {
 		t.Fatalf("the joiner knows %d nodes", len(nodes))
 	}
 }
@@ -177,7 +183,8 @@ func TestRepeatedBatchIsAppliedOnceEvenAfterASnapshot(t *testing.T) {
 	m = newMachine(1, m.report)
 	noError(t, m.Restore(io.NopCloser(&snapshot)))
 	m.Apply(batchEntry(t, 3, 7, 1, first...))
-	if rejections := m.outcome(7).Rejections; m.state.Node("n") != nil || len(rejections) != 1 || rejections[1].Reason != NotFound {
+	rejections := m.outcome(7).Rejections
+	if m.state.Node("n") != nil || len(rejections) != 1 || rejections[1].Reason != NotFound {
 		t.Fatalf("the repeat took effect, or lost its outcome %v", rejections)
 	}
 	for i := range uint64(2 * maxSessions) {
@@ -266,7 +273,8 @@ func TestRaftLoggerFormatsAndDropsRepeats(t *testing.T) {
 	for range 3 {
 		logger.Error("failed", "servers", hclog.Fmt("%d of %d", 1, 3))
 	}
-	if all := logs.All(); len(all) != 1 || !reflect.DeepEqual(all[0].ContextMap(), map[string]any{"id": "7", "servers": "1 of 3"}) {
+	all := logs.All()
+	if len(all) != 1 || !reflect.DeepEqual(all[0].ContextMap(), map[string]any{"id": "7", "servers": "1 of 3"}) {
 		t.Fatalf("logged %v", all)
 	}
 }

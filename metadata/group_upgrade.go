@@ -15,9 +15,9 @@ import (
 // versions before and after. It can't be undone. It returns a *[Rejection] that names every
 // member that doesn't answer or runs an older release.
 //
-// What a member has registered is not enough, since that node may have been stopped to be rolled
-// back. So each must answer now, from the very start of its process that the state records. If one
-// registers again before the raise is applied, [RaiseVersion] judges it by that newer record.
+// The version that a member has registered is not enough, because that node may since have been stopped for a
+// rollback. So each member must answer now, from the same boot that the state records. If one registers again
+// before the raise is applied, [RaiseVersion] checks that newer record.
 func (g *Group) Upgrade(ctx context.Context) (from, to int, err error) {
 	if err := g.Sync(ctx); err != nil {
 		return 0, 0, err
@@ -52,7 +52,8 @@ func (g *Group) upgradeObstacle(ctx context.Context, id raft.ServerID, version i
 	case err != nil:
 		return fmt.Sprintf("node %s doesn't answer, so start it or remove it (%v)", name, err)
 	case live.Node.MaxVersion < version:
-		return fmt.Sprintf("node %s understands versions up to %d, so restart it with this release", name, live.Node.MaxVersion)
+		return fmt.Sprintf("node %s understands versions up to %d, so restart it with this release",
+			name, live.Node.MaxVersion)
 	case serverID(Node(live.Node)) != id || registered == nil || registered.Boot != live.Node.Boot:
 		return fmt.Sprintf("node %s has just started, so wait until it is ready", name)
 	}

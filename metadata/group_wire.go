@@ -16,8 +16,8 @@ import (
 
 const (
 	callTimeout = 3 * time.Second
-	// hintLife outlasts the time from asking to join to being registered, or to asking again.
-	hintLife = 10 * time.Second
+	// hintLifetime outlasts the time from asking to join to being registered, or to asking again.
+	hintLifetime = 10 * time.Second
 )
 
 // request is a message between groups. One field below From is set.
@@ -31,7 +31,8 @@ type request struct {
 	Remove  string           `json:",omitempty"`
 }
 
-// serverID holds the store's identity, because a wiped node has forgotten its votes.
+// serverID returns a node's Raft id. It includes the store's identity, because a wiped node has forgotten its votes
+// and must count as a different server.
 func serverID(n Node) raft.ServerID { return raft.ServerID(n.Name + "/" + n.Store) }
 
 func nameOf(id raft.ServerID) string {
@@ -87,9 +88,9 @@ func (g *Group) serve(data []byte) ([]byte, error) {
 	case r.Batch != nil:
 		err = g.accept(r.From, r.Batch)
 	case r.Join != nil:
-		response = g.admit(*r.Join)
+		response = g.serveJoin(*r.Join)
 	case r.Remove != "":
-		response, err = g.expel(r.Remove)
+		response, err = g.serveRemove(r.Remove)
 	default:
 		err = errors.New("unknown metadata request")
 	}
@@ -116,7 +117,7 @@ func (g *Group) address(node string) string {
 	if node == g.config.Self.Name {
 		return g.config.Self.PeerAddr
 	}
-	if hint, ok := g.hints.Load(node); ok && time.Since(hint.(addressHint).heard) < hintLife {
+	if hint, ok := g.hints.Load(node); ok && time.Since(hint.(addressHint).heard) < hintLifetime {
 		return hint.(addressHint).address
 	}
 	if logged, ok := g.logged.Load(node); ok && !g.isRegistered() {
@@ -134,7 +135,8 @@ func (g *Group) readLoggedAddresses() {
 	index, _ := g.store.FirstIndex() // the log is in memory
 	for last, _ := g.store.LastIndex(); index <= last; index++ {
 		var log raft.Log
-		if g.store.GetLog(index, &log) != nil || log.Type != raft.LogCommand || !bytes.Contains(log.Data, []byte(`"peerAddr"`)) {
+		if g.store.GetLog(index, &log) != nil || log.Type != raft.LogCommand ||
+			!bytes.Contains(log.Data, []byte(`"peerAddr"`)) {
 			continue
 		}
 		_, commands, _ := decodeBatch(log.Data) // applying it will report an error

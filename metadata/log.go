@@ -23,16 +23,16 @@ type LogRef struct {
 
 func (r LogRef) String() string { return "the " + string(r.Kind) + " log of " + r.Topic }
 
-// Log is a list of ledgers whose sequences adjoin. Only the last may be open.
+// Log is a list of ledgers whose sequences follow on from each other. Only the last may be open.
 type Log struct {
 	Ledgers []Ledger `json:"ledgers,omitempty"`
 	// Next is the sequence after the last sealed ledger, and LastTime the time of the last
-	// sealed entry. They stay when all is trimmed.
+	// sealed entry. They stay when every ledger has been trimmed.
 	Next     int64 `json:"next,omitempty"`
 	LastTime int64 `json:"lastTime,omitempty"`
 	// Version rises whenever a ledger is opened or sealed.
 	Version uint64 `json:"version,omitempty"`
-	// Token is that of the last roll or reservation, by which its proposer knows it.
+	// Token is the token of the last roll or reservation. Its proposer recognises its own command by it.
 	Token uint64 `json:"token,omitempty"`
 	// Pending is the ledger that a takeover is filling, or 0.
 	Pending uint64 `json:"pending,omitempty"`
@@ -50,7 +50,7 @@ func (l Log) Open() *Ledger {
 
 // Ledger returns the ledger of that id, or nil.
 func (l Log) Ledger(id uint64) *Ledger {
-	if i := slices.IndexFunc(l.Ledgers, func(g Ledger) bool { return g.ID == id }); i >= 0 {
+	if i := slices.IndexFunc(l.Ledgers, func(ledger Ledger) bool { return ledger.ID == id }); i >= 0 {
 		return &l.Ledgers[i]
 	}
 	return nil
@@ -137,8 +137,8 @@ func (s *State) log(ref LogRef) (Log, uint64, error) {
 }
 
 // LedgerHolders returns the topics that have ledgers, in no order, and the id that the next
-// ledger will get. Both are of one moment: a lower id that none of them lists or has pending
-// is dead for ever.
+// ledger will get. Both are read at the same moment, so a lower id that none of the topics lists or has pending
+// will never be in use again.
 func (s *State) LedgerHolders() (topics []*Topic, nextLedger uint64) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -158,45 +158,47 @@ func (l *Log) skip() {
 	if len(l.Ledgers) == 0 {
 		return
 	}
-	g := &l.Ledgers[len(l.Ledgers)-1]
-	g.lose(Gap{FromIndex: g.Entries, ToIndex: g.Entries, FromSequence: g.EndSequence, ToSequence: l.Next})
-	g.EndSequence = l.Next
+	last := &l.Ledgers[len(l.Ledgers)-1]
+	last.lose(Gap{FromIndex: last.Entries, ToIndex: last.Entries, FromSequence: last.EndSequence, ToSequence: l.Next})
+	last.EndSequence = l.Next
 }
 
 // lose adds gaps to a ledger, and joins those that touch.
-func (g *Ledger) lose(gaps ...Gap) {
-	gaps = slices.Concat(g.Lost, gaps)
+func (l *Ledger) lose(gaps ...Gap) {
+	gaps = slices.Concat(l.Lost, gaps)
 	slices.SortFunc(gaps, func(a, b Gap) int {
 		return cmp.Or(cmp.Compare(a.FromSequence, b.FromSequence), cmp.Compare(a.FromIndex, b.FromIndex))
 	})
-	g.Lost = nil
+	l.Lost = nil
 	for _, gap := range gaps {
-		if n := len(g.Lost); n > 0 && gap.FromSequence <= g.Lost[n-1].ToSequence {
-			last := &g.Lost[n-1]
+		if n := len(l.Lost); n > 0 && gap.FromSequence <= l.Lost[n-1].ToSequence {
+			last := &l.Lost[n-1]
 			last.ToIndex, last.ToSequence = max(last.ToIndex, gap.ToIndex), max(last.ToSequence, gap.ToSequence)
 		} else {
-			g.Lost = append(g.Lost, gap)
+			l.Lost = append(l.Lost, gap)
 		}
 	}
 }
 
-// seal ends the open ledger, and drops it if it takes no sequence. The version is the cluster's.
+// seal ends the open ledger, and drops it if it covers no sequence. version is the cluster version.
 func (l *Log) seal(seal Seal, version int) error {
-	g := l.Open()
+	ledger := l.Open()
 	switch {
-	case g == nil || g.ID != seal.Ledger:
+	case ledger == nil || ledger.ID != seal.Ledger:
 		return reject(Conflict, "ledger %d is not open", seal.Ledger)
-	case seal.Entries < 0 || seal.EndSequence-g.FirstSequence < seal.Entries || seal.Unchecked < 0 || seal.Unchecked > seal.Entries:
-		return reject(Invalid, "ledger %d can't end at sequence %d with %d entries", g.ID, seal.EndSequence, seal.Entries)
+	case seal.Entries < 0 || seal.EndSequence-ledger.FirstSequence < seal.Entries ||
+		seal.Unchecked < 0 || seal.Unchecked > seal.Entries:
+		return reject(Invalid, "ledger %d can't end at sequence %d with %d entries",
+			ledger.ID, seal.EndSequence, seal.Entries)
 	}
-	g.Sealed, g.Entries, g.Bytes, g.Unchecked = true, seal.Entries, seal.Bytes, seal.Unchecked
-	g.EndSequence, g.LastTime = seal.EndSequence, max(seal.LastTime, l.LastTime)
-	if version >= 2 && seal.Entries > 0 && seal.LastTime >= g.FirstTime {
-		g.LastTime = seal.LastTime // An earlier ledger may have been written while a clock was far ahead.
+	ledger.Sealed, ledger.Entries, ledger.Bytes, ledger.Unchecked = true, seal.Entries, seal.Bytes, seal.Unchecked
+	ledger.EndSequence, ledger.LastTime = seal.EndSequence, max(seal.LastTime, l.LastTime)
+	if version >= 2 && seal.Entries > 0 && seal.LastTime >= ledger.FirstTime {
+		ledger.LastTime = seal.LastTime // An earlier ledger may have been written while a clock was far ahead.
 	}
-	l.Next, l.LastTime, l.Pending = g.EndSequence, g.LastTime, 0
+	l.Next, l.LastTime, l.Pending = ledger.EndSequence, ledger.LastTime, 0
 	l.Version++
-	if g.EndSequence == g.FirstSequence {
+	if ledger.EndSequence == ledger.FirstSequence {
 		l.Ledgers = l.Ledgers[:len(l.Ledgers)-1]
 	}
 	return nil
@@ -206,21 +208,21 @@ func (l *Log) seal(seal Seal, version int) error {
 // record that gap even if it has no entry.
 func (l *Log) sealAndSkip(seal Seal, next int64, version int) error {
 	gap := Gap{FromIndex: seal.Entries, ToIndex: seal.Entries, FromSequence: seal.EndSequence, ToSequence: next}
-	g := l.Open()
-	if g == nil || next <= seal.EndSequence {
+	ledger := l.Open()
+	if ledger == nil || next <= seal.EndSequence {
 		return l.seal(seal, version)
 	}
-	seal.EndSequence, seal.LastTime = next, cmp.Or(seal.LastTime, g.FirstTime)
+	seal.EndSequence, seal.LastTime = next, cmp.Or(seal.LastTime, ledger.FirstTime)
 	if err := l.seal(seal, version); err != nil {
 		return err
 	}
-	g.lose(gap)
+	ledger.lose(gap)
 	return nil
 }
 
 func (l *Log) open(id uint64, o Opening) error {
-	if g := l.Open(); g != nil {
-		return reject(Conflict, "ledger %d is still open", g.ID)
+	if ledger := l.Open(); ledger != nil {
+		return reject(Conflict, "ledger %d is still open", ledger.ID)
 	}
 	if err := validateEnsemble(o.Stores, o.WriteQuorum, o.AckQuorum); err != nil {
 		return err
@@ -239,12 +241,12 @@ func validateEnsemble(stores []string, writeQuorum, ackQuorum int) error {
 }
 
 func (l *Log) sealedAt(id, revision uint64) (*Ledger, error) {
-	switch g := l.Ledger(id); {
-	case g == nil:
+	switch ledger := l.Ledger(id); {
+	case ledger == nil:
 		return nil, reject(NotFound, "ledger %d does not exist", id)
-	case !g.Sealed || g.Revision != revision:
+	case !ledger.Sealed || ledger.Revision != revision:
 		return nil, reject(Conflict, "ledger %d has changed", id)
 	default:
-		return g, nil
+		return ledger, nil
 	}
 }

@@ -67,7 +67,7 @@ func (c RollLog) apply(s *State) error {
 }
 
 // ReserveLedger takes a ledger id for the entries that a takeover found in the open ledger, and
-// lists it as pending in place of any earlier one. The id is the proposer's while the log has its Token.
+// lists it as pending in place of any earlier one. The id belongs to the proposer while the log has its Token.
 type ReserveLedger struct {
 	Log   LogRef `json:"log"`
 	Epoch uint64 `json:"epoch"`
@@ -77,7 +77,7 @@ type ReserveLedger struct {
 
 func (c ReserveLedger) apply(s *State) error {
 	return s.changeOwnLog(c.Log, c.Epoch, func(l *Log) error {
-		if g := l.Open(); g == nil || g.ID != c.Open {
+		if ledger := l.Open(); ledger == nil || ledger.ID != c.Open {
 			return reject(Conflict, "ledger %d is not open", c.Open)
 		}
 		if l.Token != c.Token {
@@ -142,7 +142,9 @@ type TrimLog struct {
 
 func (c TrimLog) apply(s *State) error {
 	return s.changeOwnLog(c.Log, c.Epoch, func(l *Log) error {
-		l.Ledgers = slices.DeleteFunc(l.Ledgers, func(g Ledger) bool { return g.Sealed && g.EndSequence <= c.Below })
+		l.Ledgers = slices.DeleteFunc(l.Ledgers, func(ledger Ledger) bool {
+			return ledger.Sealed && ledger.EndSequence <= c.Below
+		})
 		return nil
 	})
 }
@@ -155,10 +157,10 @@ type SuspectLedger struct {
 
 func (c SuspectLedger) apply(s *State) error {
 	return s.changeLog(c.Log, func(l *Log) error {
-		if g := l.Ledger(c.Ledger); g != nil && !g.Suspect {
-			g.Suspect = true
-			if g.Sealed {
-				g.Revision++ // a repair under way may not be checking all of it
+		if ledger := l.Ledger(c.Ledger); ledger != nil && !ledger.Suspect {
+			ledger.Suspect = true
+			if ledger.Sealed {
+				ledger.Revision++ // a repair under way may not be checking all of it
 			}
 		}
 		return nil
@@ -176,14 +178,15 @@ type RepairLedger struct {
 
 func (c RepairLedger) apply(s *State) error {
 	return s.changeLog(c.Log, func(l *Log) error {
-		g, err := l.sealedAt(c.Ledger, c.Revision)
+		ledger, err := l.sealedAt(c.Ledger, c.Revision)
 		if err != nil {
 			return err
 		}
-		g.Stores, g.WriteQuorum, g.AckQuorum = c.Stores, c.WriteQuorum, min(g.AckQuorum, c.WriteQuorum)
-		g.Suspect, g.Unchecked = false, 0
-		g.Revision++
-		return validateEnsemble(g.Stores, g.WriteQuorum, g.AckQuorum)
+		ledger.Stores, ledger.WriteQuorum = c.Stores, c.WriteQuorum
+		ledger.AckQuorum = min(ledger.AckQuorum, c.WriteQuorum)
+		ledger.Suspect, ledger.Unchecked = false, 0
+		ledger.Revision++
+		return validateEnsemble(ledger.Stores, ledger.WriteQuorum, ledger.AckQuorum)
 	})
 }
 
@@ -206,13 +209,13 @@ func (c AcceptLoss) apply(s *State) error {
 				return err
 			}
 		}
-		g, err := l.sealedAt(c.Ledger, c.Revision)
+		ledger, err := l.sealedAt(c.Ledger, c.Revision)
 		if err != nil {
 			return err
 		}
-		g.lose(c.Lost...)
-		g.Suspect = true
-		g.Revision++
+		ledger.lose(c.Lost...)
+		ledger.Suspect = true
+		ledger.Revision++
 		return nil
 	})
 }

@@ -18,8 +18,10 @@ func TestTakeoverSkipsSequencesOnlyFromVersion2(t *testing.T) {
 		commit(CreateTopic{Name: name})
 		ref := LogRef{Topic: name, Incarnation: s.Topic(name).Incarnation, Kind: MessageLog}
 		_, epoch, _ := s.Log(ref)
-		commit(RollLog{Log: ref, Epoch: epoch, Token: 1, Open: &Opening{Stores: []string{"s"}, WriteQuorum: 1, AckQuorum: 1}})
-		takeover := CommitTakeover{Log: ref, Epoch: epoch, Seal: Seal{Ledger: 1, Entries: entries, EndSequence: entries}, SkipTo: 100}
+		opening := Opening{Stores: []string{"s"}, WriteQuorum: 1, AckQuorum: 1}
+		commit(RollLog{Log: ref, Epoch: epoch, Token: 1, Open: &opening})
+		seal := Seal{Ledger: 1, Entries: entries, EndSequence: entries}
+		takeover := CommitTakeover{Log: ref, Epoch: epoch, Seal: seal, SkipTo: 100}
 		if err := s.Apply(takeover); err == nil || !strings.Contains(err.Error(), "weir cluster upgrade") {
 			t.Fatalf("at version 1: %v", err)
 		}
@@ -36,7 +38,8 @@ func TestTakeoverSkipsSequencesOnlyFromVersion2(t *testing.T) {
 func TestLedgerInheritsATimeFromTheFutureOnlyAtVersion1(t *testing.T) {
 	for version, want := range map[int]int64{1: 1000, 2: 20} {
 		l := Log{LastTime: 1000, Ledgers: []Ledger{{ID: 1, FirstTime: 10}}}
-		if err := l.seal(Seal{Ledger: 1, Entries: 1, EndSequence: 1, LastTime: 20}, version); err != nil || l.LastTime != want {
+		err := l.seal(Seal{Ledger: 1, Entries: 1, EndSequence: 1, LastTime: 20}, version)
+		if err != nil || l.LastTime != want {
 			t.Errorf("at version %d the last time is %d, want %d (%v)", version, l.LastTime, want, err)
 		}
 	}

@@ -24,7 +24,7 @@ func newLogFixture(t *testing.T) logFixture {
 
 func (f logFixture) current() Log { return f.Topic(f.ref.Topic).Messages }
 
-// accepts applies a command as Raft carries it.
+// accepts applies a command after encoding and decoding it, as Raft would.
 func (f logFixture) accepts(c Command) {
 	f.Helper()
 	data, err := encodeCommand(c)
@@ -43,14 +43,15 @@ func (f logFixture) refuses(reason Reason, c Command) {
 	f.Helper()
 	before, counter := f.current(), f.cluster.Ledger
 	before.Ledgers = slices.Clone(before.Ledgers)
-	if err := f.Apply(c); !Rejected(err, reason) || !reflect.DeepEqual(before, f.current()) || counter != f.cluster.Ledger {
+	err := f.Apply(c)
+	if !Rejected(err, reason) || !reflect.DeepEqual(before, f.current()) || counter != f.cluster.Ledger {
 		f.Fatalf("%+v gave %v, want %s and no change; the log is %+v", c, err, reason, f.current())
 	}
 }
 
 func (f logFixture) lists(ids ...uint64) {
 	f.Helper()
-	if !slices.EqualFunc(f.current().Ledgers, ids, func(g Ledger, id uint64) bool { return g.ID == id }) {
+	if !slices.EqualFunc(f.current().Ledgers, ids, func(ledger Ledger, id uint64) bool { return ledger.ID == id }) {
 		f.Fatalf("the log is %+v, want ledgers %v", f.current(), ids)
 	}
 }
@@ -58,10 +59,12 @@ func (f logFixture) lists(ids ...uint64) {
 func TestRollLogMayBeRepeatedButNotReplayed(t *testing.T) {
 	f := newLogFixture(t)
 	before := f.current()
-	roll := RollLog{Log: f.ref, Version: 1, Token: 2, Seal: &Seal{Ledger: 1, Entries: 2, EndSequence: 5, LastTime: 9}, Open: &oneStore}
+	roll := RollLog{Log: f.ref, Version: 1, Token: 2,
+		Seal: &Seal{Ledger: 1, Entries: 2, EndSequence: 5, LastTime: 9}, Open: &oneStore}
 	f.accepts(roll)
 	f.accepts(roll)
-	if f.lists(1, 2); f.current().Open().FirstSequence != 5 || before.Ledgers[0].Sealed {
+	f.lists(1, 2)
+	if f.current().Open().FirstSequence != 5 || before.Ledgers[0].Sealed {
 		t.Fatalf("the log is %+v, and a reader's copy %+v", f.current(), before)
 	}
 	rival := roll
@@ -76,7 +79,8 @@ func TestRollLogMayBeRepeatedButNotReplayed(t *testing.T) {
 	f.accepts(TrimLog{Log: f.ref, Below: 4})
 	f.lists(1)
 	f.accepts(TrimLog{Log: f.ref, Below: 5})
-	if f.lists(); f.current().Next != 5 || f.current().LastTime != 9 {
+	f.lists()
+	if f.current().Next != 5 || f.current().LastTime != 9 {
 		t.Errorf("the trimmed log is %+v", f.current())
 	}
 }
@@ -85,13 +89,15 @@ func TestLogCommandsRefuseWhatIsWrong(t *testing.T) {
 	f := newLogFixture(t)
 	seal := Seal{Ledger: 1, Entries: 1, EndSequence: 1}
 	f.refuses(Invalid, RollLog{Log: f.ref, Version: 1, Seal: &Seal{Ledger: 1, Entries: 2, EndSequence: 1}})
-	f.refuses(Invalid, RollLog{Log: f.ref, Version: 1, Seal: &seal, Open: &Opening{Stores: []string{"s", "s"}, WriteQuorum: 2, AckQuorum: 2}})
+	f.refuses(Invalid, RollLog{Log: f.ref, Version: 1, Seal: &seal,
+		Open: &Opening{Stores: []string{"s", "s"}, WriteQuorum: 2, AckQuorum: 2}})
 	f.refuses(Conflict, RollLog{Log: f.ref, Version: 1, Open: &oneStore})
 	f.refuses(NotFound, TrimLog{Log: LogRef{f.ref.Topic, 2, MessageLog}})
 	f.refuses(Conflict, RepairLedger{Log: f.ref, Ledger: 1, Stores: []string{"s2"}, WriteQuorum: 1})
 	for _, c := range []Command{
 		RollLog{Log: f.ref, Epoch: 7, Version: 1, Seal: &seal}, ReserveLedger{Log: f.ref, Epoch: 7, Open: 1},
-		CommitTakeover{Log: f.ref, Epoch: 7, Seal: seal}, TrimLog{Log: f.ref, Epoch: 7}, AcceptLoss{Log: f.ref, Epoch: 7, Ledger: 1, Seal: &seal},
+		CommitTakeover{Log: f.ref, Epoch: 7, Seal: seal}, TrimLog{Log: f.ref, Epoch: 7},
+		AcceptLoss{Log: f.ref, Epoch: 7, Ledger: 1, Seal: &seal},
 	} {
 		f.refuses(Superseded, c)
 	}
@@ -112,22 +118,24 @@ func TestTakeoverNeedsItsReservation(t *testing.T) {
 	f.refuses(Conflict, commit(3))
 	f.refuses(Conflict, ReserveLedger{Log: f.ref, Open: 1, Token: 5})
 	f.refuses(Conflict, RollLog{Log: f.ref, Version: 1, Token: 6, Seal: &Seal{Ledger: 1}})
-	if topics, next := f.LedgerHolders(); len(topics) != 1 || next != 4 || f.current().Pending != 0 || f.current().Next != 4 {
+	topics, next := f.LedgerHolders()
+	if len(topics) != 1 || next != 4 || f.current().Pending != 0 || f.current().Next != 4 {
 		t.Errorf("the next ledger is %d, and the log %+v", next, f.current())
 	}
 }
 
 func TestSuspicionUndoesARepairUnderWay(t *testing.T) {
 	f := newLogFixture(t)
-	f.accepts(RollLog{Log: f.ref, Version: 1, Token: 2, Seal: &Seal{Ledger: 1, Entries: 3, EndSequence: 3, Unchecked: 1}})
+	f.accepts(RollLog{Log: f.ref, Version: 1, Token: 2,
+		Seal: &Seal{Ledger: 1, Entries: 3, EndSequence: 3, Unchecked: 1}})
 	repair := RepairLedger{Log: f.ref, Ledger: 1, Stores: []string{"s1", "s2"}, WriteQuorum: 2}
 	f.accepts(SuspectLedger{Log: f.ref, Ledger: 1})
 	f.refuses(Conflict, repair)
 	repair.Revision = 1
 	f.accepts(repair)
 	f.refuses(Conflict, repair)
-	if g := f.current().Ledgers[0]; g.Suspect || g.Unchecked != 0 || g.WriteQuorum != 2 {
-		t.Errorf("the repaired ledger is %+v", g)
+	if ledger := f.current().Ledgers[0]; ledger.Suspect || ledger.Unchecked != 0 || ledger.WriteQuorum != 2 {
+		t.Errorf("the repaired ledger is %+v", ledger)
 	}
 }
 
@@ -137,7 +145,8 @@ func TestSkippedSequencesFollowTheSeal(t *testing.T) {
 	f.accepts(CommitTakeover{Log: f.ref, Seal: Seal{Ledger: 1, Entries: 2, EndSequence: 5}})
 	f.skipSequences()
 	const end = 5 + 2*unseenSequences
-	if log := f.current(); log.Next != end || log.Ledgers[0].EndSequence != end || !slices.Equal(log.Ledgers[0].Lost, []Gap{{2, 2, 5, end}}) {
+	if log := f.current(); log.Next != end || log.Ledgers[0].EndSequence != end ||
+		!slices.Equal(log.Ledgers[0].Lost, []Gap{{2, 2, 5, end}}) {
 		t.Errorf("the log is %+v", log)
 	}
 }

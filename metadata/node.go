@@ -23,7 +23,7 @@ type Node struct {
 	// Boot differs for each start of the node's process.
 	Boot  uint64    `json:"boot"`
 	State NodeState `json:"state"`
-	// Mark is also recorded in the node's directory, and changes at each start. So it shows up an old copy.
+	// Mark changes at each start, and is also recorded in the node's directory. A mismatch reveals an old copy.
 	Mark uint64 `json:"mark,omitempty"`
 
 	PeerAddr string `json:"peerAddr"`
@@ -60,7 +60,8 @@ func (c RegisterNode) apply(s *State) error {
 	case node.MaxVersion != 0 && node.MaxVersion < s.cluster.Version:
 		return reject(Conflict, "%v", checkVersion(s.cluster.Version, node.MaxVersion))
 	case old != nil && old.Store == node.Store && !slices.Contains([]uint64{0, c.After, node.Mark}, old.Mark):
-		return reject(Conflict, "the directories of node %q are an old copy: it has run since, and would deny what it has promised; "+
+		return reject(Conflict, "the directories of node %q are an old copy: "+
+			"it has run since, and would deny what it has promised; "+
 			"move them aside and start it blank, to have it refilled", node.Name)
 	case old != nil && old.Boot == node.Boot && old.Store == node.Store:
 		edit(s.nodes, node.Name).Mark = node.Mark // a founder is first registered without one

@@ -18,7 +18,7 @@ const (
 	SchemaPin PinKind = "schema"
 )
 
-// Pin says which incarnation of something has a name, or that nothing has.
+// Pin says which incarnation holds a name, or that the name is unused.
 type Pin struct {
 	Kind        PinKind `json:"kind"`
 	Name        string  `json:"name"`
@@ -68,7 +68,7 @@ func (s *State) newIncarnation() uint64 {
 // after its proposer gave up, and must not then hit something newer that has the same name.
 //
 // [Group.Propose] adds the pins that a command always needs. A caller adds those for what it read
-// earlier. At version 1 the proposer checks the pins as it sends the command, and sends it bare.
+// earlier. At version 1 the proposer checks the pins as it sends the command, and sends it without them.
 type Pinned struct {
 	Pins    []Pin
 	Command Command
@@ -95,7 +95,8 @@ func (s *State) checkPins(pins []Pin) error {
 		case !now.Exists:
 			return reject(NotFound, "%s %s was deleted while the request was under way", pin.Kind, pin.Name)
 		default:
-			return reject(Conflict, "%s %s was deleted and created again while the request was under way", pin.Kind, pin.Name)
+			return reject(Conflict, "%s %s was deleted and created again while the request was under way",
+				pin.Kind, pin.Name)
 		}
 	}
 	return nil
@@ -137,7 +138,8 @@ func (s *State) pinsFor(c Command) []Pin {
 		return append(always(NamespacePin, NamespaceOf(c.Topic)), ifExists(TopicPin, c.Topic)...)
 	case DeleteSchemas:
 		topic, _ := SplitPartition(c.Topic)
-		return slices.Concat(always(NamespacePin, NamespaceOf(topic)), ifExists(TopicPin, c.Topic), always(SchemaPin, topic))
+		return slices.Concat(always(NamespacePin, NamespaceOf(topic)), ifExists(TopicPin, c.Topic),
+			always(SchemaPin, topic))
 	}
 	return nil
 }

@@ -65,7 +65,8 @@ func TestALateCommandLeavesANewerObjectAlone(t *testing.T) {
 			noError(t, err)
 			pinned, err := decodeCommand(data)
 			noError(t, err)
-			if got, want := fmt.Sprint(restored(t, s).Apply(pinned)), fmt.Sprint(restored(t, s).Apply(late)); got != want {
+			got, want := fmt.Sprint(restored(t, s).Apply(pinned)), fmt.Sprint(restored(t, s).Apply(late))
+			if got != want {
 				t.Errorf("%#v in time gave %s, want %s", late, got, want)
 			}
 
@@ -103,7 +104,7 @@ func TestALateDeletionLeavesAnAdoptedPartition(t *testing.T) {
 		s := stateAfter(t, RaiseVersion{Version: version}, CreateTopic{Name: name},
 			SetPartitions{Name: ordersTopic, Partitions: 2})
 		deletion := DeleteTopic{Name: name, Incarnation: s.Topic(name).Incarnation}
-		_, err := s.vet(Pinned{Command: deletion}, growth{}, 0)
+		_, err := s.checkProposal(Pinned{Command: deletion}, growth{}, 0)
 		errorSays(t, err, "is a partition")
 		if err := s.Apply(deletion); (err != nil) != stays || (s.Topic(name) != nil) != stays {
 			t.Errorf("version %d: %v", version, err)
@@ -155,6 +156,6 @@ func TestASnapshotThatBringsADeletionCountsAsOne(t *testing.T) {
 	if deleted := stop(); len(deleted) != 3 {
 		t.Errorf("the watch saw %v", deleted)
 	}
-	_, err := behind.vet(Pinned{Command: CreateTopic{Name: PartitionName(clicks, 0)}}, growth{}, 0)
+	_, err := behind.checkProposal(Pinned{Command: CreateTopic{Name: PartitionName(clicks, 0)}}, growth{}, 0)
 	errorSays(t, err, "which was deleted")
 }

@@ -46,7 +46,8 @@ func (r Replication) String() string {
 // Validate checks that 32 >= E >= Qw >= Qa >= 1.
 func (r Replication) Validate() error {
 	if r.AckQuorum < 1 || r.WriteQuorum < r.AckQuorum || r.Ensemble < r.WriteQuorum || r.Ensemble > maxEnsemble {
-		return reject(Invalid, "replication %s must have %d >= ensemble >= write quorum >= ack quorum >= 1", r, maxEnsemble)
+		return reject(Invalid, "replication %s must have %d >= ensemble >= write quorum >= ack quorum >= 1",
+			r, maxEnsemble)
 	}
 	return nil
 }

@@ -105,7 +105,8 @@ func decodeTables(r io.Reader) (tables, error) {
 	case err != nil:
 		return tables{}, err
 	case head.Format > snapshotFormat:
-		return tables{}, fmt.Errorf("its format %d is from a newer version of Weir; this one reads format %d", head.Format, snapshotFormat)
+		return tables{}, fmt.Errorf("its format %d is from a newer version of Weir; this one reads format %d",
+			head.Format, snapshotFormat)
 	case head.Cluster == nil:
 		return tables{}, errors.New("its header is missing")
 	}

@@ -31,7 +31,7 @@ type tables struct {
 	tombstones  map[string]*tombstone
 }
 
-// cluster is what exists once. Each counter is the last value handed out.
+// cluster holds the values of which the cluster has only one. Each counter is the last value handed out.
 type cluster struct {
 	Version     int    `json:"version"`
 	Ledger      uint64 `json:"ledger"`
@@ -44,8 +44,8 @@ type cluster struct {
 type Revisions struct {
 	// Nodes rises when a node is added, changed or removed.
 	Nodes uint64
-	// Bundles rises when the owner or the epoch of a topic may have changed. Watchers then go through
-	// all that they have loaded, so a split or a new namespace, which change neither, leave it alone.
+	// Bundles rises when the owner or the epoch of a topic may have changed. Watchers then check all their loaded
+	// topics. A split or a new namespace changes neither, so it leaves Bundles as it is.
 	Bundles uint64
 	// Catalog rises when topics are deleted, and by at least one for each that is created.
 	Catalog uint64

@@ -65,7 +65,8 @@ func TestCommandsLeaveEarlierSnapshotsAlone(t *testing.T) {
 	for _, c := range catalogHistory() {
 		before := s.snapshot()
 		want := snapshotText(t, before)
-		if _ = s.Apply(c); snapshotText(t, before) != want {
+		_ = s.Apply(c)
+		if snapshotText(t, before) != want {
 			t.Errorf("%#v changed a record in place", c)
 		}
 	}
@@ -84,7 +85,8 @@ func TestSnapshotRestoresWholeOrNotAtAll(t *testing.T) {
 		t.Fatalf("restore gave %v or another state", err)
 	}
 	newer := strings.Replace(text, `"format":1`, `"format":2`, 1)
-	if err := restored.restore(strings.NewReader(newer)); err == nil || !strings.Contains(err.Error(), "newer version") {
+	err := restored.restore(strings.NewReader(newer))
+	if err == nil || !strings.Contains(err.Error(), "newer version") {
 		t.Errorf("a newer format gave %v", err)
 	}
 }

@@ -17,20 +17,20 @@ type Stream struct {
 	Attached bool `json:"attached,omitempty"`
 }
 
-// StreamRetention says when a stream lets go of a message that is within its limits.
+// StreamRetention says when a stream deletes a message that is within its limits.
 type StreamRetention string
 
 // The kinds of [StreamRetention].
 const (
-	// KeepWithinLimits never does.
+	// KeepWithinLimits keeps the message.
 	KeepWithinLimits StreamRetention = "limits"
-	// KeepWhileWanted does once every subscription has acknowledged it.
+	// KeepWhileWanted deletes it once every subscription has acknowledged it.
 	KeepWhileWanted StreamRetention = "interest"
-	// KeepUntilDone does once a pull consumer has acknowledged it.
+	// KeepUntilDone deletes it once a pull consumer has acknowledged it.
 	KeepUntilDone StreamRetention = "workqueue"
 )
 
-// StreamDiscard says which messages a full stream does without.
+// StreamDiscard says which messages a full stream discards.
 type StreamDiscard string
 
 // The kinds of [StreamDiscard].
@@ -96,8 +96,10 @@ func (s *State) streams() []*Topic {
 func (s *State) checkOverlap(topic string, subjects []string) error {
 	for _, other := range s.streams() {
 		for _, taken := range other.Stream.Subjects {
-			if other.Name != topic && slices.ContainsFunc(subjects, func(wanted string) bool { return SubjectsOverlap(taken, wanted) }) {
-				return reject(Overlap, "subjects overlap with an existing stream: %s captures %.300s", other.Stream.Name, taken)
+			overlaps := func(wanted string) bool { return SubjectsOverlap(taken, wanted) }
+			if other.Name != topic && slices.ContainsFunc(subjects, overlaps) {
+				return reject(Overlap, "subjects overlap with an existing stream: %s captures %.300s",
+					other.Stream.Name, taken)
 			}
 		}
 	}

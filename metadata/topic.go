@@ -92,7 +92,8 @@ func (s *State) PartitionedTopic(name string) *PartitionedTopic { return find(s,
 
 // PartitionedTopics returns the partitioned topics of a namespace in the order of their names.
 func (s *State) PartitionedTopics(namespace string) []*PartitionedTopic {
-	return slices.DeleteFunc(list(s, &s.partitioned), func(p *PartitionedTopic) bool { return NamespaceOf(p.Name) != namespace })
+	return slices.DeleteFunc(list(s, &s.partitioned),
+		func(p *PartitionedTopic) bool { return NamespaceOf(p.Name) != namespace })
 }
 
 // CreateTopic creates a topic unless it exists, or would be a partition of a topic that was deleted.
@@ -143,7 +144,8 @@ func (c DeleteTopic) apply(s *State) error {
 	return nil
 }
 
-// checkNoPartition matters when a partitioned topic has adopted the topic since it was to be deleted.
+// checkNoPartition refuses to delete a partition. A topic becomes one if a partitioned topic adopts it after the
+// deletion was proposed.
 func (c DeleteTopic) checkNoPartition(s *State) error {
 	parent, index := SplitPartition(c.Name)
 	topic, p := s.topics[c.Name], s.partitioned[parent]

@@ -5,8 +5,8 @@ import (
 	"unicode/utf8"
 )
 
-// usage is what clients have put into a State. It follows from the tables, and the setters below
-// keep it up to date, so that a bound is checked without going through them.
+// usage measures what clients have put into a State. It is derived from the tables, and the setters below keep it
+// up to date, so that checking a limit needs no pass over the tables.
 type usage struct {
 	// bytes is the sum of the records' sizes, and schemaBytes the schemas' part of it, by namespace.
 	bytes       int64
@@ -17,15 +17,15 @@ type usage struct {
 	schemasWithoutTopic map[string]struct{}
 }
 
-// A record's size is no less than what it takes in a snapshot, ledger lists aside. These are the
-// parts that don't depend on its texts.
+// A record's size is at least what it takes in a snapshot, not counting ledger lists. These constants are the parts
+// of a size that don't depend on the record's strings.
 const (
 	recordOverhead = 128
 	// itemOverhead is for a string in a list or a map, which takes more in memory than in JSON.
 	itemOverhead   = 24
 	policiesSize   = 1024
 	streamOverhead = 512
-	// namespaceOverhead has room for all policies and bundles, so that setting or splitting one needs no more.
+	// namespaceOverhead has room for all policies and bundles, so that setting or splitting one adds nothing.
 	namespaceOverhead = policiesSize + MaxBundles*150
 )
 
@@ -131,7 +131,7 @@ func replace[T any, Record interface {
 	return change
 }
 
-// addTo changes a count, and keeps none that is 0.
+// addTo changes a count, and deletes it if it reaches 0.
 func addTo[N int | int64](counts map[string]N, key string, change N) {
 	counts[key] += change
 	if counts[key] == 0 {
@@ -182,7 +182,7 @@ func (s *State) recountSchemas(name string) {
 	}
 }
 
-// measure works out the usage of tables from nothing.
+// measure computes the usage of tables from scratch.
 func measure(t tables) usage {
 	s := &State{tables: emptyTables(), usage: usage{
 		schemaBytes: map[string]int64{}, partitions: map[string]int{}, schemasWithoutTopic: map[string]struct{}{},

@@ -34,7 +34,7 @@ type gated interface {
 }
 
 // checkGate keeps a command out of the log of a cluster in which some node may not understand it.
-// The first release ignores the fields that it doesn't know, so its replica would differ in silence.
+// The first release ignores the fields that it doesn't know, so its replica would silently diverge.
 func checkGate(c Command, cluster int) error {
 	if c, ok := c.(gated); ok {
 		needed, feature := c.since()
@@ -46,7 +46,8 @@ func checkGate(c Command, cluster int) error {
 // checkVersion fails if a node that understands versions up to understood can't be part of the cluster.
 func checkVersion(cluster, understood int) error {
 	if cluster > understood {
-		return fmt.Errorf("the cluster is at version %d and this node understands versions up to %d; upgrade it", cluster, understood)
+		return fmt.Errorf("the cluster is at version %d and this node understands versions up to %d; upgrade it",
+			cluster, understood)
 	}
 	return nil
 }
@@ -62,7 +63,8 @@ type RaiseVersion struct {
 func (c RaiseVersion) apply(s *State) error {
 	for _, node := range sortedValues(s.nodes) {
 		if node.MaxVersion < c.Version {
-			return reject(Conflict, "node %q understands versions up to %d, not %d", node.Name, node.MaxVersion, c.Version)
+			return reject(Conflict, "node %q understands versions up to %d, not %d",
+				node.Name, node.MaxVersion, c.Version)
 		}
 	}
 	s.cluster.Version = max(s.cluster.Version, c.Version)

@@ -10,8 +10,8 @@ import (
 type follower struct {
 	heard   time.Time
 	failing bool // an append is being repeated
-	// matched is an append without entries that the follower would accept: it holds the log up
-	// to PrevLogEntry, and knows of commits up to LeaderCommitIndex.
+	// matched is an empty append that the follower would accept: the follower holds the log up to PrevLogEntry, and
+	// knows of commits up to LeaderCommitIndex.
 	matched    raft.AppendEntriesRequest
 	announcing bool
 	// appendTime is how long its latest append of entries took, the write to its disk included.
@@ -82,7 +82,8 @@ func (t *Transport) noteMatch(id raft.ServerID, accepted *raft.AppendEntriesRequ
 
 // Announce tells the followers what this node has applied, if it leads them. It does not block.
 func (t *Transport) Announce() {
-	// Read before the term is checked: what was applied by then is of that term's log.
+	// Read this before checking the term. If this node still leads in that term, the index refers to that term's
+	// log.
 	applied := t.config.Applied()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -27,7 +27,7 @@ func (t *Transport) Receive(m *Message) (any, error) {
 		// A heartbeat that changes nothing need not wait behind a write.
 		responses := make(chan raft.RPCResponse, 1)
 		t.heartbeat(raft.RPC{Command: m.Append, RespChan: responses})
-		return t.await(responses)
+		return t.waitForResponse(responses)
 	case m.Append != nil:
 		if err := checkEntries(m.Append.Entries); err != nil {
 			return nil, err
@@ -57,11 +57,12 @@ func checkEntries(entries []*raft.Log) error {
 	return nil
 }
 
-// afterSnapshot leaves out of an append what this node's snapshot covers. Raft would look for those
-// entries in its log, not find them, and refuse the append for ever. They are committed, so they
-// match those of any leader whose term Raft accepts.
+// afterSnapshot removes from an append the entries that this node's snapshot covers. Raft would look for them in
+// its log, not find them, and refuse the append for ever. Removing them is safe because they are committed, so they
+// match the entries of any leader whose term Raft accepts.
 func (t *Transport) afterSnapshot(request raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
-	// Raft would commit as far as its own log goes, though what follows these entries may be stale.
+	// Without this limit Raft would commit up to the end of its own log, where entries after this append may be
+	// stale.
 	last := request.PrevLogEntry + uint64(len(request.Entries))
 	request.LeaderCommitIndex = min(request.LeaderCommitIndex, last)
 
@@ -85,8 +86,8 @@ func (t *Transport) receiveChunk(c *Chunk) (any, error) {
 		}
 		return t.deliver(request, bytes.NewReader(data))
 	}
-	// Installing a snapshot that this node has passed would take its state and its list of members
-	// back. A heartbeat in its place has Raft check the sender's term.
+	// This node is already past the snapshot, so installing it would roll back the state and the list of members.
+	// Raft gets a heartbeat instead, which makes it check the sender's term.
 	_, _ = t.assemble(c) // frees the transfer, if it is this one
 	heartbeat := &raft.AppendEntriesRequest{RPCHeader: request.RPCHeader, Term: request.Term}
 	response, err := t.deliver(heartbeat, nil)
@@ -104,7 +105,7 @@ func (t *Transport) deliver(request any, data io.Reader) (any, error) {
 	responses := make(chan raft.RPCResponse, 1)
 	select {
 	case t.rpcs <- raft.RPC{Command: request, Reader: data, RespChan: responses}:
-		return t.await(responses)
+		return t.waitForResponse(responses)
 	case <-time.After(slowTimeout):
 		return nil, errors.New("the node's Raft is not taking messages")
 	case <-t.ctx.Done():
@@ -112,10 +113,10 @@ func (t *Transport) deliver(request any, data io.Reader) (any, error) {
 	}
 }
 
-func (t *Transport) await(responses <-chan raft.RPCResponse) (any, error) {
+func (t *Transport) waitForResponse(responses <-chan raft.RPCResponse) (any, error) {
 	select {
 	case r := <-responses:
-		if t.ctx.Err() == nil { // else the response may rest on a write that failed
+		if t.ctx.Err() == nil { // otherwise the response may depend on a write that failed
 			return r.Response, r.Error
 		}
 	case <-t.ctx.Done():

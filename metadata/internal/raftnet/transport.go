@@ -1,13 +1,13 @@
 // Package raftnet carries Raft's messages over calls between named nodes.
 //
 // It differs from Raft's stock transport in what it promises:
-//   - A message names the Raft id it is for, so a wiped node never answers for its former self.
+//   - A message names the Raft id it is for, so a wiped node never answers under its former id.
 //   - A failed append is repeated here until it arrives. Raft sees no failure, so it builds up
 //     no back-off, and a follower that returns catches up at once.
 //   - Any request may arrive twice. A follower accepts what its snapshot covers, which Raft alone
 //     would refuse for ever.
 //   - Followers hear of a commit when it happens, not with Raft's next periodic message.
-//   - A leader bears a second more of slow answers than Raft's lease allows.
+//   - A leader tolerates slow answers for a second longer than Raft's lease allows.
 //   - A leader whose disk is slow can ask a quicker follower to take over. One whose disk has
 //     stalled falls silent, so that another does.
 //   - Nothing leaves the node once the context has ended.
@@ -122,44 +122,55 @@ func (t *Transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (ra
 	return nil, raft.ErrPipelineReplicationNotSupported
 }
 
-func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestVoteRequest, response *raft.RequestVoteResponse) error {
+func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress,
+	request *raft.RequestVoteRequest, response *raft.RequestVoteResponse,
+) error {
 	return t.send(slowTimeout, &Message{To: id, Vote: request}, response)
 }
 
-func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse) error {
+func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress,
+	request *raft.RequestPreVoteRequest, response *raft.RequestPreVoteResponse,
+) error {
 	return t.send(quickTimeout, &Message{To: id, PreVote: request}, response)
 }
 
-func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse) error {
+func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress,
+	request *raft.TimeoutNowRequest, response *raft.TimeoutNowResponse,
+) error {
 	return t.send(quickTimeout, &Message{To: id, TimeoutNow: request}, response)
 }
 
-func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress, request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse) error {
+func (t *Transport) AppendEntries(id raft.ServerID, _ raft.ServerAddress,
+	request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse,
+) error {
 	message := &Message{To: id, Append: request}
 	*response = raft.AppendEntriesResponse{}
 	if isHeartbeat(request) {
-		return t.beat(message)
+		return t.sendHeartbeat(message)
 	}
-	// Raft reads from the request how far it got, and sends the rest next.
+	// Send only about chunkBytes. Raft sees from the shortened request how far it got, and sends the rest next.
 	for i, size := 0, 0; i < len(request.Entries); i++ {
-		if size += len(request.Entries[i].Data); size >= chunkBytes {
+		size += len(request.Entries[i].Data)
+		if size >= chunkBytes {
 			request.Entries = request.Entries[:i+1]
 		}
 	}
 	began := time.Now()
-	err := t.insist(id, request.Term, func() error { return t.send(slowTimeout, message, response) })
+	err := t.retry(id, request.Term, func() error { return t.send(slowTimeout, message, response) })
 	if err == nil && response.Success {
 		t.noteMatch(id, request, time.Since(began))
 	}
 	return err
 }
 
-func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, source io.Reader) error {
+func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress,
+	request *raft.InstallSnapshotRequest, response *raft.InstallSnapshotResponse, source io.Reader,
+) error {
 	data, err := io.ReadAll(source)
 	if err != nil {
 		return err
 	}
-	return t.insist(id, request.Term, func() error {
+	return t.retry(id, request.Term, func() error {
 		chunk := Chunk{Transfer: rand.Uint64()}
 		for chunk.Data = range slices.Chunk(data, chunkBytes) {
 			if err := t.sendChunk(slowTimeout, id, chunk, nil); err != nil {
@@ -182,10 +193,11 @@ func (t *Transport) sendChunk(timeout time.Duration, id raft.ServerID, chunk Chu
 	return err
 }
 
-// beat sends a heartbeat. Raft sends one at a time and resigns when answers are late, so on a busy
-// machine it would give up a working quorum. A slow answer from a follower heard lately therefore
-// passes for given. No commit rests on a heartbeat; VerifyLeader would, and must not be used.
-func (t *Transport) beat(m *Message) error {
+// sendHeartbeat sends a heartbeat. Raft sends one at a time and steps down when answers are late, so on a busy
+// machine it would give up a working quorum. If the follower has answered recently, a slow answer is therefore
+// reported as a success. That is safe because no commit depends on a heartbeat. VerifyLeader does depend on them,
+// so it must not be used.
+func (t *Transport) sendHeartbeat(m *Message) error {
 	answered := make(chan error, 1)
 	go func() { answered <- t.send(quickTimeout, m, nil) }()
 	select {
@@ -216,12 +228,13 @@ func (t *Transport) send(timeout time.Duration, m *Message, response any) error 
 	return err
 }
 
-// insist repeats an attempt for as long as this node leads that follower in that term.
-func (t *Transport) insist(id raft.ServerID, term uint64, attempt func() error) error {
+// retry repeats an attempt until it succeeds, or this node no longer leads that follower in that term.
+func (t *Transport) retry(id raft.ServerID, term uint64, attempt func() error) error {
 	for {
 		err := attempt()
 		t.update(id, func(f *follower) { f.failing = err != nil })
-		if err == nil || !t.leads(term) || !slices.ContainsFunc(Servers(t.Raft()), func(s raft.Server) bool { return s.ID == id }) {
+		isFollower := func(s raft.Server) bool { return s.ID == id }
+		if err == nil || !t.leads(term) || !slices.ContainsFunc(Servers(t.Raft()), isFollower) {
 			return err
 		}
 		select {

@@ -5,7 +5,7 @@
 //     changed record and a missing one are both found.
 //   - bolt trusts its file and can fault or loop on a damaged one, so the whole file is verified
 //     before bolt sees it. A damaged file is never written to.
-//   - The log is read from memory. Raft panics on a failed read, and so never gets one.
+//   - The log is read from memory, so a read never fails. Raft would panic if one did.
 //   - The entries kept behind the snapshot lead up to it without a break, so they are committed.
 //   - A full disk makes a write wait. Any other failed write or sync ends the store for good.
 package raftstore

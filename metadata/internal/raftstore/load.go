@@ -47,7 +47,8 @@ func LoadWithSnapshot(dir string) (*Contents, *raft.SnapshotMeta, []byte, error)
 	l := loader{contents: &Contents{InmemStore: raft.NewInmemStore()}}
 	err = walk(file, info.Size(), l.take)
 	if l.format > format {
-		return nil, nil, nil, fmt.Errorf("%s has format %d, from a newer version of Weir; this one reads format %d", path, l.format, format)
+		return nil, nil, nil, fmt.Errorf("%s has format %d, from a newer version of Weir; this one reads format %d",
+			path, l.format, format)
 	}
 	if err == nil && l.unknown != nil {
 		return nil, nil, nil, fmt.Errorf("%s holds %w, which this version of Weir can't read; a newer one wrote it",
@@ -64,7 +65,8 @@ func LoadWithSnapshot(dir string) (*Contents, *raft.SnapshotMeta, []byte, error)
 
 func damaged(path string, cause error) error {
 	return fmt.Errorf("the Raft file %s is damaged: %w. Nothing was deleted. If the other nodes are healthy, "+
-		"move all of this node's directories aside and start it again to have it refilled; otherwise restore a backup", path, cause)
+		"move all of this node's directories aside and start it again to have it refilled; otherwise restore a backup",
+		path, cause)
 }
 
 type loader struct {

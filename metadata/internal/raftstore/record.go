@@ -60,7 +60,7 @@ func unseal(key string, value []byte) ([]byte, error) {
 	return value[checksumBytes:], nil
 }
 
-// weight is what a record adds to the digest, which so covers their number and their checksums.
+// weight is what a record adds to the digest. The digest thereby covers the number of records and their checksums.
 func weight(value []byte) uint64 {
 	if value == nil {
 		return 0
@@ -111,7 +111,8 @@ func transact(db *bolt.DB, change func(*writer)) error {
 				w.digest = binary.BigEndian.Uint64(value[checksumBytes:])
 			}
 			change(w)
-			return errors.Join(w.err, main.Put([]byte(keyDigest), seal(keyDigest, binary.BigEndian.AppendUint64(nil, w.digest))))
+			digest := seal(keyDigest, binary.BigEndian.AppendUint64(nil, w.digest))
+			return errors.Join(w.err, main.Put([]byte(keyDigest), digest))
 		})
 	})
 }

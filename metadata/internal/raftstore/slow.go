@@ -6,11 +6,11 @@ import (
 )
 
 const (
-	// The disk is slow once the latest appends have each taken slowAppend, and slowRun in all.
+	// The disk is slow once consecutive appends have each taken slowAppend or more, and slowRun in total.
 	slowAppend = 100 * time.Millisecond
 	slowRun    = 1500 * time.Millisecond
-	// It is also slow while one append has taken stuckAppend. An append is two syncs, so a disk
-	// that takes a second for each finishes it, and can be compared with the others' disks.
+	// It is also slow while one append has been running for stuckAppend. An append is two syncs, so a disk that
+	// takes a second per sync finishes before that, and its time can be compared with those of the other nodes.
 	stuckAppend = 2250 * time.Millisecond
 )
 

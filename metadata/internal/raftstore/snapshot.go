@@ -61,9 +61,9 @@ func (c *Contents) logs(index, term uint64) bool {
 	return c.GetLog(index, &log) == nil && log.Term == term
 }
 
-// staleThrough returns the index of the last entry that must go from behind a snapshot, or 0.
-// Only entries that lead up to the snapshot without a break are known to be committed. Raft keeps
-// the others too, and as a leader would send them to its followers.
+// staleThrough returns the index of the last entry behind a snapshot that must be deleted, or 0. Only the entries
+// that lead up to the snapshot without a break are known to be committed. Raft would keep the others too, and as a
+// leader would send them to its followers.
 func (c *Contents) staleThrough(meta *raft.SnapshotMeta) uint64 {
 	index := meta.Index
 	if c.logs(index, meta.Term) {
@@ -77,8 +77,8 @@ func (c *Contents) staleThrough(meta *raft.SnapshotMeta) uint64 {
 	return index
 }
 
-// forget drops the entries from first to last from memory. The range may be wider than the log,
-// which Raft's store would take for its new bounds.
+// forget drops the entries from first to last from memory. It first narrows the range to the log, because Raft's
+// in-memory store would take a wider range as its new bounds.
 func (c *Contents) forget(first, last uint64) error {
 	low, _ := c.FirstIndex()
 	high, _ := c.LastIndex()
@@ -141,7 +141,8 @@ func (s snapshots) Create(version raft.SnapshotVersion, index, term uint64, conf
 	configurationIndex uint64, _ raft.Transport,
 ) (raft.SnapshotSink, error) {
 	next := &sink{store: s.store, meta: raft.SnapshotMeta{
-		Version: version, Index: index, Term: term, Configuration: configuration, ConfigurationIndex: configurationIndex,
+		Version: version, Index: index, Term: term,
+		Configuration: configuration, ConfigurationIndex: configurationIndex,
 	}}
 	next.Grow(int(s.store.SnapshotSize() * 5 / 4)) // growing by doubling would leave as much again in garbage
 	return next, nil

@@ -158,7 +158,7 @@ func (s *Store) SetIdentity(identity []byte) error {
 }
 
 // Reset replaces the identity, the log and the snapshot in one step. The snapshot may be nil.
-// The store is of no further use but to be closed.
+// After it, the store may only be closed.
 func (s *Store) Reset(identity []byte, meta *raft.SnapshotMeta, snapshot []byte) error {
 	return s.try(func(w *writer) {
 		w.put(keyIdentity, identity)
@@ -187,7 +187,7 @@ func (s *Store) StoreLogs(logs []*raft.Log) error {
 
 func (s *Store) DeleteRange(first, last uint64) error {
 	if last <= s.SnapshotIndex() {
-		first = 0 // a compaction, which also takes what dropStale had to leave in the file
+		first = 0 // this is a compaction, so also delete what dropStale had to leave in the file
 	}
 	if err := s.write(func(w *writer) { w.deleteLogs(first, last) }); err != nil {
 		return err
@@ -202,8 +202,8 @@ func (s *Store) Set(key, value []byte) error {
 	return s.InmemStore.Set(key, bytes.Clone(value))
 }
 
-// SetUint64 reports no error, because Raft would panic. A write fails only after Stop or
-// onFailure, and from then on the owner must let no message of Raft's leave the node.
+// SetUint64 never returns an error, because Raft would panic. A write fails only after Stop or onFailure, and from
+// then on the store's owner must not let any Raft message leave the node.
 func (s *Store) SetUint64(key []byte, value uint64) error {
 	if old, _ := s.GetUint64(key); old != value {
 		_ = s.write(func(w *writer) { w.put(prefixNumber+string(key), binary.BigEndian.AppendUint64(nil, value)) })
@@ -247,8 +247,8 @@ func (s *Store) try(change func(*writer)) error {
 	}
 }
 
-// keepHeadroom claims blocks ahead of use, since bolt grows its file with holes. A node can then
-// restart, and drop ledgers, on a disk that something else has filled to the last byte.
+// keepHeadroom allocates blocks before they are needed, since bolt grows its file with holes. A node can then
+// restart and drop ledgers even if something else has filled the disk completely.
 func (s *Store) keepHeadroom() {
 	var used int64
 	if s.db.View(func(tx *bolt.Tx) error { used = tx.Size(); return nil }) != nil || s.filled >= used+headroom/2 {
@@ -268,8 +268,8 @@ func (s *Store) fail(err error) error {
 	return err
 }
 
-// outOfSpace is true for a write or a resize, which may be repeated, and never for a sync,
-// which bolt reports as a bare error number.
+// outOfSpace reports whether a write or a resize failed for lack of space, and so may be repeated. It never matches
+// a failed sync, which bolt reports as a bare error number.
 func outOfSpace(err error) bool {
 	for _, cause := range []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT} {
 		if path, ok := errors.AsType[*fs.PathError](err); ok && path.Op == "write" && errors.Is(path.Err, cause) {

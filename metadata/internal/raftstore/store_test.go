@@ -133,7 +133,8 @@ func TestDamageIsReportedOrHarmless(t *testing.T) {
 		if err != nil {
 			reported++
 			_, err = Open(dir, nil)
-			if after, _ := os.ReadFile(path); err == nil || !strings.Contains(err.Error(), "is damaged") || !bytes.Equal(after, data) {
+			after, _ := os.ReadFile(path)
+			if err == nil || !strings.Contains(err.Error(), "is damaged") || !bytes.Equal(after, data) {
 				t.Fatalf("%s: %v", what, err)
 			}
 			return
@@ -207,7 +208,8 @@ func FuzzWalk(f *testing.F) {
 		data := bytes.Clone(whole)
 		copy(data[int(at)%len(data):], patch)
 		l := loader{contents: &Contents{InmemStore: raft.NewInmemStore()}}
-		if err := walk(bytes.NewReader(data), int64(len(data)), l.take); err == nil && l.checkWhole() == nil && string(l.contents.Identity) != "me" {
+		err := walk(bytes.NewReader(data), int64(len(data)), l.take)
+		if err == nil && l.checkWhole() == nil && string(l.contents.Identity) != "me" {
 			t.Fatalf("the identity became %q", l.contents.Identity)
 		}
 	})

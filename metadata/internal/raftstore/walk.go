@@ -30,8 +30,8 @@ var (
 
 // walk checks every page that bolt could reach, and visits the records in key order.
 func walk(file io.ReaderAt, size int64, visit func(bucket, key string, value []byte) error) error {
-	// bolt falls back on the older header if the newer is bad, which would silently undo a synced
-	// transaction. A header lies within one sector and cannot tear, so here either is damage.
+	// bolt falls back on the older header if the newer is bad, which would silently undo a synced transaction. A
+	// header lies within one sector and can't be torn, so walk treats a bad header of either age as damage.
 	header, err := readHeader(file, 0, 0)
 	if err != nil {
 		return err
@@ -63,9 +63,10 @@ func walk(file io.ReaderAt, size int64, visit func(bucket, key string, value []b
 			return visit(name, key, value)
 		}
 		var err error
-		if root := native.Uint64(head); root != 0 {
+		root, inline := native.Uint64(head), head[bucketHeadBytes:]
+		if root != 0 {
 			_, err = w.tree(root, record)
-		} else if inline := head[bucketHeadBytes:]; len(inline) < pageHeaderBytes || native.Uint64(inline) != 0 || kindOf(inline) != leafPage {
+		} else if len(inline) < pageHeaderBytes || native.Uint64(inline) != 0 || kindOf(inline) != leafPage {
 			err = fmt.Errorf("the bucket %q is malformed", name)
 		} else {
 			_, err = w.node(inline, record)
@@ -111,7 +112,7 @@ type walker struct {
 
 type leafVisitor func(flags uint32, key string, value []byte) error
 
-// claim lets each page have one use, which also ends any cycle.
+// claim marks a page as used, and fails if it already is. That also stops any cycle.
 func (w *walker) claim(id uint64) error {
 	if id < 2 || id >= w.pages || w.used[id] {
 		return fmt.Errorf("page %d is out of range or used twice", id)
