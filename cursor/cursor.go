@@ -17,7 +17,7 @@ const (
 // Cursor is a set of acknowledged sequences.
 type Cursor struct {
 	floor int64
-	top   int64            // nothing at or above it is in acked, so in-order acks never touch the bitmap
+	top   int64            // no sequence at or above it is in acked, so acks in order never touch the bitmap
 	acked roaring64.Bitmap // bits below the floor mean nothing, and linger until a sweep
 	swept int64            // the floor at the last sweep
 
@@ -126,22 +126,22 @@ func (c *Cursor) NextUnacked(from int64) int64 {
 		}
 		seq++
 	}
-	// A long run: double the stride while it holds no hole, then close in on the hole.
+	// The run is long. Double the stride until it covers a hole, and then halve it to find the hole.
 	stride := int64(probeLimit)
-	for c.solid(seq, stride) {
+	for c.allAcked(seq, stride) {
 		seq += stride
 		stride = min(stride, math.MaxInt64/2) * 2
 	}
 	for stride /= 2; stride > 0; stride /= 2 {
-		if c.solid(seq, stride) {
+		if c.allAcked(seq, stride) {
 			seq += stride
 		}
 	}
 	return seq
 }
 
-// solid reports whether all n sequences from seq on are in the bitmap.
-func (c *Cursor) solid(seq, n int64) bool {
+// allAcked reports whether all n sequences from seq on are in the bitmap.
+func (c *Cursor) allAcked(seq, n int64) bool {
 	return n <= c.top-seq && c.countAcked(seq, seq+n) == n
 }
 

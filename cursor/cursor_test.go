@@ -212,7 +212,8 @@ func FuzzApply(f *testing.F) {
 		}
 		loaded := New(0)
 		mustApply(t, loaded, c.Snapshot())
-		if c.Acked(c.Floor()) || loaded.Floor() != c.Floor() || loaded.Unacked(0, math.MaxInt64) != c.Unacked(0, math.MaxInt64) {
+		if c.Acked(c.Floor()) || loaded.Floor() != c.Floor() ||
+			loaded.Unacked(0, math.MaxInt64) != c.Unacked(0, math.MaxInt64) {
 			t.Fatalf("floor %d came back as %d", c.Floor(), loaded.Floor())
 		}
 	})

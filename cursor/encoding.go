@@ -67,7 +67,8 @@ func (c *Cursor) Apply(data []byte) error {
 		return errors.New("cursor: record is cut short")
 	}
 	if data[0] != formatVersion {
-		return fmt.Errorf("cursor: record has format version %d, and this build reads version %d", data[0], formatVersion)
+		return fmt.Errorf("cursor: record has format version %d, and this build reads version %d",
+			data[0], formatVersion)
 	}
 	kind := data[1]
 	if kind != kindSnapshot && kind != kindDelta {
@@ -99,8 +100,8 @@ func decodeBitmap(data []byte) (bits *roaring64.Bitmap, err error) {
 	if len(data) == 0 {
 		return bits, nil
 	}
-	// The library trusts its input: it allocates for the count of buckets that leads the
-	// data, and indexes into containers before Validate has seen them.
+	// The library trusts its input. It allocates memory for the bucket count at the start of the data, and indexes
+	// into containers before Validate has checked them.
 	if len(data) < 8 || binary.LittleEndian.Uint64(data) > uint64(len(data)) {
 		return nil, errors.New("it is cut short")
 	}

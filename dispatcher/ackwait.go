@@ -14,11 +14,11 @@ const (
 	staleSlack = 64
 )
 
-// ackWaits times the pending messages of a Pull subscription. Most are acknowledged on their
-// first delivery and only ever appear in a run. A message gets state of its own, a retry, once
-// it leaves that path; the retry then overrides its run.
+// ackWaits times the pending messages of a Pull subscription. Most messages are acknowledged after their first
+// delivery, and only ever appear in a run. A message that times out or gets a Nak gets its own state, a retry, which
+// then overrides its run.
 type ackWaits struct {
-	origin time.Time // times are nanoseconds since, so that they follow the caller's monotonic clock
+	origin time.Time // times are nanoseconds since origin, so that they follow the caller's monotonic clock
 
 	runs        []run // in order of both sequence and time; acknowledgements leave them in place
 	retries     map[int64]retry
@@ -40,7 +40,7 @@ type retry struct {
 	deliveries  int
 }
 
-// Nak has a pending message of a Pull subscription delivered again after a delay, which may be zero.
+// Nak makes a pending message of a Pull subscription be delivered again after a delay, which may be zero.
 func (d *Dispatcher) Nak(seq int64, delay time.Duration, now time.Time) {
 	p, ok := d.strategy.(*puller)
 	if !ok {
@@ -55,7 +55,7 @@ func (d *Dispatcher) Nak(seq int64, delay time.Duration, now time.Time) {
 	}
 }
 
-// InProgress starts the AckWait of a pending message of a Pull subscription anew.
+// InProgress restarts the AckWait of a pending message of a Pull subscription.
 func (d *Dispatcher) InProgress(seq int64, now time.Time) { d.Nak(seq, d.config.Pull.AckWait, now) }
 
 func (w *ackWaits) elapsed(now time.Time) int64 {
@@ -75,14 +75,14 @@ func (p *puller) startWait(seq, at int64) {
 			return
 		}
 	}
-	// Runs leave from the front, so one slow message would keep all those behind it.
+	// Runs are dropped only from the front, so one slow message would keep all later runs in memory.
 	if int64(len(p.runs)) > 2*p.pending+staleSlack {
-		p.runs = slices.DeleteFunc(p.runs, p.settled)
+		p.runs = slices.DeleteFunc(p.runs, p.allAcked)
 	}
 	p.runs = append(p.runs, run{from: seq, to: seq + 1, consumerSeq: p.lastConsumerSeq, sent: at})
 }
 
-func (p *puller) settled(r run) bool { return p.cursor.Unacked(r.from, r.to) == 0 }
+func (p *puller) allAcked(r run) bool { return p.cursor.Unacked(r.from, r.to) == 0 }
 
 // lookUp returns the state of a message, if it is pending.
 func (p *puller) lookUp(seq int64) (retry, bool) {
@@ -100,7 +100,7 @@ func (r run) retry(seq int64) retry {
 	return retry{consumerSeq: r.consumerSeq + seq - r.from, deliveries: 1}
 }
 
-// schedule has a message expire at a deadline, and no sooner.
+// schedule makes a message expire at a deadline, and no sooner.
 func (p *puller) schedule(seq int64, r retry, deadline int64) {
 	p.queue.remove(seq)
 	if len(p.timers) > 2*len(p.retries)+staleSlack {
@@ -120,7 +120,7 @@ func (p *puller) rebuildTimers() {
 	}
 }
 
-// expire puts a message in line for another delivery, or gives it up.
+// expire queues a message for another delivery, or gives up on it if it has reached MaxDeliver.
 func (p *puller) expire(seq int64, r retry) {
 	if limit := p.config.Pull.MaxDeliver; limit > 0 && r.deliveries >= limit {
 		p.acknowledge(seq, seq+1)
@@ -134,7 +134,7 @@ func (p *puller) advance(now time.Time) {
 	at := p.elapsed(now)
 	for ; len(p.runs) > 0; p.runs = p.runs[1:] {
 		r := p.runs[0]
-		if at < r.sent+int64(p.config.Pull.AckWait) && !p.settled(r) {
+		if at < r.sent+int64(p.config.Pull.AckWait) && !p.allAcked(r) {
 			break
 		}
 		for seq := p.cursor.NextUnacked(r.from); seq < r.to; seq = p.cursor.NextUnacked(seq + 1) {

@@ -12,16 +12,16 @@ type Type uint8
 
 // The subscription types.
 const (
-	// Exclusive admits one consumer, which gets everything in order.
+	// Exclusive allows one consumer, which gets everything in order.
 	Exclusive Type = iota
-	// Shared deals entries in rotation among the consumers of the best priority that can take one.
+	// Shared hands out entries in rotation among the consumers of the best priority that can take one.
 	Shared
 	// Failover sends everything, in order, to one active consumer while the others stand by.
 	Failover
 	// KeyShared sends the entries of each key, in order, to the consumer that owns its slot.
 	KeyShared
 	// Pull serves requests for a number of messages, first come first served. Each request is a
-	// consumer, and what it took stays out until it is acknowledged or its time runs out.
+	// consumer, and what it took stays pending until it is acknowledged or its time runs out.
 	Pull
 )
 
@@ -87,7 +87,7 @@ const (
 // PullConfig describes a Pull subscription. A limit that is zero or negative takes its default.
 type PullConfig struct {
 	AckPolicy AckPolicy
-	// AckWait is how long a message stays out before it is delivered again. The default is 30 s.
+	// AckWait is how long a message stays pending before it is delivered again. The default is 30 s.
 	AckWait time.Duration
 	// MaxDeliver is the number of deliveries after which a message that comes back is given up
 	// and counts as acknowledged. The default is no limit.

@@ -17,14 +17,14 @@ type ConsumerOptions struct {
 	// Ranges are the slots that a KeyShared consumer claims; with none, slots are split
 	// automatically. For Exclusive they are a filter, and other entries count as acknowledged.
 	Ranges []SlotRange
-	// AllowOutOfOrder lets a KeyShared key go to its new owner while the old one still holds some of it.
+	// AllowOutOfOrder lets a KeyShared key go to its new owner while the old one still holds messages of that key.
 	AllowOutOfOrder bool
 	// MaxBytes limits the sum of the sizes that a pull takes, if it is positive.
 	MaxBytes int64
 }
 
 // ErrRanges is wrapped by the error of Add if slot ranges are backwards or overlap, or no slot is
-// left. Any other error means that the consumer doesn't go with those that are attached.
+// left. Any other error means that the consumer is incompatible with those that are attached.
 var ErrRanges = errors.New("key ranges can't be assigned")
 
 var (
@@ -76,7 +76,7 @@ func (d *Dispatcher) Add(id ConsumerID, options ConsumerOptions) error {
 }
 
 // Remove detaches a consumer. What it held is delivered again, without counting as a
-// redelivery; what a pull took stays out. Like all methods, it ignores an unknown id.
+// redelivery; what a pull took stays pending. Like all methods, it ignores an unknown id.
 func (d *Dispatcher) Remove(id ConsumerID) {
 	c := d.byID[id]
 	if c == nil {

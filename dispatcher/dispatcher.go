@@ -57,16 +57,16 @@ type Delivery struct {
 
 // strategy is the part of a dispatcher that depends on the subscription's type.
 type strategy interface {
-	// join admits a consumer into d.consumers, or refuses it and changes nothing.
+	// join adds a consumer to d.consumers, or refuses it and changes nothing.
 	join(c *consumer) error
-	// leave follows a consumer's removal from d.consumers.
+	// leave is called after a consumer has been removed from d.consumers.
 	leave(c *consumer)
 	// advance acts on the deadlines that have passed.
 	advance(now time.Time)
 	deadline() (time.Time, bool)
 	plan(end int64) (Read, bool)
 	dispatch(entries []Entry, now time.Time)
-	// ack is told of a range at or above the floor before the cursor is.
+	// ack is called with a range at or above the floor, before the cursor acknowledges it.
 	ack(from, to int64)
 	redeliver(c *consumer, firsts []int64)
 	// reset forgets every message.
@@ -86,9 +86,9 @@ type Dispatcher struct {
 	consumers []*consumer // in the order in which the strategy prefers them
 	byID      map[ConsumerID]*consumer
 
-	position int64 // every message below it is acknowledged or known to the strategy
-	bounds   entryBounds
-	barren   int // the least size of the next read, raised while reads yield nothing to deliver
+	position       int64 // every message below it is acknowledged or known to the strategy
+	bounds         entryBounds
+	minReadEntries int // raised while reads find nothing to deliver
 
 	deliveries  []Delivery
 	served      []*consumer // those with a delivery in the current Dispatch
@@ -153,9 +153,9 @@ func (d *Dispatcher) Dispatch(read Read, entries []Entry, now time.Time) []Deliv
 	// A stretch of delayed, filtered or blocked entries uses no permits, so a read that is
 	// sized by permits alone could crawl through it one entry at a time.
 	if len(d.deliveries) > 0 {
-		d.barren = 0
+		d.minReadEntries = 0
 	} else if d.position > before {
-		d.barren = min(2*len(entries), d.config.maxReadEntries)
+		d.minReadEntries = min(2*len(entries), d.config.maxReadEntries)
 	}
 	for _, c := range d.served {
 		c.average.fold()
@@ -166,7 +166,7 @@ func (d *Dispatcher) Dispatch(read Read, entries []Entry, now time.Time) []Deliv
 	return d.deliveries
 }
 
-// deliver hands a whole entry, of which so many messages are unacknowledged, to a consumer.
+// deliver hands a whole entry to a consumer. messages is the number of its messages that are unacknowledged.
 func (d *Dispatcher) deliver(c *consumer, index int, e *Entry, messages int64, redeliveries int) {
 	c.charge(messages, redeliveries)
 	if c.average.entries == 0 {
@@ -216,7 +216,7 @@ func (d *Dispatcher) acknowledge(from, to int64) {
 // EntryEnd returns the end of the entry that holds seq, for an acknowledgement that names an
 // entry without its count. It knows the entries that were dispatched since New or SeekTo; for
 // others the caller must ask the log. For an entry that was wholly acknowledged long ago it may
-// return less than the true end, which acknowledges the same: nothing new.
+// return less than the true end, which is harmless, since either way nothing new is acknowledged.
 func (d *Dispatcher) EntryEnd(seq int64) (end int64, known bool) {
 	if seq < d.bounds.swept {
 		return seq + 1, true
@@ -233,10 +233,10 @@ func (d *Dispatcher) entryAcked(first int64) bool {
 	return d.cursor.Unacked(first, end) == 0
 }
 
-// Redeliver takes back entries from a consumer, to be delivered again. For Shared and KeyShared
-// they are those of firsts that it holds, or all that it holds if firsts is empty, and one chunk
-// brings the others of its message along. Exclusive and Failover ignore firsts and rewind to the
-// floor if the consumer is the active one. Pull has Nak instead.
+// Redeliver takes back entries from a consumer, to be delivered again. For Shared and KeyShared it takes the
+// entries in firsts that the consumer holds, or all that it holds if firsts is empty. Taking back one chunk takes
+// back the other chunks of its message too. Exclusive and Failover ignore firsts, and rewind to the floor if the
+// consumer is the active one. Pull has Nak instead.
 func (d *Dispatcher) Redeliver(id ConsumerID, firsts []int64) {
 	if c := d.byID[id]; c != nil {
 		d.strategy.redeliver(c, firsts)
@@ -249,7 +249,7 @@ func (d *Dispatcher) SeekTo(seq int64) {
 	d.cursor.Reset(seq)
 	d.position = d.cursor.Floor()
 	d.bounds = entryBounds{}
-	d.barren = 0
+	d.minReadEntries = 0
 	d.strategy.reset()
 }
 

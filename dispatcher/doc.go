@@ -1,8 +1,9 @@
 // Package dispatcher decides which consumer of a subscription gets which message.
 //
-// A message is named by its sequence, an entry is a stored batch of messages, and ranges are
-// half-open: [from, to). The dispatcher never holds a payload: what it can't hand out at once it
-// asks to have read again. Its caller runs one loop for each subscription:
+// A message is named by its sequence, an entry is a stored batch of messages, and ranges are half-open: [from, to).
+// A message is "out" from its delivery until it is acknowledged or taken back. The dispatcher never holds a
+// payload. If it can't hand an entry out at once, it asks for the entry to be read again later. Its caller runs one
+// loop for each subscription:
 //
 //  1. NextRead says what to read. If there is nothing, wait for an event or for NextDeadline.
 //  2. Read those entries from the log. Any method may be called meanwhile, and a read that

@@ -13,7 +13,7 @@ var allTypes = []Type{Exclusive, Shared, Failover, KeyShared, Pull}
 
 // consumeInRounds grants 1,000 permits twenty times, and returns the entries read and messages sent.
 func consumeInRounds(t *testing.T, config Config, batch int) (entries, messages int) {
-	r := newRig(t, config)
+	r := newFixture(t, config)
 	r.publish(25_000, Entry{Count: batch})
 	for range 20 {
 		if r.byID[1] == nil {
@@ -47,7 +47,7 @@ func TestImpreciseReadsWasteEntriesButNotPermits(t *testing.T) {
 }
 
 func TestFirstSampleReplacesTheAverage(t *testing.T) {
-	r := newRig(t, Config{Type: Exclusive})
+	r := newFixture(t, Config{Type: Exclusive})
 	average := func() float64 { c := r.consumer(1); return c.MessagesPerEntry }
 	r.attach(1, 1000, ConsumerOptions{})
 	equal(t, "average", average(), 1000)
@@ -60,7 +60,7 @@ func TestFirstSampleReplacesTheAverage(t *testing.T) {
 }
 
 func TestReadIsSummedOverEachConsumersOwnAverage(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(1000, Entry{Count: 10})
 	r.run()
@@ -71,7 +71,7 @@ func TestReadIsSummedOverEachConsumersOwnAverage(t *testing.T) {
 }
 
 func TestHandOutIsExactWhenBatchesGrow(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(1, Entry{})
 	r.publish(20, Entry{Count: 500})
@@ -80,7 +80,7 @@ func TestHandOutIsExactWhenBatchesGrow(t *testing.T) {
 }
 
 func TestOverdrawnConsumerDoesNotStarveOthers(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.publish(3, Entry{Count: 1000})
 	r.attach(1, 1, ConsumerOptions{})
 	r.expect(seqs(0))
@@ -89,7 +89,7 @@ func TestOverdrawnConsumerDoesNotStarveOthers(t *testing.T) {
 }
 
 func TestPartlyAckedEntryCostsOnlyTheRest(t *testing.T) {
-	r := newRig(t, Config{Type: Exclusive})
+	r := newFixture(t, Config{Type: Exclusive})
 	r.publish(2, Entry{Count: 10})
 	r.Ack(1, 10)
 	r.attach(1, 2, ConsumerOptions{})
@@ -97,7 +97,7 @@ func TestPartlyAckedEntryCostsOnlyTheRest(t *testing.T) {
 }
 
 func TestStuckConsumersDoNotStallOthers(t *testing.T) {
-	r := newRig(t, Config{Type: Shared, maxUnacked: 2})
+	r := newFixture(t, Config{Type: Shared, maxUnacked: 2})
 	r.expectStall(StallNone)
 	r.publish(6, Entry{})
 	r.expectStall(StallNoConsumer)
@@ -115,7 +115,7 @@ func TestStuckConsumersDoNotStallOthers(t *testing.T) {
 }
 
 func TestSharedRotatesWithinTheBestPriority(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.attach(1, 9, ConsumerOptions{Priority: 1})
 	r.attach(2, 2, ConsumerOptions{})
 	r.attach(3, 3, ConsumerOptions{})
@@ -126,7 +126,7 @@ func TestSharedRotatesWithinTheBestPriority(t *testing.T) {
 }
 
 func TestRedeliveryReadsOnlyWhatItNeeds(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.attach(1, 1<<20, ConsumerOptions{})
 	r.publish(1000, Entry{Count: 3})
 	r.run()
@@ -144,14 +144,15 @@ func TestAddRefusals(t *testing.T) {
 		first, second ConsumerOptions
 		want          error
 	}{
-		"second exclusive":  {Exclusive, claim(), claim(), errBusy},
-		"overlap":           {KeyShared, claim(SlotRange{10, 20}), claim(SlotRange{30, 40}, SlotRange{0, 10}), ErrRanges},
+		"second exclusive": {Exclusive, claim(), claim(), errBusy},
+		"overlap": {KeyShared, claim(SlotRange{10, 20}),
+			claim(SlotRange{30, 40}, SlotRange{0, 10}), ErrRanges},
 		"overlap with self": {KeyShared, claim(SlotRange{0, 1}), claim(SlotRange{5, 9}, SlotRange{9, 9}), ErrRanges},
 		"backwards":         {KeyShared, claim(SlotRange{0, 1}), claim(SlotRange{9, 5}), ErrRanges},
 		"sticky and split":  {KeyShared, claim(), claim(SlotRange{0, 1}), errKeyPolicy},
 		"order waived":      {KeyShared, claim(), ConsumerOptions{AllowOutOfOrder: true}, errKeyPolicy},
 	} {
-		r := newRig(t, Config{Type: c.kind})
+		r := newFixture(t, Config{Type: c.kind})
 		r.attach(1, 0, c.first)
 		if err := r.Add(2, c.second); !errors.Is(err, c.want) || len(r.Stats().Consumers) != 1 {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
@@ -179,7 +180,7 @@ func feed(d *Dispatcher, n, batch int, each func(e *Entry)) {
 }
 
 func endless(t testing.TB, kind Type) *Dispatcher {
-	r := newRig(t, Config{Type: kind, Cursor: cursor.New(0)})
+	r := newFixture(t, Config{Type: kind, Cursor: cursor.New(0)})
 	r.attach(1, math.MaxInt, ConsumerOptions{})
 	return r.Dispatcher
 }

@@ -13,7 +13,7 @@ import (
 
 // world drives a dispatcher with random events. A subscription type's model embeds it.
 type world struct {
-	*rig
+	*fixture
 	rng    *rand.Rand
 	acked  map[int64]bool // at or above base
 	base   int64
@@ -27,7 +27,7 @@ func newWorld(t *testing.T, seed uint64, configure func(*rand.Rand) Config) worl
 	config := configure(rng)
 	config.Cursor = cursor.New(base)
 	config.maxReadEntries = 1 + rng.IntN(20)
-	return world{rig: newRig(t, config), rng: rng, acked: map[int64]bool{}, base: base}
+	return world{fixture: newFixture(t, config), rng: rng, acked: map[int64]bool{}, base: base}
 }
 
 func (w *world) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
@@ -211,7 +211,9 @@ func (m *pushModel) elect() {
 	var active ConsumerID
 	if ids := m.ids(); !m.isShared() && len(ids) > 0 {
 		rank := func(id ConsumerID) string { return fmt.Sprint(m.members[id].Priority, m.members[id].Name) }
-		slices.SortStableFunc(ids, func(a, b ConsumerID) int { return slices.Compare([]byte(rank(a)), []byte(rank(b))) })
+		slices.SortStableFunc(ids, func(a, b ConsumerID) int {
+			return slices.Compare([]byte(rank(a)), []byte(rank(b)))
+		})
 		best := m.members[ids[0]].Priority
 		ids = slices.DeleteFunc(ids, func(id ConsumerID) bool { return m.members[id].Priority != best })
 		active = ids[m.config.Partition%len(ids)]
@@ -355,7 +357,8 @@ func (m *pushModel) checkDelivery(d Delivery, e Entry) {
 			pinned = true
 			require(o.holder == d.Consumer, "chunks go to one consumer")
 		}
-		require(m.Type() != KeyShared || m.outOfOrder || o.Key != e.Key || o.holder == d.Consumer, "a key is with one consumer")
+		require(m.Type() != KeyShared || m.outOfOrder || o.Key != e.Key || o.holder == d.Consumer,
+			"a key is with one consumer")
 	}
 	for _, earlier := range m.log {
 		if earlier.First >= e.First || m.out[earlier.First].holder != 0 || m.unacked(earlier) == 0 {
@@ -372,7 +375,8 @@ func (m *pushModel) checkDelivery(d Delivery, e Entry) {
 	}
 	require(m.Type() != Exclusive || !m.sticky || inRanges(c.Ranges, e.Key), "the filter holds")
 	for id, other := range m.members {
-		require(m.Type() != Shared || pinned || other.Priority >= c.Priority || !m.canTake(id), "the best priority is served")
+		require(m.Type() != Shared || pinned || other.Priority >= c.Priority || !m.canTake(id),
+			"the best priority is served")
 	}
 	c.permits -= int64(d.Messages)
 	m.out[e.First] = outEntry{e, d.Consumer}

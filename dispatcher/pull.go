@@ -6,10 +6,10 @@ import (
 )
 
 // puller serves Pull. New messages go out strictly in order, so the pending ones are exactly
-// those that are unacknowledged below the position, and an acknowledgement need look nothing up.
+// those that are unacknowledged below the position, and an acknowledgement needs no lookup.
 type puller struct {
 	*Dispatcher
-	average  average // kept for the subscription, since a pull is too brief to learn it
+	average  average // kept for the subscription, since one pull is too short to measure it
 	finished []FinishedPull
 
 	lastConsumerSeq int64
@@ -141,7 +141,8 @@ func (p *puller) serveAgain(index int, e *Entry, at int64) {
 		if !p.serve(index, e, seq, r.deliveries) {
 			return
 		}
-		if r.deliveries++; r.deliveries == 2 {
+		r.deliveries++
+		if r.deliveries == 2 {
 			p.redelivered++
 		}
 		p.schedule(seq, r, at+int64(p.config.Pull.AckWait))
@@ -172,7 +173,8 @@ func (p *puller) serveNew(index int, e *Entry, at int64) {
 	}
 }
 
-// serve gives one message to the oldest pull that can take it, and ends those that it doesn't fit.
+// serve gives one message to the oldest pull that can take it. It ends the pulls whose byte limit the message
+// exceeds.
 func (p *puller) serve(index int, e *Entry, seq int64, redeliveries int) bool {
 	var size int64
 	if i := seq - e.First; i < int64(len(e.Sizes)) {

@@ -152,7 +152,8 @@ func (m *pullModel) predict(entries []Entry) (sent []string, finished []Finished
 		m.consumerSeq++
 		sent = append(sent, fmt.Sprint(pull.id, seq, m.consumerSeq, p.deliveries))
 		p.deliveries, p.due, p.deadline = p.deliveries+1, false, m.now.Add(m.config.Pull.AckWait)
-		if pull.permits--; pull.limited {
+		pull.permits--
+		if pull.limited {
 			pull.bytes -= size
 		}
 		if pull.permits == 0 || pull.limited && pull.bytes == 0 {

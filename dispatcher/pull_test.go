@@ -7,7 +7,7 @@ import (
 )
 
 func TestPullsCutThroughAnEntryInTurn(t *testing.T) {
-	r := newRig(t, Config{Type: Pull, Pull: PullConfig{MaxAckPending: 4, AckWait: time.Second}})
+	r := newFixture(t, Config{Type: Pull, Pull: PullConfig{MaxAckPending: 4, AckWait: time.Second}})
 	r.publish(1, Entry{Count: 9, Excluded: []uint64{0b10}})
 	r.attach(1, 2, ConsumerOptions{})
 	r.attach(2, 3, ConsumerOptions{})
@@ -28,7 +28,7 @@ func TestPullsCutThroughAnEntryInTurn(t *testing.T) {
 }
 
 func TestLoweredMaxDeliverAndNewFilterApplyToPendingMessages(t *testing.T) {
-	r := newRig(t, Config{Type: Pull})
+	r := newFixture(t, Config{Type: Pull})
 	r.publish(2, Entry{})
 	r.attach(1, 9, ConsumerOptions{})
 	r.expect(seqs(0, 1))
@@ -42,7 +42,7 @@ func TestLoweredMaxDeliverAndNewFilterApplyToPendingMessages(t *testing.T) {
 }
 
 func TestOneSlowMessageKeepsLittleState(t *testing.T) {
-	r := newRig(t, Config{Type: Pull})
+	r := newFixture(t, Config{Type: Pull})
 	r.attach(1, math.MaxInt, ConsumerOptions{})
 	for seq := range int64(5000) {
 		r.publish(1, Entry{})

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// shared serves Shared and KeyShared. An unacknowledged entry below the position is in exactly
-// one of three places: it has a track, it is delayed, or it has come due and is in the common
-// queue. The last two have no track, so that millions of them stay cheap.
+// shared serves Shared and KeyShared. An unacknowledged entry below the position is in exactly one of three places:
+// it has a track, it is delayed, or it has come due and is in the common queue. Entries in the last two have no
+// track, so that millions of them stay cheap.
 type shared struct {
 	*Dispatcher
 	tracks map[int64]*track // by first sequence
@@ -163,7 +163,7 @@ func (s *shared) dispatch(entries []Entry, _ time.Time) {
 		e := &entries[i]
 		t := s.tracks[e.First]
 		if t == nil {
-			t = s.admit(e)
+			t = s.startTracking(e)
 		}
 		if t == nil || t.state == held {
 			continue
@@ -186,9 +186,9 @@ func (s *shared) dispatch(entries []Entry, _ time.Time) {
 	}
 }
 
-// admit gives a track to an entry that is new or has come due, or returns nil if the entry is
-// neither, or must wait without one.
-func (s *shared) admit(e *Entry) *track {
+// startTracking returns a new track for an entry that is new or has come due. It returns nil if the entry is
+// neither, or must wait without a track.
+func (s *shared) startTracking(e *Entry) *track {
 	switch {
 	case e.end() > s.Position():
 		if s.position < e.First || !s.canReadOn() || s.keys == nil && s.firstReady() < 0 {
@@ -206,11 +206,11 @@ func (s *shared) admit(e *Entry) *track {
 	switch {
 	case unacked == 0:
 	case e.DeliverAt > 0 && e.DeliverAt > s.clock:
-		// The clock is that of the last NextRead, so that an entry can't pass one with
-		// the same time that is still among the delayed.
+		// The clock is that of the last NextRead, so that an entry can't overtake one with the same delivery time
+		// that is still among the delayed.
 		s.delayed.push(timer{at: e.DeliverAt, seq: e.First})
 	case e.DeliverAt > 0 && s.queue.hasBelow(e.First):
-		s.queue.add(e.First) // nor one that came due before it was read
+		s.queue.add(e.First) // it must not overtake an earlier entry that has already come due
 	default:
 		return s.newTrack(e, unacked)
 	}
@@ -236,7 +236,7 @@ func (s *shared) nextInRotation() *consumer {
 
 func (s *shared) ack(from, to int64) {
 	if t := s.tracks[from]; t != nil && t.end == to {
-		s.settle(t, t.unacked)
+		s.ackTrack(t, t.unacked)
 		return
 	}
 	for seq := from; seq < to && len(s.tracks) > 0; {
@@ -245,7 +245,7 @@ func (s *shared) ack(from, to int64) {
 			return
 		}
 		if t := s.tracks[first]; t != nil {
-			s.settle(t, s.cursor.Unacked(max(first, from), min(end, to)))
+			s.ackTrack(t, s.cursor.Unacked(max(first, from), min(end, to)))
 		}
 		seq = end
 	}

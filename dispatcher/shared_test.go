@@ -8,7 +8,7 @@ import (
 const lowKey, highKey = 100, 60_000
 
 func TestSlotsMatchPulsarsAndReachBothConsumers(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared})
+	r := newFixture(t, Config{Type: KeyShared})
 	r.attach(1, 10, ConsumerOptions{})
 	r.attach(2, 10, ConsumerOptions{})
 	for i, key := range []string{"key-shared-0", "key-shared-1", "key-shared-2"} {
@@ -19,7 +19,7 @@ func TestSlotsMatchPulsarsAndReachBothConsumers(t *testing.T) {
 }
 
 func TestOnlyMovedKeysWait(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared})
+	r := newFixture(t, Config{Type: KeyShared})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(1, Entry{Key: lowKey})
 	r.expect(seqs(0))
@@ -34,7 +34,7 @@ func TestOnlyMovedKeysWait(t *testing.T) {
 }
 
 func TestUnclaimedKeysWaitForAnOwner(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared})
+	r := newFixture(t, Config{Type: KeyShared})
 	r.attach(1, 10, ConsumerOptions{Ranges: []SlotRange{{highKey, highKey}}})
 	r.publish(1, Entry{Key: lowKey})
 	r.publish(1, Entry{Key: highKey})
@@ -45,7 +45,7 @@ func TestUnclaimedKeysWaitForAnOwner(t *testing.T) {
 }
 
 func TestLookAheadIsBounded(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared, lookAhead: 100})
+	r := newFixture(t, Config{Type: KeyShared, lookAhead: 100})
 	r.attach(1, 10, ConsumerOptions{})
 	r.attach(2, 0, ConsumerOptions{})
 	for range 2 {
@@ -62,7 +62,7 @@ func TestLookAheadIsBounded(t *testing.T) {
 }
 
 func TestChunksFollowTheirFirstWhenTheKeyMoves(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared})
+	r := newFixture(t, Config{Type: KeyShared})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(1, Entry{Key: lowKey, Chunk: 7})
 	r.expect(seqs(0))
@@ -74,7 +74,7 @@ func TestChunksFollowTheirFirstWhenTheKeyMoves(t *testing.T) {
 }
 
 func TestChunksWaitForTheirConsumerAlone(t *testing.T) {
-	r := newRig(t, Config{Type: Shared})
+	r := newFixture(t, Config{Type: Shared})
 	r.attach(1, 1, ConsumerOptions{})
 	r.attach(2, 10, ConsumerOptions{})
 	r.publish(3, Entry{Chunk: 7})
@@ -86,7 +86,7 @@ func TestChunksWaitForTheirConsumerAlone(t *testing.T) {
 
 func TestMillionDelayedAreCheapAndHoldNothingUp(t *testing.T) {
 	const waiting = 1_000_000
-	r := newRig(t, Config{Type: KeyShared})
+	r := newFixture(t, Config{Type: KeyShared})
 	due := r.now.Add(time.Hour)
 	r.attach(1, 1, ConsumerOptions{})
 	r.publish(waiting, Entry{DeliverAt: due.UnixMilli()})
@@ -111,7 +111,7 @@ func TestMillionDelayedAreCheapAndHoldNothingUp(t *testing.T) {
 }
 
 func TestReadingPausesAtMaxDelayed(t *testing.T) {
-	r := newRig(t, Config{Type: Shared, maxDelayed: 2})
+	r := newFixture(t, Config{Type: Shared, maxDelayed: 2})
 	r.attach(1, 10, ConsumerOptions{})
 	r.publish(3, Entry{DeliverAt: r.now.UnixMilli() + 1})
 	r.publish(1, Entry{})
@@ -124,7 +124,7 @@ func TestReadingPausesAtMaxDelayed(t *testing.T) {
 
 // With the look-ahead full, a read for a consumer's own queue starts past the first due chunk.
 func TestDueChunksKeepTheirOrderWhenReadInPassing(t *testing.T) {
-	r := newRig(t, Config{Type: KeyShared, lookAhead: 2})
+	r := newFixture(t, Config{Type: KeyShared, lookAhead: 2})
 	r.attach(1, 1, ConsumerOptions{})
 	r.attach(2, 10, ConsumerOptions{})
 	r.publish(1, Entry{Key: highKey})

@@ -42,7 +42,7 @@ func (a *average) fold() {
 	a.messages, a.entries = 0, 0
 }
 
-// entriesFor returns the number of entries that should hold so many messages.
+// entriesFor estimates how many entries hold the given number of messages.
 func (d *Dispatcher) entriesFor(messages int64, a *average) int {
 	entries := float64(messages)
 	if !d.config.ImpreciseReads {
@@ -51,19 +51,19 @@ func (d *Dispatcher) entriesFor(messages int64, a *average) int {
 	return int(min(entries, float64(d.config.maxReadEntries)))
 }
 
-// freshRead returns a read of about so many entries that were never handed out.
+// freshRead returns a read of about the given number of entries that were never handed out.
 func (d *Dispatcher) freshRead(entries int, end int64) (Read, bool) {
 	from := d.Position()
 	if entries <= 0 || from >= end {
 		return Read{}, false
 	}
 	// An entry takes at least one sequence.
-	entries = int(min(int64(max(entries, d.barren)), end-from))
+	entries = int(min(int64(max(entries, d.minReadEntries)), end-from))
 	return Read{From: from, MaxEntries: min(entries, d.config.maxReadEntries)}, true
 }
 
-// replayRead returns a read that starts at the head of a queue of sequences and covers up to so
-// many of the entries that hold them.
+// replayRead returns a read that starts at the head of a queue of sequences. It covers at most the given number of
+// the entries that hold those sequences.
 func (d *Dispatcher) replayRead(queue *seqSet, entries int) Read {
 	from, _ := queue.next(0)
 	read := Read{From: from, MaxEntries: 1}

@@ -18,7 +18,7 @@ const (
 	StallUnackedCap
 	// StallSocketFull means that a consumer isn't reading from its connection.
 	StallSocketFull
-	// StallKeyHeld means that a key has moved, and its former owner still holds some of it.
+	// StallKeyHeld means that a key has moved, and its former owner still holds messages of it.
 	StallKeyHeld
 	// StallKeyUnowned means that no consumer has claimed a key's slot.
 	StallKeyUnowned

@@ -31,7 +31,7 @@ func (h *timers) popDue(now int64) (timer, bool) {
 	return due, true
 }
 
-// retain drops the timers that keep rejects.
+// retain keeps only the timers for which keep returns true.
 func (h *timers) retain(keep func(timer) bool) {
 	*h = slices.DeleteFunc(*h, func(t timer) bool { return !keep(t) })
 	for i := len(*h)/2 - 1; i >= 0; i-- {
@@ -53,7 +53,7 @@ func (h *timers) sink(i int) {
 	}
 }
 
-// shrink gives back the memory of a burst.
+// shrink frees the memory that a burst of timers has left unused.
 func (h *timers) shrink() {
 	if cap(*h) > 1024 && len(*h) < cap(*h)/4 {
 		*h = append(timers(nil), *h...)

@@ -37,11 +37,11 @@ func (l trackList) search(t *track) int {
 
 func byFirst(a, b *track) int { return cmp.Compare(a.first, b.first) }
 
-func enlist[K comparable](lists map[K]trackList, key K, t *track) {
+func insertTrack[K comparable](lists map[K]trackList, key K, t *track) {
 	lists[key] = slices.Insert(lists[key], lists[key].search(t), t)
 }
 
-func delist[K comparable](lists map[K]trackList, key K, t *track) {
+func deleteTrack[K comparable](lists map[K]trackList, key K, t *track) {
 	list := lists[key]
 	switch i := list.search(t); {
 	case len(list) == 1:
@@ -61,7 +61,7 @@ func (s *shared) newTrack(e *Entry, unacked int64) *track {
 		if others := s.chunks[t.chunk]; len(others) > 0 {
 			t.slot = others[0].slot // a message has one key, whatever its chunks claim
 		}
-		enlist(s.chunks, t.chunk, t)
+		insertTrack(s.chunks, t.chunk, t)
 		s.route(s.chunkBeside(t, +1))
 	}
 	return t
@@ -81,8 +81,8 @@ func (s *shared) chunkBeside(t *track, offset int) *track {
 
 // destination says where an entry that isn't out belongs now.
 func (s *shared) destination(t *track) (trackState, *consumer) {
-	// A chunk follows the one before it even if its key has moved, since the old owner can't
-	// acknowledge, and so let go of the key, until it has the whole message.
+	// A chunk goes to the consumer of the chunk before it, even if its key has moved. The old owner can't
+	// acknowledge the message, and so release the key, until it has all the chunks.
 	if previous := s.chunkBeside(t, -1); previous != nil {
 		if previous.state == held {
 			return queued, previous.consumer
@@ -114,11 +114,11 @@ func (s *shared) route(t *track) {
 	case queued:
 		s.queueOf(t).add(t.first)
 	case blocked:
-		enlist(s.keys.blocked, t.slot, t)
+		insertTrack(s.keys.blocked, t.slot, t)
 	}
 }
 
-// routeWaiting follows a change in who owns which slots.
+// routeWaiting routes every entry that isn't out again, after slots have changed owner.
 func (s *shared) routeWaiting() {
 	if len(s.tracks) == s.held {
 		return
@@ -159,7 +159,7 @@ func (s *shared) detach(t *track) {
 	case queued:
 		s.queueOf(t).remove(t.first)
 	case blocked:
-		delist(s.keys.blocked, t.slot, t)
+		deleteTrack(s.keys.blocked, t.slot, t)
 	case held:
 		s.held--
 		t.consumer.unacked -= t.unacked
@@ -183,7 +183,7 @@ func (s *shared) hold(t *track, c *consumer) {
 	s.route(s.chunkBeside(t, +1))
 }
 
-// takeBack puts entries that are out in line for delivery.
+// takeBack queues entries that are out to be delivered again.
 func (s *shared) takeBack(tracks trackList) {
 	for _, t := range tracks {
 		s.detach(t)
@@ -194,8 +194,8 @@ func (s *shared) takeBack(tracks trackList) {
 	}
 }
 
-// settle records that so many more messages of an entry are acknowledged.
-func (s *shared) settle(t *track, messages int64) {
+// ackTrack records that the given number of an entry's messages have just been acknowledged.
+func (s *shared) ackTrack(t *track, messages int64) {
 	if messages < t.unacked {
 		t.unacked -= messages
 		if t.state == held {
@@ -207,7 +207,7 @@ func (s *shared) settle(t *track, messages int64) {
 	delete(s.tracks, t.first)
 	if t.chunk != 0 {
 		next := s.chunkBeside(t, +1)
-		delist(s.chunks, t.chunk, t)
+		deleteTrack(s.chunks, t.chunk, t)
 		s.route(next)
 	}
 }

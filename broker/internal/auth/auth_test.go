@@ -51,13 +51,15 @@ func guard(config Config) *Guard {
 
 func TestAKeyVerifiesOnlyItsOwnAlgorithms(t *testing.T) {
 	rsaKey := must(rsa.GenerateKey(rand.Reader, minRSABits))
-	p256, p521 := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))
+	p256 := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	p521 := must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))
 	edKey := ed25519.NewKeyFromSeed(secret)
 	claims := jwt.MapClaims{"sub": "root"}
 	tokens := map[string]string{
 		"HS256": sign("HS256", secret, claims), "HS512": sign("HS512", secret, claims),
 		"RS256": sign("RS256", rsaKey, claims), "PS384": sign("PS384", rsaKey, claims),
-		"ES256": sign("ES256", p256, claims), "ES512": sign("ES512", p521, claims), "EdDSA": sign("EdDSA", edKey, claims),
+		"ES256": sign("ES256", p256, claims), "ES512": sign("ES512", p521, claims),
+		"EdDSA":                    sign("EdDSA", edKey, claims),
 		"none":                     sign("none", jwt.UnsafeAllowNoneSignatureType, claims),
 		"HS256 with the PEM key":   sign("HS256", publicPEM(rsaKey), claims),
 		"HS256 with the DER key":   sign("HS256", publicDER(rsaKey), claims),
@@ -71,12 +73,14 @@ func TestAKeyVerifiesOnlyItsOwnAlgorithms(t *testing.T) {
 		{Config{SecretKey: secret}, []string{"HS256", "HS512"}},
 		{Config{PublicKeys: publicPEM(rsaKey)}, []string{"RS256", "PS384"}},
 		{Config{PublicKeys: publicDER(rsaKey)}, []string{"RS256", "PS384"}},
-		{Config{PublicKeys: slices.Concat(publicPEM(p256), publicPEM(p521), publicPEM(edKey))}, []string{"ES256", "ES512", "EdDSA"}},
+		{Config{PublicKeys: slices.Concat(publicPEM(p256), publicPEM(p521), publicPEM(edKey))},
+			[]string{"ES256", "ES512", "EdDSA"}},
 		{Config{SecretKey: secret, PublicKeys: publicPEM(p256)}, []string{"HS256", "HS512", "ES256"}},
 	} {
 		g := guard(c.config)
 		for name, token := range tokens {
-			if id, err := g.Authenticate(token); (err == nil) != slices.Contains(c.accepted, name) || id.superuser != (err == nil) {
+			id, err := g.Authenticate(token)
+			if (err == nil) != slices.Contains(c.accepted, name) || id.superuser != (err == nil) {
 				t.Errorf("keys for %v, token %s: %+v, %v", c.accepted, name, id, err)
 			}
 		}
@@ -97,7 +101,8 @@ func TestUnsafeKeysAreRefused(t *testing.T) {
 		{Config{PublicKeys: []byte{}, Superusers: root}, "not a public key"},
 		{Config{PublicKeys: private, Superusers: root}, "PRIVATE KEY"},
 		{Config{PublicKeys: slices.Concat(publicPEM(edKey), publicPEM(edKey)[:40]), Superusers: root}, "cut short"},
-		{Config{PublicKeys: publicPEM(must(rsa.GenerateKey(rand.Reader, 1024))), Superusers: root}, "needs at least 2048"},
+		{Config{PublicKeys: publicPEM(must(rsa.GenerateKey(rand.Reader, 1024))), Superusers: root},
+			"needs at least 2048"},
 		{Config{SecretKey: secret}, "no --superusers"},
 		{Config{Superusers: root}, "restrict nobody"},
 	} {
@@ -130,10 +135,12 @@ func TestSessionAsksForATokenAndEndsExactlyAtExpiry(t *testing.T) {
 		g, start := guard(Config{SecretKey: secret}), time.Now()
 		var challenges atomic.Int32
 		ended := make(chan error)
-		s := g.Open(must(g.Authenticate(rootUntil(start.Add(time.Hour)))), func(cause error) { ended <- cause }, func() { challenges.Add(1) })
+		id := must(g.Authenticate(rootUntil(start.Add(time.Hour))))
+		s := g.Open(id, func(cause error) { ended <- cause }, func() { challenges.Add(1) })
 		defer s.Close()
 		time.Sleep(time.Hour - refreshLead)
-		if synctest.Wait(); challenges.Load() != 1 {
+		synctest.Wait()
+		if challenges.Load() != 1 {
 			t.Errorf("%d challenges a minute before expiry", challenges.Load())
 		}
 		if s.Refresh(sign("HS256", secret, jwt.MapClaims{"sub": "other"})) == nil || s.Refresh("") == nil {
@@ -142,7 +149,8 @@ func TestSessionAsksForATokenAndEndsExactlyAtExpiry(t *testing.T) {
 		if err := s.Refresh(rootUntil(start.Add(2 * time.Hour))); err != nil {
 			t.Fatal(err)
 		}
-		if cause := <-ended; !errors.Is(cause, ErrExpired) || time.Since(start) != 2*time.Hour || challenges.Load() != 8 {
+		cause := <-ended
+		if !errors.Is(cause, ErrExpired) || time.Since(start) != 2*time.Hour || challenges.Load() != 8 {
 			t.Errorf("ended after %v and %d challenges: %v", time.Since(start), challenges.Load(), cause)
 		}
 	})

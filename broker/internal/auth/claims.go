@@ -10,11 +10,11 @@ import (
 
 // claims holds the claims of a token that Weir acts on: sub, exp and nbf.
 //
-// It matches their names exactly. Left to itself, encoding/json ignores case and lets the last
-// match win, so whoever could have an issuer add a claim "Sub" could choose a role.
+// It matches their names exactly. By default encoding/json ignores case and lets the last match win, so anyone who
+// could get an issuer to add a claim named "Sub" could choose their own role.
 type claims struct{ jwt.RegisteredClaims }
 
-// repeatedClaim is the name of a claim that a token gives two values. Its issuer may have checked either.
+// repeatedClaim is the error for a claim that has two different values. The issuer may have checked either one.
 type repeatedClaim string
 
 func (name repeatedClaim) Error() string {

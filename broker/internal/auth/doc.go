@@ -1,11 +1,11 @@
-// Package auth says who a client is and what it may do. It is the one permission model: doors
-// only ask.
+// Package auth says who a client is and what it may do. It is the only permission model, and the protocol servers
+// just ask it.
 //
 // Invariants:
 //   - A role comes from a token that this node has verified itself, and from nowhere else.
 //   - A key verifies only the algorithms of its kind, whatever a token's header claims.
 //   - A refusal reads the same whether or not what was asked for exists, and never quotes a token.
-//   - A connection ends when its token expires or a right that it holds is revoked, so doors need
-//     check nothing for each message.
+//   - A connection ends when its token expires or a right that it holds is revoked, so the servers need not check
+//     each message.
 //   - Without keys every client is a superuser, and nothing is recorded or watched.
 package auth

@@ -32,7 +32,9 @@ const (
 	Superuser
 )
 
-var actions = map[Right]metadata.Action{Produce: metadata.Produce, Consume: metadata.Consume, Admin: metadata.Administer}
+var actions = map[Right]metadata.Action{
+	Produce: metadata.Produce, Consume: metadata.Consume, Admin: metadata.Administer,
+}
 
 // need is a right with its scope: tenant/namespace, a tenant, or nothing.
 type need struct {
@@ -100,7 +102,8 @@ func New(config Config) (*Guard, error) {
 	}
 	switch named := len(config.Superusers) > 0; {
 	case g.Enabled() && !named:
-		return nil, errors.New("with a token key but no --superusers, nobody could grant any right; name at least one role")
+		return nil, errors.New("with a token key but no --superusers, nobody could grant any right; " +
+			"name at least one role")
 	case !g.Enabled() && named:
 		return nil, errors.New("--superusers would restrict nobody without --token-secret-key or --token-public-key")
 	}
@@ -113,7 +116,7 @@ func (g *Guard) Enabled() bool { return len(g.keys) > 0 }
 // NeedsToken reports whether a client without a token is refused.
 func (g *Guard) NeedsToken() bool { return g.Enabled() && !g.config.AllowAnonymous }
 
-// Authenticate returns who bears a token, which may be empty. A bad one never passes for none.
+// Authenticate returns the identity of a token, which may be empty. A bad token is never treated as no token.
 func (g *Guard) Authenticate(token string) (id Identity, err error) {
 	switch token = strings.TrimSpace(token); {
 	case !g.Enabled():
@@ -129,8 +132,8 @@ func (g *Guard) Authenticate(token string) (id Identity, err error) {
 	return id, err
 }
 
-// Check returns nil, a *Denial, or why it can't tell yet. Clients take a denial as final, so it
-// is given only from metadata that has caught up.
+// Check returns nil, a *Denial, or an error that says why it can't decide yet. Clients treat a denial as final, so
+// Check denies only after the metadata has caught up.
 func (g *Guard) Check(ctx context.Context, id Identity, right Right, scope string) error {
 	if id.superuser || right == Public {
 		return nil
@@ -155,7 +158,7 @@ func (g *Guard) Check(ctx context.Context, id Identity, right Right, scope strin
 	return nil
 }
 
-// basis reports whether a role that is no superuser meets a need, and on what that rests.
+// basis reports whether a role that is not a superuser meets a need, and returns the right by which it does.
 func (g *Guard) basis(role string, n need) (need, bool) {
 	if role == "" || n.right == Superuser {
 		return n, false
@@ -166,12 +169,13 @@ func (g *Guard) basis(role string, n need) (need, bool) {
 		return need{TenantAdmin, name}, true
 	}
 	namespace := state.Namespace(n.scope)
-	return n, namespace != nil && n.right != TenantAdmin && slices.ContainsFunc(namespace.Grants[role], func(a metadata.Action) bool {
+	allows := func(a metadata.Action) bool {
 		return n.right == Lookup || a == metadata.Administer || a == actions[n.right]
-	})
+	}
+	return n, namespace != nil && n.right != TenantAdmin && slices.ContainsFunc(namespace.Grants[role], allows)
 }
 
-// Follow takes grants from the group, and until ctx ends it ends the sessions that lose one.
+// Follow makes the Guard read grants from the group. Until ctx ends, it ends each session that loses a right.
 func (g *Guard) Follow(ctx context.Context, group *metadata.Group) {
 	g.group = group
 	if !g.Enabled() {

@@ -7,14 +7,14 @@ import (
 	"time"
 )
 
-// A client is first asked for a new token refreshLead before its token expires, and again each
-// time that what is left has halved, down to lastCall.
+// A client is first asked for a new token refreshLead before its token expires. It is asked again each time the
+// remaining time has halved, until less than minRefreshLead remains.
 const (
-	refreshLead = time.Minute
-	lastCall    = time.Second
+	refreshLead    = time.Minute
+	minRefreshLead = time.Second
 )
 
-// Session is the standing of one open connection.
+// Session tracks the token and the rights of one open connection.
 type Session struct {
 	guard     *Guard
 	first     Identity // a refresh changes only the expiry
@@ -48,8 +48,8 @@ func (s *Session) Check(ctx context.Context, right Right, scope string) error {
 	return s.guard.Check(ctx, s.first, right, scope)
 }
 
-// Hold makes the session depend on a right from now on, or returns a *Denial. It doesn't wait for
-// metadata, so a Check should have passed on this session before.
+// Hold makes the session end if it later loses a right, or returns a *Denial if it lacks the right now. Hold
+// doesn't wait for metadata, so a Check should already have passed on this session.
 func (s *Session) Hold(right Right, scope string) error {
 	if s.first.superuser {
 		return nil
@@ -71,7 +71,8 @@ func (s *Session) Refresh(token string) error {
 		return err
 	}
 	if id.role != s.first.role {
-		return fmt.Errorf("the new token is for role %.200q, and the connection belongs to %.200q", id.role, s.first.role)
+		return fmt.Errorf("the new token is for role %.200q, and the connection belongs to %.200q",
+			id.role, s.first.role)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -97,7 +98,7 @@ func (s *Session) schedule() {
 		return
 	}
 	wait := time.Until(s.expiry)
-	if s.challenge != nil && wait > lastCall {
+	if s.challenge != nil && wait > minRefreshLead {
 		wait -= min(wait/2, refreshLead)
 	}
 	s.timer = time.AfterFunc(wait, s.tick)

@@ -23,7 +23,7 @@ const (
 	clockSkew = time.Minute
 )
 
-// ErrExpired is why a token that was once good is refused, or a connection ended.
+// ErrExpired is the reason for refusing a token that was once valid, or for ending its connection.
 var ErrExpired = errors.New("the token has expired")
 
 // keyring lists, for each algorithm, the keys that may verify it.
@@ -36,12 +36,13 @@ func (k keyring) add(key jwt.VerificationKey, algorithms ...string) {
 }
 
 func (k keyring) addSecret(secret []byte) error {
-	// Whoever has seen a public key could sign with it, if it were taken for a secret.
+	// If a public key were used as a secret, anyone who had seen it could sign tokens.
 	if _, err := x509.ParsePKIXPublicKey(secret); err == nil || bytes.Contains(secret, []byte("-----BEGIN")) {
 		return errors.New("this is one of a key pair, not a secret; give its public key to --token-public-key")
 	}
 	if len(secret) < minSecretBytes {
-		return fmt.Errorf("the key has %d bytes and needs at least %d; `weir token secret-key` makes one", len(secret), minSecretBytes)
+		return fmt.Errorf("the key has %d bytes and needs at least %d; `weir token secret-key` makes one",
+			len(secret), minSecretBytes)
 	}
 	k.add(secret, "HS256", "HS384", "HS512")
 	return nil
@@ -89,7 +90,7 @@ func (k keyring) addDER(der []byte) error {
 	return nil
 }
 
-// verify words its errors itself, since the library's may quote the token.
+// verify writes its own error messages, since the library's may quote the token.
 func (k keyring) verify(token string) (Identity, error) {
 	if len(token) > MaxTokenBytes {
 		return Identity{}, fmt.Errorf("the token has %d bytes; the limit is %d", len(token), MaxTokenBytes)

@@ -19,7 +19,7 @@ import (
 // reloadInterval is the least time between two readings of the files.
 const reloadInterval = time.Second
 
-// certificate follows a pair of files. Handshakes do the reading, so an idle node does none.
+// certificate keeps up with changes to a pair of files. Handshakes read the files, so an idle node never does.
 type certificate struct {
 	certFile, keyFile string
 	log               *zap.Logger

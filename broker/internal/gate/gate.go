@@ -1,9 +1,9 @@
-// Package gate stands between a client port and its door: it counts connections and adds TLS.
+// Package gate sits between a client port and its protocol server. It counts connections and adds TLS.
 //
 // Invariants:
 //   - Clients never take the file descriptors that storage and peers need.
-//   - A connection past the limit is marked, so that its door can refuse it in its own protocol.
-//     Only a few are let in for that at a time, and briefly; the rest are closed unanswered.
+//   - A connection past the limit is marked, so that its server can refuse it in its own protocol. Only a few such
+//     connections are open at a time, and only briefly. The rest are closed without an answer.
 //   - A certificate is served only from a whole pair of files that match.
 package gate
 
@@ -87,7 +87,7 @@ func (l listener) Accept() (net.Conn, error) {
 	}
 }
 
-// conn embeds the concrete type, through which net.Buffers still finds the vectored write.
+// conn embeds the concrete TCP type, so that net.Buffers can still use vectored writes.
 type conn struct {
 	*net.TCPConn
 	count   *atomic.Int64

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The first bucket ends at finest, each next one at twice the last, and the last of all never.
+// The first bucket ends at finest, and each bound is twice the one before. The last bucket has no upper bound.
 const (
 	finest  = 125 * time.Microsecond
 	buckets = 19

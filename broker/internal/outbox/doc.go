@@ -8,6 +8,6 @@
 //     counts in Plan.Stalled, and when that overflows the connection stalled longest is closed.
 //   - An idle outbox has no goroutine, buffer or running timer.
 //
-// Deliveries are bounded by the high-water mark, which their sender must heed. Answers are bounded
-// by WaitRoom, which stops the reading of requests; past a hard limit the connection is closed.
+// Deliveries are bounded by the high-water mark, which their sender must respect. Answers are bounded by WaitRoom,
+// which pauses the reading of requests. Past a hard limit the connection is closed.
 package outbox

@@ -11,11 +11,12 @@ import (
 )
 
 const (
-	// highWater is the queue size at which an outbox stops being writable; it is again at half that.
+	// highWater is the queue size at which an outbox stops being writable. It is writable again at half that size.
 	highWater = 512 << 10
 	// answersPause is the size of unwritten answers at which WaitRoom waits.
 	answersPause = 256 << 10
-	// answersLimit closes the connection: requests already read may answer with this much more.
+	// answersLimit is the size of unwritten answers that closes the connection. It leaves room for the answers to
+	// requests that were already read.
 	answersLimit = 16 << 20
 	// maxAnswerWeight is the most that one answer counts for, since it may carry a message of any size.
 	maxAnswerWeight = answersLimit / 8
@@ -97,7 +98,7 @@ func (o *Outbox) Deliver(charge int64, head []byte, body ...[]byte) (writable bo
 	return o.writable()
 }
 
-// Writable reports whether more deliveries are welcome.
+// Writable reports whether more deliveries may be queued.
 func (o *Outbox) Writable() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -112,8 +113,8 @@ func (o *Outbox) writable() bool {
 	return true
 }
 
-// Queued returns the bytes that wait to be written, for a sender that has nowhere to hold
-// deliveries back and so must set a limit of its own.
+// Queued returns the bytes that wait to be written. It is for a sender that can't hold deliveries back, and so must
+// enforce a limit of its own.
 func (o *Outbox) Queued() int64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -152,7 +153,7 @@ func (o *Outbox) Close(linger time.Duration) {
 	o.fail(net.ErrClosed)
 }
 
-// open returns the batch to add to, and sees to it that the addition is written or parked.
+// open returns the batch to add to, and makes sure that the addition will be written, or counted as stalled.
 func (o *Outbox) open() *batch {
 	if o.pending == nil {
 		o.pending = batches.Get().(*batch)
@@ -166,7 +167,7 @@ func (o *Outbox) open() *batch {
 	return o.pending
 }
 
-// write is the writer. It holds the lock except while it is on the socket.
+// write is the writer's goroutine. It holds the lock except while it writes to the socket.
 func (o *Outbox) write() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -174,7 +175,7 @@ func (o *Outbox) write() {
 		b, answers := o.pending, o.answers
 		o.pending = nil
 		for o.err == nil && !b.done() {
-			// A timer and not a write deadline, which a TLS connection doesn't survive.
+			// Use a timer, because a TLS connection can't be used again after a write deadline has passed.
 			o.since = time.Now()
 			if o.watch == nil {
 				o.watch = time.AfterFunc(stallAfter, o.park)
@@ -221,7 +222,7 @@ func (o *Outbox) release(reads, parked int64) {
 		o.pool.memory.Stalled.Release(parked)
 	}
 	if o.stalled != nil {
-		o.pool.delist(o.stalled)
+		o.pool.removeStalled(o.stalled)
 		o.stalled = nil
 	}
 }
@@ -237,14 +238,14 @@ func (o *Outbox) park() {
 	o.pool.memory.Reads.Release(o.reads)
 	o.parked, o.moved, o.reads = o.queued, o.moved+o.reads, 0
 	if o.stalled == nil {
-		o.stalled = o.pool.enlist(o)
+		o.stalled = o.pool.addStalled(o)
 	}
 	o.mu.Unlock()
 	o.pool.evict()
 }
 
-// evict closes a connection that is still stalled. Like any share, Stalled admits one item of
-// any size, so a connection that is alone in it isn't closed on account of its largest frame.
+// evict closes a connection that is still stalled. Like any share of memory, Stalled allows one item of any size.
+// So if the connection is the only stalled one, its largest frame doesn't count against it.
 func (o *Outbox) evict(alone bool) (spared bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()

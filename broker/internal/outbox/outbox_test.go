@@ -143,7 +143,8 @@ func TestClientsThatStopReadingMakeWayForOneThatReads(t *testing.T) {
 				f.Errorf("connection %d: %v; all but the last 3 to stall must be closed", i, err)
 			}
 		}
-		if err := reading.WaitRoom(); err != nil || f.logs.Len() != 197 || f.Stats() != (Stats{Stalled: 3, Evicted: 197}) {
+		err := reading.WaitRoom()
+		if err != nil || f.logs.Len() != 197 || f.Stats() != (Stats{Stalled: 3, Evicted: 197}) {
 			f.Errorf("the reader: %v; %d log lines; %+v", err, f.logs.Len(), f.Stats())
 		}
 	})
@@ -160,7 +161,8 @@ func TestUnreadAnswersPauseRequestsAndThenCloseTheConnection(t *testing.T) {
 		o.Send(answer)
 		room := make(chan error, 1)
 		go func() { room <- o.WaitRoom() }()
-		if synctest.Wait(); len(room) != 0 {
+		synctest.Wait()
+		if len(room) != 0 {
 			f.Fatal("WaitRoom didn't wait")
 		}
 		for range answersLimit/answersPause + 1 {

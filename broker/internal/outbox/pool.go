@@ -30,7 +30,7 @@ func NewPool(memory *budget.Plan, log *zap.Logger) *Pool {
 
 // Stats describes the clients that don't read.
 type Stats struct {
-	// Stalled is the number of connections whose socket takes nothing now.
+	// Stalled is the number of connections whose socket is not accepting writes.
 	Stalled int
 	// Evicted is the number that have been closed for it.
 	Evicted uint64
@@ -43,13 +43,13 @@ func (p *Pool) Stats() Stats {
 	return Stats{Stalled: p.stalled.Len(), Evicted: p.evicted}
 }
 
-func (p *Pool) enlist(o *Outbox) *list.Element {
+func (p *Pool) addStalled(o *Outbox) *list.Element {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.stalled.PushBack(o)
 }
 
-func (p *Pool) delist(e *list.Element) {
+func (p *Pool) removeStalled(e *list.Element) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stalled.Remove(e)

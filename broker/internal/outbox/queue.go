@@ -59,7 +59,7 @@ func (b *batch) refer(data []byte) {
 	b.segments, b.growing = append(b.segments, segment{data: data}), false
 }
 
-// charge ties Reads bytes to all that has been added so far.
+// charge records n bytes of Reads to release once everything added so far has been written.
 func (b *batch) charge(n int64) {
 	if len(b.segments) == 0 {
 		b.segments = append(b.segments, segment{})

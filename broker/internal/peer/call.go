@@ -73,9 +73,12 @@ func (t *Transport) Handle(method Method, handler Handler) {
 
 // Call sends the pieces of request as one body, and never blocks. done runs on
 // the link's reader and should be quick.
-func (t *Transport) Call(node string, method Method, request [][]byte, timeout time.Duration, done func([]byte, error)) {
+func (t *Transport) Call(
+	node string, method Method, request [][]byte, timeout time.Duration, done func([]byte, error),
+) {
 	if size := totalBytes(request); size > maxBodyBytes || len(method) > math.MaxUint8 {
-		go done(nil, fmt.Errorf("a call of %d bytes to %q is over the limits of %d for a body and 255 for a method", size, method, maxBodyBytes))
+		go done(nil, fmt.Errorf("a call of %d bytes to %q is over the limits of %d for a body and 255 for a method",
+			size, method, maxBodyBytes))
 		return
 	}
 	l, err := t.link(route{node, method.channel()})

@@ -17,13 +17,13 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// The metadata group is tested here over real peers, which its own package may not import.
+// The metadata group is tested here over the real transport, which its own package may not import.
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); ; time.Sleep(2 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
@@ -41,14 +41,14 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func testContext(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// node is a group and its transport, and what a store would keep between starts. Peers reach it
-// through its door, which keeps one address while the node's own port changes at each start.
+// node is a group and its transport, and what a store would keep between starts. Peers reach it through its proxy,
+// which keeps one address while the node's own port changes at each start.
 type node struct {
 	*metadata.Group
 	t          testing.TB
@@ -57,14 +57,14 @@ type node struct {
 	cluster    atomic.Pointer[string]
 	peers      map[string]string
 	maxVersion int
-	door       *peer.Proxy
-	roaming    bool // it advertises its own port, not its door
+	proxy      *peer.Proxy
+	roaming    bool // it advertises its own port, not its proxy
 	transport  *peer.Transport
 	failed     chan error
 }
 
 func newNode(t testing.TB, name string) *node {
-	n := &node{t: t, name: name, door: peer.NewProxy(t)}
+	n := &node{t: t, name: name, proxy: peer.NewProxy(t)}
 	n.wipe()
 	t.Cleanup(n.stop)
 	return n
@@ -76,9 +76,9 @@ func (n *node) wipe() {
 }
 
 func (n *node) list(others ...*node) *node {
-	n.peers = map[string]string{n.name: n.door.Addr()}
+	n.peers = map[string]string{n.name: n.proxy.Addr()}
 	for _, other := range others {
-		n.peers[other.name] = other.door.Addr()
+		n.peers[other.name] = other.proxy.Addr()
 	}
 	return n
 }
@@ -93,7 +93,7 @@ func (n *node) start() *node {
 	}
 	n.transport, err = peer.New(peer.Config{Listener: listener, Node: n.name, Peers: n.peers, Log: log})
 	must(n.t, err)
-	self := metadata.Node{Name: n.name, Store: n.store, PeerAddr: n.door.Addr(), MaxVersion: n.maxVersion}
+	self := metadata.Node{Name: n.name, Store: n.store, PeerAddr: n.proxy.Addr(), MaxVersion: n.maxVersion}
 	if n.roaming {
 		self.PeerAddr = listener.Addr().String()
 	}
@@ -106,13 +106,13 @@ func (n *node) start() *node {
 		OnFailure:       func(err error) { failed <- err },
 	})
 	must(n.t, err)
-	n.door.PointAt(listener.Addr().String())
+	n.proxy.PointAt(listener.Addr().String())
 	return n
 }
 
 func (n *node) stop() {
 	if n.Group != nil {
-		n.door.PointAt("")
+		n.proxy.PointAt("")
 		must(n.t, n.Close())
 		must(n.t, n.transport.Close())
 		n.Group = nil
@@ -123,7 +123,7 @@ func (n *node) failure() error {
 	select {
 	case err := <-n.failed:
 		return err
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		return fmt.Errorf("%s never failed: %w", n.name, n.Ready())
 	}
 }
@@ -132,7 +132,7 @@ func topic(name any) string { return fmt.Sprintf("persistent://public/default/%v
 
 func (n *node) create(name any) {
 	n.t.Helper()
-	must(n.t, n.Propose(patient(n.t), metadata.CreateTopic{Name: topic(name)}))
+	must(n.t, n.Propose(testContext(n.t), metadata.CreateTopic{Name: topic(name)}))
 	n.expect(name)
 }
 

@@ -23,7 +23,7 @@ func (t *Transport) Ask(ctx context.Context, node string, method Method, request
 	if err != nil {
 		return err
 	}
-	if body, err = t.await(ctx, node, method, body); err != nil || response == nil {
+	if body, err = t.callAndWait(ctx, node, method, body); err != nil || response == nil {
 		return err
 	}
 	if err := strictjson.Unmarshal(body, response); err != nil {
@@ -34,7 +34,9 @@ func (t *Transport) Ask(ctx context.Context, node string, method Method, request
 
 // Answer serves the calls that Ask makes. Each runs on a goroutine of its own,
 // so it may block and has no order. Its context ends when the transport closes.
-func Answer[Request, Response any](t *Transport, method Method, handler func(ctx context.Context, from string, request Request) (Response, error)) {
+func Answer[Request, Response any](
+	t *Transport, method Method, handler func(ctx context.Context, from string, request Request) (Response, error),
+) {
 	t.handleBlocking(method, func(from string, body []byte) ([]byte, error) {
 		var request Request
 		if err := strictjson.Unmarshal(body, &request); err != nil {
@@ -48,7 +50,7 @@ func Answer[Request, Response any](t *Transport, method Method, handler func(ctx
 	})
 }
 
-func (t *Transport) await(ctx context.Context, node string, method Method, request []byte) ([]byte, error) {
+func (t *Transport) callAndWait(ctx context.Context, node string, method Method, request []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,9 @@
 // Package peer carries all traffic between nodes over one port.
 //
-// Nodes are addressed by name. Every connection opens with a handshake that
-// settles the protocol version and checks the cluster, the node meant and, if
-// there is one, the cluster secret. It then becomes either a raw stream or a
-// link that carries calls. A connection keeps the version that it agreed, and is
-// closed if the cluster is upgraded past it.
+// Nodes are addressed by name. Every connection opens with a handshake that agrees on the protocol version and
+// checks the cluster, the name of the node dialled and, if there is one, the cluster secret. The connection then
+// becomes either a raw stream or a link that carries calls. It keeps the version that was agreed, and is closed if
+// the cluster is upgraded past that version.
 //
 // Calls keep these rules:
 //

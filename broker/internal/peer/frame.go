@@ -20,10 +20,10 @@ const headerBytes = 14
 const maxBodyBytes = 256 << 20
 
 const (
-	// maxSilence is how long a link may bring nothing before it counts as
-	// dead. An idle end sends four pings in that time.
+	// maxSilence is how long a link may receive nothing before it counts as dead. An idle end sends four pings in
+	// that time.
 	maxSilence = 4 * time.Second
-	// Pieces under copyBelow are cheaper to copy together than to list for the kernel.
+	// Pieces under copyBelow are cheaper to copy into one buffer than to pass to the kernel separately.
 	copyBelow   = 2 << 10
 	bufferBytes = 32 << 10
 )
@@ -63,7 +63,7 @@ func newFrameReader(r io.Reader) *frameReader {
 	return &frameReader{in: bufio.NewReaderSize(r, bufferBytes)}
 }
 
-// next skips pings. The body comes apart from the frame, in a buffer of its own.
+// next returns the next frame that is not a ping. Its body is returned separately, in a new buffer.
 func (r *frameReader) next() (frame, []byte, error) {
 	for {
 		if _, err := io.ReadFull(r.in, r.header[:]); err != nil {
@@ -89,8 +89,8 @@ func (r *frameReader) next() (frame, []byte, error) {
 	}
 }
 
-// watchedReader fails a read that brings nothing for too long. Time spent
-// outside Read, in back-pressure, does not count against the peer.
+// watchedReader fails a read that receives nothing for maxSilence. Time spent outside Read, under back-pressure,
+// does not count against the peer.
 type watchedReader struct{ conn net.Conn }
 
 func (w watchedReader) Read(p []byte) (int, error) {
@@ -104,8 +104,7 @@ func (w watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// outbox queues the frames of one connection, and writes all that gathered
-// during one write with the next.
+// outbox queues the frames of one connection. The frames that arrive during one write go out together in the next.
 type outbox struct {
 	wake chan struct{}
 
@@ -143,7 +142,7 @@ func (o *outbox) signal() {
 	}
 }
 
-// waitBelow reports whether the outbox is still open.
+// waitBelow waits until fewer than limit bytes are queued, and reports whether the outbox is still open.
 func (o *outbox) waitBelow(limit int) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()

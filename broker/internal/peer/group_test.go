@@ -30,7 +30,8 @@ func TestOneNodeKeepsItsStateAndRaisesItsEpochsAtEachStart(t *testing.T) {
 	waitReady(n)
 	n.create("a")
 	bundle, _ := n.State().BundleOf(topic("a"))
-	must(t, n.Propose(patient(t), metadata.AssignBundles{Assignments: []metadata.Assignment{{Namespace: metadata.DefaultNamespace, Bundle: bundle, To: "solo"}}}))
+	assignment := metadata.Assignment{Namespace: metadata.DefaultNamespace, Bundle: bundle, To: "solo"}
+	must(t, n.Propose(testContext(t), metadata.AssignBundles{Assignments: []metadata.Assignment{assignment}}))
 	before, _ := n.State().BundleOf(topic("a"))
 	n.stop()
 	waitReady(n.start())
@@ -38,8 +39,8 @@ func TestOneNodeKeepsItsStateAndRaisesItsEpochsAtEachStart(t *testing.T) {
 	if after, _ := n.State().BundleOf(topic("a")); after.Owner != "solo" || after.Epoch <= before.Epoch {
 		t.Fatalf("bundle went from %#v to %#v", before, after)
 	}
-	must(t, n.HandOver(patient(t)))
-	if err := n.Remove(patient(t), "solo"); !metadata.Rejected(err, metadata.Conflict) {
+	must(t, n.HandOver(testContext(t)))
+	if err := n.Remove(testContext(t), "solo"); !metadata.Rejected(err, metadata.Conflict) {
 		t.Fatalf("removing the only node: %v", err)
 	}
 }
@@ -54,7 +55,8 @@ func TestFoundersWaitForAllInAnyOrder(t *testing.T) {
 		last.start()
 		for _, n := range nodes {
 			waitReady(n)
-			if size := len(n.State().Nodes()); size != 3 || *n.cluster.Load() == "" || n.ClusterID() != nodes[0].ClusterID() {
+			size := len(n.State().Nodes())
+			if size != 3 || *n.cluster.Load() == "" || n.ClusterID() != nodes[0].ClusterID() {
 				t.Fatalf("%s is ready in cluster %q of %d nodes", n.name, n.ClusterID(), size)
 			}
 		}
@@ -76,7 +78,7 @@ func TestOverlappingPeerListsFoundNothing(t *testing.T) {
 func TestConcurrentProposalsGetTheirOwnOutcomes(t *testing.T) {
 	t.Parallel()
 	nodes := startCluster(t, 3)
-	ctx := patient(t)
+	ctx := testContext(t)
 	var proposers sync.WaitGroup
 	for i := range 900 {
 		proposers.Go(func() {
@@ -85,10 +87,12 @@ func TestConcurrentProposalsGetTheirOwnOutcomes(t *testing.T) {
 				name = fmt.Sprintf("persistent://public/missing%d/t", i)
 			}
 			err := n.Propose(ctx, metadata.CreateTopic{Name: name})
-			if i%2 == 1 && (!metadata.Rejected(err, metadata.NotFound) || !strings.Contains(err.Error(), fmt.Sprintf("missing%d\"", i))) {
+			missing := fmt.Sprintf("missing%d\"", i)
+			if i%2 == 1 && (!metadata.Rejected(err, metadata.NotFound) || !strings.Contains(err.Error(), missing)) {
 				t.Errorf("%s: %v", name, err)
 			}
-			if other := nodes[(i+1)%3]; i%2 == 0 && (err != nil || other.Sync(ctx) != nil || other.State().Topic(name) == nil) {
+			other := nodes[(i+1)%3]
+			if i%2 == 0 && (err != nil || other.Sync(ctx) != nil || other.State().Topic(name) == nil) {
 				t.Errorf("%s is not on %s after Sync: %v", name, other.name, err)
 			}
 		})
@@ -115,7 +119,7 @@ func TestCutOffLeaderCannotSyncAndRejoins(t *testing.T) {
 	for _, from := range nodes {
 		for _, to := range nodes {
 			link := peer.NewProxy(t)
-			link.PointAt(to.door.Addr())
+			link.PointAt(to.proxy.Addr())
 			from.peers[to.name], links[[2]*node{from, to}] = link.Addr(), link
 		}
 		from.start()
@@ -138,7 +142,7 @@ func TestCutOffLeaderCannotSyncAndRejoins(t *testing.T) {
 		t.Fatalf("Sync on a cut-off leader: %v", err)
 	}
 	cut(false)
-	must(t, leader.Sync(patient(t)))
+	must(t, leader.Sync(testContext(t)))
 	leader.expect("beyond")
 }
 
@@ -204,14 +208,14 @@ func TestFiveVoteAndASpareIsPromoted(t *testing.T) {
 	waitReady(spare)
 	waitMembers(5, append(nodes, spare)...)
 	nodes[0].stop()
-	must(t, spare.Remove(patient(t), nodes[0].name))
+	must(t, spare.Remove(testContext(t), nodes[0].name))
 	waitMembers(5, append(nodes[1:], spare)...)
 }
 
 func TestRemovedNodeSaysSo(t *testing.T) {
 	t.Parallel()
 	leader, rest := splitLeader(startCluster(t, 3))
-	must(t, leader.Remove(patient(t), leader.name))
+	must(t, leader.Remove(testContext(t), leader.name))
 	for range 2 {
 		if err := leader.failure(); !errors.Is(err, metadata.ErrRemoved) {
 			t.Fatal(err)
@@ -220,8 +224,8 @@ func TestRemovedNodeSaysSo(t *testing.T) {
 		leader.start()
 	}
 	waitMembers(2, rest...)
-	must(t, rest[0].Remove(patient(t), leader.name))
-	must(t, rest[0].Remove(patient(t), rest[1].name))
+	must(t, rest[0].Remove(testContext(t), leader.name))
+	must(t, rest[0].Remove(testContext(t), rest[1].name))
 	waitMembers(1, rest[0])
 	rest[0].create("alone")
 }
@@ -230,7 +234,7 @@ func TestRemoveKeepsAMajority(t *testing.T) {
 	t.Parallel()
 	leader, rest := splitLeader(startCluster(t, 3))
 	rest[0].stop()
-	if err := leader.Remove(patient(t), rest[1].name); !metadata.Rejected(err, metadata.Conflict) {
+	if err := leader.Remove(testContext(t), rest[1].name); !metadata.Rejected(err, metadata.Conflict) {
 		t.Fatalf("removing one of the last two running voters: %v", err)
 	}
 	leader.create("still works")
@@ -242,7 +246,7 @@ func TestHandOverPassesOverADeadVoter(t *testing.T) {
 	rest[0].stop()
 	leader.create("a")
 	eventually(t, func() error {
-		if err := leader.HandOver(patient(t)); err != nil || rest[1].IsLeader() {
+		if err := leader.HandOver(testContext(t)); err != nil || rest[1].IsLeader() {
 			return err
 		}
 		return errors.New("the running follower does not lead")
@@ -253,8 +257,9 @@ func TestHandOverPassesOverADeadVoter(t *testing.T) {
 // refuseUpgrade checks that an upgrade through the node is refused for that reason.
 func (n *node) refuseUpgrade(reason string) {
 	n.t.Helper()
-	_, to, err := n.Upgrade(patient(n.t))
-	if !metadata.Rejected(err, metadata.Conflict) || !strings.Contains(err.Error(), reason) || to != 1 || n.State().Version() != 1 {
+	_, to, err := n.Upgrade(testContext(n.t))
+	if !metadata.Rejected(err, metadata.Conflict) || !strings.Contains(err.Error(), reason) ||
+		to != 1 || n.State().Version() != 1 {
 		n.t.Fatalf("the upgrade gave version %d and %v, want a refusal with %q", to, err, reason)
 	}
 }
@@ -283,10 +288,11 @@ func TestOnlyAnUpgradeThatEveryNodeAnswersRaisesTheVersion(t *testing.T) {
 	}
 	waitReady(nodes...)
 	for i, n := range nodes {
-		if n.create(i); i > 0 {
+		n.create(i)
+		if i > 0 {
 			nodes[0].refuseUpgrade("node " + n.name + " understands versions up to 1")
 		}
-		must(t, n.HandOver(patient(t)))
+		must(t, n.HandOver(testContext(t)))
 		n.stop()
 		n.maxVersion = 2
 		waitReady(n.start())
@@ -295,15 +301,16 @@ func TestOnlyAnUpgradeThatEveryNodeAnswersRaisesTheVersion(t *testing.T) {
 	nodes[2].stop()
 	nodes[0].refuseUpgrade("node n3 doesn't answer")
 	waitReady(nodes[2].start())
-	if err := nodes[0].Propose(patient(t), metadata.RaiseVersion{Version: 2}); !metadata.Rejected(err, metadata.Invalid) {
+	err := nodes[0].Propose(testContext(t), metadata.RaiseVersion{Version: 2})
+	if !metadata.Rejected(err, metadata.Invalid) {
 		t.Fatalf("a proposal to raise the version gave %v", err)
 	}
 	for _, wantFrom := range []int{1, 2} {
-		if from, to, err := nodes[wantFrom].Upgrade(patient(t)); from != wantFrom || to != 2 || err != nil {
+		if from, to, err := nodes[wantFrom].Upgrade(testContext(t)); from != wantFrom || to != 2 || err != nil {
 			t.Fatalf("the upgrade went from %d to %d with %v, want from %d to 2", from, to, err, wantFrom)
 		}
 	}
-	must(t, nodes[0].Sync(patient(t)))
+	must(t, nodes[0].Sync(testContext(t)))
 	old := newNode(t, "old")
 	old.maxVersion = 1
 	old.list(nodes[0]).start().waitUnready("upgrade it")
@@ -369,7 +376,8 @@ func BenchmarkCreate10000Topics(b *testing.B) {
 		var proposers sync.WaitGroup
 		for i := range 10_000 {
 			proposers.Go(func() {
-				if err := rest[0].Propose(b.Context(), metadata.CreateTopic{Name: topic(round*10_000 + i)}); err != nil {
+				err := rest[0].Propose(b.Context(), metadata.CreateTopic{Name: topic(round*10_000 + i)})
+				if err != nil {
 					b.Error(err)
 				}
 			})

@@ -15,7 +15,7 @@ import (
 //
 //  1. Each end sends "WEIR" and one byte: 1 if it has a secret, else 0.
 //  2. With a secret, TLS starts and covers all that follows.
-//  3. The dialler sends a hello and gets a verdict, each as a two-byte length
+//  3. The dialler sends a hello and gets a reply, each as a two-byte length
 //     and JSON in which unknown fields are ignored.
 const (
 	magic            = "WEIR"
@@ -43,14 +43,14 @@ type hello struct {
 	Channel  Channel      `json:"channel"`
 }
 
-type verdict struct {
+type helloReply struct {
 	Version int    `json:"version"` // the highest that both speak
 	Cluster string `json:"cluster"`
 	Refusal string `json:"refusal,omitempty"`
 }
 
-// greet is the dialler's half of the handshake.
-func (t *Transport) greet(c *conn, node string, channel Channel) error {
+// handshakeAsDialler is the dialler's half of the handshake.
+func (t *Transport) handshakeAsDialler(c *conn, node string, channel Channel) error {
 	if err := t.secure(c, tls.Client); err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func (t *Transport) greet(c *conn, node string, channel Channel) error {
 	if err := writeJSON(c, hello{versions, cluster, t.config.Node, node, channel}); err != nil {
 		return err
 	}
-	var answer verdict
+	var answer helloReply
 	if err := readJSON(c, &answer); err != nil {
 		return err
 	}
@@ -76,8 +76,8 @@ func (t *Transport) greet(c *conn, node string, channel Channel) error {
 	return c.SetDeadline(time.Time{})
 }
 
-// welcome is the listener's half of the handshake.
-func (t *Transport) welcome(c *conn) (hello, error) {
+// handshakeAsListener is the listener's half of the handshake.
+func (t *Transport) handshakeAsListener(c *conn) (hello, error) {
 	var h hello
 	if err := t.secure(c, tls.Server); err != nil {
 		return h, err
@@ -85,7 +85,7 @@ func (t *Transport) welcome(c *conn) (hello, error) {
 	if err := readJSON(c, &h); err != nil {
 		return h, err
 	}
-	answer, refusal := t.judge(c, h)
+	answer, refusal := t.checkHello(c, h)
 	if refusal != nil {
 		answer.Refusal = refusal.Error()
 	}
@@ -95,23 +95,23 @@ func (t *Transport) welcome(c *conn) (hello, error) {
 	return h, c.SetDeadline(time.Time{})
 }
 
-func (t *Transport) judge(c *conn, h hello) (verdict, error) {
+func (t *Transport) checkHello(c *conn, h hello) (helloReply, error) {
 	self := t.config.Node
 	version, err := t.agreeVersion(c, h.From, h.Versions)
 	if err != nil {
-		return verdict{}, err
+		return helloReply{}, err
 	}
 	if h.To != self {
-		return verdict{}, fmt.Errorf("this is node %q, not %q; check the peer list of node %q", self, h.To, h.From)
+		return helloReply{}, fmt.Errorf("this is node %q, not %q; check the peer list of node %q", self, h.To, h.From)
 	}
 	cluster, err := t.matchCluster(c, h.From, h.Cluster)
 	if err != nil {
-		return verdict{}, err
+		return helloReply{}, err
 	}
 	if l := t.listener(h.Channel); !h.Channel.carriesCalls() && (l == nil || l.ctx.Err() != nil) {
-		return verdict{}, fmt.Errorf("node %q does not serve the channel %q", self, h.Channel)
+		return helloReply{}, fmt.Errorf("node %q does not serve the channel %q", self, h.Channel)
 	}
-	return verdict{Version: version, Cluster: cluster}, nil
+	return helloReply{Version: version, Cluster: cluster}, nil
 }
 
 // agreeVersion gives a connection the highest version that both ends speak, which it keeps for life.
@@ -127,7 +127,7 @@ func (t *Transport) agreeVersion(c *conn, node string, theirs versionRange) (int
 	return c.version, nil
 }
 
-// RequireVersion closes the connections that agreed on a lower version, and refuses such from now on.
+// RequireVersion closes the connections that agreed on a lower version, and refuses lower versions from now on.
 // A node calls it once its cluster is upgraded, since an older release would misread the new messages.
 func (t *Transport) RequireVersion(version int) {
 	t.mu.Lock()
@@ -146,7 +146,8 @@ func (t *Transport) matchCluster(c *conn, node, theirs string) (string, error) {
 	defer t.mu.Unlock()
 	c.cluster = theirs
 	if clustersDiffer(t.cluster, theirs) {
-		return "", fmt.Errorf("node %q belongs to cluster %q and node %q to another cluster, %q", t.config.Node, t.cluster, node, theirs)
+		return "", fmt.Errorf("node %q belongs to cluster %q and node %q to another cluster, %q",
+			t.config.Node, t.cluster, node, theirs)
 	}
 	return t.cluster, nil
 }
@@ -154,7 +155,7 @@ func (t *Transport) matchCluster(c *conn, node, theirs string) (string, error) {
 // clustersDiffer lets a blank node talk to anyone, since it must to join.
 func clustersDiffer(a, b string) bool { return a != "" && b != "" && a != b }
 
-// secure starts the handshake's clock and takes its first two steps.
+// secure sets the handshake's deadline and takes its first two steps.
 func (t *Transport) secure(c *conn, wrap func(net.Conn, *tls.Config) *tls.Conn) error {
 	if err := c.SetDeadline(time.Now().Add(handshakeTimeout)); err != nil {
 		return err

@@ -6,7 +6,7 @@ import "context"
 // that heartbeats and votes never queue behind a snapshot.
 const bulkFrom = 8 << 10
 
-// MetadataTransport is a Transport as the metadata group wants it.
+// MetadataTransport adapts a Transport to the metadata group's interface.
 type MetadataTransport struct{ t *Transport }
 
 // Metadata returns the value for metadata.GroupConfig.Transport.
@@ -20,9 +20,9 @@ func (m MetadataTransport) Bind(cluster string, address func(node string) string
 // Call sends a message to a node's group and waits for the answer.
 func (m MetadataTransport) Call(ctx context.Context, node string, request []byte) ([]byte, error) {
 	if len(request) >= bulkFrom {
-		return m.t.await(ctx, node, raftBulk, request)
+		return m.t.callAndWait(ctx, node, raftBulk, request)
 	}
-	return m.t.await(ctx, node, raftSmall, request)
+	return m.t.callAndWait(ctx, node, raftSmall, request)
 }
 
 // Serve sets the handler of other groups' messages.

@@ -51,7 +51,8 @@ func (p *Proxy) pump(from, to net.Conn) {
 	defer from.Close()
 	for buffer, dead := make([]byte, 32<<10), false; ; {
 		n, err := from.Read(buffer)
-		if dead = dead || p.cut.Load(); !dead {
+		dead = dead || p.cut.Load()
+		if !dead {
 			if _, writeErr := to.Write(buffer[:n]); err != nil || writeErr != nil {
 				to.Close()
 			}

@@ -27,7 +27,9 @@ var errWrongSecret = errors.New("the two nodes have different cluster secrets")
 // trusts exactly that key, so neither names nor clocks play a part.
 func deriveTLS(secret string) (*tls.Config, error) {
 	if len(secret) < minSecretBytes {
-		return nil, fmt.Errorf("the cluster secret has %d bytes and needs at least %d; `openssl rand -hex 32` makes a good one", len(secret), minSecretBytes)
+		return nil, fmt.Errorf("the cluster secret has %d bytes and needs at least %d; "+
+			"`openssl rand -hex 32` makes a good one",
+			len(secret), minSecretBytes)
 	}
 	seed, err := pbkdf2.Key(sha256.New, secret, []byte(keySalt), keyRounds, ed25519.SeedSize)
 	if err != nil {

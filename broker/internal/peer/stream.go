@@ -48,7 +48,7 @@ func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*co
 	}
 	c := t.track(socket)
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
-	err = t.greet(c, node, channel)
+	err = t.handshakeAsDialler(c, node, channel)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -82,7 +82,7 @@ func (t *Transport) track(socket net.Conn) *conn {
 	return c
 }
 
-// Close skips TLS's goodbye, which would block on a peer that does not read.
+// Close skips TLS's closing alert, which would block on a peer that does not read.
 func (c *conn) Close() error {
 	c.owner.mu.Lock()
 	delete(c.owner.conns, c)

@@ -154,16 +154,16 @@ func (t *Transport) accept() {
 		}
 		t.workers.Go(func() {
 			c := t.track(socket)
-			greeting, err := t.welcome(c)
+			peerHello, err := t.handshakeAsListener(c)
 			<-handshakes
 			switch {
 			case err != nil:
 				t.logRefusal(socket, err)
 				c.Close()
-			case greeting.Channel.carriesCalls():
-				t.serve(c, greeting.From)
+			case peerHello.Channel.carriesCalls():
+				t.serve(c, peerHello.From)
 			default:
-				t.listener(greeting.Channel).offer(c)
+				t.listener(peerHello.Channel).offer(c)
 			}
 		})
 	}
@@ -174,7 +174,8 @@ func (t *Transport) logRefusal(socket net.Conn, cause error) {
 		return
 	}
 	t.refusals.Do(func() {
-		t.config.Log.Warn("refused a connection to the peer port", zap.Stringer("from", socket.RemoteAddr()), zap.Error(cause))
+		t.config.Log.Warn("refused a connection to the peer port",
+			zap.Stringer("from", socket.RemoteAddr()), zap.Error(cause))
 	})
 }
 

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	patience          = time.Minute
-	secret            = "0123456789abcdef"
-	echo       Method = "test.echo"
-	neverReply Method = "test.never"
+	testTimeout        = time.Minute
+	secret             = "0123456789abcdef"
+	echo        Method = "test.echo"
+	neverReply  Method = "test.never"
 )
 
 func TestMain(m *testing.M) {
@@ -42,7 +42,9 @@ func start(t testing.TB, c Config) *Transport {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { transport.Close() })
-	transport.Handle(echo, func(_ string, request []byte, reply func([][]byte, error)) { reply([][]byte{request}, nil) })
+	transport.Handle(echo, func(_ string, request []byte, reply func([][]byte, error)) {
+		reply([][]byte{request}, nil)
+	})
 	transport.Handle(neverReply, func(string, []byte, func([][]byte, error)) {})
 	return transport
 }
@@ -56,7 +58,7 @@ func pair(t testing.TB, a, b Config) (*Transport, *Transport) {
 }
 
 func ping(t *Transport, node string) error {
-	response, err := t.await(context.Background(), node, echo, []byte("ping"))
+	response, err := t.callAndWait(context.Background(), node, echo, []byte("ping"))
 	if err == nil && string(response) != "ping" {
 		return fmt.Errorf("the answer is %q", response)
 	}
@@ -94,7 +96,7 @@ func TestCallsKeepTheirOrderAndBytes(t *testing.T) {
 				pieces = append(pieces, source[i:][:random.IntN(1<<random.IntN(18))])
 			}
 			calls.Add(1)
-			a.Call("b", echo, pieces, patience, func(response []byte, err error) {
+			a.Call("b", echo, pieces, testTimeout, func(response []byte, err error) {
 				defer calls.Done()
 				if err != nil || i != next || !bytes.Equal(response, bytes.Join(pieces, nil)) {
 					t.Errorf("call %d ended as number %d with %d bytes: %v", i, next, len(response), err)
@@ -112,13 +114,15 @@ func TestHandshake(t *testing.T) {
 		a, b Config
 		want string
 	}{
-		"a newer dialler":    {a: Config{versions: versionRange{1, 3}}},
-		"a newer listener":   {b: Config{versions: versionRange{1, 3}}},
-		"a too new dialler":  {a: Config{versions: versionRange{3, 4}}, want: `versions 1 to 2 and node "a" speaks 3 to 4`},
+		"a newer dialler":  {a: Config{versions: versionRange{1, 3}}},
+		"a newer listener": {b: Config{versions: versionRange{1, 3}}},
+		"a too new dialler": {a: Config{versions: versionRange{3, 4}},
+			want: `versions 1 to 2 and node "a" speaks 3 to 4`},
 		"a too new listener": {b: Config{versions: versionRange{3, 4}}, want: "versions 3 to 4"},
-		"a wrong secret":     {a: Config{Secret: secret}, b: Config{Secret: secret + "!"}, want: "different cluster secrets"},
-		"no secret":          {b: Config{Secret: secret}, want: "only one of the two"},
-		"a lone secret":      {a: Config{Secret: secret}, want: "only one of the two"},
+		"a wrong secret": {a: Config{Secret: secret}, b: Config{Secret: secret + "!"},
+			want: "different cluster secrets"},
+		"no secret":     {b: Config{Secret: secret}, want: "only one of the two"},
+		"a lone secret": {a: Config{Secret: secret}, want: "only one of the two"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			a, _ := pair(t, c.a, c.b)
@@ -135,7 +139,7 @@ func TestAnUpgradeShutsOutTheLinksOfAnOlderVersion(t *testing.T) {
 	for name, c := range map[string]struct{ a, b Config }{"an old dialler": {a: old}, "an old listener": {b: old}} {
 		t.Run(name, func(t *testing.T) {
 			a, b := pair(t, c.a, c.b)
-			open := begin(a, neverReply, nil, patience)
+			open := begin(a, neverReply, nil, testTimeout)
 			expect(t, ping(a, "b"), "")
 			if c.a.versions == old.versions {
 				b.RequireVersion(2)
@@ -217,28 +221,28 @@ func TestTimeoutSparesOtherCalls(t *testing.T) {
 
 func TestRestartedPeerIsRedialled(t *testing.T) {
 	t.Parallel()
-	door, b := NewProxy(t), start(t, Config{Node: "b"})
-	door.PointAt(b.Addr().String())
-	a := start(t, Config{Node: "a", Peers: map[string]string{"b": door.Addr()}})
+	proxy, b := NewProxy(t), start(t, Config{Node: "b"})
+	proxy.PointAt(b.Addr().String())
+	a := start(t, Config{Node: "a", Peers: map[string]string{"b": proxy.Addr()}})
 	open := begin(a, neverReply, nil, time.Hour)
 	expect(t, ping(a, "b"), "")
-	door.PointAt("")
+	proxy.PointAt("")
 	b.Close()
 	expect(t, <-open, "lost the link")
 	expect(t, ping(a, "b"), "node b")
-	door.PointAt(start(t, Config{Node: "b"}).Addr().String())
+	proxy.PointAt(start(t, Config{Node: "b"}).Addr().String())
 	expect(t, ping(a, "b"), "")
 }
 
 func TestSilentLinkIsDroppedAndHeals(t *testing.T) {
 	t.Parallel()
-	door := NewProxy(t)
-	door.PointAt(start(t, Config{Node: "b"}).Addr().String())
-	a := start(t, Config{Node: "a", Peers: map[string]string{"b": door.Addr()}})
+	proxy := NewProxy(t)
+	proxy.PointAt(start(t, Config{Node: "b"}).Addr().String())
+	a := start(t, Config{Node: "a", Peers: map[string]string{"b": proxy.Addr()}})
 	expect(t, ping(a, "b"), "")
-	door.Cut(true)
+	proxy.Cut(true)
 	expect(t, <-begin(a, echo, nil, time.Hour), "nothing heard")
-	door.Cut(false)
+	proxy.Cut(false)
 	expect(t, ping(a, "b"), "")
 }
 
@@ -279,7 +283,8 @@ func TestAskAndAnswer(t *testing.T) {
 	if err := a.Ask(t.Context(), "b", "test.greet", 3, &answer); err != nil || answer != "aaa" {
 		t.Fatal(answer, err)
 	}
-	if remote, ok := errors.AsType[*RemoteError](a.Ask(t.Context(), "b", "test.greet", -1, nil)); !ok || remote.Message != "too few" {
+	remote, ok := errors.AsType[*RemoteError](a.Ask(t.Context(), "b", "test.greet", -1, nil))
+	if !ok || remote.Message != "too few" {
 		t.Fatal(remote)
 	}
 	expect(t, a.Ask(t.Context(), "b", "test.greet", "three", nil), "malformed")
@@ -325,7 +330,10 @@ func FuzzFrames(f *testing.F) {
 		got, body, err := newFrameReader(bytes.NewReader(data)).next()
 		got.body = [][]byte{body}
 		var again bytes.Buffer
-		if err == nil && (new(frameWriter).write(&again, []frame{got}) != nil || !bytes.HasPrefix(data, again.Bytes())) {
+		if err != nil {
+			return
+		}
+		if new(frameWriter).write(&again, []frame{got}) != nil || !bytes.HasPrefix(data, again.Bytes()) {
 			t.Fatalf("%x was read as %+v", data, got)
 		}
 	})
@@ -341,7 +349,8 @@ func FuzzHello(f *testing.F) {
 		if readJSON(bytes.NewReader(data), &h) != nil {
 			return
 		}
-		if answer, err := b.judge(new(conn), h); err == nil && (h.To != "b" || answer.Version < 1 || answer.Version > 2 || !h.Channel.carriesCalls()) {
+		answer, err := b.checkHello(new(conn), h)
+		if err == nil && (h.To != "b" || answer.Version < 1 || answer.Version > 2 || !h.Channel.carriesCalls()) {
 			t.Fatalf("accepted %+v", h)
 		}
 	})
@@ -357,8 +366,9 @@ func BenchmarkCalls(b *testing.B) {
 				b.SetBytes(int64(size))
 				for b.Loop() {
 					window <- struct{}{}
-					client.Call("b", StoreWrite, request, patience, func(_ []byte, err error) {
-						if <-window; err != nil {
+					client.Call("b", StoreWrite, request, testTimeout, func(_ []byte, err error) {
+						<-window
+						if err != nil {
 							b.Error(err)
 						}
 					})

@@ -1,6 +1,6 @@
 // Package strictjson decodes the JSON that Weir stores and that its nodes send to each other.
 //
-// Invariant: nothing is dropped in silence. A field that this release doesn't know comes from a
+// Invariant: nothing is silently dropped. A field that this release doesn't know comes from a
 // newer one, so it is an error that names the field.
 package strictjson
 

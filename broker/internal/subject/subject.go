@@ -46,22 +46,24 @@ func Cut(subject []byte) (token, rest []byte) {
 	return subject, nil
 }
 
-// Match reports whether a filter takes a subject.
+// Match reports whether a filter matches a subject.
 func Match(filter string, subject []byte) bool {
 	for filter != "" && len(subject) > 0 {
 		var want string
 		var token []byte
 		want, filter, _ = strings.Cut(filter, ".")
-		if token, subject = Cut(subject); want == ">" {
+		token, subject = Cut(subject)
+		if want == ">" {
 			return true
-		} else if want != "*" && want != string(token) {
+		}
+		if want != "*" && want != string(token) {
 			return false
 		}
 	}
 	return filter == "" && len(subject) == 0
 }
 
-// Tree finds the values whose filters take a subject. The zero value is empty.
+// Tree finds the values whose filters match a subject. The zero value is empty.
 type Tree[V comparable] struct {
 	values   []V
 	literals map[string]*Tree[V]
@@ -93,7 +95,7 @@ func (t *Tree[V]) setChild(token string, child *Tree[V]) {
 	}
 }
 
-// Add files a value under a valid filter.
+// Add stores a value under a valid filter.
 func (t *Tree[V]) Add(filter string, value V) {
 	for token := range strings.SplitSeq(filter, ".") {
 		if t.child(token) == nil {
@@ -112,17 +114,19 @@ func (t *Tree[V]) Remove(filter string, value V) {
 	}
 	token, rest, _ := strings.Cut(filter, ".")
 	if child := t.child(token); child != nil {
-		if child.Remove(rest, value); len(child.values)+len(child.literals) == 0 && child.one == nil && child.all == nil {
+		child.Remove(rest, value)
+		if len(child.values)+len(child.literals) == 0 && child.one == nil && child.all == nil {
 			t.setChild(token, nil)
 		}
 	}
 }
 
-// AppendMatches appends the values whose filters take a subject.
+// AppendMatches appends the values whose filters match a subject.
 func (t *Tree[V]) AppendMatches(found []V, subject []byte) []V {
 	for len(subject) > 0 {
 		var token []byte
-		if token, subject = Cut(subject); t.all != nil {
+		token, subject = Cut(subject)
+		if t.all != nil {
 			found = append(found, t.all.values...)
 		}
 		if t.one != nil {

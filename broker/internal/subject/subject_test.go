@@ -10,8 +10,9 @@ import (
 
 func TestValidity(t *testing.T) {
 	for s, want := range map[string][2]bool{
-		"a": {true, true}, "a.*.>": {true, true}, "a>.b": {true, true}, ">.a": {true, false}, strings.Repeat("a.", maxTokens) + "a": {true, false},
+		"a": {true, true}, "a.*.>": {true, true}, "a>.b": {true, true}, ">.a": {true, false},
 		"": {}, ".a": {}, "a.": {}, "a..b": {}, "a b": {}, "a\r\nPING": {}, strings.Repeat("a", MaxLength+1): {},
+		strings.Repeat("a.", maxTokens) + "a": {true, false},
 	} {
 		if got := [2]bool{Valid(s), ValidFilter(s)}; got != want {
 			t.Errorf("%.50q as a subject and a filter: got %v, want %v", s, got, want)
@@ -42,7 +43,8 @@ func TestTreeMatchAndOverlapAgree(t *testing.T) {
 	for _, s := range combinations(4, "a", "b", "*") {
 		want := slices.DeleteFunc(slices.Clone(filters), func(f string) bool { return !Match(f, []byte(s)) })
 		got := tree.AppendMatches(nil, []byte(s))
-		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+		slices.Sort(got)
+		if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 			t.Fatalf("%s: the tree finds %q, and Match %q", s, got, want)
 		}
 		for _, a := range want {

@@ -13,8 +13,8 @@ import (
 
 var epoch = time.Unix(1_700_000_000, 0)
 
-// rig is a dispatcher with a log and a clock.
-type rig struct {
+// fixture is a dispatcher with a log and a clock.
+type fixture struct {
 	*Dispatcher
 	t   testing.TB
 	log []Entry
@@ -23,15 +23,15 @@ type rig struct {
 	got map[ConsumerID][]int64 // first sequences of the entries delivered, or for Pull each sequence
 }
 
-func newRig(t testing.TB, config Config) *rig {
+func newFixture(t testing.TB, config Config) *fixture {
 	if config.Cursor == nil {
 		config.Cursor = cursor.New(0)
 	}
-	return &rig{Dispatcher: New(config), t: t, end: config.Cursor.Floor(), now: epoch}
+	return &fixture{Dispatcher: New(config), t: t, end: config.Cursor.Floor(), now: epoch}
 }
 
 // publish appends n entries like e.
-func (r *rig) publish(n int, e Entry) {
+func (r *fixture) publish(n int, e Entry) {
 	e.Count = max(e.Count, 1)
 	for range n {
 		e.First = r.end
@@ -40,7 +40,7 @@ func (r *rig) publish(n int, e Entry) {
 	}
 }
 
-func (r *rig) attach(id ConsumerID, permits int, options ConsumerOptions) {
+func (r *fixture) attach(id ConsumerID, permits int, options ConsumerOptions) {
 	r.t.Helper()
 	if err := r.Add(id, options); err != nil {
 		r.t.Fatal(err)
@@ -48,13 +48,13 @@ func (r *rig) attach(id ConsumerID, permits int, options ConsumerOptions) {
 	r.Flow(id, permits)
 }
 
-func (r *rig) fetch(read Read) []Entry {
+func (r *fixture) fetch(read Read) []Entry {
 	i := sort.Search(len(r.log), func(i int) bool { return r.log[i].end() > read.From })
 	return r.log[i:min(i+read.MaxEntries, len(r.log))]
 }
 
 // run reads and dispatches until there is nothing to do, and returns the number of reads.
-func (r *rig) run() (reads int) {
+func (r *fixture) run() (reads int) {
 	r.t.Helper()
 	r.got = map[ConsumerID][]int64{}
 	for ; ; reads++ {
@@ -79,7 +79,7 @@ func (r *rig) run() (reads int) {
 }
 
 // expect runs, and checks what consumers 1, 2 and so on were sent.
-func (r *rig) expect(want ...[]int64) {
+func (r *fixture) expect(want ...[]int64) {
 	r.t.Helper()
 	r.run()
 	for id := range ConsumerID(max(len(want), 9)) {
@@ -93,13 +93,13 @@ func (r *rig) expect(want ...[]int64) {
 	}
 }
 
-func (r *rig) expectStall(want Stall) {
+func (r *fixture) expectStall(want Stall) {
 	r.t.Helper()
 	equal(r.t, "stall", r.Stall(r.end), want)
 }
 
 // consumer describes a consumer, or is zero if it has left, as a pull does once it is filled.
-func (r *rig) consumer(id ConsumerID) ConsumerStats {
+func (r *fixture) consumer(id ConsumerID) ConsumerStats {
 	if r.byID[id] == nil {
 		return ConsumerStats{}
 	}
@@ -107,7 +107,7 @@ func (r *rig) consumer(id ConsumerID) ConsumerStats {
 }
 
 // waiting counts the entries, or for Pull the messages, that are in line to be read again.
-func (r *rig) waiting() (count int) {
+func (r *fixture) waiting() (count int) {
 	for _, c := range r.consumers {
 		count += c.queue.len()
 	}
