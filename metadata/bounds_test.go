@@ -236,7 +236,7 @@ func TestProposalsOfOneNodeNeverPassABoundTogether(t *testing.T) {
 		})
 	}
 	proposers.Wait()
-	noError(t, g.submit(t.Context(), nil))
+	noError(t, g.commitEmpty(t.Context()))
 	if count := g.State().TopicCount(); count != limit || refused.Load() == 0 {
 		t.Errorf("there are %d topics, and %d were refused", count, refused.Load())
 	}

@@ -200,7 +200,7 @@ func (g *Group) advanceJoin(ctx context.Context, r joinRequest) error {
 	if !member {
 		// The next steps need the current list of members, which a deposed leader lacks. A commit proves
 		// leadership.
-		if err := g.submit(ctx, nil); err != nil {
+		if err := g.commitEmpty(ctx); err != nil {
 			return err
 		}
 		if _, member = findServer(g.servers(), id); member {

@@ -74,15 +74,9 @@ func TestFullDiskHoldsProposalsUntilThereIsSpace(t *testing.T) {
 
 func TestLeaderWithAFullDiskIsReplaced(t *testing.T) {
 	t.Parallel()
-	var (
-		network localNetwork
-		groups  []*Group
-	)
-	for _, name := range []string{"a", "b", "c"} {
-		groups = append(groups, openTestGroup(t, network.config(t, name, "a", "b", "c")))
-	}
+	groups := startTrio(t, 512).groups[:]
 	for _, g := range groups {
-		makeRoom(t, readyGroup(t, g))
+		makeRoom(t, g)
 	}
 	waitUntil(t, "the first node leads", func() bool {
 		groups = append(groups[1:], groups[0])

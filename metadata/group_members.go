@@ -186,7 +186,7 @@ func (g *Group) serveRemove(name string) (*Rejection, error) {
 		}
 	}
 	// Once this commit is applied, so is any registration that was accepted before the removal.
-	if err := g.submit(ctx, nil); err != nil {
+	if err := g.commitEmpty(ctx); err != nil {
 		return nil, err
 	}
 	if node := g.State().Node(name); node != nil {

@@ -94,12 +94,7 @@ func (g *Group) prepare(ctx context.Context, given Pinned) (proposal, error) {
 	}
 }
 
-// encodeAndSubmit commits a command with none of the checks of Propose.
-func (g *Group) encodeAndSubmit(ctx context.Context, c Command) error {
-	return g.submitAs(proposal{ctx: ctx}, c)
-}
-
-// submitAs submits a proposal with c as the command that goes into the log.
+// submitAs submits a proposal with c as the command that goes into the log. It makes none of Propose's checks.
 func (g *Group) submitAs(p proposal, c Command) (err error) {
 	if p.command, err = encodeCommand(c); err != nil {
 		return reject(Invalid, "%v", err)
@@ -118,12 +113,11 @@ func (g *Group) Sync(ctx context.Context) error {
 	if g.lastBatchApplied.Load() && g.IsLeader() && len(g.servers()) == 1 {
 		return nil
 	}
-	return g.submit(ctx, nil)
+	return g.commitEmpty(ctx)
 }
 
-func (g *Group) submit(ctx context.Context, command []byte) error {
-	return g.enqueueAndWait(proposal{ctx: ctx, command: command})
-}
+// commitEmpty commits an entry without a command, and waits until this node has applied it.
+func (g *Group) commitEmpty(ctx context.Context) error { return g.enqueueAndWait(proposal{ctx: ctx}) }
 
 // enqueueAndWait queues a proposal and waits for its outcome.
 func (g *Group) enqueueAndWait(p proposal) error {

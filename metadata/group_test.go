@@ -95,17 +95,9 @@ func groupTopic(name any) string { return fmt.Sprintf("persistent://public/defau
 
 func TestGroupSendsALongSnapshotAndRestartsFromIt(t *testing.T) {
 	t.Parallel()
-	var (
-		network localNetwork
-		configs []GroupConfig
-		groups  []*Group
-	)
-	for _, name := range []string{"a", "b", "c"} {
-		c := network.config(t, name, "a", "b", "c")
-		c.tune = func(c *raft.Config) { c.TrailingLogs = 1 }
-		configs, groups = append(configs, c), append(groups, openTestGroup(t, c))
-	}
-	noError(t, readyGroup(t, groups[2]).Close())
+	c := startTrio(t, 1)
+	configs, groups := c.configs, c.groups
+	noError(t, groups[2].Close())
 	for i := range 5 {
 		create := CreateTopic{Name: groupTopic(i), Properties: map[string]string{"p": "v"}}
 		noError(t, groups[0].Propose(t.Context(), create))

@@ -36,7 +36,7 @@ func (g *Group) Upgrade(ctx context.Context) (from, to int, err error) {
 	if obstacles = slices.DeleteFunc(obstacles, func(s string) bool { return s == "" }); len(obstacles) > 0 {
 		return from, from, reject(Conflict, "the cluster stays at version %d: %s", from, strings.Join(obstacles, "; "))
 	}
-	if err := g.encodeAndSubmit(ctx, RaiseVersion{Version: to}); err != nil {
+	if err := g.submitAs(proposal{ctx: ctx}, RaiseVersion{Version: to}); err != nil {
 		return from, from, err
 	}
 	g.log.Info("raised the cluster version", zap.Int("from", from), zap.Int("to", to))

@@ -2,31 +2,21 @@ package metadata
 
 import (
 	"slices"
-	"strings"
 	"testing"
 )
 
 func TestTakeoverSkipsSequencesOnlyFromVersion2(t *testing.T) {
 	for _, entries := range []int64{0, 3} {
 		s, name := NewState(), "persistent://"+DefaultNamespace+"/t"
-		commit := func(c Command) {
-			t.Helper()
-			if err := s.Apply(c); err != nil {
-				t.Fatal(err)
-			}
-		}
-		commit(CreateTopic{Name: name})
+		applyAll(t, s, CreateTopic{Name: name})
 		ref := LogRef{Topic: name, Incarnation: s.Topic(name).Incarnation, Kind: MessageLog}
 		_, epoch, _ := s.Log(ref)
 		opening := Opening{Stores: []string{"s"}, WriteQuorum: 1, AckQuorum: 1}
-		commit(RollLog{Log: ref, Epoch: epoch, Token: 1, Open: &opening})
+		applyAll(t, s, RollLog{Log: ref, Epoch: epoch, Token: 1, Open: &opening})
 		seal := Seal{Ledger: 1, Entries: entries, EndSequence: entries}
 		takeover := CommitTakeover{Log: ref, Epoch: epoch, Seal: seal, SkipTo: 100}
-		if err := s.Apply(takeover); err == nil || !strings.Contains(err.Error(), "weir cluster upgrade") {
-			t.Fatalf("at version 1: %v", err)
-		}
-		commit(RaiseVersion{Version: 2})
-		commit(takeover)
+		errorSays(t, s.Apply(takeover), "weir cluster upgrade")
+		applyAll(t, s, RaiseVersion{Version: 2}, takeover)
 		log, _, _ := s.Log(ref)
 		want := []Gap{{FromIndex: entries, ToIndex: entries, FromSequence: entries, ToSequence: 100}}
 		if log.Next != 100 || len(log.Ledgers) != 1 || !slices.Equal(log.Ledgers[0].Lost, want) {

@@ -24,7 +24,7 @@ func acme() []Command {
 	}
 }
 
-func applyAll(t *testing.T, s *State, commands ...Command) {
+func applyAll(t testing.TB, s *State, commands ...Command) {
 	t.Helper()
 	for _, c := range commands {
 		if err := s.Apply(c); err != nil {

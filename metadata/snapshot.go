@@ -52,32 +52,24 @@ func (t tables) encode(w io.Writer) error {
 		}
 	}
 	write(snapshotLine{Format: snapshotFormat, Cluster: &t.cluster})
-	for _, v := range sortedValues(t.nodes) {
-		write(snapshotLine{Node: (*nodeRecord)(v)})
-	}
-	for _, v := range sortedValues(t.tenants) {
-		write(snapshotLine{Tenant: v})
-	}
-	for _, v := range sortedValues(t.namespaces) {
-		write(snapshotLine{Namespace: v})
-	}
-	for _, v := range sortedValues(t.topics) {
-		write(snapshotLine{Topic: v})
-	}
-	for _, v := range sortedValues(t.partitioned) {
-		write(snapshotLine{Partitioned: v})
-	}
-	for _, v := range sortedValues(t.schemas) {
-		write(snapshotLine{Schemas: v})
-	}
-	for _, v := range sortedValues(t.tombstones) {
-		write(snapshotLine{Tombstone: v})
-	}
+	eachSorted(t.nodes, func(v *Node) { write(snapshotLine{Node: (*nodeRecord)(v)}) })
+	eachSorted(t.tenants, func(v *Tenant) { write(snapshotLine{Tenant: v}) })
+	eachSorted(t.namespaces, func(v *Namespace) { write(snapshotLine{Namespace: v}) })
+	eachSorted(t.topics, func(v *Topic) { write(snapshotLine{Topic: v}) })
+	eachSorted(t.partitioned, func(v *PartitionedTopic) { write(snapshotLine{Partitioned: v}) })
+	eachSorted(t.schemas, func(v *schemaHistory) { write(snapshotLine{Schemas: v}) })
+	eachSorted(t.tombstones, func(v *tombstone) { write(snapshotLine{Tombstone: v}) })
 	write(snapshotLine{End: true})
 	if err != nil {
 		return err
 	}
 	return buffered.Flush()
+}
+
+func eachSorted[T any](table map[string]*T, visit func(*T)) {
+	for _, v := range sortedValues(table) {
+		visit(v)
+	}
 }
 
 // restore replaces the whole state with a snapshot's. After an error the state is as it was.

@@ -30,11 +30,7 @@ func catalogHistory() []Command {
 func stateAfter(t testing.TB, commands ...Command) *State {
 	t.Helper()
 	s := NewState()
-	for _, c := range commands {
-		if err := s.Apply(c); err != nil {
-			t.Fatalf("%#v: %v", c, err)
-		}
-	}
+	applyAll(t, s, commands...)
 	return s
 }
 
@@ -50,9 +46,7 @@ func snapshotText(t testing.TB, tables tables) string {
 func TestRepeatingACommandChangesNothing(t *testing.T) {
 	s := NewState()
 	for _, c := range catalogHistory() {
-		if err := s.Apply(c); err != nil {
-			t.Fatalf("%#v: %v", c, err)
-		}
+		applyAll(t, s, c)
 		once := snapshotText(t, s.snapshot())
 		if err := s.Apply(c); err != nil || snapshotText(t, s.snapshot()) != once {
 			t.Errorf("repeating %#v gave %v or changed the state", c, err)
@@ -123,18 +117,13 @@ func TestRejectedCommandsChangeNothing(t *testing.T) {
 func TestRecreatedTopicIsAnotherIncarnation(t *testing.T) {
 	s := stateAfter(t, CreateTopic{Name: ordersTopic})
 	deletion := DeleteTopic{Name: ordersTopic, Incarnation: s.Topic(ordersTopic).Incarnation}
-	for _, c := range []Command{deletion, CreateTopic{Name: ordersTopic}, deletion} {
-		if err := s.Apply(c); err != nil {
-			t.Fatal(err)
-		}
-	}
+	applyAll(t, s, deletion, CreateTopic{Name: ordersTopic}, deletion)
 	if topic := s.Topic(ordersTopic); topic == nil || topic.Incarnation <= deletion.Incarnation {
 		t.Fatalf("after a late repeat of the deletion the topic is %+v", topic)
 	}
 }
 
 func TestTopicPoliciesLieOverThoseOfTheirNamespace(t *testing.T) {
-	const clicks = "persistent://acme/prod/clicks"
 	s := stateAfter(t, append(catalogHistory(),
 		UpdatePolicies{Target: clicks, Set: Policies{TTL: new(time.Minute), Deduplication: new(false)}},
 		UpdatePolicies{Target: clicks, Unset: Policies{Deduplication: new(false)}},

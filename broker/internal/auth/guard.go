@@ -118,7 +118,8 @@ func (g *Guard) NeedsToken() bool { return g.Enabled() && !g.config.AllowAnonymo
 
 // Authenticate returns the identity of a token, which may be empty. A bad token is never treated as no token.
 func (g *Guard) Authenticate(token string) (id Identity, err error) {
-	switch token = strings.TrimSpace(token); {
+	token = strings.TrimSpace(token)
+	switch {
 	case !g.Enabled():
 		return Identity{superuser: true}, nil
 	case token != "":

@@ -77,7 +77,6 @@ func New(config Config) *Balancer {
 		report:  report{Version: version},
 		parked:  map[string]func(){},
 		history: eventLog{Version: version},
-		shedder: shedder{threshold: scoreThreshold},
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b

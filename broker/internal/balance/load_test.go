@@ -146,7 +146,7 @@ func TestSpreadFollowsLoadAndThenNumber(t *testing.T) {
 		bundles = append(bundles, metadata.Assignment{Bundle: metadata.Bundle{Lower: uint32(i)}})
 		last.Bundles = append(last.Bundles, bundleLoad{Lower: uint32(i), Load: Load{MessageRate: rate}})
 	}
-	p := planner{threshold: testThreshold, candidates: []candidate{
+	p := planner{candidates: []candidate{
 		{name: "hot", score: 0.9}, {name: "x", score: 0.1}, {name: "y", score: 0.1}}}
 	p.placeAll(bundles, last)
 	for i, want := range []candidate{{"hot", 0.9, 0}, {"x", 0.4, 4}, {"y", 0.4, 4}} {

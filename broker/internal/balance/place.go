@@ -16,7 +16,6 @@ type candidate struct {
 
 // planner chooses destinations. Each choice affects the next, so that bundles don't all go to the same node.
 type planner struct {
-	threshold  float64
 	candidates []candidate
 }
 
@@ -31,7 +30,7 @@ func (b *Balancer) planner(except string) *planner {
 	for h := range b.holds {
 		counts[h.to]++
 	}
-	p := &planner{threshold: scoreThreshold}
+	p := &planner{}
 	for _, node := range b.eligibleNodes() {
 		if node.Name != except {
 			p.candidates = append(p.candidates, candidate{node.Name, b.score(node.Name), counts[node.Name]})
@@ -62,10 +61,10 @@ func (p *planner) place(cost float64) string {
 	var best *candidate
 	for i := range p.candidates {
 		switch c := &p.candidates[i]; {
-		case c.score > average+p.threshold:
+		case c.score > average+scoreThreshold:
 		case best == nil,
-			cost >= p.threshold/10 && c.score < best.score,
-			cost < p.threshold/10 && c.bundles < best.bundles:
+			cost >= scoreThreshold/10 && c.score < best.score,
+			cost < scoreThreshold/10 && c.bundles < best.bundles:
 			best = c
 		}
 	}

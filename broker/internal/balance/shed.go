@@ -55,8 +55,6 @@ type placement struct {
 // shedder scores nodes and decides which bundles to move. It has no clock and does no I/O: time is
 // the count of calls to observe.
 type shedder struct {
-	threshold float64
-
 	round         int
 	nodes         []nodeSample
 	scores        map[string]float64
@@ -108,7 +106,7 @@ func (s *shedder) observe(nodes []nodeSample, owner func(bundleID) string) {
 	unbalanced := map[string]int{}
 	for _, n := range nodes {
 		byScore, byUsage := scores[n.name]-score, n.usage-usage
-		if math.Abs(byScore) > s.threshold && byUsage*math.Copysign(1, byScore) > s.threshold/2 {
+		if math.Abs(byScore) > scoreThreshold && byUsage*math.Copysign(1, byScore) > scoreThreshold/2 {
 			unbalanced[n.name] = s.unbalanced[n.name] + 1
 		}
 	}
@@ -157,7 +155,7 @@ func (s *shedder) decide() []shedding {
 	}
 	needsMove := func(node string, sign float64) bool {
 		return s.unbalanced[node] >= triggerRounds && sign*(s.scores[node]-average) > 0 &&
-			sign*(scores[node]-average) > s.threshold/2
+			sign*(scores[node]-average) > scoreThreshold/2
 	}
 
 	var plan []shedding
@@ -188,7 +186,7 @@ func (s *shedder) decide() []shedding {
 func (s *shedder) chooseBundle(move *shedding, bundles []bundleLoad) bool {
 	ideal := min(move.fromScore-move.average, move.average-move.toScore)
 	// A move that changes almost nothing is not worth making clients reconnect.
-	least, most := s.threshold/50, (move.fromScore-move.toScore)*maxShareOfGap
+	least, most := scoreThreshold/50, (move.fromScore-move.toScore)*maxShareOfGap
 	miss := math.Inf(1)
 	for _, b := range bundles {
 		id := b.id()

@@ -7,8 +7,6 @@ import (
 	"testing"
 )
 
-const testThreshold = 0.1
-
 // world simulates a cluster for the shedder: usage is noisy, and reports are a round old.
 type world struct {
 	t       *testing.T
@@ -22,7 +20,7 @@ type world struct {
 }
 
 func newWorld(t *testing.T, seed uint64, nodes int) *world {
-	w := &world{t: t, rand: rand.New(rand.NewPCG(seed, 0)), shedder: shedder{threshold: testThreshold}}
+	w := &world{t: t, rand: rand.New(rand.NewPCG(seed, 0))}
 	for range nodes {
 		w.addNode()
 	}
@@ -98,7 +96,7 @@ func (w *world) converge(phase string) {
 		}
 		left[shedding{bundle: m.bundle, from: m.from}] = true
 	}
-	if w.imbalance() > testThreshold {
+	if w.imbalance() > scoreThreshold {
 		w.t.Errorf("%s: a node ends %.3f from the average, after %d moves", phase, w.imbalance(), len(moves))
 	}
 	w.t.Logf("%s: furthest from the average %.2f, then %.2f after %d moves", phase, before, w.imbalance(), len(moves))
@@ -171,7 +169,7 @@ func TestNothingMovesWhenItWouldNotHelp(t *testing.T) {
 		}
 	})
 	t.Run("usage that bundles do not explain", func(t *testing.T) {
-		s := shedder{threshold: testThreshold}
+		s := shedder{}
 		trickle := Load{MessageRate: 5}
 		hot := nodeSample{name: "hot", usage: 0.9,
 			bundles: []bundleLoad{{Lower: 1, Load: trickle}, {Lower: 2, Load: trickle}}}

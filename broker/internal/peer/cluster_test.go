@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
 
+	"github.com/weir/weir/broker/internal/brokertest/cable"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/metadata"
 )
@@ -57,14 +58,14 @@ type node struct {
 	cluster    atomic.Pointer[string]
 	peers      map[string]string
 	maxVersion int
-	proxy      *peer.Proxy
+	proxy      *cable.Cable
 	roaming    bool // it advertises its own port, not its proxy
 	transport  *peer.Transport
 	failed     chan error
 }
 
 func newNode(t testing.TB, name string) *node {
-	n := &node{t: t, name: name, proxy: peer.NewProxy(t)}
+	n := &node{t: t, name: name, proxy: cable.New(t)}
 	n.wipe()
 	t.Cleanup(n.stop)
 	return n
@@ -106,13 +107,13 @@ func (n *node) start() *node {
 		OnFailure:       func(err error) { failed <- err },
 	})
 	must(n.t, err)
-	n.proxy.PointAt(listener.Addr().String())
+	n.proxy.Plug(listener.Addr().String())
 	return n
 }
 
 func (n *node) stop() {
 	if n.Group != nil {
-		n.proxy.PointAt("")
+		n.proxy.Plug("")
 		must(n.t, n.Close())
 		must(n.t, n.transport.Close())
 		n.Group = nil

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/brokertest/cable"
 	"github.com/weir/weir/metadata"
 )
 
@@ -115,23 +115,22 @@ func TestProposalsOutliveTheLeader(t *testing.T) {
 func TestCutOffLeaderCannotSyncAndRejoins(t *testing.T) {
 	t.Parallel()
 	nodes := blankNodes(t, 3)
-	links := map[[2]*node]*peer.Proxy{}
+	links := map[[2]*node]*cable.Cable{}
 	for _, from := range nodes {
 		for _, to := range nodes {
-			link := peer.NewProxy(t)
-			link.PointAt(to.proxy.Addr())
+			link := cable.New(t)
+			link.Plug(to.proxy.Addr())
 			from.peers[to.name], links[[2]*node{from, to}] = link.Addr(), link
 		}
 		from.start()
 	}
 	waitReady(nodes...)
 	leader, rest := splitLeader(nodes)
-	cut := func(cut bool) {
-		for ends, link := range links {
-			link.Cut(cut && slices.Contains(ends[:], leader))
+	for ends, link := range links {
+		if slices.Contains(ends[:], leader) {
+			link.Cut()
 		}
 	}
-	cut(true)
 	ctx, cancel := context.WithCancel(t.Context())
 	synced := make(chan error)
 	go func() { synced <- leader.Sync(ctx) }()
@@ -141,7 +140,9 @@ func TestCutOffLeaderCannotSyncAndRejoins(t *testing.T) {
 	if err := <-synced; !errors.Is(err, context.Canceled) {
 		t.Fatalf("Sync on a cut-off leader: %v", err)
 	}
-	cut(false)
+	for _, link := range links {
+		link.Mend()
+	}
 	must(t, leader.Sync(testContext(t)))
 	leader.expect("beyond")
 }

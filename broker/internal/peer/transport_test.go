@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/weir/weir/broker/internal/brokertest/cable"
 )
 
 const (
@@ -34,9 +36,11 @@ func TestMain(m *testing.M) {
 
 func start(t testing.TB, c Config) *Transport {
 	t.Helper()
-	if c.Listener == nil {
-		c.Listener = listen(t)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
 	}
+	c.Listener = listener
 	transport, err := New(c)
 	if err != nil {
 		t.Fatal(err)
@@ -221,28 +225,28 @@ func TestTimeoutSparesOtherCalls(t *testing.T) {
 
 func TestRestartedPeerIsRedialled(t *testing.T) {
 	t.Parallel()
-	proxy, b := NewProxy(t), start(t, Config{Node: "b"})
-	proxy.PointAt(b.Addr().String())
+	proxy, b := cable.New(t), start(t, Config{Node: "b"})
+	proxy.Plug(b.Addr().String())
 	a := start(t, Config{Node: "a", Peers: map[string]string{"b": proxy.Addr()}})
 	open := begin(a, neverReply, nil, time.Hour)
 	expect(t, ping(a, "b"), "")
-	proxy.PointAt("")
+	proxy.Plug("")
 	b.Close()
 	expect(t, <-open, "lost the link")
 	expect(t, ping(a, "b"), "node b")
-	proxy.PointAt(start(t, Config{Node: "b"}).Addr().String())
+	proxy.Plug(start(t, Config{Node: "b"}).Addr().String())
 	expect(t, ping(a, "b"), "")
 }
 
 func TestSilentLinkIsDroppedAndHeals(t *testing.T) {
 	t.Parallel()
-	proxy := NewProxy(t)
-	proxy.PointAt(start(t, Config{Node: "b"}).Addr().String())
+	proxy := cable.New(t)
+	proxy.Plug(start(t, Config{Node: "b"}).Addr().String())
 	a := start(t, Config{Node: "a", Peers: map[string]string{"b": proxy.Addr()}})
 	expect(t, ping(a, "b"), "")
-	proxy.Cut(true)
+	proxy.Cut()
 	expect(t, <-begin(a, echo, nil, time.Hour), "nothing heard")
-	proxy.Cut(false)
+	proxy.Mend()
 	expect(t, ping(a, "b"), "")
 }
 
