@@ -30,6 +30,14 @@ func newWorld(t *testing.T, seed uint64, configure func(*rand.Rand) Config) worl
 	return world{fixture: newFixture(t, config), rng: rng, acked: map[int64]bool{}, base: base}
 }
 
+// seedCount returns how many seeds to run: all of them, or a tenth with -short.
+func seedCount(all uint64) uint64 {
+	if testing.Short() {
+		return all / 10
+	}
+	return all
+}
+
 func (w *world) oneIn(n int) bool { return w.rng.IntN(n) == 0 }
 
 // someSeq favours the backlog, where events matter.
@@ -455,7 +463,7 @@ func (m *pushModel) drain() {
 
 func TestPushTypesMatchModel(t *testing.T) {
 	for kind, seeds := range map[Type]uint64{Exclusive: 40, Failover: 40, Shared: 100, KeyShared: 150} {
-		for seed := range seeds {
+		for seed := range seedCount(seeds) {
 			t.Run(fmt.Sprint(kind, " seed ", seed), func(t *testing.T) {
 				m := &pushModel{members: map[ConsumerID]*member{}, out: map[int64]outEntry{}, nacks: map[int64]int{}}
 				m.world = newWorld(t, seed, func(rng *rand.Rand) Config {

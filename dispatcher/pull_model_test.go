@@ -242,7 +242,7 @@ func (m *pullModel) checkState() {
 }
 
 func TestPullMatchesModel(t *testing.T) {
-	for seed := range uint64(120) {
+	for seed := range seedCount(120) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &pullModel{pending: map[int64]*pendingMessage{}}
 			m.world = newWorld(t, seed, func(rng *rand.Rand) Config {

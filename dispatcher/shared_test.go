@@ -85,6 +85,9 @@ func TestChunksWaitForTheirConsumerAlone(t *testing.T) {
 }
 
 func TestMillionDelayedAreCheapAndHoldNothingUp(t *testing.T) {
+	if testing.Short() {
+		t.Skip("dispatches a million entries")
+	}
 	const waiting = 1_000_000
 	r := newFixture(t, Config{Type: KeyShared})
 	due := r.now.Add(time.Hour)

@@ -73,10 +73,14 @@ func randomCatalogCommand(r *rand.Rand, s *State, policies Policies) Command {
 }
 
 func TestUsageFollowsCommandsAndBoundsTheSnapshot(t *testing.T) {
+	rounds := 1500
+	if testing.Short() {
+		rounds = 60
+	}
 	policies := largestPolicies(t)
 	for version := 1; version <= 2; version++ {
 		r, s := rand.New(rand.NewPCG(1, uint64(version))), stateAfter(t, RaiseVersion{Version: version})
-		for range 1500 {
+		for range rounds {
 			c := randomCatalogCommand(r, s, policies)
 			expected, before := s.growthBy(c), s.usage.bytes
 			_ = s.Apply(c) // many are refused

@@ -181,6 +181,9 @@ func TestFollowerCatchesUpWhenTheAnswerAfterASnapshotIsLost(t *testing.T) {
 
 // The former leader's entries reach past the snapshot that replaces them.
 func TestFollowerCatchesUpPastEntriesThatWereNeverCommitted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for several elections")
+	}
 	t.Parallel()
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
@@ -277,6 +280,9 @@ func TestUnknownRaftMessagesAreRefusedByName(t *testing.T) {
 
 // The seed picks the faults. Goroutines run freely, so a failure may take several runs to repeat.
 func TestGroupConvergesOverALossyNetwork(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for several elections")
+	}
 	t.Parallel()
 	for seed := range uint64(*lossySeeds) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

@@ -9,14 +9,22 @@ import (
 	"github.com/weir/weir/metadata/internal/raftnet"
 )
 
+// startSlowTrio starts a test of slow disks, which takes seconds of real time.
+func startSlowTrio(t *testing.T) *trio {
+	if testing.Short() {
+		t.Skip("waits for slow writes")
+	}
+	t.Parallel()
+	return startTrio(t, 512)
+}
+
 func (c *trio) delayWrites(i int, delay time.Duration) {
 	c.beforeWrite[i].Store(new(func() { time.Sleep(delay) }))
 	c.t.Cleanup(func() { c.beforeWrite[i].Store(nil) })
 }
 
 func TestSlowLeaderHandsOver(t *testing.T) {
-	t.Parallel()
-	c := startTrio(t, 512)
+	c := startSlowTrio(t)
 	slow, second, _ := c.roles()
 	c.delayWrites(slow, 400*time.Millisecond)
 	waitUntil(t, "another node leads", func() bool {
@@ -28,8 +36,7 @@ func TestSlowLeaderHandsOver(t *testing.T) {
 }
 
 func TestStuckLeaderHandsOver(t *testing.T) {
-	t.Parallel()
-	c := startTrio(t, 512)
+	c := startSlowTrio(t)
 	stuck, second, _ := c.roles()
 	var asked atomic.Bool
 	c.setInterceptor(func(_, _ string, m *raftnet.Message, deliver func() ([]byte, error)) ([]byte, error) {
@@ -53,8 +60,7 @@ func TestLeaderStaysWhenNoMajorityIsQuicker(t *testing.T) {
 	t.Parallel()
 	for name, slowFollowers := range map[string]int{"one follower is slow too": 1, "all are slow": 2} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := startTrio(t, 512)
+			c := startSlowTrio(t)
 			leader, _, _ := c.roles()
 			g := c.groups[leader]
 			for i := range slowFollowers + 1 {
@@ -74,8 +80,7 @@ func TestLeaderStaysWhenNoMajorityIsQuicker(t *testing.T) {
 
 // A vote takes longer than the longest of Raft's usual election timeouts.
 func TestSlowDisksStillElectALeader(t *testing.T) {
-	t.Parallel()
-	c := startTrio(t, 512)
+	c := startSlowTrio(t)
 	leader, second, third := c.roles()
 	c.delayWrites(second, 400*time.Millisecond)
 	c.delayWrites(third, 400*time.Millisecond)
@@ -84,8 +89,7 @@ func TestSlowDisksStillElectALeader(t *testing.T) {
 }
 
 func TestSlowCommitsAreNotRepeated(t *testing.T) {
-	t.Parallel()
-	c := startTrio(t, 512)
+	c := startSlowTrio(t)
 	leader, _, _ := c.roles()
 	for i := range c.groups {
 		c.delayWrites(i, 700*time.Millisecond)

@@ -213,6 +213,9 @@ func TestLookupIsHeldUntilADeadLeadersBundleHasAnotherOwner(t *testing.T) {
 }
 
 func TestPartitions(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for heartbeats to time out")
+	}
 	for name, paths := range map[string]func(leader, victim, third string) [][2]string{
 		"whole":          func(l, v, x string) [][2]string { return [][2]string{{l, v}, {v, l}, {x, v}, {v, x}} },
 		"bridge":         func(l, v, _ string) [][2]string { return [][2]string{{l, v}, {v, l}} },

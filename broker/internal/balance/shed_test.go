@@ -103,7 +103,11 @@ func (w *world) converge(phase string) {
 }
 
 func TestSheddingSimulation(t *testing.T) {
-	for seed := range uint64(10) {
+	seeds := uint64(10)
+	if testing.Short() {
+		seeds = 1
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			w := newWorld(t, seed, 10)
 			demand := func() float64 { return min(0.12, w.rand.ExpFloat64()*0.03) }

@@ -101,6 +101,9 @@ func TestConcurrentProposalsGetTheirOwnOutcomes(t *testing.T) {
 }
 
 func TestProposalsOutliveTheLeader(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for Raft's timeouts")
+	}
 	t.Parallel()
 	nodes := startCluster(t, 3)
 	for round := range 2 {
@@ -113,6 +116,9 @@ func TestProposalsOutliveTheLeader(t *testing.T) {
 }
 
 func TestCutOffLeaderCannotSyncAndRejoins(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for Raft's timeouts")
+	}
 	t.Parallel()
 	nodes := blankNodes(t, 3)
 	links := map[[2]*node]*cable.Cable{}
@@ -232,6 +238,9 @@ func TestRemovedNodeSaysSo(t *testing.T) {
 }
 
 func TestRemoveKeepsAMajority(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for Raft's timeouts")
+	}
 	t.Parallel()
 	leader, rest := splitLeader(startCluster(t, 3))
 	rest[0].stop()
@@ -242,6 +251,9 @@ func TestRemoveKeepsAMajority(t *testing.T) {
 }
 
 func TestHandOverPassesOverADeadVoter(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for Raft's timeouts")
+	}
 	t.Parallel()
 	leader, rest := splitLeader(startCluster(t, 3))
 	rest[0].stop()

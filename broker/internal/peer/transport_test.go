@@ -239,6 +239,9 @@ func TestRestartedPeerIsRedialled(t *testing.T) {
 }
 
 func TestSilentLinkIsDroppedAndHeals(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the timeout of a silent link")
+	}
 	t.Parallel()
 	proxy := cable.New(t)
 	proxy.Plug(start(t, Config{Node: "b"}).Addr().String())
@@ -251,6 +254,9 @@ func TestSilentLinkIsDroppedAndHeals(t *testing.T) {
 }
 
 func TestBackPressureIsBoundedAndIsNotSilence(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for the timeout of a silent link")
+	}
 	t.Parallel()
 	a, b := pair(t, Config{}, Config{})
 	release := make(chan struct{})

@@ -89,10 +89,14 @@ func TestContentsSurviveReopening(t *testing.T) {
 
 // Whatever bolt makes of any history must pass the check, or a healthy node would be stopped.
 func TestEveryHistoryVerifies(t *testing.T) {
+	rounds := 150
+	if testing.Short() {
+		rounds = 20
+	}
 	random, dir := rand.New(rand.NewPCG(1, 2)), t.TempDir()
 	must(t, Create(dir, nil))
 	first, next := uint64(1), uint64(1)
-	for range 150 {
+	for range rounds {
 		s, err := Open(dir, func(err error) { t.Error(err) })
 		must(t, err)
 		if last, _ := s.LastIndex(); first < next && last != next-1 {
@@ -120,6 +124,9 @@ func TestEveryHistoryVerifies(t *testing.T) {
 
 // Damage is either reported, or lies where nothing is kept and leaves a store that works.
 func TestDamageIsReportedOrHarmless(t *testing.T) {
+	if testing.Short() {
+		t.Skip("opens about a thousand damaged files")
+	}
 	dir := filled(t)
 	path := filepath.Join(dir, fileName)
 	whole, err := os.ReadFile(path)
