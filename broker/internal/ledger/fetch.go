@@ -151,8 +151,8 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 func (f *fetch) failure() error {
 	err := explainAnswers(f.layout, f.answers, f.all())
 	// Repair may have moved the ledger, or a trim dropped it, in which case another try goes elsewhere.
-	log, _, _ := f.m.cfg.Metadata.State().Log(f.ref)
-	if ledger := log.Ledger(f.ledger.ID); ledger == nil || ledger.Revision != f.ledger.Revision || ledger.Sealed != f.ledger.Sealed {
+	now := f.m.ledgerOf(f.ref, f.ledger.ID)
+	if now == nil || now.Revision != f.ledger.Revision || now.Sealed != f.ledger.Sealed {
 		return fmt.Errorf("ledger %d changed while it was read", f.ledger.ID)
 	}
 	return fmt.Errorf("read ledger %d of %s: %w", f.ledger.ID, f.ref, err)

@@ -115,8 +115,7 @@ func (s *sweeper) checkLoss(j job, err error) {
 		return
 	}
 	s.m.cfg.Metadata.Sync(func(behind error) {
-		log, _, _ := s.m.cfg.Metadata.State().Log(j.ref)
-		if ledger := log.Ledger(j.ledger); behind != nil || ledger == nil || ledger.Revision != j.revision {
+		if ledger := s.m.ledgerOf(j.ref, j.ledger); behind != nil || ledger == nil || ledger.Revision != j.revision {
 			err = behind
 		}
 		s.finished(j, err)

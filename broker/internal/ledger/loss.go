@@ -137,8 +137,7 @@ func (m *Manager) askEach(ctx context.Context, stores []*member, req store.Reque
 func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
 	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 	// A repeat of the command is a conflict, so the state says whether it was applied.
-	log, _, _ := m.cfg.Metadata.State().Log(c.Log)
-	ledger := log.Ledger(c.Ledger)
+	ledger := m.ledgerOf(c.Log, c.Ledger)
 	if ledger == nil || !ledger.Sealed || slices.ContainsFunc(c.Lost, func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }) {
 		return 0, err
 	}

@@ -105,6 +105,22 @@ func (m *Manager) logAt(ref metadata.LogRef, epoch uint64) (log metadata.Log, cu
 	return log, now == epoch, nil
 }
 
+// ledgerOf returns a ledger as the local replica of metadata has it now, or nil.
+func (m *Manager) ledgerOf(ref metadata.LogRef, id uint64) *metadata.Ledger {
+	log, _, _ := m.cfg.Metadata.State().Log(ref)
+	return log.Ledger(id)
+}
+
+// sealOutcome returns the result of an attempt to seal a ledger. The attempt's own error counts only if the
+// ledger is still open, since another attempt, or a proposal that timed out, may have sealed it.
+func (m *Manager) sealOutcome(ref metadata.LogRef, epoch, ledger uint64, err error) error {
+	log, _, gone := m.logAt(ref, epoch)
+	if open := log.Open(); gone != nil || open == nil || open.ID != ledger {
+		return gone
+	}
+	return err
+}
+
 // attach makes a Log if no ledger is open. A replica that shows the epoch also shows all that
 // earlier owners will ever commit, so this needs no Raft command.
 func (m *Manager) attach(ref metadata.LogRef, epoch uint64, opts Options) (*Log, error) {

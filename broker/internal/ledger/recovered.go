@@ -20,12 +20,7 @@ func (m *Manager) recovering(ref metadata.LogRef) bool {
 // holds. It fails with [ErrLost] if a store is not in the cluster, or entries are known to be missing.
 func (m *Manager) sealRecovered(ref metadata.LogRef, epoch uint64, ledger metadata.Ledger, done func(error)) {
 	go func() { // Each step has a timeout. The simulation has no recovery, so they may wait.
-		err := m.sealAtLastCopy(context.Background(), ref, epoch, ledger)
-		// However it went, what counts is whether the ledger is still open.
-		log, _, gone := m.logAt(ref, epoch)
-		if open := log.Open(); gone != nil || open == nil || open.ID != ledger.ID {
-			err = gone
-		}
+		err := m.sealOutcome(ref, epoch, ledger.ID, m.sealAtLastCopy(context.Background(), ref, epoch, ledger))
 		if err != nil {
 			err = fmt.Errorf("end ledger %d of %s after a recovery: %w", ledger.ID, ref, asFenced(err))
 		}

@@ -108,8 +108,7 @@ func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v vie
 // run fills the target, and then records it in metadata.
 func (r *repair) run(done func(error)) {
 	m, ledger := r.m, &r.ledger
-	log, _, _ := m.cfg.Metadata.State().Log(r.ref)
-	if now := log.Ledger(ledger.ID); now == nil || now.Revision != ledger.Revision {
+	if now := m.ledgerOf(r.ref, ledger.ID); now == nil || now.Revision != ledger.Revision {
 		done(nil)
 		return
 	}

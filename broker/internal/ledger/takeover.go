@@ -333,11 +333,7 @@ func (t *takeover) reportTorn(c metadata.CommitTakeover) {
 }
 
 func (t *takeover) finish(err error) {
-	// However it went, what counts is whether the ledger is still open.
-	log, _, gone := t.m.logAt(t.ref, t.epoch)
-	if open := log.Open(); gone != nil || open == nil || open.ID != t.old.ID {
-		err = gone
-	}
+	err = t.m.sealOutcome(t.ref, t.epoch, t.old.ID, err)
 	if err == nil {
 		t.m.counters.takeovers.Add(1)
 	} else {

@@ -106,14 +106,8 @@ func TestTakeoverAtVersion1PrefersACopyToADenial(t *testing.T) {
 	scripted(t, 2, nil, func(_ *testing.T, c *cluster) {
 		ref, n := c.topic("a"), c.node("n1")
 		n.open(ref).put(1)
-		synctest.Wait()
-		n.damage(0)
-		disk := n.disk.Kill() // no later write vouches for the entry, so its damage looks like a torn tail
-		n.down.Store(true)
-		n.Close()
-		_ = n.store.Close() // its disk is gone
 		c.setIntercept(func(k call) bool { time.AfterFunc(lateCopyTimeout/2, k.pass); return true })
-		c.start("n1", disk).open(ref).expect(0, 1)
+		n.crashAndDamage(0).open(ref).expect(0, 1)
 	})
 }
 

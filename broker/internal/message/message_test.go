@@ -2,7 +2,6 @@ package message
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"reflect"
 	"slices"
@@ -22,15 +21,8 @@ func text(tag uint64, s string) []byte  { return field.AppendBytes(nil, tag, s) 
 
 var required = slices.Concat(text(tagProducer, "p"), number(tagSequenceID, 7), number(tagPublishTime, 1000))
 
-func rawFrame(metadata, payload []byte) []byte {
-	frame := binary.BigEndian.AppendUint32(make([]byte, ChecksumSize), uint32(len(metadata)))
-	frame = slices.Concat(frame, metadata, payload)
-	Seal(frame)
-	return frame
-}
-
 func frameOf(payload []byte, fields ...[]byte) []byte {
-	return rawFrame(slices.Concat(required, slices.Concat(fields...)), payload)
+	return assemble(slices.Concat(required, slices.Concat(fields...)), payload)
 }
 
 var samples = []Message{
@@ -157,7 +149,7 @@ func TestCheckRefuses(t *testing.T) {
 	}
 	for name, frame := range map[string][]byte{
 		"empty":               nil,
-		"no publish time":     rawFrame(slices.Concat(text(tagProducer, "p"), number(tagSequenceID, 1)), nil),
+		"no publish time":     assemble(slices.Concat(text(tagProducer, "p"), number(tagSequenceID, 1)), nil),
 		"not protobuf":        frameOf(nil, []byte{0xff}),
 		"empty batch":         frameOf(nil, number(tagBatchCount, 0)),
 		"negative batch":      frameOf(nil, number(tagBatchCount, -1)),

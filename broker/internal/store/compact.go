@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/RoaringBitmap/roaring/v2/roaring64"
-
 	"github.com/weir/weir/broker/internal/vfs"
 )
 
@@ -49,8 +47,7 @@ func (s *Store) compact(run []*segment) error {
 	var blocks []block
 	files := map[*segment]vfs.File{}
 	for _, seg := range run {
-		live := roaring64.AndNot(seg.ledgers, m.deletedAmong(seg.ledgers))
-		hidden, err := seg.scan(s.cfg.FS, live, func(r row) { blocks = append(blocks, block{r, seg}) })
+		hidden, err := seg.scan(s.cfg.FS, m.liveAmong(seg.ledgers), func(r row) { blocks = append(blocks, block{r, seg}) })
 		if len(hidden) > 0 {
 			err = fmt.Errorf("%w: its index fails a checksum", errDamaged)
 		}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/weir/weir/broker/internal/vfs"
 )
@@ -296,8 +295,7 @@ func TestSegmentThatIsPutBackIsKept(t *testing.T) {
 		for _, path := range restored {
 			r.overwrite(path, backup[path])
 		}
-		core, warnings := observer.New(zap.WarnLevel)
-		r.config.Log = zap.New(core)
+		warnings := r.watchLog()
 		r.mustOpen()
 		r.require(r.verifyDamaged() > 0, "nothing is lost")
 		r.collect(8)

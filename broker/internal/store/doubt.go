@@ -54,8 +54,7 @@ func (s *Store) ClearDoubt(ledger uint64, done func(error)) {
 
 // doubt takes note of damage.
 func (s *Store) doubt(d Damage) {
-	ledgers := roaring64.BitmapOf(d.Ledgers...)
-	ledgers.AndNot(s.m.deletedAmong(ledgers))
+	ledgers := s.m.liveAmong(roaring64.BitmapOf(d.Ledgers...))
 	if ledgers.IsEmpty() && !d.AnyLedger {
 		return
 	}

@@ -124,32 +124,20 @@ func (in *inspection) segment(dir string, l listing) error {
 		return err
 	}
 	in.SegmentBytes += seg.size
-	var rows []row
-	live := roaring64.AndNot(seg.ledgers, in.m.deletedAmong(seg.ledgers))
-	damaged, err := seg.scan(in.fs, live, func(r row) { rows = append(rows, r) })
-	if err != nil {
-		return err
-	}
-	f, err := in.fs.Open(seg.path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	for _, r := range rows {
-		data, err := readAt(f, seg.dataStart+r.offset, r.length)
-		if err != nil && !isDamage(err) {
-			return err
-		}
-		entries, lost := parseBlock(nil, r, data, 0)
+	var damaged []uint64
+	hidden, err := seg.verify(in.fs, in.m.liveAmong(seg.ledgers), func(r row, entries []Stored, lostRecords, _ bool) {
 		for _, e := range entries {
 			in.ledger(r.ledger).add(e, r.confirmed)
 		}
-		if len(lost) > 0 {
+		if lostRecords {
 			damaged = append(damaged, r.ledger)
 		}
+	})
+	if err != nil {
+		return err
 	}
-	if len(damaged) > 0 {
-		in.Damage = append(in.Damage, Damage{Cause: seg.path + " is damaged or cut short", Ledgers: setOf(damaged).ToArray()})
+	if ledgers := setOf(slices.Concat(hidden, damaged)).ToArray(); len(ledgers) > 0 {
+		in.Damage = append(in.Damage, Damage{Cause: seg.path + " is damaged or cut short", Ledgers: ledgers})
 	}
 	return nil
 }

@@ -61,6 +61,11 @@ func (m *manifest) deletedAmong(ledgers *roaring64.Bitmap) *roaring64.Bitmap {
 	return dead
 }
 
+// liveAmong returns those of ledgers that are not deleted.
+func (m *manifest) liveAmong(ledgers *roaring64.Bitmap) *roaring64.Bitmap {
+	return roaring64.AndNot(ledgers, m.deletedAmong(ledgers))
+}
+
 func (m *manifest) inDoubt(ledger uint64) bool {
 	return m.doubted.Contains(ledger) || m.doubtAll && !m.deleted(ledger)
 }

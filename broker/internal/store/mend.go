@@ -16,8 +16,7 @@ import (
 
 // markDamaged notes damage to a segment, and puts the ledgers in doubt that it was not yet known to touch.
 func (s *Store) markDamaged(seg *segment, d Damage) {
-	fresh := roaring64.BitmapOf(d.Ledgers...)
-	fresh.AndNot(s.m.deletedAmong(fresh))
+	fresh := s.m.liveAmong(roaring64.BitmapOf(d.Ledgers...))
 	if seg.damaged == nil && fresh.IsEmpty() {
 		s.cfg.Log.Warn("A segment is damaged, and will be rewritten", zap.String("cause", d.Cause))
 	}
@@ -81,40 +80,27 @@ type salvage struct {
 }
 
 func (s *Store) salvage(seg *segment, live *roaring64.Bitmap) (*salvage, error) {
-	var rows []row
-	hidden, err := seg.scan(s.cfg.FS, live, func(r row) { rows = append(rows, r) })
-	kept := &salvage{rebuilt: map[int][]byte{}, harmed: roaring64.BitmapOf(hidden...), intact: map[row]int{}}
-	if err != nil || len(rows) == 0 {
-		return kept, err
-	}
-	f, err := s.cfg.FS.Open(seg.path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	for _, r := range rows {
-		data, err := readAt(f, seg.dataStart+r.offset, r.length)
-		if err != nil && !isDamage(err) {
-			return nil, err
-		}
-		entries, lost := parseBlock(nil, r, data, 0)
+	kept := &salvage{rebuilt: map[int][]byte{}, harmed: roaring64.New(), intact: map[row]int{}}
+	hidden, err := seg.verify(s.cfg.FS, live, func(r row, entries []Stored, lostRecords, unreadable bool) {
 		kept.intact[r] = len(entries)
-		if len(lost) == 0 && err == nil {
+		if !lostRecords && !unreadable {
 			kept.rows = append(kept.rows, r)
-			continue
+			return
 		}
 		kept.harmed.Add(r.ledger)
 		if len(entries) == 0 {
-			continue
+			return
 		}
 		var block []byte
 		for _, e := range entries {
-			block = append(record{ledger: r.ledger, index: e.Index, entry: e.Entry}.appendEnvelope(block, 0), e.Entry...)
+			rec := record{ledger: r.ledger, index: e.Index, entry: e.Entry}
+			block = append(rec.appendEnvelope(block, 0), e.Entry...)
 		}
 		kept.rebuilt[len(kept.rows)] = block
 		kept.rows = append(kept.rows, appendRows(nil, r.ledger, entries, r.summary, maxBlockBytes)...)
-	}
-	return kept, nil
+	})
+	kept.harmed.AddMany(hidden)
+	return kept, err
 }
 
 // postponeMending lets some time pass after a segment couldn't be read. It stays in use meanwhile.
@@ -125,12 +111,9 @@ func (s *Store) postponeMending(seg *segment, readErr error) {
 	if s.stopped() != nil {
 		return
 	}
-	s.mendTimer = s.cfg.Sched.AfterFunc(s.cfg.ScrubRest, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.mendTimer = nil; s.stopped() == nil {
-			s.wakeMaintenance()
-		}
+	s.mendTimer = s.after(s.cfg.ScrubRest, func() {
+		s.mendTimer = nil
+		s.wakeMaintenance()
 	})
 }
 
@@ -140,7 +123,7 @@ func (s *Store) mend(seg *segment) error {
 		return s.giveUp(seg)
 	}
 	s.mu.Lock()
-	live := roaring64.AndNot(seg.ledgers, s.m.deletedAmong(seg.ledgers))
+	live := s.m.liveAmong(seg.ledgers)
 	s.mu.Unlock()
 	kept, err := s.salvage(seg, live)
 	if err != nil {
@@ -190,8 +173,8 @@ func (s *Store) mend(seg *segment) error {
 	s.cfg.Log.Info("A damaged segment was rewritten without its bad records", zap.String("file", seg.path))
 	// The bad bytes kept the store from denying their entries, and some may have gone bad after repair
 	// had checked them. So repair checks these ledgers once more.
-	if kept.harmed.AndNot(s.m.deletedAmong(kept.harmed)); !kept.harmed.IsEmpty() {
-		s.m.doubted.Or(kept.harmed)
+	if harmed := s.m.liveAmong(kept.harmed); !harmed.IsEmpty() {
+		s.m.doubted.Or(harmed)
 		s.m.cause = seg.path + " was rewritten without its damaged records"
 	}
 	return nil

@@ -75,16 +75,9 @@ func (s *Store) scrubRest() time.Duration {
 }
 
 func (s *Store) scrubAfter(d time.Duration) {
-	if s.stopped() != nil {
-		return
+	if s.stopped() == nil {
+		s.scrubber.timer = s.after(d, func() { s.start(s.scrubStep) })
 	}
-	s.scrubber.timer = s.cfg.Sched.AfterFunc(d, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.stopped() == nil {
-			s.start(s.scrubStep)
-		}
-	})
 }
 
 // scrubStep verifies the next piece of a segment, and sets the timer for the step after it.

@@ -265,6 +265,33 @@ func (seg *segment) scan(fsys vfs.FS, ledgers *roaring64.Bitmap, visit func(row)
 	return hidden, nil
 }
 
+// verify reads each block of the given ledgers, and passes its intact entries to visit. It also says whether the
+// block has lost records, and whether the device failed to read some of it. Like scan, it returns the ledgers
+// that damaged pages may hide.
+func (seg *segment) verify(fsys vfs.FS, ledgers *roaring64.Bitmap,
+	visit func(r row, entries []Stored, lostRecords, unreadable bool),
+) (hidden []uint64, err error) {
+	var rows []row
+	hidden, err = seg.scan(fsys, ledgers, func(r row) { rows = append(rows, r) })
+	if err != nil || len(rows) == 0 {
+		return hidden, err
+	}
+	f, err := fsys.Open(seg.path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	for _, r := range rows {
+		data, err := readAt(f, seg.dataStart+r.offset, r.length)
+		if err != nil && !isDamage(err) {
+			return nil, err
+		}
+		entries, lost := parseBlock(nil, r, data, 0)
+		visit(r, entries, len(lost) > 0, err != nil)
+	}
+	return hidden, nil
+}
+
 // parseBlock appends the intact entries of a block from an index on, and returns the ranges that may be lost.
 func parseBlock(entries []Stored, r row, b []byte, from int64) (_ []Stored, lost []Range) {
 	next := r.first

@@ -117,15 +117,11 @@ func (s *Store) retryLater() {
 	if s.retryTimer != nil || s.stopped() != nil {
 		return
 	}
-	s.retryTimer = s.cfg.Sched.AfterFunc(retryInterval, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.retryTimer = nil; s.stopped() == nil {
-			s.paused, s.measureDue = paused{}, true
-			s.wakeMaintenance()
-			if !s.writing {
-				s.scheduleCommitMarker()
-			}
+	s.retryTimer = s.after(retryInterval, func() {
+		s.retryTimer, s.paused, s.measureDue = nil, paused{}, true
+		s.wakeMaintenance()
+		if !s.writing {
+			s.scheduleCommitMarker()
 		}
 	})
 }

@@ -141,6 +141,17 @@ func (s *Store) start(task func()) {
 	})
 }
 
+// after runs a task after a delay, with s.mu held, unless the store has stopped by then.
+func (s *Store) after(delay time.Duration, task func()) sched.Timer {
+	return s.cfg.Sched.AfterFunc(delay, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.stopped() == nil {
+			task()
+		}
+	})
+}
+
 // stopped returns why the store takes no more work, or nil.
 func (s *Store) stopped() error {
 	if s.failed == nil && s.closed {

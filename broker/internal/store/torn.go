@@ -22,8 +22,7 @@ func (s *Store) Torn() (all bool, ledgers []uint64) {
 
 // noteTornTail reports the bad records of the journal's last group, and marks their ledgers if the format allows.
 func (s *Store) noteTornTail(d Damage) {
-	ledgers := roaring64.BitmapOf(d.Ledgers...)
-	ledgers.AndNot(s.m.deletedAmong(ledgers))
+	ledgers := s.m.liveAmong(roaring64.BitmapOf(d.Ledgers...))
 	if ledgers.IsEmpty() && !d.AnyLedger {
 		return
 	}

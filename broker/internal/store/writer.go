@@ -271,11 +271,9 @@ func (s *Store) scheduleCommitMarker() {
 		return
 	}
 	syncs := s.stats.JournalSyncs
-	s.idleTimer = s.cfg.Sched.AfterFunc(idleDelay, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
+	s.idleTimer = s.after(idleDelay, func() {
 		s.idleTimer = nil
-		if s.writing || s.stopped() != nil {
+		if s.writing {
 			return
 		}
 		s.markerDue = s.stats.JournalSyncs == syncs
