@@ -27,7 +27,8 @@ func TestVerifyFindsEveryFlippedBitAndTruncation(t *testing.T) {
 		}
 		for bit := range 8 {
 			damaged := slices.Clone(e)
-			if damaged[i] ^= 1 << bit; damaged.Verify() == nil {
+			damaged[i] ^= 1 << bit
+			if damaged.Verify() == nil {
 				t.Errorf("flipping bit %d of byte %d passes", bit, i)
 			}
 		}

@@ -75,7 +75,8 @@ func (c *blockCache) put(b *block) {
 	c.mu.Lock()
 	c.remove(b.key)
 	c.recent[b.key] = c.order.PushBack(b)
-	for c.recentBytes += b.cost(); c.recentBytes > c.recentLimit; {
+	c.recentBytes += b.cost()
+	for c.recentBytes > c.recentLimit {
 		old := c.order.Front().Value.(*block)
 		c.remove(old.key)
 		leaving = append(leaving, old)
@@ -198,7 +199,8 @@ func (bi *blockIndex) add(b *block) {
 	for end < len(bi.spans) && (bi.spans[end].to <= s.to || bi.spans[end].from == s.from) {
 		end++
 	}
-	if bi.spans = slices.Replace(bi.spans, start, end, s); len(bi.spans) > maxSpans {
+	bi.spans = slices.Replace(bi.spans, start, end, s)
+	if len(bi.spans) > maxSpans {
 		far := (start + maxSpans/2) % len(bi.spans)
 		bi.spans = slices.Delete(bi.spans, far, far+1)
 	}

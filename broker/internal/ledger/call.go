@@ -68,7 +68,8 @@ func (m *Manager) callEach(stores []*member, req store.Request, done func([]stor
 	waiting.Store(int32(len(stores)))
 	for i, s := range stores {
 		m.call(s, req, func(r store.Response) {
-			if answers[i] = r; waiting.Add(-1) == 0 {
+			answers[i] = r
+			if waiting.Add(-1) == 0 {
 				done(answers)
 			}
 		})

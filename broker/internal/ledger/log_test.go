@@ -178,13 +178,15 @@ func TestTailCacheServesActiveFollowersOnly(t *testing.T) {
 		fast.MoveTo(110)
 		l.put(20)
 		wantTail("with followers near the end", 20)
-		if l.expect(110, 130); n.Stats().TailHits != 20 || n.Stats().StoreReads != 0 {
+		l.expect(110, 130)
+		if n.Stats().TailHits != 20 || n.Stats().StoreReads != 0 {
 			t.Errorf("reads at the tail: %+v", n.Stats())
 		}
 		fast.MoveTo(130)
 		wantTail("while one has yet to read", 20)
 		l.put(20)
-		if wantTail("once that one is 50 behind", 20); slow.Active() || !fast.Active() {
+		wantTail("once that one is 50 behind", 20)
+		if slow.Active() || !fast.Active() {
 			t.Errorf("active: slow %v, fast %v", slow.Active(), fast.Active())
 		}
 		slow.MoveTo(140)
@@ -311,7 +313,8 @@ func TestReadGoesLocalFirstAndAroundASlowStore(t *testing.T) {
 		var hung atomic.Value
 		c.setIntercept(func(k call) bool { return hung.CompareAndSwap(nil, k.to) || hung.Load() == k.to })
 		l, start := c.start("n4", newDisk()).open(ref), time.Now()
-		if l.expect(0, 100); time.Since(start) != hedgeAfter {
+		l.expect(0, 100)
+		if time.Since(start) != hedgeAfter {
 			t.Errorf("the read took %s", time.Since(start))
 		}
 	})
@@ -353,7 +356,8 @@ func TestOpenLedgerGoesOnWithoutALeader(t *testing.T) {
 		c.noLeader.Store(true)
 		c.node("n3").stop()
 		l.put(200)
-		if l.expect(0, 201); len(c.ledgers(ref)) != 1 {
+		l.expect(0, 201)
+		if len(c.ledgers(ref)) != 1 {
 			t.Errorf("ledgers: %+v", c.ledgers(ref))
 		}
 		c.noLeader.Store(false)

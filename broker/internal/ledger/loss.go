@@ -61,7 +61,8 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 			return losses, waiting
 		}
 		found, err := m.giveUpLost(ctx, ref, epoch, ledger)
-		if losses = append(losses, found...); err != nil {
+		losses = append(losses, found...)
+		if err != nil {
 			return losses, fmt.Errorf("check ledger %d of %s: %w", ledger.ID, ref, err)
 		}
 	}
@@ -87,7 +88,8 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 	var gaps []metadata.Gap
 	gap := metadata.Gap{FromSequence: ledger.FirstSequence}
 	closeGap := func(index, sequence int64, openEnded bool) {
-		if gap.ToIndex, gap.ToSequence = index, sequence; keptSequence(&ledger, gap.FromSequence) < sequence {
+		gap.ToIndex, gap.ToSequence = index, sequence
+		if keptSequence(&ledger, gap.FromSequence) < sequence {
 			gaps = append(gaps, gap)
 			losses = append(losses, Loss{Ledger: ledger.ID, From: gap.FromSequence, To: sequence, Entries: index - gap.FromIndex, OpenEnded: openEnded})
 		}
@@ -152,7 +154,8 @@ func (m *Manager) listHeld(ctx context.Context, ledger *metadata.Ledger) ([]stor
 	ask := func(req store.Request) ([]store.Response, error) {
 		answers, err := m.askEach(ctx, layout.stores, req)
 		for slot, r := range answers {
-			switch s := layout.stores[slot]; r.Status {
+			s := layout.stores[slot]
+			switch r.Status {
 			case store.Failed:
 				return nil, fmt.Errorf("%w; bring the node back, or if it is dead for good, "+
 					"first run `weir cluster remove %s --abandon`", refusal(s, r), s.node)

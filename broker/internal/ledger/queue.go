@@ -26,7 +26,8 @@ func (q *queue[T]) pop() T {
 	item := q.ring[q.head]
 	q.ring[q.head] = zero
 	q.head = (q.head + 1) & (len(q.ring) - 1)
-	if q.size--; q.size == 0 && len(q.ring) > idleQueueCapacity {
+	q.size--
+	if q.size == 0 && len(q.ring) > idleQueueCapacity {
 		*q = queue[T]{}
 	}
 	return item

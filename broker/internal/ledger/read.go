@@ -22,7 +22,8 @@ type readLimits struct{ entries, bytes int }
 func (r readLimits) take(n int, at func(int) entry.Entry) []entry.Entry {
 	count, size := 1, len(at(0))
 	for ; count < min(n, r.entries); count++ {
-		if size += len(at(count)); size > r.bytes {
+		size += len(at(count))
+		if size > r.bytes {
 			break
 		}
 	}
@@ -94,7 +95,8 @@ func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([
 }
 
 func (l *Log) readCached(from int64, limits readLimits) ([]entry.Entry, bool) {
-	if from = max(from, l.first.Load()); from >= l.end.Load() {
+	from = max(from, l.first.Load())
+	if from >= l.end.Load() {
 		return nil, true
 	}
 	if entries := l.m.tail.read(&l.tail, from, limits); entries != nil {
@@ -189,7 +191,8 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 			l.blocks.add(b)
 		}
 		waiters := l.blocks.fetching[from]
-		if delete(l.blocks.fetching, from); len(l.blocks.fetching) == 0 {
+		delete(l.blocks.fetching, from)
+		if len(l.blocks.fetching) == 0 {
 			l.blocks.fetching = nil
 		}
 		l.mu.Unlock()

@@ -90,7 +90,8 @@ func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v vie
 	target := layout{stores: stores, writeQuorum: min(max(ledger.WriteQuorum, wanted), len(stores))}
 	r := &repair{m: m, ref: ref, ledger: *ledger, target: target, filling: target.all()}
 	if target.writeQuorum == ledger.WriteQuorum && slices.Equal(target.identities(), ledger.Stores) && !ledger.Suspect {
-		if r.next = ledger.Entries - ledger.Unchecked; ledger.Unchecked == 0 {
+		r.next = ledger.Entries - ledger.Unchecked
+		if ledger.Unchecked == 0 {
 			return nil
 		}
 	}
@@ -189,7 +190,8 @@ func (r *repair) checkPage() {
 		r.m.callEach(stores, req, func(answers []store.Response) {
 			held := make([][]store.Range, len(r.target.stores))
 			for i, answer := range answers {
-				if held[slots[i]] = answer.Held; answer.Status != store.OK {
+				held[slots[i]] = answer.Held
+				if answer.Status != store.OK {
 					r.giveUp(slots[i], refusal(stores[i], answer))
 				}
 			}

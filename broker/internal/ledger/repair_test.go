@@ -163,7 +163,8 @@ func TestDamagedJournalIsMended(t *testing.T) {
 		time.Sleep(time.Second)
 		n.stop()
 		n.damage(20)
-		if n = n.restart(); !n.store.Health().InDoubt {
+		n = n.restart()
+		if !n.store.Health().InDoubt {
 			t.Fatal("the store saw no damage")
 		}
 		c.repaired(ref, 50, "n3")

@@ -144,7 +144,8 @@ func (l *Log) rolled(log metadata.Log, layout layout) {
 		l.m.mu.Unlock()
 		l.m.counters.ledgers.Add(1)
 		// Stores that pass trial writes and refuse real ones must not flood metadata with ledgers.
-		if l.roll.emptyLedgers++; l.roll.emptyLedgers > 2 {
+		l.roll.emptyLedgers++
+		if l.roll.emptyLedgers > 2 {
 			l.postponeRoll(4 * backoff(l.roll.emptyLedgers))
 		}
 	}

@@ -224,7 +224,8 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	backoffs := map[uint64]jobBackoff{}
 	jobs = slices.DeleteFunc(jobs, func(j job) bool {
 		b, failed := s.backoffs[j.ledger]
-		if failed = failed && b.revision == j.revision; failed {
+		failed = failed && b.revision == j.revision
+		if failed {
 			backoffs[j.ledger] = b
 		}
 		return s.running[j.ledger] || (failed && b.changes == j.changes && now.Before(b.retryAt))
@@ -271,7 +272,8 @@ func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 	finish := func(dead uint64, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.collecting = false; err == nil {
+		s.collecting = false
+		if err == nil {
 			s.collected = dead
 		}
 	}

@@ -42,7 +42,8 @@ func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, ledger metadata.Le
 	if ts.callers == nil {
 		ts.callers = map[takeoverKey][]func(error){}
 	}
-	if ts.callers[key] = append(ts.callers[key], done); len(ts.callers[key]) == 1 {
+	ts.callers[key] = append(ts.callers[key], done)
+	if len(ts.callers[key]) == 1 {
 		ts.waiting.push(&takeover{m: m, ref: ref, epoch: epoch, old: ledger})
 	}
 	ts.unlockAndStartNext()
@@ -123,7 +124,8 @@ func (t *takeover) poll(what string, asked slotSet, request func(slot int) store
 			}
 			answers[slot], waiting = r, waiting&^(1<<slot)
 			if v := decide(slot, r); v.step != nil {
-				if current = v; v.provisional && waiting&up != 0 {
+				current = v
+				if v.provisional && waiting&up != 0 {
 					t.m.cfg.Sched.AfterFunc(lateCopyTimeout, func() {
 						t.mu.Lock()
 						unlockAndProceed(true)
@@ -148,7 +150,8 @@ func (t *takeover) fence() {
 		}
 		t.seal.Entries = max(t.seal.Entries, r.Confirmed)
 		heldEntries, heldBytes = heldEntries+r.HeldEntries, heldBytes+r.HeldBytes
-		if fenced |= 1 << slot; !t.covers(fenced, t.blockingQuorum()) {
+		fenced |= 1 << slot
+		if !t.covers(fenced, t.blockingQuorum()) {
 			return verdict{}
 		}
 		t.seal.Bytes = int64(float64(heldBytes) / float64(max(heldEntries, 1)) * float64(t.seal.Entries))
@@ -283,8 +286,11 @@ func (t *takeover) copy(run []store.Stored) {
 				t.mu.Lock()
 				if r.Status != store.OK {
 					failures[i]++
-				} else if acks[i]++; acks[i] == layout.ackQuorum {
-					missing--
+				} else {
+					acks[i]++
+					if acks[i] == layout.ackQuorum {
+						missing--
+					}
 				}
 				failed := failures[i] >= layout.blockingQuorum()
 				deciding := !decided && (failed || missing == 0)

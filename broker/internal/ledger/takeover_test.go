@@ -94,7 +94,8 @@ func TestWipedStoreDeniesNothing(t *testing.T) {
 		c.node("n2").wipe()
 		opened := make(chan *testLog, 1)
 		go func() { opened <- c.node("n3").open(ref) }()
-		if time.Sleep(time.Minute); len(opened) > 0 {
+		time.Sleep(time.Minute)
+		if len(opened) > 0 {
 			t.Fatal("the log was ended without the only store that has its entries")
 		}
 		c.node("n1").restart()
@@ -156,7 +157,8 @@ func TestManyTakeoversDoNotWaitForAHungStore(t *testing.T) {
 			for i, ref := range refs {
 				opens.Go(func() { logs[i] = c.node("n2").open(ref) })
 			}
-			if opens.Wait(); time.Since(start) > 2*lateCopyTimeout {
+			opens.Wait()
+			if time.Since(start) > 2*lateCopyTimeout {
 				t.Errorf("the takeovers waited for %s", time.Since(start))
 			}
 			c.setIntercept(unreachable("n1"))
@@ -204,7 +206,8 @@ func TestNothingIsConfirmedOnceASealIsProposed(t *testing.T) {
 		(<-calls).fail()
 		<-proposed
 		c.setIntercept(nil)
-		if slow.pass(); !pendingOutcome(first) {
+		slow.pass()
+		if !pendingOutcome(first) {
 			t.Error("an entry was confirmed past the proposed seal")
 		}
 		c.setOnPropose(nil)

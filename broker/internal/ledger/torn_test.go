@@ -79,7 +79,8 @@ func TestTornEndOfAStateLogLeavesNoGap(t *testing.T) {
 		l.put(3)
 		l.put(1)
 		n := c.node("n1").crashAndDamage(3)
-		if l = n.open(ref); l.next != 3 || len(l.Gaps()) > 0 || n.Stats().TornTakeovers != 1 {
+		l = n.open(ref)
+		if l.next != 3 || len(l.Gaps()) > 0 || n.Stats().TornTakeovers != 1 {
 			t.Errorf("the log goes on at %d, with gaps %v; %+v", l.next, l.Gaps(), n.Stats())
 		}
 		c.waitUntilNothingTorn()
@@ -95,12 +96,14 @@ func TestTornAnswerWaitsForTheOtherCopyHoweverLong(t *testing.T) {
 		n := c.node("n1").crashAndDamage(0)
 		opened := make(chan *testLog, 1)
 		go func() { opened <- n.open(ref) }()
-		if time.Sleep(time.Minute); len(opened) > 0 {
+		time.Sleep(time.Minute)
+		if len(opened) > 0 {
 			t.Fatal("the log was ended without the only store that has its entry")
 		}
 		c.setIntercept(nil)
 		l := <-opened
-		if l.expect(0, 1); l.next != 1 {
+		l.expect(0, 1)
+		if l.next != 1 {
 			t.Errorf("the log goes on at %d", l.next)
 		}
 		c.waitUntilNothingTorn()
@@ -126,7 +129,8 @@ func TestTornEndBesideOtherStores(t *testing.T) {
 			n := c.node("n1").crashAndDamage(2)
 			c.setIntercept(nil)
 			l = n.open(ref)
-			if l.expect(0, 2); l.next != want {
+			l.expect(0, 2)
+			if l.next != want {
 				t.Errorf("%s: the log goes on at %d", name, l.next)
 			}
 			c.waitUntilNothingTorn()
@@ -141,7 +145,8 @@ func TestTakeoverAtVersion2WaitsForNoTimer(t *testing.T) {
 		synctest.Wait()
 		c.setIntercept(func(k call) bool { return k.to == "n1" })
 		start := time.Now()
-		if c.node("n2").open(ref); time.Since(start) != 0 {
+		c.node("n2").open(ref)
+		if time.Since(start) != 0 {
 			t.Errorf("the takeover waited for %s", time.Since(start))
 		}
 	})

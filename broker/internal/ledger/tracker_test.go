@@ -34,7 +34,8 @@ func TestStripingNarrowsAndWidensAgain(t *testing.T) {
 			}
 		}
 		c.node("n3").stop()
-		if l.put(50); c.shape(ref) != "2/2/2" {
+		l.put(50)
+		if c.shape(ref) != "2/2/2" {
 			t.Errorf("with a node down it writes at %s", c.shape(ref))
 		}
 		l.expect(0, 350)
@@ -100,7 +101,8 @@ func TestSlowReplicaNeitherSlowsNorExhaustsMemory(t *testing.T) {
 		}
 		start, limit := time.Now(), n.memory.Publishes.Limit()
 		logs[0].size = 1000
-		if logs[0].put(10); n.memory.Publishes.Used() != 10*1024 {
+		logs[0].put(10)
+		if n.memory.Publishes.Used() != 10*1024 {
 			t.Errorf("%d bytes count while a store has yet to answer", n.memory.Publishes.Used())
 		}
 		for range 30 {
@@ -129,12 +131,14 @@ func TestSilentStoreTimesOutButABusyOneDoesNot(t *testing.T) {
 			}
 			return k.to == "n3" && isAdd(k)
 		})
-		if l.put(30); len(c.ledgers(ref)) != 1 {
+		l.put(30)
+		if len(c.ledgers(ref)) != 1 {
 			t.Errorf("a store that answers each second was dropped: %+v", c.ledgers(ref))
 		}
 		c.setIntercept(func(k call) bool { return k.to == "n3" })
 		start := time.Now()
-		if l.put(3); time.Since(start) > 4*time.Second || c.shape(ref) != "2/2/2" {
+		l.put(3)
+		if time.Since(start) > 4*time.Second || c.shape(ref) != "2/2/2" {
 			t.Errorf("after %s it writes at %s", time.Since(start), c.shape(ref))
 		}
 	})
@@ -163,7 +167,8 @@ func TestQuarantine(t *testing.T) {
 				t.Fatalf("the quarantine lasts %s, want %s", left, length)
 			}
 			time.Sleep(length / 4)
-			if l.put(1); c.shape(ref) != "2/2/2" {
+			l.put(1)
+			if c.shape(ref) != "2/2/2" {
 				t.Fatalf("during the quarantine it writes at %s", c.shape(ref))
 			}
 		}
@@ -172,11 +177,13 @@ func TestQuarantine(t *testing.T) {
 		quarantine(2 * time.Minute)
 
 		c.node("n2").stop()
-		if l.put(1); n.quarantineOf("n3") == 0 || slotOf(new(l.Ledgers()[len(l.Ledgers())-1]), c.node("n3").self) < 0 {
+		l.put(1)
+		if n.quarantineOf("n3") == 0 || slotOf(new(l.Ledgers()[len(l.Ledgers())-1]), c.node("n3").self) < 0 {
 			t.Error("the quarantined store wasn't used to reach the ack quorum")
 		}
 		c.node("n3").restart()
-		if time.Sleep(2 * time.Second); n.quarantineOf("n3") != 0 {
+		time.Sleep(2 * time.Second)
+		if n.quarantineOf("n3") != 0 {
 			t.Error("a restart and a trial write didn't end the quarantine")
 		}
 	})

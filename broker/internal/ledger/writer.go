@@ -228,7 +228,8 @@ func (l *Log) retire() {
 			}
 		}
 	}
-	if w.window = confirmed; confirmed.len() > 0 {
+	w.window = confirmed
+	if confirmed.len() > 0 {
 		l.draining = append(l.draining, w)
 	}
 	l.m.mu.Lock()
@@ -256,7 +257,8 @@ func (l *Log) checkTimeouts() {
 	for _, w := range writers {
 		for slot, s := range w.stores {
 			r, answers := &w.replicas[slot], s.answers.Load()
-			if r.silent++; r.waiting == 0 || answers != r.seen {
+			r.silent++
+			if r.waiting == 0 || answers != r.seen {
 				r.seen, r.silent = answers, 0
 			}
 			switch {

@@ -171,7 +171,8 @@ func FuzzFrame(f *testing.F) {
 		f.Add(frame)
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		if frame = slices.Clone(frame); len(frame) >= ChecksumSize {
+		frame = slices.Clone(frame)
+		if len(frame) >= ChecksumSize {
 			Seal(frame) // or nothing gets past the checksum
 		}
 		messages, unpackErr := Unpack(frame, 1<<16)

@@ -73,7 +73,8 @@ func Whole(frame []byte, maxBytes int) (Message, error) {
 		return Message{}, err
 	}
 	m, err := p.envelope()
-	if m.Payload = p.payload; err == nil && !p.Encrypted && p.Chunks == 0 {
+	m.Payload = p.payload
+	if err == nil && !p.Encrypted && p.Chunks == 0 {
 		m.Payload, err = p.plainPayload(nil, maxBytes)
 	}
 	return m, err

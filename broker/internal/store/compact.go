@@ -62,7 +62,8 @@ func (s *Store) compact(run []*segment) error {
 	slices.SortStableFunc(blocks, func(a, b block) int { return cmp.Compare(a.ledger, b.ledger) })
 	rows := make([]row, len(blocks))
 	for i, b := range slices.Backward(blocks) {
-		if rows[i] = b.row; i+1 < len(rows) && rows[i+1].ledger == b.ledger {
+		rows[i] = b.row
+		if i+1 < len(rows) && rows[i+1].ledger == b.ledger {
 			rows[i].summary = rows[i+1].summary
 		}
 	}

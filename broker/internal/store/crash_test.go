@@ -58,7 +58,8 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 			r := newRig(t, uint64(n)*2+seed)
 			r.label += fmt.Sprint(", cut at ", n+1)
 			r.varyFormat()
-			if r.fs.CutAt(n + 1); r.open() == nil {
+			r.fs.CutAt(n + 1)
+			if r.open() == nil {
 				r.workload()
 			}
 			if seed == 1 { // The process dies first, and the power fails during its recovery.
@@ -82,7 +83,8 @@ func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
 	for n, ops := 0, workloadOps(t); n < ops; n += sweepStride {
 		r := newRig(t, uint64(n))
 		r.varyFormat()
-		if r.fs.FailAt(n+1, syscall.EIO); r.open() == nil {
+		r.fs.FailAt(n+1, syscall.EIO)
+		if r.open() == nil {
 			r.workload()
 			r.require(len(r.failures) <= 1 && (len(r.failures) == 1) == (r.Health().Failed != nil), "failures: %v", r.failures)
 		}

@@ -41,7 +41,8 @@ func (s *Store) maintain() {
 // nextJob returns a job, if there is one, and where to note an error that pauses it.
 func (s *Store) nextJob() (job func() error, pausedBy *error) {
 	running := s.stopped() == nil
-	switch frozen := s.frozen; {
+	frozen := s.frozen
+	switch {
 	case running && !s.unswept.IsEmpty() && s.paused.compact == nil:
 		return s.sweep, &s.paused.compact
 	case len(s.saveWaiters) > 0, s.unsaved && s.failed == nil && s.paused.save == nil:
@@ -121,7 +122,8 @@ func (s *Store) sweep() error {
 		if !seg.ledgers.Intersects(dead) {
 			continue
 		}
-		if empty[seg] = m.deletedAmong(seg.ledgers).Equals(seg.ledgers); empty[seg] {
+		empty[seg] = m.deletedAmong(seg.ledgers).Equals(seg.ledgers)
+		if empty[seg] {
 			continue
 		}
 		if _, err := seg.scan(s.cfg.FS, dead, func(r row) { freed[seg] += r.length }); err != nil && !isDamage(err) {

@@ -153,7 +153,8 @@ func refuseOthersJournal(cfg Config, identity string) error {
 	for n := range 2 {
 		if f, err := cfg.FS.Open(journalPath(cfg.JournalDir, n)); err == nil {
 			l, err := readLabel(f)
-			if f.Close(); err == nil && l.identity != identity {
+			f.Close()
+			if err == nil && l.identity != identity {
 				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory", cfg.JournalDir, l.identity)
 			}
 		}
@@ -199,7 +200,8 @@ func (s *Store) findStrays() (strays []string, err error) {
 func (s *Store) loadSegments() (lost []string, err error) {
 	for _, l := range s.m.listed {
 		seg, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, l.id)
-		switch path := segmentPath(s.segmentDir, l.id); {
+		path := segmentPath(s.segmentDir, l.id)
+		switch {
 		case vfs.IsUnreadable(err): // The device may do better at the next start, so the segment stays listed.
 			s.doubt(Damage{Cause: err.Error(), AnyLedger: true})
 			seg = &segment{listing: l, path: path, ledgers: roaring64.New(), unread: true}
@@ -212,7 +214,8 @@ func (s *Store) loadSegments() (lost []string, err error) {
 		case err != nil:
 			return nil, err
 		}
-		if s.segments = append(s.segments, seg); seg.size < l.size {
+		s.segments = append(s.segments, seg)
+		if seg.size < l.size {
 			d := Damage{Cause: fmt.Sprintf("%s has %d of its %d bytes", seg.path, seg.size, l.size)}
 			hidden, err := seg.scan(s.cfg.FS, seg.ledgers, func(r row) {
 				if seg.dataStart+r.offset+r.length > seg.size {
@@ -285,7 +288,8 @@ func (s *Store) replay(r *replay) {
 	}
 	damaged := r.mustFlush()
 	for _, g := range r.groups {
-		if j.records = g.before; g.generation > j.generation && !damaged {
+		j.records = g.before
+		if g.generation > j.generation && !damaged {
 			s.freeze()
 		}
 		for _, rec := range g.intact {
@@ -293,7 +297,8 @@ func (s *Store) replay(r *replay) {
 		}
 		s.needsMarker = g.records > 0
 	}
-	if j.records = r.next.records; r.next.generation > j.generation && !damaged {
+	j.records = r.next.records
+	if r.next.generation > j.generation && !damaged {
 		s.freeze()
 	}
 	j.position = r.next

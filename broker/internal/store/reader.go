@@ -19,7 +19,8 @@ func (s *Store) enqueueRead(c *call) {
 		s.refuse(c, Failed, errBusy)
 		return
 	}
-	if s.reads = append(s.reads, c); s.readers < maxReaders {
+	s.reads = append(s.reads, c)
+	if s.readers < maxReaders {
 		s.readers++
 		s.start(s.read)
 	}
@@ -73,7 +74,8 @@ func (s *Store) serve(c *call) bool {
 	} else {
 		r, obstacle = v.read(c.Request, doubt != nil)
 	}
-	if v.close(); v.stale {
+	v.close()
+	if v.stale {
 		return false
 	}
 

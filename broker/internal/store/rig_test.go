@@ -68,15 +68,18 @@ func (s *steps) drain() {
 // pass runs all that is due within d.
 func (s *steps) pass(d time.Duration) {
 	end := s.now.Add(d)
-	for s.drain(); len(s.timers) > 0; s.drain() {
+	s.drain()
+	for len(s.timers) > 0 {
 		slices.SortStableFunc(s.timers, func(a, b *stepTimer) int { return a.at.Compare(b.at) })
 		next := s.timers[0]
 		if next.at.After(end) {
 			break
 		}
-		if s.timers, s.now = s.timers[1:], next.at; next.task != nil {
+		s.timers, s.now = s.timers[1:], next.at
+		if next.task != nil {
 			next.task()
 		}
+		s.drain()
 	}
 	s.now = end
 }
@@ -174,7 +177,8 @@ func (r *rig) send(req Request) *Response {
 	r.Do(req, func(response Response) {
 		r.require(answer.Err == errUnanswered, "answered twice") //nolint:errorlint // this very value
 		r.require((response.Err == nil) == (response.Status <= Absent), "status %v with cause %v", response.Status, response.Err)
-		switch *answer = response; {
+		*answer = response
+		switch {
 		case response.Status > Absent:
 		case req.Op == OpAdd:
 			r.acked[place{req.Ledger, req.Index}] = true

@@ -69,7 +69,8 @@ func TestReadsMatchAModel(t *testing.T) {
 			if round == 20 {
 				r.collect(4, 1, 2)
 			}
-			if r.steps.drain(); random.IntN(12) == 0 {
+			r.steps.drain()
+			if random.IntN(12) == 0 {
 				r.powerCut()
 			}
 			for range 12 {
@@ -184,7 +185,8 @@ func TestWriteCacheIsBoundedAndAnswersKeepOrder(t *testing.T) {
 	var answered []int64
 	for index := range int64(500) {
 		req := add(1, index)
-		if req.Store = r.Identity(); index%50 == 7 {
+		req.Store = r.Identity()
+		if index%50 == 7 {
 			req.Entry = nil
 		}
 		r.Do(req, func(Response) { answered = append(answered, index) })

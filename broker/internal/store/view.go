@@ -63,8 +63,10 @@ type view struct {
 func (v *view) narrow(all []*segment) {
 	age := fileBytes(all)
 	for _, seg := range all {
-		if age -= seg.size; seg.ledgers.Contains(v.ledger) {
-			if v.segments = append(v.segments, seg); age > recentBytes {
+		age -= seg.size
+		if seg.ledgers.Contains(v.ledger) {
+			v.segments = append(v.segments, seg)
+			if age > recentBytes {
 				v.old++
 			}
 		}
@@ -105,7 +107,8 @@ func (v *view) note(seg *segment, lost Range, err error) {
 // blocks appends the ledger's blocks in a segment, from at most maxPages pages of its index.
 func (v *view) blocks(blocks []block, seg *segment, maxPages int) []block {
 	from, to := seg.pagesOf(v.ledger)
-	if to = from + min(to-from, maxPages); to-from > 2 {
+	to = from + min(to-from, maxPages)
+	if to-from > 2 {
 		blocks = slices.Grow(blocks, (to-from)*rowsPerPage)
 	}
 	for page := from; page < to; page++ {
@@ -134,7 +137,8 @@ func (v *view) search(test func(row) bool) int {
 		if first := seg.probed.Load(); first != nil && first.ledger == v.ledger {
 			return test(*first)
 		}
-		if blocks = v.blocks(blocks[:0], seg, 1); len(blocks) == 0 {
+		blocks = v.blocks(blocks[:0], seg, 1)
+		if len(blocks) == 0 {
 			return true
 		}
 		seg.probed.Store(new(blocks[0].row))
@@ -165,7 +169,8 @@ func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 			return chosen, b.limit
 		}
 		next := waiting[0]
-		if waiting = waiting[1:]; next.last < b.from {
+		waiting = waiting[1:]
+		if next.last < b.from {
 			continue
 		}
 		count := min(next.count, next.last-b.from+1)

@@ -37,7 +37,8 @@ func decodeRequest(b []byte) (Request, error) {
 	d := decoder{rest: b}
 	op, format := d.uint(), uint64(0)
 	if op == 0 {
-		if format, op = d.uint(), d.uint(); format < uint64(Format2) || format > uint64(LatestFormat) {
+		format, op = d.uint(), d.uint()
+		if format < uint64(Format2) || format > uint64(LatestFormat) {
 			return Request{}, fmt.Errorf("%w: unknown format %d", errMalformed, format)
 		}
 	}

@@ -101,7 +101,8 @@ func (s *Store) nextBatch(b *batch) bool {
 		s.queue[0] = nil
 		s.queue = s.queue[1:]
 	}
-	if s.writing = raise || b.sync || len(b.calls) > 0; !s.writing {
+	s.writing = raise || b.sync || len(b.calls) > 0
+	if !s.writing {
 		s.scheduleCommitMarker()
 	}
 	return s.writing
@@ -277,7 +278,8 @@ func (s *Store) scheduleCommitMarker() {
 			return
 		}
 		s.markerDue = s.stats.JournalSyncs == syncs
-		if s.wakeWriter(); !s.writing {
+		s.wakeWriter()
+		if !s.writing {
 			s.scheduleCommitMarker()
 		}
 	})

@@ -154,7 +154,8 @@ func (f *file) Write(offset int64, buffers ...[]byte) error {
 		for im := &f.node.cached; len(data) > 0; {
 			sector := offset / sectorSize
 			if im.sectors[sector] == nil {
-				if free -= sectorSize; free < 0 {
+				free -= sectorSize
+				if free < 0 {
 					return syscall.ENOSPC
 				}
 			}

@@ -41,7 +41,8 @@ func TestPowerCutKeepsAllSomeOrNoneOfWhatIsUnsynced(t *testing.T) {
 		m, f := withFile(t, seed)
 		_, err := m.Create("/d/unsynced")
 		must(t, err, f.Write(0, bytes.Repeat([]byte("b"), 2048)))
-		if m = m.Kill(); count(t, m, "b") != 2048 || !errors.Is(f.Sync(), ErrDown) {
+		m = m.Kill()
+		if count(t, m, "b") != 2048 || !errors.Is(f.Sync(), ErrDown) {
 			t.Fatal("a kill lost data, or left the old process alive")
 		}
 		m = m.PowerCut()
