@@ -42,9 +42,11 @@ func BenchmarkSweep(b *testing.B) {
 	for i := range 100_000 {
 		ref := c.topic(fmt.Sprint(i))
 		for _, ref.Kind = range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
-			roll := metadata.RollLog{Log: ref, Epoch: c.epoch(ref), Token: 1, Open: &metadata.Opening{Stores: []string{n.self}, WriteQuorum: 1, AckQuorum: 1}}
+			opening := &metadata.Opening{Stores: []string{n.self}, WriteQuorum: 1, AckQuorum: 1}
+			roll := metadata.RollLog{Log: ref, Epoch: c.epoch(ref), Token: 1, Open: opening}
 			c.must(c.state.Apply(roll))
-			roll.Version, roll.Open, roll.Seal = 1, nil, &metadata.Seal{Ledger: c.ledgers(ref)[0].ID, Entries: 1, EndSequence: 1}
+			roll.Version, roll.Open = 1, nil
+			roll.Seal = &metadata.Seal{Ledger: c.ledgers(ref)[0].ID, Entries: 1, EndSequence: 1}
 			c.must(c.state.Apply(roll))
 			_, err := n.Open(context.Background(), ref, roll.Epoch, Options{})
 			c.must(err)

@@ -106,10 +106,12 @@ func (c *cluster) start(name string, disk *memfs.FS) *node {
 		n.boot = old.boot + 1
 	}
 	var err error
-	n.store, err = store.Open(store.Config{FS: disk, Dir: "/data", WriteCacheBytes: 256 << 10, JournalFileBytes: 512 << 10, ReserveBytes: 1 << 20})
+	n.store, err = store.Open(store.Config{FS: disk, Dir: "/data",
+		WriteCacheBytes: 256 << 10, JournalFileBytes: 512 << 10, ReserveBytes: 1 << 20})
 	c.must(err)
 	config := c.config
-	config.Local, config.Stores, config.Metadata, config.Peers, config.Memory = n.store, n, OverGroup(c), c.peer, n.memory
+	config.Local, config.Stores, config.Memory = n.store, n, n.memory
+	config.Metadata, config.Peers = OverGroup(c), c.peer
 	if c.cache != nil {
 		n.Manager = newManager(config, c.cache)
 	} else {
@@ -118,7 +120,8 @@ func (c *cluster) start(name string, disk *memfs.FS) *node {
 	c.mu.Lock()
 	c.nodes[name] = n
 	c.mu.Unlock()
-	c.must(c.state.Apply(metadata.RegisterNode{Node: metadata.Node{Name: name, Store: n.store.Identity(), Boot: n.boot}}))
+	self := metadata.Node{Name: name, Store: n.store.Identity(), Boot: n.boot}
+	c.must(c.state.Apply(metadata.RegisterNode{Node: self}))
 	return n
 }
 
@@ -219,7 +222,8 @@ func (n *node) own() {
 	var c metadata.AssignBundles
 	for _, b := range n.c.state.Namespace(metadata.DefaultNamespace).Bundles {
 		if b.Owner != n.name {
-			c.Assignments = append(c.Assignments, metadata.Assignment{Namespace: metadata.DefaultNamespace, Bundle: b, To: n.name})
+			assignment := metadata.Assignment{Namespace: metadata.DefaultNamespace, Bundle: b, To: n.name}
+			c.Assignments = append(c.Assignments, assignment)
 		}
 	}
 	n.c.must(n.c.state.Apply(c))
@@ -287,8 +291,9 @@ type testLog struct {
 func (n *node) tryOpen(ref metadata.LogRef) (*testLog, error) {
 	n.own()
 	l := &testLog{n: n, size: 100, failed: make(chan error, 1)}
+	opts := Options{OnFail: func(err error) { l.failed <- err }}
 	var err error
-	if l.Log, err = n.Open(n.c.context(), ref, n.c.epoch(ref), Options{OnFail: func(err error) { l.failed <- err }}); err == nil {
+	if l.Log, err = n.Open(n.c.context(), ref, n.c.epoch(ref), opts); err == nil {
 		_, l.next = l.Bounds()
 	}
 	return l, err

@@ -54,7 +54,9 @@ func (m *Manager) fetch(ref metadata.LogRef, ledger metadata.Ledger, req store.R
 }
 
 // fetchIndex reads adjoining entries from an index on.
-func (m *Manager) fetchIndex(ref metadata.LogRef, ledger metadata.Ledger, from, to int64, done func([]store.Stored, error)) {
+func (m *Manager) fetchIndex(ref metadata.LogRef, ledger metadata.Ledger, from, to int64,
+	done func([]store.Stored, error),
+) {
 	req := store.Request{By: store.ByIndex, Index: from, Limit: to, MaxBytes: m.cfg.BlockBytes}
 	m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored {
 		return runAt(entries, func(s store.Stored) bool { return s.Index == from })
@@ -141,7 +143,8 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 		}
 		index := picked[0].Index
 		promised := r.Status == store.Unknown || (ledger.Sealed && index < ledger.Entries-ledger.Unchecked)
-		if promised && f.writeSet(index).has(slot) && !slices.ContainsFunc(r.Entries, func(s store.Stored) bool { return s.Index == index }) {
+		hasEntry := slices.ContainsFunc(r.Entries, func(s store.Stored) bool { return s.Index == index })
+		if promised && f.writeSet(index).has(slot) && !hasEntry {
 			return true
 		}
 	}

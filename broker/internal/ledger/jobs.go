@@ -130,14 +130,15 @@ func (s *sweeper) finished(j job, err error) {
 	delete(s.backoffs, j.ledger)
 	if err != nil {
 		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
-			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref), zap.Uint64("ledger", j.ledger), zap.Error(err))
+			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref),
+				zap.Uint64("ledger", j.ledger), zap.Error(err))
 		}
 		pause := s.m.cfg.SweepEvery << min(b.failures, 6)
 		if errors.Is(err, errDown) || (errors.Is(err, ErrLost) && b.failures > 2) {
 			pause = stuckPause
 		}
-		retryAt := s.m.cfg.Sched.Now().Add(pause)
-		s.backoffs[j.ledger] = jobBackoff{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err, failures: b.failures + 1, retryAt: retryAt}
+		s.backoffs[j.ledger] = jobBackoff{revision: j.revision, changes: j.changes, topic: j.ref.Topic, err: err,
+			failures: b.failures + 1, retryAt: s.m.cfg.Sched.Now().Add(pause)}
 	}
 	s.mu.Unlock()
 	s.runJobs()

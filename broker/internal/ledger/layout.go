@@ -58,7 +58,8 @@ func (l layout) identities() []string {
 }
 
 func (l layout) opening(firstTime int64) metadata.Opening {
-	return metadata.Opening{Stores: l.identities(), WriteQuorum: l.writeQuorum, AckQuorum: l.ackQuorum, FirstTime: firstTime}
+	return metadata.Opening{Stores: l.identities(), WriteQuorum: l.writeQuorum, AckQuorum: l.ackQuorum,
+		FirstTime: firstTime}
 }
 
 // keptIndex returns the first index from the one given that wasn't given up as lost.

@@ -43,7 +43,8 @@ func TestCallbacksKeepTheirOrderAcrossRolls(t *testing.T) {
 		c.must(l.Close(c.context()))
 		synctest.Wait()
 		ledgers := c.ledgers(ref)
-		if last := ledgers[len(ledgers)-1]; len(ledgers) < 10 || !last.Sealed || last.EndSequence != 1596 || next.Load() != 1596 {
+		last := ledgers[len(ledgers)-1]
+		if len(ledgers) < 10 || !last.Sealed || last.EndSequence != 1596 || next.Load() != 1596 {
 			t.Errorf("%d ledgers end with %+v, and callbacks reached %d", len(ledgers), last, next.Load())
 		}
 		if adds := n.store.Stats().Adds; adds != 800 {
@@ -90,7 +91,8 @@ func TestIdleLogIsSealedAndSmall(t *testing.T) {
 		}
 		runtime.GC()
 		runtime.ReadMemStats(&after)
-		if each := (int64(after.HeapAlloc) - int64(before.HeapAlloc)) / count; each > 1024 || runtime.NumGoroutine() > goroutines {
+		each := (int64(after.HeapAlloc) - int64(before.HeapAlloc)) / count
+		if each > 1024 || runtime.NumGoroutine() > goroutines {
 			t.Errorf("an idle log takes %d bytes, and all take %d goroutines", each, runtime.NumGoroutine()-goroutines)
 		}
 
@@ -142,7 +144,8 @@ func TestFindTimeReadsLittle(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 			for at, want := range map[time.Time]int64{
-				{}: 0, start: 0, start.Add(1): 100, start.Add(17 * time.Second): 1700, start.Add(time.Minute): 3000, time.UnixMilli(1 << 62): 3000,
+				{}: 0, start: 0, start.Add(1): 100, start.Add(17 * time.Second): 1700,
+				start.Add(time.Minute): 3000, time.UnixMilli(1 << 62): 3000,
 			} {
 				before := n.store.Stats().ReadBytes
 				got, err := l.FindTime(ctx, at)
@@ -235,7 +238,8 @@ func TestReadCache(t *testing.T) {
 		"is smaller than a backlog": {nil, 10 << 20, 2000, 2000},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scripted(t, 1, func(c *cluster) { c.cache, c.memory = tc.cache, tc.memory }, func(t *testing.T, c *cluster) {
+			setUp := func(c *cluster) { c.cache, c.memory = tc.cache, tc.memory }
+			scripted(t, 1, setUp, func(t *testing.T, c *cluster) {
 				n := c.node("n1")
 				l := n.open(c.topic("a"))
 				l.size = 1000
@@ -275,7 +279,8 @@ func TestReadCacheKeepsWhatMayBeReadAgain(t *testing.T) {
 				for pass, fetches := range tc.fetches {
 					before := n.store.Stats().ReadBytes
 					l.expect(0, 2000)
-					if read := (n.store.Stats().ReadBytes - before) / 1024; fetches && (read < 1700 || read > 2000) || !fetches && read > 0 {
+					read := (n.store.Stats().ReadBytes - before) / 1024
+					if fetches && (read < 1700 || read > 2000) || !fetches && read > 0 {
 						t.Errorf("pass %d took %d of 2000 entries from the store", pass, read)
 					}
 				}

@@ -69,7 +69,9 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 	return losses, nil
 }
 
-func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uint64, ledger metadata.Ledger) ([]Loss, error) {
+func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uint64,
+	ledger metadata.Ledger,
+) ([]Loss, error) {
 	held, err := m.listHeld(ctx, &ledger)
 	if err != nil {
 		return nil, err
@@ -80,7 +82,7 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 			ledger.Entries = held[len(held)-1].To
 		}
 		ledger.EndSequence = ledger.FirstSequence + maxSpan
-		c.Seal = &metadata.Seal{Ledger: ledger.ID, Entries: ledger.Entries, EndSequence: ledger.EndSequence, LastTime: ledger.FirstTime}
+		c.Seal = sealAt(&ledger, ledger.EndSequence)
 	}
 
 	// A gap lies before each run of entries that is left, and after the last.
@@ -91,7 +93,8 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 		gap.ToIndex, gap.ToSequence = index, sequence
 		if keptSequence(&ledger, gap.FromSequence) < sequence {
 			gaps = append(gaps, gap)
-			losses = append(losses, Loss{Ledger: ledger.ID, From: gap.FromSequence, To: sequence, Entries: index - gap.FromIndex, OpenEnded: openEnded})
+			losses = append(losses, Loss{Ledger: ledger.ID, From: gap.FromSequence, To: sequence,
+				Entries: index - gap.FromIndex, OpenEnded: openEnded})
 		}
 	}
 	for _, run := range held {
@@ -120,8 +123,16 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 	return losses, nil
 }
 
-func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, ledger metadata.Ledger, index int64) (entry.Entry, error) {
-	run, err := sched.Await(ctx, m.cfg.Sched, func(done func([]store.Stored, error)) { m.fetchIndex(ref, ledger, index, index+1, done) })
+// sealAt returns a seal of a ledger at its count of entries. The caller fills in what it learns from them.
+func sealAt(ledger *metadata.Ledger, end int64) *metadata.Seal {
+	return &metadata.Seal{Ledger: ledger.ID, Entries: ledger.Entries, EndSequence: end, LastTime: ledger.FirstTime}
+}
+
+func (m *Manager) entryAt(ctx context.Context, ref metadata.LogRef, ledger metadata.Ledger,
+	index int64,
+) (entry.Entry, error) {
+	fetch := func(done func([]store.Stored, error)) { m.fetchIndex(ref, ledger, index, index+1, done) }
+	run, err := sched.Await(ctx, m.cfg.Sched, fetch)
 	if err != nil {
 		return nil, err
 	}
@@ -140,7 +151,8 @@ func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64
 	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 	// A repeat of the command is a conflict, so the state says whether it was applied.
 	ledger := m.ledgerOf(c.Log, c.Ledger)
-	if ledger == nil || !ledger.Sealed || slices.ContainsFunc(c.Lost, func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }) {
+	unrecorded := func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }
+	if ledger == nil || !ledger.Sealed || slices.ContainsFunc(c.Lost, unrecorded) {
 		return 0, err
 	}
 	m.cfg.Log.Warn("accepted a loss", logField(c.Log), zap.Uint64("ledger", c.Ledger), zap.Int("gaps", len(c.Lost)),
@@ -170,7 +182,8 @@ func (m *Manager) listHeld(ctx context.Context, ledger *metadata.Ledger) ([]stor
 	if ledger.Sealed {
 		page, _ := m.pageOf(ledger)
 		for from := int64(0); from < ledger.Entries; from += page {
-			requests = append(requests, store.Request{Op: store.OpList, Ledger: ledger.ID, Index: from, Limit: min(from+page, ledger.Entries)})
+			limit := min(from+page, ledger.Entries)
+			requests = append(requests, store.Request{Op: store.OpList, Ledger: ledger.ID, Index: from, Limit: limit})
 		}
 	} else {
 		requests = []store.Request{{Op: store.OpFence, Ledger: ledger.ID}, {Op: store.OpList, Ledger: ledger.ID}}

@@ -48,11 +48,12 @@ func NewManager(cfg Config) *Manager {
 
 func newManager(cfg Config, shared sharedCache) *Manager {
 	cfg = cfg.withDefaults()
+	recentLimit := cfg.Memory.ReadCache / recentShare
 	m := &Manager{
 		cfg:     cfg,
 		self:    cfg.Local.Identity(),
 		tail:    &tailCache{limit: cfg.Memory.TailCache, activeEntries: int64(cfg.ActiveEntries)},
-		blocks:  &blockCache{shared: shared, recentLimit: cfg.Memory.ReadCache / recentShare, recent: map[blockKey]*list.Element{}},
+		blocks:  &blockCache{shared: shared, recentLimit: recentLimit, recent: map[blockKey]*list.Element{}},
 		random:  rand.New(rand.NewPCG(cfg.Seed, 0)),
 		logs:    map[metadata.LogRef]*Log{},
 		writing: map[uint64]*Log{},
@@ -82,7 +83,8 @@ func (m *Manager) Open(ctx context.Context, ref metadata.LogRef, epoch uint64, o
 		if l, err := m.attach(ref, epoch, opts); !errors.Is(err, errNotSealed) {
 			return l, err
 		}
-		if err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.sealAbandoned(ref, epoch, done) }); err != nil {
+		seal := func(done func(error)) { m.sealAbandoned(ref, epoch, done) }
+		if err := sched.AwaitError(ctx, m.cfg.Sched, seal); err != nil {
 			return nil, err
 		}
 		return m.attach(ref, epoch, opts)

@@ -88,11 +88,12 @@ func (t *tracker) shortage(now time.Time, policy metadata.Replication, reserve b
 			}
 		}
 	}
+	const format = "%w: replication %s needs %d, and there are %d"
 	switch {
 	case reachable < policy.AckQuorum:
-		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrTooFewStores, policy, policy.AckQuorum, reachable)
+		return fmt.Errorf(format, ErrTooFewStores, policy, policy.AckQuorum, reachable)
 	case withSpace < policy.AckQuorum:
-		return fmt.Errorf("%w: replication %s needs %d, and there are %d", ErrLowDisk, policy, policy.AckQuorum, withSpace)
+		return fmt.Errorf(format, ErrLowDisk, policy, policy.AckQuorum, withSpace)
 	}
 	return nil
 }
@@ -120,12 +121,13 @@ func (t *tracker) readOrder(layout layout, ledger uint64) []int {
 		order[i] = int((uint64(i) + ledger) % uint64(len(order)))
 	}
 	now := t.m.cfg.Sched.Now()
-	rank := func(s *member) int {
+	rank := func(slot int) int {
+		s := layout.stores[slot]
 		if !s.up() || s.quarantined(now) {
 			return 2
 		}
 		return t.distance(s)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(layout.stores[a]), rank(layout.stores[b])) })
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(rank(a), rank(b)) })
 	return order
 }

@@ -62,7 +62,8 @@ func (e extent) at(i int) metadata.Ledger {
 	if !ledger.Sealed {
 		ledger.EndSequence = ledger.FirstSequence
 		if ledger.ID == e.open.Ledger {
-			ledger.Entries, ledger.Bytes, ledger.EndSequence, ledger.LastTime = e.open.Entries, e.open.Bytes, e.open.EndSequence, e.open.LastTime
+			ledger.Entries, ledger.Bytes = e.open.Entries, e.open.Bytes
+			ledger.EndSequence, ledger.LastTime = e.open.EndSequence, e.open.LastTime
 		}
 	}
 	return ledger
@@ -89,9 +90,8 @@ func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([
 	if entries, ok := l.readCached(from, limits); ok {
 		return entries, nil
 	}
-	return retry(ctx, l.m.cfg.Sched, func() ([]entry.Entry, error) {
-		return sched.Await(ctx, l.m.cfg.Sched, func(done func([]entry.Entry, error)) { l.readStored(from, limits, done) })
-	})
+	read := func(done func([]entry.Entry, error)) { l.readStored(from, limits, done) }
+	return retry(ctx, l.m.cfg.Sched, func() ([]entry.Entry, error) { return sched.Await(ctx, l.m.cfg.Sched, read) })
 }
 
 func (l *Log) readCached(from int64, limits readLimits) ([]entry.Entry, bool) {
@@ -176,7 +176,8 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 		l.m.blocks.forget(behind)
 	}
 
-	req := store.Request{By: store.BySequence, Key: from, MaxEntries: readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead),
+	maxEntries := readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead)
+	req := store.Request{By: store.BySequence, Key: from, MaxEntries: maxEntries,
 		MaxBytes: max(l.m.cfg.BlockBytes*ledger.WriteQuorum/len(ledger.Stores), 1)}
 	l.m.fetch(l.ref, ledger, req, func(entries []store.Stored) []store.Stored {
 		return runAt(entries, func(s store.Stored) bool { return s.Entry.First() <= from && from < s.Entry.End() })

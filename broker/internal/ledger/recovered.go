@@ -56,19 +56,21 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 		return fmt.Errorf("%w: at least %d of its entries have no copy", ErrLost, ledger.Entries-found)
 	}
 
-	seal := metadata.Seal{Ledger: ledger.ID, Entries: ledger.Entries, EndSequence: ledger.FirstSequence, LastTime: ledger.FirstTime}
+	seal := sealAt(&ledger, ledger.FirstSequence)
 	if ledger.Entries > 0 {
 		last, err := m.entryAt(ctx, ref, ledger, ledger.Entries-1)
 		if err != nil {
 			return err
 		}
-		seal.EndSequence, seal.LastTime, seal.Bytes = last.End(), last.Time().UnixNano(), ledger.Entries*meanEntrySize(answers)
+		seal.EndSequence, seal.LastTime = last.End(), last.Time().UnixNano()
+		seal.Bytes = ledger.Entries * meanEntrySize(answers)
 	}
 	// The recovery's gap is added to this one. A ledger that took no sequence would be dropped, and the gap with it.
 	end := seal.EndSequence
 	gaps := []metadata.Gap{{FromIndex: ledger.Entries, ToIndex: ledger.Entries, FromSequence: end, ToSequence: end + 1}}
 	seal.EndSequence++
-	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: ledger.ID, Revision: ledger.Revision, Seal: &seal, Lost: gaps}
+	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: ledger.ID, Revision: ledger.Revision,
+		Seal: seal, Lost: gaps}
 	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 

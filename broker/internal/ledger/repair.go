@@ -33,7 +33,8 @@ func (m *Manager) lacksCopies(topic string, ledger *metadata.Ledger, v view) boo
 		return st == nil || st.down || st.departing
 	}
 	// The policy is slow to look up, and can't ask for more copies than there are members.
-	return ledger.Sealed && (ledger.Suspect || ledger.Unchecked > 0 || slices.ContainsFunc(ledger.Stores, unavailable) ||
+	return ledger.Sealed && (ledger.Suspect || ledger.Unchecked > 0 ||
+		slices.ContainsFunc(ledger.Stores, unavailable) ||
 		(ledger.WriteQuorum < v.staying && ledger.WriteQuorum < m.wantedCopies(topic, v)))
 }
 
@@ -60,7 +61,8 @@ type repair struct {
 func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v view) *repair {
 	var spares []*member
 	for i := range v.stores {
-		if st := v.stores[(ledger.ID+uint64(i))%uint64(len(v.stores))]; st.grade < lastResort && slotOf(ledger, st.identity) < 0 {
+		st := v.stores[(ledger.ID+uint64(i))%uint64(len(v.stores))]
+		if st.grade < lastResort && slotOf(ledger, st.identity) < 0 {
 			spares = append(spares, st.member)
 		}
 	}
@@ -84,7 +86,8 @@ func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v vie
 	spares = append(spares, replaced...)
 	stores = append(stores, spares[:min(len(spares), max(wanted-len(stores), 0))]...)
 	departing = append(departing, replaced...)
-	if staying := slices.DeleteFunc(slices.Clone(stores), func(s *member) bool { return slices.Contains(departing, s) }); len(staying) >= wanted {
+	staying := slices.DeleteFunc(slices.Clone(stores), func(s *member) bool { return slices.Contains(departing, s) })
+	if len(staying) >= wanted {
 		stores = staying
 	}
 	target := layout{stores: stores, writeQuorum: min(max(ledger.WriteQuorum, wanted), len(stores))}
@@ -118,7 +121,8 @@ func (r *repair) run(done func(error)) {
 			done(err)
 			return
 		}
-		c := metadata.RepairLedger{Log: r.ref, Ledger: ledger.ID, Revision: ledger.Revision, Stores: r.target.identities(), WriteQuorum: r.target.writeQuorum}
+		c := metadata.RepairLedger{Log: r.ref, Ledger: ledger.ID, Revision: ledger.Revision,
+			Stores: r.target.identities(), WriteQuorum: r.target.writeQuorum}
 		m.cfg.Metadata.Propose(c, func(err error) {
 			if err == nil {
 				m.counters.repairs.Add(1)
@@ -185,8 +189,9 @@ func (r *repair) checkPage() {
 			stores, slots = append(stores, s), append(slots, slot)
 		}
 	}
-	req := store.Request{Op: store.OpList, Ledger: ledger.ID, Index: r.next, Limit: end, MaxBytes: int((end - r.next) * entrySize)}
-	r.m.sweeper.pace(int64(req.MaxBytes/checkDiscount), func() {
+	bytes := (end - r.next) * entrySize
+	req := store.Request{Op: store.OpList, Ledger: ledger.ID, Index: r.next, Limit: end, MaxBytes: int(bytes)}
+	r.m.sweeper.pace(bytes/checkDiscount, func() {
 		r.m.callEach(stores, req, func(answers []store.Response) {
 			held := make([][]store.Range, len(r.target.stores))
 			for i, answer := range answers {
@@ -228,9 +233,10 @@ func (r *repair) copyMissing(held [][]store.Range, end int64) {
 		r.checkPage()
 		return
 	}
+	inCluster := func(s *member) bool { return s.node != "" }
 	r.m.fetchIndex(r.ref, r.ledger, r.next, end, func(run []store.Stored, err error) {
 		switch {
-		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.tracker.layoutOf(&r.ledger).stores, func(s *member) bool { return s.node != "" }):
+		case errors.Is(err, ErrLost) && slices.ContainsFunc(r.m.tracker.layoutOf(&r.ledger).stores, inCluster):
 			// While any of its stores is a member, the entries after a lost one may yet get their copies.
 			r.lost, r.lostCause = r.lost+1, err
 			r.next++
@@ -258,7 +264,8 @@ func (r *repair) write(run []store.Stored, held [][]store.Range, done func(bytes
 				continue
 			}
 			waiting, bytes = waiting+1, bytes+int64(len(stored.Entry))
-			req := store.Request{Op: store.OpAdd, Ledger: r.ledger.ID, Index: stored.Index, Entry: stored.Entry, Repair: true}
+			req := store.Request{Op: store.OpAdd, Ledger: r.ledger.ID, Index: stored.Index,
+				Entry: stored.Entry, Repair: true}
 			r.m.call(s, req, func(answer store.Response) {
 				mu.Lock()
 				if answer.Status == store.OK {

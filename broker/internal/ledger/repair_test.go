@@ -32,12 +32,16 @@ func (c *cluster) repaired(ref metadata.LogRef, entries int64, names ...string) 
 		c.eventually(name+" has all entries", func() bool {
 			return n.LedgersOn(n.self) == len(c.ledgers(ref)) && !n.store.Health().InDoubt && n.holding(ref) == entries
 		})
-		c.eventually(name+" reports no lack of copies", func() bool { h := n.Health(); return h.Ledgers > 0 && h.UnderReplicated == 0 })
+		c.eventually(name+" reports no lack of copies", func() bool {
+			h := n.Health()
+			return h.Ledgers > 0 && h.UnderReplicated == 0
+		})
 	}
 }
 
 func TestOneNodeGrowsToThreeAtTheRepairRate(t *testing.T) {
-	scripted(t, 1, func(c *cluster) { c.config.RepairRate, c.config.BlockBytes = 100<<10, 16<<10 }, func(t *testing.T, c *cluster) {
+	setUp := func(c *cluster) { c.config.RepairRate, c.config.BlockBytes = 100<<10, 16<<10 }
+	scripted(t, 1, setUp, func(t *testing.T, c *cluster) {
 		ref, start := c.sealed(1000, 1000), time.Now()
 		c.start("n2", newDisk())
 		c.start("n3", newDisk())
@@ -86,11 +90,12 @@ func TestRepairDoesWhatItCanWhileANodeIsDownAndThenRests(t *testing.T) {
 		c.setIntercept(nil)
 		c.node("n1").stop()
 		n.own()
-		c.eventually("the second store has all", func() bool { return c.ledgers(ref)[0].Sealed && n.holding(ref) == 21 })
+		c.eventually("n2 has all", func() bool { return c.ledgers(ref)[0].Sealed && n.holding(ref) == 21 })
 		time.Sleep(time.Minute)
 		reads := n.store.Stats().Reads
 		time.Sleep(5 * time.Minute)
-		if more := n.store.Stats().Reads - reads; more != 0 || !n.LacksCopies(ref.Topic, &c.ledgers(ref)[0]) || n.Replication(ref.Topic).WriteQuorum != 3 {
+		more := n.store.Stats().Reads - reads
+		if more != 0 || !n.LacksCopies(ref.Topic, &c.ledgers(ref)[0]) || n.Replication(ref.Topic).WriteQuorum != 3 {
 			t.Errorf("%d more reads; ledgers: %+v", more, c.ledgers(ref))
 		}
 		c.node("n1").restart()
@@ -111,7 +116,8 @@ func TestCopiesOfALeavingOrLongDeadNodeGoElsewhere(t *testing.T) {
 				n := c.start("n4", newDisk())
 				depart(c)
 				c.eventually("no ledger names it", func() bool { return n.LedgersOn(c.node("n1").self) == 0 })
-				if waited := time.Since(start) > 10*time.Minute; waited != (name == "dead") || n.Stats().RepairedBytes > 200*124 {
+				waited := time.Since(start) > 10*time.Minute
+				if waited != (name == "dead") || n.Stats().RepairedBytes > 200*124 {
 					t.Errorf("it took %s and %d bytes", time.Since(start), n.Stats().RepairedBytes)
 				}
 				c.repaired(ref, 200, "n2", "n3", "n4")
@@ -130,7 +136,8 @@ func TestLeavingStoreKeepsItsCopyUntilThereAreEnoughOthers(t *testing.T) {
 		c.must(c.state.Apply(metadata.SetNodeState{Name: "n1", Boot: 1, State: metadata.Leaving}))
 		n := c.node("n2").wipe()
 		time.Sleep(time.Minute)
-		if stores := c.ledgers(ref)[0].Stores; len(stores) != 2 || n.LedgersOn(c.node("n1").self) != 1 || n.holding(ref) != 10 {
+		stores := c.ledgers(ref)[0].Stores
+		if len(stores) != 2 || n.LedgersOn(c.node("n1").self) != 1 || n.holding(ref) != 10 {
 			t.Fatalf("with one spare, the stores are %v", stores)
 		}
 		c.node("n3").restart()
@@ -186,7 +193,8 @@ func TestAcceptLossInASealedLedger(t *testing.T) {
 		c.eventually("health names it", func() bool { return len(n.Health().Lost) == 1 })
 
 		losses, err := n.AcceptLoss(ctx, ref, c.epoch(ref))
-		if want := []Loss{{Ledger: 1, From: 100, To: 101, Entries: 1}}; err != nil || !slices.Equal(losses, want) || !errors.Is(<-l.failed, ErrFenced) {
+		want := []Loss{{Ledger: 1, From: 100, To: 101, Entries: 1}}
+		if err != nil || !slices.Equal(losses, want) || !errors.Is(<-l.failed, ErrFenced) {
 			t.Fatalf("lost %+v (%v)", losses, err)
 		}
 		l = n.open(ref)
@@ -196,7 +204,8 @@ func TestAcceptLossInASealedLedger(t *testing.T) {
 			t.Errorf("a read in the gap gave %v; gaps: %v", err, l.Gaps())
 		}
 		c.repaired(ref, 999, "n1")
-		if losses, err := n.AcceptLoss(ctx, ref, c.epoch(ref)); len(losses) != 0 || err != nil || len(n.Health().Lost) != 0 {
+		losses, err = n.AcceptLoss(ctx, ref, c.epoch(ref))
+		if len(losses) != 0 || err != nil || len(n.Health().Lost) != 0 {
 			t.Errorf("the second time it lost %v (%v)", losses, err)
 		}
 	})
@@ -224,7 +233,8 @@ func TestNoAlarmForALedgerThatWasDeletedMeanwhile(t *testing.T) {
 				c.unseen.Store(new(metadata.Command(metadata.TrimLog{Log: ref, Epoch: c.epoch(ref), Below: 100})))
 			}
 			n.sweeper.mu.Lock()
-			n.sweeper.queued = []job{{ref: ref, ledger: ledger.ID, revision: ledger.Revision, run: func(done func(error)) { done(ErrLost) }}}
+			run := func(done func(error)) { done(ErrLost) }
+			n.sweeper.queued = []job{{ref: ref, ledger: ledger.ID, revision: ledger.Revision, run: run}}
 			n.sweeper.mu.Unlock()
 			n.sweeper.runJobs()
 			synctest.Wait()
@@ -271,11 +281,13 @@ func TestAcceptLossWaitsForAMemberThatMayHaveACopy(t *testing.T) {
 		ref := c.sealed(10, 100)
 		c.node("n2").stop()
 		n := c.node("n1").wipe()
-		if losses, err := n.AcceptLoss(c.context(), ref, c.epoch(ref)); len(losses) != 0 || err == nil || !strings.Contains(err.Error(), "n2") {
+		losses, err := n.AcceptLoss(c.context(), ref, c.epoch(ref))
+		if len(losses) != 0 || err == nil || !strings.Contains(err.Error(), "n2") {
 			t.Fatalf("lost %v (%v)", losses, err)
 		}
 		c.must(c.state.Apply(metadata.RemoveNode{Name: "n2", Store: c.node("n2").self}))
-		if losses, err := n.AcceptLoss(c.context(), ref, c.epoch(ref)); err != nil || !slices.Equal(losses, []Loss{{1, 0, 10, 10, false}}) {
+		losses, err = n.AcceptLoss(c.context(), ref, c.epoch(ref))
+		if err != nil || !slices.Equal(losses, []Loss{{1, 0, 10, 10, false}}) {
 			t.Fatalf("lost %v (%v)", losses, err)
 		}
 		c.repaired(ref, 0, "n1")

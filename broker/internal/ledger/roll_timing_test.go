@@ -25,7 +25,8 @@ func TestLedgerGoesOnWhileRaftIsSlow(t *testing.T) {
 	} {
 		for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
 			t.Run(name+" in "+string(kind), func(t *testing.T) {
-				scripted(t, 3, func(c *cluster) { c.config.MaxLedgerBytes = 100 << 10 }, func(t *testing.T, c *cluster) {
+				setUp := func(c *cluster) { c.config.MaxLedgerBytes = 100 << 10 }
+				scripted(t, 3, setUp, func(t *testing.T, c *cluster) {
 					ref := c.topic("a")
 					ref.Kind = kind
 					l := c.node("n1").open(ref)

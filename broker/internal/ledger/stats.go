@@ -86,7 +86,8 @@ func (m *Manager) Health() Health {
 	m.tracker.mu.Lock()
 	defer m.tracker.mu.Unlock()
 	for _, s := range m.tracker.members {
-		sh := StoreHealth{Node: s.node, Identity: s.identity, Alive: s.peer.Alive, LowDisk: s.low(), InDoubt: s.peer.InDoubt}
+		sh := StoreHealth{Node: s.node, Identity: s.identity,
+			Alive: s.peer.Alive, LowDisk: s.low(), InDoubt: s.peer.InDoubt}
 		if s.failing.Load() {
 			sh.Failing = s.cause.Error()
 		}

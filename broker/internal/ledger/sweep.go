@@ -210,7 +210,8 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 		if lacking {
 			underReplicated++
 		}
-		if run := m.workOn(ref, ledger, v, findings{lacking, suspects[ledger.ID], doubts.Contains(ledger.ID)}); run != nil {
+		found := findings{lacking: lacking, suspected: suspects[ledger.ID], doubted: doubts.Contains(ledger.ID)}
+		if run := m.workOn(ref, ledger, v, found); run != nil {
 			jobs = append(jobs, job{ref, ledger.ID, ledger.Revision, s.changes, run})
 		}
 	}
@@ -287,7 +288,8 @@ func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 		s.mu.Unlock()
 		topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
 		live := slices.Sorted(liveLedgers(topics))
-		m.cfg.Local.Collect(nextLedger, roaring64.BitmapOf(live...), func(err error) { finish(nextLedger-uint64(len(live)), err) })
+		dead := nextLedger - uint64(len(live))
+		m.cfg.Local.Collect(nextLedger, roaring64.BitmapOf(live...), func(err error) { finish(dead, err) })
 	})
 	return s.caughtUp
 }

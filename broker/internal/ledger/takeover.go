@@ -93,7 +93,9 @@ type verdict struct {
 
 // poll sends a request to some stores. As answers come, decide may give a verdict. If there is
 // none when all have answered, the attempt fails.
-func (t *takeover) poll(what string, asked slotSet, request func(slot int) store.Request, decide func(slot int, r store.Response) verdict) {
+func (t *takeover) poll(what string, asked slotSet, request func(slot int) store.Request,
+	decide func(slot int, r store.Response) verdict,
+) {
 	answers, waiting, up := make([]store.Response, len(t.stores)), asked, t.m.tracker.up(t.layout)
 	var current verdict
 	decided := false
@@ -175,7 +177,8 @@ func (t *takeover) read() {
 	var denied, torn, answered slotSet
 	set := t.writeSet(t.next)
 	request := func(slot int) store.Request {
-		return store.Request{Op: store.OpRead, Ledger: t.old.ID, Index: t.nextAt(slot, t.next), Fence: true, MaxBytes: t.m.cfg.BlockBytes / 2}
+		return store.Request{Op: store.OpRead, Ledger: t.old.ID, Index: t.nextAt(slot, t.next),
+			Fence: true, MaxBytes: t.m.cfg.BlockBytes / 2}
 	}
 	asked := set
 	if t.next != max(t.seal.Entries-1, 0) {
@@ -241,7 +244,8 @@ func (t *takeover) reserve(run []store.Stored) {
 			t.finish(err)
 			return
 		}
-		t.recovered = &metadata.Recovered{Opening: t.target.opening(run[0].Entry.Time().UnixNano()), Seal: metadata.Seal{Ledger: log.Pending}}
+		opening := t.target.opening(run[0].Entry.Time().UnixNano())
+		t.recovered = &metadata.Recovered{Opening: opening, Seal: metadata.Seal{Ledger: log.Pending}}
 		t.copy(run)
 	})
 }
@@ -274,9 +278,10 @@ func (t *takeover) copy(run []store.Stored) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i, stored := range run {
-		req := store.Request{Op: store.OpAdd, Ledger: seal.Ledger, Index: base + int64(i), Entry: stored.Entry, Reserve: true}
+		index := base + int64(i)
+		req := store.Request{Op: store.OpAdd, Ledger: seal.Ledger, Index: index, Entry: stored.Entry, Reserve: true}
 		for slot, s := range layout.stores {
-			if !layout.writeSet(req.Index).has(slot) {
+			if !layout.writeSet(index).has(slot) {
 				continue
 			}
 			t.m.call(s, req, func(r store.Response) {

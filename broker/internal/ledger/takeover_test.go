@@ -123,7 +123,8 @@ func TestFenceOutlivesItsLedgerAndARestart(t *testing.T) {
 		refused := func(when string) {
 			t.Helper()
 			synctest.Wait()
-			if r := c.node("n3").ask(store.Request{Op: store.OpAdd, Ledger: id, Index: 1, Entry: e}); r.Status != store.Fenced {
+			r := c.node("n3").ask(store.Request{Op: store.OpAdd, Ledger: id, Index: 1, Entry: e})
+			if r.Status != store.Fenced {
 				t.Errorf("%s, the old writer's add is %s", when, r.Status)
 			}
 		}

@@ -41,7 +41,8 @@ func (c *cluster) waitUntilNothingTorn() {
 func TestTornEndOfAMessageLogSkipsItsSequences(t *testing.T) {
 	for _, before := range []int{0, 1, 5} {
 		core, logs := observer.New(zap.WarnLevel)
-		scripted(t, 1, func(c *cluster) { atVersion2(c); c.config.Log = zap.New(core) }, func(t *testing.T, c *cluster) {
+		setUp := func(c *cluster) { atVersion2(c); c.config.Log = zap.New(core) }
+		scripted(t, 1, setUp, func(t *testing.T, c *cluster) {
 			ref, other := c.topic("a"), c.topic("b")
 			l, untouched := c.node("n1").open(ref), c.node("n1").open(other)
 			untouched.next = 1000 // so that its bodies differ
@@ -111,7 +112,8 @@ func TestTornAnswerWaitsForTheOtherCopyHoweverLong(t *testing.T) {
 }
 
 func TestTornEndBesideOtherStores(t *testing.T) {
-	for name, wipe := range map[string]bool{"two denials skip nothing": false, "a wiped store is not waited for": true} {
+	cases := map[string]bool{"two denials skip nothing": false, "a wiped store is not waited for": true}
+	for name, wipe := range cases {
 		scripted(t, 3, atVersion2, func(t *testing.T, c *cluster) {
 			ref := c.topic("a")
 			l := c.node("n1").open(ref)

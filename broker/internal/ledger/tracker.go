@@ -100,7 +100,8 @@ func (t *tracker) loadMembers() {
 	t.revision, t.members = revision, nil
 	for _, node := range state.Nodes() {
 		s := &member{identity: node.Store, node: node.Name, peer: PeerHealth{Alive: true}}
-		if i := slices.IndexFunc(old, func(o *member) bool { return o.identity == node.Store && o.node == node.Name }); i >= 0 {
+		same := func(o *member) bool { return o.identity == node.Store && o.node == node.Name }
+		if i := slices.IndexFunc(old, same); i >= 0 {
 			s = old[i]
 		}
 		s.leaving = node.State == metadata.Leaving
@@ -211,7 +212,8 @@ func (t *tracker) countErrorLocked(s *member) {
 	if n := len(s.errors); s.quarantined(now) || (n > 0 && now.Sub(s.errors[n-1]) < errorBurst) {
 		return
 	}
-	s.errors = append(slices.DeleteFunc(s.errors, func(at time.Time) bool { return now.Sub(at) > quarantineWindow }), now)
+	expired := func(at time.Time) bool { return now.Sub(at) > quarantineWindow }
+	s.errors = append(slices.DeleteFunc(s.errors, expired), now)
 	if len(s.errors) < quarantineErrors {
 		return
 	}
@@ -234,15 +236,15 @@ func (t *tracker) layoutOf(ledger *metadata.Ledger) layout {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.loadMembers()
-	layout := layout{stores: make([]*member, len(ledger.Stores)), writeQuorum: ledger.WriteQuorum, ackQuorum: ledger.AckQuorum}
+	stores := make([]*member, len(ledger.Stores))
 	for slot, identity := range ledger.Stores {
 		if i := slices.IndexFunc(t.members, func(s *member) bool { return s.identity == identity }); i >= 0 {
-			layout.stores[slot] = t.members[i]
+			stores[slot] = t.members[i]
 		} else {
-			layout.stores[slot] = &member{identity: identity, gone: true}
+			stores[slot] = &member{identity: identity, gone: true}
 		}
 	}
-	return layout
+	return layout{stores: stores, writeQuorum: ledger.WriteQuorum, ackQuorum: ledger.AckQuorum}
 }
 
 // lagOf returns the count of a store's lag within one share of memory.

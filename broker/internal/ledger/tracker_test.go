@@ -73,7 +73,9 @@ func TestAppendsWaitForTooFewStores(t *testing.T) {
 		c.node("n3").stop()
 		outcome := l.send()
 		time.Sleep(time.Minute)
-		if err := l.Writable(); !errors.Is(err, ErrTooFewStores) || !errors.Is(n.Health().Writable, ErrTooFewStores) || !pendingOutcome(outcome) {
+		err, health := l.Writable(), n.Health()
+		if !errors.Is(err, ErrTooFewStores) || !errors.Is(health.Writable, ErrTooFewStores) ||
+			!pendingOutcome(outcome) {
 			t.Fatalf("Writable gave %v", err)
 		}
 		c.node("n3").restart()
@@ -114,7 +116,8 @@ func TestSlowReplicaNeitherSlowsNorExhaustsMemory(t *testing.T) {
 		mu.Lock()
 		defer mu.Unlock()
 		if time.Since(start) != 0 || stuck > limit {
-			t.Errorf("publishes waited %s, and %d bytes are queued for the slow store; the share is %d", time.Since(start), stuck, limit)
+			t.Errorf("publishes waited %s, and %d bytes are queued for the slow store; the share is %d",
+				time.Since(start), stuck, limit)
 		}
 	})
 }
@@ -191,7 +194,8 @@ func TestQuarantine(t *testing.T) {
 
 func TestQuarantineRatio(t *testing.T) {
 	for ratio, want := range map[float64][2]int{-1: {0, 0}, 0.25: {30, 70}, 1: {200, 200}} {
-		scripted(t, 1, func(c *cluster) { c.config.QuarantineRatio, c.config.Seed = ratio, 1 }, func(t *testing.T, c *cluster) {
+		setUp := func(c *cluster) { c.config.QuarantineRatio, c.config.Seed = ratio, 1 }
+		scripted(t, 1, setUp, func(t *testing.T, c *cluster) {
 			n := c.node("n1")
 			for range 200 {
 				s := &member{}

@@ -52,8 +52,9 @@ type replica struct {
 }
 
 func (l *Log) newWriter(ledger *metadata.Ledger, layout layout) *writer {
-	w := &writer{id: ledger.ID, layout: layout, replicas: make([]replica, len(layout.stores)), firstMissed: math.MaxInt64,
-		firstSequence: ledger.FirstSequence, endSequence: ledger.FirstSequence, openedAt: l.m.cfg.Sched.Now()}
+	w := &writer{id: ledger.ID, layout: layout, replicas: make([]replica, len(layout.stores)),
+		firstMissed: math.MaxInt64, firstSequence: ledger.FirstSequence, endSequence: ledger.FirstSequence,
+		openedAt: l.m.cfg.Sched.Now()}
 	for slot, s := range layout.stores {
 		w.replicas[slot].lag = l.m.tracker.lagOf(s, l.opts.Share)
 	}
@@ -70,8 +71,8 @@ func (w *writer) fits(a *add) bool {
 
 // seal returns the ledger's extent as confirmed so far.
 func (w *writer) seal() metadata.Seal {
-	return metadata.Seal{Ledger: w.id, Entries: w.confirmed, Bytes: w.bytes, EndSequence: w.endSequence, LastTime: w.lastTime,
-		Unchecked: w.confirmed - min(w.firstMissed, w.base)}
+	return metadata.Seal{Ledger: w.id, Entries: w.confirmed, Bytes: w.bytes, EndSequence: w.endSequence,
+		LastTime: w.lastTime, Unchecked: w.confirmed - min(w.firstMissed, w.base)}
 }
 
 // write sends the next pending add to the open ledger.
@@ -91,7 +92,8 @@ func (l *Log) write(w *writer) {
 	w.sentBytes += int64(len(a.entry))
 	w.sentTime = a.entry.Time().UnixNano()
 	l.sent++
-	req := store.Request{Op: store.OpAdd, Ledger: w.id, Index: index, Confirmed: w.confirmed, Entry: a.entry, Reserve: l.opts.Reserve}
+	req := store.Request{Op: store.OpAdd, Ledger: w.id, Index: index, Confirmed: w.confirmed,
+		Entry: a.entry, Reserve: l.opts.Reserve}
 	for slot, s := range w.stores {
 		if a.waiting.has(slot) {
 			w.replicas[slot].waiting++
@@ -147,6 +149,7 @@ func (w *writer) forget(a *add, slot int, index int64) {
 // confirm moves the confirmed end over the adds that have their quorum.
 func (l *Log) confirm(w *writer) {
 	var lagging slotSet
+	maxLag := l.opts.Share.Limit() / lagParts
 	for w.confirmed < w.nextIndex() {
 		a := w.window.at(int(w.confirmed - w.base))
 		if a.acks < w.ackQuorum {
@@ -155,7 +158,7 @@ func (l *Log) confirm(w *writer) {
 		size := int64(len(a.entry))
 		for slot := range w.replicas {
 			// The entry itself doesn't count, or one larger than the bound would drop a sound store.
-			if a.waiting.has(slot) && w.replicas[slot].lag.Add(size)-size > l.opts.Share.Limit()/lagParts && !l.m.cfg.UnboundedLag {
+			if a.waiting.has(slot) && w.replicas[slot].lag.Add(size)-size > maxLag && !l.m.cfg.UnboundedLag {
 				lagging |= 1 << slot
 			}
 		}
@@ -172,7 +175,7 @@ func (l *Log) confirm(w *writer) {
 	}
 	for slot, s := range w.stores {
 		if lagging.has(slot) {
-			l.m.tracker.writeFailed(s, fmt.Errorf("%s lags by more than %d bytes", s, l.opts.Share.Limit()/lagParts))
+			l.m.tracker.writeFailed(s, fmt.Errorf("%s lags by more than %d bytes", s, maxLag))
 			l.drop(w, slot)
 		}
 	}

@@ -26,7 +26,8 @@ func frameOf(payload []byte, fields ...[]byte) []byte {
 }
 
 var samples = []Message{
-	{Subject: []byte("orders.new"), Payload: []byte("one"), Properties: []Property{{"B", "1"}, {"A", ""}, {"B", "2\r\n"}}},
+	{Subject: []byte("orders.new"), Payload: []byte("one"),
+		Properties: []Property{{"B", "1"}, {"A", ""}, {"B", "2\r\n"}}},
 	{Payload: []byte{}},
 	{Key: []byte("k"), EventTime: 99, Payload: bytes.Repeat([]byte("long "), 500)},
 }
@@ -46,7 +47,8 @@ func compressedFrames(t testing.TB) (frames [][]byte, plainSize int) {
 	if err := errors.Join(err1, err2, err3, w.Flush()); err != nil {
 		t.Fatal(err)
 	}
-	for i, payload := range [][]byte{block[:n], flushed.Bytes(), encoder.EncodeAll(plain, nil), snappy.Encode(nil, plain)} {
+	payloads := [][]byte{block[:n], flushed.Bytes(), encoder.EncodeAll(plain, nil), snappy.Encode(nil, plain)}
+	for i, payload := range payloads {
 		frames = append(frames, frameOf(payload, number(tagBatchCount, 3),
 			number(tagCompression, int64(i+1)), number(tagUncompressedSize, int64(len(plain)))))
 	}
@@ -62,7 +64,8 @@ func TestBuiltBatchUnpacksToItsMessages(t *testing.T) {
 		size := int64(b.Size())
 		e := b.Finish("gatherer", 5, time.UnixMilli(1234))
 		info, err := Check(e.Body())
-		want := Info{Count: 3, Batched: true, Producer: []byte("gatherer"), SequenceID: 5, HighestSequenceID: 5, PublishTime: 1234, PlainSize: size}
+		want := Info{Count: 3, Batched: true, Producer: []byte("gatherer"), SequenceID: 5, HighestSequenceID: 5,
+			PublishTime: 1234, PlainSize: size}
 		if err != nil || e.Count() != 3 || !reflect.DeepEqual(info, want) {
 			t.Fatalf("Check = %+v, %v; entry of %d", info, err, e.Count())
 		}
@@ -105,7 +108,8 @@ func TestUnpackEveryCompressionWithinItsBound(t *testing.T) {
 		if _, err := Unpack(frame, size-1); !errors.Is(err, ErrTooLarge) {
 			t.Errorf("compression %d over the bound: %v", i+1, err)
 		}
-		understated := bytes.Replace(frame, number(tagUncompressedSize, int64(size)), number(tagUncompressedSize, 200), 1)
+		stated := number(tagUncompressedSize, int64(size))
+		understated := bytes.Replace(frame, stated, number(tagUncompressedSize, 200), 1)
 		if _, err := Unpack(understated, size); !errors.Is(err, ErrMalformed) {
 			t.Errorf("compression %d with an understated size: %v", i+1, err)
 		}
@@ -193,7 +197,8 @@ func FuzzBuilder(f *testing.F) {
 	f.Add("a.b", "key", "name", "value", []byte("payload"), int64(1))
 	f.Fuzz(func(t *testing.T, subject, key, name, value string, payload []byte, eventTime int64) {
 		var b Builder
-		m := Message{Subject: []byte(subject), Key: []byte(key), Properties: []Property{{name, value}}, EventTime: eventTime, Payload: payload}
+		m := Message{Subject: []byte(subject), Key: []byte(key), Properties: []Property{{name, value}},
+			EventTime: eventTime, Payload: payload}
 		b.Add(m)
 		b.Add(m)
 		frame := b.Finish(name, 0, time.Now()).Body()

@@ -22,7 +22,8 @@ func pump(b *testing.B, s *Store, e entry.Entry, count, ledgers, window int) {
 	}
 	for i := range count {
 		slots <- struct{}{}
-		s.Do(Request{Op: OpAdd, Store: s.Identity(), Ledger: uint64(i % ledgers), Index: int64(i / ledgers), Entry: e}, done)
+		ledger, index := uint64(i%ledgers), int64(i/ledgers)
+		s.Do(Request{Op: OpAdd, Store: s.Identity(), Ledger: ledger, Index: index, Entry: e}, done)
 	}
 	for range window {
 		slots <- struct{}{}
@@ -78,7 +79,8 @@ func BenchmarkOpenEmpty(b *testing.B) {
 
 var backlog = flag.Int("backlog", 1_000_000, "entries for BenchmarkOpenBacklog")
 
-// BenchmarkOpenBacklog reopens a backlog of 1 KiB entries spread evenly over 100,000 ledgers, the worst case for the index.
+// BenchmarkOpenBacklog reopens a backlog of 1 KiB entries spread evenly over 100,000 ledgers.
+// That is the worst case for the index.
 func BenchmarkOpenBacklog(b *testing.B) {
 	cfg := Config{Dir: b.TempDir()}
 	s := openReal(b, cfg)

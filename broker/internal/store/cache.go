@@ -42,7 +42,8 @@ func (t *table) drop(ledger uint64) {
 }
 
 func searchIndex(entries []Stored, index int64) (int, bool) {
-	return slices.BinarySearchFunc(entries, index, func(e Stored, index int64) int { return cmp.Compare(e.Index, index) })
+	compare := func(e Stored, index int64) int { return cmp.Compare(e.Index, index) }
+	return slices.BinarySearchFunc(entries, index, compare)
 }
 
 // between returns the entries with indexes from from up to, but without, to.

@@ -47,7 +47,8 @@ func (s *Store) compact(run []*segment) error {
 	var blocks []block
 	files := map[*segment]vfs.File{}
 	for _, seg := range run {
-		hidden, err := seg.scan(s.cfg.FS, m.liveAmong(seg.ledgers), func(r row) { blocks = append(blocks, block{r, seg}) })
+		live := m.liveAmong(seg.ledgers)
+		hidden, err := seg.scan(s.cfg.FS, live, func(r row) { blocks = append(blocks, block{r, seg}) })
 		if len(hidden) > 0 {
 			err = fmt.Errorf("%w: its index fails a checksum", errDamaged)
 		}
@@ -94,7 +95,8 @@ func (s *Store) compact(run []*segment) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.replaceSegments(run, written)
-	s.stats.Compactions, s.stats.CompactedBytes = s.stats.Compactions+1, s.stats.CompactedBytes+uint64(fileBytes(written))
+	s.stats.Compactions++
+	s.stats.CompactedBytes += uint64(fileBytes(written))
 	return nil
 }
 

@@ -48,7 +48,8 @@ func workloadOps(t *testing.T) int {
 	r := startedIn(t, 1, Format2)
 	r.workload()
 	stats := r.Stats()
-	r.require(stats.Flushes > 4 && stats.Compactions > 1 && len(r.promised()) > 30, "the workload does too little: %+v", stats)
+	r.require(stats.Flushes > 4 && stats.Compactions > 1 && len(r.promised()) > 30,
+		"the workload does too little: %+v", stats)
 	return r.fs.Ops() * 11 / 10 // Other seeds order the work differently, and may take more steps.
 }
 
@@ -86,7 +87,8 @@ func TestErrorAtEveryStepThenRestartThenPowerCut(t *testing.T) {
 		r.fs.FailAt(n+1, syscall.EIO)
 		if r.open() == nil {
 			r.workload()
-			r.require(len(r.failures) <= 1 && (len(r.failures) == 1) == (r.Health().Failed != nil), "failures: %v", r.failures)
+			r.require(len(r.failures) <= 1 && (len(r.failures) == 1) == (r.Health().Failed != nil),
+				"failures: %v", r.failures)
 		}
 		r.fs = r.fs.Kill()
 		r.mustOpen()
@@ -162,7 +164,8 @@ func TestEntryLargerThanJournalAndCache(t *testing.T) {
 		r.verify()
 		r.require(n < 15 || answer == OK, "answered %v", answer)
 		r.Do(Request{Op: OpRead, Store: r.Identity(), Ledger: 2, MaxBytes: 1}, func(got Response) {
-			r.require(answer != OK || got.Status == OK && reflect.DeepEqual(got.Entries[0].Entry, big), "read: %v", got.Status)
+			r.require(answer != OK || got.Status == OK && reflect.DeepEqual(got.Entries[0].Entry, big),
+				"read: %v", got.Status)
 		})
 		r.steps.drain()
 	}

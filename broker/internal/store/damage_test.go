@@ -40,7 +40,8 @@ func (r *rig) verifyDamaged() (lost int) {
 				want |= 1
 			}
 			got := r.do(req)
-			r.require(got.Status == Unknown || got.Status == OK && got.Entries[0].Index == want, "%+v: %v %v", req, got.Status, got.Err)
+			r.require(got.Status == Unknown || got.Status == OK && got.Entries[0].Index == want,
+				"%+v: %v %v", req, got.Status, got.Err)
 			if i == 0 && got.Status == Unknown {
 				all, ledgers, _ := r.Doubts()
 				r.require(all || slices.Contains(ledgers, p.ledger), "%v is lost, but not in doubt", p)
@@ -77,7 +78,8 @@ func (r *rig) repairAll() {
 	for _, ledger := range slices.Concat(doubted, torn) {
 		held := r.expect(OK, Request{Op: OpList, Ledger: ledger}).Held
 		for _, p := range r.promised() {
-			if p.ledger == ledger && !slices.ContainsFunc(held, func(h Range) bool { return h.From <= p.index && p.index < h.To }) {
+			holds := func(h Range) bool { return h.From <= p.index && p.index < h.To }
+			if p.ledger == ledger && !slices.ContainsFunc(held, holds) {
 				r.expect(OK, repair(ledger, p.index))
 			}
 		}
@@ -144,7 +146,8 @@ func TestDamageToAPayloadTouchesOneLedger(t *testing.T) {
 	r.corrupt("journal", place{3, 29}, 30) // The last group: only the empty one after it tells this from a torn tail.
 	r.mustOpen()
 	all, ledgers, cause := r.Doubts()
-	r.require(!all && slices.Equal(ledgers, []uint64{3}) && strings.Contains(cause, "journal-"), "doubts: %v %v %s", all, ledgers, cause)
+	r.require(!all && slices.Equal(ledgers, []uint64{3}) && strings.Contains(cause, "journal-"),
+		"doubts: %v %v %s", all, ledgers, cause)
 	r.require(r.verifyDamaged() == 1, "more than one entry is lost")
 	r.expect(Unknown, add(3, 30))
 	r.expect(Unknown, fence(3))
@@ -193,7 +196,8 @@ func TestSegmentThatCannotBeCompactedIsLeft(t *testing.T) {
 	r.mustOpen()
 	r.collect(8, 1)
 	r.steps.pass(time.Second)
-	r.require(r.Health().Failed == nil && slices.Contains(r.fs.Files(), path) && r.verifyDamaged() > 0, "health: %+v", r.Health())
+	r.require(r.Health().Failed == nil && slices.Contains(r.fs.Files(), path) && r.verifyDamaged() > 0,
+		"health: %+v", r.Health())
 	r.collect(8)
 	r.steps.pass(time.Second)
 	r.require(len(r.files(".seg")) == 0, "left: %v", r.files(".seg"))
@@ -248,7 +252,8 @@ func TestOpenRefuses(t *testing.T) {
 		tc.prepare(r)
 		files := r.fs.Files()
 		err := r.open()
-		r.require(err != nil && strings.Contains(err.Error(), tc.want) && !strings.Contains(err.Error(), "\n"), "got %v", err)
+		r.require(err != nil && strings.Contains(err.Error(), tc.want) && !strings.Contains(err.Error(), "\n"),
+			"got %v", err)
 		r.require(tc.is == nil || errors.Is(err, tc.is), "got %v", err)
 		r.require(slices.Equal(files, r.fs.Files()), "the files changed")
 	}
@@ -267,9 +272,11 @@ func TestInspectChangesNothing(t *testing.T) {
 	r := populated(t, 1)
 	report, err := Inspect(r.fs, "/d", "")
 	r.require(err == nil && r.fs.Ops() == 0 && r.fs.OpenFiles() == 0, "%v after %d changes", err, r.fs.Ops())
-	r.require(report.Identity == r.Identity() && len(report.Damage) == 0 && report.JournalRecords > 0 && len(report.Ledgers) == 4, "%+v", report)
+	r.require(report.Identity == r.Identity() && len(report.Damage) == 0, "%+v", report)
+	r.require(report.JournalRecords > 0 && len(report.Ledgers) == 4, "%+v", report)
 	two := report.Ledgers[1]
-	r.require(two.ID == 2 && two.Entries == 26 && two.Indexes == Range{0, 26} && two.Confirmed == 25 && two.Fenced, "%+v", two)
+	r.require(two.ID == 2 && two.Entries == 26 && two.Indexes == Range{0, 26} && two.Confirmed == 25 && two.Fenced,
+		"%+v", two)
 	r.mustOpen()
 	_, err = Inspect(r.fs, "/d", "")
 	r.require(errors.Is(err, vfs.ErrLocked), "inspected a running store: %v", err)
@@ -303,7 +310,8 @@ func TestSegmentThatIsPutBackIsKept(t *testing.T) {
 		r.mustOpen()
 		r.require(len(restored) > 0 && !r.Health().InDoubt, "restored %v; health: %+v", restored, r.Health())
 		for _, path := range restored {
-			r.require(slices.Contains(r.fs.Files(), path) && bytes.Equal(r.content(path), backup[path]), "%s is gone or changed", path)
+			r.require(slices.Contains(r.fs.Files(), path) && bytes.Equal(r.content(path), backup[path]),
+				"%s is gone or changed", path)
 			r.require(warnings.FilterField(zap.String("file", path)).Len() == 2, "not each start named %s", path)
 		}
 		r.stop()

@@ -74,7 +74,8 @@ func appendRows(rows []row, ledger uint64, entries []Stored, sum summary, blockB
 	for i, e := range entries {
 		size := envelopeSize + int64(len(e.Entry))
 		if i == 0 || rows[len(rows)-1].length+size > blockBytes {
-			rows = append(rows, row{ledger: ledger, first: e.Index, sequence: e.Entry.First(), time: e.Entry.Time().UnixNano(), summary: sum})
+			sequence, time := e.Entry.First(), e.Entry.Time().UnixNano()
+			rows = append(rows, row{ledger: ledger, first: e.Index, sequence: sequence, time: time, summary: sum})
 		}
 		r := &rows[len(rows)-1]
 		r.last, r.length, r.count = e.Index, r.length+size, r.count+1

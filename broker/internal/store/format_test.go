@@ -77,12 +77,14 @@ func TestPowerCutDuringARaiseIsHarmless(t *testing.T) {
 }
 
 func TestOpenRefusesFieldsThatItDoesNotKnow(t *testing.T) {
-	for part, magic := range map[string]string{"manifest": manifestMagic, "journal-": journalMagic, ".seg": segmentMagic} {
+	magics := map[string]string{"manifest": manifestMagic, "journal-": journalMagic, ".seg": segmentMagic}
+	for part, magic := range magics {
 		r := populated(t, 1)
 		path := r.files(part)[0]
 		old := r.content(path)
 		body := old[frameHead : frameHead+le.Uint32(old[12:])]
-		r.overwrite(path, slices.Concat(frame(magic, r.formatOf(path), slices.Concat(body, []byte{7})), old[frameOverhead+len(body):]))
+		longer := frame(magic, r.formatOf(path), slices.Concat(body, []byte{7}))
+		r.overwrite(path, slices.Concat(longer, old[frameOverhead+len(body):]))
 		err := r.open()
 		r.require(errors.Is(err, errUnknownFields) && strings.Contains(err.Error(), path), "%s: got %v", path, err)
 	}

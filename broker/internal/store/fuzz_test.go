@@ -13,10 +13,12 @@ import (
 
 func FuzzRequest(f *testing.F) {
 	f.Add(bytes.Join(encodeRequest(repair(1, 2)), nil))
-	f.Add(bytes.Join(encodeRequest(Request{Op: OpRead, Store: "s", By: ByTime, Key: -1, Fence: true, MaxBytes: 9}), nil))
+	req := Request{Op: OpRead, Store: "s", By: ByTime, Key: -1, Fence: true, MaxBytes: 9}
+	f.Add(bytes.Join(encodeRequest(req), nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if r, err := decodeRequest(b); err == nil {
-			if again, err := decodeRequest(bytes.Join(encodeRequest(r), nil)); err != nil || !reflect.DeepEqual(r, again) {
+			again, err := decodeRequest(bytes.Join(encodeRequest(r), nil))
+			if err != nil || !reflect.DeepEqual(r, again) {
 				t.Fatalf("%+v came back as %+v, %v", r, again, err)
 			}
 		}
@@ -24,11 +26,13 @@ func FuzzRequest(f *testing.F) {
 }
 
 func FuzzResponse(f *testing.F) {
-	f.Add(bytes.Join(encodeResponse(Response{Confirmed: 3, Entries: []Stored{{2, testEntry(1, 2)}}, Held: []Range{{1, 4}, {6, 7}}}), nil))
+	found := Response{Confirmed: 3, Entries: []Stored{{2, testEntry(1, 2)}}, Held: []Range{{1, 4}, {6, 7}}}
+	f.Add(bytes.Join(encodeResponse(found), nil))
 	f.Add(bytes.Join(encodeResponse(Response{Status: Full, Err: errors.New("full"), LowDisk: true, HeldBytes: 5}), nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if r, err := decodeResponse(b); err == nil {
-			if again, err := decodeResponse(bytes.Join(encodeResponse(r), nil)); err != nil || !reflect.DeepEqual(r, again) {
+			again, err := decodeResponse(bytes.Join(encodeResponse(r), nil))
+			if err != nil || !reflect.DeepEqual(r, again) {
 				t.Fatalf("%+v came back as %+v, %v", r, again, err)
 			}
 		}
@@ -37,10 +41,13 @@ func FuzzResponse(f *testing.F) {
 
 func FuzzManifest(f *testing.F) {
 	set := roaring64.BitmapOf(1, 5, 1<<40)
-	f.Add((&manifest{format: LatestFormat, identity: "s", listed: []listing{{1, 99}}, counter: 9, live: set, fenced: set, doubted: set, torn: set, cause: "c"}).encode())
+	seed := manifest{format: LatestFormat, identity: "s", listed: []listing{{1, 99}}, counter: 9,
+		live: set, fenced: set, doubted: set, torn: set, cause: "c"}
+	f.Add(seed.encode())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if m, err := decodeManifest(b, LatestFormat); err == nil {
-			if again, err := decodeManifest(m.encode(), LatestFormat); err != nil || !bytes.Equal(again.encode(), m.encode()) {
+			again, err := decodeManifest(m.encode(), LatestFormat)
+			if err != nil || !bytes.Equal(again.encode(), m.encode()) {
 				t.Fatalf("%+v came back as %+v, %v", m, again, err)
 			}
 		}
@@ -63,14 +70,16 @@ func FuzzSegment(f *testing.F) {
 	index := seg.index(appendRows(nil, 1, []Stored{{0, e}}, summary{end: 1}, 1000))
 	f.Add(seg.encodeHead("s"), index[:len(index)-4], append(record{ledger: 1, entry: e}.appendEnvelope(nil, 0), e...))
 	f.Fuzz(func(t *testing.T, head, page, data []byte) {
-		file := bytes.Join([][]byte{frame(segmentMagic, segmentFormat, head), page, le.AppendUint32(nil, checksum(seg.pageSalt(0), page)), data}, nil)
+		sum := le.AppendUint32(nil, checksum(seg.pageSalt(0), page))
+		file := bytes.Join([][]byte{frame(segmentMagic, segmentFormat, head), page, sum, data}, nil)
 		disk := diskWith(t, map[string][]byte{segmentPath("/d", 1): file})
 		loaded, err := loadSegment(disk, "/d", "s", 1)
 		if err != nil {
 			return
 		}
 		for by := range ByTime + 1 {
-			v := view{fs: disk, ledger: 1, summary: summary{end: 100, scattered: len(data)%2 == 0}, segments: []*segment{loaded}}
+			held := summary{end: 100, scattered: len(data)%2 == 0}
+			v := view{fs: disk, ledger: 1, summary: held, segments: []*segment{loaded}}
 			got, _ := v.read(Request{By: by, Key: 2000}, false)
 			for _, stored := range got.Entries {
 				if stored.Entry.Verify() != nil {
@@ -95,7 +104,8 @@ func FuzzJournal(f *testing.F) {
 			head.format, head.contentsLength, head.contentsChecksum = Format2, uint32(listed), checksum(0, contents)
 		}
 		file = append(head.append(file, 0), body...)
-		r, err := readJournal(diskWith(t, map[string][]byte{"/d/journal-0": label, "/d/journal-1": file}), "/d", &manifest{format: LatestFormat, identity: "s"})
+		disk := diskWith(t, map[string][]byte{"/d/journal-0": label, "/d/journal-1": file})
+		r, err := readJournal(disk, "/d", &manifest{format: LatestFormat, identity: "s"})
 		if err != nil {
 			return
 		}

@@ -31,8 +31,8 @@ func Open(cfg Config) (*Store, error) {
 		return nil, errors.New("the store needs a data directory")
 	}
 	s := &Store{
-		cfg: cfg.withDefaults(), segmentDir: segmentDir(cfg.Dir), active: newTable(),
-		ledgers: map[uint64]summary{}, held: roaring64.New(), unswept: roaring64.New(), reported: map[damagedRange]bool{},
+		cfg: cfg.withDefaults(), segmentDir: segmentDir(cfg.Dir), active: newTable(), ledgers: map[uint64]summary{},
+		held: roaring64.New(), unswept: roaring64.New(), reported: map[damagedRange]bool{},
 		maintaining: true, // The keeper is held back until the store is whole.
 	}
 	if err := s.recover(); err != nil {
@@ -134,8 +134,9 @@ func (s *Store) blankManifest(faults [2]error) (*manifest, error) {
 		if slices.ContainsFunc(names, func(name string) bool {
 			return strings.HasSuffix(name, segmentSuffix) || name == journalPath("", 0) || name == journalPath("", 1)
 		}) {
-			return nil, fmt.Errorf("%s holds a store's files, but its manifest is lost (%w; %w): restore the data directory, "+
-				"or empty both it and the journal directory to start as a new store", dir, faults[0], faults[1])
+			return nil, fmt.Errorf("%s holds a store's files, but its manifest is lost (%w; %w): "+
+				"restore the data directory, or empty both it and the journal directory to start as a new store",
+				dir, faults[0], faults[1])
 		}
 	}
 	var random [12]byte
@@ -155,7 +156,8 @@ func refuseOthersJournal(cfg Config, identity string) error {
 			l, err := readLabel(f)
 			f.Close()
 			if err == nil && l.identity != identity {
-				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory", cfg.JournalDir, l.identity)
+				return fmt.Errorf("%s belongs to store %s: name this node's own journal directory",
+					cfg.JournalDir, l.identity)
 			}
 		}
 	}
@@ -179,7 +181,8 @@ func (s *Store) findStrays() (strays []string, err error) {
 		case missing[id]:
 			delete(missing, id)
 		case slices.Contains(s.m.givenUp, id):
-			s.cfg.Log.Warn("A segment that an earlier start gave up is back. It is kept but not read: move it away to end this warning",
+			s.cfg.Log.Warn("A segment that an earlier start gave up is back. "+
+				"It is kept but not read: move it away to end this warning",
 				zap.String("file", segmentPath(s.segmentDir, id)))
 		default:
 			if _, err := loadSegment(s.cfg.FS, s.segmentDir, s.identity, id); err != nil && !isDamage(err) {
@@ -189,7 +192,8 @@ func (s *Store) findStrays() (strays []string, err error) {
 		}
 	}
 	if len(missing) > 0 && len(missing) == len(s.m.listed) {
-		return nil, fmt.Errorf("%s has none of the store's segments: mount or restore it, or if they are gone for good create an empty file %s",
+		return nil, fmt.Errorf("%s has none of the store's segments: mount or restore it, "+
+			"or if they are gone for good create an empty file %s",
 			s.segmentDir, segmentPath(s.segmentDir, s.m.listed[0].id))
 	}
 	return strays, nil

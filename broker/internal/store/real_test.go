@@ -65,7 +65,8 @@ func TestReadsDuringFlushAndCompactionOnARealDisk(t *testing.T) {
 				if end := durable.Load(); end > 0 {
 					got := <-begin(s, Request{Op: OpRead, Ledger: 0, Index: turn % end, Limit: end})
 					if int64(len(got.Entries)) != end-turn%end {
-						t.Errorf("read from %d to %d: %v %v, %d entries", turn%end, end, got.Status, got.Err, len(got.Entries))
+						t.Errorf("read from %d to %d: %v %v, %d entries",
+							turn%end, end, got.Status, got.Err, len(got.Entries))
 					}
 				}
 			}
@@ -83,7 +84,10 @@ func TestReadsDuringFlushAndCompactionOnARealDisk(t *testing.T) {
 			s.Collect(uint64((index+1)/300)*3+1, roaring64.BitmapOf(0), func(error) {})
 		}
 	}
-	eventually(t, "dead ledgers are compacted away", func() bool { st := s.Stats(); return st.Compactions > 0 && st.SegmentBytes < 1400<<10 })
+	eventually(t, "dead ledgers are compacted away", func() bool {
+		stats := s.Stats()
+		return stats.Compactions > 0 && stats.SegmentBytes < 1400<<10
+	})
 	close(stop)
 	readers.Wait()
 

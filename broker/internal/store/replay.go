@@ -57,7 +57,8 @@ func readJournal(fsys vfs.FS, dir string, m *manifest) (*replay, error) {
 		}
 	}
 	if missing == 2 {
-		return nil, fmt.Errorf("%s has no journal of store %s: name or mount the directory that has it", dir, m.identity)
+		return nil, fmt.Errorf("%s has no journal of store %s: name or mount the directory that has it",
+			dir, m.identity)
 	}
 	if labels == 0 {
 		r.addDamage("neither journal file in %s has a good header", dir)
@@ -85,11 +86,11 @@ func (r *replay) checkFile(f vfs.File, path string, m *manifest) (labelled bool,
 	case err != nil:
 		return false, fmt.Errorf("%s: %w", path, err)
 	case l.identity != m.identity:
-		return false, fmt.Errorf("%s belongs to store %s, but the data directory to %s: name this node's own journal directory",
-			path, l.identity, m.identity)
+		return false, fmt.Errorf("%s belongs to store %s, but the data directory to %s: "+
+			"name this node's own journal directory", path, l.identity, m.identity)
 	case l.cluster != "" && l.cluster != m.cluster:
-		return false, fmt.Errorf("%s belongs to cluster %s, but the data directory to %q: name this node's own journal directory",
-			path, l.cluster, m.cluster)
+		return false, fmt.Errorf("%s belongs to cluster %s, but the data directory to %q: "+
+			"name this node's own journal directory", path, l.cluster, m.cluster)
 	case l.format > m.format:
 		return false, fmt.Errorf("%s is in format %d, but the manifest in format %d: restore both from the same backup",
 			path, l.format, m.format)
@@ -119,7 +120,8 @@ func (r *replay) classify(found []group) {
 		case g.bad != nil:
 			r.damage = append(r.damage, *g.bad)
 		case g.flawed:
-			cause := fmt.Sprintf("%s has a bad head in the group at offset %d, whose records are intact", g.path, g.offset)
+			cause := fmt.Sprintf("%s has a bad head in the group at offset %d, whose records are intact",
+				g.path, g.offset)
 			r.flaws = append(r.flaws, Damage{Cause: cause})
 		}
 		r.groups = append(r.groups, g)
@@ -184,7 +186,8 @@ func (s *groupScan) headIn(block []byte, offset, expected int64) (groupHead, boo
 		return h, false
 	}
 	h, ok = parseGroupHead(block[blockSize-headSize2:], s.secret)
-	return h, ok && h.generation == s.generation && expected <= h.offset && h.offset <= offset && h.end() == offset+blockSize
+	endsHere := expected <= h.offset && h.offset <= offset && h.end() == offset+blockSize
+	return h, ok && h.generation == s.generation && endsHere
 }
 
 // read returns what there is of a range, and notes the blocks that can't be read.

@@ -122,7 +122,8 @@ func newRig(t *testing.T, seed uint64) *rig {
 			Dir: "/d", Rand: rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}),
 			WriteCacheBytes: 32 << 10, JournalFileBytes: 32 << 10, BlockBytes: 1500,
 		},
-		label: fmt.Sprint("seed ", seed), acked: map[place]bool{}, fences: map[uint64]bool{}, dropped: map[uint64]bool{},
+		label: fmt.Sprint("seed ", seed),
+		acked: map[place]bool{}, fences: map[uint64]bool{}, dropped: map[uint64]bool{},
 	}
 }
 
@@ -176,7 +177,8 @@ func (r *rig) send(req Request) *Response {
 	req.Store = cmp.Or(req.Store, r.Identity())
 	r.Do(req, func(response Response) {
 		r.require(answer.Err == errUnanswered, "answered twice") //nolint:errorlint // this very value
-		r.require((response.Err == nil) == (response.Status <= Absent), "status %v with cause %v", response.Status, response.Err)
+		r.require((response.Err == nil) == (response.Status <= Absent),
+			"status %v with cause %v", response.Status, response.Err)
 		*answer = response
 		switch {
 		case response.Status > Absent:
@@ -186,7 +188,8 @@ func (r *rig) send(req Request) *Response {
 			r.fences[req.Ledger] = true
 		}
 		for _, e := range response.Entries {
-			r.require(bytes.Equal(e.Entry, testEntry(req.Ledger, e.Index)), "wrong bytes for %d/%d", req.Ledger, e.Index)
+			r.require(bytes.Equal(e.Entry, testEntry(req.Ledger, e.Index)),
+				"wrong bytes for %d/%d", req.Ledger, e.Index)
 		}
 	})
 	return answer
@@ -204,7 +207,8 @@ func (r *rig) expect(want Status, req Request) Response {
 	r.Helper()
 	got := r.do(req)
 	req.Entry = nil
-	r.require(got.Status == want && got.Err != errUnanswered, "%+v: got %v (%v), want %v", req, got.Status, got.Err, want) //nolint:errorlint // this very value
+	answered := got.Err != errUnanswered //nolint:errorlint // this very value
+	r.require(got.Status == want && answered, "%+v: got %v (%v), want %v", req, got.Status, got.Err, want)
 	return got
 }
 
@@ -265,7 +269,9 @@ func (r *rig) promised() (places []place) {
 			places = append(places, p)
 		}
 	}
-	slices.SortFunc(places, func(a, b place) int { return cmp.Or(cmp.Compare(a.ledger, b.ledger), cmp.Compare(a.index, b.index)) })
+	slices.SortFunc(places, func(a, b place) int {
+		return cmp.Or(cmp.Compare(a.ledger, b.ledger), cmp.Compare(a.index, b.index))
+	})
 	return places
 }
 
@@ -276,7 +282,8 @@ func (r *rig) verify() {
 	r.require(cause == "", "in doubt: %s", cause)
 	for _, p := range r.promised() {
 		got := r.expect(OK, read(p.ledger, p.index))
-		r.require(got.Entries[0].Index == p.index && got.Confirmed >= p.index, "%v: index %d, confirmed %d", p, got.Entries[0].Index, got.Confirmed)
+		r.require(got.Entries[0].Index == p.index && got.Confirmed >= p.index,
+			"%v: index %d, confirmed %d", p, got.Entries[0].Index, got.Confirmed)
 	}
 	for ledger := range uint64(20) {
 		if r.fences[ledger] || r.dropped[ledger] {

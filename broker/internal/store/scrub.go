@@ -105,7 +105,7 @@ func (s *Store) scrubStep() {
 	case seg.retired.Load(): // What was live in it has moved to a segment that the next pass covers.
 		step.page = len(seg.pages)
 	case err != nil:
-		s.cfg.Log.Warn("The scrub can't read a segment, and passes over it", zap.String("file", seg.path), zap.Error(err))
+		s.cfg.Log.Warn("The scrub skips a segment that it can't read", zap.String("file", seg.path), zap.Error(err))
 		step.page = len(seg.pages)
 	case step.damage != nil:
 		s.markDamaged(seg, *step.damage)

@@ -55,7 +55,8 @@ func TestDamagedSegmentIsKeptUntilItIsRepaired(t *testing.T) {
 	r.mustOpen()
 	r.steps.pass(time.Hour)
 	_, doubted, _ := r.Doubts()
-	r.require(slices.Equal(doubted, []uint64{1}) && slices.Equal(r.files(".seg"), files), "doubts %v, files %v", doubted, r.files(".seg"))
+	r.require(slices.Equal(doubted, []uint64{1}) && slices.Equal(r.files(".seg"), files),
+		"doubts %v, files %v", doubted, r.files(".seg"))
 	r.require(r.Stats().DamageFound == 1 && r.Stats().DamagedSegments == 1, "%+v", r.Stats())
 }
 
@@ -135,7 +136,8 @@ func TestScrubKeepsToItsRate(t *testing.T) {
 	r.steps.pass(50 * time.Second)
 	s = r.Stats()
 	r.require(s.ScrubPasses == 1 && s.ScrubRemainingBytes == 0 && s.ScrubFinished > 0, "%+v", s)
-	r.require(s.ScrubbedBytes > uint64(size*99/100) && s.ScrubbedBytes <= uint64(size), "%d of %d bytes were verified", s.ScrubbedBytes, size)
+	r.require(s.ScrubbedBytes > uint64(size*99/100) && s.ScrubbedBytes <= uint64(size),
+		"%d of %d bytes were verified", s.ScrubbedBytes, size)
 }
 
 func TestScrubGetsEverywhereThoughTheStoreRestartsOften(t *testing.T) {
@@ -150,7 +152,8 @@ func TestScrubGetsEverywhereThoughTheStoreRestartsOften(t *testing.T) {
 		starts := 0
 		for r.mustOpen(); !r.Health().InDoubt; r.powerCut() {
 			starts++
-			r.require(format == Format1 && starts < 40 || starts < 7, "format %d: not found after %d starts", format, starts)
+			r.require(format == Format1 && starts < 40 || starts < 7,
+				"format %d: not found after %d starts", format, starts)
 			r.steps.pass(3500 * time.Millisecond)
 		}
 	}

@@ -75,7 +75,8 @@ type row struct {
 
 func (r row) append(b []byte) []byte {
 	b = le.AppendUint64(b, r.ledger)
-	for _, v := range [...]int64{r.first, r.last, r.sequence, r.time, r.offset, r.confirmed, r.end, r.entries, r.bytes} {
+	fields := [...]int64{r.first, r.last, r.sequence, r.time, r.offset, r.confirmed, r.end, r.entries, r.bytes}
+	for _, v := range fields {
 		b = le.AppendUint64(b, uint64(v))
 	}
 	e := encoder(le.AppendUint32(le.AppendUint32(b, uint32(r.length)), uint32(r.count)))

@@ -68,7 +68,8 @@ func (s *Store) levelOf(space vfs.Space, promised int64) diskLevel {
 }
 
 func (s *Store) lowDisk() bool {
-	return s.disk.level != diskFree || vfs.IsFull(s.paused.journal) || vfs.IsFull(s.paused.flush) || vfs.IsFull(s.paused.save)
+	return s.disk.level != diskFree ||
+		vfs.IsFull(s.paused.journal) || vfs.IsFull(s.paused.flush) || vfs.IsFull(s.paused.save)
 }
 
 func (s *Store) measureIfDue(written int64) {

@@ -206,7 +206,8 @@ func (s *Store) SetClusterID(id string) error {
 	case id == "" || len(id) > maxClusterID:
 		err = fmt.Errorf("a cluster id takes 1 to %d bytes, not %d", maxClusterID, len(id))
 	case s.m.cluster != "" && s.m.cluster != id:
-		err = fmt.Errorf("%s belongs to cluster %s, not to %s: use an empty data directory to join another cluster", s.cfg.Dir, s.m.cluster, id)
+		err = fmt.Errorf("%s belongs to cluster %s, not to %s: use an empty data directory to join another cluster",
+			s.cfg.Dir, s.m.cluster, id)
 	default:
 		s.m.cluster = id
 		s.tasks.Add(1)
@@ -300,7 +301,8 @@ func (s *Store) Close() error {
 
 // release closes files that have nothing unsynced, so errors don't matter.
 func (s *Store) release() {
-	for _, c := range append([]io.Closer{s.journal.files[0], s.journal.files[1], s.manifests.files[0], s.manifests.files[1]}, s.locks...) {
+	files := []io.Closer{s.journal.files[0], s.journal.files[1], s.manifests.files[0], s.manifests.files[1]}
+	for _, c := range append(files, s.locks...) {
 		if c != nil {
 			c.Close()
 		}

@@ -27,7 +27,8 @@ func expected(held []int64, req Request) (want []int64) {
 	}
 	start := 0
 	for i, index := range held {
-		if req.By == ByIndex && index <= req.Index || req.By == BySequence && 10*index <= req.Key || req.By == ByTime && 1000+index/2 < req.Key {
+		if req.By == ByIndex && index <= req.Index || req.By == BySequence && 10*index <= req.Key ||
+			req.By == ByTime && 1000+index/2 < req.Key {
 			start = i
 		}
 	}
@@ -106,7 +107,8 @@ func (r *rig) compareRead(ledger uint64, end int64) {
 	if len(got) > 0 && len(got) < len(want) && req.MaxEntries+req.MaxBytes > 0 {
 		want = want[:len(got)]
 	}
-	r.require(slices.Equal(got, want) && (response.Status == Absent) == (want == nil), "%+v: %v %v, want %v", req, response.Status, got, want)
+	r.require(slices.Equal(got, want) && (response.Status == Absent) == (want == nil),
+		"%+v: %v %v, want %v", req, response.Status, got, want)
 
 	for _, h := range r.expect(OK, Request{Op: OpList, Ledger: ledger, Index: at, Limit: req.Limit}).Held {
 		for index := h.From; index < h.To; index++ {
@@ -121,7 +123,8 @@ func TestFenceDividesAdds(t *testing.T) {
 	r := started(t, 1)
 	before, answer, after := r.send(add(1, 4)), r.send(fence(1)), r.send(add(1, 5))
 	r.steps.drain()
-	r.require(before.Status == OK && after.Status == Fenced && r.Stats().JournalSyncs == 1, "%v, %v, %+v", before, after, r.Stats())
+	r.require(before.Status == OK && after.Status == Fenced && r.Stats().JournalSyncs == 1,
+		"%v, %v, %+v", before, after, r.Stats())
 	r.require(answer.Status == OK && answer.Confirmed == 4, "fence: %+v", answer)
 	r.expect(Absent, Request{Op: OpRead, Ledger: 2, Fence: true})
 	r.expect(OK, repair(1, 5))
@@ -162,12 +165,14 @@ func TestCollectReturnsSpace(t *testing.T) {
 	before := r.Stats().SegmentBytes
 	r.collect(5, 2)
 	r.steps.drain()
-	r.require(r.Stats().SegmentBytes < before/2 && len(r.files(".seg")) == r.Stats().Segments, "of %d bytes: %+v", before, r.Stats())
+	r.require(r.Stats().SegmentBytes < before/2 && len(r.files(".seg")) == r.Stats().Segments,
+		"of %d bytes: %+v", before, r.Stats())
 	r.verify()
 	r.collect(5)
 	r.steps.pass(time.Second)
 	r.require(len(r.files(".seg")) == 0 && r.Stats().WriteCacheBytes == 0, "%+v", r.Stats())
-	r.require(len(r.steps.timers) == 1 && r.fs.OpenFiles() == 4, "an idle store has files, or timers beside the scrub's")
+	r.require(len(r.steps.timers) == 1 && r.fs.OpenFiles() == 4,
+		"an idle store has files, or timers beside the scrub's")
 }
 
 func TestSmallSegmentsAreMerged(t *testing.T) {
@@ -269,7 +274,9 @@ func TestIdentity(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	r := started(t, 1)
-	for _, req := range []Request{{}, {Op: 99}, {Op: OpAdd}, {Op: OpRead, Index: -1}, {Op: OpRead, By: 9}, {Op: OpList, Limit: -1}} {
+	for _, req := range []Request{
+		{}, {Op: 99}, {Op: OpAdd}, {Op: OpRead, Index: -1}, {Op: OpRead, By: 9}, {Op: OpList, Limit: -1},
+	} {
 		r.expect(Failed, req)
 	}
 	r.require(r.Close() == nil && errors.Is(r.expect(Failed, add(1, 0)).Err, ErrClosed), "a closed store answers")
@@ -305,7 +312,8 @@ func TestReadBySequenceLoadsABlockOnceIfTheIndexNamesTheEntry(t *testing.T) {
 	} {
 		r := newRig(t, 1)
 		r.label = name
-		r.config.WriteCacheBytes, r.config.JournalFileBytes, r.config.BlockBytes = 256<<10, 128<<10, tc.perBlock*(entryBytes+100)
+		r.config.WriteCacheBytes, r.config.JournalFileBytes = 256<<10, 128<<10
+		r.config.BlockBytes = tc.perBlock * (entryBytes + 100)
 		r.mustOpen()
 		for index := range int64(12) {
 			e := entry.New(10, make([]byte, entryBytes))
@@ -315,9 +323,12 @@ func TestReadBySequenceLoadsABlockOnceIfTheIndexNamesTheEntry(t *testing.T) {
 		disk := &meteredFS{FS: r.fs}
 		r.cfg.FS = disk
 		var got Response
-		r.Do(Request{Op: OpRead, Store: r.Identity(), Ledger: 1, By: BySequence, Key: tc.key, MaxBytes: max(int(tc.maxBytes), 1)}, func(answer Response) { got = answer })
+		req := Request{Op: OpRead, Ledger: 1, By: BySequence, Key: tc.key, MaxBytes: max(int(tc.maxBytes), 1)}
+		req.Store = r.Identity()
+		r.Do(req, func(answer Response) { got = answer })
 		r.steps.drain()
 		r.require(got.Status == OK && got.Entries[0].Index == 0, "%v (%v)", got.Status, got.Err)
-		r.require(int64(disk.bytes/entryBytes) == tc.perBlock, "read %d bytes for a block of %d entries", disk.bytes, tc.perBlock)
+		r.require(int64(disk.bytes/entryBytes) == tc.perBlock,
+			"read %d bytes for a block of %d entries", disk.bytes, tc.perBlock)
 	}
 }

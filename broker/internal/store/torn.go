@@ -27,7 +27,8 @@ func (s *Store) noteTornTail(d Damage) {
 		return
 	}
 	fields := []zap.Field{
-		zap.String("cause", d.Cause), zap.Bool("anyLedger", d.AnyLedger), zap.Uint64("ledgers", ledgers.GetCardinality()),
+		zap.String("cause", d.Cause), zap.Bool("anyLedger", d.AnyLedger),
+		zap.Uint64("ledgers", ledgers.GetCardinality()),
 	}
 	if s.m.format == Format1 {
 		s.cfg.Log.Warn("The journal's last write is torn or damaged, and its bad records are dropped. "+

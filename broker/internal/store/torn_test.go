@@ -67,7 +67,8 @@ func TestFlippedBitInTheLastGroupCostsOneRecordAndIsReported(t *testing.T) {
 		all, torn := r.Torn()
 		victim := owner(at)
 		if victim == 0 {
-			r.require(!all && len(torn) == 0 && report.Torn == nil && len(report.Damage) == 1, "torn %v; %+v", torn, report)
+			r.require(!all && len(torn) == 0 && report.Torn == nil && len(report.Damage) == 1,
+				"torn %v; %+v", torn, report)
 			r.verify()
 			continue
 		}
@@ -114,7 +115,8 @@ func TestFormat1ReportsABadLastGroupAndKeepsWhatItCan(t *testing.T) {
 	r, _ := crashedAfterAGroup(t, Format1)
 	r.corrupt("journal", place{2, 2}, 30)
 	report, err := Inspect(r.fs, "/d", "")
-	r.require(err == nil && report.Torn != nil && slices.Equal(report.Torn.Ledgers, []uint64{2}), "%+v, %v", report, err)
+	r.require(err == nil && report.Torn != nil && slices.Equal(report.Torn.Ledgers, []uint64{2}),
+		"%+v, %v", report, err)
 	logs := r.watchLog()
 	r.mustOpen()
 	r.require(logs.FilterMessageSnippet("torn or damaged").Len() == 1, "logged: %v", logs.All())
@@ -199,7 +201,8 @@ func TestReadErrorsWhileRunningAreDamage(t *testing.T) {
 				r.steps.pass(100 * time.Millisecond)
 			}
 			lost := r.verifyDamaged()
-			r.require(r.Health().Failed == nil && lost < len(r.promised())/2, "%d entries are lost; %+v", lost, r.Health())
+			r.require(r.Health().Failed == nil && lost < len(r.promised())/2,
+				"%d entries are lost; %+v", lost, r.Health())
 			r.require(compacted || lost > 0, "nothing is lost")
 			r.mend()
 			r.requireMendedForGood()

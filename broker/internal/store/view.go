@@ -26,7 +26,8 @@ type block struct {
 
 // adjacent counts the first blocks that lie end to end in one file, up to about limit bytes.
 func adjacent(blocks []block, limit int64) (n int, length int64) {
-	for n < len(blocks) && length < limit && blocks[n].segment == blocks[0].segment && blocks[n].offset == blocks[0].offset+length {
+	for n < len(blocks) && length < limit && blocks[n].segment == blocks[0].segment &&
+		blocks[n].offset == blocks[0].offset+length {
 		n, length = n+1, length+blocks[n].length
 	}
 	return n, length
@@ -176,7 +177,8 @@ func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 		count := min(next.count, next.last-b.from+1)
 		bytes := (next.length/next.count - envelopeSize) * count
 		// A block that doesn't fit whole is left to the next read, which would load it again.
-		if len(chosen) > 0 && next.first > max(b.from, chosen[len(chosen)-1].first) && (b.entries <= 0 || bytes > b.bytes) {
+		tooLarge := b.entries <= 0 || bytes > b.bytes
+		if tooLarge && len(chosen) > 0 && next.first > max(b.from, chosen[len(chosen)-1].first) {
 			return chosen, next.first
 		}
 		chosen, b.entries, b.bytes = append(chosen, next), b.entries-count, b.bytes-bytes

@@ -132,7 +132,8 @@ func (s *Store) addToBatch(b *batch, c *call) bool {
 	if c.Op == OpProbe {
 		return true
 	}
-	b.records, b.length, b.charge = append(b.records, r), b.length+journalCharge(b.format, r), b.charge+cacheCharge(r.entry)
+	b.records = append(b.records, r)
+	b.length, b.charge = b.length+journalCharge(b.format, r), b.charge+cacheCharge(r.entry)
 	if c.Op != OpAdd {
 		if b.fences == nil {
 			b.fences = map[uint64]bool{}

@@ -55,7 +55,8 @@ func TestUncachedReadsAddNothingToTheCache(t *testing.T) {
 	defer func() { _ = unix.Munmap(mapped) }()
 	cachedPages := func() int {
 		pages := make([]byte, size/os.Getpagesize())
-		_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), size, uintptr(unsafe.Pointer(&pages[0])))
+		_, _, errno := unix.Syscall(unix.SYS_MINCORE,
+			uintptr(unsafe.Pointer(&mapped[0])), size, uintptr(unsafe.Pointer(&pages[0])))
 		if errno != 0 {
 			t.Skipf("mincore: %v", errno)
 		}

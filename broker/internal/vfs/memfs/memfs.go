@@ -255,7 +255,8 @@ func (m *FS) MkdirAll(dir string) error {
 
 // Create implements vfs.FS.
 func (m *FS) Create(path string) (vfs.File, error) {
-	if err := m.modify("create", path, func() error { return m.change(change{to: path, node: newInode()}) }); err != nil {
+	create := func() error { return m.change(change{to: path, node: newInode()}) }
+	if err := m.modify("create", path, create); err != nil {
 		return nil, err
 	}
 	return m.Edit(path)
