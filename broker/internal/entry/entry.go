@@ -37,7 +37,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 type Entry []byte
 
 // Alloc returns an entry of one message whose body, of the given size, is still to be filled.
-// A front door reads straight into it, so a publish is never copied to gain its header.
+// A protocol server reads straight into it, so a publish is never copied to gain its header.
 func Alloc(bodySize int) Entry {
 	e := make(Entry, HeaderSize+bodySize)
 	e.SetCount(1)

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/entry"
 )
 
-// block is adjoining confirmed entries that one fetch brought from the stores. It is immutable.
+// block holds consecutive confirmed entries that one fetch brought from the stores. It is immutable.
 type block struct {
 	key     blockKey
 	entries []entry.Entry
@@ -41,7 +41,7 @@ type sharedCache interface {
 	close()
 }
 
-// One part in recentShare of the read cache is for recent blocks.
+// Recent blocks get 1/recentShare of the read cache.
 const recentShare = 3
 
 // blockCache is the read cache. Ristretto keeps the blocks that several readers want. Once full
@@ -170,7 +170,7 @@ type span struct {
 	key      blockKey
 }
 
-// after returns the place of the first span that starts after a sequence.
+// after returns the position of the first span that starts after a sequence.
 func (bi *blockIndex) after(sequence int64) int {
 	return sort.Search(len(bi.spans), func(i int) bool { return bi.spans[i].from > sequence })
 }
@@ -182,8 +182,8 @@ func (bi *blockIndex) find(sequence int64) (blockKey, bool) {
 	return blockKey{}, false
 }
 
-// passed returns the block that a reader leaves behind when it comes to a sequence that no block
-// has held. A reader that is back on old ground passes none, since it may come yet again.
+// passed returns the block that a reader has just finished, if no block has held the sequence that it reads next.
+// A reader that reads a sequence for the second time passes none, since it may well read it a third time.
 func (bi *blockIndex) passed(sequence int64) (blockKey, bool) {
 	if _, old := bi.find(sequence); old {
 		return blockKey{}, false

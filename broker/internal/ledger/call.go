@@ -35,8 +35,8 @@ func (m *Manager) storeFormat() store.Format {
 	return format
 }
 
-// callTimeouts is the wait for one answer, in units of StoreTimeout. It is long, since a busy
-// store answers late, and no protocol step waits for a store that it can do without.
+// callTimeouts is the wait for one answer, in units of StoreTimeout. It is long because a busy store answers
+// late. That slows nothing, since each step of the protocol goes on as soon as it has enough answers.
 const callTimeouts = 4
 
 // call is send with a timeout. Failures count against the store.
@@ -76,7 +76,7 @@ func (m *Manager) callEach(stores []*member, req store.Request, done func([]stor
 	}
 }
 
-// refusal describes an answer that was of no use.
+// refusal returns an error that names a store and says why its answer was of no use.
 func refusal(s *member, r store.Response) error {
 	switch {
 	case r.Err != nil:

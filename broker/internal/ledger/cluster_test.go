@@ -35,7 +35,7 @@ type cluster struct {
 
 	mu    sync.Mutex
 	nodes map[string]*node
-	// intercept may take over a request to another node: it calls pass to let it through, at any time or never.
+	// intercept may take over a request to another node. It then lets it through by calling pass, or never does.
 	intercept func(c call) (taken bool)
 	// onPropose runs before a command is applied.
 	onPropose func(metadata.Command)

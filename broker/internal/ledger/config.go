@@ -21,7 +21,7 @@ var (
 	// ErrFenced reports a log that has passed to another writer or was deleted. An append that
 	// fails with it may have been stored.
 	ErrFenced = errors.New("the log has passed to another writer")
-	// ErrLost reports entries that no store can vouch for. Only [Manager.AcceptLoss] gets past it.
+	// ErrLost reports entries of which no store has a good copy. Only [Manager.AcceptLoss] gets past it.
 	ErrLost = errors.New("data may be lost")
 	// ErrLowDisk is a reason why publishes must wait.
 	ErrLowDisk = errors.New("too few stores have free disk")
@@ -102,7 +102,7 @@ type Config struct {
 	// WallClock tells the time of day, which may be wrong and may jump. It is Sched.Now unless set.
 	WallClock func() time.Time
 
-	// Each of the rest has a default, which zero selects.
+	// In the remaining fields, zero selects the default that is given in parentheses.
 
 	// MaxLedgerBytes (256 MiB), MaxLedgerAge (1 h) and IdleAfter (5 min) say when a ledger is sealed.
 	MaxLedgerBytes          int64

@@ -1,6 +1,7 @@
 // Package ledger keeps logs of entries on quorums of stores.
 //
-// A log is a list of ledgers in metadata. A ledger has one writer and one ensemble for life.
+// A log is a list of ledgers in metadata. A ledger has one writer and one ensemble of E stores for life. Each
+// entry goes to Qw of them, its write set, and needs the answers of Qa. docs/replication.md has the protocol.
 //
 // Invariants:
 //   - An entry is confirmed once Qa stores have synced it and all earlier entries are confirmed.
@@ -18,6 +19,6 @@
 // depends on no map order, so a simulation can replay it from a seed. The methods that take a
 // context are thin wrappers that wait for a callback.
 //
-// Lock order: a Log, then any one of the Manager, its roster and its caches. Callers' callbacks
+// Lock order: a Log, then any one of the Manager, its tracker and its caches. Callers' callbacks
 // run with no lock held.
 package ledger

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// fenceTimeout is how long FenceDeleted waits for stores that it can't do without. An owner that
-	// is cut off along with them has closed its topics by then, since it has heard nothing for 3 s.
+	// fenceTimeout is how long FenceDeleted waits for the stores that a fence needs. If the topic's owner is cut
+	// off along with those stores, it has closed its topics by then, since it has heard nothing for 3 s.
 	fenceTimeout = 4 * time.Second
 	fenceRetry   = 100 * time.Millisecond
 	// maxParallelFences is high because a store syncs all that have arrived together.
@@ -41,7 +41,7 @@ func (m *Manager) FenceDeleted(ctx context.Context, topics []*metadata.Topic) er
 // deletionFence is one call of FenceDeleted.
 type deletionFence struct {
 	m *Manager
-	// givenUp holds the identities of the stores that one ledger waited for in vain. No other will.
+	// givenUp holds the identities of the stores that timed out for one ledger. Other ledgers don't wait for them.
 	givenUp sync.Map
 }
 

@@ -39,7 +39,7 @@ type fetch struct {
 	finished bool
 }
 
-// fetch reads below the ledger's count of entries, which must be above 0.
+// fetch starts a fetch. It reads only below the ledger's count of entries, which must be above 0.
 func (m *Manager) fetch(ref metadata.LogRef, ledger metadata.Ledger, req store.Request,
 	pick func([]store.Stored) []store.Stored, done func([]store.Stored, error),
 ) {
@@ -53,7 +53,7 @@ func (m *Manager) fetch(ref metadata.LogRef, ledger metadata.Ledger, req store.R
 	}
 }
 
-// fetchIndex reads adjoining entries from an index on.
+// fetchIndex reads consecutive entries, starting at an index.
 func (m *Manager) fetchIndex(ref metadata.LogRef, ledger metadata.Ledger, from, to int64,
 	done func([]store.Stored, error),
 ) {
@@ -86,7 +86,8 @@ func (f *fetch) askNext() {
 	}
 }
 
-// step takes in an event, which says whether the stores asked so far are overdue.
+// step handles one event, which is an answer or the hedge timer, and then finishes or asks another store. The
+// event runs under the lock, and reports whether the stores asked so far are overdue.
 func (f *fetch) step(event func() (overdue bool)) {
 	f.mu.Lock()
 	if f.finished {
@@ -97,7 +98,8 @@ func (f *fetch) step(event func() (overdue bool)) {
 	picked := f.pick(f.entries)
 	switch {
 	case picked != nil:
-		// A stripe is worth waiting for, since the others make only a short run without it.
+		// In a striped ledger each store has only some of the entries, so one answer gives only a short run.
+		// Wait until the answers cover every write set, unless they are overdue.
 		f.finished = overdue || f.waiting == 0 || f.covers(f.answered, 1)
 	case len(f.unasked) == 0:
 		f.finished = f.waiting == 0
@@ -122,7 +124,7 @@ func (f *fetch) step(event func() (overdue bool)) {
 	f.done(picked, nil)
 }
 
-// sawDamage reports whether a store lacks an entry that metadata takes it to hold.
+// sawDamage reports whether a store lacks an entry that it should hold according to metadata.
 func (f *fetch) sawDamage(picked []store.Stored) bool {
 	ledger := &f.ledger
 	if ledger.Suspect {
@@ -188,7 +190,7 @@ func merge(a, b []store.Stored) []store.Stored {
 	return slices.CompactFunc(merged, func(x, y store.Stored) bool { return x.Index == y.Index })
 }
 
-// runAt returns the entries that adjoin from the first that passes a test, or nil.
+// runAt returns the consecutive entries that start with the first one to pass a test, or nil.
 func runAt(entries []store.Stored, test func(store.Stored) bool) []store.Stored {
 	start := slices.IndexFunc(entries, test)
 	if start < 0 {

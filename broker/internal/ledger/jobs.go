@@ -18,7 +18,7 @@ type job struct {
 	run               func(done func(error))
 }
 
-// jobBackoff is a job's last failure, which counts until the ledger changes.
+// jobBackoff records a job's last failure and when to retry. It is dropped when the ledger changes.
 type jobBackoff struct {
 	revision, changes uint64
 	topic             string
@@ -29,8 +29,9 @@ type jobBackoff struct {
 
 // findings are what a scan knows of a ledger.
 type findings struct {
-	// lacking: it is under-replicated. suspected: a read saw damage. doubted: the local store is in doubt about it.
-	lacking, suspected, doubted bool
+	lacking   bool // it is under-replicated
+	suspected bool // a read saw damage
+	doubted   bool // the local store is in doubt about it
 }
 
 // workOn returns the work that a ledger needs from this node, or nil.
@@ -73,15 +74,15 @@ func (m *Manager) workOn(ref metadata.LogRef, ledger *metadata.Ledger, v view, f
 			return func(done func(error)) { m.restoreLocalCopy(ref, ledger, func(error) { r.run(done) }) }
 		}
 	}
-	// While a ledger lacks copies, repair may be making this store one of its own.
+	// While a ledger that doesn't name this store lacks copies, repair may be adding the store. So the doubt stays.
 	if f.doubted && ((held && ledger.Sealed) || (!held && !f.lacking)) {
 		return func(done func(error)) { m.restoreLocalCopy(ref, ledger, done) }
 	}
 	return nil
 }
 
-// repairOwner returns the store of the node that looks after a ledger: the owner of its bundle if that
-// is up, or else one that the id picks. Two keepers waste work, and do no harm.
+// repairOwner returns the store of the node that seals and repairs a ledger: the owner of its bundle if that
+// is up, or else one that the ledger's id picks. If two nodes pick themselves, they waste work but do no harm.
 func (v view) repairOwner(owner string, ledger uint64) *member {
 	for _, st := range v.stores {
 		if st.node == owner && !st.down {
@@ -107,8 +108,8 @@ func (s *sweeper) runJobs() {
 	}
 }
 
-// checkLoss stands between a job and an alarm. A node whose metadata is behind may have looked for
-// a ledger that has been deleted or moved since.
+// checkLoss finishes a job. Before it reports data loss, it syncs metadata and checks that the ledger still exists
+// unchanged. A node whose metadata is behind may have searched for a ledger that was deleted or moved.
 func (s *sweeper) checkLoss(j job, err error) {
 	if !errors.Is(err, ErrLost) {
 		s.finished(j, err)
@@ -122,7 +123,7 @@ func (s *sweeper) checkLoss(j job, err error) {
 	})
 }
 
-// finished notes how a job ended. One that failed waits longer each time.
+// finished notes how a job ended. A job that failed waits longer before each retry.
 func (s *sweeper) finished(j job, err error) {
 	s.mu.Lock()
 	b := s.backoffs[j.ledger]
@@ -130,7 +131,7 @@ func (s *sweeper) finished(j job, err error) {
 	delete(s.backoffs, j.ledger)
 	if err != nil {
 		if errors.Is(err, ErrLost) && !errors.Is(b.err, ErrLost) {
-			s.m.cfg.Log.Error("no store can vouch for a ledger", logField(j.ref),
+			s.m.cfg.Log.Error("a ledger may have lost data", logField(j.ref),
 				zap.Uint64("ledger", j.ledger), zap.Error(err))
 		}
 		pause := s.m.cfg.SweepEvery << min(b.failures, 6)

@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// slotSet is a set of places in an ensemble.
+// slotSet is a set of slots. A slot is a store's index in a ledger's ensemble.
 type slotSet uint64
 
 func (s slotSet) has(slot int) bool { return s&(1<<slot) != 0 }
@@ -19,7 +19,7 @@ type layout struct {
 	writeQuorum, ackQuorum int
 }
 
-// writeSet returns the places that the entry at index is sent to.
+// writeSet returns the slots that the entry at index is sent to.
 func (l layout) writeSet(index int64) slotSet {
 	size := len(l.stores)
 	set := slotSet(1<<l.writeQuorum-1) << (index % int64(size))
@@ -28,7 +28,7 @@ func (l layout) writeSet(index int64) slotSet {
 
 func (l layout) all() slotSet { return 1<<len(l.stores) - 1 }
 
-// nextAt returns the first index from the one given that is sent to a place.
+// nextAt returns the first index from the one given that is sent to a slot.
 func (l layout) nextAt(slot int, index int64) int64 {
 	for !l.writeSet(index).has(slot) {
 		index++
@@ -36,10 +36,10 @@ func (l layout) nextAt(slot int, index int64) int64 {
 	return index
 }
 
-// blockingQuorum is the number of stores of a write set without which no entry can be confirmed.
+// blockingQuorum is Qw-Qa+1. If that many stores of a write set refuse an entry, the rest can't confirm it.
 func (l layout) blockingQuorum() int { return l.writeQuorum - l.ackQuorum + 1 }
 
-// covers reports whether every write set has at least n of the places in s.
+// covers reports whether every write set has at least n of the slots in s.
 func (l layout) covers(s slotSet, n int) bool {
 	for i := range l.stores {
 		if (l.writeSet(int64(i)) & s).count() < n {

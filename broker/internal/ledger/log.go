@@ -37,7 +37,7 @@ type Log struct {
 	appendedAt time.Time
 	// lastStamp is the time in the last entry.
 	lastStamp int64
-	// pending holds the appends that are not confirmed. The first sent of them went to the open ledger.
+	// pending holds the appends that are not confirmed. sent counts those that the open ledger was sent.
 	pending queue[*add]
 	sent    int
 	open    *writer
@@ -49,7 +49,7 @@ type Log struct {
 	closers        []func(error)
 	err            error
 
-	// callbacks holds callbacks that are due. One goroutine at a time runs them, which keeps their order.
+	// callbacks holds those that are due. One goroutine at a time runs them, which keeps their order.
 	callbacks  queue[outcome]
 	delivering bool
 	moved      bool
@@ -202,7 +202,7 @@ func (l *Log) close(done func(error)) {
 // Abandon closes the log at once. Appends that are not confirmed fail.
 func (l *Log) Abandon() { l.fail(ErrClosed) }
 
-// fail kills the log. Callbacks run elsewhere, so the caller may hold locks that they take.
+// fail kills the log. Callbacks run in another task, so the caller may hold locks that they take.
 func (l *Log) fail(err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -42,7 +42,7 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 			m.sealAbandoned(ref, epoch, done)
 		}
 	})
-	// An open ledger that waits for stores needn't hold up the sealed ones.
+	// Even if the open ledger must wait for stores, the losses in the sealed ones can be accepted.
 	endUnknown, waiting := errors.Is(err, ErrLost), err
 	if err != nil && !endUnknown && !errors.Is(err, ErrTooFewStores) {
 		return nil, err
@@ -149,7 +149,7 @@ func (m *Manager) askEach(ctx context.Context, stores []*member, req store.Reque
 // commitLoss returns the ledger's new revision.
 func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
 	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
-	// A repeat of the command is a conflict, so the state says whether it was applied.
+	// A command that is applied twice is rejected the second time, so only the state says whether it took effect.
 	ledger := m.ledgerOf(c.Log, c.Ledger)
 	unrecorded := func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }
 	if ledger == nil || !ledger.Sealed || slices.ContainsFunc(c.Lost, unrecorded) {

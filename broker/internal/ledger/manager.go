@@ -18,7 +18,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// Manager opens a node's logs, and sweeps: it seals, repairs and collects ledgers.
+// Manager opens a node's logs. Its background sweep seals, repairs and deletes ledgers.
 type Manager struct {
 	cfg       Config
 	self      string // the local store's identity
@@ -77,7 +77,7 @@ func (m *Manager) Close() {
 }
 
 // Open takes a log over under the epoch of its bundle, and retries until ctx ends. It fails at
-// once with [ErrFenced] or [ErrLost]. A Log that this manager opened for ref before dies.
+// once with [ErrFenced] or [ErrLost]. If this manager already has ref open, that older Log dies.
 func (m *Manager) Open(ctx context.Context, ref metadata.LogRef, epoch uint64, opts Options) (*Log, error) {
 	return retry(ctx, m.cfg.Sched, func() (*Log, error) {
 		if l, err := m.attach(ref, epoch, opts); !errors.Is(err, errNotSealed) {
@@ -93,7 +93,8 @@ func (m *Manager) Open(ctx context.Context, ref metadata.LogRef, epoch uint64, o
 
 var errNotSealed = errors.New("the log has yet to be taken over")
 
-// logAt returns a log, provided that its epoch hasn't passed. It says whether the local replica has reached the epoch.
+// logAt returns a log, or ErrFenced if its bundle is past the given epoch. It also reports whether the local
+// replica of metadata has reached that epoch.
 func (m *Manager) logAt(ref metadata.LogRef, epoch uint64) (log metadata.Log, current bool, err error) {
 	log, now, err := m.cfg.Metadata.State().Log(ref)
 	switch {

@@ -98,7 +98,7 @@ func (t *tracker) shortage(now time.Time, policy metadata.Replication, reserve b
 	return nil
 }
 
-// up returns the places of a layout whose stores are expected to answer.
+// up returns the slots of a layout whose stores are expected to answer.
 func (t *tracker) up(layout layout) (set slotSet) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -111,8 +111,8 @@ func (t *tracker) up(layout layout) (set slotSet) {
 	return set
 }
 
-// readOrder returns the places of a layout in the order in which to read from them: the local
-// store first and the ailing last. Ledgers differ in which other store they prefer.
+// readOrder returns the slots of a layout in the order in which to read from them: the local store first, and
+// those that are down or quarantined last. The ledger's id orders the rest, which spreads the reads.
 func (t *tracker) readOrder(layout layout, ledger uint64) []int {
 	t.mu.Lock()
 	defer t.mu.Unlock()

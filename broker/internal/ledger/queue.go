@@ -1,6 +1,6 @@
 package ledger
 
-// queue is a ring that grows. Once empty it keeps no more than a few places, so an idle log is small.
+// queue is a ring buffer that grows. Once empty it keeps only a small buffer, so an idle log is small.
 type queue[T any] struct {
 	ring       []T
 	head, size int

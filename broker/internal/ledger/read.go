@@ -39,7 +39,7 @@ type extent struct {
 	ledgers []metadata.Ledger
 	open    metadata.Seal
 	end     int64
-	// appendedAt is the log's.
+	// appendedAt is a copy of Log.appendedAt.
 	appendedAt time.Time
 }
 
@@ -82,7 +82,7 @@ func (e extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
 	return 0, metadata.Ledger{}, false
 }
 
-// Read returns adjoining entries from the one that holds a sequence, or from the first after it
+// Read returns consecutive entries from the one that holds a sequence, or from the first after it
 // if it was trimmed or lost. It returns at least one unless there is none, and may stop short of
 // the limits. It waits for stores until ctx ends. The entries must not be changed.
 func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([]entry.Entry, error) {
@@ -170,8 +170,8 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 	if len(waiters) > 0 {
 		return
 	}
-	// What a lone cursor has passed is of use to nobody. Keeping it would push out what others share,
-	// and have each fetch fault in fresh memory, which doubles the CPU time of a replay.
+	// If the log has only one cursor, nobody will read the block that it has passed. Keeping the block would push
+	// out shared ones, and make each fetch page in fresh memory, which doubles the CPU time of a replay.
 	if passed && l.tail.followers.Load() == 1 {
 		l.m.blocks.forget(behind)
 	}

@@ -65,7 +65,8 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 		seal.EndSequence, seal.LastTime = last.End(), last.Time().UnixNano()
 		seal.Bytes = ledger.Entries * meanEntrySize(answers)
 	}
-	// The recovery's gap is added to this one. A ledger that took no sequence would be dropped, and the gap with it.
+	// Skip one sequence. Metadata adds the recovery's gap to this one, and would drop a ledger that took no
+	// sequence, and the gap with it.
 	end := seal.EndSequence
 	gaps := []metadata.Gap{{FromIndex: ledger.Entries, ToIndex: ledger.Entries, FromSequence: end, ToSequence: end + 1}}
 	seal.EndSequence++
@@ -74,7 +75,7 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 
-// meanEntrySize works from the answers to a fence.
+// meanEntrySize estimates the size of a ledger's entries from the answers to a fence.
 func meanEntrySize(answers []store.Response) int64 {
 	var entries, bytes int64
 	for _, r := range answers {

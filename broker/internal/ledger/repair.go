@@ -14,7 +14,7 @@ import (
 const (
 	// One list covers about pageBlocks blocks of a ledger, since a store reads all that it lists.
 	pageBlocks = 8
-	// Checking bytes in place counts toward the repair rate as one part in checkDiscount of copying them.
+	// Toward the repair rate, checking a byte counts 1/checkDiscount as much as copying it.
 	checkDiscount = 4
 )
 
@@ -47,8 +47,8 @@ type repair struct {
 	target layout
 	// next is the first index that is yet to be checked.
 	next int64
-	// filling are the places of the target that are being filled. A store that fails leaves
-	// them: the others still get their copies, but the repair doesn't count.
+	// filling are the slots of the target that are being filled. A store that fails is taken out of the set.
+	// The others still get their copies, but the repair is not recorded in metadata.
 	filling slotSet
 	// lost counts the entries of which no store has a copy.
 	lost      int64
@@ -66,7 +66,7 @@ func (m *Manager) planRepair(ref metadata.LogRef, ledger *metadata.Ledger, v vie
 			spares = append(spares, st.member)
 		}
 	}
-	// Stores keep their places where they can, so that a striped ledger keeps its stripes.
+	// Stores keep their slots where they can, so that a striped ledger keeps its stripes.
 	wanted := m.wantedCopies(ref.Topic, v)
 	var stores, departing, replaced []*member
 	for _, identity := range ledger.Stores {
@@ -210,7 +210,7 @@ func holds(held []store.Range, index int64) bool {
 	return i < len(held) && held[i].From <= index
 }
 
-// lacking returns the places that should hold an entry and don't.
+// lacking returns the slots that should hold an entry and don't.
 func (r *repair) lacking(held [][]store.Range, index int64) (set slotSet) {
 	if keptIndex(&r.ledger, index) != index {
 		return 0
@@ -250,7 +250,7 @@ func (r *repair) copyMissing(held [][]store.Range, end int64) {
 	})
 }
 
-// write sends the entries of a run, of which the first is missing somewhere, to the stores that lack them.
+// write sends each entry of a run to the stores that lack it. At least one store must lack the first entry.
 func (r *repair) write(run []store.Stored, held [][]store.Range, done func(bytes int64)) {
 	var mu sync.Mutex
 	var bytes int64

@@ -238,7 +238,7 @@ func TestNoAlarmForALedgerThatWasDeletedMeanwhile(t *testing.T) {
 			n.sweeper.mu.Unlock()
 			n.sweeper.runJobs()
 			synctest.Wait()
-			if alarms := logs.FilterMessageSnippet("no store can vouch").Len(); alarms != want {
+			if alarms := logs.FilterMessageSnippet("may have lost data").Len(); alarms != want {
 				t.Errorf("deleted: %v; %d alarms, want %d", deleted, alarms, want)
 			}
 		})

@@ -8,14 +8,14 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// rollRetry is the pause before another look at a roll that had to be put off.
+// rollRetry is the pause before a postponed roll is tried again.
 const rollRetry = 50 * time.Millisecond
 
 // rollState is the progress of a log from one ledger to the next.
 type rollState struct {
 	// wanted says that the open ledger is to be sealed though nothing is wrong with it.
 	wanted bool
-	// waiters are told when it is.
+	// waiters are called once it is sealed.
 	waiters []func(error)
 	// proposed is set from a proposal until metadata has answered it.
 	proposed  bool
@@ -69,7 +69,7 @@ func (l *Log) rollIsDue() bool {
 }
 
 // startRoll seals the open ledger, and opens the next if appends are waiting. If that couldn't
-// finish now, it is put off, and the open ledger goes on with the stores that it has.
+// finish now, it is postponed, and the open ledger goes on with the stores that it has.
 func (l *Log) startRoll() bool {
 	w := l.open
 	if w != nil && !l.m.cfg.Metadata.HasLeader() {

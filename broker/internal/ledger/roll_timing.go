@@ -5,7 +5,7 @@ import "time"
 // A log confirms nothing from the proposal of a roll until its commit. So a roll that could wait
 // first times an empty commit, and while Raft is slow the open ledger goes on with the stores that it has.
 const (
-	// quickCommit is the longest commit that a roll gladly waits for.
+	// quickCommit is the longest that a trial commit may take without postponing the roll.
 	quickCommit = 250 * time.Millisecond
 	// trialLife is how long the result of a trial holds.
 	trialLife = time.Second
@@ -34,7 +34,7 @@ type commitTrial struct {
 
 func (l *Log) rollTiming() rollTiming {
 	if !l.rollCanWait() || !l.m.cfg.Metadata.HasLeader() {
-		return rollNow // without a leader, startRoll puts it off
+		return rollNow // without a leader, startRoll postpones it
 	}
 	now := l.m.cfg.Sched.Now()
 	if l.roll.trial == nil {
@@ -83,7 +83,7 @@ func (l *Log) timeCommit(trial *commitTrial) {
 				return
 			}
 			trial.slow = true
-			l.postponeRoll(quickCommit) // trials must not crowd a slow log
+			l.postponeRoll(quickCommit) // so that trials add little load to a slow Raft
 		})
 	})
 }

@@ -16,19 +16,19 @@ import (
 )
 
 const (
-	// scanPause is added to the pause between scans of metadata for each topic, which keeps
-	// their cost to a small part of a core. After a scan that found nothing to do, idlePause is.
+	// The pause between scans of metadata is scanPause for each topic, which keeps their cost to a small part
+	// of a core. After a scan that found nothing to do, it is idlePause for each topic.
 	scanPause = 50 * time.Microsecond
 	idlePause = 250 * time.Microsecond
 	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
 	collectSweeps = 4
-	// stuckPause is the wait before a job is tried again that only a change among the stores can
-	// help. Each try reads the ledger.
+	// stuckPause is the wait before retrying a job that can't succeed until the stores change. It is long
+	// because each attempt reads the ledger.
 	stuckPause = time.Hour
 	// maxSeals bounds the ledgers that one sweep seals, and maxJobs the repairs under way.
 	maxSeals = 4000
 	maxJobs  = 16
-	// maxQueuedJobs bounds the repairs that one scan lines up, and the reports of damage that wait for it.
+	// maxQueuedJobs bounds the repairs that one scan queues, and the reports of damage that wait for it.
 	maxQueuedJobs = 10_000
 	maxLostShown  = 100
 )
@@ -54,7 +54,7 @@ type sweeper struct {
 	queued    []job
 	running   map[uint64]bool
 	backoffs  map[uint64]jobBackoff
-	// nextStepAt is when repair will have earned the bytes that it has used.
+	// nextStepAt is the earliest time at which the repair rate allows the next step.
 	nextStepAt               time.Time
 	ledgers, underReplicated int
 	// scanned is closed after the first scan.
@@ -113,8 +113,8 @@ func (s *sweeper) sweep() {
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
 }
 
-// sealDueLedgers looks at the logs that are loaded here, and counts the seals that it starts. It also
-// ends those whose epoch or topic is gone.
+// sealDueLedgers starts to seal this node's open ledgers that are due for it, and returns their number. It also
+// ends the logs whose epoch has passed or whose topic is gone.
 func (s *sweeper) sealDueLedgers(v view, now time.Time) (seals int) {
 	m := s.m
 	if r := m.cfg.Metadata.State().Revisions(); r.Bundles != s.revisions.Bundles || r.Settings != s.revisions.Settings {
@@ -181,7 +181,7 @@ func slotOf(ledger *metadata.Ledger, identity string) int {
 	return slices.Index(ledger.Stores, identity)
 }
 
-// scan goes through the cluster's ledgers and lines up the jobs that fall to this node. It returns
+// scan goes through the cluster's ledgers and queues the jobs that are this node's. It returns
 // the number of topics that it saw, and whether there is repair or collection to be done.
 func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	m := s.m
@@ -247,7 +247,7 @@ func (s *sweeper) suspect(ledger uint64) {
 	}
 }
 
-// pace runs a step once repair has earned the bytes that came before it.
+// pace runs a step of a repair as soon as the repair rate allows, and delays later steps by its bytes.
 func (s *sweeper) pace(bytes int64, step func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -17,14 +17,14 @@ type tailCache struct {
 
 	mu   sync.Mutex
 	used int64
-	// holders are the tails that hold entries. The first has not been empty for the longest, so
-	// its followers are the slowest, and it gives way when the cache is full.
+	// holders are the tails that hold entries, in the order in which they stopped being empty. The first one
+	// has the slowest followers, so it loses its entries first when the cache is full.
 	holders list.List
 }
 
 // tail is one log's part of the cache.
 type tail struct {
-	// entries adjoin, and end at end.
+	// entries are consecutive, and end is the sequence after them.
 	entries queue[entry.Entry]
 	end     int64
 	holder  *list.Element
@@ -44,7 +44,7 @@ func (t *tail) start(log metadata.Log) {
 	}
 }
 
-// search returns the place of the first entry that ends after a sequence.
+// search returns the position of the first entry that ends after a sequence.
 func (t *tail) search(sequence int64) int {
 	return sort.Search(t.entries.len(), func(i int) bool { return t.entries.at(i).End() > sequence })
 }

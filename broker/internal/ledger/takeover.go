@@ -21,7 +21,7 @@ const (
 	lateCopyTimeout = 100 * time.Millisecond
 )
 
-// takeovers admits takeovers, and lets callers share one.
+// takeovers limits how many takeovers run at once. Callers that ask for the same one share it.
 type takeovers struct {
 	mu      sync.Mutex
 	callers map[takeoverKey][]func(error)
@@ -60,8 +60,12 @@ func (ts *takeovers) unlockAndStartNext() {
 	t.fence()
 }
 
-// takeover is one attempt. Its steps run one after another. Any failure ends it, and the next
-// attempt starts afresh.
+// takeover is one attempt to end a ledger whose writer may still be running. The rule is that every entry which
+// that writer has confirmed, or ever will, stays in the log. An entry that it never confirmed may stay or go.
+//
+// The steps run one after another: fence, then read until the end is found, with reserve and copy for the entries
+// that it finds, and then commit. Any failure ends the attempt, and the next one starts afresh. That is safe
+// because a fence is never undone, and readers see nothing of an attempt before its commit.
 type takeover struct {
 	m     *Manager
 	ref   metadata.LogRef
@@ -76,7 +80,7 @@ type takeover struct {
 	// recovered is the pending ledger that takes the entries after the seal, and target its stores.
 	recovered *metadata.Recovered
 	target    layout
-	// torn is set if the log ends for want of a copy, without enough denials to prove that it ended there.
+	// torn is set if no store has the next entry, but too few deny it to prove that it was never confirmed.
 	torn bool
 
 	mu sync.Mutex
@@ -84,15 +88,30 @@ type takeover struct {
 	heard slotSet
 }
 
-// verdict is the step that follows a poll. A patient one first gives the stores that are up a
-// moment to overturn it.
+// verdict is a decision about the answers to a poll. The zero value means that more answers are needed.
 type verdict struct {
-	step        func()
+	// step is what the takeover does next.
+	step func()
+	// provisional says that the answer of another store may yet replace this verdict.
 	provisional bool
 }
 
-// poll sends a request to some stores. As answers come, decide may give a verdict. If there is
-// none when all have answered, the attempt fails.
+// poll sends a request to each store in asked, and passes the answers to decide as they arrive. It calls decide
+// with t.mu held, so decide can tally answers without a lock of its own. The poll ends in one of three ways:
+//
+//  1. decide gives a final verdict. Its step runs at once, without the remaining answers. A verdict rests on
+//     a copy or on a quorum, which later answers can't disprove. Waiting for them would let one dead store
+//     hold up every takeover, just when a node has died.
+//  2. decide gives a provisional verdict. The poll goes on until every store that is up has answered, or for
+//     lateCopyTimeout, and then runs the step of the latest verdict. Only denials at cluster version 1 are
+//     provisional: there a store can deny an entry that it acknowledged, and a copy must win over the denials.
+//  3. Every store has answered or timed out, and there is no verdict. The attempt fails. It must not guess,
+//     since a store that is silent may hold the only remaining copy of a confirmed entry.
+//
+// Answers and timers race to end the poll, and only the first may do so; the variable decided sees to that.
+// Otherwise two steps would run at once, and could copy an entry twice or commit while a copy is under way.
+// For the same reason late answers never reach decide, which changes fields that the next step uses. They only
+// add the store to t.heard, so that the new ledger can be placed on it.
 func (t *takeover) poll(what string, asked slotSet, request func(slot int) store.Request,
 	decide func(slot int, r store.Response) verdict,
 ) {
@@ -139,7 +158,11 @@ func (t *takeover) poll(what string, asked slotSet, request func(slot int) store
 	}
 }
 
-// fence stops the old writer: no write set is left with enough stores that would take its adds.
+// fence stops the old writer. Once Qw-Qa+1 stores of every write set are fenced, at most Qa-1 stores of any write
+// set still take its adds, so an entry that none of the fenced stores holds can never be confirmed.
+//
+// The answers also carry the confirmed counts that the writer sent with its adds. All entries below the highest
+// count are on Qa stores, so the old ledger is sealed there and only later entries need a new copy.
 func (t *takeover) fence() {
 	t.layout = t.m.tracker.layoutOf(&t.old)
 	t.seal = metadata.Seal{Ledger: t.old.ID, EndSequence: t.old.FirstSequence}
@@ -166,9 +189,12 @@ func (t *takeover) fence() {
 	})
 }
 
-// read looks for the next entries. One copy shows that an entry may have been confirmed. Enough
-// denials show that it never was and never will be, but only because each read fences: the fence
-// sent to a store that denies may have been lost.
+// read searches for the next entries. One copy shows that an entry may have been confirmed, so it is kept.
+// Qw-Qa+1 denials show that it never was, since any Qa stores of its write set include one of those that deny it.
+//
+// The denials also show that it never will be, but only because each read fences too. The stores that deny need
+// not be those that answered the fence. Without a fence of its own, such a store could deny the entry, then take
+// it from the old writer, and so complete a quorum for an entry past the end of the log.
 //
 // A store that answers "torn" most likely never acknowledged the entry, but may have. So its answer
 // counts only once every other store of the write set has answered too, and none has a copy.
@@ -212,7 +238,7 @@ func (t *takeover) read() {
 	})
 }
 
-// addFound takes in entries that were found.
+// addFound handles the entries that a read found. Those past the seal are copied to the pending ledger.
 func (t *takeover) addFound(run []store.Stored) {
 	t.next = run[len(run)-1].Index + 1
 	if last := run[0]; last.Index < t.seal.Entries {

@@ -14,9 +14,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// The times in a log don't fall, unless a wrong clock has left its last time in the future. Then
-// the next entry gets the right time, and starts a new ledger. Entries from the future count as
-// stored when the next ledger with a plausible time began, which is never before they really were.
+// The times in a log never decrease, unless a wrong clock has left its last time in the future. Then the next
+// entry gets the right time, and starts a new ledger. An entry with a future time is treated as stored when
+// the next ledger with a plausible time began. That is never earlier than it really was stored.
 
 const (
 	// maxLead is how far a time may be ahead of the clock before it counts as from the future.
@@ -40,8 +40,8 @@ func (l *Log) nextStamp() time.Time {
 	return time.Unix(0, l.lastStamp)
 }
 
-// withPlausibleTimes returns the ledgers of an extent, each time from the future replaced by the latest at which
-// its entry can have been stored.
+// withPlausibleTimes returns the ledgers of an extent. It replaces each time from the future by the latest
+// at which its entry can have been stored.
 func (l *Log) withPlausibleTimes(extent extent, now time.Time) []metadata.Ledger {
 	ledgers := make([]metadata.Ledger, len(extent.ledgers))
 	latest := now.Add(-l.m.cfg.Sched.Now().Sub(extent.appendedAt)).UnixNano()

@@ -22,7 +22,7 @@ const (
 	quarantineTime   = 30 * time.Second
 	quarantineMemory = 30 * time.Minute
 	maxDoublings     = 5
-	// errorBurst makes one error of all the requests that fail with one connection.
+	// Errors within errorBurst count as one, since a broken connection fails all of its requests together.
 	errorBurst = 100 * time.Millisecond
 	probeEvery = 200 * time.Millisecond
 	// briefFailure is how long a store may fail before publishers are told to wait.
@@ -41,7 +41,7 @@ type member struct {
 	failing atomic.Bool
 	lowDisk atomic.Bool
 
-	// The roster's lock guards the rest.
+	// The tracker's lock guards the rest.
 	lag           map[*budget.Share]*atomic.Int64 // confirmed bytes that it has yet to answer
 	peer          PeerHealth
 	leaving, gone bool
@@ -73,10 +73,10 @@ func (s *member) quarantined(now time.Time) bool { return now.Before(s.quarantin
 
 func (s *member) low() bool { return s.peer.LowDisk || s.lowDisk.Load() || s.full }
 
-// tracker tracks the health of the cluster's stores, and places ledgers on them.
+// tracker follows the health of the cluster's stores, and places ledgers on them.
 type tracker struct {
 	m *Manager
-	// writable is how many stores could take publishes at the last look.
+	// writable is how many stores could take publishes at the last refresh.
 	writable atomic.Int32
 
 	mu       sync.Mutex
@@ -112,7 +112,8 @@ func (t *tracker) loadMembers() {
 	}
 }
 
-// refresh takes in metadata and heartbeats, and starts the trial writes that are due.
+// refresh updates the members from metadata and heartbeats, starts the trial writes that are due, and returns
+// the current time.
 func (t *tracker) refresh() time.Time {
 	t.loadMembers()
 	now := t.m.cfg.Sched.Now()
@@ -144,7 +145,7 @@ func (t *tracker) refresh() time.Time {
 	return now
 }
 
-// reachable is whether publishers may count on the store, which they do through a brief failure.
+// reachable reports whether publishers may count on the store. A brief failure doesn't change that.
 func (s *member) reachable(now time.Time) bool {
 	return s.peer.Alive && (!s.failing.Load() || now.Sub(s.failingSince) < briefFailure)
 }
@@ -197,7 +198,7 @@ func (t *tracker) markLowDisk(s *member, full bool) {
 	defer t.mu.Unlock()
 	s.lowDisk.Store(true)
 	s.full = s.full || full
-	t.writable.Store(0) // the next publish takes a closer look
+	t.writable.Store(0) // makes the next publish call checkWritable
 }
 
 func (t *tracker) countError(s *member) {
@@ -282,7 +283,7 @@ type storeStatus struct {
 type view struct {
 	stores  []storeStatus
 	staying int
-	// preferred is the number of stores that a new ledger would gladly use.
+	// preferred counts the stores that a new ledger would use even if it could reach Qa without them.
 	preferred int
 }
 
@@ -302,7 +303,7 @@ func (t *tracker) view() view {
 	return v
 }
 
-// find returns the standing of a store, or nil if it is not in the cluster.
+// find returns the status of a store, or nil if it is not in the cluster.
 func (v view) find(identity string) *storeStatus {
 	for i := range v.stores {
 		if v.stores[i].identity == identity {

@@ -15,10 +15,10 @@ const (
 	// maxSpan is the most sequences that a ledger of several entries takes. It tells an accepted
 	// loss how far to skip.
 	maxSpan = 1 << 28
-	// A store may lag by one part in lagParts of a share of memory. The rest keeps a quorum of
-	// faster stores busy, even when two stores lag.
+	// A store may lag by 1/lagParts of a share of memory. Even when two stores lag, the rest of the share keeps
+	// a quorum of faster stores busy.
 	lagParts = 3
-	// A store times out after this many looks in which it answered nothing.
+	// A store times out after this many timeout checks between which it answered nothing.
 	silentChecks = 3
 )
 
@@ -46,7 +46,7 @@ type writer struct {
 type replica struct {
 	lag     *atomic.Int64
 	waiting int
-	// seen is the store's count of answers at the last look, and silent the looks since it changed.
+	// seen is the store's count of answers at the last timeout check. silent counts the checks since it changed.
 	seen   uint64
 	silent int
 }
@@ -240,7 +240,7 @@ func (l *Log) retire() {
 	l.m.mu.Unlock()
 }
 
-// scheduleTimeoutCheck keeps one timer running while a store owes the log an answer.
+// scheduleTimeoutCheck keeps one timer running while the log waits for a store's answer.
 func (l *Log) scheduleTimeoutCheck() {
 	if !l.checkScheduled {
 		l.checkScheduled = true
@@ -248,7 +248,7 @@ func (l *Log) scheduleTimeoutCheck() {
 	}
 }
 
-// checkTimeouts drops the stores that have fallen silent. One that answers anything is only slow.
+// checkTimeouts drops the stores that have stopped answering. A store that answers any log's adds is only slow.
 func (l *Log) checkTimeouts() {
 	l.mu.Lock()
 	defer l.unlockAndDeliver()

@@ -20,7 +20,7 @@ const (
 	compressionSnappy
 )
 
-// zstdDecoder is made on first use, since its tables would weigh on every idle node.
+// zstdDecoder is made on first use, since its tables would take memory on every idle node.
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(true))
 })

@@ -7,7 +7,7 @@ import (
 	"github.com/weir/weir/broker/internal/message/field"
 )
 
-// Reasons why a sound frame has no messages to show.
+// These errors say why a valid frame can't be unpacked.
 var (
 	ErrEncrypted = errors.New("message is encrypted")
 	ErrChunked   = errors.New("message is one chunk of a larger one")

@@ -13,7 +13,8 @@ type table struct {
 	ledgers map[uint64][]Stored
 	bytes   int64
 
-	// Once frozen: the last generation that it covers, and the count of records up to its end.
+	// These are set when the table is frozen: the last generation that it covers, and the count of the journal's
+	// records up to the end of that generation.
 	generation, records uint64
 }
 
@@ -46,7 +47,7 @@ func searchIndex(entries []Stored, index int64) (int, bool) {
 	return slices.BinarySearchFunc(entries, index, compare)
 }
 
-// between returns the entries with indexes from from up to, but without, to.
+// between returns the entries with indexes from from up to, but not including, to.
 func between(entries []Stored, from, to int64) []Stored {
 	i, _ := searchIndex(entries, from)
 	n, _ := searchIndex(entries[i:], to)

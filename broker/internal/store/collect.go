@@ -6,12 +6,12 @@ import (
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 )
 
-// Collect deletes for ever the ledgers whose ids are below counter and not in live. An older view
-// than one it has seen brings nothing back.
+// Collect deletes for ever the ledgers whose ids are below counter and not in live. The two arguments are a view
+// of metadata. A view that is older than an earlier one brings no ledger back.
 //
-// It also narrows a doubt about any ledger, or a tear in any, to the live ones, so the view must be of
-// metadata that caught up after the store was opened. done runs once all this is durable and the
-// segments with nothing left are removed; compaction follows.
+// If every ledger is in doubt or torn, Collect narrows that to the live ones. So the view must come from metadata
+// that caught up after the store was opened. done runs once all this is durable and the segments with no live
+// ledger are removed. Compaction follows later.
 func (s *Store) Collect(counter uint64, live *roaring64.Bitmap, done func(error)) {
 	live = live.Clone()
 	live.RemoveRange(counter, math.MaxUint64)
@@ -22,7 +22,8 @@ func (s *Store) Collect(counter uint64, live *roaring64.Bitmap, done func(error)
 		return
 	}
 	m := s.m
-	// Each view speaks only for the ids below its counter.
+	// A view says nothing about ids at or above its counter. Below both counters a ledger is live only if both
+	// views say so. Between the counters the newer view decides.
 	newerOnly := m.live.Clone()
 	if counter > m.counter {
 		newerOnly = live.Clone()

@@ -107,7 +107,7 @@ func (s *Store) replaceSegments(old, written []*segment) {
 	s.obsolete, s.unsaved = append(s.obsolete, old...), true
 }
 
-// leaveIfDamaged leaves a segment that can't be read to be mended, which finds out what it has lost.
+// leaveIfDamaged marks a segment as damaged if err says that it is. Mending later finds out what it has lost.
 func (s *Store) leaveIfDamaged(seg *segment, err error) error {
 	if !isDamage(err) {
 		return err

@@ -27,7 +27,7 @@ func (r *rig) workload() {
 	for index := int64(36); index < 50; index++ {
 		r.do(add(1, index))
 	}
-	for ledger := range uint64(14) { // Fences go past the end of a generation while the keeper has no turn.
+	for ledger := range uint64(14) { // Fences go past the end of a generation before maintenance runs.
 		r.send(fence(6 + ledger))
 		r.steps.step()
 	}

@@ -28,7 +28,7 @@ func populatedIn(t *testing.T, seed uint64, format Format) *rig {
 	return r
 }
 
-// verifyDamaged checks that whatever is lost is admitted, and returns how many entries are.
+// verifyDamaged checks that the store is in doubt about each entry that it has lost, and returns their number.
 func (r *rig) verifyDamaged() (lost int) {
 	r.Helper()
 	for _, p := range r.promised() {
@@ -83,7 +83,7 @@ func (r *rig) repairAll() {
 				r.expect(OK, repair(ledger, p.index))
 			}
 		}
-		r.require(r.clearDoubt(ledger) == nil, "settle %d", ledger)
+		r.require(r.clearDoubt(ledger) == nil, "can't clear ledger %d", ledger)
 		r.fences[ledger] = true
 	}
 }
@@ -161,7 +161,7 @@ func TestDoubtAboutAnyLedgerNarrows(t *testing.T) {
 	_ = r.fs.Remove(r.files(".seg")[0])
 	r.mustOpen()
 	r.expect(Unknown, read(5, 0))
-	r.require(r.clearDoubt(1) != nil, "settled while any ledger is in doubt")
+	r.require(r.clearDoubt(1) != nil, "cleared while any ledger is in doubt")
 	r.collect(6, 1, 5)
 	r.steps.drain()
 	r.powerCut()

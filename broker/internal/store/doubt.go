@@ -12,13 +12,13 @@ import (
 type Damage struct {
 	// Cause names the file and the fault.
 	Cause string
-	// Ledgers are those that may have lost entries. AnyLedger is set when there is no telling.
+	// Ledgers are those that may have lost entries. AnyLedger is set when it could be any of them.
 	Ledgers   []uint64
 	AnyLedger bool
 }
 
-// Doubts reports the ledgers that damage may have touched, and the latest cause. While all is set
-// they can't be told from the rest, until the next Collect.
+// Doubts reports the ledgers that damage may have touched, and the latest cause. If all is set, any ledger
+// may be touched. The next Collect turns that into a list.
 func (s *Store) Doubts() (all bool, ledgers []uint64, cause string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -28,8 +28,8 @@ func (s *Store) Doubts() (all bool, ledgers []uint64, cause string) {
 	return s.m.doubtAll, s.m.doubted.ToArray(), s.m.cause
 }
 
-// ClearDoubt clears a ledger that is in doubt or torn, once its copy here is whole again or no longer matters.
-// Damage may have taken a fence, so the ledger is fenced from now on. done runs once that is durable.
+// ClearDoubt clears the mark of a ledger that is in doubt or torn. Call it once the copy here is complete again or
+// no longer matters. Damage may have destroyed a fence, so it fences the ledger. done runs once that is durable.
 func (s *Store) ClearDoubt(ledger uint64, done func(error)) {
 	s.Do(Request{Op: OpFence, Store: s.identity, Ledger: ledger, Repair: true}, func(r Response) {
 		s.mu.Lock()
@@ -52,7 +52,7 @@ func (s *Store) ClearDoubt(ledger uint64, done func(error)) {
 	})
 }
 
-// doubt takes note of damage.
+// doubt puts the ledgers that damage may have touched in doubt.
 func (s *Store) doubt(d Damage) {
 	ledgers := s.m.liveAmong(roaring64.BitmapOf(d.Ledgers...))
 	if ledgers.IsEmpty() && !d.AnyLedger {

@@ -9,8 +9,8 @@ import (
 	"github.com/weir/weir/broker/internal/vfs"
 )
 
-// pieceBytes is how much of a segment goes to the device at a time, and so the most that a sync of
-// the journal finds ahead of it.
+// pieceBytes is how much of a segment goes to the device at a time. So a sync of the journal never waits
+// behind more than that.
 const pieceBytes = 2 << 20
 
 // flush writes the frozen table to a segment.
@@ -146,7 +146,7 @@ func (seg *segment) index(rows []row) []byte {
 // pieceWriter writes a file from its start, without copying what it is given.
 type pieceWriter struct {
 	file vfs.File
-	// sent is how far the device has the file, and offset how far the system has it.
+	// sent is how many bytes have gone to the device, and offset how many to the operating system.
 	sent, offset int64
 	pending      [][]byte
 	pendingBytes int64

@@ -100,9 +100,9 @@ func (j *journal) rewrite(g group) error {
 	return f.Sync()
 }
 
-// fillAhead writes zeros after a small group that may be in a hole. A sync that has to allocate blocks
-// takes about twice as long, and this way one sync does it for many groups. The blocks that it keeps
-// ahead also let acks and takeovers go on when something else has filled the disk to the last byte.
+// fillAhead writes zeros after a small group, where the file may be sparse. A sync that has to allocate blocks
+// takes about twice as long, and this way one sync allocates them for many groups. The blocks that are
+// allocated ahead also let acks and takeovers go on when something else has filled the disk to the last byte.
 func (j *journal) fillAhead(h groupHead) error {
 	filled := &j.filled[j.generation%2]
 	*filled = max(*filled, h.end())
@@ -119,8 +119,8 @@ func (j *journal) fillAhead(h groupHead) error {
 	return nil
 }
 
-// extend makes both files at least size bytes long, with holes, and syncs them. It writes again what
-// it finds at the end, in case that is the work of a sync that failed.
+// extend makes both files at least size bytes long, with holes, and syncs them. If a file is long enough it
+// rewrites the last byte, since a failed sync may have left the file's size in the system's cache only.
 func (j *journal) extend(size int64) error {
 	for _, f := range j.files {
 		last := make([]byte, 1)
@@ -174,7 +174,7 @@ func readLabel(f vfs.File) (label, error) {
 	return l, d.end()
 }
 
-// growJournal makes the files longer. The manifest hears of it before anything is written to the new
+// growJournal makes the files longer. The manifest records it before anything is written to the new
 // part, so a file that is shorter than the manifest says has lost something.
 func (s *Store) growJournal(size int64) error {
 	if err := s.journal.extend(size); err != nil {

@@ -16,7 +16,8 @@ func (s *Store) wakeMaintenance() {
 	}
 }
 
-// maintain is the keeper. It does the most urgent job, and comes back as a new task for the next.
+// maintain is the maintenance worker, which saves the manifest and writes, compacts, mends and removes segments.
+// It does the most urgent job, and starts a new task for the next.
 func (s *Store) maintain() {
 	s.mu.Lock()
 	job, pausedBy := s.nextJob()
@@ -66,13 +67,13 @@ func (s *Store) nextJob() (job func() error, pausedBy *error) {
 	return nil, nil
 }
 
-// afterSave has done called once the manifest, as it stands now, is durable.
+// afterSave calls done once the manifest, as it stands now, is durable.
 func (s *Store) afterSave(done func(error)) {
 	s.saveWaiters = append(s.saveWaiters, done)
 	s.wakeMaintenance()
 }
 
-// save writes the manifest, and lets go of the files that it no longer needs.
+// save writes the manifest, and releases the files that it no longer needs.
 func (s *Store) save() error {
 	s.mu.Lock()
 	waiting, unsaved, err := s.saveWaiters, s.unsaved, s.failed
@@ -111,7 +112,7 @@ func (s *Store) remove(path string) {
 	}
 }
 
-// sweep takes the ledgers that were deleted off each segment's live bytes, and retires segments that have none left.
+// sweep subtracts deleted ledgers from each segment's live bytes, and retires the segments that have none left.
 func (s *Store) sweep() error {
 	s.mu.Lock()
 	dead, segments, m := s.unswept.Clone(), s.segments, *s.m

@@ -28,8 +28,8 @@ type manifest struct {
 
 	lastSegment uint64
 	listed      []listing
-	// givenUp are the segments that a start found missing or unreadable. A file of such a name is an
-	// operator's, not a crash's. They are stored as listings of size 0, which no segment has.
+	// givenUp are the segments that a start found missing or unreadable. If such a file appears,
+	// an operator has put it back, so it is never removed. They are stored as listings of size 0, which no segment has.
 	givenUp []uint64
 
 	// A ledger is deleted if its id is below counter and not in live.

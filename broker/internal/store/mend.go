@@ -12,9 +12,9 @@ import (
 )
 
 // A damaged segment stays as it is while any ledger that the damage touches is in doubt, since it may
-// be the only copy there is. After that the keeper mends it: it writes what is intact to a new segment.
+// be the only copy there is. After that it is mended: what is intact is written to a new segment.
 
-// markDamaged notes damage to a segment, and puts the ledgers in doubt that it was not yet known to touch.
+// markDamaged records damage to a segment. It puts in doubt the ledgers that were not yet known to be affected.
 func (s *Store) markDamaged(seg *segment, d Damage) {
 	fresh := s.m.liveAmong(roaring64.BitmapOf(d.Ledgers...))
 	if seg.damaged == nil && fresh.IsEmpty() {
@@ -43,8 +43,8 @@ func noteListed(intact map[block]int) {
 	}
 }
 
-// forgetFailedChecks has markDamaged doubt again each ledger that has fewer intact entries than repair
-// saw. The device may fail only now and then, and these entries may have no other copy.
+// forgetFailedChecks finds the ledgers that now have fewer intact entries than repair saw, so that markDamaged puts
+// them in doubt again. The device may fail only now and then, and these entries may have no other copy.
 func (seg *segment) forgetFailedChecks(intact map[row]int) {
 	for r, listed := range seg.listedIntact {
 		if intact[r] < listed {
@@ -71,7 +71,7 @@ func (s *Store) pickMend() *segment {
 // salvage is what is intact in a damaged segment.
 type salvage struct {
 	rows []row
-	// rebuilt has the new bytes of the blocks that lost records, by their place in rows.
+	// rebuilt has the new bytes of the blocks that lost records, by their index in rows.
 	rebuilt map[int][]byte
 	// harmed are the ledgers that lost records.
 	harmed *roaring64.Bitmap
@@ -171,8 +171,8 @@ func (s *Store) mend(seg *segment) error {
 	s.replaceSegments([]*segment{seg}, written)
 	s.stats.Mends++
 	s.cfg.Log.Info("A damaged segment was rewritten without its bad records", zap.String("file", seg.path))
-	// The bad bytes kept the store from denying their entries, and some may have gone bad after repair
-	// had checked them. So repair checks these ledgers once more.
+	// While the bad bytes were there, the store could not deny their entries, and now it could. Some may have gone
+	// bad after repair had checked them, so these ledgers are in doubt until repair has checked them once more.
 	if harmed := s.m.liveAmong(kept.harmed); !harmed.IsEmpty() {
 		s.m.doubted.Or(harmed)
 		s.m.cause = seg.path + " was rewritten without its damaged records"

@@ -33,7 +33,7 @@ func Open(cfg Config) (*Store, error) {
 	s := &Store{
 		cfg: cfg.withDefaults(), segmentDir: segmentDir(cfg.Dir), active: newTable(), ledgers: map[uint64]summary{},
 		held: roaring64.New(), unswept: roaring64.New(), reported: map[damagedRange]bool{},
-		maintaining: true, // The keeper is held back until the store is whole.
+		maintaining: true, // This keeps the maintenance worker from starting during recovery.
 	}
 	if err := s.recover(); err != nil {
 		s.release()
@@ -165,7 +165,7 @@ func refuseOthersJournal(cfg Config, identity string) error {
 }
 
 // findStrays returns the segments that a crash left unlisted. It refuses a directory that isn't the
-// store's, such as a bare mount point: to go on would strike the real segments off the manifest.
+// store's, such as a bare mount point: going on would remove the real segments from the manifest.
 func (s *Store) findStrays() (strays []string, err error) {
 	names, err := s.cfg.FS.List(s.segmentDir)
 	if err != nil && len(s.m.listed) > 0 {

@@ -101,8 +101,8 @@ func (s *Store) serve(c *call) bool {
 	return true
 }
 
-// reportDamage puts a ledger in doubt for damage that stood in a read's way. It does so once: the bad bytes
-// stay where they are until the segment is mended, and hide whether the gaps among them are real.
+// reportDamage puts a ledger in doubt because a read met damage. It does so only once for each damaged range. The
+// bad bytes stay until the segment is mended, so later reads meet them again, even after a repair.
 func (s *Store) reportDamage(at damagedRange) error {
 	err := fmt.Errorf("%s is damaged where it holds ledger %d", segmentPath(s.segmentDir, at.segment), at.ledger)
 	if !s.reported[at] && s.stopped() == nil {
@@ -130,8 +130,8 @@ func within(asked, most int) int64 {
 	return int64(min(asked, most))
 }
 
-// read answers a read, and names the damage that cut it short, if any did. No gap in the answer
-// hides damage that it met.
+// read answers a read, and returns the damage that cut it short, if any did. The answer skips an index only if
+// the store never held it: the read stops before any gap that known damage could explain.
 func (v *view) read(req Request, inDoubt bool) (r Response, obstacle *damagedRange) {
 	b := bounds{req.Index, limitOf(req), within(req.MaxEntries, MaxReadEntries), within(req.MaxBytes, MaxReadBytes)}
 	// exact is set when the answer must start at b.from.

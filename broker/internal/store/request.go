@@ -133,5 +133,5 @@ type Stored struct {
 	Entry entry.Entry
 }
 
-// Range is the indexes from From up to, but without, To.
+// Range is the indexes from From up to, but not including, To.
 type Range struct{ From, To int64 }

@@ -129,7 +129,7 @@ func segmentPath(dir string, id uint64) string {
 	return filepath.Join(dir, fmt.Sprintf("%012d%s", id, segmentSuffix))
 }
 
-// segmentID accepts only the very names that segmentPath gives, so a copy such as "1.seg" is nobody's.
+// segmentID accepts only the very names that segmentPath gives, so a copy such as "1.seg" is ignored.
 func segmentID(name string) (id uint64, ok bool) {
 	id, err := strconv.ParseUint(strings.TrimSuffix(name, segmentSuffix), 10, 64)
 	return id, err == nil && name == segmentPath("", id)
@@ -202,7 +202,7 @@ func (seg *segment) decodeHead(body []byte, identity string) error {
 	return nil
 }
 
-// isDamage tells bytes that are gone from an error that says nothing about them.
+// isDamage reports whether err means that bytes are lost. Other errors say nothing about the data.
 func isDamage(err error) bool {
 	return errors.Is(err, errDamaged) || errors.Is(err, fs.ErrNotExist) || vfs.IsUnreadable(err)
 }

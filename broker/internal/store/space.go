@@ -15,7 +15,7 @@ const (
 	measureInterval = 100 * time.Millisecond
 	// idleMeasureInterval is the same for an idle store whose health is asked for.
 	idleMeasureInterval = time.Second
-	// retryInterval is how often a store that lacks room looks again.
+	// retryInterval is how often a store that lacks room tries again.
 	retryInterval = 250 * time.Millisecond
 )
 
@@ -82,7 +82,7 @@ func (s *Store) measureIfDue(written int64) {
 	}
 }
 
-// measure looks at both disks. The write cache counts as used, since it has yet to be flushed.
+// measure reads the free space of both disks. The write cache counts as used, since it has yet to be flushed.
 func (s *Store) measure() {
 	data, dataErr := s.cfg.FS.Space(s.segmentDir)
 	journal, journalErr := s.cfg.FS.Space(s.cfg.JournalDir)

@@ -30,7 +30,7 @@ type Store struct {
 	locks      []io.Closer
 	tasks      sync.WaitGroup
 
-	// journal is the writer's.
+	// Only the writer uses journal.
 	journal journal
 
 	// saving is held across each write of the manifest or of the journal's labels, and is taken before mu.
@@ -58,14 +58,14 @@ type Store struct {
 	writing     bool
 	// released is the last generation whose file may be overwritten.
 	released uint64
-	// needsMarker is set while the last group has records, and markerDue once an empty one should follow.
+	// needsMarker is set while the last group has records, and markerDue once a commit marker should follow it.
 	needsMarker, markerDue bool
 	idleTimer              sched.Timer
 	// wantedFormat is that of the next group. raiseDue has the writer record it even if nothing is queued.
 	wantedFormat Format
 	raiseDue     bool
 
-	// The keeper's work.
+	// The maintenance worker's state.
 	maintaining, unsaved, measureDue bool
 	saveWaiters                      []func(error)
 	// unswept holds deleted ledgers that segments still count as live.
@@ -126,7 +126,7 @@ func (s *Store) check(r Request) (Status, error) {
 	return OK, nil
 }
 
-// refuse answers a call that has no turn to wait for.
+// refuse answers a call at once. It is not for adds, whose answers must keep their order.
 func (s *Store) refuse(c *call, status Status, err error) {
 	r := Response{Status: status, Err: err, LowDisk: s.lowDisk()}
 	s.start(func() { c.done(r) })
@@ -220,7 +220,7 @@ func (s *Store) SetClusterID(id string) error {
 	if err := s.saveManifest(); err != nil {
 		return err
 	}
-	// The system reports a lost write once to each descriptor, and the writer's must get its report.
+	// The system reports a lost write once to each descriptor. Use new ones, so that the writer's gets its own report.
 	var own journal
 	for n := range own.files {
 		if own.files[n], err = s.cfg.FS.Edit(journalPath(s.cfg.JournalDir, n)); err != nil {
@@ -234,8 +234,8 @@ func (s *Store) SetClusterID(id string) error {
 	return err
 }
 
-// Health reports what keeps the store from full service. It doesn't wait for the disk, but has an
-// old measure renewed, since something else can fill the disk of an idle store.
+// Health reports what keeps the store from full service. It doesn't wait for the disk. If the last measure
+// of free space is old it asks for a new one, since something else can fill the disk of an idle store.
 func (s *Store) Health() Health {
 	s.mu.Lock()
 	defer s.mu.Unlock()

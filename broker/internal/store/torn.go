@@ -12,8 +12,8 @@ import (
 // was acknowledged looks the same, so the store no longer denies the ledger's entries, and refuses its
 // writer in case the record was a fence. Format 1 has no place to record this.
 
-// Torn reports the ledgers that are torn. While all is set they can't be told from the rest, until
-// the next Collect. Settle clears a ledger.
+// Torn reports the ledgers that are torn. If all is set, any ledger may be, until the next Collect turns
+// that into a list. ClearDoubt clears a ledger.
 func (s *Store) Torn() (all bool, ledgers []uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -145,14 +145,15 @@ func (v *view) search(test func(row) bool) int {
 		seg.probed.Store(new(blocks[0].row))
 		return test(blocks[0].row)
 	})
-	v.damage = v.damage[:known] // What matters of it is met again.
+	v.damage = v.damage[:known] // The read itself finds again any damage that affects it.
 	return n
 }
 
 // bounds limits a read.
 type bounds struct{ from, limit, entries, bytes int64 }
 
-// locate picks the blocks that a read needs. They have all that segments hold from b.from up to horizon.
+// locate picks the blocks that a read needs. They hold every entry that segments have from b.from up to the
+// index horizon. Nothing is known about later indexes.
 func (v *view) locate(b bounds) (chosen []block, horizon int64) {
 	if b.from >= v.end {
 		return nil, b.limit

@@ -11,7 +11,7 @@ import (
 const (
 	// maxGroupBytes ends a group, unless it has one record only.
 	maxGroupBytes = 4 << 20
-	// idleDelay is how long the journal rests before an empty group vouches for the last one.
+	// idleDelay is how long the journal must be idle before a commit marker is written.
 	idleDelay = 20 * time.Millisecond
 	// minQueueBytes is the least that may wait for the journal before adds are refused.
 	minQueueBytes = 64 << 20
@@ -24,7 +24,7 @@ var (
 	errBusy    = errors.New("too many requests are waiting for the disk")
 )
 
-// call is a request on its way. A Response whose status isn't OK is final.
+// call is a request in progress. Once its response has a status other than OK, that response is final.
 type call struct {
 	Request
 	response Response
@@ -182,7 +182,7 @@ func (s *Store) makeRoom(b *batch, r record) bool {
 	return r.entry == nil // A fence takes no memory, and the file can grow for it.
 }
 
-// freeze ends the generation, and hands its table to the keeper.
+// freeze ends the generation, and hands its table to the maintenance worker.
 func (s *Store) freeze() {
 	s.active.generation, s.active.records = s.journal.generation, s.journal.records
 	s.frozen, s.active = s.active, newTable()
@@ -266,8 +266,9 @@ func (s *Store) apply(r record) {
 	}
 }
 
-// scheduleCommitMarker has an empty group written once the journal rests. Until some group follows the last
-// one, damage to it would look like a torn tail.
+// scheduleCommitMarker arranges for a commit marker once the journal is idle. The marker is an empty group, which
+// proves that the group before it was synced. Until some group follows the last one, damage to that one would
+// look like a torn write.
 func (s *Store) scheduleCommitMarker() {
 	if !s.needsMarker || s.idleTimer != nil || s.paused.journal != nil || s.stopped() != nil {
 		return

@@ -1,4 +1,4 @@
-// Package vfs is the one door to the disk, so that tests can put a disk that fails behind it.
+// Package vfs is the store's only way to the disk, so that tests can swap in a disk that fails.
 //
 // What a power cut keeps: a file's bytes and size as of its last Sync, and a directory's names as
 // of its last SyncDir. Of anything later it may keep all, part or nothing.

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/vfs/memfs"
 )
 
-// The double is only worth something if it behaves like the real one.
+// Tests on memfs mean something only if it behaves like the real file system.
 func TestBothFileSystemsAgree(t *testing.T) {
 	for name, fsys := range map[string]vfs.FS{"os": vfs.OS{}, "memfs": memfs.New(1)} {
 		t.Run(name, func(t *testing.T) {

@@ -203,7 +203,7 @@ func (d *disk) used() (bytes int64) {
 	return bytes
 }
 
-// access runs a call that changes nothing.
+// access runs a call under the lock, unless the machine is down.
 func (m *FS) access(op, path string, call func() error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
