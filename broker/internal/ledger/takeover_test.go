@@ -141,6 +141,9 @@ func TestFenceOutlivesItsLedgerAndARestart(t *testing.T) {
 }
 
 func TestManyTakeoversDoNotWaitForAHungStore(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a thousand logs")
+	}
 	for _, writeQuorum := range []int{3, 2} {
 		scripted(t, 3, replicated(3, writeQuorum, 2), func(t *testing.T, c *cluster) {
 			refs := make([]metadata.LogRef, 2*maxTakeovers)

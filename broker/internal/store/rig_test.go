@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -19,6 +20,14 @@ import (
 
 // sweepStride is the distance between the cases that a sweep tries.
 var sweepStride = 1
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if testing.Short() {
+		sweepStride = 10 // The full sweeps take most of the package's time.
+	}
+	m.Run()
+}
 
 // steps is a scheduler whose tasks the test runs, one at a time in a seeded order.
 type steps struct {

@@ -62,7 +62,7 @@ func TestDamagedSegmentIsKeptUntilItIsRepaired(t *testing.T) {
 
 // Repair may check a ledger just before more of it goes bad. Mending must not turn that into absence.
 func TestMendingNeverHidesALoss(t *testing.T) {
-	for n := range 25 {
+	for n := 0; n < 25; n += sweepStride {
 		r := populated(t, uint64(n))
 		r.corrupt(".seg", place{1, 1}, 30)
 		r.mustOpen()

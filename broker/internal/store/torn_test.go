@@ -138,7 +138,7 @@ func TestFormat1ReportsABadLastGroupAndKeepsWhatItCan(t *testing.T) {
 
 // A raise must not write to the journal while both of its files wait to be written out.
 func TestRaiseWhileTheJournalIsDamaged(t *testing.T) {
-	for seed := range 30 {
+	for seed := range 30 / sweepStride {
 		r := populated(t, uint64(seed))
 		r.corrupt("journal", place{3, 29}, 30)
 		r.mustOpen()
