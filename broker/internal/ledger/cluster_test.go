@@ -22,12 +22,10 @@ import (
 // cluster is real managers and stores on real goroutines, for scripted tests in the virtual time
 // of testing/synctest. All share one metadata state.
 type cluster struct {
-	t      testing.TB
-	state  *metadata.State
-	config Config
-	memory int64
-	// cache replaces ristretto, if set.
-	cache     sharedCache
+	t         testing.TB
+	state     *metadata.State
+	config    Config
+	memory    int64
 	noLeader  atomic.Bool
 	proposals atomic.Int64
 	// commitTime is how long a Propose or a Sync takes.
@@ -112,11 +110,7 @@ func (c *cluster) start(name string, disk *memfs.FS) *node {
 	config := c.config
 	config.Local, config.Stores, config.Memory = n.store, n, n.memory
 	config.Metadata, config.Peers = OverGroup(c), c.peer
-	if c.cache != nil {
-		n.Manager = newManager(config, c.cache)
-	} else {
-		n.Manager = NewManager(config)
-	}
+	n.Manager = NewManager(config)
 	c.mu.Lock()
 	c.nodes[name] = n
 	c.mu.Unlock()

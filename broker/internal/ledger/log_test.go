@@ -219,26 +219,21 @@ func TestStuckFollowerGivesWayInAFullTailCache(t *testing.T) {
 	})
 }
 
-type refusingCache struct{}
-
-func (refusingCache) get(blockKey) *block { return nil }
-func (refusingCache) offer(*block)        {}
-func (refusingCache) close()              {}
-
 func TestReadCache(t *testing.T) {
+	refuse := func() bool { return false }
 	// 2,000 entries of 1 KiB outgrow the queue of recent blocks, and fit ristretto.
 	for name, tc := range map[string]struct {
-		cache             sharedCache
+		keepBlock         func() bool // nil for ristretto
 		memory            int64
 		firstPass, second uint64 // the most entries that a pass may take from the store
 	}{
 		"is shared":                 {nil, 40 << 20, 2000, 0},
-		"ristretto refuses all":     {refusingCache{}, 40 << 20, 2000, 2000},
-		"holds not even one block":  {refusingCache{}, 100 << 10, 16 * 2000, 16 * 2000},
+		"ristretto refuses all":     {refuse, 40 << 20, 2000, 2000},
+		"holds not even one block":  {refuse, 100 << 10, 16 * 2000, 16 * 2000},
 		"is smaller than a backlog": {nil, 10 << 20, 2000, 2000},
 	} {
 		t.Run(name, func(t *testing.T) {
-			setUp := func(c *cluster) { c.cache, c.memory = tc.cache, tc.memory }
+			setUp := func(c *cluster) { c.config.KeepBlock, c.memory = tc.keepBlock, tc.memory }
 			scripted(t, 1, setUp, func(t *testing.T, c *cluster) {
 				n := c.node("n1")
 				l := n.open(c.topic("a"))

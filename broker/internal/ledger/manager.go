@@ -40,15 +40,14 @@ type Manager struct {
 
 // NewManager returns a manager whose sweep is running.
 func NewManager(cfg Config) *Manager {
-	if cfg.KeepBlock != nil {
-		return newManager(cfg, &mapCache{keep: cfg.KeepBlock, blocks: map[blockKey]*block{}})
-	}
-	return newManager(cfg, newRistretto(cfg.Memory.ReadCache-cfg.Memory.ReadCache/recentShare))
-}
-
-func newManager(cfg Config, shared sharedCache) *Manager {
 	cfg = cfg.withDefaults()
 	recentLimit := cfg.Memory.ReadCache / recentShare
+	var shared sharedCache
+	if cfg.KeepBlock != nil {
+		shared = &mapCache{keep: cfg.KeepBlock, blocks: map[blockKey]*block{}}
+	} else {
+		shared = newRistretto(cfg.Memory.ReadCache - recentLimit)
+	}
 	m := &Manager{
 		cfg:     cfg,
 		self:    cfg.Local.Identity(),
