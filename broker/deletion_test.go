@@ -17,6 +17,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/brokertest/cable"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
@@ -113,11 +114,11 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 		n, ctx := brokertest.Start(t, version), brokertest.Context(t)
 		for round := range 10 {
 			name := fmt.Sprint(inDefault, round)
-			succeeds(t, "create", n.Topics.Create(ctx, topic.Name(name), 3, nil))
+			succeeds(t, "create", n.Catalog.Create(ctx, naming.Topic(name), 3, nil))
 			var users sync.WaitGroup
 			for i := range 3 {
 				users.Go(func() {
-					for partition := topic.Name(metadata.PartitionName(name, i)); n.Group.State().PartitionedTopic(name) != nil; {
+					for partition := naming.Topic(metadata.PartitionName(name, i)); n.Group.State().PartitionedTopic(name) != nil; {
 						_, _ = n.Topics.Open(ctx, partition, true) // what counts is what is left
 					}
 				})
@@ -125,7 +126,7 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 			users.Go(func() {
 				_ = adminCall(t, n, "POST", fmt.Sprint("persistent/public/default/", round, "/partitions"), "4")
 			})
-			succeeds(t, "delete", n.Topics.Delete(ctx, topic.Name(name)))
+			succeeds(t, "delete", n.Catalog.Delete(ctx, naming.Topic(name)))
 			users.Wait()
 		}
 		if count := n.Group.State().TopicCount(); count != 0 {
@@ -168,7 +169,7 @@ func assignAll(t *testing.T, owner *brokertest.Node) {
 func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		leader, owner, cables := startCutOff(t, version)
-		ctx, topics := brokertest.Context(t), leader.Topics
+		ctx, topics := brokertest.Context(t), leader.Catalog
 		succeeds(t, "namespace", adminCall(t, leader, "PUT", "namespaces/public/other", ""))
 		succeeds(t, "partitioned", topics.Create(ctx, inDefault+"parts", 1, nil))
 		assignAll(t, owner)
@@ -191,7 +192,7 @@ func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 		must(js.Publish(ctx, "jobs", nil))
 		job := must(must(jobs.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "c"})).Next())
 		cases := []struct {
-			name   topic.Name
+			name   naming.Topic
 			use    func()
 			remove func() error
 		}{
@@ -203,11 +204,11 @@ func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 			},
 			{
 				inDefault + "stream", func() { receipt("stream", errorOf(js.Publish(ctx, "stream", nil))) },
-				func() error { return topics.DeleteStream(ctx, inDefault+"stream") },
+				func() error { return leader.Streams.Delete(ctx, inDefault+"stream") },
 			},
 			{
 				inDefault + "jobs", func() { receipt("an ack", job.DoubleAck(ctx)) },
-				func() error { return topics.DeleteStream(ctx, inDefault+"jobs") },
+				func() error { return leader.Streams.Delete(ctx, inDefault+"jobs") },
 			},
 		}
 		succeeds(t, "sync", leader.Group.Sync(ctx))
@@ -251,15 +252,15 @@ func TestALateDeletionOfAPartitionedTopicIsRefused(t *testing.T) {
 	leader, late, cables := startCutOff(t)
 	ctx := brokertest.Context(t)
 	const name = inDefault + "t"
-	succeeds(t, "create", late.Topics.Create(ctx, name, 2, nil))
+	succeeds(t, "create", late.Catalog.Create(ctx, name, 2, nil))
 	succeeds(t, "sync", leader.Group.Sync(ctx))
 	// Only the calls that the late node makes are held back.
 	cables[1].Cut()
 	answer := make(chan error, 1)
 	pin := late.Group.State().Pin(metadata.TopicPin, name)
-	go func() { answer <- late.Topics.DeletePinned(ctx, pin) }()
-	succeeds(t, "delete", leader.Topics.Delete(ctx, name))
-	succeeds(t, "create again", leader.Topics.Create(ctx, name, 2, nil))
+	go func() { answer <- late.Catalog.DeletePinned(ctx, pin) }()
+	succeeds(t, "delete", leader.Catalog.Delete(ctx, name))
+	succeeds(t, "create again", leader.Catalog.Create(ctx, name, 2, nil))
 	cables[1].Mend()
 	refusedWith(t, "the late deletion", <-answer, "was deleted")
 	if late.Group.State().TopicCount() != 2 {
@@ -294,7 +295,7 @@ func TestALateForwardedAdminRequestMissesANewerTopic(t *testing.T) {
 	ctx := brokertest.Context(t)
 	const name = inDefault + "t"
 	assignAll(t, owner)
-	succeeds(t, "create", leader.Topics.Create(ctx, name, 0, nil))
+	succeeds(t, "create", leader.Catalog.Create(ctx, name, 0, nil))
 	cables[0].Cut()
 	answer := make(chan error, 1)
 	go func() { answer <- adminCall(t, leader, "POST", "persistent/public/default/t/terminate", "") }()
@@ -303,8 +304,8 @@ func TestALateForwardedAdminRequestMissesANewerTopic(t *testing.T) {
 		succeeds(t, "list goroutines", pprof.Lookup("goroutine").WriteTo(&stacks, 1))
 		return strings.Contains(stacks.String(), "admin.(*Door).send")
 	})
-	succeeds(t, "delete", leader.Topics.Delete(ctx, name))
-	succeeds(t, "create again", leader.Topics.Create(ctx, name, 0, nil))
+	succeeds(t, "delete", leader.Catalog.Delete(ctx, name))
+	succeeds(t, "create again", leader.Catalog.Create(ctx, name, 0, nil))
 	cables[0].Mend()
 	refusedWith(t, "the late request", <-answer, "404", "while the request was under way")
 }

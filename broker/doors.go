@@ -24,6 +24,7 @@ func (n *Node) openDoors() error {
 func (n *Node) startPulsar(listener net.Listener) (stop func()) {
 	n.pulsar = pulsar.Start(pulsar.Config{
 		Listener:       listener,
+		Catalog:        n.catalog,
 		Topics:         n.topics,
 		Outboxes:       n.outboxes,
 		Guard:          n.guard,
@@ -45,6 +46,7 @@ func (n *Node) startNATS(listener net.Listener) (stop func()) {
 		Group:      n.group,
 		Peers:      n.peers,
 		Topics:     n.topics,
+		Streams:    n.streams(),
 		Outboxes:   n.outboxes,
 		Guard:      n.guard,
 		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
@@ -62,7 +64,9 @@ func (n *Node) startHTTP(listener net.Listener) (stop func()) {
 		Store:    n.store,
 		Ledgers:  n.ledgers,
 		Balancer: n.balancer,
+		Catalog:  n.catalog,
 		Topics:   n.topics,
+		Dedup:    &n.dedup,
 		Guard:    n.guard,
 		Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		Ready:    n.ready,

@@ -5,7 +5,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/brokertest"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/registry"
 )
 
 // Dropping messages early frees nothing on a node that is down, and it may never return.
@@ -13,7 +13,7 @@ func TestLowDiskOfADeadNodeDoesNotShortenRetention(t *testing.T) {
 	cluster := brokertest.NewCluster(t, 3)
 	watcher, low := cluster[0], cluster[2]
 	var lowDisk func() bool
-	watcher.Hooks.Topic = func(c *topic.Config) { lowDisk = c.LowDisk }
+	watcher.Hooks.Registry = func(c *registry.Config) { lowDisk = c.LowDisk }
 	low.Hooks.Balance = func(c *balance.Config) {
 		c.StoreHealth = func() balance.StoreHealth { return balance.StoreHealth{LowDisk: true} }
 	}

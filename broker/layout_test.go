@@ -21,7 +21,12 @@ var layers = [][]string{
 	{"broker"},
 	{"broker/internal/hooks"},
 	{"broker/internal/pulsar", "broker/internal/nats", "broker/internal/admin"},
+	{"broker/internal/jetstream"},
+	{"broker/internal/registry"},
+	{"broker/internal/catalog"},
+	{"broker/internal/topic/dedup", "broker/internal/topic/retention"}, // so the core can't import an extension
 	{"broker/internal/topic"},
+	{"broker/internal/statelog"},
 	{"broker/internal/balance"},
 	{"broker/internal/ledger"},
 	{"broker/internal/store"},
@@ -87,7 +92,7 @@ func TestPurePackagesHaveNoIOClockOrGoroutine(t *testing.T) {
 	bannedImports := []string{"os", "net", "syscall", "sync", "context", "log", "runtime"}
 	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"}
 	eachSource(t, func(pkg, path string, file *ast.File) {
-		if !slices.Contains([]string{"cursor", "dispatcher", "broker/internal/topic/dedup"}, pkg) {
+		if !slices.Contains([]string{"cursor", "dispatcher", "broker/internal/topic/dedup/idtable"}, pkg) {
 			return
 		}
 		ast.Inspect(file, func(node ast.Node) bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/hooks"
@@ -21,8 +22,9 @@ import (
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/pulsar"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
@@ -51,7 +53,9 @@ type Node struct {
 	group    *metadata.Group
 	ledgers  *ledger.Manager
 	balancer *balance.Balancer
-	topics   *topic.Service
+	catalog  *catalog.Catalog
+	topics   *registry.Registry
+	dedup    dedup.Feature
 	outboxes *outbox.Pool
 	pulsar   *pulsar.Server
 	nats     *nats.Door

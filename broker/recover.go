@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/store"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
@@ -125,7 +125,7 @@ func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, er
 		if len(t.Log(kind).Ledgers) == 0 {
 			continue
 		}
-		losses, err := n.topics.AcceptLoss(ctx, topic.Name(t.Name), kind)
+		losses, err := n.topics.AcceptLoss(ctx, naming.Topic(t.Name), kind)
 		// An open ledger that can't be fenced now, on a full disk, is ended once the node runs.
 		if err != nil && !errors.Is(err, ledger.ErrTooFewStores) {
 			return result, err

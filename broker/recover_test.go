@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/hooks"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/metadata"
 )
 
@@ -44,7 +44,7 @@ func TestStreamLimitsDontCountSkippedSequences(t *testing.T) {
 	js = fixtureJetStream(t, n)
 	for i, want := range []uint64{12, 15, 12} {
 		name := configs[i].Name
-		if !must(must(n.Topics.Open(ctx, topic.Name("persistent://public/default/"+name), false)).ReleaseHold(ctx)) {
+		if !must(must(n.Topics.Open(ctx, naming.Topic("persistent://public/default/"+name), false)).ReleaseHold(ctx)) {
 			t.Errorf("the recovery didn't hold stream %s", name)
 		}
 		publish(js, name, 5)

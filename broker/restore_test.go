@@ -215,7 +215,7 @@ func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
 	b.seal()
 	oldest, id := b.Cluster[0], b.lastLedger()
 	b.copyNode(oldest)
-	succeeds(t, "delete the topic", oldest.Topics.Delete(brokertest.Context(t), restoredTopic))
+	succeeds(t, "delete the topic", oldest.Catalog.Delete(brokertest.Context(t), restoredTopic))
 	for _, n := range b.Cluster[1:] {
 		brokertest.Eventually(t, "the ledger is deleted", func() bool { return heldEntries(n, id) == 0 })
 		b.copyNode(n)

@@ -212,7 +212,7 @@ func TestTopicsAreLimited(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MaxTopics = 3 })
 	ctx, client := brokertest.Context(t), brokertest.PulsarClient(t, n.PulsarURL())
 	const parted = "persistent://public/default/parted"
-	if err := n.Topics.Create(ctx, parted, 2, nil); err != nil {
+	if err := n.Catalog.Create(ctx, parted, 2, nil); err != nil {
 		t.Fatal(err)
 	}
 	brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "third"})

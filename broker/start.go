@@ -5,13 +5,19 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/hooks"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/registry"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/retention"
 	"github.com/weir/weir/metadata"
 )
 
@@ -43,7 +49,8 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	if n.hooks.Started != nil {
 		n.hooks.Started(&hooks.Parts{
-			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer, Topics: n.topics,
+			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer, Catalog: n.catalog, Topics: n.topics,
+			Streams: n.streams(), Dedup: &n.dedup,
 			Kill: func() { n.stop(false) },
 		})
 	}
@@ -136,8 +143,12 @@ func (n *Node) joinCluster() (err error) {
 	return err
 }
 
-// host lets the balancer be made before the topic service, which needs it in turn.
-type host struct{ *topic.Service }
+func (n *Node) streams() jetstream.Service {
+	return jetstream.Service{Catalog: n.catalog, Topics: n.topics}
+}
+
+// host lets the balancer be made before the registry, which needs it in turn.
+type host struct{ *registry.Registry }
 
 func (n *Node) serveTopics() error {
 	topicHost := &host{}
@@ -167,17 +178,29 @@ func (n *Node) serveTopics() error {
 		Log:             n.log.Named("ledger"),
 		WallClock:       n.clock.Now,
 	}))
-	n.topics = topic.NewService(hooks.Apply(n.hooks.Topic, topic.Config{
+	n.catalog = catalog.New(catalog.Config{
+		Group:     n.group,
+		Ledgers:   n.ledgers,
+		OnDeleted: func(name naming.Topic) { n.topics.Reconcile(name) },
+	})
+	env := &topic.Env{
+		State:           n.group.State(),
+		MetadataChanged: n.group.Changed,
+		Ledgers:         n.ledgers,
+		Memory:          n.memory,
+		Clock:           n.clock,
+		Sched:           sched.Real{},
+		Log:             n.log.Named("topic"),
+		Features:        []topic.Feature{&n.dedup, retention.Feature{}, new(jetstream.Feature)},
+	}
+	n.topics = registry.New(hooks.Apply(n.hooks.Registry, registry.Config{
 		Self:    n.config.NodeID,
-		Group:   n.group,
-		Ledgers: n.ledgers,
+		Env:     env,
+		Catalog: n.catalog,
 		Owner:   n.balancer.Owner,
-		Memory:  n.memory,
 		LowDisk: n.anyLowDisk,
-		Log:     n.log.Named("topic"),
-		Clock:   n.clock,
 	}))
-	topicHost.Service = n.topics
+	topicHost.Registry = n.topics
 	n.balancer.Start()
 	n.topics.Start()
 	n.onClose(n.ledgers.Close)

@@ -17,7 +17,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/admin"
 	"github.com/weir/weir/broker/internal/brokertest"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/metadata"
 )
 
@@ -237,7 +237,7 @@ func TestRequestsAreBoundedAndUnreadUntilAuthenticated(t *testing.T) {
 		"200 OK":               "GET /healthz HTTP/1.0\r\n" + large,
 		"limit of 2097152":     start + "t HTTP/1.0\r\n" + root + large + strings.Repeat(" ", 3000000),
 		"Header Fields Too La": start + "t HTTP/1.0\r\nCookie: " + strings.Repeat("c", 80<<10) + "\r\n\r\n",
-		"the limit is 1024":    start + strings.Repeat("t", topic.MaxNameLength) + " HTTP/1.0\r\n" + root + "\r\n",
+		"the limit is 1024":    start + strings.Repeat("t", naming.MaxLength) + " HTTP/1.0\r\n" + root + "\r\n",
 	} {
 		socket, err := net.Dial("tcp", n.Config.HTTPAddr)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
@@ -54,7 +55,7 @@ func askPartitions(r *request) (any, error) {
 // onNamespace works on each topic of a namespace, of which some may lack the subscription.
 func onNamespace(work topicHandler) action {
 	return action{atOwner: loaded(work), serve: func(r *request) (any, error) {
-		names, err := r.Topics.List(r.ctx, r.namespace)
+		names, err := r.Catalog.List(r.ctx, r.namespace)
 		if err == nil {
 			_, err = r.askEach(names, http.StatusNotFound)
 		}
@@ -63,14 +64,14 @@ func onNamespace(work topicHandler) action {
 }
 
 // parts returns the partitions of the request's topic, or that topic if it has none.
-func (r *request) parts() []topic.Name {
+func (r *request) parts() []naming.Topic {
 	partitioned := r.state.PartitionedTopic(string(r.topic))
 	if partitioned == nil {
-		return []topic.Name{r.topic}
+		return []naming.Topic{r.topic}
 	}
-	names := make([]topic.Name, partitioned.Partitions)
+	names := make([]naming.Topic, partitioned.Partitions)
 	for i := range names {
-		names[i] = topic.Name(metadata.PartitionName(partitioned.Name, i))
+		names[i] = naming.Topic(metadata.PartitionName(partitioned.Name, i))
 	}
 	return names
 }

@@ -15,11 +15,13 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/peer"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/metadata"
 )
 
@@ -39,7 +41,9 @@ type Config struct {
 	Store    *store.Store
 	Ledgers  *ledger.Manager
 	Balancer *balance.Balancer
-	Topics   *topic.Service
+	Catalog  *catalog.Catalog
+	Topics   *registry.Registry
+	Dedup    *dedup.Feature
 	Guard    *auth.Guard
 	// Loopback says that only this machine can reach the port.
 	Loopback bool

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/errkind"
 )
 
 // statusError is a failure with its HTTP status, and also the body that reports one.
@@ -37,14 +37,14 @@ func statusOf(err error) int {
 	if e, ok := errors.AsType[*statusError](err); ok {
 		return e.status
 	}
-	switch topic.KindOf(err) {
-	case topic.Unavailable:
+	switch errkind.Of(err) {
+	case errkind.Unavailable:
 		return http.StatusServiceUnavailable
-	case topic.NotOwner:
+	case errkind.NotOwner:
 		return http.StatusMisdirectedRequest
-	case topic.InvalidName, topic.InvalidRequest:
+	case errkind.InvalidName, errkind.InvalidRequest:
 		return http.StatusBadRequest
-	case topic.NotFound, topic.SubscriptionNotFound:
+	case errkind.NotFound, errkind.SubscriptionNotFound:
 		return http.StatusNotFound
 	default:
 		return http.StatusConflict

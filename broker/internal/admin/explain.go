@@ -4,15 +4,16 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
 type explanationJSON struct {
-	Topic        topic.Name `json:"topic"`
-	Subscription string     `json:"subscription"`
-	Backlog      int64      `json:"backlog"`
-	Reason       string     `json:"reason,omitempty"`
-	Sentence     string     `json:"explanation"`
+	Topic        naming.Topic `json:"topic"`
+	Subscription string       `json:"subscription"`
+	Backlog      int64        `json:"backlog"`
+	Reason       string       `json:"reason,omitempty"`
+	Sentence     string       `json:"explanation"`
 	// These describe the oldest unacknowledged message. Its time is left out if storage is too slow.
 	OldestSequence *int64 `json:"oldestSequence,omitempty"`
 	OldestTime     string `json:"oldestTime,omitempty"`
@@ -28,10 +29,10 @@ func explain(r *request, t *topic.Topic) (any, error) {
 			continue
 		}
 		e := explanationJSON{Topic: r.topic, Subscription: s.Name, Backlog: s.Backlog}
-		e.Reason, e.Sentence = s.Explain()
+		e.Reason, e.Sentence = explainStall(s)
 		if s.Backlog > 0 {
 			if times[s.Floor] == "" && ctx.Err() == nil {
-				if entries, _ := t.Read(ctx, s.Floor, 1); len(entries) > 0 { // the sentence matters most when reads fail
+				if entries, _ := t.View().Read(ctx, s.Floor, 1); len(entries) > 0 { // the sentence matters most when reads fail
 					times[s.Floor] = formatTime(entries[0].Time())
 				}
 			}

@@ -17,9 +17,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/strictjson"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -86,7 +86,7 @@ func (d *Door) send(ctx context.Context, node, method, target string, header htt
 }
 
 // ask has a topic's owner do the route's work on it, and holds on while the topic moves.
-func (r *request) ask(name topic.Name) (*reply, error) {
+func (r *request) ask(name naming.Topic) (*reply, error) {
 	for {
 		owner, err := r.Topics.Lookup(r.ctx, name)
 		if err != nil {
@@ -128,7 +128,7 @@ func errUnknownOutcome(cause error) error {
 
 // pass sends the request to a topic's owner. It stops waiting once the node has lost the topic,
 // since a node that is paused or cut off doesn't close its connections.
-func (r *request) pass(node string, name topic.Name) (*reply, error) {
+func (r *request) pass(node string, name naming.Topic) (*reply, error) {
 	ctx, cancel := context.WithCancelCause(r.ctx)
 	defer cancel(nil)
 	go func() {
@@ -157,7 +157,7 @@ func (r *request) pass(node string, name topic.Name) (*reply, error) {
 	return r.send(ctx, node, method, r.http.URL.RequestURI(), header, r.body)
 }
 
-func (r *request) incarnationOf(name topic.Name) string {
+func (r *request) incarnationOf(name naming.Topic) string {
 	return strconv.FormatUint(r.state.Pin(metadata.TopicPin, string(name)).Incarnation, 10)
 }
 
@@ -176,7 +176,7 @@ func (r *request) workForPeer() (any, error) {
 	}
 	name, err := url.PathUnescape(r.http.Header.Get(topicHeader))
 	if err == nil {
-		r.topic, err = topic.ParseName(name)
+		r.topic, err = naming.ParseTopic(name)
 	}
 	if err != nil {
 		return nil, err
@@ -192,7 +192,7 @@ func (r *request) workForPeer() (any, error) {
 
 // askEach asks for several topics. It passes over the failures that have the harmless status,
 // and leaves their replies nil, unless that is all there is.
-func (r *request) askEach(names []topic.Name, harmless int) ([]*reply, error) {
+func (r *request) askEach(names []naming.Topic, harmless int) ([]*reply, error) {
 	replies, failures := make([]*reply, len(names)), make([]error, len(names))
 	var group errgroup.Group
 	group.SetLimit(maxParallelTopics)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
@@ -21,7 +22,7 @@ func (r *request) warnings(nodes []balance.NodeStatus) []string {
 			found = append(found, fmt.Sprintf("the clock of node %s is %v behind; set it right", n.Name, -skew))
 		}
 	}
-	held := r.Topics.Held()
+	held := r.Catalog.Held()
 	for _, name := range held[:min(len(held), maxHoldWarnings)] {
 		found = append(found, topic.HoldNotice(name))
 	}
@@ -37,16 +38,16 @@ func listHolds(r *request) (any, error) {
 	if err := r.Group.Sync(r.ctx); err != nil {
 		return nil, err
 	}
-	return append([]topic.Name{}, r.Topics.Held()...), nil
+	return append([]naming.Topic{}, r.Catalog.Held()...), nil
 }
 
 // releaseHolds releases a topic or each of its partitions, and names those that were held.
-func releaseHolds(r *request) (any, error) { return joinLists[topic.Name](r, noneHarmless) }
+func releaseHolds(r *request) (any, error) { return joinLists[naming.Topic](r, noneHarmless) }
 
 func releaseHold(r *request, t *topic.Topic) (any, error) {
 	wasHeld, err := t.ReleaseHold(r.ctx)
 	if !wasHeld {
-		return []topic.Name{}, err
+		return []naming.Topic{}, err
 	}
-	return []topic.Name{t.Name()}, err
+	return []naming.Topic{t.Name()}, err
 }

@@ -57,7 +57,7 @@ func getInternalStats(r *request, t *topic.Topic) (any, error) {
 	// Finding an id takes a read, and these stats matter most when reads fail.
 	ctx, cancel := context.WithTimeout(r.ctx, slowRead)
 	defer cancel()
-	last, err := t.IDBefore(ctx, s.End)
+	last, err := t.Stored().IDBefore(ctx, s.End)
 	if err != nil {
 		last = t.ID(s.End - 1)
 	}
@@ -78,7 +78,7 @@ func getInternalStats(r *request, t *topic.Topic) (any, error) {
 		stats.State = "Terminated"
 	}
 	for _, sub := range s.Subscriptions {
-		acked, err := t.IDBefore(ctx, sub.Floor)
+		acked, err := t.Stored().IDBefore(ctx, sub.Floor)
 		if err != nil {
 			acked = t.ID(sub.Floor - 1)
 		}

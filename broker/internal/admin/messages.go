@@ -32,7 +32,7 @@ const (
 func formatTime(t time.Time) string { return t.UTC().Format(timeFormat) }
 
 func lastMessageID(r *request, t *topic.Topic) (any, error) {
-	e, err := t.LastEntry(r.ctx)
+	e, err := t.View().Last(r.ctx)
 	if err != nil || e == nil {
 		return r.idJSON(topic.Earliest), err
 	}
@@ -48,7 +48,7 @@ func messageIDAt(r *request, t *topic.Topic) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	id, err := t.Find(r.ctx, at.Time)
+	id, err := t.View().Find(r.ctx, at.Time)
 	return r.idJSON(id), err
 }
 
@@ -58,7 +58,7 @@ func getEntry(r *request, t *topic.Topic) (any, error) {
 	if err := cmp.Or(ledgerErr, err); err != nil {
 		return nil, err
 	}
-	e, err := t.Entry(r.ctx, topic.ID{Ledger: ledger, Entry: first})
+	e, err := t.View().Entry(r.ctx, topic.ID{Ledger: ledger, Entry: first})
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +167,7 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 		return nil, err
 	}
 	list, size, subscription := []messageJSON{}, 0, r.query.Get("subscription")
-	first, _ := t.Bounds()
+	first, _ := t.View().Bounds()
 	for e, err := range t.Browse(r.ctx, subscription, from) {
 		if err != nil {
 			return nil, err

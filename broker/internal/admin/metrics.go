@@ -105,22 +105,22 @@ func collectClients(s ClientStats, out sink) {
 }
 
 func collectTopics(d *Door, out sink) {
-	t := d.Topics.Totals()
+	t, counters := d.Topics.Totals(), &d.Topics.Env().Counters
 	emit(out, "ready", "Whether the node is ready for clients.", oneIf(d.Ready() == nil))
 	emit(out, "topics", "Topics loaded on this node.", t.Topics)
 	emit(out, "producers", "Connected producers.", t.Producers)
 	emit(out, "subscriptions", "Subscriptions of loaded topics.", t.Subscriptions)
 	emit(out, "consumers", "Connected consumers and readers.", t.Consumers)
 	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions of loaded topics.", t.Backlog)
-	emit(out, "published_messages_total", "Messages confirmed.", t.MessagesIn)
-	emit(out, "published_bytes_total", "Bytes of messages confirmed.", t.BytesIn)
-	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.", d.Topics.PublishTimes())
-	emit(out, "delivered_messages_total", "Messages sent to consumers.", t.MessagesOut)
-	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", t.BytesOut)
-	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", t.EntriesRead)
-	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", t.BytesRead)
+	emit(out, "published_messages_total", "Messages confirmed.", counters.In.Count.Load())
+	emit(out, "published_bytes_total", "Bytes of messages confirmed.", counters.In.Bytes.Load())
+	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.", &counters.PublishTimes)
+	emit(out, "delivered_messages_total", "Messages sent to consumers.", counters.Out.Count.Load())
+	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", counters.Out.Bytes.Load())
+	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", counters.Read.Count.Load())
+	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", counters.Read.Bytes.Load())
 
-	dedup := d.Topics.DedupTotals()
+	dedup := d.Dedup.Totals()
 	emit(out, "dedup_duplicates_total", "Messages and chunks that got a receipt and were not stored again.", dedup.Duplicates)
 	emit(out, "dedup_skipped_gaps_total", "Gaps between a producer's sequence ids that count as stored because it has too many. "+
 		"A message that comes later with an id in one is dropped.", dedup.SkippedGaps)
@@ -131,7 +131,7 @@ func collectTopics(d *Door, out sink) {
 }
 
 func collectMemory(d *Door, out sink) {
-	plan := d.Topics.Memory()
+	plan := d.Topics.Env().Memory
 	share := func(name string, used, limit int64) {
 		emit(out, "memory_used_bytes", "Memory in use, by share of the limit.", used, "share", name)
 		emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", limit, "share", name)
@@ -229,7 +229,7 @@ func collectCluster(d *Door, out sink) {
 	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
 	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
 	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", d.state.TopicCount())
-	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(d.Topics.Held()))
+	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(d.Catalog.Held()))
 	emit(out, "clock_skew_seconds", "How far this node's clock is ahead of the cluster's, or 0 within 5 s.", self.ClockSkew)
 	emit(out, "cluster_bundles", "Bundles in the cluster.", len(status.Bundles))
 	emit(out, "balance_bundles", "Bundles that this node owns.", self.Bundles)

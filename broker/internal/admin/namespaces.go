@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/metadata"
 )
 
@@ -105,7 +105,7 @@ func createNamespace(r *request) (any, error) {
 	if r.state.Namespace(r.namespace) != nil {
 		return nil, exists("namespace", r.namespace)
 	}
-	if err := r.Topics.CheckPolicies("", command.Policies); err != nil {
+	if err := r.Catalog.CheckPolicies("", command.Policies); err != nil {
 		return nil, err
 	}
 	command.Name = r.namespace
@@ -146,7 +146,7 @@ func deleteNamespace(r *request) (any, error) {
 	if _, err := r.findNamespace(); err != nil {
 		return nil, err
 	}
-	return r.spread(r.Topics.DeleteNamespace(r.ctx, r.namespace, r.flag("force")))
+	return r.spread(r.Catalog.DeleteNamespace(r.ctx, r.namespace, r.flag("force")))
 }
 
 func listGrants(r *request) (any, error) {
@@ -171,7 +171,7 @@ func setGrant(r *request) (any, error) {
 func listNamespaceTopics(r *request) (any, error) {
 	switch mode := cmp.Or(r.query.Get("mode"), "PERSISTENT"); mode {
 	case "PERSISTENT", "NON_PERSISTENT", "ALL":
-		return r.topicsWhere(func(name topic.Name) bool { return mode == "ALL" || name.Persistent() == (mode == "PERSISTENT") })
+		return r.topicsWhere(func(name naming.Topic) bool { return mode == "ALL" || name.Persistent() == (mode == "PERSISTENT") })
 	default:
 		return nil, badRequest("mode is %.100q; it must be PERSISTENT, NON_PERSISTENT or ALL", mode)
 	}

@@ -128,7 +128,7 @@ func (p policy) serve(r *request) (any, error) {
 		if err := p.set(&command.Set, body); err != nil {
 			return nil, err
 		}
-		if err := r.Topics.CheckPolicies(r.topic, command.Set); err != nil {
+		if err := r.Catalog.CheckPolicies(r.topic, command.Set); err != nil {
 			return nil, err
 		}
 	default:
@@ -154,7 +154,7 @@ func (r *request) findPolicies() (metadata.Policies, error) {
 	}
 	_, own, err := r.findTopic()
 	if r.flag("applied") {
-		return r.Topics.PoliciesInForce(r.topic), err
+		return r.Catalog.PoliciesInForce(r.topic), err
 	}
 	return own, err
 }

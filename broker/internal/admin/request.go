@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 )
 
 const (
@@ -41,7 +41,7 @@ type request struct {
 
 	tenant       string
 	namespace    string // tenant/namespace
-	topic        topic.Name
+	topic        naming.Topic
 	subscription string
 }
 
@@ -95,14 +95,14 @@ func (r *request) parse(w http.ResponseWriter) (err error) {
 		r.subscription = name
 	}
 	if r.tenant = r.http.PathValue("tenant"); r.tenant != "" {
-		err = topic.CheckTenant(r.tenant)
+		err = naming.CheckTenant(r.tenant)
 	}
 	if name := r.http.PathValue("namespace"); name != "" && err == nil {
 		r.namespace = r.tenant + "/" + name
-		err = topic.CheckNamespace(r.namespace)
+		err = naming.CheckNamespace(r.namespace)
 	}
 	if name := r.http.PathValue("topic"); name != "" && err == nil {
-		r.topic, err = topic.ParseName(r.http.PathValue("domain") + "://" + r.namespace + "/" + name)
+		r.topic, err = naming.ParseTopic(r.http.PathValue("domain") + "://" + r.namespace + "/" + name)
 	}
 	return err
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/utils"
 
 	"github.com/weir/weir/broker/internal/brokertest"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 )
 
 const (
@@ -163,5 +163,5 @@ func (r *rig) internalStats(name string) (stats internalStats) {
 }
 
 func (r *rig) ownerOf(name string) string {
-	return must(r.Topics.Lookup(brokertest.Context(r.t), must(topic.ParseName(name)))).Node.Name
+	return must(r.Topics.Lookup(brokertest.Context(r.t), must(naming.ParseTopic(name)))).Node.Name
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/metadata"
 )
 
@@ -58,14 +58,14 @@ func decodeSchema(data []byte) (metadata.Schema, error) {
 }
 
 func getSchema(r *request) (any, error) {
-	version := int64(topic.LatestSchema)
+	version := int64(catalog.LatestSchema)
 	if r.http.PathValue("version") != "" {
 		var err error
 		if version, err = r.pathNumber("version", 0, math.MaxInt64); err != nil {
 			return nil, err
 		}
 	}
-	schema, err := r.Topics.Schema(r.ctx, r.topic, version)
+	schema, err := r.Catalog.Schema(r.ctx, r.topic, version)
 	return encodeSchema(schema), err
 }
 
@@ -82,7 +82,7 @@ func addSchema(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	version, err := r.Topics.RegisterSchema(r.ctx, r.topic, schema)
+	version, err := r.Catalog.RegisterSchema(r.ctx, r.topic, schema)
 	return map[string]versionJSON{"version": {version}}, err
 }
 
@@ -99,7 +99,7 @@ func findSchema(r *request) (any, error) {
 }
 
 func deleteSchemas(r *request) (any, error) {
-	latest, err := r.Topics.Schema(r.ctx, r.topic, topic.LatestSchema)
+	latest, err := r.Catalog.Schema(r.ctx, r.topic, catalog.LatestSchema)
 	if err == nil {
 		_, err = r.spread(r.Group.Propose(r.ctx, metadata.DeleteSchemas{Topic: string(r.topic)}))
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
@@ -121,14 +122,14 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 			return publisherJSON{p.Name, accessModes[p.Access], encodeClient(p.ClientInfo, p.Since), inflow(p.In)}
 		}),
 	}
-	if s.Deduplication {
+	if dedup.Enabled(s.Policies) && s.Name.Persistent() {
 		stats.Deduplication = "Enabled"
 	}
 	if s.Blocked != nil {
 		stats.Blocked = s.Blocked.Error()
 	}
 	for _, sub := range s.Subscriptions {
-		stall, _ := sub.Explain()
+		stall, _ := explainStall(sub)
 		stats.Subscriptions[sub.Name] = subscriptionJSON{
 			outflowJSON: outflowJSON(sub.Out), Type: cmp.Or(sub.Type, "None"), Durable: sub.Durable,
 			Backlog: sub.Backlog, BacklogBytes: sub.BacklogBytes, Unacked: sub.Unacked, Delayed: sub.Delayed,

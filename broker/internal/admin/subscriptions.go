@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -92,7 +93,7 @@ func createSubscriptions(r *request) (any, error) {
 		return nil, err
 	}
 	// As for a consumer, the namespace decides whether an unknown topic is created, and how.
-	if _, err := r.Topics.Partitions(r.ctx, r.topic, true); err != nil {
+	if _, err := r.Catalog.Partitions(r.ctx, r.topic, true); err != nil {
 		return nil, err
 	}
 	_, err := r.askEach(r.parts(), http.StatusConflict)
@@ -120,7 +121,7 @@ func skip(r *request, t *topic.Topic) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = t.Skip(r.ctx, r.subscription, count); err != nil && topic.KindOf(err) == topic.NotOwner {
+	if err = t.Skip(r.ctx, r.subscription, count); err != nil && errkind.Of(err) == errkind.NotOwner {
 		err = errUnknownOutcome(err) // rather than be asked again, and skip twice
 	}
 	return nil, err
@@ -134,7 +135,7 @@ func (r *request) eachSubscription(t *topic.Topic, change func(name string) erro
 	for _, name := range durableSubscriptions(t) {
 		// Pass over one that has just gone, and one that can't be moved: a work queue's record.
 		err := change(name)
-		if kind := topic.KindOf(err); err != nil && kind != topic.SubscriptionNotFound && kind != topic.InvalidRequest {
+		if kind := errkind.Of(err); err != nil && kind != errkind.SubscriptionNotFound && kind != errkind.InvalidRequest {
 			return err
 		}
 	}
@@ -150,7 +151,7 @@ func expire(r *request, t *topic.Topic) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	before := r.Topics.Cutoff(time.Duration(seconds) * time.Second)
+	before := r.Topics.Env().Clock.Cutoff(time.Duration(seconds) * time.Second)
 	return nil, r.eachSubscription(t, func(name string) error { return t.Expire(r.ctx, name, before) })
 }
 

@@ -92,7 +92,7 @@ func (r *request) rowOf(s topic.Stats) *topicRow {
 		row.Consumers += len(sub.Consumers)
 		if sub.Backlog > row.Backlog {
 			row.Backlog = sub.Backlog
-			row.Reason, _ = sub.Explain()
+			row.Reason, _ = explainStall(sub)
 		}
 	}
 	return row

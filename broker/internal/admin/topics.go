@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
@@ -25,12 +27,12 @@ func lookUpBundle(r *request) (any, error) {
 	return textReply(bundle.String()), err
 }
 
-func (r *request) topicsWhere(keep func(topic.Name) bool) ([]topic.Name, error) {
-	names, err := r.Topics.List(r.ctx, r.namespace)
-	return slices.DeleteFunc(names, func(name topic.Name) bool { return !keep(name) }), err
+func (r *request) topicsWhere(keep func(naming.Topic) bool) ([]naming.Topic, error) {
+	names, err := r.Catalog.List(r.ctx, r.namespace)
+	return slices.DeleteFunc(names, func(name naming.Topic) bool { return !keep(name) }), err
 }
 
-func (r *request) inDomain(name topic.Name) bool {
+func (r *request) inDomain(name naming.Topic) bool {
 	return name.Persistent() == (r.http.PathValue("domain") == "persistent")
 }
 
@@ -40,9 +42,9 @@ func listPartitionedTopics(r *request) (any, error) {
 	if err := r.Group.Sync(r.ctx); err != nil {
 		return nil, err
 	}
-	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) topic.Name { return topic.Name(p.Name) })
+	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) naming.Topic { return naming.Topic(p.Name) })
 	_, err := r.findNamespace()
-	return slices.DeleteFunc(names, func(name topic.Name) bool { return !r.inDomain(name) }), err
+	return slices.DeleteFunc(names, func(name naming.Topic) bool { return !r.inDomain(name) }), err
 }
 
 // findTopic returns what is set on the request's topic, partitioned or not.
@@ -73,7 +75,7 @@ func createTopic(r *request) (any, error) {
 	if err := decodeOptional(r.body, &properties); err != nil {
 		return nil, err
 	}
-	return nil, r.Topics.Create(r.ctx, r.topic, 0, properties)
+	return nil, r.Catalog.Create(r.ctx, r.topic, 0, properties)
 }
 
 type partitionsJSON struct {
@@ -102,7 +104,7 @@ func getPartitions(r *request) (any, error) {
 			return nil, err
 		}
 	}
-	count, err := r.Topics.Partitions(r.ctx, r.topic, create)
+	count, err := r.Catalog.Partitions(r.ctx, r.topic, create)
 	return partitionsJSON{Count: count}, err
 }
 
@@ -111,7 +113,7 @@ func createPartitionedTopic(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, r.Topics.Create(r.ctx, r.topic, body.Count, body.Properties)
+	return nil, r.Catalog.Create(r.ctx, r.topic, body.Count, body.Properties)
 }
 
 // growTopic gives the new partitions the subscriptions of the first, so that these miss nothing
@@ -130,7 +132,7 @@ func growTopic(r *request) (any, error) {
 		return nil, err
 	}
 	r.body = nil // the owners read the body as the subscriptions to create
-	subscriptions, err := r.ask(topic.Name(metadata.PartitionName(old.Name, 0)))
+	subscriptions, err := r.ask(naming.Topic(metadata.PartitionName(old.Name, 0)))
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +163,7 @@ func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
 		return []string{}, err
 	}
 	for _, name := range names {
-		if err := t.CreateSubscription(r.ctx, name, topic.Position{ID: topic.Earliest}, nil); err != nil && topic.KindOf(err) != topic.Conflict {
+		if err := t.CreateSubscription(r.ctx, name, topic.Position{ID: topic.Earliest}, nil); err != nil && errkind.Of(err) != errkind.Conflict {
 			return nil, err
 		}
 	}
@@ -185,7 +187,7 @@ func deleteTopic(partitioned bool) handler {
 		if err != nil {
 			return nil, err
 		}
-		return r.spread(r.Topics.DeletePinned(r.ctx, pin))
+		return r.spread(r.Catalog.DeletePinned(r.ctx, pin))
 	}
 }
 

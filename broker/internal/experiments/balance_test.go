@@ -61,7 +61,7 @@ func TestBalancing(t *testing.T) {
 			for range samples {
 				time.Sleep(length / samples)
 				for i, n := range cluster {
-					count := n.Topics.Totals().MessagesIn
+					count := n.Topics.Env().Counters.In.Count.Load()
 					counts[i], latest[i] = count, count-counts[i]
 					load.add(n.Config.NodeID, float64(latest[i])/(length/samples).Seconds())
 				}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/ledger"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/registry"
 )
 
 // TestFlowControl reads a backlog with a consumer that grants its permits anew once it has used them.
@@ -22,7 +22,7 @@ func TestFlowControl(t *testing.T) {
 		for _, sizing := range []string{"precise", "an entry a permit"} {
 			t.Run(fmt.Sprint(size, "/", sizing), func(t *testing.T) {
 				node := brokertest.Start(t, func(n *brokertest.Node) {
-					n.Hooks.Topic = func(c *topic.Config) { c.ImpreciseReads = sizing != "precise" }
+					n.Hooks.Registry = func(c *registry.Config) { c.Env.ImpreciseReads = sizing != "precise" }
 				})
 				entries := shrunk(200_000 / size)
 				must(t, mustProduce(t, node.Config.PulsarAddr, name).fill(entries, batch(size, 128)))
@@ -41,10 +41,10 @@ func TestFlowControl(t *testing.T) {
 				must(t, err)
 				consumer.flow(permits)
 				must(t, consumer.await(all))
-				took, totals := time.Since(started), node.Topics.Totals()
-				r.row("%d | %s | %.1f MB | %.1f MB | %.1f MB | %d | %.0f ms", size, sizing, float64(totals.BytesOut)/1e6,
-					float64(totals.BytesRead)/1e6, float64(node.Store.Stats().ReadBytes)/1e6, overdraft, millis(took))
-				ratios.add(sizing, float64(totals.BytesRead)/float64(totals.BytesOut))
+				took, totals := time.Since(started), &node.Topics.Env().Counters
+				r.row("%d | %s | %.1f MB | %.1f MB | %.1f MB | %d | %.0f ms", size, sizing, float64(totals.Out.Bytes.Load())/1e6,
+					float64(totals.Read.Bytes.Load())/1e6, float64(node.Store.Stats().ReadBytes)/1e6, overdraft, millis(took))
+				ratios.add(sizing, float64(totals.Read.Bytes.Load())/float64(totals.Out.Bytes.Load()))
 			})
 		}
 	}

@@ -8,22 +8,25 @@ import (
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/gate"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/metadata"
 )
 
 // Hooks are called while a node starts. Any may be nil.
 type Hooks struct {
 	// These may change a part's configuration just before it is used.
-	Store   func(*store.Config)
-	Group   func(*metadata.GroupConfig)
-	Ledger  func(*ledger.Config)
-	Balance func(*balance.Config)
-	Topic   func(*topic.Config)
-	Limits  func(*gate.Limits)
+	Store    func(*store.Config)
+	Group    func(*metadata.GroupConfig)
+	Ledger   func(*ledger.Config)
+	Balance  func(*balance.Config)
+	Registry func(*registry.Config)
+	Limits   func(*gate.Limits)
 	// WallClock replaces the time of day that the node reads. Timers and timeouts are not affected.
 	WallClock func() time.Time
 	// Started is given the node's parts.
@@ -37,7 +40,10 @@ type Parts struct {
 	Group    *metadata.Group
 	Ledgers  *ledger.Manager
 	Balancer *balance.Balancer
-	Topics   *topic.Service
+	Catalog  *catalog.Catalog
+	Topics   *registry.Registry
+	Streams  jetstream.Service
+	Dedup    *dedup.Feature
 	// Kill stops the node with no drain, as a crash of its process would.
 	Kill func()
 }

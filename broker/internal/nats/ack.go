@@ -7,16 +7,16 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // An ack subject is
 //
 //	$JS.ACK.stream.consumer.deliveries.sequence.consumerSequence.time.pending
 //
-// Clients count its tokens, so a consumer's topic.Mark can't have one of its own. Its two digits in
+// Clients count its tokens, so a consumer's jetstream.Mark can't have one of its own. Its two digits in
 // markBase are the numbers of zeros put before consumerSequence and pending, which keep their
 // values. Most consumers have the mark 0, and so no such zeros.
 const (
@@ -30,10 +30,10 @@ const (
 
 const maxAcksAtOnce = 256
 
-var errBadAck = topic.Refusef(topic.BadRequest, "malformed acknowledgement")
+var errBadAck = jetstream.Refusef(jetstream.BadRequest, "malformed acknowledgement")
 
 // appendAckNumbers completes the ack subject of message i of a run.
-func appendAckNumbers(b []byte, run *topic.Run, i int, stamp []byte) []byte {
+func appendAckNumbers(b []byte, run *jetstream.Run, i int, stamp []byte) []byte {
 	b = append(strconv.AppendInt(b, int64(run.Deliveries), 10), '.')
 	b = append(strconv.AppendInt(b, run.Sequence+int64(i)+1, 10), '.')
 	b = append(b, markZeros[:run.Mark/markBase]...)
@@ -48,14 +48,14 @@ func appendAckNumbers(b []byte, run *topic.Run, i int, stamp []byte) []byte {
 
 // parseDelivery reads the last three tokens of an ack subject. The time is 0 if there is no real
 // one, as in a subject that a program has put together from a sequence.
-func parseDelivery(tokens []byte) (at int64, mark topic.Mark) {
+func parseDelivery(tokens []byte) (at int64, mark jetstream.Mark) {
 	consumerSequence, rest := subject.Cut(tokens)
 	stamp, pending := subject.Cut(rest)
 	if len(stamp) != timeDigits {
 		return 0, 0
 	}
 	at, _ = strconv.ParseInt(string(stamp), 10, 64) // 0 if it isn't a number
-	return at, topic.Mark(leadingZeros(consumerSequence)*markBase + leadingZeros(pending))
+	return at, jetstream.Mark(leadingZeros(consumerSequence)*markBase + leadingZeros(pending))
 }
 
 func leadingZeros(number []byte) (count int) {
@@ -77,7 +77,7 @@ func (c *conn) captureAck(tokens []byte, m *wire.Message) bool {
 		c.capture(&wire.Message{Subject: slices.Concat([]byte(pullPrefix), stream, []byte("."), consumer), Reply: m.Reply, Payload: next})
 }
 
-func parseAck(stream string, m *wire.Message) (consumer []byte, ack topic.PullAck, ok bool) {
+func parseAck(stream string, m *wire.Message) (consumer []byte, ack jetstream.Ack, ok bool) {
 	consumer, rest := subject.Cut(m.Subject[min(len(ackPrefix)+len(stream)+1, len(m.Subject)):])
 	_, rest = subject.Cut(rest)
 	digits, rest := subject.Cut(rest)
@@ -87,11 +87,11 @@ func parseAck(stream string, m *wire.Message) (consumer []byte, ack topic.PullAc
 	word, detail, _ := bytes.Cut(m.Payload, []byte(" "))
 	switch string(word) {
 	case "+ACK", "", "+OK", "+TERM":
-		ack.Kind = topic.Done
+		ack.Kind = jetstream.Done
 	case "+WPI":
-		ack.Kind = topic.InProgress
+		ack.Kind = jetstream.InProgress
 	case "-NAK":
-		ack.Kind, ack.Delay = topic.Again, parseDelay(detail)
+		ack.Kind, ack.Delay = jetstream.Again, parseDelay(detail)
 	default:
 		ok = false
 	}
@@ -110,7 +110,7 @@ func parseDelay(text []byte) time.Duration {
 // acknowledge applies the first acks, as far as they are for one consumer, and returns their
 // number. Only the last of them can have a reply subject.
 func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
-	var acks [maxAcksAtOnce]topic.PullAck
+	var acks [maxAcksAtOnce]jetstream.Ack
 	var consumer []byte
 	var receipt func(error)
 	for ; count < min(len(todo), len(acks)) && todo[count].kind == ackRequest && receipt == nil; count++ {
@@ -126,7 +126,7 @@ func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
 			receipt = c.ackReceipt(bytes.Clone(todo[count].Reply))
 		}
 	}
-	return count, l.topic.AckPulled(string(consumer), acks[:count], receipt)
+	return count, l.topic.Ack(string(consumer), acks[:count], receipt)
 }
 
 func (c *conn) ackReceipt(reply []byte) func(error) {

@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // maxListeners bounds the copies of an answer or a pulled message, which are all made at once.
@@ -75,12 +75,12 @@ func (c *conn) sendStatus(reply, status []byte) {
 
 // answerFailure tells a client of a failure in the form that it expects for that kind of request.
 func (c *conn) answerFailure(k kind, reply []byte, cause error) {
-	refusal, definite := errors.AsType[*topic.Refusal](cause)
-	missing := definite && (refusal.Rule == topic.NoStream || refusal.Rule == topic.NoConsumer)
+	refusal, definite := errors.AsType[*jetstream.Refusal](cause)
+	missing := definite && (refusal.Rule == jetstream.NoStream || refusal.Rule == jetstream.NoConsumer)
 	switch {
 	case k == pullRequest && missing:
 		c.endPull(reply, noResponders)
-	case k == pullRequest && definite && refusal.Rule == topic.PullLimit:
+	case k == pullRequest && definite && refusal.Rule == jetstream.PullLimit:
 		c.endPull(reply, wire.Status("409 "+refusal.Text))
 	case k == pullRequest && definite:
 		c.endPull(reply, wire.Status("400 "+refusal.Text))

@@ -5,8 +5,9 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // call is one request to the JetStream API.
@@ -70,7 +71,7 @@ func (c *conn) captureAPI(m *wire.Message) {
 	_ = c.out.WaitRoom() // one read may bring many requests, each with a large answer
 	switch e, call := c.door.findEndpoint(m); {
 	case e == nil:
-		c.sendAnswer(m.Reply, errorJSON(topic.Refusef(topic.Unsupported, "%.200s is not supported", m.Subject)))
+		c.sendAnswer(m.Reply, errorJSON(jetstream.Refusef(jetstream.Unsupported, "%.200s is not supported", m.Subject)))
 	case e.minNames == 0:
 		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
 		defer cancel()
@@ -80,7 +81,7 @@ func (c *conn) captureAPI(m *wire.Message) {
 	case enqueue(c, call.stream, apiRequest, c.pinToStream(e, call.stream, m)):
 		c.flush()
 	default:
-		_, err := topic.StreamTopic(call.stream)
+		_, err := jetstream.TopicOf(call.stream)
 		c.sendAnswer(m.Reply, responseJSON(e.response, nil, err))
 	}
 }
@@ -96,7 +97,7 @@ func (c *conn) serveAPI(l *lane, m *wire.Message) error {
 	if err == nil {
 		result, err = e.serve(call)
 	}
-	if err != nil && topic.KindOf(err) == topic.NotOwner {
+	if err != nil && errkind.Of(err) == errkind.NotOwner {
 		return err
 	}
 	c.sendAnswer(m.Reply, responseJSON(e.response, result, err))
@@ -104,10 +105,10 @@ func (c *conn) serveAPI(l *lane, m *wire.Message) error {
 }
 
 // open returns the topic of the stream that the subject names.
-func (c *call) open() (*topic.Topic, error) {
-	name, err := topic.StreamTopic(c.stream)
+func (c *call) open() (*jetstream.Stream, error) {
+	name, err := jetstream.TopicOf(c.stream)
 	if err != nil {
 		return nil, err
 	}
-	return c.door.config.Topics.OpenStream(c.ctx, name)
+	return c.door.config.Streams.Open(c.ctx, name)
 }

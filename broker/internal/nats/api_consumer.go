@@ -6,22 +6,22 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/jetstream"
 )
 
 type consumerInfo struct {
-	Stream      string           `json:"stream_name"`
-	Name        string           `json:"name"`
-	Created     time.Time        `json:"created"`
-	Config      topic.PullConfig `json:"config"`
-	Delivered   sequencePair     `json:"delivered"`
-	AckFloor    sequencePair     `json:"ack_floor"`
-	AckPending  int64            `json:"num_ack_pending"`
-	Redelivered int64            `json:"num_redelivered"`
-	Waiting     int              `json:"num_waiting"`
-	Pending     int64            `json:"num_pending"`
-	Cluster     *clusterInfo     `json:"cluster,omitempty"`
-	Now         time.Time        `json:"ts"`
+	Stream      string                   `json:"stream_name"`
+	Name        string                   `json:"name"`
+	Created     time.Time                `json:"created"`
+	Config      jetstream.ConsumerConfig `json:"config"`
+	Delivered   sequencePair             `json:"delivered"`
+	AckFloor    sequencePair             `json:"ack_floor"`
+	AckPending  int64                    `json:"num_ack_pending"`
+	Redelivered int64                    `json:"num_redelivered"`
+	Waiting     int                      `json:"num_waiting"`
+	Pending     int64                    `json:"num_pending"`
+	Cluster     *clusterInfo             `json:"cluster,omitempty"`
+	Now         time.Time                `json:"ts"`
 }
 
 type sequencePair struct {
@@ -29,22 +29,22 @@ type sequencePair struct {
 	Stream   int64 `json:"stream_seq"`
 }
 
-func (c *call) describeConsumer(p topic.PullConsumerInfo) consumerInfo {
+func (c *call) describeConsumer(p jetstream.ConsumerInfo) consumerInfo {
 	return consumerInfo{
 		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: p.Config,
 		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
 		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
-		Cluster: c.door.clusterInfo(), Now: c.door.config.Topics.Now().UTC(),
+		Cluster: c.door.clusterInfo(), Now: c.door.config.Topics.Env().Clock.Now().UTC(),
 	}
 }
 
 func (c *call) putConsumer() (any, error) {
 	var request struct {
-		Stream string          `json:"stream_name"`
-		Config json.RawMessage `json:"config"`
-		Mode   topic.PutMode   `json:"action"`
+		Stream string            `json:"stream_name"`
+		Config json.RawMessage   `json:"config"`
+		Mode   jetstream.PutMode `json:"action"`
 	}
-	var config topic.PullConfig
+	var config jetstream.ConsumerConfig
 	// A pedantic client doesn't want its settings adjusted, and none is.
 	err := decode(c.body, &request, "pedantic")
 	if err == nil {
@@ -56,19 +56,19 @@ func (c *call) putConsumer() (any, error) {
 		return nil, err
 	case request.Stream != c.stream:
 		return nil, errNameMismatch
-	case !slices.Contains([]topic.PutMode{topic.CreateOrUpdate, topic.CreateOnly, topic.UpdateOnly}, request.Mode):
-		return nil, topic.Refusef(topic.BadRequest, "action %.100q is neither create nor update", request.Mode)
+	case !slices.Contains([]jetstream.PutMode{jetstream.CreateOrUpdate, jetstream.CreateOnly, jetstream.UpdateOnly}, request.Mode):
+		return nil, jetstream.Refusef(jetstream.BadRequest, "action %.100q is neither create nor update", request.Mode)
 	case c.consumer != "" && c.consumer != config.Name, c.filter != "" && c.filter != config.Filter:
-		return nil, topic.Refusef(topic.BadConsumerConfig, "the consumer's name or filter in the subject does not match the request")
+		return nil, jetstream.Refusef(jetstream.BadConsumerConfig, "the consumer's name or filter in the subject does not match the request")
 	}
 	t, err := c.open()
 	if err == nil {
-		c.consumer, err = t.PutPullConsumer(c.ctx, config, request.Mode)
+		c.consumer, err = t.PutConsumer(c.ctx, config, request.Mode)
 	}
 	if err != nil {
 		return nil, err
 	}
-	info, err := t.PullConsumerInfo(c.ctx, c.consumer)
+	info, err := t.ConsumerInfo(c.ctx, c.consumer)
 	return c.describeConsumer(info), err
 }
 
@@ -77,7 +77,7 @@ func (c *call) consumerInfo() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := t.PullConsumerInfo(c.ctx, c.consumer)
+	info, err := t.ConsumerInfo(c.ctx, c.consumer)
 	return c.describeConsumer(info), err
 }
 
@@ -86,16 +86,16 @@ func (c *call) deleteConsumer() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return success{true}, t.DeletePullConsumer(c.ctx, c.consumer)
+	return success{true}, t.DeleteConsumer(c.ctx, c.consumer)
 }
 
 func (c *call) consumerNames() (any, error) {
-	return consumerPage(c, namesPerPage, func(p topic.PullConsumerInfo) string { return p.Config.Name })
+	return consumerPage(c, namesPerPage, func(p jetstream.ConsumerInfo) string { return p.Config.Name })
 }
 
 func (c *call) listConsumers() (any, error) { return consumerPage(c, infosPerPage, c.describeConsumer) }
 
-func consumerPage[T any](c *call, limit int, show func(topic.PullConsumerInfo) T) (any, error) {
+func consumerPage[T any](c *call, limit int, show func(jetstream.ConsumerInfo) T) (any, error) {
 	var request struct {
 		Offset int `json:"offset"`
 	}
@@ -106,7 +106,7 @@ func consumerPage[T any](c *call, limit int, show func(topic.PullConsumerInfo) T
 	if err != nil {
 		return nil, err
 	}
-	all, err := t.PullConsumers()
+	all, err := t.Consumers()
 	p, some := cutPage(all, request.Offset, limit)
 	shown := make([]T, len(some))
 	for i, info := range some {

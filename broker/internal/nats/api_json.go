@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/metadata"
 )
 
@@ -33,30 +33,30 @@ var (
 		metadata.Overlap:  {400, 10065},
 		metadata.Invalid:  {400, 10003},
 	}
-	ruleCodes = map[topic.Rule][2]int{
-		topic.Unsupported:        {400, 10003},
-		topic.BadRequest:         {400, 10003},
-		topic.NoStream:           {404, 10059},
-		topic.BadStreamConfig:    {500, 10052},
-		topic.TooFewReplicas:     {500, 10074},
-		topic.PurgeDenied:        {500, 10110},
-		topic.NoMessage:          {404, 10037},
-		topic.MessageTooLarge:    {400, 10054},
-		topic.StreamFull:         {503, 10077},
-		topic.WrongStream:        {400, 10060},
-		topic.WrongLastSequence:  {400, 10071},
-		topic.NoConsumer:         {404, 10014},
-		topic.BadConsumerConfig:  {500, 10012},
-		topic.ConsumerExists:     {400, 10148},
-		topic.NoConsumerToUpdate: {400, 10149},
-		topic.TooManyConsumers:   {400, 10026},
-		topic.TwoFilterForms:     {400, 10136},
-		topic.OverlappingFilters: {400, 10138},
-		topic.EmptyFilter:        {400, 10139},
-		topic.QueueNeedsAcks:     {400, 10098},
-		topic.QueueHasConsumer:   {400, 10099},
-		topic.QueueFilterTaken:   {400, 10100},
-		topic.QueueNeedsAll:      {400, 10101},
+	ruleCodes = map[jetstream.Rule][2]int{
+		jetstream.Unsupported:        {400, 10003},
+		jetstream.BadRequest:         {400, 10003},
+		jetstream.NoStream:           {404, 10059},
+		jetstream.BadStreamConfig:    {500, 10052},
+		jetstream.TooFewReplicas:     {500, 10074},
+		jetstream.PurgeDenied:        {500, 10110},
+		jetstream.NoMessage:          {404, 10037},
+		jetstream.MessageTooLarge:    {400, 10054},
+		jetstream.StreamFull:         {503, 10077},
+		jetstream.WrongStream:        {400, 10060},
+		jetstream.WrongLastSequence:  {400, 10071},
+		jetstream.NoConsumer:         {404, 10014},
+		jetstream.BadConsumerConfig:  {500, 10012},
+		jetstream.ConsumerExists:     {400, 10148},
+		jetstream.NoConsumerToUpdate: {400, 10149},
+		jetstream.TooManyConsumers:   {400, 10026},
+		jetstream.TwoFilterForms:     {400, 10136},
+		jetstream.OverlappingFilters: {400, 10138},
+		jetstream.EmptyFilter:        {400, 10139},
+		jetstream.QueueNeedsAcks:     {400, 10098},
+		jetstream.QueueHasConsumer:   {400, 10099},
+		jetstream.QueueFilterTaken:   {400, 10100},
+		jetstream.QueueNeedsAll:      {400, 10101},
 	}
 )
 
@@ -64,7 +64,7 @@ func asAPIError(err error) *apiError {
 	codes := unavailableCodes
 	if e, ok := errors.AsType[*apiError](err); ok {
 		return e
-	} else if r, ok := errors.AsType[*topic.Refusal](err); ok {
+	} else if r, ok := errors.AsType[*jetstream.Refusal](err); ok {
 		codes = ruleCodes[r.Rule]
 	} else if r, ok := errors.AsType[*metadata.Rejection](err); ok && r.Reason != metadata.Superseded {
 		codes = rejectionCodes[r.Reason]
@@ -112,9 +112,9 @@ func decode(body []byte, into any, tolerated ...string) error {
 		switch {
 		case isDefault(given[name]) || slices.Contains(tolerated, name):
 		case featureOf[name] != "":
-			return topic.Refusef(topic.Unsupported, "%s (%s) are not supported", featureOf[name], name)
+			return jetstream.Refusef(jetstream.Unsupported, "%s (%s) are not supported", featureOf[name], name)
 		default:
-			return topic.Refusef(topic.Unsupported, "the setting %.100s is not supported", name)
+			return jetstream.Refusef(jetstream.Unsupported, "the setting %.100s is not supported", name)
 		}
 	}
 	return nil

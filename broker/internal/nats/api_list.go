@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/peer"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -92,7 +92,7 @@ func (d *Door) describeAll(ctx context.Context, names []string) map[string]strea
 	defer cancel()
 	byOwner := map[string][]string{}
 	for _, stream := range names {
-		name, _ := topic.StreamTopic(stream) // it passed when the stream was created
+		name, _ := jetstream.TopicOf(stream) // it passed when the stream was created
 		if owner, err := d.config.Topics.Lookup(ctx, name); err == nil {
 			byOwner[owner.Node.Name] = append(byOwner[owner.Node.Name], stream)
 		}

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // A request can be held up in a tunnel until its stream has been deleted and made again. So from
@@ -20,7 +21,7 @@ var changingEndpoints = []string{
 }
 
 // streamID returns 0 if the topic is no stream.
-func (d *Door) streamID(name topic.Name) uint64 {
+func (d *Door) streamID(name naming.Topic) uint64 {
 	if record := d.config.Group.State().Topic(string(name)); record != nil && record.Stream != nil {
 		return record.Stream.ID
 	}
@@ -38,7 +39,7 @@ func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Me
 		return m
 	}
 	pinned := &wire.Message{Subject: m.Subject, Reply: m.Reply, Payload: m.Payload}
-	name, err := topic.StreamTopic(stream)
+	name, err := jetstream.TopicOf(stream)
 	if err != nil || !slices.Contains(changingEndpoints, e.prefix) || c.door.config.Group.State().Version() < 2 {
 		return pinned
 	}
@@ -57,7 +58,7 @@ func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Me
 }
 
 // checkStreamPin refuses a request that was meant for another stream of that name.
-func (c *conn) checkStreamPin(ctx context.Context, name topic.Name, m *wire.Message) error {
+func (c *conn) checkStreamPin(ctx context.Context, name naming.Topic, m *wire.Message) error {
 	current := func() bool { return bytes.Equal(m.Header, streamPin(c.door.streamID(name))) }
 	if !bytes.Contains(m.Header, []byte(streamIDHeader)) || current() {
 		return nil
@@ -66,5 +67,5 @@ func (c *conn) checkStreamPin(ctx context.Context, name topic.Name, m *wire.Mess
 	if err := c.door.config.Group.Sync(ctx); err != nil || current() {
 		return err
 	}
-	return topic.Refusef(topic.NoStream, "stream not found")
+	return jetstream.Refusef(jetstream.NoStream, "stream not found")
 }

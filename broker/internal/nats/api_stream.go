@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -48,7 +48,7 @@ func (c *call) describeStream() (streamInfo, error) {
 	if err != nil {
 		return streamInfo{}, err
 	}
-	s, err := t.StreamInfo(c.ctx)
+	s, err := t.Info(c.ctx)
 	if err != nil {
 		return streamInfo{}, err
 	}
@@ -57,7 +57,7 @@ func (c *call) describeStream() (streamInfo, error) {
 		state.First = 0
 	}
 	config := streamConfig{StreamConfig: s.StreamConfig, MaxPerSubject: -1, Compression: "none"}
-	return streamInfo{config, s.Created, state, c.door.clusterInfo(), c.door.config.Topics.Now().UTC()}, nil
+	return streamInfo{config, s.Created, state, c.door.clusterInfo(), c.door.config.Topics.Env().Clock.Now().UTC()}, nil
 }
 
 func (c *call) streamInfo() (any, error) {
@@ -74,18 +74,18 @@ func (c *call) streamInfo() (any, error) {
 	}{streamInfo: info}, err
 }
 
-func (c *call) createStream() (any, error) { return c.putStream(c.door.config.Topics.CreateStream) }
+func (c *call) createStream() (any, error) { return c.putStream(c.door.config.Streams.Create) }
 
-func (c *call) updateStream() (any, error) { return c.putStream(c.door.config.Topics.UpdateStream) }
+func (c *call) updateStream() (any, error) { return c.putStream(c.door.config.Streams.Update) }
 
 func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error) (any, error) {
 	var config metadata.StreamConfig
 	err := decode(c.body, &config, toolDefaults...)
 	switch {
 	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$KV.") }):
-		err = topic.Refusef(topic.Unsupported, "key-value stores are not supported")
+		err = jetstream.Refusef(jetstream.Unsupported, "key-value stores are not supported")
 	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$O.") }):
-		err = topic.Refusef(topic.Unsupported, "object stores are not supported")
+		err = jetstream.Refusef(jetstream.Unsupported, "object stores are not supported")
 	case err != nil:
 	case config.Name != c.stream:
 		err = errNameMismatch
@@ -100,9 +100,9 @@ func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error)
 }
 
 func (c *call) deleteStream() (any, error) {
-	name, err := topic.StreamTopic(c.stream)
+	name, err := jetstream.TopicOf(c.stream)
 	if err == nil {
-		err = c.door.config.Topics.DeleteStream(c.ctx, name)
+		err = c.door.config.Streams.Delete(c.ctx, name)
 	}
 	if err == nil {
 		c.door.spread(c.ctx)
@@ -119,17 +119,17 @@ func (c *call) purgeStream() (any, error) {
 	if err := decode(c.body, &request); err != nil {
 		return nil, err
 	} else if request.Sequence > 0 && request.Keep > 0 {
-		return nil, topic.Refusef(topic.BadRequest, "a purge takes seq or keep, not both")
+		return nil, jetstream.Refusef(jetstream.BadRequest, "a purge takes seq or keep, not both")
 	}
 	t, err := c.open()
 	if err != nil {
 		return nil, err
 	}
-	purge := topic.Purge{Before: math.MaxInt64, Keep: bounded(request.Keep), Filter: request.Filter}
+	purge := jetstream.Purge{Before: math.MaxInt64, Keep: bounded(request.Keep), Filter: request.Filter}
 	if request.Sequence > 0 {
 		purge.Before = bounded(request.Sequence) - 1
 	}
-	purged, err := t.PurgeStream(c.ctx, purge)
+	purged, err := t.Purge(c.ctx, purge)
 	return map[string]any{"success": true, "purged": purged}, err
 }
 
@@ -149,7 +149,7 @@ func (c *call) getMessage() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	var m topic.StoredMessage
+	var m jetstream.StoredMessage
 	switch from := bounded(request.Sequence) - 1; {
 	case request.Last != "" && from < 0 && request.Next == "":
 		m, err = t.LastMessage(c.ctx, request.Last)
@@ -158,7 +158,7 @@ func (c *call) getMessage() (any, error) {
 	case request.Last == "" && from >= 0:
 		m, err = t.FirstMessage(c.ctx, from, from+1)
 	default:
-		err = topic.Refusef(topic.BadRequest, "give seq, last_by_subj, or next_by_subj with or without seq")
+		err = jetstream.Refusef(jetstream.BadRequest, "give seq, last_by_subj, or next_by_subj with or without seq")
 	}
 	return map[string]any{"message": struct {
 		Subject  string    `json:"subject"`

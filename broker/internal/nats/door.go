@@ -17,9 +17,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/metadata"
 )
 
@@ -38,7 +39,8 @@ type Config struct {
 	Self     metadata.Node
 	Group    *metadata.Group
 	Peers    *peer.Transport
-	Topics   *topic.Service
+	Topics   *registry.Registry
+	Streams  jetstream.Service
 	Outboxes *outbox.Pool
 	Guard    *auth.Guard
 	// Alive reports whether another node answers.
@@ -84,7 +86,7 @@ func Start(config Config) *Door {
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
 		informed:   make(chan struct{}),
-		maxPending: max(min(config.Topics.Memory().Stalled.Limit(), 64<<20), 2*int64(config.MaxPayload)),
+		maxPending: max(min(config.Topics.Env().Memory.Stalled.Limit(), 64<<20), 2*int64(config.MaxPayload)),
 		conns:      map[*conn]struct{}{},
 		links:      map[net.Conn]link{},
 		dialled:    map[string]bool{},

@@ -3,8 +3,8 @@ package nats
 import (
 	"testing"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -22,7 +22,7 @@ func FuzzRequests(f *testing.F) {
 		if e, call := new(Door).findEndpoint(m); e != nil && len(call.stream)+len(call.consumer)+len(call.filter) > len(subject) {
 			t.Fatalf("a call of %+v", call)
 		}
-		for _, into := range []any{new(metadata.StreamConfig), new(topic.PullConfig)} {
+		for _, into := range []any{new(metadata.StreamConfig), new(jetstream.ConsumerConfig)} {
 			if err := decode(m.Payload, into); err != nil && asAPIError(err).Code != 400 {
 				t.Fatalf("bad JSON counts as %+v", asAPIError(err))
 			}
@@ -31,7 +31,7 @@ func FuzzRequests(f *testing.F) {
 }
 
 func TestEveryRuleHasCodes(t *testing.T) {
-	for rule := range topic.PullLimit { // which is answered with a status
+	for rule := range jetstream.PullLimit { // which is answered with a status
 		if ruleCodes[rule] == [2]int{} {
 			t.Errorf("rule %d has no codes", rule)
 		}

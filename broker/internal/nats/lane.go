@@ -11,9 +11,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 const (
@@ -54,14 +55,14 @@ var requestLists = sync.Pool{New: func() any { return new(requestList) }}
 // lane is the way from one connection to one stream, which need not exist.
 type lane struct {
 	stream    string
-	name      topic.Name
+	name      naming.Topic
 	ackPrefix []byte // of the JSON that acknowledges a publish
 	waiting   *requestList
 
 	// The way holds while catalog is the door's. Without a tunnel, the stream is served here.
 	catalog *catalog
 	tunnel  *tunnel
-	topic   *topic.Topic // nil until a request needs it
+	topic   *jetstream.Stream // nil until a request needs it
 
 	// Requests wait for a stream until holdUntil. After that they get refusal, until refuseUntil.
 	holdUntil   time.Time
@@ -111,7 +112,7 @@ func enqueue[T string | []byte](c *conn, stream T, k kind, m *wire.Message) bool
 func (c *conn) lane(stream string) *lane {
 	l := c.lanes.byStream[stream]
 	if l == nil {
-		name, err := topic.StreamTopic(stream)
+		name, err := jetstream.TopicOf(stream)
 		if err != nil {
 			return nil
 		}
@@ -156,7 +157,7 @@ func (c *conn) empty(l *lane, todo []request) {
 			return
 		}
 		count, err := c.attempt(l, todo)
-		if _, definite := errors.AsType[*topic.Refusal](err); definite {
+		if _, definite := errors.AsType[*jetstream.Refusal](err); definite {
 			c.fail(l, todo[:count], err)
 		} else if err != nil {
 			c.hold(l, err)
@@ -205,7 +206,7 @@ func (c *conn) attempt(l *lane, todo []request) (count int, err error) {
 	case l.topic == nil:
 		ctx, cancel := context.WithDeadline(c.door.ctx, l.deadline())
 		defer cancel()
-		if l.topic, err = c.door.config.Topics.OpenStream(ctx, l.name); err != nil {
+		if l.topic, err = c.door.config.Streams.Open(ctx, l.name); err != nil {
 			return 1, err
 		}
 	}

@@ -68,7 +68,7 @@ func TestALateAckMissesANewerStreamOnTheSameTopic(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		node := brokertest.Start(t, version)
 		r, config := connect(t, node.NATSURL()), consumerConfig{Durable: "c", AckWait: patience}
-		r.ok(node.Topics.Create(r.Context(), "persistent://public/default/s", 0, nil))
+		r.ok(node.Catalog.Create(r.Context(), "persistent://public/default/s", 0, nil))
 		s := r.stream("s", streamConfig{})
 		r.publish("s.a", 0, 1)
 		late := r.fetch(r.consumer(s, config), 1)[0]
@@ -159,7 +159,7 @@ func TestALateForwardedRequestMissesANewerStream(t *testing.T) {
 		c.line()
 	}
 	r.ok(owner.Group.Propose(r.Context(), metadata.DeleteStream{Topic: record.Name, ID: record.Stream.ID}))
-	r.ok(owner.Topics.CreateStream(r.Context(), record.Stream.StreamConfig))
+	r.ok(owner.Streams.Create(r.Context(), record.Stream.StreamConfig))
 	s := must(r.js.Stream(r.Context(), "s"))
 	r.consumer(s, consumerConfig{Durable: "c"})
 	link.Mend()

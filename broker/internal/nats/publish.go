@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 const (
@@ -20,13 +20,13 @@ const (
 	maxBatchBytes    = 128 << 10
 	// memberOverhead is more than an entry spends on framing one message.
 	memberOverhead = 24
-	// outcomeSize is what a topic.Outcome counts for in memory.
+	// outcomeSize is what a jetstream.Outcome counts for in memory.
 	outcomeSize = 32
 	// maxRatePause is the longest that a reader rests for a topic's publish rate.
 	maxRatePause = 2 * time.Second
 )
 
-var publicationLists = sync.Pool{New: func() any { return new([maxBatchMessages]topic.Publication) }}
+var publicationLists = sync.Pool{New: func() any { return new([maxBatchMessages]jetstream.Publication) }}
 
 // store appends the first publishes as one entry, and returns their number.
 func (c *conn) store(l *lane, todo []request) (count int, err error) {
@@ -41,22 +41,22 @@ func (c *conn) store(l *lane, todo []request) (count int, err error) {
 		size, replySize = size+next, replySize+len(r.Reply)+1
 	}
 
-	list := publicationLists.Get().(*[maxBatchMessages]topic.Publication)
+	list := publicationLists.Get().(*[maxBatchMessages]jetstream.Publication)
 	defer publicationLists.Put(list)
 	defer clear(list[:count])
-	outcomes, replies := make([]topic.Outcome, count), make([]byte, 0, replySize)
+	outcomes, replies := make([]jetstream.Outcome, count), make([]byte, 0, replySize)
 	for i := range count {
 		r := &todo[i]
-		list[i] = topic.Publication{Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload)}
+		list[i] = jetstream.Publication{Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload)}
 		replies = append(append(replies, r.Reply...), ' ')
 		if len(r.Header) == 0 {
 			continue
 		}
 		if list[i].Properties, err = wire.ParseHeader(r.Header); err != nil {
-			outcomes[i].Err = topic.Refusef(topic.BadRequest, "%v", err)
+			outcomes[i].Err = jetstream.Refusef(jetstream.BadRequest, "%v", err)
 		}
 	}
-	pause, err := l.topic.Store(c.door.ctx, topic.StreamBatch{
+	pause, err := l.topic.Store(c.door.ctx, jetstream.Batch{
 		Publications: list[:count], Outcomes: outcomes, Bytes: int64(size), Held: int64(replySize + count*outcomeSize),
 		Done: func(err error) { c.answerPublishes(l, replies, outcomes, err) },
 	})
@@ -65,7 +65,7 @@ func (c *conn) store(l *lane, todo []request) (count int, err error) {
 }
 
 // answerPublishes takes the reply subjects with a blank after each.
-func (c *conn) answerPublishes(l *lane, replies []byte, outcomes []topic.Outcome, failure error) {
+func (c *conn) answerPublishes(l *lane, replies []byte, outcomes []jetstream.Outcome, failure error) {
 	if failure != nil {
 		failure = fmt.Errorf("%w; the message may or may not be stored", failure)
 	}

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // maxPulls bounds the pulls of one connection that wait at one node.
@@ -30,27 +30,27 @@ type pull struct {
 	cancel func()
 
 	// The rest is for a pull that waits here, and is guarded by the topic's lock.
-	topic     *topic.Topic
-	state     topic.Pull
+	topic     *jetstream.Stream
+	state     jetstream.Pull
 	ackPrefix []byte
 	// What it has been sent, as its client counts.
 	messages, bytes int64
 }
 
-func parsePull(body []byte) (topic.PullRequest, error) {
-	var r topic.PullRequest
+func parsePull(body []byte) (jetstream.PullRequest, error) {
+	var r jetstream.PullRequest
 	body = bytes.TrimSpace(body)
 	if batch, isNumber := wire.Number(body); isNumber {
 		r.Batch = int(batch)
 	} else if decode(body, &r) != nil || r.Batch < 0 || r.MaxBytes < 0 {
-		return r, topic.Refusef(topic.BadRequest, "Bad Request")
+		return r, jetstream.Refusef(jetstream.BadRequest, "Bad Request")
 	}
 	if r.Expires < 0 { // from a client whose deadline passed as it asked
 		r.Expires, r.Heartbeat = time.Nanosecond, 0
 	}
 	r.Batch = max(r.Batch, 1)
 	if r.Heartbeat > r.Expires/2 && r.Expires > 0 {
-		return r, topic.Refusef(topic.BadRequest, "Bad Request - heartbeat value too large")
+		return r, jetstream.Refusef(jetstream.BadRequest, "Bad Request - heartbeat value too large")
 	}
 	return r, nil
 }
@@ -63,9 +63,9 @@ func (c *conn) startPull(l *lane, m *wire.Message) error {
 	names := m.Subject[len(pullPrefix):]
 	_, consumer := subject.Cut(names)
 	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: l.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
-	p.state, p.cancel = topic.Pull{PullRequest: request, Client: p}, func() { p.topic.CancelPull(&p.state) }
+	p.state, p.cancel = jetstream.Pull{PullRequest: request, Client: p}, func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
-		err = topic.Refusef(topic.PullLimit, "Exceeded MaxWaiting of a connection")
+		err = jetstream.Refusef(jetstream.PullLimit, "Exceeded MaxWaiting of a connection")
 	} else {
 		err = l.topic.StartPull(string(consumer), &p.state)
 	}
@@ -124,14 +124,14 @@ func (c *conn) appendPullEnd(b, inbox, status []byte) []byte {
 
 func (c *conn) endPull(inbox, status []byte) { c.send(c.appendPullEnd(nil, inbox, status)) }
 
-// Size implements topic.PullClient.
+// Size implements jetstream.PullClient.
 func (p *pull) Size(m *message.Message) int {
 	var space [256]byte
 	return len(m.Subject) + len(p.ackPrefix) + ackNumbersSize + len(wire.AppendHeader(space[:0], m)) + len(m.Payload)
 }
 
-// Deliver implements topic.PullClient.
-func (p *pull) Deliver(run topic.Run) (writable bool) {
+// Deliver implements jetstream.PullClient.
+func (p *pull) Deliver(run jetstream.Run) (writable bool) {
 	c, b := p.conn, newBuffer()
 	defer b.free()
 	var listenerSpace [2]*subscription
@@ -149,16 +149,16 @@ func (p *pull) Deliver(run topic.Run) (writable bool) {
 		p.bytes += int64(m.Size())
 	}
 	p.messages += int64(len(run.Messages))
-	c.door.config.Topics.Memory().Reads.Force(int64(len(b.bytes)))
+	c.door.config.Topics.Env().Memory.Reads.Force(int64(len(b.bytes)))
 	return c.out.Deliver(int64(len(b.bytes)), b.bytes)
 }
 
-// Heartbeat implements topic.PullClient.
+// Heartbeat implements jetstream.PullClient.
 func (p *pull) Heartbeat() { p.conn.sendStatus(p.inbox, idleHeartbeat) }
 
-// End implements topic.PullClient. Clients keep count of what they have asked for, so a status
+// End implements jetstream.PullClient. Clients keep count of what they have asked for, so a status
 // must say exactly how much of that won't come.
-func (p *pull) End(reason topic.PullEnd) {
+func (p *pull) End(reason jetstream.PullEnd) {
 	p.conn.removePull(p)
 	messages, size := int64(p.state.Batch)-p.messages, max(p.state.MaxBytes-p.bytes, 0)
 	withRemainder := func(status string) []byte {
@@ -167,17 +167,17 @@ func (p *pull) End(reason topic.PullEnd) {
 	}
 	var status []byte
 	switch {
-	case reason == topic.PullFilled && size > 0:
+	case reason == jetstream.PullFilled && size > 0:
 		status = withRemainder("409 Batch Completed")
-	case reason == topic.PullOutOfBytes:
+	case reason == jetstream.PullOutOfBytes:
 		status = withRemainder("409 Message Size Exceeds MaxBytes")
-	case reason == topic.PullDry && p.messages == 0:
+	case reason == jetstream.PullDry && p.messages == 0:
 		status = noMessages
-	case reason == topic.PullDry, reason == topic.PullExpired:
+	case reason == jetstream.PullDry, reason == jetstream.PullExpired:
 		status = withRemainder("408 Request Timeout")
-	case reason == topic.PullInterrupted:
+	case reason == jetstream.PullInterrupted:
 		status = leadershipChange
-	case reason == topic.PullConsumerDeleted:
+	case reason == jetstream.PullConsumerDeleted:
 		status = consumerDeleted
 	}
 	p.conn.endPull(p.inbox, status)

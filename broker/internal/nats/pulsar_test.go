@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
@@ -24,7 +25,7 @@ func bothClients(t *testing.T, options ...brokertest.Option) (*brokertest.Node, 
 }
 
 func topicStats(node *brokertest.Node, r *rig, stream string) topic.Stats {
-	return must(node.Topics.Open(r.Context(), must(topic.StreamTopic(stream)), false)).Stats()
+	return must(node.Topics.Open(r.Context(), topicOf(stream), false)).Stats()
 }
 
 func TestBothProtocolsSeeOneOrder(t *testing.T) {
@@ -171,6 +172,8 @@ func TestBlockedPublishesAreAnsweredOrHeld(t *testing.T) {
 	brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "exclusive", ProducerAccessMode: pulsar.ProducerAccessModeExclusive})
 	r.equal("exclusive", strings.Contains(refusal("exclusive"), "has an exclusive producer"), true)
 	r.stream("ended", streamConfig{MaxAge: time.Hour})
-	must(must(node.Topics.Open(r.Context(), must(topic.StreamTopic("ended")), false)).Terminate(r.Context()))
+	must(must(node.Topics.Open(r.Context(), topicOf("ended"), false)).Terminate(r.Context()))
 	r.equal("terminated", strings.Contains(refusal("ended"), "is terminated"), true)
 }
+
+func topicOf(stream string) naming.Topic { return must(naming.ParseTopic(stream)) }

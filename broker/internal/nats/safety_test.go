@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -71,7 +72,7 @@ func TestAWorkQueueKeepsItsRecordOfWhatIsDone(t *testing.T) {
 	s := r.stream("s", streamConfig{Retention: jetstream.WorkQueuePolicy})
 	r.publish("s.a", 0, 3)
 	r.doubleAck(r.fetch(r.consumer(s, consumerConfig{Durable: "c"}), 3)[1:]...)
-	queue := must(node.Topics.Open(r.Context(), must(topic.StreamTopic("s")), false))
+	queue := must(node.Topics.Open(r.Context(), topicOf("s"), false))
 	r.equal("refused", []bool{
 		queue.DeleteSubscription(r.Context(), "$JS.workqueue", true) != nil,
 		queue.Seek(r.Context(), "$JS.workqueue", topic.Position{ID: topic.Earliest}) != nil,
@@ -82,9 +83,9 @@ func TestAWorkQueueKeepsItsRecordOfWhatIsDone(t *testing.T) {
 
 func TestTheNameOfAWorkQueuesRecordCanNotBeTakenBeforehand(t *testing.T) {
 	t.Parallel()
-	plain := must(brokertest.Start(t).Topics.Open(t.Context(), must(topic.StreamTopic("s")), true))
+	plain := must(brokertest.Start(t).Topics.Open(t.Context(), topicOf("s"), true))
 	err := plain.CreateSubscription(t.Context(), "$JS.workqueue", topic.Position{ID: topic.Latest}, nil)
-	if topic.KindOf(err) != topic.InvalidRequest {
+	if errkind.Of(err) != errkind.InvalidRequest {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/gate"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 const tokenMethod = "token"
@@ -49,8 +49,8 @@ func (c *conn) refreshToken(r *wire.Exchange, _ int) {
 }
 
 // topicName is how a request that ends with its answer gets at a topic.
-func (c *conn) topicName(ctx context.Context, text string, right auth.Right) (topic.Name, error) {
-	name, err := topic.ParseName(text)
+func (c *conn) topicName(ctx context.Context, text string, right auth.Right) (naming.Topic, error) {
+	name, err := naming.ParseTopic(text)
 	if err != nil {
 		return "", err
 	}

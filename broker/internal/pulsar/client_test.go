@@ -99,7 +99,7 @@ func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 			}
 			brokertest.Expect(t, c, 0, 10)
 
-			entries, err := openTopic(t, s.node, name).Read(t.Context(), 0, 1)
+			entries, err := openTopic(t, s.node, name).View().Read(t.Context(), 0, 1)
 			must(t, err)
 			unpacked, err := message.Unpack(entries[0].Body(), 1<<20)
 			must(t, err)
@@ -352,7 +352,7 @@ func TestSchemasAreVersionedAndServed(t *testing.T) {
 
 func TestPatternSubscriptionFindsPartitionsAndSkipsOthers(t *testing.T) {
 	s := start(t)
-	must(t, s.node.Topics.Create(t.Context(), "persistent://public/default/logs-a", 3, nil))
+	must(t, s.node.Catalog.Create(t.Context(), "persistent://public/default/logs-a", 3, nil))
 	for _, name := range []string{"other", "non-persistent://public/default/logs-c", "logs-a", "logs-b"} {
 		brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Topic: name, DisableBatching: true}), 0, 3)
 	}

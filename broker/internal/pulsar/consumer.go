@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
@@ -181,7 +182,7 @@ func (c *conn) unsubscribe(r *wire.AboutConsumer, size int) {
 			defer c.mu.Unlock()
 			con.leave()
 			c.answer(r.GetRequest(), nil)
-		} else if topic.KindOf(err) != topic.ConsumerBusy {
+		} else if errkind.Of(err) != errkind.ConsumerBusy {
 			// It may have been detached without a word, so have it attach again.
 			con.detach(nil)
 			con.Closed(metadata.Node{})
@@ -211,7 +212,7 @@ func (c *conn) lastID(r *wire.AboutConsumer, size int) {
 		if err != nil {
 			return err
 		}
-		e, err := t.LastEntry(ctx)
+		e, err := t.View().Last(ctx)
 		if err != nil {
 			return err
 		}

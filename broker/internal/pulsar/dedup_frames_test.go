@@ -174,7 +174,7 @@ func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 		r.write(frame(0))
 		r.sync()
 		setDeduplication(t, n, true)
-		_, confirmed := openTopic(t, n, "t").Bounds()
+		_, confirmed := openTopic(t, n, "t").View().Bounds()
 		syncs.Unlock()
 		if confirmed != 0 {
 			t.Fatal("the publish was not in flight")
@@ -238,7 +238,7 @@ func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 		r.socket.Close()
 		brokertest.Eventually(t, "the producers have left", func() bool { return s.node.Topics.Totals().Producers == 0 })
 		connect(t, s.node).sendAs("one too many", 0)
-		if got := s.node.Topics.DedupTotals().ForgottenProducers; got != others+1-10_000 {
+		if got := s.node.Dedup.Totals().ForgottenProducers; got != others+1-10_000 {
 			t.Errorf("%d producers count as forgotten", got)
 		}
 		if s.node.Logs.FilterMessageSnippet("forgot the producers").Len() != 1 {

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
@@ -97,7 +98,7 @@ func atEachVersion(t *testing.T, test func(t *testing.T, version brokertest.Opti
 // ownedTopic returns a topic from whichever running node serves it.
 func ownedTopic(t *testing.T, nodes brokertest.Cluster, text string) (*topic.Topic, *brokertest.Node) {
 	t.Helper()
-	name, err := topic.ParseName(text)
+	name, err := naming.ParseTopic(text)
 	must(t, err)
 	for deadline := time.Now().Add(brokertest.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		for _, n := range nodes {
@@ -191,7 +192,7 @@ func sendIDs(t *testing.T, client pulsar.Client, options pulsar.ProducerOptions,
 
 func expectStored(t *testing.T, n *brokertest.Node, want int64) {
 	t.Helper()
-	if _, end := openTopic(t, n, "t").Bounds(); end != want {
+	if _, end := openTopic(t, n, "t").View().Bounds(); end != want {
 		t.Fatalf("the topic has had %d messages, want %d", end, want)
 	}
 }

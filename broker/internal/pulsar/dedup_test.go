@@ -176,7 +176,7 @@ func (r *dedupRun) sequences(w workload) int64 {
 func (r *dedupRun) eachTopic(visit func(w workload, end func() int64)) {
 	for _, w := range r.workloads {
 		loaded, _ := ownedTopic(r.t, r.nodes, w.name)
-		visit(w, func() int64 { _, end := loaded.Bounds(); return end })
+		visit(w, func() int64 { _, end := loaded.View().Bounds(); return end })
 	}
 }
 
@@ -401,7 +401,7 @@ func TestTrimmingGoesOnWithDeduplication(t *testing.T) {
 		sendIDs(t, s.client, pulsar.ProducerOptions{DisableBatching: true}, strings.Repeat("x", 1<<10), 0, 1, 2)
 		skew.Store(int64(35 * time.Second)) // past the time for which version 1 keeps messages for resends
 		brokertest.Eventually(t, "all is trimmed", func() bool {
-			first, end := openTopic(t, s.node, "t").Bounds()
+			first, end := openTopic(t, s.node, "t").View().Bounds()
 			return first == end
 		})
 		s.node.Restart()

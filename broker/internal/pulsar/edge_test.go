@@ -29,7 +29,7 @@ func TestDeduplicationKeepsThePartOfABatchThatIsNotStored(t *testing.T) {
 			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 		}
 		must(t, p.FlushWithCtx(brokertest.Context(t)))
-		if _, end := openTopic(t, s.node, "t").Bounds(); end != want {
+		if _, end := openTopic(t, s.node, "t").View().Bounds(); end != want {
 			t.Fatalf("after the ids [%d, %d) the topic has %d messages, want %d", from, to, end, want)
 		}
 	}
@@ -54,7 +54,7 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 		}
 		must(t, p.FlushWithCtx(brokertest.Context(t)))
-		if _, end := openTopic(t, s.node, "t").Bounds(); end != want {
+		if _, end := openTopic(t, s.node, "t").View().Bounds(); end != want {
 			t.Fatalf("after the ids %v the topic has %d messages, want %d", ids, end, want)
 		}
 	}
@@ -66,7 +66,7 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	// What the client sends again after a reconnect is the very same frame.
 	loaded := openTopic(t, s.node, "t")
 	expectEnd(6, 300, 400)
-	last, err := loaded.LastEntry(brokertest.Context(t))
+	last, err := loaded.View().Last(brokertest.Context(t))
 	must(t, err)
 	r, request := connect(t, s.node), producerRequest("t", 0)
 	request.Name = new("p")
@@ -91,7 +91,7 @@ func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
 			r.next(wire.TypeReceipt)
 		}
 		for i, stamp := range stamps {
-			if id, err := openTopic(t, n, name).Find(brokertest.Context(t), stamp); err != nil || id.Entry != int64(i) {
+			if id, err := openTopic(t, n, name).View().Find(brokertest.Context(t), stamp); err != nil || id.Entry != int64(i) {
 				t.Errorf("with a clock off by %v, the time of message %d leads to %d, %v", skew, i, id.Entry, err)
 			}
 		}

@@ -9,26 +9,26 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
-	"github.com/weir/weir/broker/internal/topic"
 )
 
 // codes maps each kind of topic error to the code that makes clients do the right thing.
-var codes = map[topic.Kind]wire.Code{
-	topic.Unavailable:          wire.Code_NotReady,
-	topic.NotOwner:             wire.Code_NotReady,
-	topic.InvalidName:          wire.Code_BadTopicName,
-	topic.InvalidRequest:       wire.Code_NotAllowed,
-	topic.NotFound:             wire.Code_NoSuchTopic,
-	topic.SubscriptionNotFound: wire.Code_NoSuchSubscription,
-	topic.Conflict:             wire.Code_NotAllowed,
-	topic.ProducerBusy:         wire.Code_ProducerBusy,
-	topic.ProducerFenced:       wire.Code_ProducerFenced,
-	topic.ConsumerBusy:         wire.Code_ConsumerBusy,
-	topic.RangeConflict:        wire.Code_RangesOverlap,
-	topic.Terminated:           wire.Code_Terminated,
-	topic.QuotaHeld:            wire.Code_QuotaHold,
-	topic.QuotaRefused:         wire.Code_QuotaExceeded,
+var codes = map[errkind.Kind]wire.Code{
+	errkind.Unavailable:          wire.Code_NotReady,
+	errkind.NotOwner:             wire.Code_NotReady,
+	errkind.InvalidName:          wire.Code_BadTopicName,
+	errkind.InvalidRequest:       wire.Code_NotAllowed,
+	errkind.NotFound:             wire.Code_NoSuchTopic,
+	errkind.SubscriptionNotFound: wire.Code_NoSuchSubscription,
+	errkind.Conflict:             wire.Code_NotAllowed,
+	errkind.ProducerBusy:         wire.Code_ProducerBusy,
+	errkind.ProducerFenced:       wire.Code_ProducerFenced,
+	errkind.ConsumerBusy:         wire.Code_ConsumerBusy,
+	errkind.RangeConflict:        wire.Code_RangesOverlap,
+	errkind.Terminated:           wire.Code_Terminated,
+	errkind.QuotaHeld:            wire.Code_QuotaHold,
+	errkind.QuotaRefused:         wire.Code_QuotaExceeded,
 }
 
 // refusal is an error of the door's own.
@@ -52,7 +52,7 @@ var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated
 
 // explain returns the code and the text that tell a client of err.
 func explain(err error) (*wire.Code, *string) {
-	code, text := codes[topic.KindOf(err)], cmp.Or(err.Error(), "failed")
+	code, text := codes[errkind.Of(err)], cmp.Or(err.Error(), "failed")
 	if r, ok := errors.AsType[*refusal](err); ok {
 		code = r.code
 	} else if _, denied := errors.AsType[*auth.Denial](err); denied {

@@ -18,7 +18,7 @@ func TestEncryptedBatchesPassThrough(t *testing.T) {
 	brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}}), 0, 100)
 	brokertest.Expect(t, s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}}), 0, 100)
 
-	stored, err := openTopic(t, s.node, "t").LastEntry(brokertest.Context(t))
+	stored, err := openTopic(t, s.node, "t").View().Last(brokertest.Context(t))
 	if must(t, err); bytes.Contains(stored, []byte(brokertest.Payload(99))) {
 		t.Error("the payload is stored in the clear")
 	}

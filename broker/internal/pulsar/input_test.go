@@ -46,7 +46,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		awaitLog(t, n, cause)
 	}
 	bystander.sync()
-	if _, end := openTopic(t, n, "t").Bounds(); end != 0 {
+	if _, end := openTopic(t, n, "t").View().Bounds(); end != 0 {
 		t.Errorf("%d messages were stored", end)
 	}
 	awaitNothingHeld(t, n)
@@ -67,7 +67,7 @@ func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T)
 	}
 	r.expectEnd()
 	awaitLog(t, n, "fails its checksum")
-	if _, end := openTopic(t, n, "t").Bounds(); end != 1 {
+	if _, end := openTopic(t, n, "t").View().Bounds(); end != 1 {
 		t.Errorf("%d messages were stored, want 1", end)
 	}
 }

@@ -4,8 +4,9 @@ import (
 	"context"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -14,7 +15,7 @@ func (c *conn) partitions(r *wire.Partitions, size int) {
 		count := 0
 		name, err := c.topicName(ctx, r.GetTopic(), auth.Lookup)
 		if err == nil {
-			count, err = c.server.config.Topics.Partitions(ctx, name, r.GetMayCreate())
+			count, err = c.server.config.Catalog.Partitions(ctx, name, r.GetMayCreate())
 		}
 		answer := &wire.PartitionsAnswer{Request: r.Request, Count: new(uint32(count)), Failed: new(err != nil)}
 		if err != nil {
@@ -63,15 +64,15 @@ func serviceURLs(address string, tls bool) (plain, secure *string) {
 // listTopics leaves the pattern to the client, which applies it in any case.
 func (c *conn) listTopics(r *wire.ListTopics, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
-		var names []topic.Name
-		err := topic.CheckNamespace(r.GetNamespace())
+		var names []naming.Topic
+		err := naming.CheckNamespace(r.GetNamespace())
 		if err == nil {
 			err = c.access.Check(ctx, auth.Lookup, r.GetNamespace())
 		}
 		if err == nil {
-			names, err = c.server.config.Topics.List(ctx, r.GetNamespace())
+			names, err = c.server.config.Catalog.List(ctx, r.GetNamespace())
 		}
-		if err != nil && topic.KindOf(err) != topic.NotFound { // A pattern may wait for its namespace.
+		if err != nil && errkind.Of(err) != errkind.NotFound { // A pattern may wait for its namespace.
 			c.answer(r.GetRequest(), err)
 			return
 		}

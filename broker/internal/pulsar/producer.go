@@ -3,6 +3,8 @@ package pulsar
 import (
 	"context"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
@@ -27,6 +29,16 @@ type producer struct {
 	schemaVersion []byte
 	// closing says that the notice for a superseded producer is on its way. Only the reader uses it.
 	closing bool
+
+	// attempt rises each time the client reconnects this producer.
+	attempt     uint64
+	namedByUser bool
+	// relayed says that the client has several ways to this node, and so may reconnect on one connection while
+	// another lives.
+	relayed bool
+	since   time.Time
+	// lastPublish is how long after since it last published, or 0. It is kept only where Replaces looks at it.
+	lastPublish atomic.Int64
 }
 
 func (c *conn) openProducer(r *wire.OpenProducer, size int) {
@@ -35,10 +47,7 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 		c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "unknown producer access mode %d", r.GetAccess()))
 		return
 	}
-	var relayedID *uint64
-	if c.relaying() {
-		relayedID = new(r.GetProducer())
-	}
+	relayed := c.relaying()
 	c.open(&c.producers, r.GetProducer(), r.GetRequest(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
 		if r.GetInitialSubscription() != "" {
 			if err := c.access.Check(ctx, auth.Consume, s.topic.Namespace()); err != nil {
@@ -49,18 +58,18 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 		if err != nil {
 			return nil, err
 		}
-		p := &producer{session: s}
+		p := &producer{session: s, attempt: r.GetAttempt(), namedByUser: r.GetNamedByUser(), relayed: relayed}
 		if p.schemaVersion, err = c.registerSchema(ctx, s.topic, r.Schema); err != nil {
 			return nil, err
 		}
+		p.since = time.Now()
 		p.handle, err = t.AddProducer(ctx, topic.ProducerOptions{
-			Name:                r.GetName(),
-			Role:                c.role,
-			MaxFrameSize:        c.maxStoredFrame(),
-			NameIsGenerated:     !r.GetNamedByUser(),
-			Attempt:             r.GetAttempt(),
-			Recounts:            strings.HasPrefix(c.clientVersion, cppClient),
-			RelayedID:           relayedID,
+			Name:         r.GetName(),
+			Role:         c.role,
+			MaxFrameSize: c.maxStoredFrame(),
+			Reconnecting: p.attempt > 0,
+			// Before its first receipt, a C++ producer that reconnects counts on from the last sequence id again.
+			MayReuseIDs:         p.attempt > 0 && strings.HasPrefix(c.clientVersion, cppClient),
 			Access:              access,
 			TopicEpoch:          r.TopicEpoch,
 			InitialSubscription: r.GetInitialSubscription(),
@@ -92,8 +101,24 @@ func (p *producer) opened(request uint64) []byte {
 
 func (p *producer) detach(done func()) { p.handle.Close(done) }
 
-// Superseded implements topic.ProducerClient.
-func (p *producer) Superseded() {
+// Replaces implements topic.ProducerClient. A name that the broker made up proves that the client is the same. With a
+// user's name it is a guess, for one case: if a connection breaks while a producer attaches, the Go client reconnects
+// twice, and never uses the first attachment again.
+func (p *producer) Replaces(client topic.ProducerClient) bool {
+	const minSilence = time.Second
+	existing, ok := client.(*producer)
+	if !ok || p.attempt <= existing.attempt {
+		return false
+	}
+	age, lastPublish := time.Since(existing.since), time.Duration(existing.lastPublish.Load())
+	silent := lastPublish == 0 || age-lastPublish >= minSilence
+	return !p.namedByUser || p.relayed && existing.mayBeDuplicate() && p.id == existing.id && age < twinWindow && silent
+}
+
+func (p *producer) mayBeDuplicate() bool { return p.relayed && p.attempt > 0 }
+
+// Replaced implements topic.ProducerClient.
+func (p *producer) Replaced() {
 	p.conn.mu.Lock()
 	defer p.conn.mu.Unlock()
 	if p.attachment == nil {

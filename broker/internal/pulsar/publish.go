@@ -50,6 +50,9 @@ func (c *conn) publish(f wire.Frame) error {
 		}
 		return p.reject(send, refuse(code, "%v", err))
 	}
+	if p.mayBeDuplicate() {
+		p.lastPublish.Store(int64(time.Since(p.since)))
+	}
 	if pause := p.handle.Publish(e, info, topic.Tag{SequenceID: send.SequenceID, HighestSequenceID: send.HighestSequenceID}); pause > 0 {
 		defer c.life.hold()()
 		select {

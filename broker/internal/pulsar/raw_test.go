@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/message/field"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -210,7 +211,7 @@ func (r *raw) delivery() (d delivery) {
 
 func openTopic(t *testing.T, n *brokertest.Node, text string) *topic.Topic {
 	t.Helper()
-	name, err := topic.ParseName(text)
+	name, err := naming.ParseTopic(text)
 	must(t, err)
 	loaded, err := n.Topics.Open(brokertest.Context(t), name, false)
 	must(t, err)

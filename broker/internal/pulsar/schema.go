@@ -7,8 +7,9 @@ import (
 	"slices"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/catalog"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -21,11 +22,11 @@ const (
 func encodeVersion(version int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(version)) }
 
 // registerSchema returns the version of a schema, or an empty one if there is none to register.
-func (c *conn) registerSchema(ctx context.Context, name topic.Name, schema *wire.Schema) ([]byte, error) {
+func (c *conn) registerSchema(ctx context.Context, name naming.Topic, schema *wire.Schema) ([]byte, error) {
 	if schema == nil || schema.GetKind() == autoConsume {
 		return []byte{}, nil
 	}
-	version, err := c.server.config.Topics.RegisterSchema(ctx, name, metadata.Schema{
+	version, err := c.server.config.Catalog.RegisterSchema(ctx, name, metadata.Schema{
 		Type: schema.GetKind(), Name: schema.GetName(), Data: schema.Definition, Properties: toMap(schema.Properties),
 	})
 	if err != nil {
@@ -71,9 +72,9 @@ func (c *conn) findSchema(ctx context.Context, r *wire.GetSchema) (metadata.Sche
 	}
 	switch len(r.Version) {
 	case 0:
-		return c.server.config.Topics.Schema(ctx, name, topic.LatestSchema)
+		return c.server.config.Catalog.Schema(ctx, name, catalog.LatestSchema)
 	case versionSize:
-		return c.server.config.Topics.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.Version)))
+		return c.server.config.Catalog.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.Version)))
 	}
 	return metadata.Schema{}, refuse(wire.Code_NoSuchTopic, "a schema version has %d bytes, not %d", versionSize, len(r.Version))
 }

@@ -12,9 +12,10 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/metadata"
 )
 
@@ -25,7 +26,8 @@ const acceptRetry = 100 * time.Millisecond
 type Config struct {
 	// Listener is the client port. The server closes it.
 	Listener net.Listener
-	Topics   *topic.Service
+	Catalog  *catalog.Catalog
+	Topics   *registry.Registry
 	Outboxes *outbox.Pool
 	Guard    *auth.Guard
 
@@ -66,7 +68,7 @@ type Stats struct {
 
 // Start serves the listener, and the connections that other nodes relay, until Close.
 func Start(config Config) *Server {
-	s := &Server{config: config, memory: config.Topics.Memory()}
+	s := &Server{config: config, memory: config.Topics.Env().Memory}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	fromPeers := config.Peers.Listen(peer.Relay)
 	s.workers.Go(func() { s.accept(config.Listener, false) })

@@ -8,8 +8,9 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -34,7 +35,7 @@ type session struct {
 	conn  *conn
 	table *sessions
 	id    uint64
-	topic topic.Name
+	topic naming.Topic
 
 	cancel  context.CancelFunc // ends the opening
 	settled chan struct{}      // closed once the opening has ended, and left nothing behind if it failed
@@ -60,7 +61,7 @@ type attacher func(ctx context.Context, s *session, waitLong func()) (attachment
 
 // open starts a session beside the reader, and answers the request that asked for it.
 func (c *conn) open(table *sessions, id, request uint64, topicText string, size int, attach attacher) {
-	name, err := topic.ParseName(topicText)
+	name, err := naming.ParseTopic(topicText)
 	if err != nil {
 		c.answer(request, err)
 		return
@@ -115,7 +116,7 @@ func (s *session) open(lasting context.Context, request uint64, attach attacher,
 	for again := err == nil; again; {
 		var a attachment
 		if a, err = attach(ctx, s, func() { timeout.Stop(); release() }); err != nil {
-			again = topic.KindOf(err) == topic.NotOwner && s.servedHere(ctx)
+			again = errkind.Of(err) == errkind.NotOwner && s.servedHere(ctx)
 			continue
 		}
 		if s.establish(a, request) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/dispatcher"
@@ -36,10 +37,10 @@ func (c *conn) subscribe(r *wire.Subscribe, size int) {
 		hasTwin := c.server.twins.meet(key, c, sole)
 		con := &consumer{session: s, partition: int32(s.topic.Partition())}
 		con.handle, err = t.Subscribe(ctx, options, con)
-		switch kind := topic.KindOf(err); {
+		switch kind := errkind.Of(err); {
 		case err == nil && c.relaying() && key.name != "":
 			c.server.twins.note(key, con)
-		case hasTwin && (kind == topic.ConsumerBusy || kind == topic.RangeConflict): // the Go client would give up for good
+		case hasTwin && (kind == errkind.ConsumerBusy || kind == errkind.RangeConflict): // the Go client would give up for good
 			err = refuse(wire.Code_NotReady, "subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
 		}
 		return con, err
@@ -56,7 +57,7 @@ func (c *conn) subscribeOptions(r *wire.Subscribe) (topic.SubscribeOptions, erro
 		Subscription: r.GetSubscription(),
 		Type:         kind,
 		Durable:      r.GetDurable(),
-		Start:        startPosition(r, c.server.config.Topics.Now()),
+		Start:        startPosition(r, c.server.config.Topics.Env().Clock.Now()),
 		Properties:   toMap(r.SubscriptionProperties),
 		Epoch:        r.Epoch,
 		Info:         c.info(r.Properties),

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/metadata"
 )
 
@@ -33,7 +33,7 @@ type twins struct {
 }
 
 type twinKey struct {
-	topic              topic.Name
+	topic              naming.Topic
 	subscription, name string
 	consumer           uint64
 }

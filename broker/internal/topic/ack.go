@@ -3,6 +3,8 @@ package topic
 import (
 	"context"
 
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/dispatcher"
 )
 
@@ -21,32 +23,31 @@ type Ack struct {
 // If receipt is not nil it is called once, when the acks are durable or have failed, possibly
 // with the topic's lock held.
 func (c *Consumer) Ack(ctx context.Context, acks []Ack, cumulative bool, receipt func(error)) {
-	s, t := c.subscription, c.Topic()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	err := c.applyAcks(ctx, acks, cumulative)
+	defer c.topic.Lock().Unlock()
+	s := c.sink
+	err := s.applyAcks(ctx, c, acks, cumulative)
 	if !c.detached {
-		s.acked()
+		s.Acked()
 	}
 	switch {
 	case receipt == nil:
 	case err != nil:
 		receipt(err)
 	default:
-		s.whenDurable(receipt)
+		s.WhenDurable(receipt)
 	}
 }
 
-// applyAcks lets go of the lock while it reads.
-func (c *Consumer) applyAcks(ctx context.Context, acks []Ack, cumulative bool) error {
-	s, t := c.subscription, c.Topic()
+// applyAcks releases the lock while it reads.
+func (s *Subscription) applyAcks(ctx context.Context, c *Consumer, acks []Ack, cumulative bool) error {
+	t := c.topic
 	if c.detached {
 		return errDetached
 	}
 	if kind := s.dispatcher.Type(); cumulative && (kind == dispatcher.Shared || kind == dispatcher.KeyShared) {
-		return errorf(InvalidRequest, "a %s subscription takes no cumulative acks", kind)
+		return errkind.InvalidRequest.Errorf("a %s subscription takes no cumulative acks", kind)
 	}
-	_, confirmed := t.log.Bounds()
+	_, confirmed := t.View().Bounds()
 	for _, ack := range acks {
 		first := ack.ID.Entry
 		if ack.ID.Ledger != int64(t.incarnation) || first < 0 || first >= confirmed {
@@ -54,9 +55,9 @@ func (c *Consumer) applyAcks(ctx context.Context, acks []Ack, cumulative bool) e
 		}
 		end, known := s.dispatcher.EntryEnd(first)
 		if !known {
-			t.mu.Unlock()
-			e, err := t.entryHolding(ctx, first)
-			t.mu.Lock()
+			var e entry.Entry
+			var err error
+			s.topic.Unlocked(func() { e, err = t.Stored().Holding(ctx, first) })
 			switch {
 			case err != nil:
 				return err
@@ -76,10 +77,10 @@ func (c *Consumer) applyAcks(ctx context.Context, acks []Ack, cumulative bool) e
 }
 
 // ackEntry acknowledges the messages of [first, end) that the mask doesn't leave out.
-func (s *subscription) ackEntry(first, end int64, unacked []uint64) {
+func (s *Subscription) ackEntry(first, end int64, unacked []uint64) {
 	from := first
 	for i := range min(end-first, int64(len(unacked))*64) {
-		if maskHas(unacked, i) {
+		if MaskHas(unacked, i) {
 			if from < first+i {
 				s.dispatcher.Ack(from, first+i)
 			}
@@ -91,24 +92,7 @@ func (s *subscription) ackEntry(first, end int64, unacked []uint64) {
 	}
 }
 
-func (s *subscription) ackBelow(sequence int64) {
-	if s.dispatcher != nil {
-		s.dispatcher.AckBelow(sequence)
-	} else {
-		s.cursor.AckBelow(sequence)
-	}
-}
-
-// acked does what must follow any acknowledgement.
-func (s *subscription) acked() {
-	s.topic.state.subscriptionChanged(s)
-	s.wake()
-}
-
-// saveCursor stores what the dispatcher has acknowledged by itself: messages that were filtered
-// out, gone from the log, given up at max_deliver, or in need of no ack.
-func (s *subscription) saveCursor() {
-	if s.cursor.Changed() {
-		s.topic.state.subscriptionChanged(s)
-	}
+// MaskHas reads a mask of messages: bit i%64 of word i/64 stands for message i of an entry.
+func MaskHas(mask []uint64, i int64) bool {
+	return i/64 < int64(len(mask)) && mask[i/64]&(1<<(i%64)) != 0
 }

@@ -16,7 +16,7 @@ import (
 
 // stampError returns how far the stamp of a message that was stored just now is from the true time.
 func (s site) stampError(name string, sequence int64) time.Duration {
-	return time.Since(got(s.open(name).Read(brokertest.Context(s.t), sequence, 1))[0].Time()).Abs()
+	return time.Since(got(s.open(name).View().Read(brokertest.Context(s.t), sequence, 1))[0].Time()).Abs()
 }
 
 func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
@@ -47,7 +47,7 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 	}
 	s.Restart()
 	s.moveTo("t")
-	if s.upkeep("t", false); s.backlog("t", "s") != 5 {
+	if s.maintain("t", false); s.backlog("t", "s") != 5 {
 		t.Errorf("a start with a clock a year ahead has left %d of 5 messages", s.backlog("t", "s"))
 	}
 
@@ -100,7 +100,7 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				got(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(4)),
 					DeliverAfter: 100 * time.Millisecond}))
 				s.ok(s.open("t").Expire(ctx, "s", at))
-				if id := got(s.open("t").Find(ctx, at)); id.Entry != 4 || s.backlog("t", "s") != 1 {
+				if id := got(s.open("t").View().Find(ctx, at)); id.Entry != 4 || s.backlog("t", "s") != 1 {
 					t.Errorf("a search by time finds entry %d, want 4, and leaves a backlog of %d, want 1", id.Entry,
 						s.backlog("t", "s"))
 				}
@@ -109,7 +109,7 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				client.Close()
 
 				s.setPolicies("idle", metadata.Policies{TTL: new(time.Hour)})
-				if s.upkeep("idle", false); s.backlog("idle", "s") != 1 {
+				if s.maintain("idle", false); s.backlog("idle", "s") != 1 {
 					t.Error("a message from the future has expired early")
 				}
 				for _, name := range []string{"t", "idle"} {
@@ -140,7 +140,7 @@ func TestJumpsOfALoneNodesClockRemoveNothingEarly(t *testing.T) {
 		for _, name := range []string{"retention", "ttl", "max-age"} {
 			s.publish(name, i, i+1)
 			s.seal(name)
-			if left := s.upkeep(name, false); left != int64(i+1) || s.hasExpired(name) {
+			if left := s.maintain(name, false); left != int64(i+1) || s.hasExpired(name) {
 				t.Fatalf("with the clock off by %v, %s keeps %d of %d messages, or has expired some", skew, name, left,
 					i+1)
 			}
@@ -175,14 +175,14 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 				old.isDuplicate(js, "first")
 				old.seal("s")
 				old.isDuplicate(js, "last")
-				old.upkeep("s", false)
+				old.maintain("s", false)
 				brokertest.Eventually(t, "the next owner's store has both entries", func() bool {
 					return next.hasMessages("s")
 				})
 				old.Kill()
 				awaitOwner(sites[1:], "s")
 				next.moveTo("s")
-				next.upkeep("s", false)
+				next.maintain("s", false)
 				js = next.jetStream()
 				duplicates := []bool{next.isDuplicate(js, "first"), next.isDuplicate(js, "last"),
 					next.isDuplicate(js, "new")}

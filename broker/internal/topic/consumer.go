@@ -2,10 +2,11 @@ package topic
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
@@ -21,11 +22,11 @@ type Delivery struct {
 	Epoch *uint64
 }
 
-// ConsumerClient is a door's side of a consumer.
+// ConsumerClient is a protocol server's side of a consumer.
 type ConsumerClient interface {
 	Client
 	// Deliver queues an entry. It is handed len(d.Entry) bytes of the Reads share, to release
-	// once the entry is written or dropped. If it reports that the connection is full, the door
+	// once the entry is written or dropped. If it reports that the connection is full, the server
 	// calls Consumer.Writable when there is room again.
 	Deliver(d Delivery) (writable bool)
 	// ActiveChanged tells a Failover consumer whether it is the one that gets messages.
@@ -52,185 +53,86 @@ type SubscribeOptions struct {
 
 // Consumer receives messages from one subscription.
 type Consumer struct {
-	subscription *subscription
-	client       ConsumerClient
-	id           dispatcher.ConsumerID
-	name         string
-	info         ClientInfo
-	since        time.Time
+	topic  *Topic
+	client ConsumerClient
+	name   string
+	info   ClientInfo
+	since  time.Time
 
-	// Guarded by the topic's lock.
+	// The topic's lock guards the rest.
+	sink     *consumers
+	id       dispatcher.ConsumerID
 	detached bool
 	toldEnd  bool
 	epoch    *uint64
 	out      meter
 }
 
-var errDetached = errorf(NotOwner, "the consumer is closed")
+var errDetached = errkind.NotOwner.Errorf("the consumer is closed")
 
 // Subscribe attaches a consumer, with no permits. The client may be called before it returns.
 func (t *Topic) Subscribe(ctx context.Context, options SubscribeOptions, client ConsumerClient) (*Consumer, error) {
-	if name := options.Consumer.Name; name != "" {
-		if err := checkName(InvalidRequest, "consumer", name); err != nil {
+	name := options.Consumer.Name
+	if name != "" {
+		if err := naming.Check(errkind.InvalidRequest, "consumer", name); err != nil {
 			return nil, err
 		}
 	}
-	if err := checkProperties(options.Info.Properties); err != nil {
+	if err := naming.CheckProperties(options.Info.Properties); err != nil {
 		return nil, err
 	}
 	if !t.name.Persistent() {
 		options.Durable, options.Start = false, Position{ID: Latest}
 	}
-	start, err := t.resolve(ctx, options.Start)
+	start, err := t.View().resolve(ctx, options.Start)
 	if err != nil {
 		return nil, err
 	}
-	c := &Consumer{client: client, name: options.Consumer.Name, info: options.Info, since: time.Now(), epoch: options.Epoch}
-	t.mu.Lock()
-	rival, err := t.attachConsumer(c, options, start)
-	t.mu.Unlock()
-	// What is in the way may be this same client, behind a connection that has died.
-	if rival != nil && !rival.client.Alive(ctx) && ctx.Err() == nil {
-		t.mu.Lock()
-		rival.evict()
-		_, err = t.attachConsumer(c, options, start)
-		t.mu.Unlock()
+	l := t.Lock()
+	defer l.Unlock()
+	c := &Consumer{topic: t, client: client, name: name, info: options.Info, since: l.now(), epoch: options.Epoch}
+	rival, err := l.Subscriptions.attachConsumer(c, options, start)
+	if rival != nil {
+		// What is in the way may be this same client, behind a connection that has died.
+		var alive bool
+		l.Unlocked(func() { alive = rival.client.Alive(ctx) })
+		if !alive && ctx.Err() == nil {
+			rival.sink.close(rival, metadata.Node{})
+			_, err = l.Subscriptions.attachConsumer(c, options, start)
+		}
 	}
 	if err != nil {
 		return nil, err
 	}
 	if options.Durable {
-		if err := t.await(ctx, t.state.whenDurable); err != nil {
-			c.Close(nil)
+		if err := l.Await(ctx, l.State.WhenDurable); err != nil {
+			c.sink.detach(c)
 			return nil, err
 		}
 	}
 	return c, nil
 }
 
-// attachConsumer makes one attempt. On failure it may name a consumer that is in the way.
-func (t *Topic) attachConsumer(c *Consumer, options SubscribeOptions, start int64) (rival *Consumer, err error) {
-	if t.stopped != nil {
-		return nil, t.stopped
-	}
-	s := t.subscriptions[options.Subscription]
-	isNew := s == nil
-	switch {
-	case isNew && options.Durable && !valueOr(t.policies.SubscriptionCreation, true):
-		return nil, errorf(SubscriptionNotFound, "topic %s has no subscription %q, and doesn't create them on first use", t.name, options.Subscription)
-	case isNew:
-		s, err = t.createSubscription(options.Subscription, subscriptionSettings{Properties: options.Properties}, start, options.Durable)
-		if err != nil {
-			return nil, err
-		}
-	case s.settings.Stream != 0:
-		return nil, errorf(InvalidRequest, "subscription %q belongs to JetStream; choose another name", s.name)
-	case s.durable != options.Durable:
-		return nil, errorf(InvalidRequest, "a reader and a durable subscription can't share the name %q", s.name)
-	}
-	if rival, err = s.attach(c, options); err != nil && isNew {
-		s.remove()
-	}
-	return rival, err
-}
-
-func (s *subscription) attach(c *Consumer, options SubscribeOptions) (rival *Consumer, err error) {
-	t := s.topic
-	for _, other := range s.consumers {
-		if rival == nil || other.name == c.name { // a client that reconnects keeps its name
-			rival = other
-		}
-	}
-	if s.dispatcher == nil || s.dispatcher.Type() != options.Type {
-		if rival != nil {
-			return rival, errorf(ConsumerBusy, "subscription %q has consumers of type %s", s.name, s.dispatcher.Type())
-		}
-		s.dispatcher = dispatcher.New(dispatcher.Config{
-			Type: options.Type, Cursor: s.cursor, Partition: t.name.Partition(), ImpreciseReads: t.service.config.ImpreciseReads,
-		})
-	}
-	t.resting.Store(false)
-	s.lastID++
-	switch err := s.dispatcher.Add(s.lastID, options.Consumer); {
-	case errors.Is(err, dispatcher.ErrRanges):
-		return rival, errorf(RangeConflict, "subscription %q: %v", s.name, err)
-	case err != nil:
-		return rival, errorf(ConsumerBusy, "subscription %q: %v", s.name, err)
-	}
-	if s.consumers == nil {
-		s.consumers = map[dispatcher.ConsumerID]*Consumer{}
-	}
-	c.subscription, c.id = s, s.lastID
-	s.consumers[c.id], s.keepUntil = c, time.Time{}
-	s.follow()
-	s.announceActive(c)
-	s.wake()
-	return nil, nil
-}
-
-// announceActive tells the Failover consumers who is active if that has changed, and tells a
-// newcomer in any case.
-func (s *subscription) announceActive(newcomer *Consumer) {
-	was := s.active
-	if s.active = s.dispatcher.Active(); s.dispatcher.Type() != dispatcher.Failover {
-		return
-	}
-	for _, c := range s.consumers {
-		if s.active != was || c == newcomer {
-			c.client.ActiveChanged(c.id == s.active)
-		}
-	}
-}
-
-func (c *Consumer) detach() {
-	if c.detached {
-		return
-	}
-	s := c.subscription
-	c.detached = true
-	delete(s.consumers, c.id)
-	s.dispatcher.Remove(c.id)
-	s.announceActive(nil)
-	if len(s.consumers) > 0 {
-		s.wake()
-		return
-	}
-	s.consumers = nil // an emptied map keeps its memory
-	s.rest()
-	if !s.durable && s.keepUntil.IsZero() && s.topic.subscriptions[s.name] == s {
-		delete(s.topic.subscriptions, s.name)
-	}
-}
-
-func (c *Consumer) evict() {
-	if !c.detached {
-		c.detach()
-		c.client.Closed(metadata.Node{})
-	}
-}
-
 // Topic returns the topic that the consumer reads.
-func (c *Consumer) Topic() *Topic { return c.subscription.topic }
+func (c *Consumer) Topic() *Topic { return c.topic }
 
-// steer changes the dispatcher on behalf of a consumer that is still attached.
-func (c *Consumer) steer(change func(*dispatcher.Dispatcher)) {
-	s := c.subscription
-	s.topic.mu.Lock()
-	defer s.topic.mu.Unlock()
+// withDispatcher changes the dispatcher on behalf of a consumer that is still attached.
+func (c *Consumer) withDispatcher(change func(*dispatcher.Dispatcher)) {
+	defer c.topic.Lock().Unlock()
 	if !c.detached {
-		change(s.dispatcher)
-		s.wake()
+		change(c.sink.dispatcher)
+		c.sink.Wake()
 	}
 }
 
 // Flow grants permits for that many more messages.
 func (c *Consumer) Flow(permits int) {
-	c.steer(func(d *dispatcher.Dispatcher) { d.Flow(c.id, permits) })
+	c.withDispatcher(func(d *dispatcher.Dispatcher) { d.Flow(c.id, permits) })
 }
 
 // Writable says that the consumer's connection has room again.
 func (c *Consumer) Writable() {
-	c.steer(func(d *dispatcher.Dispatcher) { d.SetWritable(c.id, true) })
+	c.withDispatcher(func(d *dispatcher.Dispatcher) { d.SetWritable(c.id, true) })
 }
 
 // Redeliver sends back the entries with those ids, or all that the consumer holds if there are
@@ -238,14 +140,14 @@ func (c *Consumer) Writable() {
 func (c *Consumer) Redeliver(ids []ID, epoch *uint64) {
 	var firsts []int64
 	for _, id := range ids {
-		if id.Ledger == int64(c.Topic().incarnation) {
+		if id.Ledger == int64(c.topic.incarnation) {
 			firsts = append(firsts, id.Entry)
 		}
 	}
 	if len(ids) > 0 && len(firsts) == 0 {
 		return
 	}
-	c.steer(func(d *dispatcher.Dispatcher) {
+	c.withDispatcher(func(d *dispatcher.Dispatcher) {
 		if epoch != nil {
 			c.epoch = epoch
 		}
@@ -255,15 +157,15 @@ func (c *Consumer) Redeliver(ids []ID, epoch *uint64) {
 
 // Seek moves the consumer's subscription, and closes all its consumers, this one included.
 func (c *Consumer) Seek(ctx context.Context, to Position) error {
-	sequence, err := c.Topic().resolve(ctx, to)
+	sequence, err := c.topic.View().resolve(ctx, to)
 	if err != nil {
 		return err
 	}
-	return c.Topic().update(ctx, func() error {
+	return c.topic.Update(ctx, func(*Locked) error {
 		if c.detached {
 			return errDetached
 		}
-		c.subscription.seek(sequence)
+		c.sink.seek(sequence)
 		return nil
 	})
 }
@@ -271,37 +173,33 @@ func (c *Consumer) Seek(ctx context.Context, to Position) error {
 // Unsubscribe deletes the consumer's subscription. Without force it refuses while there are
 // other consumers. This consumer is detached without being told.
 func (c *Consumer) Unsubscribe(ctx context.Context, force bool) error {
-	s := c.subscription
-	return s.topic.update(ctx, func() error {
+	return c.topic.Update(ctx, func(*Locked) error {
 		if c.detached {
 			return errDetached
 		}
-		if len(s.consumers) > 1 && !force {
-			return errorf(ConsumerBusy, "subscription %q has %d other consumers", s.name, len(s.consumers)-1)
+		if others := c.sink.Clients() - 1; others > 0 && !force {
+			return errkind.ConsumerBusy.Errorf("subscription %q has %d other consumers", c.sink.name, others)
 		}
-		c.detach()
-		s.remove()
+		c.sink.detach(c)
+		c.sink.Remove()
 		return nil
 	})
 }
 
 // MarkDeleted returns the id of the last entry before the first that the subscription still needs.
 func (c *Consumer) MarkDeleted(ctx context.Context) (ID, error) {
-	t := c.Topic()
-	t.mu.Lock()
-	floor := c.subscription.cursor.Floor()
-	t.mu.Unlock()
-	return t.IDBefore(ctx, floor)
+	l := c.topic.Lock()
+	floor := c.sink.cursor.Floor()
+	l.Unlock()
+	return c.topic.Stored().IDBefore(ctx, floor)
 }
 
 // Close detaches the consumer; what it holds goes to others. If done is not nil it is called,
 // with the topic's lock held, once the consumer's acks are durable or can't be made so.
 func (c *Consumer) Close(done func()) {
-	t := c.Topic()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c.detach()
+	defer c.topic.Lock().Unlock()
+	c.sink.detach(c)
 	if done != nil {
-		c.subscription.whenDurable(func(error) { done() })
+		c.sink.WhenDurable(func(error) { done() })
 	}
 }

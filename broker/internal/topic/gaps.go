@@ -32,11 +32,3 @@ func (g gaps) below(sequence int64) int64 {
 
 // messages counts those in [from, to).
 func (g gaps) messages(from, to int64) int64 { return to - from - g.below(to) + g.below(from) }
-
-// filledEnd is where a ledger's bytes end. Sequences that were skipped after them take no room.
-func filledEnd(l metadata.Ledger) int64 {
-	if n := len(l.Lost); n > 0 && l.Lost[n-1].ToSequence == l.EndSequence {
-		return l.Lost[n-1].FromSequence
-	}
-	return l.EndSequence
-}

@@ -30,11 +30,11 @@ func (s site) release(name string) {
 
 func (s site) expectHeld(name string, messages int64, when string) {
 	s.t.Helper()
-	left := s.upkeep(name, true)
+	left := s.maintain(name, true)
 	if held := s.open(name).Stats().Held; left != messages || !held ||
-		!slices.Contains(s.Topics.Held(), fullName(name)) {
+		!slices.Contains(s.Catalog.Held(), fullName(name)) {
 		s.t.Fatalf("%s, topic %s has %d messages of %d; its stats say held=%v, and the held topics are %v",
-			when, name, left, messages, held, s.Topics.Held())
+			when, name, left, messages, held, s.Catalog.Held())
 	}
 }
 
@@ -71,7 +71,7 @@ func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 		s.ok(s.open("t").Skip(brokertest.Context(t), "billing", 400))
 		s.release("t")
 		s.Restart()
-		if s.upkeep("t", false); s.open("t").Stats().Held || len(s.Topics.Held()) > 0 {
+		if s.maintain("t", false); s.open("t").Stats().Held || len(s.Catalog.Held()) > 0 {
 			t.Fatal("the topic is held again after a restart")
 		}
 		client := brokertest.PulsarClient(t, s.PulsarURL())
@@ -158,7 +158,7 @@ func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
 	}
 	for _, name := range names {
 		brokertest.Eventually(t, name+" removes messages again", func() bool {
-			return s.upkeep(name, true) < 10 || s.hasExpired(name)
+			return s.maintain(name, true) < 10 || s.hasExpired(name)
 		})
 	}
 }
@@ -195,7 +195,7 @@ func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 		owner := awaitOwner([]site{sites[0], sites[2]}, "t")
 		owner.expectHeld("t", 10, "after a failover")
 		owner.release("t")
-		if left := owner.upkeep("t", false); left != 0 {
+		if left := owner.maintain("t", false); left != 0 {
 			t.Errorf("%d messages are left after the release", left)
 		}
 	})

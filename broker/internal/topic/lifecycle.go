@@ -4,179 +4,214 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/volatile"
 	"github.com/weir/weir/metadata"
 )
 
-func errMoving(name Name) error { return errorf(NotOwner, "topic %s is moving", name) }
+// LoadTimeout bounds one attempt to take a topic over.
+const LoadTimeout = 30 * time.Second
 
-// load takes both logs over and restores the topic's state from them.
-func (t *Topic) load() {
-	defer close(t.loaded)
-	ctx, cancel := context.WithTimeout(t.ctx, loadTimeout)
+// ErrMoving is the error for a topic that is on its way to another owner.
+func ErrMoving(name naming.Topic) error { return errkind.NotOwner.Errorf("topic %s is moving", name) }
+
+// Load takes both logs over and restores the topic's state from them. After an error the topic has stopped.
+func (t *Topic) Load() error {
+	ctx, cancel := t.env.Sched.WithTimeout(t.ctx, LoadTimeout)
 	defer cancel()
-	restored, err := t.takeOver(ctx)
+	err := t.takeOver(ctx)
 	if err == nil {
-		// Waiting matters when deduplication is new here: the sequence from which it counts must
-		// be durable before the first publish is.
-		err = t.update(ctx, func() error { return t.adopt(restored) })
+		err = t.restore(ctx)
 	}
-	if err == nil {
-		t.limitBacklogNow(ctx)
+	if err = t.endLoad(err); err == nil {
+		return nil
 	}
-
-	t.mu.Lock()
-	if t.phase == ended {
-		err = t.stopped
-	} else if err == nil {
-		t.phase = serving
-		t.applyPolicies()
-		t.mu.Unlock()
-		return
-	}
-	t.phase, t.stopped, t.loadErr = ended, err, err
-	t.state.fail(err)
-	t.mu.Unlock()
-	if KindOf(err) != NotOwner {
-		t.logger().Warn("can't load topic", zap.Error(err))
+	if errkind.Of(err) != errkind.NotOwner {
+		t.Logger().Warn("can't load topic", zap.Error(err))
 	}
 	t.release()
+	return err
 }
 
-func (t *Topic) takeOver(ctx context.Context) (*restoredState, error) {
-	// A move that began before this topic was registered knows nothing of it, so ask again.
-	if owner, err := t.service.config.Owner(ctx, string(t.name)); err != nil {
-		return nil, err
-	} else if !owner.Local || owner.Epoch != t.epoch {
-		return nil, errMoving(t.name)
-	}
-	memory, restored := t.service.config.Memory, newRestoredState()
-	if !t.name.Persistent() {
-		t.log = newVolatileLog(memory, t.confirmed)
-		return restored, nil
-	}
-	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		log, err := t.openLog(groupCtx, metadata.MessageLog, ledger.Options{Share: memory.Publishes, OnConfirm: t.confirmed})
-		if err == nil {
-			t.log, t.gaps = log, newGaps(log.Gaps())
-		}
+// takeOver opens both logs at once, and replays the state log into its sections.
+func (t *Topic) takeOver(ctx context.Context) error {
+	// A move that began before the host had registered this topic knows nothing of it, so ask again.
+	if owned, err := t.host.Owns(ctx, t); err != nil {
 		return err
-	})
-	group.Go(func() (err error) {
-		options := ledger.Options{Share: memory.State, Reserve: true, MaxLedgerBytes: stateLedgerBytes}
-		if t.state.log, err = t.openLog(groupCtx, metadata.StateLog, options); err != nil {
-			return err
-		}
-		if err := t.restoreState(groupCtx, restored); err != nil {
-			return fmt.Errorf("read the state log of topic %s: %w", t.name, err)
-		}
+	} else if !owned {
+		return ErrMoving(t.name)
+	}
+	if !t.name.Persistent() {
+		t.log = volatile.NewLog(t.env.Memory, t.env.Sched, t.confirmed)
 		return nil
+	}
+	// The first failure ends the other step, and is the one to report.
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	failures := make(chan error, 2)
+	steps := []func(context.Context) error{t.openMessageLog, t.openStateLog}
+	sched.ForEach(t.env.Sched, steps, len(steps), func(step func(context.Context) error) {
+		if err := step(ctx); err != nil {
+			failures <- err
+			cancel()
+		}
 	})
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	if restored.dedup == nil {
-		return restored, nil
-	}
-	if !valueOr(t.service.state.PoliciesOf(string(t.name)).Deduplication, false) {
-		restored.dedup, restored.staleDedup = nil, true
-		return restored, nil
-	}
-	t.forgetLostIDs(restored.dedup)
-	return restored, restored.dedup.replay(ctx, t.log, t.service.maxReadBytes)
+	close(failures)
+	return <-failures
 }
 
-// adopt makes what was read from the state log the topic's own.
-func (t *Topic) adopt(restored *restoredState) error {
-	t.facts, t.state.layout = restored.facts, restored.layout
-	t.adoptDedup(restored.dedup, restored.staleDedup)
-	t.durableStart = t.facts.Start
-	t.start.Store(t.facts.Start)
-	for name, saved := range restored.subscriptions {
-		t.addSubscription(name, saved.settings, saved.cursor, true).saved = true
+func (t *Topic) openMessageLog(ctx context.Context) error {
+	options := ledger.Options{Share: t.env.Memory.Publishes, OnConfirm: t.confirmed}
+	log, err := t.openLog(ctx, metadata.MessageLog, options)
+	if err == nil {
+		t.log, t.gaps = log, newGaps(log.Gaps())
 	}
-	t.applyPolicies()
+	return err
+}
+
+func (t *Topic) openStateLog(ctx context.Context) error {
+	options := ledger.Options{Share: t.env.Memory.State, Reserve: true, MaxLedgerBytes: statelog.LedgerBytes}
+	log, err := t.openLog(ctx, metadata.StateLog, options)
+	if err != nil {
+		return err
+	}
+	if len(log.Gaps()) > 0 {
+		t.Logger().Warn(HoldNotice(t.name))
+	}
+	if err := t.locked.State.Restore(ctx, log); err != nil {
+		return t.errState(err)
+	}
 	return nil
 }
 
-// confirmed is called by the log when its end has moved.
-func (t *Topic) confirmed() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.applyLimits()
-	for _, s := range t.subscriptions {
-		s.wake()
-	}
+func (t *Topic) errState(cause error) error {
+	return fmt.Errorf("read the state log of topic %s: %w", t.name, cause)
 }
 
-// drain prepares a graceful stop: all that was accepted is stored and answered, and the ledgers
-// are sealed, so that the next owner has nothing to recover.
-func (t *Topic) drain(ctx context.Context) {
-	t.mu.Lock()
-	was := t.phase
-	if was == serving {
-		t.phase, t.stopped = draining, errMoving(t.name)
+func (t *Topic) openLog(ctx context.Context, kind metadata.LogKind, options ledger.Options) (*ledger.Log, error) {
+	options.OnFail = t.fail
+	ref := metadata.LogRef{Topic: string(t.name), Incarnation: t.incarnation, Kind: kind}
+	log, err := t.env.Ledgers.Open(ctx, ref, t.epoch, options)
+	if err != nil {
+		return nil, fmt.Errorf("take over the %s log of topic %s: %w", kind, t.name, err)
 	}
-	t.mu.Unlock()
-	if was != serving {
-		t.abort(errMoving(t.name))
+	return log, nil
+}
+
+// restore puts what the state log has given the sections into use.
+func (t *Topic) restore(ctx context.Context) error {
+	l := t.Lock()
+	t.start.Store(l.persistent.Start)
+	l.Subscriptions.adoptRestored()
+	l.Unlock()
+	for _, x := range t.extensions {
+		if err := x.Load(ctx); err != nil {
+			return err
+		}
+	}
+	// What an extension saves as it starts must be durable before the first publish is, so this waits.
+	err := t.Update(ctx, func(l *Locked) error {
+		if err := l.checkExtras(); err != nil {
+			return t.errState(err)
+		}
+		l.configure()
+		return nil
+	})
+	if err == nil {
+		t.recheck(ctx)
+	}
+	return err
+}
+
+// endLoad lets the topic serve, unless the load has failed or the topic was stopped meanwhile.
+func (t *Topic) endLoad(err error) error {
+	l := t.Lock()
+	defer l.Unlock()
+	switch {
+	case l.phase == ended:
+		return l.stopped
+	case err != nil:
+		l.phase, l.stopped = ended, err
+		l.State.Fail(err)
+		return err
+	}
+	l.phase = serving
+	l.configure()
+	return nil
+}
+
+// Drain prepares a graceful stop: all that was accepted is stored and answered, and the ledgers are sealed, so that
+// the next owner has nothing to recover. The caller must then call Stop.
+func (t *Topic) Drain(ctx context.Context) {
+	l, moving := t.Lock(), ErrMoving(t.name)
+	if l.phase != serving {
+		l.Unlock()
+		t.Abort(moving)
 		return
 	}
+	l.phase, l.stopped = draining, moving
+	l.Unlock()
 	err := t.log.Close(ctx)
 	if err == nil {
-		err = t.await(ctx, t.afterAppends)
+		err = t.AwaitAppends(ctx)
 	}
-	if err = errors.Join(err, t.state.close(ctx)); err != nil {
-		t.logger().Warn("topic didn't drain; its next owner will recover it", zap.Error(err))
+	l = t.Lock()
+	for _, x := range t.extensions {
+		x.Drain(l)
+	}
+	l.Unlock()
+	if err = errors.Join(err, t.locked.State.Close(ctx, moving)); err != nil {
+		t.Logger().Warn("topic didn't drain; its next owner will recover it", zap.Error(err))
 	}
 }
 
-// fail stops a topic whose log is dead: fenced by another owner, as a rule.
+// fail stops a topic whose log is dead, as a rule because another owner has fenced it.
 func (t *Topic) fail(cause error) {
-	if t.serving() {
-		t.logger().Warn("closing topic", zap.Error(cause))
+	if t.Serving() {
+		t.Logger().Warn("closing topic", zap.Error(cause))
 	}
-	t.abort(errorf(NotOwner, "topic %s was closed: %v", t.name, cause))
+	t.Abort(errkind.NotOwner.Errorf("topic %s was closed: %v", t.name, cause))
 }
 
-// abort stops the topic now, unless it is draining: then whoever drains it will, and knows
-// where its clients should go.
-func (t *Topic) abort(cause error) {
-	t.mu.Lock()
-	skip := t.phase == draining
-	t.mu.Unlock()
-	if !skip {
-		t.stop(cause, metadata.Node{})
+// Abort stops the topic now, unless it is draining. Whoever drains it will stop it, and knows where its clients
+// should go.
+func (t *Topic) Abort(cause error) {
+	l := t.Lock()
+	isDraining := l.phase == draining
+	l.Unlock()
+	if !isDraining {
+		t.Stop(cause, metadata.Node{})
 	}
 }
 
-// stop ends the topic and sends its clients to next.
-func (t *Topic) stop(cause error, next metadata.Node) {
-	t.mu.Lock()
-	was := t.phase
-	if was == ended {
-		t.mu.Unlock()
-		return
+// Stop ends the topic, and sends its clients to next, or to a lookup if that is zero.
+func (t *Topic) Stop(cause error, next metadata.Node) {
+	l := t.Lock()
+	was := l.phase
+	if was != ended {
+		l.phase, l.stopped = ended, cause
+		t.cancel()
+		l.Appends.fail(cause)
+		l.State.Fail(cause)
+		for _, p := range l.Producers.All() {
+			l.Producers.detach(p)
+			p.client.Closed(next)
+		}
+		for _, s := range l.Subscriptions.byName.Values() {
+			s.evict(next)
+			s.stopTimer()
+		}
 	}
-	t.phase, t.stopped = ended, cause
-	t.cancel()
-	t.failPending(cause)
-	t.state.fail(cause)
-	for _, p := range t.producers {
-		p.detach()
-		p.client.Closed(next)
-	}
-	for _, s := range t.subscriptions {
-		s.evictConsumers(next)
-		s.stopTimer()
-	}
-	t.mu.Unlock()
-	if was != loading { // otherwise load still has the logs, and releases them itself
+	l.Unlock()
+	if was == serving || was == draining { // A load still uses the logs, and releases them itself.
 		t.release()
 	}
 }
@@ -186,36 +221,34 @@ func (t *Topic) release() {
 	if t.log != nil {
 		t.log.Abandon()
 	}
-	if t.state.log != nil {
-		t.state.log.Abandon()
-	}
-	t.service.forget(t)
+	t.locked.State.Abandon()
+	t.host.Forget(t)
 }
 
 // Unload drains the topic and closes its clients. They reconnect, which loads it again.
 func (t *Topic) Unload(ctx context.Context) {
-	t.drain(ctx)
-	t.stop(errorf(NotOwner, "topic %s was unloaded", t.name), metadata.Node{})
+	t.Drain(ctx)
+	t.Stop(errkind.NotOwner.Errorf("topic %s was unloaded", t.name), metadata.Node{})
 }
 
 // Terminate ends the topic for producers, for ever, and returns the id of its last entry.
 func (t *Topic) Terminate(ctx context.Context) (ID, error) {
 	if !t.name.Persistent() {
-		return ID{}, errorf(InvalidRequest, "a non-persistent topic can't be terminated")
+		return ID{}, errkind.InvalidRequest.Errorf("a non-persistent topic can't be terminated")
 	}
-	err := t.update(ctx, func() error {
-		t.facts.Terminated = true
-		t.state.factsChanged()
-		t.evictProducers()
+	err := t.Update(ctx, func(l *Locked) error {
+		l.persistent.Terminated = true
+		l.SaveState()
+		l.Producers.EvictAll()
 		return nil
 	})
 	if err == nil {
-		err = t.await(ctx, t.afterAppends)
+		err = t.AwaitAppends(ctx)
 	}
 	if err != nil {
 		return ID{}, err
 	}
-	t.confirmed() // consumers that have everything learn that this is the end
-	_, end := t.Bounds()
-	return t.IDBefore(ctx, end)
+	t.confirmed() // Consumers that have everything learn that this is the end.
+	_, end := t.View().Bounds()
+	return t.Stored().IDBefore(ctx, end)
 }

@@ -1,94 +1,132 @@
 package topic
 
 import (
-	"cmp"
 	"context"
 	"iter"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
-	"github.com/weir/weir/broker/internal/ledger"
-	"github.com/weir/weir/metadata"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 )
 
-// This file holds what only operators ask for.
+// This file holds what is done to a subscription by its name, with no consumer.
 
 // browseEntries is how many entries Browse reads at a time.
 const browseEntries = 64
 
-// CheckPolicies refuses policies that are well formed but would not be met. The name is that of
-// the topic that they are for, or empty if they are for a namespace.
-func (s *Service) CheckPolicies(name Name, p metadata.Policies) error {
-	// A non-persistent topic stores nothing, so only its rates mean anything.
-	stored := p
-	stored.PublishRate, stored.DispatchRate, stored.SubscriptionRate = nil, nil, nil
-	if name != "" && !name.Persistent() && stored != (metadata.Policies{}) {
-		return errorf(InvalidRequest, "topic %s is non-persistent, so rates are the only policies that it can have", name)
+// CheckSubscription checks that a topic could have a durable subscription of that name.
+func CheckSubscription(topic naming.Topic, name string) error {
+	if !topic.Persistent() {
+		return errkind.InvalidRequest.Errorf("a non-persistent topic has subscriptions only while they have consumers")
 	}
-	if p.Retention != nil && s.streamRecord(name) != nil {
-		return errorf(InvalidRequest, "topic %s is a JetStream stream, whose own limits take the place of retention", name)
-	}
-	if r, members := p.Replication, len(s.state.Nodes()); r != nil && r.AckQuorum > members {
-		return errorf(InvalidRequest, "replication %s needs %d nodes to confirm a write, and the cluster has %d", r, r.AckQuorum, members)
-	}
-	return nil
+	return naming.Check(errkind.InvalidRequest, "subscription", name)
 }
 
-// PoliciesInForce returns a topic's policies, with the defaults where these aren't "no limit".
-func (s *Service) PoliciesInForce(name Name) metadata.Policies {
-	p := s.state.PoliciesOf(string(name))
-	p.Replication = new(s.config.Ledgers.Replication(string(name)))
-	p.Retention = cmp.Or(p.Retention, new(defaultRetention))
-	p.Deduplication = cmp.Or(p.Deduplication, new(false))
-	p.SubscriptionCreation = cmp.Or(p.SubscriptionCreation, new(true))
-	p.TopicCreation = nil
-	if !name.Persistent() {
-		return metadata.Policies{PublishRate: p.PublishRate, DispatchRate: p.DispatchRate, SubscriptionRate: p.SubscriptionRate}
+// CreateSubscription creates a durable subscription. It fails with Conflict if the name is taken.
+func (t *Topic) CreateSubscription(
+	ctx context.Context, name string, start Position, properties map[string]string,
+) error {
+	if err := CheckSubscription(t.name, name); err != nil {
+		return err
 	}
-	if s.streamRecord(name) != nil {
-		p.Retention = nil
+	sequence, err := t.View().resolve(ctx, start)
+	if err != nil {
+		return err
 	}
-	return p
+	exists := false
+	// Even the refusal waits for the state log, since its caller will rely on the subscription.
+	err = t.Update(ctx, func(l *Locked) (err error) {
+		exists = l.Subscriptions.Get(name) != nil
+		if !exists {
+			_, err = l.Subscriptions.Create(name, properties, sequence, true)
+		}
+		return err
+	})
+	if err == nil && exists {
+		return errkind.Conflict.Errorf("topic %s has a subscription %q already", t.name, name)
+	}
+	return err
 }
 
-// CheckUnused fails if a topic has producers or consumers on this node. It doesn't load the topic.
-func (s *Service) CheckUnused(name Name) error {
-	t := s.registeredAs(name)
-	if t == nil {
+// updateSubscription makes a durable change to the subscription of that name.
+func (t *Topic) updateSubscription(ctx context.Context, name string, change func(*Subscription) error) error {
+	return t.Update(ctx, func(l *Locked) error {
+		s, err := l.Subscriptions.find(name)
+		if err != nil {
+			return err
+		}
+		if err := l.Subscriptions.permit(name, Manage); err != nil {
+			return err
+		}
+		return change(s)
+	})
+}
+
+// DeleteSubscription deletes a subscription. Without force it refuses while it has consumers.
+func (t *Topic) DeleteSubscription(ctx context.Context, name string, force bool) error {
+	return t.updateSubscription(ctx, name, func(s *Subscription) error {
+		if clients := s.clients(); clients > 0 && !force {
+			return errkind.Conflict.Errorf("subscription %q has %d consumers; close them or force the deletion",
+				name, clients)
+		}
+		s.Remove()
 		return nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if sessions := t.sessions(); sessions > 0 && t.phase != ended {
-		return errorf(Conflict, "topic %s has %d producers and consumers; close them or force the deletion", name, sessions)
-	}
-	return nil
+	})
 }
 
-// AcceptLoss gives up what no store holds any more of one log of a topic that this node owns.
-// It doesn't load the topic, since that is what the loss may prevent.
-func (s *Service) AcceptLoss(ctx context.Context, name Name, kind metadata.LogKind) ([]ledger.Loss, error) {
-	owner, err := s.Lookup(ctx, name)
+// Seek moves a subscription, so that all before the position is acknowledged and nothing after it.
+func (t *Topic) Seek(ctx context.Context, name string, to Position) error {
+	sequence, err := t.View().resolve(ctx, to)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if !owner.Local {
-		return nil, errMoving(name)
-	}
-	record, err := s.findTopic(ctx, name, false)
-	if err != nil {
-		return nil, err
-	}
-	return s.config.Ledgers.AcceptLoss(ctx, metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: kind}, owner.Epoch)
+	return t.updateSubscription(ctx, name, func(s *Subscription) error {
+		s.seek(sequence)
+		return nil
+	})
 }
 
-// Find returns the id of the first entry that was published at or after a time.
-func (t *Topic) Find(ctx context.Context, at time.Time) (ID, error) {
-	sequence, err := t.sequenceAt(ctx, at)
-	if _, end := t.Bounds(); err == nil && sequence >= end {
-		err = errorf(NotFound, "topic %s has no message from %s on", t.name, at.UTC().Format(time.RFC3339Nano))
+// Skip acknowledges the oldest messages of a subscription's backlog, up to count of them.
+func (t *Topic) Skip(ctx context.Context, name string, count int64) error {
+	return t.updateSubscription(ctx, name, func(s *Subscription) error {
+		first, end := t.View().Bounds()
+		below := max(first, s.cursor.Floor())
+		// Each step covers as many sequences as are still wanted; some may be acknowledged already.
+		for count > 0 && below < end {
+			from := min(s.cursor.NextUnacked(below), end)
+			below = from + min(count, end-from)
+			count -= s.cursor.Unacked(from, below)
+		}
+		s.ackBelow(below)
+		s.Acked()
+		return nil
+	})
+}
+
+// Expire acknowledges for a subscription all that was stored before a time.
+func (t *Topic) Expire(ctx context.Context, name string, before time.Time) error {
+	below, err := t.Stored().FindTime(ctx, before)
+	if err != nil {
+		return err
 	}
-	return t.ID(sequence), err
+	return t.updateSubscription(ctx, name, func(s *Subscription) error {
+		s.ExpireBelow(below)
+		return nil
+	})
+}
+
+// NextUnacked returns the first sequence at or above from that a subscription has yet to
+// acknowledge, which may be the topic's end.
+func (t *Topic) NextUnacked(name string, from int64) (int64, error) {
+	l := t.Lock()
+	defer l.Unlock()
+	s, err := l.Subscriptions.find(name)
+	if err != nil {
+		return 0, err
+	}
+	first, _ := t.View().Bounds()
+	return s.cursor.NextUnacked(max(from, first)), nil
 }
 
 // Browse yields the entries from the one that holds a sequence, and moves no cursor. If a
@@ -105,7 +143,7 @@ func (t *Topic) Browse(ctx context.Context, subscription string, from int64) ite
 				ahead = ahead[1:]
 			}
 			if err == nil && len(ahead) == 0 {
-				ahead, err = t.Read(ctx, next, browseEntries)
+				ahead, err = t.View().Read(ctx, next, browseEntries)
 			}
 			if err != nil {
 				yield(nil, err)

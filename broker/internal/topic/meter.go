@@ -8,7 +8,7 @@ import (
 )
 
 // Traffic is what has passed since a topic was loaded or a client attached, and how fast it
-// passed between the last two sweeps.
+// passed between the last two ticks.
 type Traffic struct {
 	Messages, Bytes       int64
 	MessageRate, ByteRate float64
@@ -33,21 +33,18 @@ func (m *meter) sample(elapsed time.Duration) {
 
 func (m *meter) idle() bool { return m.MessageRate == 0 && m.Messages == m.lastMessages }
 
-// totals count for the whole node, and so never fall when a topic leaves.
-type totals struct {
-	in, out counter
-	// read is what subscriptions have fetched from their logs, in entries and bytes.
-	read         counter
-	publishTimes latency.Histogram
-	dedup        dedupCounters
+// Counters count for all the topics of a node, and never fall when a topic leaves.
+type Counters struct {
+	// In and Out count messages. Read counts the entries that subscriptions have read from their logs.
+	In, Out, Read Counter
+	// PublishTimes counts how long entries took from their append until a quorum had synced them.
+	PublishTimes latency.Histogram
 }
 
-// PublishTimes counts how long entries took from their append until a quorum had synced them.
-func (s *Service) PublishTimes() *latency.Histogram { return &s.totals.publishTimes }
+// Counter counts things and their bytes.
+type Counter struct{ Count, Bytes atomic.Int64 }
 
-type counter struct{ count, bytes atomic.Int64 }
-
-func (c *counter) add(count, bytes int) {
-	c.count.Add(int64(count))
-	c.bytes.Add(int64(bytes))
+func (c *Counter) add(count, bytes int) {
+	c.Count.Add(int64(count))
+	c.Bytes.Add(int64(bytes))
 }

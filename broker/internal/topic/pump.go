@@ -9,7 +9,9 @@ import (
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/dispatcher"
+	"github.com/weir/weir/metadata"
 )
 
 const (
@@ -24,209 +26,172 @@ const (
 
 var chunkSeed = maphash.MakeSeed()
 
-// wake starts the subscription's pump if there is something to read. It follows every event
-// that could change that.
-func (s *subscription) wake() {
+// A Sink takes a subscription's messages for its clients. It adds them to the dispatcher that
+// [Subscription.Serve] returned, and calls Wake whenever they may want more.
+//
+// Its methods run with the topic's lock held, except for Prepare.
+type Sink interface {
+	// Clients counts who is there to take messages.
+	Clients() int
+	// DispatchTime returns the time that the dispatcher goes by, given the scheduler's.
+	DispatchTime(now time.Time) time.Time
+	// Prepare does the costly part of delivering entries, and returns the rest, which runs with the lock held.
+	Prepare(ctx context.Context, entries []entry.Entry) (deliver func(dispatcher.Read))
+	// NothingToRead says that the dispatcher wants no more for now.
+	NothingToRead()
+	// Tick is called with the topic's.
+	Tick(elapsed time.Duration)
+	// Evict tells the clients to ask again: at next, or after a lookup if that is zero.
+	Evict(next metadata.Node)
+	// Removed says that the subscription is being deleted.
+	Removed()
+}
+
+// Wake starts the subscription's pump if there is something to read. It follows every event that could change that.
+func (s *Subscription) Wake() {
 	if s.pumping {
 		return
 	}
 	if _, ok := s.nextRead(); ok {
 		s.pumping = true
-		go s.pump()
+		s.topic.topic.env.Sched.Spawn(s.pump)
 	}
 }
 
+// Pumping reports whether a read or a call of the sink's Prepare may be under way.
+func (s *Subscription) Pumping() bool { return s.pumping }
+
 // nextRead returns the read to do now. If time alone could change the answer, it sets the timer.
-func (s *subscription) nextRead() (dispatcher.Read, bool) {
-	t := s.topic
-	if s.audience() == 0 || t.stopped != nil {
+func (s *Subscription) nextRead() (dispatcher.Read, bool) {
+	if s.clients() == 0 || s.topic.stopped != nil {
 		return dispatcher.Read{}, false
 	}
-	now := time.Now()
-	_, end := t.log.Bounds()
+	now := s.topic.now()
+	_, end := s.topic.topic.View().Bounds()
 	if s.follower != nil {
 		s.follower.MoveTo(s.dispatcher.Position())
 	}
-	dispatchTime := s.dispatchTime(now)
+	dispatchTime := s.sink.DispatchTime(now)
 	read, ok := s.dispatcher.NextRead(dispatchTime, end)
-	s.saveCursor()
+	s.SaveCursor()
 	if !ok {
 		if deadline, ok := s.dispatcher.NextDeadline(); ok {
-			s.wakeBy(now.Add(min(deadline.Sub(dispatchTime), maxDeadlineWait)))
+			s.wakeAfter(now, min(deadline.Sub(dispatchTime), maxDeadlineWait))
 		}
-		s.announceEnd(end)
-		s.pull.ranDry()
+		s.sink.NothingToRead()
 		return read, false
 	}
 	if pause := s.throttled(now); pause > 0 {
-		s.wakeBy(now.Add(pause))
+		s.wakeAfter(now, pause)
 		return read, false
 	}
 	return read, true
 }
 
-// dispatchTime returns the time that the dispatcher goes by. A pull consumer's ack waits are
-// durations, and a delayed message names a time of day.
-func (s *subscription) dispatchTime(now time.Time) time.Time {
-	if s.pull != nil {
-		return now
-	}
-	return s.topic.service.Now()
+func (s *Subscription) throttled(now time.Time) time.Duration {
+	return max(s.rate.Wait(now), s.topic.dispatchRate.Wait(now))
 }
 
-func (s *subscription) throttled(now time.Time) time.Duration {
-	return max(s.rate.wait(now), s.topic.dispatchRate.wait(now))
-}
-
-// withinRates returns the entries that the dispatch rates let pass now, and always the first.
-func (s *subscription) withinRates(now time.Time, entries []entry.Entry) []entry.Entry {
-	return s.topic.dispatchRate.fit(now, s.rate.fit(now, entries))
-}
-
-// announceEnd tells each consumer, once, that a terminated topic has nothing more for it.
-func (s *subscription) announceEnd(end int64) {
-	if t := s.topic; !t.facts.Terminated || len(t.pending) > 0 || s.cursor.Floor() < end {
-		return
-	}
-	for _, c := range s.consumers {
-		if !c.toldEnd {
-			c.toldEnd = true
-			c.client.EndOfTopic()
-		}
-	}
-}
-
-// wakeBy has wake called at that time, unless it will be sooner.
-func (s *subscription) wakeBy(at time.Time) {
+// wakeAfter has Wake called after a pause, unless it will be sooner.
+func (s *Subscription) wakeAfter(now time.Time, pause time.Duration) {
+	t, at := s.topic.topic, now.Add(pause)
 	if s.timer != nil && !s.wakeAt.After(at) {
 		return
 	}
 	s.stopTimer()
 	s.wakeAt = at
-	s.timer = time.AfterFunc(time.Until(at), func() {
-		s.topic.mu.Lock()
-		defer s.topic.mu.Unlock()
+	s.timer = t.env.Sched.AfterFunc(pause, func() {
+		defer t.Lock().Unlock()
 		s.stopTimer()
-		s.wake()
+		s.Wake()
 	})
 }
 
-func (s *subscription) stopTimer() {
+func (s *Subscription) stopTimer() {
 	if s.timer != nil {
 		s.timer.Stop()
 		s.timer = nil
 	}
 }
 
-// pump reads and hands out until the dispatcher wants no more. One runs per subscription at most.
-func (s *subscription) pump() {
-	t := s.topic
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for failures := 0; ; {
-		read, ok := s.nextRead()
-		if !ok {
-			break
-		}
+// pump is the task that reads and delivers until the dispatcher wants no more. A subscription has one at most.
+func (s *Subscription) pump() {
+	t := s.topic.topic
+	l := t.Lock()
+	defer l.Unlock()
+	warned := false
+	for read, ok := s.nextRead(); ok; read, ok = s.nextRead() {
 		err := s.readAndDeliver(read)
-		if err == nil || t.stopped != nil {
-			failures = 0
+		if err == nil || l.stopped != nil {
+			warned = false
 			continue
 		}
-		if failures++; failures == 1 {
-			t.logger().Warn("can't read for a subscription; will keep trying", zap.String("subscription", s.name), zap.Error(err))
+		if !warned {
+			warned = true
+			t.Logger().Warn("can't read for a subscription; will keep trying",
+				zap.String("subscription", s.name), zap.Error(err))
 		}
-		t.mu.Unlock()
-		select {
-		case <-time.After(readRetry):
-		case <-t.ctx.Done():
-		}
-		t.mu.Lock()
+		l.Unlocked(func() { _ = sched.Sleep(t.ctx, t.env.Sched, readRetry) }) // It fails once the topic has stopped.
 	}
 	s.pumping, s.readSince = false, time.Time{}
 }
 
-// readAndDeliver lets go of the lock while it waits for memory and for the log.
-func (s *subscription) readAndDeliver(read dispatcher.Read) error {
-	t, d := s.topic, s.dispatcher
-	reads, reserved := t.service.config.Memory.Reads, int64(t.service.maxReadBytes)
+// readAndDeliver releases the lock while it waits for memory and for the log.
+func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
+	l, t, sink, d := s.topic, s.topic.topic, s.sink, s.dispatcher
+	share, reserved := t.env.Memory.Reads, int64(0)
+	defer func() { share.Release(reserved) }()
 	if s.readSince.IsZero() {
-		s.readSince = time.Now()
+		s.readSince = l.now()
 	}
-	t.mu.Unlock()
-	if err := reads.Acquire(t.ctx, reserved); err != nil {
-		t.mu.Lock()
-		return err
-	}
-	defer reads.Release(reserved)
-	_, end := t.Bounds()
-	ctx, cancel := context.WithTimeout(t.ctx, readTimeout)
-	entries, err := t.Read(ctx, read.From, read.MaxEntries)
-	cancel()
-	var forPulls []*unpacked
-	if s.pull != nil {
-		forPulls = s.pull.unpack(entries)
-	}
-	t.mu.Lock()
+	var deliver func(dispatcher.Read)
+	var end int64
+	l.Unlocked(func() {
+		size := int64(t.env.MaxReadBytes())
+		if err = share.Acquire(t.ctx, size); err != nil {
+			return
+		}
+		reserved = size
+		_, end = t.View().Bounds()
+		ctx, cancel := t.env.Sched.WithTimeout(t.ctx, readTimeout)
+		defer cancel()
+		var entries []entry.Entry
+		entries, err = t.View().Read(ctx, read.From, read.MaxEntries)
+		if len(entries) > 0 {
+			deliver = sink.Prepare(t.ctx, entries)
+		}
+	})
 	if err != nil {
 		return err
 	}
-	s.readSince, s.lastRead = time.Time{}, time.Since(s.readSince)
-	if d != s.dispatcher || s.audience() == 0 || t.stopped != nil {
-		return nil
-	}
+	s.readSince, s.lastRead = time.Time{}, l.now().Sub(s.readSince)
 	switch {
-	case len(entries) > 0 && s.pull != nil:
-		s.pull.handOut(read, forPulls)
-	case len(entries) > 0:
-		s.deliver(read, entries)
+	case d != s.dispatcher || s.clients() == 0 || l.stopped != nil:
+		return nil
+	case deliver != nil:
+		deliver(read)
 	case read.From < end:
 		// Nothing is left of [read.From, end): it was trimmed, or its loss was accepted.
 		d.Ack(read.From, end)
 	}
-	s.saveCursor()
+	s.SaveCursor()
 	return nil
 }
 
-func (s *subscription) deliver(read dispatcher.Read, entries []entry.Entry) {
-	t, now := s.topic, time.Now()
-	entries = s.withinRates(now, entries)
-	messages, bytes := 0, 0
-	for _, delivery := range s.dispatcher.Dispatch(read, s.describe(entries), s.dispatchTime(now)) {
-		c, e := s.consumers[delivery.Consumer], entries[delivery.Index]
-		t.service.config.Memory.Reads.Force(int64(len(e)))
-		if !c.client.Deliver(Delivery{
-			Entry: e, ID: t.ID(e.First()), Unacked: delivery.Unacked, Redeliveries: delivery.Redeliveries, Epoch: c.epoch,
-		}) {
-			s.dispatcher.SetWritable(c.id, false)
-		}
-		c.out.add(delivery.Messages, len(e.Body()))
-		messages, bytes = messages+delivery.Messages, bytes+len(e.Body())
-	}
-	s.sent(now, messages, bytes)
-}
-
-// sent accounts for deliveries.
-func (s *subscription) sent(now time.Time, messages, bytes int) {
-	t := s.topic
-	s.out.add(messages, bytes)
-	t.out.add(messages, bytes)
-	t.service.totals.out.add(messages, bytes)
-	s.rate.spend(now, messages, bytes)
-	t.dispatchRate.spend(now, messages, bytes)
-}
-
-// describe tells the dispatcher what it needs to know of entries.
-func (s *subscription) describe(entries []entry.Entry) []dispatcher.Entry {
+// Describe tells the dispatcher what it needs to know of entries. It leaves out the last ones if a dispatch rate
+// holds them back, but never the first.
+func (s *Subscription) Describe(now time.Time, entries []entry.Entry) []dispatcher.Entry {
+	entries = s.topic.dispatchRate.Fit(now, s.rate.Fit(now, entries))
 	needsKeys := s.dispatcher.NeedsKeys()
 	needsInfo := needsKeys || s.dispatcher.Type() == dispatcher.Shared
 	described, bytes := make([]dispatcher.Entry, len(entries)), 0
 	for i, e := range entries {
-		described[i], bytes = dispatcher.Entry{First: e.First(), Count: e.Count()}, bytes+len(e)
+		described[i] = dispatcher.Entry{First: e.First(), Count: e.Count()}
+		bytes += len(e)
 		if !needsInfo {
 			continue
 		}
-		info, _ := message.Peek(e.Body()) // it passed Check when it was published
+		info, _ := message.Peek(e.Body()) // It passed Check when it was published.
 		described[i].DeliverAt = info.DeliverAt
 		if info.Chunks > 1 {
 			described[i].Chunk = maphash.Bytes(chunkSeed, info.UUID) | 1
@@ -235,6 +200,16 @@ func (s *subscription) describe(entries []entry.Entry) []dispatcher.Entry {
 			described[i].Key = dispatcher.Slot(info.Key)
 		}
 	}
-	s.topic.service.totals.read.add(len(entries), bytes)
+	s.topic.topic.env.Counters.Read.add(len(entries), bytes)
 	return described
+}
+
+// Sent counts deliveries toward the stats and the dispatch rates.
+func (s *Subscription) Sent(now time.Time, messages, bytes int) {
+	l := s.topic
+	s.out.add(messages, bytes)
+	l.out.add(messages, bytes)
+	l.topic.env.Counters.Out.add(messages, bytes)
+	s.rate.Spend(now, messages, bytes)
+	l.dispatchRate.Spend(now, messages, bytes)
 }

@@ -1,24 +1,24 @@
 package topic
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
 
 // Stats describes a topic at one moment.
 type Stats struct {
-	Name Name
+	Name naming.Topic
 	// First and End bound the sequences that are kept, of which Messages hold one.
 	First, End, Messages int64
 	In, Out              Traffic
 	// StoredBytes counts one copy. BacklogBytes is an estimate, for the subscription furthest behind.
 	StoredBytes, BacklogBytes int64
 	Ledgers                   []metadata.Ledger
-	Terminated, Deduplication bool
+	Terminated                bool
+	Policies                  metadata.Policies
 	ProducerEpoch             uint64
 	// Blocked is why the topic takes no publishes, or nil.
 	Blocked error
@@ -76,41 +76,39 @@ type ConsumerStats struct {
 
 // Stats describes the topic. Producers and subscriptions are in the order of their names.
 func (t *Topic) Stats() Stats {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	ledgers := t.log.Ledgers()
+	l := t.Lock()
+	defer l.Unlock()
+	view, ledgers := t.View(), t.Stored().Ledgers()
 	stats := Stats{
 		Name:             t.name,
-		In:               t.in.Traffic,
-		Out:              t.out.Traffic,
-		StoredBytes:      bytesFrom(ledgers, 0),
-		BacklogBytes:     bytesFrom(ledgers, t.backlogFloor()),
+		In:               l.in.Traffic,
+		Out:              l.out.Traffic,
+		StoredBytes:      ledgers.BytesFrom(0),
+		BacklogBytes:     ledgers.BytesFrom(l.Subscriptions.BacklogFloor()),
 		Ledgers:          ledgers,
-		Terminated:       t.facts.Terminated,
-		Deduplication:    t.dedup != nil,
-		ProducerEpoch:    t.facts.ProducerEpoch,
-		Blocked:          t.publishBlocker(time.Now()),
-		Held:             t.upkeep.held,
-		WaitingProducers: len(t.waitingProducers),
+		Terminated:       l.persistent.Terminated,
+		Policies:         l.policies,
+		ProducerEpoch:    l.persistent.ProducerEpoch,
+		Blocked:          l.Appends.Blocked(),
+		Held:             l.State.Held(),
+		WaitingProducers: len(l.Producers.waiting),
 	}
-	stats.First, stats.End = t.Bounds()
-	stats.Messages = t.gaps.messages(stats.First, stats.End)
-	for _, p := range t.producers {
+	stats.First, stats.End = view.Bounds()
+	stats.Messages = view.Count(stats.First, stats.End)
+	for _, p := range l.Producers.byName.Scan {
 		stats.Producers = append(stats.Producers, ProducerStats{
 			ClientInfo: p.options.Info, Name: p.Name(), Access: p.options.Access, Since: p.since, In: p.in.Traffic,
 		})
 	}
-	for _, s := range t.subscriptions {
+	for s := range l.Subscriptions.All {
 		stats.Subscriptions = append(stats.Subscriptions, s.stats(ledgers))
 	}
-	slices.SortFunc(stats.Producers, func(a, b ProducerStats) int { return cmp.Compare(a.Name, b.Name) })
-	slices.SortFunc(stats.Subscriptions, func(a, b SubscriptionStats) int { return cmp.Compare(a.Name, b.Name) })
 	return stats
 }
 
-func (s *subscription) stats(ledgers []metadata.Ledger) SubscriptionStats {
-	first, end := s.topic.Bounds()
-	floor := s.cursor.NextUnacked(first)
+func (s *Subscription) stats(ledgers Ledgers) SubscriptionStats {
+	first, end := s.topic.topic.View().Bounds()
+	floor, now := s.cursor.NextUnacked(first), s.topic.now()
 	stats := SubscriptionStats{
 		Name:         s.name,
 		Durable:      s.durable,
@@ -118,13 +116,13 @@ func (s *subscription) stats(ledgers []metadata.Ledger) SubscriptionStats {
 		Floor:        floor,
 		Position:     floor,
 		Backlog:      s.cursor.Unacked(floor, end),
-		BacklogBytes: bytesFrom(ledgers, floor),
+		BacklogBytes: ledgers.BytesFrom(floor),
 		Expired:      s.expired,
 		Out:          s.out.Traffic,
-		Throttled:    s.throttled(time.Now()) > 0,
+		Throttled:    s.throttled(now) > 0,
 	}
 	if !s.readSince.IsZero() {
-		stats.Reading = max(time.Since(s.readSince), s.lastRead)
+		stats.Reading = max(now.Sub(s.readSince), s.lastRead)
 	}
 	if s.dispatcher == nil {
 		if stats.Backlog > 0 {
@@ -133,25 +131,25 @@ func (s *subscription) stats(ledgers []metadata.Ledger) SubscriptionStats {
 		return stats
 	}
 	d := s.dispatcher.Stats()
-	stats.Type, stats.Position, stats.Stall = s.dispatcher.Type().String(), s.dispatcher.Position(), s.dispatcher.Stall(end)
-	stats.Unacked, stats.Delayed, stats.EntriesRead = d.Unacked, d.Delayed, d.EntriesRead
-	for _, consumer := range d.Consumers {
-		if c := s.consumers[consumer.ID]; c != nil {
-			stats.Consumers = append(stats.Consumers, ConsumerStats{ConsumerStats: consumer, ClientInfo: c.info, Since: c.since, Out: c.out.Traffic})
+	stats.Type, stats.Position = s.dispatcher.Type().String(), s.dispatcher.Position()
+	stats.Stall, stats.Unacked = s.dispatcher.Stall(end), d.Unacked
+	stats.Delayed, stats.EntriesRead = d.Delayed, d.EntriesRead
+	if sink, ok := s.sink.(*consumers); ok {
+		for _, consumer := range d.Consumers {
+			c, _ := sink.byID.Get(consumer.ID)
+			stats.Consumers = append(stats.Consumers, ConsumerStats{consumer, c.info, c.since, c.out.Traffic})
+			if c.id == sink.active {
+				stats.ActiveConsumer = c.name
+			}
 		}
-	}
-	if active := s.consumers[s.active]; active != nil {
-		stats.ActiveConsumer = active.name
 	}
 	return stats
 }
 
 // Stats describes the consumer and its subscription. The first is zero once it is closed.
 func (c *Consumer) Stats() (ConsumerStats, SubscriptionStats) {
-	t := c.Topic()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	stats := c.subscription.stats(t.log.Ledgers())
+	defer c.topic.Lock().Unlock()
+	stats := c.sink.stats(c.topic.Stored().Ledgers())
 	for _, consumer := range stats.Consumers {
 		if consumer.ID == c.id {
 			return consumer, stats
@@ -160,36 +158,43 @@ func (c *Consumer) Stats() (ConsumerStats, SubscriptionStats) {
 	return ConsumerStats{}, stats
 }
 
-// Totals describes all topics of a node together. The counts of traffic never fall.
-type Totals struct {
-	Topics, Producers, Subscriptions, Consumers int
-	// Backlog sums the unacknowledged messages of the durable subscriptions.
-	Backlog                int64
-	MessagesIn, BytesIn    int64
-	MessagesOut, BytesOut  int64
-	EntriesRead, BytesRead int64
+// Usage is the part of a topic's stats that is cheap enough to ask of all topics.
+type Usage struct {
+	Producers, Subscriptions, Consumers int
+	// Clients counts the producers and the clients of every sink.
+	Clients int
+	In, Out Traffic
+	// Flowing says that messages have passed within the last tick or two.
+	Flowing bool
 }
 
-// Totals sums up the topics that this node is serving.
-func (s *Service) Totals() Totals {
-	totals := Totals{
-		MessagesIn: s.totals.in.count.Load(), BytesIn: s.totals.in.bytes.Load(),
-		MessagesOut: s.totals.out.count.Load(), BytesOut: s.totals.out.bytes.Load(),
-		EntriesRead: s.totals.read.count.Load(), BytesRead: s.totals.read.bytes.Load(),
+// Usage describes what the topic is used by.
+func (t *Topic) Usage() Usage {
+	l := t.Lock()
+	defer l.Unlock()
+	producers := l.Producers.byName.Len()
+	u := Usage{
+		Producers: producers, Subscriptions: l.Subscriptions.byName.Len(), Clients: producers,
+		In: l.in.Traffic, Out: l.out.Traffic, Flowing: !l.in.idle() || !l.out.idle(),
 	}
-	for _, t := range s.Loaded() {
-		t.mu.Lock()
-		first, end := t.Bounds()
-		totals.Topics++
-		totals.Producers += len(t.producers)
-		totals.Subscriptions += len(t.subscriptions)
-		for _, subscription := range t.subscriptions {
-			totals.Consumers += len(subscription.consumers)
-			if subscription.durable {
-				totals.Backlog += subscription.cursor.Unacked(first, end)
-			}
+	for s := range l.Subscriptions.All {
+		u.Clients += s.clients()
+		if sink, ok := s.sink.(*consumers); ok {
+			u.Consumers += sink.Clients()
 		}
-		t.mu.Unlock()
 	}
-	return totals
+	return u
+}
+
+// Backlog sums the unacknowledged messages of the durable subscriptions.
+func (t *Topic) Backlog() (messages int64) {
+	l := t.Lock()
+	defer l.Unlock()
+	first, end := t.View().Bounds()
+	for s := range l.Subscriptions.All {
+		if s.durable {
+			messages += s.cursor.Unacked(first, end)
+		}
+	}
+	return messages
 }

@@ -2,91 +2,65 @@ package topic
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/weir/weir/broker/internal/entry"
-	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/metadata"
 )
 
-// messageLog is where a topic keeps its entries: a managed ledger, or memory if the topic is
-// non-persistent. The methods are those of ledger.Log.
-type messageLog interface {
-	Append(e entry.Entry, done func(error))
-	Writable() error
-	Bounds() (first, end int64)
-	Ledgers() []metadata.Ledger
-	Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([]entry.Entry, error)
-	Last(ctx context.Context) (entry.Entry, error)
-	FindTime(ctx context.Context, at time.Time) (int64, error)
-	Trim(ctx context.Context, below int64) error
-	Close(ctx context.Context) error
-	Abandon()
-}
-
 // Topic is one loaded topic.
 type Topic struct {
-	service     *Service
-	name        Name
+	env         *Env
+	host        Host
+	name        naming.Topic
 	incarnation uint64
 	epoch       uint64
+	extensions  []Extension
 
 	ctx    context.Context // ends when the topic stops
 	cancel context.CancelFunc
-	loaded chan struct{} // closed when loading has ended, with loadErr set
-	gone   chan struct{} // closed when another Topic may take the name
 
-	// Set by load.
-	loadErr    error
-	log        messageLog
-	gaps       gaps
-	onAppended func(error) // t.appended, bound once
+	// Load sets these.
+	log  messageLog
+	gaps gaps
 
 	// start is the first sequence that may be read, if it is above the log's first.
 	start atomic.Int64
-	// resting lets the sweep and load reports pass over the topic without its lock. The sweep sets
-	// it; a new client, each Open and a change of settings clear it. All of them hold the lock.
-	resting atomic.Bool
-	// deduplicates lets a publish open its batch before it takes the lock.
-	deduplicates atomic.Bool
+	// idle says that the topic has no client and no work within the next tick. It is set with the lock held.
+	idle atomic.Bool
 
-	mu    sync.Mutex
+	mu     sync.Mutex
+	locked Locked
+}
+
+// Locked is a topic whose lock is held. It may be kept by something that is itself used only with that lock held.
+type Locked struct {
+	topic *Topic
+
+	State         *statelog.Log
+	Appends       Appends
+	Producers     Producers
+	Subscriptions Subscriptions
+
 	phase phase
 	// stopped is why the topic takes no new work. It is set from draining on.
-	stopped error
+	stopped    error
+	persistent persistentState
 
-	state    stateLog
-	facts    facts
-	policies metadata.Policies
-	// stream is nil unless the topic is a JetStream stream. durableStart is the facts.Start that a
-	// crash would bring back.
-	stream       *stream
-	durableStart int64
-	// consumersDeleted counts as facts.ConsumersDeleted does, but at version 1 too.
-	consumersDeleted uint64
-
-	producers        map[string]*Producer // nil while there are none
-	waitingProducers []*Producer
-	pending          []pending
-	appendErr        error
-	dedup            *deduplication  // nil while it is off
-	dedupSave        *dedupSave      // set while publishes wait for it
-	metadataChanged  <-chan struct{} // closed once the policy for deduplication may have changed
-	publishRate      *throttle
-	overQuota        error
-
-	subscriptions map[string]*subscription
-	dispatchRate  *throttle
-	oldest        messageTime // of the backlog
+	policies        metadata.Policies
+	metadataChanged <-chan struct{} // closed once the policies may have changed
+	dispatchRate    *throttle.Throttle
 
 	in, out meter
-	tending bool // the sweep is at work on this topic
-	upkeep  upkeepState
+	// warnedAt is when a failure of maintenance was last logged.
+	warnedAt time.Time
 }
 
 type phase int
@@ -94,128 +68,155 @@ type phase int
 const (
 	loading phase = iota
 	serving
-	// draining topics finish what they have begun, and keep their clients until the next owner is known.
+	// A draining topic finishes what it has begun, and keeps its clients until the next owner is known.
 	draining
 	ended
 )
 
-// facts are what the state log keeps about the topic as a whole.
-type facts struct {
-	ProducerEpoch uint64 `json:"producerEpoch,omitempty"`
-	Terminated    bool   `json:"terminated,omitempty"`
-	// Start is where a stream's limits and purges have moved the first sequence.
-	Start int64 `json:"start,omitempty"`
-	// MessageIDs says that a NATS publisher has given one, so the log must keep the duplicate window.
-	MessageIDs bool `json:"messageIds,omitempty"`
-	// ConsumersDeleted counts the pull consumers that were deleted. It is stored from version 2 on.
-	ConsumersDeleted uint64 `json:"consumersDeleted,omitempty"`
-}
-
-func newTopic(s *Service, record *metadata.Topic, epoch uint64) *Topic {
-	t := &Topic{
-		service:       s,
-		name:          Name(record.Name),
-		incarnation:   record.Incarnation,
-		epoch:         epoch,
-		loaded:        make(chan struct{}),
-		gone:          make(chan struct{}),
-		subscriptions: map[string]*subscription{},
+// New returns a topic that has yet to be loaded. It stops waiting for anything once ctx ends.
+func New(ctx context.Context, env *Env, host Host, record *metadata.Topic, epoch uint64) *Topic {
+	t := &Topic{env: env, host: host, name: naming.Topic(record.Name), incarnation: record.Incarnation, epoch: epoch}
+	t.ctx, t.cancel = context.WithCancel(ctx)
+	l := &t.locked
+	l.topic, l.Appends.topic, l.Producers.topic, l.Subscriptions.topic = t, l, l, l
+	l.Appends.onAppended = t.appended
+	l.State = statelog.New(statelog.Config{
+		Name: record.Name, Context: t.ctx, Lock: &t.mu, Sched: env.Sched, Memory: env.Memory.State, OnFail: t.fail,
+	})
+	l.State.Register(&l.persistent)
+	for _, feature := range env.Features {
+		x := feature.Extend(t)
+		if x != nil {
+			t.extensions = append(t.extensions, x)
+		}
+		if section, ok := x.(statelog.Section); ok {
+			l.State.Register(section)
+		}
 	}
-	t.ctx, t.cancel = context.WithCancel(s.ctx)
-	t.onAppended = t.appended
-	t.state.topic = t
+	l.State.Register(&l.Subscriptions)
 	return t
 }
 
 // Name returns the topic's full name.
-func (t *Topic) Name() Name { return t.name }
+func (t *Topic) Name() naming.Topic { return t.name }
 
-// Bounds returns the first sequence that is kept, and the one after the last that is confirmed.
-func (t *Topic) Bounds() (first, end int64) {
-	first, end = t.log.Bounds()
-	return max(first, t.start.Load()), end
-}
+// Incarnation tells the topic from earlier ones of its name.
+func (t *Topic) Incarnation() uint64 { return t.incarnation }
 
-func (t *Topic) logger() *zap.Logger {
-	return t.service.config.Log.WithLazy(zap.String("topic", string(t.name)))
-}
+// Epoch returns the epoch of the topic's bundle when the topic was loaded.
+func (t *Topic) Epoch() uint64 { return t.epoch }
 
-func (t *Topic) serving() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.phase == serving
-}
+// Env returns what the topic shares with the others of its node.
+func (t *Topic) Env() *Env { return t.env }
 
-func (t *Topic) sessions() int {
-	count := len(t.producers)
-	for _, s := range t.subscriptions {
-		count += s.audience()
+// Logger returns a logger that names the topic.
+func (t *Topic) Logger() *zap.Logger { return t.env.Log.WithLazy(zap.String("topic", string(t.name))) }
+
+// Record returns what metadata has of the topic now, or nil if it was deleted.
+func (t *Topic) Record() *metadata.Topic {
+	if record := t.env.State.Topic(string(t.name)); record != nil && record.Incarnation == t.incarnation {
+		return record
 	}
-	return count
+	return nil
 }
 
-// await calls start with the lock held, and waits for the answer that start arranges.
-func (t *Topic) await(ctx context.Context, start func(answer func(error))) error {
-	result := make(chan error, 1)
+// Serving reports whether the topic is loaded and takes new work.
+func (t *Topic) Serving() bool {
+	l := t.Lock()
+	defer l.Unlock()
+	return l.phase == serving
+}
+
+// Lock takes the topic's lock.
+func (t *Topic) Lock() *Locked {
 	t.mu.Lock()
-	start(func(err error) { result <- err })
-	t.mu.Unlock()
-	select {
-	case err := <-result:
+	return &t.locked
+}
+
+// Update makes a change, and waits until the state log has it. It fails if the topic has stopped.
+func (t *Topic) Update(ctx context.Context, change func(*Locked) error) error {
+	l := t.Lock()
+	defer l.Unlock()
+	if l.stopped != nil {
+		return l.stopped
+	}
+	if err := change(l); err != nil {
 		return err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return l.Await(ctx, l.State.WhenDurable)
 }
 
-// update makes a change with the lock held, and waits until the state log has it.
-func (t *Topic) update(ctx context.Context, change func() error) error {
-	return t.await(ctx, func(answer func(error)) {
-		err := t.stopped
-		if err == nil {
-			err = change()
-		}
-		if err != nil {
-			answer(err)
-			return
-		}
-		t.state.whenDurable(answer)
+// Refresh applies the settings that metadata has now, and reports whether the topic is serving.
+func (t *Topic) Refresh() bool {
+	l := t.Lock()
+	defer l.Unlock()
+	if l.phase == serving {
+		l.markBusy()
+		l.configure()
+	}
+	return l.phase == serving
+}
+
+// Unlock releases the lock.
+func (l *Locked) Unlock() { l.topic.mu.Unlock() }
+
+// Unlocked runs something that waits, with the lock released. Anything may have changed when it returns.
+func (l *Locked) Unlocked(wait func()) {
+	l.Unlock()
+	defer l.topic.mu.Lock()
+	wait()
+}
+
+// Await starts a step that calls done exactly once, and waits for that with the lock released.
+func (l *Locked) Await(ctx context.Context, step func(done func(error))) error {
+	defer l.topic.mu.Lock()
+	return sched.AwaitError(ctx, l.topic.env.Sched, func(done func(error)) {
+		defer l.Unlock()
+		step(done)
 	})
 }
 
-// refreshSettings applies the policies that are in force, and reports whether the topic is serving.
-func (t *Topic) refreshSettings() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.resting.Store(false)
-	if t.phase == serving {
-		t.applyPolicies()
-	}
-	return t.phase == serving
-}
+// Stopped returns why the topic takes no new work, or nil.
+func (l *Locked) Stopped() error { return l.stopped }
 
-func (t *Topic) applyPolicies() {
-	policies := t.service.state.PoliciesOf(string(t.name))
-	t.followDedupPolicy()
-	t.applyStream()
-	if policies == t.policies {
+// Policies returns the policies that the topic goes by.
+func (l *Locked) Policies() metadata.Policies { return l.policies }
+
+func (l *Locked) now() time.Time { return l.topic.env.Sched.Now() }
+
+// configure brings the topic and its extensions in line with metadata.
+func (l *Locked) configure() {
+	t := l.topic
+	l.metadataChanged = t.env.MetadataChanged()
+	record := t.Record()
+	if record == nil {
+		return // The host is about to stop the topic.
+	}
+	policies := t.env.State.PoliciesOf(record.Name)
+	changed := policies != l.policies
+	l.policies = policies
+	for _, x := range t.extensions {
+		x.Configure(l, record)
+	}
+	if !changed {
 		return
 	}
-	t.policies = policies
-	t.publishRate = retune(t.publishRate, policies.PublishRate)
-	t.dispatchRate = retune(t.dispatchRate, policies.DispatchRate)
-	for _, s := range t.subscriptions {
-		s.rate = retune(s.rate, policies.SubscriptionRate)
-		s.wake()
+	l.Appends.rate = throttle.Retune(l.Appends.rate, policies.PublishRate)
+	l.dispatchRate = throttle.Retune(l.dispatchRate, policies.DispatchRate)
+	for s := range l.Subscriptions.All {
+		s.rate = throttle.Retune(s.rate, policies.SubscriptionRate)
+		s.Wake()
 	}
 }
 
-func (t *Topic) openLog(ctx context.Context, kind metadata.LogKind, options ledger.Options) (*ledger.Log, error) {
-	options.OnFail = t.fail
-	ref := metadata.LogRef{Topic: string(t.name), Incarnation: t.incarnation, Kind: kind}
-	log, err := t.service.config.Ledgers.Open(ctx, ref, t.epoch, options)
-	if err != nil {
-		return nil, fmt.Errorf("take over the %s log of topic %s: %w", kind, t.name, err)
+// catchUp spares a publish the wait for the host to notice a change of metadata. So a policy covers every publish
+// that comes after this node has applied it.
+func (l *Locked) catchUp() {
+	select {
+	case <-l.metadataChanged:
+		if l.phase == serving {
+			l.configure()
+		}
+	default:
 	}
-	return log, nil
 }

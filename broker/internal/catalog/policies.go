@@ -1,0 +1,56 @@
+package catalog
+
+import (
+	"cmp"
+
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/topic/retention"
+	"github.com/weir/weir/metadata"
+)
+
+// ratesOf returns the only policies that mean anything for a non-persistent topic, which stores nothing.
+func ratesOf(p metadata.Policies) metadata.Policies {
+	return metadata.Policies{
+		PublishRate: p.PublishRate, DispatchRate: p.DispatchRate, SubscriptionRate: p.SubscriptionRate,
+	}
+}
+
+func (c *Catalog) isStream(name naming.Topic) bool {
+	record := c.state.Topic(string(name))
+	return record != nil && record.Stream != nil
+}
+
+// CheckPolicies refuses policies that are well formed but would not be met. The name is that of
+// the topic that they are for, or empty if they are for a namespace.
+func (c *Catalog) CheckPolicies(name naming.Topic, p metadata.Policies) error {
+	invalid := errkind.InvalidRequest
+	if name != "" && !name.Persistent() && p != ratesOf(p) {
+		return invalid.Errorf("topic %s is non-persistent, so rates are the only policies that it can have", name)
+	}
+	if p.Retention != nil && c.isStream(name) {
+		return invalid.Errorf("topic %s is a JetStream stream, whose own limits take the place of retention", name)
+	}
+	if r, members := p.Replication, len(c.state.Nodes()); r != nil && r.AckQuorum > members {
+		return invalid.Errorf("replication %s needs %d nodes to confirm a write, and the cluster has %d",
+			r, r.AckQuorum, members)
+	}
+	return nil
+}
+
+// PoliciesInForce returns a topic's policies, with the defaults where these aren't "no limit".
+func (c *Catalog) PoliciesInForce(name naming.Topic) metadata.Policies {
+	p := c.state.PoliciesOf(string(name))
+	if !name.Persistent() {
+		return ratesOf(p)
+	}
+	p.Replication = new(c.config.Ledgers.Replication(string(name)))
+	p.Retention = cmp.Or(p.Retention, new(retention.Default))
+	p.Deduplication = cmp.Or(p.Deduplication, new(false))
+	p.SubscriptionCreation = cmp.Or(p.SubscriptionCreation, new(true))
+	p.TopicCreation = nil
+	if c.isStream(name) {
+		p.Retention = nil
+	}
+	return p
+}

@@ -1,0 +1,265 @@
+package jetstream
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"math"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/dispatcher"
+	"github.com/weir/weir/metadata"
+)
+
+// The defaults of JetStream.
+const (
+	defaultAckWait       = 30 * time.Second
+	defaultMaxAckPending = 1000
+	defaultMaxWaiting    = 512
+	defaultIdleLimit     = 5 * time.Second
+)
+
+// The deliver policies.
+const (
+	deliverAll          = "all"
+	deliverLast         = "last"
+	deliverNew          = "new"
+	deliverFromSequence = "by_start_sequence"
+	deliverFromTime     = "by_start_time"
+)
+
+var deliverPolicies = []string{deliverAll, deliverLast, deliverNew, deliverFromSequence, deliverFromTime}
+
+var ackPolicies = map[string]dispatcher.AckPolicy{
+	"explicit": dispatcher.AckExplicit, "all": dispatcher.AckAll, "none": dispatcher.AckNone,
+}
+
+// ConsumerConfig is what a user sets for a pull consumer, under JetStream's names.
+type ConsumerConfig struct {
+	Name        string            `json:"name"`
+	Durable     string            `json:"durable_name,omitempty"`
+	Description string            `json:"description,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
+
+	DeliverPolicy string `json:"deliver_policy"`
+	// StartSequence counts from 1.
+	StartSequence uint64    `json:"opt_start_seq,omitempty"`
+	StartTime     time.Time `json:"opt_start_time,omitzero"`
+	Filter        string    `json:"filter_subject,omitempty"`
+	Filters       []string  `json:"filter_subjects,omitempty"`
+	ReplayPolicy  string    `json:"replay_policy"`
+
+	AckPolicy     string        `json:"ack_policy"`
+	AckWait       time.Duration `json:"ack_wait,omitempty"`
+	MaxDeliver    int           `json:"max_deliver"`
+	MaxAckPending int           `json:"max_ack_pending,omitempty"`
+
+	// These limit pulls.
+	MaxWaiting int           `json:"max_waiting"`
+	MaxBatch   int           `json:"max_batch,omitempty"`
+	MaxExpires time.Duration `json:"max_expires,omitempty"`
+	MaxBytes   int64         `json:"max_bytes,omitempty"`
+
+	// IdleLimit is how long it may go unused before it is deleted, or 0 for ever.
+	IdleLimit time.Duration `json:"inactive_threshold,omitempty"`
+	Replicas  int           `json:"num_replicas"`
+	InMemory  bool          `json:"mem_storage,omitempty"`
+}
+
+func (c *ConsumerConfig) filters() []string {
+	if c.Filter != "" {
+		return []string{c.Filter}
+	}
+	return c.Filters
+}
+
+func (c *ConsumerConfig) forDispatcher() dispatcher.PullConfig {
+	return dispatcher.PullConfig{
+		AckPolicy: ackPolicies[c.AckPolicy], AckWait: c.AckWait,
+		MaxDeliver: c.MaxDeliver, MaxAckPending: c.MaxAckPending,
+	}
+}
+
+// complete fills in the defaults and checks the result.
+func (c *ConsumerConfig) complete() error {
+	c.Name = cmp.Or(c.Name, c.Durable, rand.Text()[:16])
+	c.DeliverPolicy, c.ReplayPolicy = cmp.Or(c.DeliverPolicy, deliverAll), cmp.Or(c.ReplayPolicy, "instant")
+	c.AckPolicy, c.StartTime = cmp.Or(c.AckPolicy, "none"), c.StartTime.UTC()
+	c.MaxDeliver, c.MaxWaiting = limitOrNone(c.MaxDeliver), cmp.Or(c.MaxWaiting, defaultMaxWaiting)
+	policy, knownPolicy := ackPolicies[c.AckPolicy]
+	if policy != dispatcher.AckNone {
+		c.AckWait, c.MaxAckPending = cmp.Or(c.AckWait, defaultAckWait), cmp.Or(c.MaxAckPending, defaultMaxAckPending)
+	}
+	if c.Durable == "" {
+		c.IdleLimit = cmp.Or(c.IdleLimit, defaultIdleLimit)
+	}
+	if len(c.Metadata) == 0 {
+		c.Metadata = nil
+	}
+	if len(c.Filters) == 0 {
+		c.Filters = nil
+	}
+	switch {
+	case c.Durable != "" && c.Durable != c.Name:
+		return Refusef(BadConsumerConfig, "consumer durable and name have to be equal if both are provided")
+	case !slices.Contains(deliverPolicies, c.DeliverPolicy):
+		return Refusef(Unsupported, "deliver_policy %.100q is not supported", c.DeliverPolicy)
+	case c.ReplayPolicy != "instant":
+		return Refusef(Unsupported, "replay_policy %.100q is not supported", c.ReplayPolicy)
+	case !knownPolicy:
+		return Refusef(Unsupported, "ack_policy %.100q is not supported", c.AckPolicy)
+	case (c.DeliverPolicy == deliverFromSequence) != (c.StartSequence > 0),
+		(c.DeliverPolicy == deliverFromTime) == c.StartTime.IsZero():
+		return Refusef(BadConsumerConfig,
+			"opt_start_seq goes with deliver_policy by_start_sequence, and opt_start_time with by_start_time")
+	case policy == dispatcher.AckNone && c.MaxAckPending > 0:
+		return Refusef(BadConsumerConfig, "max_ack_pending needs an ack_policy other than none")
+	case min(c.AckWait, c.MaxExpires, c.IdleLimit) < 0 || min(c.MaxWaiting, c.MaxBatch, c.Replicas) < 0 || c.MaxBytes < 0:
+		return Refusef(BadConsumerConfig,
+			"of a consumer's numbers, only max_deliver and max_ack_pending can be negative")
+	case c.Filter != "" && len(c.Filters) > 0:
+		return Refusef(TwoFilterForms, "consumer cannot have both FilterSubject and FilterSubjects specified")
+	case slices.Contains(c.Filters, ""):
+		return Refusef(EmptyFilter, "consumer filter in FilterSubjects cannot be empty")
+	}
+	return cmp.Or(checkStreamName(BadConsumerConfig, "consumer", c.Name),
+		checkNotes(BadConsumerConfig, c.Description, c.Metadata),
+		checkFilters(BadConsumerConfig, OverlappingFilters, c.filters()))
+}
+
+// PutMode says whether a consumer may or must exist already.
+type PutMode string
+
+// The modes, by JetStream's names.
+const (
+	CreateOrUpdate PutMode = ""
+	// CreateOnly also succeeds if the consumer exists with the same configuration.
+	CreateOnly PutMode = "create"
+	UpdateOnly PutMode = "update"
+)
+
+// PutConsumer creates or updates a consumer, durably, and returns its name.
+func (h *Stream) PutConsumer(ctx context.Context, config ConsumerConfig, mode PutMode) (name string, err error) {
+	if err := cmp.Or(config.complete(), checkReplicas(h.topic.Env(), h.topic.Name(), config.Replicas)); err != nil {
+		return "", err
+	}
+	if err := h.catchUp(ctx); err != nil {
+		return "", err
+	}
+	start, err := h.consumerStart(ctx, &config)
+	if err != nil {
+		return "", err
+	}
+	return config.Name, h.with(func(s *lockedStream) error {
+		c, err := s.putConsumer(config, mode, start)
+		if err != nil {
+			return err
+		}
+		return s.topic.Await(ctx, c.WhenDurable)
+	})
+}
+
+// consumerStart returns the sequence at which a new consumer would start.
+func (h *Stream) consumerStart(ctx context.Context, config *ConsumerConfig) (int64, error) {
+	_, end := h.topic.View().Bounds()
+	switch config.DeliverPolicy {
+	case deliverNew:
+		return end, nil
+	case deliverFromSequence:
+		return int64(min(config.StartSequence, math.MaxInt64/2)) - 1, nil
+	case deliverFromTime:
+		return h.topic.View().FindTime(ctx, config.StartTime)
+	case deliverLast:
+		m, err := h.LastMessage(ctx, config.filters()...)
+		if errors.Is(err, errNoMessage) {
+			return end, nil
+		}
+		return m.Sequence, err
+	}
+	return 0, nil
+}
+
+func (s *lockedStream) putConsumer(config ConsumerConfig, mode PutMode, start int64) (*consumer, error) {
+	t, sub := s.handle.topic, s.topic.Subscriptions.Get(config.Name)
+	c := consumerOf(sub)
+	switch {
+	case sub != nil && c == nil:
+		return nil, Refusef(BadConsumerConfig, "topic %s has a Pulsar subscription named %q", t.Name(), config.Name)
+	case c != nil && reflect.DeepEqual(*c.config(), config):
+		return c, nil
+	case c != nil && mode == CreateOnly:
+		return nil, Refusef(ConsumerExists, "consumer already exists")
+	case c == nil && mode == UpdateOnly:
+		return nil, Refusef(NoConsumerToUpdate, "consumer does not exist")
+	case c == nil && s.MaxConsumers > 0 && len(s.consumers()) >= s.MaxConsumers:
+		return nil, Refusef(TooManyConsumers, "maximum consumers limit reached")
+	}
+	if err := s.checkQueueConsumer(&config); err != nil {
+		return nil, err
+	}
+	if c != nil {
+		return c, c.reconfigure(config)
+	}
+	// An ephemeral consumer is stored too, so that it survives a move, unless it asks not to be and
+	// no message depends on it. Ordered consumers ask, and recreate themselves.
+	stored := config.Durable != "" || !config.InMemory || s.Retention != metadata.KeepWithinLimits
+	sub, err := s.topic.Subscriptions.Create(config.Name, nil, start, stored)
+	if err != nil {
+		return nil, Refusef(TooManyConsumers, "%v", err)
+	}
+	saved := &savedConsumer{Config: config, Created: t.Env().Clock.Now().UTC()}
+	sub.Extra.Fields = &subscriptionFields{Stream: s.ID, Pull: saved}
+	c = s.serve(sub)
+	c.takeMark()
+	return c, nil
+}
+
+// checkQueueConsumer sees to it that a message of a work queue has one consumer at most.
+func (s *lockedStream) checkQueueConsumer(config *ConsumerConfig) error {
+	switch {
+	case s.Retention != metadata.KeepUntilDone:
+		return nil
+	case ackPolicies[config.AckPolicy] != dispatcher.AckExplicit:
+		return Refusef(QueueNeedsAcks, "workqueue stream requires explicit ack")
+	case config.DeliverPolicy != deliverAll:
+		return Refusef(QueueNeedsAll, "consumer must be deliver all on workqueue stream")
+	}
+	for _, other := range s.consumers() {
+		isTaken := func(filter string) bool { return overlaps(other.filters, filter) }
+		switch {
+		case other.Name() == config.Name:
+		case len(config.filters()) == 0:
+			return Refusef(QueueHasConsumer, "multiple non-filtered consumers not allowed on workqueue stream")
+		case len(other.filters) == 0 || slices.ContainsFunc(config.filters(), isTaken):
+			return Refusef(QueueFilterTaken, "filtered consumer not unique on workqueue stream")
+		}
+	}
+	return nil
+}
+
+func (c *consumer) reconfigure(config ConsumerConfig) error {
+	old := c.config()
+	if old.Durable != config.Durable || old.InMemory != config.InMemory || old.AckPolicy != config.AckPolicy ||
+		old.DeliverPolicy != config.DeliverPolicy || old.StartSequence != config.StartSequence ||
+		!old.StartTime.Equal(config.StartTime) {
+		return Refusef(BadConsumerConfig,
+			"a consumer's durability, storage, ack policy, deliver policy and start can not be updated")
+	}
+	c.saved.Pull.Config = config
+	c.dispatcher.SetPullConfig(config.forDispatcher())
+	c.filters, c.ahead = config.filters(), nil
+	c.SaveSettings()
+	c.Wake()
+	return nil
+}
+
+// DeleteConsumer deletes a consumer, durably.
+func (h *Stream) DeleteConsumer(ctx context.Context, name string) error {
+	return h.withConsumer(name, func(c *consumer) error {
+		c.Remove()
+		return c.stream.topic.Await(ctx, c.WhenDurable)
+	})
+}

@@ -1,0 +1,12 @@
+// Package jetstream makes a topic a JetStream stream: it is the topic extension for a stream's limits and message
+// ids, and the sink for its pull consumers. It knows nothing of the NATS wire protocol.
+//
+// Invariants:
+//   - A stream's sequence is its topic's. Limits, retention and purges only move the topic's start.
+//   - A consumer is a subscription of the topic, which belongs to one stream by id and goes with it.
+//   - A publish is answered only once it is confirmed, and a duplicate never ahead of its original.
+//   - Messages within the duplicate window are not trimmed unless disk is low, since only they hold their ids.
+//
+// The methods of [Service] and [Stream] are called without the topic's lock. Those of lockedStream and consumer,
+// and of a [PullClient], are called with it.
+package jetstream

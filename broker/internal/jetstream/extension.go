@@ -1,0 +1,167 @@
+package jetstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// Feature is JetStream's part in the topics of one node.
+type Feature struct{ unpacked unpackedCache }
+
+// Extend implements topic.Feature.
+func (f *Feature) Extend(t *topic.Topic) topic.Extension {
+	x := &extension{Stream: Stream{topic: t, feature: f}}
+	if record := t.Record(); record != nil && record.Messages.Open() != nil {
+		x.takenOver = record.Messages.Open().ID
+	}
+	return x
+}
+
+// NeedsLoad implements topic.Feature.
+func (*Feature) NeedsLoad(_ *topic.Env, record *metadata.Topic, _ bool) bool {
+	return record.Stream != nil && record.Stream.MaxAge > 0 && len(record.Messages.Ledgers) > 0
+}
+
+// extension is how a topic calls its Stream.
+type extension struct {
+	topic.Base
+	Stream
+}
+
+func (x *extension) Load(context.Context) error {
+	t := x.topic.Lock()
+	defer t.Unlock()
+	err := t.Extra().Claim(&x.saved)
+	for sub := range t.Subscriptions.All {
+		if sub.Extra.Unclaimed() {
+			err = errors.Join(err, sub.Extra.Claim(new(subscriptionFields)))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("read the state log of topic %s: %w", x.topic.Name(), err)
+	}
+	return nil
+}
+
+// Configure brings the topic in line with the stream that metadata has for it, if any.
+func (x *extension) Configure(t *topic.Locked, record *metadata.Topic) {
+	s, config := x.current, record.Stream
+	switch {
+	case s != nil && s.Stream == config:
+		return
+	case config == nil:
+		s = nil
+	case s == nil || s.ID != config.ID:
+		s = &lockedStream{handle: &x.Stream, topic: t, view: x.topic.View()}
+		s.sizes = s.estimateSizes()
+	}
+	x.current = s
+	if s != nil {
+		s.Stream, s.pulsarSubject = config, pulsarSubject(config.Subjects)
+	}
+	for _, sub := range x.subscriptions(t) {
+		switch fields := fieldsOf(sub); {
+		case s == nil || s.ID != fields.Stream:
+			if sub.Sink() == nil { // Otherwise its consumer does the counting.
+				x.countDeletedConsumer(t, fields)
+			}
+			sub.Remove()
+		case fields.Pull != nil && sub.Sink() == nil:
+			_, s.serve(sub).inherited = s.view.Bounds()
+		}
+	}
+	x.Confirmed(t)
+}
+
+// subscriptions returns those that belong to this or an earlier stream of the topic.
+func (x *extension) subscriptions(t *topic.Locked) []*topic.Subscription {
+	return slices.DeleteFunc(slices.Collect(t.Subscriptions.All), func(sub *topic.Subscription) bool {
+		return fieldsOf(sub) == nil
+	})
+}
+
+// Blocked holds Pulsar producers while a stream that discards new messages has no room.
+func (x *extension) Blocked(*topic.Locked) error {
+	if x.current == nil {
+		return nil
+	}
+	return x.current.checkFull()
+}
+
+func (x *extension) Appended(_ *topic.Locked, e entry.Entry) {
+	if x.current != nil {
+		x.current.sizes.extend(e.End(), int64(len(e)))
+	}
+}
+
+func (x *extension) Confirmed(*topic.Locked) {
+	if x.current != nil {
+		x.current.applyLimits()
+	}
+}
+
+func (x *extension) Permit(t *topic.Locked, name string, use topic.Use) error {
+	invalid := errkind.InvalidRequest
+	switch {
+	case use == topic.Create && name == queueName: // A work queue made later would take it for its own.
+		return invalid.Errorf("the subscription name %s is kept for work queues; choose another", name)
+	case use == topic.Consume && fieldsOf(t.Subscriptions.Get(name)) != nil:
+		return invalid.Errorf("subscription %q belongs to JetStream; choose another name", name)
+	case use == topic.Manage && name == queueName && x.current != nil && x.current.queue() != nil:
+		return invalid.Errorf("subscription %s is the work queue's record of what is done, "+
+			"and can't be deleted or moved", name)
+	}
+	return nil
+}
+
+// Tick keeps a stream from ever being idle, since its consumers and its ids time out within seconds.
+func (x *extension) Tick(*topic.Locked, bool) time.Duration {
+	s := x.current
+	if s == nil {
+		return topic.Never
+	}
+	s.ids.forget(x.topic.Env().Clock.Uptime() - s.DuplicateWindow)
+	s.applyLimits()
+	stored, end := x.topic.Stored().Bounds()
+	first, _ := s.view.Bounds()
+	if stored < first || s.MaxAge > 0 && stored < end || s.MaxBytes > 0 && s.sizes.rough > 0 {
+		return 0
+	}
+	return topic.TickInterval
+}
+
+// Maintain gives each of its steps half the time, so that one that hangs doesn't stop the other.
+func (x *extension) Maintain(ctx context.Context) error {
+	ageCtx, cancel := x.topic.Env().Sched.WithTimeout(ctx, topic.MaintenanceTimeout/2)
+	defer cancel()
+	return errors.Join(x.limitAge(ageCtx), x.measure(ctx))
+}
+
+// Needs keeps all from the stream's start on, and the duplicate window, whose ids the next owner finds nowhere else.
+func (x *extension) Needs(t *topic.Locked, lowDisk bool) topic.Needs {
+	needs := topic.NoNeeds
+	if x.current == nil {
+		return needs
+	}
+	needs.KeepFrom = t.DurableStart()
+	if !x.saved.MessageIDs || lowDisk {
+		return needs
+	}
+	ledgers := x.topic.Stored().Ledgers()
+	window, limit := x.duplicateWindow(ledgers, x.current.DuplicateWindow), ledgers.StartOfLast(maxRebuildBytes)
+	for _, l := range ledgers {
+		if window.reaches(l) && l.EndSequence > limit {
+			needs.ReplayFrom = l.FirstSequence
+			break
+		}
+	}
+	return needs
+}

@@ -1,0 +1,158 @@
+package jetstream
+
+import (
+	"time"
+
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/dispatcher"
+)
+
+// minHeartbeat keeps a pull from asking for a timer that fires without pause.
+const minHeartbeat = 10 * time.Millisecond
+
+// PullRequest is what a pull asks for, under JetStream's names.
+type PullRequest struct {
+	Batch    int   `json:"batch"`
+	MaxBytes int64 `json:"max_bytes"`
+	// Expires is how long it waits, or 0 for ever.
+	Expires time.Duration `json:"expires"`
+	// NoWait ends it once no more is at hand. With Expires it first waits for one message.
+	NoWait    bool          `json:"no_wait"`
+	Heartbeat time.Duration `json:"idle_heartbeat"`
+}
+
+// PullEnd is why a pull has ended.
+type PullEnd uint8
+
+// The ends of a pull.
+const (
+	// PullFilled means that it got all that it asked for.
+	PullFilled PullEnd = iota
+	// PullOutOfBytes means that the next message doesn't fit.
+	PullOutOfBytes
+	PullDry
+	PullExpired
+	// PullInterrupted means that it should be made again, wherever the stream is now.
+	PullInterrupted
+	PullConsumerDeleted
+)
+
+// Run is messages with consecutive sequences on their way to a pull.
+type Run struct {
+	Messages []message.Message
+	// Sequence and ConsumerSequence are those of the first message.
+	Sequence, ConsumerSequence int64
+	// Deliveries counts this one too.
+	Deliveries int
+	Time       time.Time
+	// Pending is how many messages have never been delivered once the run has.
+	Pending int64
+	// Mark is the consumer's. An ack must bring it back.
+	Mark Mark
+}
+
+// PullClient is a protocol server's side of a pull. Its methods are called with the topic's lock held.
+type PullClient interface {
+	// Size returns no less than what a message counts for in a limit of bytes.
+	Size(m *message.Message) int
+	// Deliver queues messages. If it reports that the connection is full, the server calls
+	// Stream.ResumePull when there is room again.
+	Deliver(run Run) (writable bool)
+	Heartbeat()
+	// End is the last call. None is made for a pull that is cancelled.
+	End(PullEnd)
+}
+
+// Pull is one request for messages. The server sets the exported fields, and uses it once.
+type Pull struct {
+	PullRequest
+	Client PullClient
+
+	// The topic's lock guards the rest.
+	consumer          *consumer // nil unless it is waiting
+	id                dispatcher.ConsumerID
+	served, blocked   bool
+	expiry, heartbeat sched.Timer
+}
+
+// StartPull has a pull wait at a consumer. The client may be called before it returns.
+func (h *Stream) StartPull(name string, pull *Pull) error {
+	return h.withConsumer(name, func(c *consumer) error {
+		switch config := c.config(); {
+		case config.MaxBatch > 0 && pull.Batch > config.MaxBatch:
+			return Refusef(PullLimit, "Exceeded MaxRequestBatch of %d", config.MaxBatch)
+		case config.MaxExpires > 0 && pull.Expires > config.MaxExpires:
+			return Refusef(PullLimit, "Exceeded MaxRequestExpires of %v", config.MaxExpires)
+		case config.MaxBytes > 0 && pull.MaxBytes > config.MaxBytes:
+			return Refusef(PullLimit, "Exceeded MaxRequestMaxBytes of %d", config.MaxBytes)
+		case c.pulls.Len() >= config.MaxWaiting:
+			return Refusef(PullLimit, "Exceeded MaxWaiting")
+		}
+		c.lastID++
+		if err := c.dispatcher.Add(c.lastID, dispatcher.ConsumerOptions{MaxBytes: pull.MaxBytes}); err != nil {
+			return err
+		}
+		pull.consumer, pull.id, c.usedAt = c, c.lastID, c.now()
+		c.pulls.Set(pull.id, pull)
+		c.dispatcher.Flow(pull.id, pull.Batch)
+		if pull.Expires > 0 {
+			pull.expiry = h.after(pull.Expires, pull, func() { pull.end(PullExpired) })
+		}
+		if pull.Heartbeat > 0 {
+			h.scheduleHeartbeat(pull)
+		}
+		c.Follow()
+		c.Wake()
+		return nil
+	})
+}
+
+func (h *Stream) scheduleHeartbeat(pull *Pull) {
+	pull.heartbeat = h.after(max(pull.Heartbeat, minHeartbeat), pull, func() {
+		pull.Client.Heartbeat()
+		h.scheduleHeartbeat(pull)
+	})
+}
+
+// after is withPull after a pause.
+func (h *Stream) after(pause time.Duration, pull *Pull, use func()) sched.Timer {
+	return h.topic.Env().Sched.AfterFunc(pause, func() { h.withPull(pull, use) })
+}
+
+// withPull calls use with the lock held, if the pull is still waiting.
+func (h *Stream) withPull(pull *Pull, use func()) {
+	defer h.topic.Lock().Unlock()
+	if pull.consumer != nil {
+		use()
+	}
+}
+
+// CancelPull ends a pull that nobody is listening to. What it took stays out until its ack wait ends.
+func (h *Stream) CancelPull(pull *Pull) { h.withPull(pull, pull.leave) }
+
+// ResumePull says that the pull's connection has room again.
+func (h *Stream) ResumePull(pull *Pull) {
+	h.withPull(pull, func() {
+		pull.blocked = false
+		pull.consumer.dispatcher.SetWritable(pull.id, true)
+		pull.consumer.Wake()
+	})
+}
+
+func (pull *Pull) leave() {
+	c := pull.consumer
+	pull.consumer, c.usedAt = nil, c.now()
+	c.pulls.Delete(pull.id)
+	c.dispatcher.Remove(pull.id)
+	for _, timer := range []sched.Timer{pull.expiry, pull.heartbeat} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+}
+
+func (pull *Pull) end(reason PullEnd) {
+	pull.leave()
+	pull.Client.End(reason)
+}

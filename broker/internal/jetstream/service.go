@@ -1,0 +1,98 @@
+package jetstream
+
+import (
+	"context"
+
+	"github.com/weir/weir/broker/internal/catalog"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/registry"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+// Service creates, finds and deletes streams. All but Open work on any node.
+type Service struct {
+	Catalog *catalog.Catalog
+	Topics  *registry.Registry
+}
+
+func (s Service) find(ctx context.Context, name naming.Topic) (*metadata.Stream, error) {
+	config, err := catalog.LookUp(ctx, s.Catalog, func() *metadata.Stream { return configOf(s.Topics.Env(), name) })
+	if config == nil && err == nil {
+		return nil, errNoStream
+	}
+	return config, err
+}
+
+func configOf(env *topic.Env, name naming.Topic) *metadata.Stream {
+	if record := env.State.Topic(string(name)); record != nil {
+		return record.Stream
+	}
+	return nil
+}
+
+// Open returns a stream whose topic this node owns, and loads that if need be.
+func (s Service) Open(ctx context.Context, name naming.Topic) (*Stream, error) {
+	if _, err := s.find(ctx, name); err != nil {
+		return nil, err
+	}
+	t, err := s.Topics.Open(ctx, name, false)
+	switch {
+	case err == nil:
+		return &topic.ExtensionOf[*extension](t).Stream, nil
+	case errkind.Of(err) == errkind.NotFound:
+		return nil, errNoStream
+	}
+	return nil, err
+}
+
+// Create makes a stream, over the topic of its name if there is one. It succeeds if the
+// stream exists with the same configuration.
+func (s Service) Create(ctx context.Context, config metadata.StreamConfig) error {
+	env := s.Topics.Env()
+	name, err := completeStream(env, &config)
+	if err != nil {
+		return err
+	}
+	// Its limits would drop messages, so it must not arrive late and attach to a newer topic.
+	for {
+		pin := env.State.Pin(metadata.TopicPin, string(name))
+		create := metadata.CreateStream{Topic: string(name), Config: config, Created: env.Clock.Now().UTC()}
+		err := s.Catalog.ProposePinned(ctx, pin, create)
+		if err == nil || ctx.Err() != nil || env.State.Pin(metadata.TopicPin, string(name)) == pin {
+			return err
+		}
+	}
+}
+
+// Update replaces a stream's configuration.
+func (s Service) Update(ctx context.Context, config metadata.StreamConfig) error {
+	name, err := completeStream(s.Topics.Env(), &config)
+	if err != nil {
+		return err
+	}
+	old, err := s.find(ctx, name)
+	switch {
+	case err != nil:
+		return err
+	case old.Storage != config.Storage:
+		return Refusef(BadStreamConfig, "stream configuration update can not change storage type")
+	case (old.Retention == metadata.KeepUntilDone) != (config.Retention == metadata.KeepUntilDone):
+		return Refusef(BadStreamConfig,
+			"stream configuration update can not change retention policy to or from workqueue")
+	case old.DenyDelete && !config.DenyDelete, old.DenyPurge && !config.DenyPurge:
+		return Refusef(BadStreamConfig, "stream configuration update can not cancel deny_delete or deny_purge")
+	}
+	return s.Catalog.Propose(ctx, metadata.UpdateStream{Topic: string(name), ID: old.ID, Config: config})
+}
+
+// Delete deletes a stream with its consumers, and its topic unless that was there first.
+func (s Service) Delete(ctx context.Context, name naming.Topic) error {
+	old, err := s.find(ctx, name)
+	if err != nil {
+		return err
+	}
+	covers := func(deleted string) bool { return deleted == string(name) }
+	return s.Catalog.DeleteAndFence(ctx, metadata.DeleteStream{Topic: string(name), ID: old.ID}, covers)
+}

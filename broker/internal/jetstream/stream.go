@@ -1,0 +1,74 @@
+package jetstream
+
+import (
+	"strings"
+
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/metadata"
+)
+
+const pulsarSubjectWord = "pulsar"
+
+var errNoStream = Refusef(NoStream, "stream not found")
+
+// Stream is a loaded topic as JetStream sees it. Its methods fail if the topic has stopped or is no longer a stream.
+type Stream struct {
+	topic   *topic.Topic
+	feature *Feature
+	// takenOver is the ledger that the former owner left open, or 0.
+	takenOver uint64
+
+	// The topic's lock guards the rest.
+	current *lockedStream // nil while the topic isn't a stream
+	saved   topicFields
+	// consumersDeleted counts as saved.ConsumersDeleted does, but at version 1 too.
+	consumersDeleted uint64
+}
+
+// topicFields are what the topic's record in the state log keeps for JetStream.
+type topicFields struct {
+	// MessageIDs says that a publisher has given one, so the log must keep the duplicate window.
+	MessageIDs bool `json:"messageIds,omitempty"`
+	// ConsumersDeleted counts the consumers that were deleted. It is stored from version 2 on.
+	ConsumersDeleted uint64 `json:"consumersDeleted,omitempty"`
+}
+
+// lockedStream is one stream of a topic, from its creation to its deletion. The topic's lock guards it.
+type lockedStream struct {
+	*metadata.Stream
+	handle *Stream
+	topic  *topic.Locked
+	view   topic.View
+	// pulsarSubject is the subject of the messages that have none of their own.
+	pulsarSubject []byte
+	sizes         sizes
+	oldest        topic.MessageTime // of the first message
+	ids           messageIDs
+}
+
+// Topic returns the stream's topic.
+func (h *Stream) Topic() *topic.Topic { return h.topic }
+
+// with calls use with the lock held, if the topic is a stream and is serving.
+func (h *Stream) with(use func(*lockedStream) error) error {
+	t := h.topic.Lock()
+	defer t.Unlock()
+	if err := t.Stopped(); err != nil {
+		return err
+	}
+	if h.current == nil {
+		return errNoStream
+	}
+	return use(h.current)
+}
+
+// pulsarSubject returns the first of a stream's subjects, with a word for each wildcard.
+func pulsarSubject(subjects []string) []byte {
+	tokens := strings.Split(subjects[0], ".")
+	for i, token := range tokens {
+		if token == "*" || token == ">" {
+			tokens[i] = pulsarSubjectWord
+		}
+	}
+	return []byte(strings.Join(tokens, "."))
+}

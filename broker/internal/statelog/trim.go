@@ -1,0 +1,53 @@
+package statelog
+
+import (
+	"context"
+
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/metadata"
+)
+
+// CanTrim reports whether Trim would drop any of the log's ledgers, which the caller has from metadata.
+func (l *Log) CanTrim(ledgers []metadata.Ledger) bool {
+	return !l.held && len(ledgers) > 1 && ledgers[1].FirstSequence <= l.layout.snapshotStart
+}
+
+// Trim drops the ledgers that lie before the last snapshot, unless the log is held.
+func (l *Log) Trim(ctx context.Context) error {
+	l.config.Lock.Lock()
+	held, snapshotStart := l.held, l.layout.snapshotStart
+	l.config.Lock.Unlock()
+	if held || l.storage == nil {
+		return nil
+	}
+	return l.storage.Trim(ctx, snapshotStart)
+}
+
+// Release ends a hold, and reports whether there was one. The hold is the gap, which Raft keeps with the log's
+// ledgers. So Release writes a snapshot and trims past the gap.
+func (l *Log) Release(ctx context.Context) (wasHeld bool, err error) {
+	var snapshotStart int64
+	err = l.withLock(ctx, func(done func(error)) {
+		if wasHeld = l.held; wasHeld {
+			l.snapshotWanted = true
+			l.Changed()
+		}
+		l.WhenDurable(func(err error) {
+			snapshotStart = l.layout.snapshotStart
+			done(err)
+		})
+	})
+	if err != nil || !wasHeld {
+		return false, err
+	}
+	if err := l.storage.Trim(ctx, snapshotStart); err != nil {
+		return false, err
+	}
+	if len(l.storage.Gaps()) > 0 {
+		return false, errkind.Unavailable.Errorf("the state log of topic %s still has a gap; try again", l.config.Name)
+	}
+	l.config.Lock.Lock()
+	defer l.config.Lock.Unlock()
+	l.held = false
+	return true, nil
+}

@@ -1,0 +1,216 @@
+package topic
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/topic/throttle"
+)
+
+// Appends is the queue of entries that are on their way to the stores, and of the steps that wait for the entries
+// ahead of them. One queue for both keeps every answer in order.
+type Appends struct {
+	topic   *Locked
+	pending []pending
+	// err is set once the topic has stopped.
+	err        error
+	rate       *throttle.Throttle
+	save       *save       // set while publishes wait for the state log
+	onAppended func(error) // Topic.appended, bound once
+}
+
+// pending is an entry, or without one a step that waits.
+type pending struct {
+	entry entry.Entry
+	since time.Time
+	// A producer gets a receipt with the tag. Without one, done is called.
+	producer *Producer
+	tag      Tag
+	done     func(error)
+	// cut says that messages were removed from the batch. A client makes each message's id from
+	// its place in the batch that it sent, so the receipt can't name the entry.
+	cut bool
+}
+
+// Blocked says why the topic takes no publishes, for now or for good, or returns nil.
+func (a *Appends) Blocked() error { return a.blocked(a.topic.now()) }
+
+func (a *Appends) blocked(now time.Time) error {
+	t := a.topic.topic
+	if a.topic.persistent.Terminated {
+		return errkind.Terminated.Errorf("topic %s is terminated", t.name)
+	}
+	for _, x := range t.extensions {
+		if err := x.Blocked(a.topic); err != nil {
+			return err
+		}
+	}
+	if a.rate.Wait(now) > maxPublishPause {
+		return errkind.Unavailable.Errorf("topic %s is over its publish rate", t.name)
+	}
+	if err := t.log.Writable(); err != nil {
+		return errkind.Unavailable.Errorf("topic %s can't be written to: %v", t.name, err)
+	}
+	return nil
+}
+
+// Add appends an entry that no [Producer] has published. The caller has taken its size from the Publishes share.
+// done is called with the lock held, and after an error the entry may or may not be stored. The result is how long
+// the publish rate would have the publisher wait.
+func (a *Appends) Add(e entry.Entry, done func(error)) (pause time.Duration) {
+	return a.add(pending{entry: e, done: done, since: a.topic.now()})
+}
+
+func (a *Appends) add(item pending) (pause time.Duration) {
+	t := a.topic.topic
+	a.rate.Spend(item.since, item.entry.Count(), len(item.entry.Body()))
+	a.pending = append(a.pending, item)
+	t.log.Append(item.entry, a.onAppended)
+	for _, x := range t.extensions {
+		x.Appended(a.topic, item.entry)
+	}
+	return a.rate.Wait(item.since)
+}
+
+// After calls done, with the lock held, once all that was appended so far is confirmed or has failed.
+func (a *Appends) After(done func(error)) {
+	if len(a.pending) == 0 {
+		done(a.err)
+		return
+	}
+	a.pending = append(a.pending, pending{done: done})
+}
+
+// Unanswered yields the entries that have no receipt yet, in order, each with its producer if it has one.
+func (a *Appends) Unanswered(yield func(entry.Entry, *Producer) bool) {
+	for _, item := range a.pending {
+		if item.entry != nil && !yield(item.entry, item.producer) {
+			return
+		}
+	}
+}
+
+func (a *Appends) hasProducer(name string) bool {
+	return slices.ContainsFunc(a.pending, func(item pending) bool {
+		return item.producer != nil && item.producer.Name() == name
+	})
+}
+
+// AwaitAppends waits until all that was appended so far is confirmed.
+func (t *Topic) AwaitAppends(ctx context.Context) error {
+	l := t.Lock()
+	defer l.Unlock()
+	return l.Await(ctx, l.Appends.After)
+}
+
+// appended takes the log's answer for the oldest pending entry.
+func (t *Topic) appended(err error) {
+	if err != nil {
+		t.fail(err)
+		return
+	}
+	l := t.Lock()
+	defer l.Unlock()
+	a := &l.Appends
+	if a.err != nil {
+		return
+	}
+	item := a.pop()
+	e := item.entry
+	l.in.add(e.Count(), len(e.Body()))
+	t.env.Counters.In.add(e.Count(), len(e.Body()))
+	if t.name.Persistent() {
+		t.env.Counters.PublishTimes.Record(l.now().Sub(item.since))
+	}
+	switch {
+	case item.cut:
+		item.producer.client.Stored(item.tag, Earliest)
+	case item.producer != nil:
+		item.producer.client.Stored(item.tag, t.ID(e.First()))
+	default:
+		item.done(nil)
+	}
+	for len(a.pending) > 0 && a.pending[0].entry == nil {
+		a.pop().done(nil)
+	}
+}
+
+// confirmed is called by the log when its end has moved.
+func (t *Topic) confirmed() {
+	l := t.Lock()
+	defer l.Unlock()
+	l.confirmed()
+}
+
+func (l *Locked) confirmed() {
+	for _, x := range l.topic.extensions {
+		x.Confirmed(l)
+	}
+	for s := range l.Subscriptions.All {
+		s.Wake()
+	}
+}
+
+// fail ends every wait. The entries may or may not be stored: the next takeover decides.
+func (a *Appends) fail(cause error) {
+	a.err = cause
+	for len(a.pending) > 0 {
+		if item := a.pop(); item.done != nil {
+			item.done(cause)
+		}
+	}
+}
+
+func (a *Appends) pop() pending {
+	item := a.pending[0]
+	a.pending[0] = pending{}
+	a.pending = a.pending[1:]
+	if len(a.pending) == 0 {
+		a.pending = nil // An idle topic keeps no buffer.
+	}
+	return item
+}
+
+// save is a commit that producers wait for.
+type save struct {
+	done chan struct{}
+	// err is why it failed. The topic then stops, and takes no publish meanwhile.
+	err error
+}
+
+// SaveFirst makes producers, and those that are attaching, wait until the appends so far are confirmed and the state
+// log holds all that has changed by then.
+func (a *Appends) SaveFirst() {
+	l, s := a.topic, &save{done: make(chan struct{})}
+	a.save = s
+	finish := func(err error) {
+		if err != nil {
+			l.topic.env.Sched.Go(func() { l.topic.fail(err) })
+		} else if a.save == s {
+			a.save = nil
+		}
+		s.err = err
+		close(s.done)
+	}
+	a.After(func(err error) {
+		if err != nil {
+			finish(err)
+			return
+		}
+		l.State.WhenDurable(finish)
+	})
+}
+
+// awaitSave releases the lock until producers have no save to wait for.
+func (a *Appends) awaitSave(ctx context.Context) (err error) {
+	for s := a.save; s != nil && err == nil; s = a.save {
+		if s.err != nil {
+			return s.err
+		}
+		a.topic.Unlocked(func() { err = a.topic.topic.env.Sched.Wait(ctx, s.done) })
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+package topic
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/weir/weir/broker/internal/topic/volatile"
+	"github.com/weir/weir/metadata"
+)
+
+const (
+	// TickInterval is how often the host calls Tick on a topic that isn't idle.
+	TickInterval = time.Second
+	// MaintenanceTimeout bounds each step of maintenance, which may wait for stores or for Raft.
+	MaintenanceTimeout = 10 * time.Second
+	// recheckTimeout bounds a check that a client waits for.
+	recheckTimeout = 2 * time.Second
+	// warningInterval is how often a topic logs that its maintenance still fails.
+	warningInterval = time.Minute
+	// openLedgerGrace keeps a busy topic whose consumers keep up from rolling at every trim.
+	openLedgerGrace = 10 * time.Second
+)
+
+// Tick does what the topic would otherwise need timers for. Rates are measured over elapsed. It returns in how long
+// it is due again, and zero asks for Maintain. If that is later than the next tick, the topic is idle until it
+// wakes its host.
+func (t *Topic) Tick(elapsed time.Duration, lowDisk bool) (due time.Duration) {
+	l := t.Lock()
+	defer l.Unlock()
+	if l.phase != serving {
+		return TickInterval
+	}
+	l.in.sample(elapsed)
+	l.out.sample(elapsed)
+	busy := !l.in.idle() || !l.out.idle() || len(l.Appends.pending) > 0
+	for _, p := range l.Producers.byName.Scan {
+		p.in.sample(elapsed)
+		busy = true
+	}
+	for _, s := range l.Subscriptions.byName.Values() {
+		s.out.sample(elapsed)
+		if s.sink != nil {
+			s.sink.Tick(elapsed)
+		}
+		busy = busy || !s.durable || s.clients() > 0
+	}
+	due = Never
+	if busy {
+		due = TickInterval
+	}
+	for _, x := range t.extensions {
+		due = min(due, x.Tick(l, lowDisk))
+	}
+	if l.hasOwnMaintenance() {
+		due = 0
+	}
+	t.idle.Store(due > TickInterval)
+	return due
+}
+
+func (l *Locked) hasOwnMaintenance() bool {
+	if t := l.topic; !t.name.Persistent() {
+		first, end := t.log.Bounds()
+		return first < end
+	}
+	record := l.topic.Record()
+	return record != nil && l.State.CanTrim(record.State.Ledgers)
+}
+
+// Idle reports whether the topic has no client, no rate yet to fall to zero, and no work within the next tick.
+func (t *Topic) Idle() bool { return t.idle.Load() }
+
+func (l *Locked) markBusy() {
+	if l.topic.idle.Swap(false) {
+		l.topic.host.Wake(l.topic)
+	}
+}
+
+// Maintain runs the extensions' maintenance, and then trims both logs. Each step has its own time limit, so that one
+// that fails or hangs doesn't stop the others.
+func (t *Topic) Maintain(lowDisk bool) {
+	var err error
+	run := func(step func(context.Context) error) {
+		ctx, cancel := t.env.Sched.WithTimeout(t.ctx, MaintenanceTimeout)
+		defer cancel()
+		err = errors.Join(err, step(ctx))
+	}
+	for _, x := range t.extensions {
+		run(x.Maintain)
+	}
+	run(func(ctx context.Context) error { return t.trimMessages(ctx, lowDisk) })
+	run(t.locked.State.Trim)
+
+	l := t.Lock()
+	defer l.Unlock()
+	if now := l.now(); err != nil && l.phase == serving && now.Sub(l.warnedAt) >= warningInterval {
+		l.warnedAt = now
+		t.Logger().Warn("can't apply all of retention and the limits; will try again", zap.Error(err))
+	}
+}
+
+// recheck has the extensions decide afresh whether they block publishes.
+func (t *Topic) recheck(ctx context.Context) {
+	ctx, cancel := t.env.Sched.WithTimeout(ctx, recheckTimeout)
+	defer cancel()
+	for _, x := range t.extensions {
+		x.Recheck(ctx)
+	}
+}
+
+// trimMessages drops the ledgers of the message log that nothing needs.
+func (t *Topic) trimMessages(ctx context.Context, lowDisk bool) error {
+	if !t.name.Persistent() {
+		below, _ := t.log.FindTime(ctx, t.env.Sched.Now().Add(-volatile.MaxAge))
+		return t.log.Trim(ctx, below)
+	}
+	l := t.Lock()
+	if l.State.Held() {
+		l.Unlock()
+		return nil
+	}
+	trim := l.planTrim(lowDisk)
+	for _, x := range t.extensions {
+		x.Trimming(l, trim)
+	}
+	// From here on a new subscription or a seek can't choose what is about to go.
+	t.start.Store(max(t.start.Load(), trim.Below))
+	l.Unlock()
+	return t.log.Trim(ctx, trim.Below)
+}
+
+// planTrim takes the minimum of all that the subscriptions and the extensions need, and rounds it down to a ledger.
+func (l *Locked) planTrim(lowDisk bool) Trim {
+	t, needs := l.topic, NoNeeds
+	needs.KeepFrom, _ = l.Subscriptions.DurableFloor()
+	for _, x := range t.extensions {
+		own := x.Needs(l, lowDisk)
+		needs = Needs{min(needs.KeepFrom, own.KeepFrom), min(needs.ReplayFrom, own.ReplayFrom)}
+	}
+	first, _ := t.log.Bounds()
+	trim := Trim{Below: first, Wanted: first, LowDisk: lowDisk}
+	for _, ledger := range t.log.Ledgers() {
+		if ledger.EndSequence > needs.KeepFrom || !ledger.Sealed && !lowDisk && t.env.Age(ledger) < openLedgerGrace {
+			break
+		}
+		trim.Wanted = ledger.EndSequence
+		if ledger.EndSequence <= needs.ReplayFrom {
+			trim.Below = ledger.EndSequence
+		}
+	}
+	return trim
+}
+
+// Age returns how long ago a ledger's last entry was stored, whatever jumps the clock has made since.
+func (e *Env) Age(ledger metadata.Ledger) time.Duration {
+	return e.Clock.Uptime() - e.Clock.UptimeAt(time.Unix(0, ledger.LastTime))
+}
