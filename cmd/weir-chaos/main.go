@@ -143,7 +143,8 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	signal.Ignore(syscall.SIGPIPE)
-	if err := run(ctx, o, os.Stdout, os.Stderr); ctx.Err() != nil {
+	err = run(ctx, o, os.Stdout, os.Stderr)
+	if ctx.Err() != nil {
 		exit(exitFailure, errors.New("interrupted"))
 	} else if err != nil {
 		exit(exitFailure, err)

@@ -31,7 +31,8 @@ func connectedSince(cluster brokertest.Cluster, since time.Time) (count int) {
 // TestBalancing starts with all topics in one bundle. The nodes share a process, so their load is
 // their network traffic and not their CPU.
 func TestBalancing(t *testing.T) {
-	r := begin(t, "With", "Splits", "Moves", "Busiest node's share at the end", "Clients disconnected", "Longest publish")
+	r := begin(t, "With", "Splits", "Moves", "Busiest node's share at the end", "Clients disconnected",
+		"Longest publish")
 	const namespace, topics, rate, samples = "public/busy", 48, 50, 24
 	length := shrunk(6 * time.Second)
 	var panels []*panel
@@ -51,12 +52,16 @@ func TestBalancing(t *testing.T) {
 					c.Limits.MessageRate, c.NetworkCapacity = topics*rate/8, 1.2*topics*rate*kiB
 				}
 			})
-			must(t, cluster[0].Group.Propose(brokertest.Context(t), metadata.CreateNamespace{Name: namespace, Bundles: 1}))
+			create := metadata.CreateNamespace{Name: namespace, Bundles: 1}
+			must(t, cluster[0].Group.Propose(brokertest.Context(t), create))
 			var times timings
-			defer publishSteadily(t, brokertest.PulsarClient(t, cluster.PulsarURL()), namespace, topics, rate, func(_ int, sent time.Time) {
+			client := brokertest.PulsarClient(t, cluster.PulsarURL())
+			defer publishSteadily(t, client, namespace, topics, rate, func(_ int, sent time.Time) {
 				times.add(time.Since(sent))
 			})()
-			load := &panel{title: "Messages a second, " + variant.name, xLabel: "seconds", ticks: timeTicks(length.Seconds())}
+			load := &panel{
+				title: "Messages a second, " + variant.name, xLabel: "seconds", ticks: timeTicks(length.Seconds()),
+			}
 			started, counts, latest := time.Now(), make([]int64, len(cluster)), make([]int64, len(cluster))
 			for range samples {
 				time.Sleep(length / samples)
@@ -70,8 +75,9 @@ func TestBalancing(t *testing.T) {
 			for _, event := range cluster[0].Balancer.Events() {
 				events[event.Kind]++
 			}
+			busiest := 100 * float64(slices.Max(latest)) / float64(latest[0]+latest[1]+latest[2])
 			r.row("%s | %d | %d | %.0f%% | %d of %d | %.0f ms", variant.name, events["split"], events["move"],
-				100*float64(slices.Max(latest))/float64(latest[0]+latest[1]+latest[2]), topics-connectedSince(cluster, started), topics, times.percentile(100))
+				busiest, topics-connectedSince(cluster, started), topics, times.percentile(100))
 			panels = append(panels, load)
 		})
 	}

@@ -34,8 +34,10 @@ func TestBatching(t *testing.T) {
 	delays := &panel{title: "End-to-end p50 at 10,000 a second, ms", xLabel: "most messages in a batch", ticks: ticks}
 	for _, linger := range []string{"1ms", "10ms"} {
 		for _, size := range []int{1, 10, 100, 1000} {
-			flatOut, steady := bench("publish", min(size*150_000, 1_000_000), size, linger), bench("latency", 15_000, size, linger)
-			r.row("%d | %s | %.0f | %.2f ms | %.2f ms", size, linger, flatOut.Rate, millis(steady.P50), millis(steady.P99))
+			flatOut := bench("publish", min(size*150_000, 1_000_000), size, linger)
+			steady := bench("latency", 15_000, size, linger)
+			r.row("%d | %s | %.0f | %.2f ms | %.2f ms",
+				size, linger, flatOut.Rate, millis(steady.P50), millis(steady.P99))
 			rates.add("linger "+linger, flatOut.Rate/1000)
 			delays.add("linger "+linger, millis(steady.P50))
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
-// client is a bare Pulsar connection. A stock client costs more than the broker does, and hides
-// permits and windows, so it can neither load a node with 100,000 topics nor show an overdraft.
+// client is a bare Pulsar connection. A stock client uses more CPU than the broker, and hides permits and windows.
+// So it could neither load a node with 100,000 topics nor show a delivery beyond the permits.
 type client struct {
 	socket  net.Conn
 	sharing wire.Subscribe_Sharing // of the subscriptions that it makes; Exclusive unless set
@@ -35,14 +35,18 @@ func dial(t *testing.T, addr string) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{socket: socket, ended: make(chan struct{}), answers: map[uint64]func(error){}, consumers: map[uint64]func([]byte){}}
+	c := &client{
+		socket: socket, ended: make(chan struct{}), answers: map[uint64]func(error){},
+		consumers: map[uint64]func([]byte){},
+	}
 	t.Cleanup(c.close)
 	go func() {
 		c.err = c.read()
 		socket.Close()
 		close(c.ended)
 	}()
-	return c, c.call(0, wire.Encode(wire.TypeConnect, &wire.Connect{ClientVersion: new("experiment"), Protocol: new(int32(21))}))
+	connect := &wire.Connect{ClientVersion: new("experiment"), Protocol: new(int32(21))}
+	return c, c.call(0, wire.Encode(wire.TypeConnect, connect))
 }
 
 func mustDial(t *testing.T, addr string) *client {
@@ -106,7 +110,7 @@ func (c *client) answer(id uint64, err error) {
 	done(err)
 }
 
-// write leaves a failure to the reader, which sees the same.
+// write ignores errors, because the connection's reader sees the same failure and reports it.
 func (c *client) write(buffers ...[]byte) { _, _ = (*net.Buffers)(&buffers).WriteTo(c.socket) }
 
 func (c *client) send(id uint64, done func(error), buffers ...[]byte) {
@@ -119,11 +123,11 @@ func (c *client) send(id uint64, done func(error), buffers ...[]byte) {
 func (c *client) call(id uint64, buffers ...[]byte) error {
 	result := make(chan error, 1)
 	c.send(id, func(err error) { result <- err }, buffers...)
-	return c.await(result)
+	return c.waitForResult(result)
 }
 
-// await returns what comes from result, unless the connection ends or nothing comes.
-func (c *client) await(result <-chan error) error {
+// waitForResult returns the value sent on result. It fails if the connection ends first, or after a timeout.
+func (c *client) waitForResult(result <-chan error) error {
 	select {
 	case err := <-result:
 		return err
@@ -189,7 +193,7 @@ func (s session) fill(count int, payload []byte) error {
 	}
 	result := make(chan error, 1)
 	s.publish(payload, func(err error) { result <- err })
-	return s.await(result)
+	return s.waitForResult(result)
 }
 
 // subscribe attaches to a durable subscription, and grants no permits. Deliver runs on the
@@ -200,7 +204,8 @@ func (c *client) subscribe(topic, name string, earliest bool, deliver func(s ses
 	c.consumers[s.id] = func(id []byte) { deliver(s, id) }
 	c.mu.Unlock()
 	return s, c.call(s.id, wire.Encode(wire.TypeSubscribe, &wire.Subscribe{
-		Topic: &topic, Subscription: &name, Sharing: &c.sharing, Consumer: &s.id, Request: &s.id, FromEarliest: &earliest,
+		Topic: &topic, Subscription: &name, Sharing: &c.sharing, Consumer: &s.id, Request: &s.id,
+		FromEarliest: &earliest,
 	}))
 }
 
@@ -212,5 +217,6 @@ func (s session) flow(permits int) { s.write(s.flowFrame(permits)) }
 
 // consumed acknowledges an entry and gives its permits back.
 func (s session) consumed(id []byte, messages int) {
-	s.write(wire.AppendFrame(s.flowFrame(messages), wire.TypeAck, field.AppendBytes(numbers(s.id, 0), 3<<3|field.Delimited, id), 0))
+	ack := field.AppendBytes(numbers(s.id, 0), 3<<3|field.Delimited, id)
+	s.write(wire.AppendFrame(s.flowFrame(messages), wire.TypeAck, ack, 0))
 }

@@ -38,9 +38,12 @@ type failure struct {
 func failOver(t *testing.T, nodes []*process, c failure) *timings {
 	const namespace = "public/busy"
 	topics, killLeader := shrunk(c.topics), c.role == "leader"
-	owner := nodes[slices.IndexFunc(nodes, func(p *process) bool { return (p.metric("weir_raft_is_leader") == 1) == killLeader })]
+	owner := nodes[slices.IndexFunc(nodes, func(p *process) bool {
+		return (p.metric("weir_raft_is_leader") == 1) == killLeader
+	})]
 	owner.mustRequest(http.MethodPut, "/admin/v2/namespaces/"+namespace, `{"bundles":{"numBundles":1}}`)
-	owner.mustRequest(http.MethodPut, "/admin/v2/namespaces/"+namespace+"/0x00000000_0xffffffff/unload?destinationBroker="+owner.name, "")
+	bundle := "/admin/v2/namespaces/" + namespace + "/0x00000000_0xffffffff"
+	owner.mustRequest(http.MethodPut, bundle+"/unload?destinationBroker="+owner.name, "")
 	var addrs []string
 	for _, p := range nodes {
 		if p != owner || c.listed == "all three" {
@@ -78,7 +81,7 @@ func TestIdleCluster(t *testing.T) {
 		ready := time.Since(started)
 		time.Sleep(shrunk(time.Second))
 		used := idleCPU(shrunk(3*time.Second), nodes...)
-		r.row("%d | %.1f s | %.1f ms/s | %.1f ms/s | %.0f MiB | %.0f", len(nodes), ready.Seconds(), used[len(used)/2], slices.Max(used),
-			nodes[0].memory().resident/miB, nodes[0].metric("process_open_fds"))
+		r.row("%d | %.1f s | %.1f ms/s | %.1f ms/s | %.0f MiB | %.0f", len(nodes), ready.Seconds(),
+			used[len(used)/2], slices.Max(used), nodes[0].memory().resident/miB, nodes[0].metric("process_open_fds"))
 	})
 }

@@ -55,8 +55,8 @@ func (l numberedLoad) frame(t *testing.T, first int) []byte {
 // TestDeduplication compares the publish rate with deduplication on and off. The frames are made
 // beforehand, so that the node is the limit, and the two settings take turns.
 func TestDeduplication(t *testing.T) {
-	r := begin(t, "Publishes of 100 B", "Messages a second, off", "On", "On / off, median of 7 pairs", "Lowest", "Highest",
-		"CPU for a message, off", "On")
+	r := begin(t, "Publishes of 100 B", "Messages a second, off", "On", "On / off, median of 7 pairs",
+		"Lowest", "Highest", "CPU for a message, off", "On")
 	const pairs, producer, firstID = 7, 1, 100
 	node, topics := startProcesses(t, weirBinary(t), 1)[0], 0
 	for _, load := range []numberedLoad{
@@ -69,12 +69,14 @@ func TestDeduplication(t *testing.T) {
 		frames := shrunk(load.messages / max(load.batch, 1))
 		for i := range frames {
 			frame := load.frame(t, i*max(load.batch, 1))
-			stream = append(wire.AppendFrame(stream, wire.TypeSend, numbers(producer, uint64(firstID+i)), len(frame)), frame...)
+			stream = wire.AppendFrame(stream, wire.TypeSend, numbers(producer, uint64(firstID+i)), len(frame))
+			stream = append(stream, frame...)
 		}
 		cpu := map[bool]*timings{false: {}, true: {}}
 		rate := func(on bool) float64 {
 			topics++
-			name, path := topicName(defaultNamespace, topics), fmt.Sprint("/admin/v2/persistent/public/default/topic-", topics)
+			name := topicName(defaultNamespace, topics)
+			path := fmt.Sprint("/admin/v2/persistent/public/default/topic-", topics)
 			node.mustRequest(http.MethodPut, path, "")
 			node.mustRequest(http.MethodPost, path+"/deduplicationEnabled", fmt.Sprint(on))
 			c, id := mustDial(t, node.pulsar), uint64(producer)
@@ -106,7 +108,8 @@ func TestDeduplication(t *testing.T) {
 			for _, setting := range []bool{i%2 == 0, i%2 != 0} {
 				rates[setting] = rate(setting)
 			}
-			off, on, ratios = append(off, rates[false]), append(on, rates[true]), append(ratios, rates[true]/rates[false])
+			off, on = append(off, rates[false]), append(on, rates[true])
+			ratios = append(ratios, rates[true]/rates[false])
 		}
 		profiled()
 		slices.Sort(off)

@@ -51,8 +51,10 @@ func plot(t *testing.T, name string, panels ...*panel) {
 		return
 	}
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" font-size="11">`+"\n"+
-		`<rect width="100%%" height="100%%" fill="#fff"/>`+"\n", panelWidth*len(panels), panelHeight)
+	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d"`, panelWidth*len(panels),
+		panelHeight)
+	svg.WriteString(` font-family="sans-serif" font-size="11">` + "\n")
+	svg.WriteString(`<rect width="100%" height="100%" fill="#fff"/>` + "\n")
 	for i, p := range panels {
 		fmt.Fprintf(&svg, `<g transform="translate(%d)">`+"\n", i*panelWidth)
 		p.draw(&svg)
@@ -65,7 +67,8 @@ func plot(t *testing.T, name string, panels ...*panel) {
 
 func (p *panel) draw(svg *strings.Builder) {
 	text := func(x, y float64, anchor, colour, words string) {
-		fmt.Fprintf(svg, `<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`+"\n", x, y, anchor, colour, html.EscapeString(words))
+		fmt.Fprintf(svg, `<text x="%.0f" y="%.0f" text-anchor="%s" fill="%s">%s</text>`+"\n",
+			x, y, anchor, colour, html.EscapeString(words))
 	}
 	x := func(i, n int) float64 { return left + (right-left)*float64(i)/float64(max(n-1, 1)) }
 	if p.bars {
@@ -94,7 +97,8 @@ func (p *panel) draw(svg *strings.Builder) {
 			width := 0.7 * (right - left) / float64(len(p.ticks)*len(p.lines))
 			for i, value := range l.values {
 				at := x(i, len(p.ticks)) + width*(float64(n)-float64(len(p.lines)-1)/2)
-				fmt.Fprintf(svg, `<path d="M%.0f %dV%.0f" stroke="%s" stroke-width="%.0f"/>`+"\n", at, bottom, y(value), colours[n], width-1)
+				fmt.Fprintf(svg, `<path d="M%.0f %dV%.0f" stroke="%s" stroke-width="%.0f"/>`+"\n",
+					at, bottom, y(value), colours[n], width-1)
 			}
 			continue
 		}

@@ -30,7 +30,8 @@ func weirBinary(t *testing.T) string {
 		return *weirPath
 	}
 	path := filepath.Join(t.TempDir(), "weir")
-	if output, err := exec.Command("go", "build", "-o", path, "github.com/weir/weir/cmd/weir").CombinedOutput(); err != nil {
+	output, err := exec.Command("go", "build", "-o", path, "github.com/weir/weir/cmd/weir").CombinedOutput()
+	if err != nil {
 		t.Fatalf("build weir: %v\n%s", err, output)
 	}
 	return path
@@ -50,23 +51,29 @@ func startProcesses(t *testing.T, weir string, size int, flags ...string) []*pro
 	dir, nodes, peers := t.TempDir(), make([]*process, size), make([]string, size)
 	for i := range nodes {
 		name := fmt.Sprint("n", i+1)
-		nodes[i] = &process{t: t, name: name, logPath: filepath.Join(dir, name+".log"),
-			pulsar: brokertest.FreeAddr(t), nats: brokertest.FreeAddr(t), http: brokertest.FreeAddr(t), peer: brokertest.FreeAddr(t)}
+		nodes[i] = &process{
+			t: t, name: name, logPath: filepath.Join(dir, name+".log"), pulsar: brokertest.FreeAddr(t),
+			nats: brokertest.FreeAddr(t), http: brokertest.FreeAddr(t), peer: brokertest.FreeAddr(t),
+		}
 		peers[i] = name + "=" + nodes[i].peer
 	}
 	for _, p := range nodes {
-		p.command = append([]string{weir, "serve", "--data-dir", filepath.Join(dir, p.name), "--node-id", p.name, "--peers", strings.Join(peers, ","),
-			"--pulsar-addr", p.pulsar, "--nats-addr", p.nats, "--http-addr", p.http}, flags...)
+		p.command = append([]string{
+			weir, "serve", "--data-dir", filepath.Join(dir, p.name), "--node-id", p.name,
+			"--peers", strings.Join(peers, ","),
+			"--pulsar-addr", p.pulsar, "--nats-addr", p.nats, "--http-addr", p.http,
+		}, flags...)
 		p.start()
 		t.Cleanup(func() {
 			p.kill()
-			if log, _ := os.ReadFile(p.logPath); t.Failed() {
+			if t.Failed() {
+				log, _ := os.ReadFile(p.logPath)
 				t.Logf("the log of %s ends:\n%s", p.name, log[max(0, len(log)-3000):])
 			}
 		})
 	}
 	for _, p := range nodes {
-		p.awaitReady()
+		p.waitUntilReady()
 	}
 	return nodes
 }
@@ -85,7 +92,7 @@ func (p *process) kill() {
 	_ = p.running.Wait()
 }
 
-func (p *process) awaitReady() {
+func (p *process) waitUntilReady() {
 	brokertest.Eventually(p.t, p.name+" is ready", func() bool {
 		_, err := p.request(http.MethodGet, "/readyz", "")
 		return err == nil
@@ -97,7 +104,7 @@ func (p *process) restart() time.Duration {
 	killed := time.Now()
 	p.kill()
 	p.start()
-	p.awaitReady()
+	p.waitUntilReady()
 	return time.Since(killed)
 }
 
@@ -152,15 +159,15 @@ func (p *process) memory() memory {
 	p.mustRequest(http.MethodGet, "/debug/pprof/heap?gc=1", "") // pools take two collections to empty
 	p.saveProfile("heap", p.mustRequest(http.MethodGet, "/debug/pprof/heap?gc=1", ""))
 	metrics := p.mustRequest(http.MethodGet, "/metrics", "")
+	heap := p.numberAfter(metrics, "go_memstats_heap_alloc_bytes")
 	return memory{
-		live:     p.numberAfter(metrics, "go_memstats_heap_alloc_bytes") + p.numberAfter(metrics, "go_memstats_stack_inuse_bytes"),
+		live:     heap + p.numberAfter(metrics, "go_memstats_stack_inuse_bytes"),
 		resident: p.numberAfter(status, "VmRSS:") * kiB,
 		peak:     p.numberAfter(status, "VmHWM:") * kiB,
 	}
 }
 
-// cpu sums the scheduler's figures for the threads, which are exact where those for the process
-// count ticks of 10 ms.
+// cpu sums the scheduler's CPU times of the threads. They are exact, while the process's total is in ticks of 10 ms.
 func (p *process) cpu() (total time.Duration) {
 	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.running.Process.Pid))
 	must(p.t, err)
@@ -190,7 +197,7 @@ func idleCPU(window time.Duration, nodes ...*process) []float64 {
 	return used
 }
 
-// profile starts a CPU profile, if they are asked for.
+// profile starts a CPU profile, if -profiles is set.
 func (p *process) profile(phase string, length time.Duration) (wait func()) {
 	done := make(chan struct{})
 	go func() {
@@ -198,7 +205,8 @@ func (p *process) profile(phase string, length time.Duration) (wait func()) {
 		if *profileDir == "" {
 			return
 		}
-		if profile, err := p.request(http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", max(1, int(length.Seconds()))), ""); err == nil {
+		path := fmt.Sprint("/debug/pprof/profile?seconds=", max(1, int(length.Seconds())))
+		if profile, err := p.request(http.MethodGet, path, ""); err == nil {
 			p.saveProfile(phase, profile)
 		}
 	}()

@@ -14,10 +14,14 @@ import (
 
 // TestFlowControl reads a backlog with a consumer that grants its permits anew once it has used them.
 func TestFlowControl(t *testing.T) {
-	r := begin(t, "Messages in a batch", "Read sizing", "Delivered", "Read from the log", "Read from the store", "Most beyond permits", "Took")
+	r := begin(t, "Messages in a batch", "Read sizing", "Delivered", "Read from the log", "Read from the store",
+		"Most beyond permits", "Took")
 	const permits = 250
 	name := topicName(defaultNamespace, 0)
-	ratios := &panel{title: "Bytes read from the log for each delivered", xLabel: "messages in a batch", ticks: []string{"1", "10", "100", "1000"}}
+	ratios := &panel{
+		title: "Bytes read from the log for each delivered", xLabel: "messages in a batch",
+		ticks: []string{"1", "10", "100", "1000"},
+	}
 	for _, size := range []int{1, 10, 100, 1000} {
 		for _, sizing := range []string{"precise", "an entry a permit"} {
 			t.Run(fmt.Sprint(size, "/", sizing), func(t *testing.T) {
@@ -29,9 +33,11 @@ func TestFlowControl(t *testing.T) {
 
 				granted, received, overdraft, all := permits, 0, 0, make(chan error, 1)
 				started := time.Now()
-				consumer, err := mustDial(t, node.Config.PulsarAddr).subscribe(name, "s", true, func(s session, _ []byte) {
+				c := mustDial(t, node.Config.PulsarAddr)
+				consumer, err := c.subscribe(name, "s", true, func(s session, _ []byte) {
 					received += size
-					if overdraft = max(overdraft, received-granted); received == entries*size {
+					overdraft = max(overdraft, received-granted)
+					if received == entries*size {
 						all <- nil
 					} else if received >= granted {
 						s.flow(received + permits - granted)
@@ -40,10 +46,11 @@ func TestFlowControl(t *testing.T) {
 				})
 				must(t, err)
 				consumer.flow(permits)
-				must(t, consumer.await(all))
+				must(t, consumer.waitForResult(all))
 				took, totals := time.Since(started), &node.Topics.Env().Counters
-				r.row("%d | %s | %.1f MB | %.1f MB | %.1f MB | %d | %.0f ms", size, sizing, float64(totals.Out.Bytes.Load())/1e6,
-					float64(totals.Read.Bytes.Load())/1e6, float64(node.Store.Stats().ReadBytes)/1e6, overdraft, millis(took))
+				r.row("%d | %s | %.1f MB | %.1f MB | %.1f MB | %d | %.0f ms", size, sizing,
+					float64(totals.Out.Bytes.Load())/1e6, float64(totals.Read.Bytes.Load())/1e6,
+					float64(node.Store.Stats().ReadBytes)/1e6, overdraft, millis(took))
 				ratios.add(sizing, float64(totals.Read.Bytes.Load())/float64(totals.Out.Bytes.Load()))
 			})
 		}
@@ -148,7 +155,10 @@ func (s *replayScene) replay(t *testing.T, subscription string, pace float64, re
 				err = consumer.leave() // nothing was acknowledged, so the next consumer starts over
 			}
 			if err == nil {
-				consumer, err = c.subscribe(s.topic, subscription, true, func(session, []byte) { received.Add(1); replayed.Add(1) })
+				consumer, err = c.subscribe(s.topic, subscription, true, func(session, []byte) {
+					received.Add(1)
+					replayed.Add(1)
+				})
 			}
 			if err != nil {
 				t.Error(err)

@@ -69,8 +69,9 @@ func TestSlowReplica(t *testing.T) {
 				disks[n], n.Config.MemoryLimit = &slowDisk{}, 64*miB
 				n.Hooks.Store = func(c *store.Config) { c.FS = disks[n] }
 				n.Hooks.Ledger = func(c *ledger.Config) {
-					if c.UnboundedLag = bounds != "buffer and lag"; bounds == "neither" {
-						c.Memory.Publishes = budget.NewShare(2 << 30) // short of what would harm the machine
+					c.UnboundedLag = bounds != "buffer and lag"
+					if bounds == "neither" {
+						c.Memory.Publishes = budget.NewShare(2 << 30) // not unbounded, which would harm the machine
 					}
 				}
 			}), name)
@@ -87,7 +88,9 @@ func TestSlowReplica(t *testing.T) {
 					producer.publish(payload, func(error) { confirmed.Add(int64(len(payload))) })
 				}
 			}()
-			defer every(5*time.Millisecond, func() { inFlight.Store(max(inFlight.Load(), owner.Memory.Publishes.Used())) })()
+			defer every(5*time.Millisecond, func() {
+				inFlight.Store(max(inFlight.Load(), owner.Memory.Publishes.Used()))
+			})()
 			peak, started, sample := 0.0, time.Now(), []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 			for i := range 41 {
 				time.Sleep(time.Until(started.Add(length * time.Duration(i) / 40)))
@@ -102,7 +105,8 @@ func TestSlowReplica(t *testing.T) {
 				t.Fatalf("the flood was cut short: %v", producer.err)
 			default:
 			}
-			r.row("%s | %.0f MB/s | %d MiB | %.0f MiB", bounds, float64(confirmed.Load())/1e6/time.Since(started).Seconds(), inFlight.Load()/miB, peak)
+			r.row("%s | %.0f MB/s | %d MiB | %.0f MiB",
+				bounds, float64(confirmed.Load())/1e6/time.Since(started).Seconds(), inFlight.Load()/miB, peak)
 		})
 	}
 	plot(t, "slow-replica", heap)
@@ -115,7 +119,8 @@ func TestStriping(t *testing.T) {
 	for _, ensemble := range []int{3, 2} {
 		policy := metadata.Replication{Ensemble: ensemble, WriteQuorum: 2, AckQuorum: 2}
 		t.Run(fmt.Sprint(ensemble), func(t *testing.T) {
-			cluster := ownerFirst(t, brokertest.StartCluster(t, 3, withoutBalancing, func(n *brokertest.Node) { n.Config.Replication = policy }), name)
+			withPolicy := func(n *brokertest.Node) { n.Config.Replication = policy }
+			cluster := ownerFirst(t, brokertest.StartCluster(t, 3, withoutBalancing, withPolicy), name)
 			owner := cluster[0]
 			producer := mustProduce(t, owner.Config.PulsarAddr, name)
 			must(t, producer.fill(1, payload))
@@ -164,7 +169,8 @@ type flakyLink struct {
 }
 
 func (l flakyLink) Do(node string, request store.Request, done func(store.Response)) {
-	if since := l.since.Load(); node == l.node && since != nil && time.Since(*since)%(300*time.Millisecond) < 50*time.Millisecond {
+	since := l.since.Load()
+	if node == l.node && since != nil && time.Since(*since)%(300*time.Millisecond) < 50*time.Millisecond {
 		go done(store.Response{Status: store.Failed, Err: errors.New("the experiment failed this request")})
 		return
 	}
@@ -185,16 +191,19 @@ func TestQuarantine(t *testing.T) {
 			cluster := brokertest.StartCluster(t, 5, withoutBalancing, func(n *brokertest.Node) {
 				n.Config.Replication = metadata.Replication{Ensemble: 5, WriteQuorum: 2, AckQuorum: 2}
 				n.Hooks.Ledger = func(c *ledger.Config) {
-					if c.Stores, c.QuarantineRatio = (flakyLink{c.Stores, flaky, &since}), ratio; ratio == 0 {
+					c.Stores, c.QuarantineRatio = flakyLink{c.Stores, flaky, &since}, ratio
+					if ratio == 0 {
 						c.QuarantineRatio = -1
 					}
 				}
 			})
 			for i, bundle := range cluster[0].Group.State().Namespace(defaultNamespace).Bundles {
-				must(t, cluster[0].Balancer.Unload(brokertest.Context(t), defaultNamespace, bundle.Lower, cluster[i].Config.NodeID))
+				owner := cluster[i].Config.NodeID
+				must(t, cluster[0].Balancer.Unload(brokertest.Context(t), defaultNamespace, bundle.Lower, owner))
 			}
 			var times timings
-			defer publishSteadily(t, brokertest.PulsarClient(t, cluster.PulsarURL()), defaultNamespace, topics, 25, func(_ int, sent time.Time) {
+			client := brokertest.PulsarClient(t, cluster.PulsarURL())
+			defer publishSteadily(t, client, defaultNamespace, topics, 25, func(_ int, sent time.Time) {
 				if since.Load() != nil {
 					times.add(time.Since(sent))
 				}
@@ -206,7 +215,10 @@ func TestQuarantine(t *testing.T) {
 				}
 				return opened, quarantines
 			}
-			brokertest.Eventually(t, "every topic has a ledger", func() bool { opened, _ := total(); return opened >= topics })
+			brokertest.Eventually(t, "every topic has a ledger", func() bool {
+				opened, _ := total()
+				return opened >= topics
+			})
 			before, _ := total()
 			started, adds := time.Now(), cluster[4].Store.Stats().Adds
 			since.Store(&started)

@@ -33,12 +33,14 @@ func useTopic(c *client, topic string, payload []byte) error {
 }
 
 func TestTopics(t *testing.T) {
-	r := begin(t, "Topics", "Made in", "CPU a topic", "Live a topic", "Resident a topic", "Idle CPU", "Ready after `kill -9`", "First publish")
+	r := begin(t, "Topics", "Made in", "CPU a topic", "Live a topic", "Resident a topic", "Idle CPU",
+		"Ready after `kill -9`", "First publish")
 	weir, payload := weirBinary(t), batch(1, 128)
 	bySize(t, []int{10_000, 100_000}, func(t *testing.T, size int) {
 		topics, node := shrunk(size), startProcesses(t, weir, 1, "--memory-limit", "256MiB")[0]
 		c, empty, count := mustDial(t, node.pulsar), node.memory(), float64(topics)
-		profiled, started, cpu := node.profile("create", time.Duration(topics)*250*time.Microsecond), time.Now(), node.cpu()
+		profiled := node.profile("create", time.Duration(topics)*250*time.Microsecond)
+		started, cpu := time.Now(), node.cpu()
 		each(t, topics, 500, func(i int) error { return useTopic(c, topicName(defaultNamespace, i), payload) })
 		took, cpu := time.Since(started), node.cpu()-cpu
 		profiled()
@@ -52,8 +54,9 @@ func TestTopics(t *testing.T) {
 		ready := node.restart()
 		started = time.Now()
 		must(t, mustProduce(t, node.pulsar, topicName(defaultNamespace, topics-1)).fill(1, payload))
-		r.row("%d | %.1f s | %.0f µs | %.1f KiB | %.1f KiB | %.1f ms/s | %.2f s | %.0f ms", topics, took.Seconds(), 1000*millis(cpu)/count,
-			(full.live-empty.live)/kiB/count, (full.resident-empty.resident)/kiB/count, idle, ready.Seconds(), millis(time.Since(started)))
+		r.row("%d | %.1f s | %.0f µs | %.1f KiB | %.1f KiB | %.1f ms/s | %.2f s | %.0f ms", topics, took.Seconds(),
+			1000*millis(cpu)/count, (full.live-empty.live)/kiB/count, (full.resident-empty.resident)/kiB/count,
+			idle, ready.Seconds(), millis(time.Since(started)))
 	})
 }
 
@@ -115,15 +118,17 @@ func TestConnections(t *testing.T) {
 				profiled()
 				idle := idleCPU(shrunk(2*time.Second), node)[0]
 				full, count := node.memory(), float64(len(trips))
-				r.row("%s | %d | %.2f s | %.1f KiB | %.1f KiB | %.1f ms/s | %.1f µs", protocol.name, len(trips), took.Seconds(),
-					(full.live-empty.live)/kiB/count, (full.resident-empty.resident)/kiB/count, idle, 1000*millis(cpu)/float64(rounds))
+				r.row("%s | %d | %.2f s | %.1f KiB | %.1f KiB | %.1f ms/s | %.1f µs", protocol.name, len(trips),
+					took.Seconds(), (full.live-empty.live)/kiB/count, (full.resident-empty.resident)/kiB/count,
+					idle, 1000*millis(cpu)/float64(rounds))
 			})
 		})
 	}
 }
 
 func TestSubscriptions(t *testing.T) {
-	r := begin(t, "Subscriptions", "Made in", "Live each", "Entries delivered", "Took", "CPU a delivery", "Peak resident")
+	r := begin(t, "Subscriptions", "Made in", "Live each", "Entries delivered", "Took", "CPU a delivery",
+		"Peak resident")
 	const connections, perEntry = 10, 10
 	weir, topic, payload, entries := weirBinary(t), topicName(defaultNamespace, 0), batch(perEntry, 128), shrunk(1000)
 	bySize(t, []int{100, 1000}, func(t *testing.T, size int) {
@@ -135,7 +140,8 @@ func TestSubscriptions(t *testing.T) {
 		var delivered atomic.Int64
 		empty, started := node.memory(), time.Now()
 		each(t, subscriptions, 100, func(i int) error {
-			consumer, err := clients[i%connections].subscribe(topic, fmt.Sprint("s", i), true, func(s session, id []byte) {
+			c := clients[i%connections]
+			consumer, err := c.subscribe(topic, fmt.Sprint("s", i), true, func(s session, id []byte) {
 				s.consumed(id, perEntry)
 				delivered.Add(1)
 			})
@@ -154,13 +160,14 @@ func TestSubscriptions(t *testing.T) {
 		took, cpu := time.Since(started), node.cpu()-cpu
 		profiled()
 		r.row("%d | %.0f ms | %.1f KiB | %d | %.1f s | %.1f µs | %.0f MiB", subscriptions, millis(made),
-			(full.live-empty.live)/kiB/float64(subscriptions), total, took.Seconds(), 1000*millis(cpu)/float64(total), node.memory().peak/miB)
+			(full.live-empty.live)/kiB/float64(subscriptions), total, took.Seconds(),
+			1000*millis(cpu)/float64(total), node.memory().peak/miB)
 	})
 }
 
 func TestBacklog(t *testing.T) {
-	r := begin(t, "Backlog", "Written at", "Peak resident, writing", "Ready after `kill -9`", "First delivery", "Live after the restart",
-		"Read at", "Peak resident, reading")
+	r := begin(t, "Backlog", "Written at", "Peak resident, writing", "Ready after `kill -9`", "First delivery",
+		"Live after the restart", "Read at", "Peak resident, reading")
 	const perEntry = 100
 	weir, topic, payload := weirBinary(t), topicName(defaultNamespace, 0), batch(perEntry, 1000)
 	bySize(t, []int{1, 10}, func(t *testing.T, gigabytes int) {
@@ -180,7 +187,8 @@ func TestBacklog(t *testing.T) {
 		started = time.Now()
 		consumer, err := mustDial(t, node.pulsar).subscribe(topic, "s", true, func(s session, id []byte) {
 			s.consumed(id, perEntry)
-			switch delivered++; delivered {
+			delivered++
+			switch delivered {
 			case 1:
 				first = time.Since(started)
 			case entries + shrunk(1000):
@@ -189,10 +197,11 @@ func TestBacklog(t *testing.T) {
 		})
 		must(t, err)
 		consumer.flow(10_000)
-		must(t, consumer.await(all))
+		must(t, consumer.waitForResult(all))
 		reading := time.Since(started)
-		r.row("%.0f GB | %.0f MB/s | %.0f MiB | %.2f s | %.0f ms | %.0f MiB | %.0f MB/s | %.0f MiB", megabytes/1000, megabytes/writing.Seconds(),
-			written.peak/miB, ready.Seconds(), millis(first), restarted.live/miB, float64(delivered)/10/reading.Seconds(), node.memory().peak/miB)
+		r.row("%.0f GB | %.0f MB/s | %.0f MiB | %.2f s | %.0f ms | %.0f MiB | %.0f MB/s | %.0f MiB",
+			megabytes/1000, megabytes/writing.Seconds(), written.peak/miB, ready.Seconds(), millis(first),
+			restarted.live/miB, float64(delivered)/10/reading.Seconds(), node.memory().peak/miB)
 	})
 }
 
@@ -235,7 +244,7 @@ func TestDelayed(t *testing.T) {
 		publishDue := func(when string, consumer session) {
 			started := time.Now()
 			must(t, mustProduce(t, node.pulsar, topic).fill(1, delayed(started)))
-			must(t, consumer.await(arrivals))
+			must(t, consumer.waitForResult(arrivals))
 			took, used := time.Since(started), node.memory()
 			r.row("%d | %s | %.0f ms | %.0f MiB | %.0f MiB", waiting, when, millis(took), used.live/miB, used.peak/miB)
 		}

@@ -76,12 +76,13 @@ func TestSlowDisk(t *testing.T) {
 					leader, changes = now, changes+1
 				}
 			})
-			time.Sleep(shrunk(45 * time.Second)) // past the longest that a roll is put off
+			time.Sleep(shrunk(45 * time.Second)) // longer than a ledger's roll can be postponed
 			stopped.Store(true)
 			note()
 			stop()
-			r.row("%s | %v | %.2f s | %.0f MB/s | %d | %d", test.label, test.delay, time.Duration(longest.Load()).Seconds(),
-				float64(confirmed.Load())/1e6/time.Since(started).Seconds(), changes, moves.Load())
+			gap, rate := time.Duration(longest.Load()), float64(confirmed.Load())/1e6/time.Since(started).Seconds()
+			r.row("%s | %v | %.2f s | %.0f MB/s | %d | %d",
+				test.label, test.delay, gap.Seconds(), rate, changes, moves.Load())
 		})
 	}
 }

@@ -94,7 +94,7 @@ func (f *injection) checkRepaired(before map[string]float64) error {
 	case metrics[found] <= before[found]:
 		return errors.New("the node has not found the damage")
 	case metrics["weir_store_damaged_segments"] > 0 || metrics["weir_store_in_doubt"] > 0:
-		return errors.New("the node has found the damage, and not mended it")
+		return errors.New("the node has found the damage, and not repaired it")
 	}
 	return nil
 }
