@@ -4,8 +4,11 @@ run:
   build-tags: [faults]
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, revive, unconvert, usestdlibvars]
+  enable: [bodyclose, copyloopvar, errorlint, lll, misspell, nolintlint, revive, unconvert, usestdlibvars]
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     revive:
       rules:
         - name: context-as-argument
@@ -23,5 +26,8 @@ linters:
       require-specific: true
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # A struct tag can't be broken across lines.
+      - {linters: [lll], path: ^cmd/, source: '`.*help:".*`$'}
 formatters:
   enable: [gofmt]

@@ -90,7 +90,8 @@ func (c *consumer) isOwn(ack Ack) bool {
 	case c.mark != 0 && ack.Mark != c.mark:
 		return false
 	}
-	return c.delivered.contains(ack.Time) || sealedTimes(c.stream.handle.topic.Record(), ack.Sequence).contains(ack.Time)
+	return c.delivered.contains(ack.Time) ||
+		sealedTimes(c.stream.handle.topic.Record(), ack.Sequence).contains(ack.Time)
 }
 
 // sealedTimes returns the times of the sealed ledger that holds a sequence, as do all that an earlier

@@ -117,7 +117,7 @@ func (c *ConsumerConfig) complete() error {
 			"opt_start_seq goes with deliver_policy by_start_sequence, and opt_start_time with by_start_time")
 	case policy == dispatcher.AckNone && c.MaxAckPending > 0:
 		return Refusef(BadConsumerConfig, "max_ack_pending needs an ack_policy other than none")
-	case min(c.AckWait, c.MaxExpires, c.IdleLimit) < 0 || min(c.MaxWaiting, c.MaxBatch, c.Replicas) < 0 || c.MaxBytes < 0:
+	case min(c.AckWait, c.MaxExpires, c.IdleLimit) < 0, min(c.MaxWaiting, c.MaxBatch, c.Replicas) < 0, c.MaxBytes < 0:
 		return Refusef(BadConsumerConfig,
 			"of a consumer's numbers, only max_deliver and max_ack_pending can be negative")
 	case c.Filter != "" && len(c.Filters) > 0:

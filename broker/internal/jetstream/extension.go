@@ -41,7 +41,7 @@ func (x *extension) Load(context.Context) error {
 	defer t.Unlock()
 	err := t.Extra().Claim(&x.saved)
 	for sub := range t.Subscriptions.All {
-		if sub.Extra.Unclaimed() {
+		if sub.Extra.CheckClaimed() != nil {
 			err = errors.Join(err, sub.Extra.Claim(new(subscriptionFields)))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/cursor"
 )
@@ -64,7 +65,8 @@ func (s *sizes) offset(sequence int64) int64 {
 // sequence returns the first sequence at or past an offset.
 func (s *sizes) sequence(offset int64) int64 {
 	first := s.marks[0].sequence
-	return first + int64(sort.Search(int(s.end()-first), func(i int) bool { return s.offset(first+int64(i)) >= offset }))
+	reached := func(i int) bool { return s.offset(first+int64(i)) >= offset }
+	return first + int64(sort.Search(int(s.end()-first), reached))
 }
 
 // newest counts the last messages below end that aren't done, as far as they fit in a limit.
@@ -97,7 +99,7 @@ func (s *lockedStream) estimateSizes() sizes {
 	estimate := sizes{marks: []mark{{sequence: stored}}}
 	first, _ := s.view.Bounds()
 	for _, l := range s.view.Ledgers() {
-		estimate.extend(topic.FilledEnd(l), l.Bytes)
+		estimate.extend(ledger.FilledEnd(l), l.Bytes)
 		estimate.extend(l.EndSequence, 0)
 		if estimate.rough == 0 && l.EndSequence > first {
 			estimate.rough = l.EndSequence

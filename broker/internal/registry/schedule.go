@@ -134,5 +134,6 @@ func (r *Registry) needsLoad(record *metadata.Topic, lowDisk bool) bool {
 	if ownedElsewhere || r.Find(naming.Topic(record.Name)) != nil || topic.Held(record) {
 		return false
 	}
-	return slices.ContainsFunc(r.env.Features, func(f topic.Feature) bool { return f.NeedsLoad(r.env, record, lowDisk) })
+	needs := func(f topic.Feature) bool { return f.NeedsLoad(r.env, record, lowDisk) }
+	return slices.ContainsFunc(r.env.Features, needs)
 }

@@ -30,7 +30,8 @@ func TestUnusedTopicIsIdleUntilAClientOrAPolicyComes(t *testing.T) {
 	consumer.Close()
 	brokertest.Eventually(t, "the topic is idle again", loaded.Idle)
 
-	policy := metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: metadata.Policies{Retention: &metadata.Retention{}}}
+	keepNothing := metadata.Policies{Retention: &metadata.Retention{}}
+	policy := metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: keepNothing}
 	if err := node.Group.Propose(brokertest.Context(t), policy); err != nil {
 		t.Fatal(err)
 	}

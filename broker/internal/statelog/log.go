@@ -222,7 +222,8 @@ func (l *Log) snapshotDue() bool {
 	}
 	// A log that is used now and then gets a new ledger each time, however little it writes.
 	ledgers := l.storage.Ledgers()
-	return len(ledgers) >= maxDeltaLedgers && ledgers[len(ledgers)-maxDeltaLedgers].FirstSequence >= l.layout.snapshotEnd
+	i := len(ledgers) - maxDeltaLedgers
+	return i >= 0 && ledgers[i].FirstSequence >= l.layout.snapshotEnd
 }
 
 // Fail refuses all further writes, and ends the waits for those that have not begun.

@@ -120,8 +120,8 @@ func (t *Topic) appended(err error) {
 	}
 	item := a.pop()
 	e := item.entry
-	l.in.add(e.Count(), len(e.Body()))
-	t.env.Counters.In.add(e.Count(), len(e.Body()))
+	l.in.Add(e.Count(), len(e.Body()))
+	t.env.Counters.In.Add(e.Count(), len(e.Body()))
 	if t.name.Persistent() {
 		t.env.Counters.PublishTimes.Record(l.now().Sub(item.since))
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
@@ -65,7 +66,7 @@ type Consumer struct {
 	detached bool
 	toldEnd  bool
 	epoch    *uint64
-	out      meter
+	out      meter.Meter
 }
 
 var errDetached = errkind.NotOwner.Errorf("the consumer is closed")

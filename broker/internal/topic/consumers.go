@@ -148,7 +148,7 @@ func (cs *consumers) deliver(read dispatcher.Read, entries []entry.Entry) {
 		if !c.client.Deliver(delivery) {
 			cs.dispatcher.SetWritable(c.id, false)
 		}
-		c.out.add(d.Messages, len(e.Body()))
+		c.out.Add(d.Messages, len(e.Body()))
 		messages, bytes = messages+d.Messages, bytes+len(e.Body())
 	}
 	cs.Sent(now, messages, bytes)
@@ -172,7 +172,7 @@ func (cs *consumers) NothingToRead() {
 // Tick measures the consumers' rates, and drops the cursor of a reader that hasn't come back after a seek.
 func (cs *consumers) Tick(elapsed time.Duration) {
 	for _, c := range cs.byID.Scan {
-		c.out.sample(elapsed)
+		c.out.Sample(elapsed)
 	}
 	if !cs.durable && cs.Clients() == 0 && cs.topic.now().After(cs.keepUntil) {
 		cs.Remove()

@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/metadata"
 )
 
@@ -28,7 +29,7 @@ type Env struct {
 	// ImpreciseReads is for the experiment that measures what precise read sizing saves.
 	ImpreciseReads bool
 
-	Counters Counters
+	Counters meter.Counters
 }
 
 // MaxReadBytes bounds one read. It is small enough that many subscriptions can read at once within their share.

@@ -72,7 +72,7 @@ func (t *Topic) openMessageLog(ctx context.Context) error {
 	options := ledger.Options{Share: t.env.Memory.Publishes, OnConfirm: t.confirmed}
 	log, err := t.openLog(ctx, metadata.MessageLog, options)
 	if err == nil {
-		t.log, t.gaps = log, newGaps(log.Gaps())
+		t.log, t.gaps = log, ledger.NewGapIndex(log.Gaps())
 	}
 	return err
 }

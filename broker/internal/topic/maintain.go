@@ -33,15 +33,15 @@ func (t *Topic) Tick(elapsed time.Duration, lowDisk bool) (due time.Duration) {
 	if l.phase != serving {
 		return TickInterval
 	}
-	l.in.sample(elapsed)
-	l.out.sample(elapsed)
-	busy := !l.in.idle() || !l.out.idle() || len(l.Appends.pending) > 0
+	l.in.Sample(elapsed)
+	l.out.Sample(elapsed)
+	busy := !l.in.Idle() || !l.out.Idle() || len(l.Appends.pending) > 0
 	for _, p := range l.Producers.byName.Scan {
-		p.in.sample(elapsed)
+		p.in.Sample(elapsed)
 		busy = true
 	}
 	for _, s := range l.Subscriptions.byName.Values() {
-		s.out.sample(elapsed)
+		s.out.Sample(elapsed)
 		if s.sink != nil {
 			s.sink.Tick(elapsed)
 		}

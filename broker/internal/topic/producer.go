@@ -9,6 +9,7 @@ import (
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/metadata"
 )
 
@@ -98,7 +99,7 @@ type Producer struct {
 	// The topic's lock guards the rest.
 	detached   bool // publishes are dropped; receipts for earlier ones still go out
 	awaitState bool // an extension has saved something for it that may not be durable yet
-	in         meter
+	in         meter.Meter
 }
 
 // Name returns the producer's name, given or made up.

@@ -102,6 +102,6 @@ func (p *Producer) append(in *Publish, prepared []Prepared, tag Tag) (pause time
 		return 0
 	}
 	in.Entry.SetCount(in.Info.Count)
-	p.in.add(in.Info.Count, len(in.Entry.Body()))
+	p.in.Add(in.Info.Count, len(in.Entry.Body()))
 	return min(l.Appends.add(pending{entry: in.Entry, since: now, producer: p, tag: tag, cut: in.Cut}), maxPublishPause)
 }

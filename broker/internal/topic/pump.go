@@ -200,16 +200,16 @@ func (s *Subscription) Describe(now time.Time, entries []entry.Entry) []dispatch
 			described[i].Key = dispatcher.Slot(info.Key)
 		}
 	}
-	s.topic.topic.env.Counters.Read.add(len(entries), bytes)
+	s.topic.topic.env.Counters.Read.Add(len(entries), bytes)
 	return described
 }
 
 // Sent counts deliveries toward the stats and the dispatch rates.
 func (s *Subscription) Sent(now time.Time, messages, bytes int) {
 	l := s.topic
-	s.out.add(messages, bytes)
-	l.out.add(messages, bytes)
-	l.topic.env.Counters.Out.add(messages, bytes)
+	s.out.Add(messages, bytes)
+	l.out.Add(messages, bytes)
+	l.topic.env.Counters.Out.Add(messages, bytes)
 	s.rate.Spend(now, messages, bytes)
 	l.dispatchRate.Spend(now, messages, bytes)
 }

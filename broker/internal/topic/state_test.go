@@ -24,7 +24,7 @@ func TestExtraFieldsKeepTheirBytes(t *testing.T) {
 		if err := state.extra.Claim(new(sampleFields)); err != nil {
 			t.Fatal(err)
 		}
-		if got := string(state.extra.encodeWith(&state)); got != record {
+		if got := string(state.extra.EncodeWith(&state)); got != record {
 			t.Errorf("%s was written back as %s", record, got)
 		}
 	}

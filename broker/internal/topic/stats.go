@@ -3,10 +3,15 @@ package topic
 import (
 	"time"
 
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
+
+// Traffic is what a topic or a client has carried.
+type Traffic = meter.Traffic
 
 // Stats describes a topic at one moment.
 type Stats struct {
@@ -106,7 +111,7 @@ func (t *Topic) Stats() Stats {
 	return stats
 }
 
-func (s *Subscription) stats(ledgers Ledgers) SubscriptionStats {
+func (s *Subscription) stats(ledgers ledger.List) SubscriptionStats {
 	first, end := s.topic.topic.View().Bounds()
 	floor, now := s.cursor.NextUnacked(first), s.topic.now()
 	stats := SubscriptionStats{
@@ -175,7 +180,7 @@ func (t *Topic) Usage() Usage {
 	producers := l.Producers.byName.Len()
 	u := Usage{
 		Producers: producers, Subscriptions: l.Subscriptions.byName.Len(), Clients: producers,
-		In: l.in.Traffic, Out: l.out.Traffic, Flowing: !l.in.idle() || !l.out.idle(),
+		In: l.in.Traffic, Out: l.out.Traffic, Flowing: !l.in.Idle() || !l.out.Idle(),
 	}
 	for s := range l.Subscriptions.All {
 		u.Clients += s.clients()

@@ -5,6 +5,8 @@ import (
 
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/sched"
+	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/cursor"
 	"github.com/weir/weir/dispatcher"
@@ -17,7 +19,7 @@ const readerGrace = time.Minute
 // Subscription is a cursor, with the sink and the dispatcher that move it. Its methods need the topic's lock.
 type Subscription struct {
 	// Extra is an extension's fields in the subscription's settings.
-	Extra Extra
+	Extra statelog.Extra
 
 	topic    *Locked
 	name     string
@@ -44,7 +46,7 @@ type Subscription struct {
 	timer     sched.Timer
 	wakeAt    time.Time
 
-	out     meter
+	out     meter.Meter
 	expired int64
 }
 
@@ -147,7 +149,7 @@ func (s *Subscription) WhenDurable(answer func(error)) {
 // ackGaps keeps the sequences that were skipped for an accepted loss out of the backlog. It is called when nothing
 // is dispatched, so the dispatcher need not know.
 func (s *Subscription) ackGaps() {
-	for _, gap := range s.topic.topic.gaps.runs {
+	for _, gap := range s.topic.topic.gaps.Runs {
 		s.cursor.Ack(gap.FromSequence, gap.ToSequence)
 	}
 }

@@ -41,7 +41,7 @@ type subscriptionSettings struct {
 
 type restoredSubscription struct {
 	settings    subscriptionSettings
-	extra       Extra
+	extra       statelog.Extra
 	hasSettings bool
 	cursor      *cursor.Cursor
 	// predatesLoss says that it existed before commits were lost, with floorBeforeLoss.
@@ -170,7 +170,7 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 		switch delta := s.cursor.TakeDelta(); {
 		case ss.Get(s.name) != s:
 		case snapshot || !s.saved:
-			c.Add(subscriptionRecord, s.name, s.Extra.encodeWith(s.settings))
+			c.Add(subscriptionRecord, s.name, s.Extra.EncodeWith(s.settings))
 			c.Add(cursorRecord, s.name, s.cursor.Snapshot())
 			s.saved = true
 		case delta != nil:
@@ -192,7 +192,7 @@ func (ss *Subscriptions) Apply(kind statelog.Kind, name string, data []byte) err
 	case subscriptionRecord:
 		s := ss.restoredAs(name)
 		s.settings, s.hasSettings = subscriptionSettings{}, true
-		return s.extra.decodeWith(data, &s.settings, "properties")
+		return s.extra.DecodeWith(data, &s.settings, "properties")
 	case cursorRecord:
 		return ss.restoredAs(name).cursor.Apply(data)
 	case removalRecord:

@@ -8,9 +8,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/meter"
 	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/metadata"
 )
@@ -29,7 +31,7 @@ type Topic struct {
 
 	// Load sets these.
 	log  messageLog
-	gaps gaps
+	gaps ledger.GapIndex
 
 	// start is the first sequence that may be read, if it is above the log's first.
 	start atomic.Int64
@@ -58,7 +60,7 @@ type Locked struct {
 	metadataChanged <-chan struct{} // closed once the policies may have changed
 	dispatchRate    *throttle.Throttle
 
-	in, out meter
+	in, out meter.Meter
 	// warnedAt is when a failure of maintenance was last logged.
 	warnedAt time.Time
 }

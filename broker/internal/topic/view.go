@@ -2,7 +2,6 @@ package topic
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
@@ -51,13 +50,13 @@ func (v View) Bounds() (first, end int64) {
 }
 
 // Count returns how many of the sequences [from, to) are not in a gap.
-func (v View) Count(from, to int64) int64 { return v.topic.gaps.messages(from, to) }
+func (v View) Count(from, to int64) int64 { return v.topic.gaps.Count(from, to) }
 
 // Gaps returns the sequences that hold no message, since a loss or a recovery skipped them.
-func (v View) Gaps() []metadata.Gap { return v.topic.gaps.runs }
+func (v View) Gaps() []metadata.Gap { return v.topic.gaps.Runs }
 
 // Ledgers returns the ledgers that hold the messages. The open one shows what it has confirmed.
-func (v View) Ledgers() Ledgers { return v.topic.log.Ledgers() }
+func (v View) Ledgers() ledger.List { return v.topic.log.Ledgers() }
 
 // Read returns entries from the one that holds a sequence, or from the next that there is. It returns at least one
 // unless the sequence is at the end.
@@ -156,39 +155,4 @@ func (v View) FirstYounger(ctx context.Context, from int64, age time.Duration, o
 		}
 	}
 	return max(from, found), err
-}
-
-// Ledgers are the ledgers of a message log, which tell its size without a read.
-type Ledgers []metadata.Ledger
-
-// BytesFrom estimates the size of the log from a sequence on. It is exact but within the one
-// ledger that holds the sequence, whose messages it takes to be of one size.
-func (ledgers Ledgers) BytesFrom(sequence int64) (bytes int64) {
-	for _, l := range ledgers {
-		if sequence <= l.FirstSequence {
-			bytes += l.Bytes
-		} else if end := FilledEnd(l); sequence < end {
-			bytes += int64(float64(l.Bytes) * float64(end-sequence) / float64(end-l.FirstSequence))
-		}
-	}
-	return bytes
-}
-
-// StartOfLast undoes BytesFrom: it returns the sequence at which the log's last bytes start.
-func (ledgers Ledgers) StartOfLast(bytes int64) (sequence int64) {
-	for _, l := range slices.Backward(ledgers) {
-		if end := FilledEnd(l); l.Bytes > bytes {
-			return end - int64(float64(end-l.FirstSequence)*float64(bytes)/float64(l.Bytes))
-		}
-		bytes, sequence = bytes-l.Bytes, l.FirstSequence
-	}
-	return sequence
-}
-
-// FilledEnd is where a ledger's bytes end. Sequences that were skipped after them take no room.
-func FilledEnd(l metadata.Ledger) int64 {
-	if n := len(l.Lost); n > 0 && l.Lost[n-1].ToSequence == l.EndSequence {
-		return l.Lost[n-1].FromSequence
-	}
-	return l.EndSequence
 }

@@ -1,4 +1,7 @@
-package topic
+// Package meter counts the messages that pass a topic, a client or a node.
+//
+// Invariant: counts never fall.
+package meter
 
 import (
 	"sync/atomic"
@@ -14,24 +17,27 @@ type Traffic struct {
 	MessageRate, ByteRate float64
 }
 
-// meter measures Traffic under its owner's lock.
-type meter struct {
+// Meter measures Traffic under its owner's lock.
+type Meter struct {
 	Traffic
 	lastMessages, lastBytes int64
 }
 
-func (m *meter) add(messages, bytes int) {
+// Add counts what has passed.
+func (m *Meter) Add(messages, bytes int) {
 	m.Messages += int64(messages)
 	m.Bytes += int64(bytes)
 }
 
-func (m *meter) sample(elapsed time.Duration) {
+// Sample sets the rates from what has passed since the last call.
+func (m *Meter) Sample(elapsed time.Duration) {
 	m.MessageRate = float64(m.Messages-m.lastMessages) / elapsed.Seconds()
 	m.ByteRate = float64(m.Bytes-m.lastBytes) / elapsed.Seconds()
 	m.lastMessages, m.lastBytes = m.Messages, m.Bytes
 }
 
-func (m *meter) idle() bool { return m.MessageRate == 0 && m.Messages == m.lastMessages }
+// Idle reports whether nothing has passed since the call of Sample before the last.
+func (m *Meter) Idle() bool { return m.MessageRate == 0 && m.Messages == m.lastMessages }
 
 // Counters count for all the topics of a node, and never fall when a topic leaves.
 type Counters struct {
@@ -44,7 +50,8 @@ type Counters struct {
 // Counter counts things and their bytes.
 type Counter struct{ Count, Bytes atomic.Int64 }
 
-func (c *Counter) add(count, bytes int) {
+// Add counts more.
+func (c *Counter) Add(count, bytes int) {
 	c.Count.Add(int64(count))
 	c.Bytes.Add(int64(bytes))
 }

@@ -1,0 +1,42 @@
+package ledger
+
+import (
+	"slices"
+
+	"github.com/weir/weir/metadata"
+)
+
+// List is the ledgers of a log, which tell its size without a read.
+type List []metadata.Ledger
+
+// BytesFrom estimates the size of the log from a sequence on. It is exact but within the one
+// ledger that holds the sequence, whose messages it takes to be of one size.
+func (ledgers List) BytesFrom(sequence int64) (bytes int64) {
+	for _, l := range ledgers {
+		if sequence <= l.FirstSequence {
+			bytes += l.Bytes
+		} else if end := FilledEnd(l); sequence < end {
+			bytes += int64(float64(l.Bytes) * float64(end-sequence) / float64(end-l.FirstSequence))
+		}
+	}
+	return bytes
+}
+
+// StartOfLast undoes BytesFrom: it returns the sequence at which the log's last bytes start.
+func (ledgers List) StartOfLast(bytes int64) (sequence int64) {
+	for _, l := range slices.Backward(ledgers) {
+		if end := FilledEnd(l); l.Bytes > bytes {
+			return end - int64(float64(end-l.FirstSequence)*float64(bytes)/float64(l.Bytes))
+		}
+		bytes, sequence = bytes-l.Bytes, l.FirstSequence
+	}
+	return sequence
+}
+
+// FilledEnd is where a ledger's bytes end. Sequences that were skipped after them take no room.
+func FilledEnd(l metadata.Ledger) int64 {
+	if n := len(l.Lost); n > 0 && l.Lost[n-1].ToSequence == l.EndSequence {
+		return l.Lost[n-1].FromSequence
+	}
+	return l.EndSequence
+}
