@@ -163,3 +163,9 @@ func (p *Process) consensus(step func() error, done func(error)) {
 		w.Outside.AfterFunc(w.UpTo(Pick(w, 8*time.Millisecond, 2*callTimeout)), deliver)
 	}
 }
+
+// Committed counts the commands that the truth has applied.
+func (w *World) Committed() int { return len(w.commands) }
+
+// Applied counts the commands that the replica has applied.
+func (p *Process) Applied() int { return p.applied }

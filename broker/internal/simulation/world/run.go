@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	seedCount  = flag.Uint64("sim.seeds", 0, "how many seeds the simulation runs (default 300; 20 with -short or -race)")
+	seedCount  = flag.Uint64("sim.seeds", 0, "how many seeds to run (default 300; 20 with -short or -race)")
 	firstSeed  = flag.Uint64("sim.first", 1, "the first of those seeds")
 	replaySeed = flag.Uint64("sim.seed", 0, "replay this seed alone, and print its events")
 )
