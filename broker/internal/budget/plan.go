@@ -4,7 +4,7 @@ import "github.com/weir/weir/broker/internal/sched"
 
 // Plan is the memory limit of a node, divided among its users.
 type Plan struct {
-	// Publishes holds messages from the moment a door reads them until every store has answered.
+	// Publishes holds messages from the moment a protocol server reads them until every store has answered.
 	Publishes *Share
 	// State holds writes to state logs, so that acks go on while publishes wait.
 	State *Share

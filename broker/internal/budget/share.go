@@ -1,7 +1,7 @@
 // Package budget divides the memory limit into shares and makes their users wait for room.
 //
-// Invariants: waiters are served in order; an empty share admits one item of any size, so
-// nothing waits for ever because it is large; and no share's users can take from another's.
+// Invariants: waiters are served in order; an empty share grants one request of any size, so
+// nothing waits for ever because it is large; and the users of one share can't take from another.
 package budget
 
 import (
@@ -12,8 +12,8 @@ import (
 	"github.com/weir/weir/broker/internal/sched"
 )
 
-// Share counts bytes against a limit. It differs from a weighted semaphore in admitting an
-// item above the limit, and in Force.
+// Share counts bytes against a limit. Unlike a weighted semaphore, it grants a request above the limit
+// when it is empty, and it has Force.
 type Share struct {
 	limit int64
 	sched sched.Scheduler
@@ -24,8 +24,8 @@ type Share struct {
 }
 
 type waiter struct {
-	size     int64
-	admitted chan struct{}
+	size    int64
+	granted chan struct{}
 }
 
 // NewShare returns an empty share of limit bytes.
@@ -55,11 +55,11 @@ func (s *Share) Acquire(ctx context.Context, size int64) error {
 		s.mu.Unlock()
 		return nil
 	}
-	w := &waiter{size: size, admitted: make(chan struct{})}
+	w := &waiter{size: size, granted: make(chan struct{})}
 	s.waiters = append(s.waiters, w)
 	s.mu.Unlock()
 
-	err := s.sched.Wait(ctx, w.admitted)
+	err := s.sched.Wait(ctx, w.granted)
 	if err == nil {
 		return nil
 	}
@@ -68,9 +68,9 @@ func (s *Share) Acquire(ctx context.Context, size int64) error {
 	if i := slices.Index(s.waiters, w); i >= 0 {
 		s.waiters = slices.Delete(s.waiters, i, i+1)
 	} else {
-		s.used -= size
+		s.used -= size // It was granted just as the wait ended.
 	}
-	s.admit()
+	s.grantWaiters()
 	return err
 }
 
@@ -89,7 +89,7 @@ func (s *Share) Release(size int64) {
 	if s.used < 0 {
 		panic("budget: released more than was acquired")
 	}
-	s.admit()
+	s.grantWaiters()
 }
 
 func (s *Share) take(size int64) bool {
@@ -100,9 +100,10 @@ func (s *Share) take(size int64) bool {
 	return true
 }
 
-func (s *Share) admit() {
+// grantWaiters serves the waiters in order, and stops at the first that doesn't fit.
+func (s *Share) grantWaiters() {
 	for len(s.waiters) > 0 && s.take(s.waiters[0].size) {
-		close(s.waiters[0].admitted)
+		close(s.waiters[0].granted)
 		s.waiters[0] = nil
 		s.waiters = s.waiters[1:]
 	}

@@ -7,13 +7,13 @@ import (
 	"testing/synctest"
 )
 
-func TestEmptyShareAdmitsOneItemOfAnySize(t *testing.T) {
+func TestEmptyShareGrantsOneRequestOfAnySize(t *testing.T) {
 	s := NewShare(10)
 	if !s.TryAcquire(1000) {
 		t.Fatal("an empty share refused a large item")
 	}
 	if s.TryAcquire(1) {
-		t.Fatal("a share over its limit admitted more")
+		t.Fatal("a share over its limit granted more")
 	}
 }
 

@@ -13,8 +13,8 @@ const (
 	maxRuns    = 16
 )
 
-// A Run is entries of one ledger whose stamps were all off by about the same amount when they
-// reached this node's store. It tells their true age to a node that takes their log over, even
+// A Run is consecutive entries of one ledger whose stamps were all off by about the same amount when they
+// reached this node's store. If this node takes their log over, the run gives it their true age, even
 // if the nodes don't compare clocks.
 type Run struct {
 	// From and Through are the first sequences of the first and the last entry.
@@ -25,7 +25,7 @@ type Run struct {
 	offset offset
 }
 
-// Arrival returns the uptime at which an entry arrived, if it is one of the run.
+// Arrival returns the uptime at which an entry arrived, and whether it belongs to the run.
 func (r Run) Arrival(sequence int64, stamp time.Time) (time.Duration, bool) {
 	arrival := time.Duration(stamp.UnixNano()) - r.offset
 	return min(arrival, r.Last), r.From <= sequence && sequence <= r.Through
@@ -34,7 +34,7 @@ func (r Run) Arrival(sequence int64, stamp time.Time) (time.Duration, bool) {
 type arrivals struct {
 	mu    sync.Mutex
 	runs  map[uint64][]Run
-	order []uint64 // of the ledgers in runs, oldest first
+	order []uint64 // the ledgers in runs, oldest first
 }
 
 // Arrived notes that a ledger's writer has just sent this node an entry with that sequence and

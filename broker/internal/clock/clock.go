@@ -57,11 +57,11 @@ type Clock struct {
 // machine is the clocks that the system has.
 type machine struct {
 	wall func() time.Time
-	// awake is monotonic, and stands still while suspended grows.
+	// awake is monotonic, and stands still while the machine is suspended. suspended counts that time.
 	awake, suspended func() time.Duration
 }
 
-// period is a time between two jumps, which ended at an uptime.
+// period is the time between two jumps. It has the offset that Now had, and the uptime at which it ended.
 type period struct {
 	offset offset
 	end    time.Duration
@@ -95,8 +95,8 @@ func (c *Clock) Wall() time.Time { return c.machine.wall().Round(0) }
 
 // Now returns the time to stamp things with.
 func (c *Clock) Now() time.Time {
-	uptime, o := c.now()
-	return at(uptime, o)
+	uptime, current := c.now()
+	return at(uptime, current)
 }
 
 // Uptime returns the time since an arbitrary moment. It never jumps, and goes on while the machine is suspended.
@@ -105,16 +105,17 @@ func (c *Clock) Uptime() time.Duration {
 	return uptime
 }
 
-// UptimeAt returns the uptime at which Now gave a stamp, or would have before the process began.
-// For a stamp from the future it is the present uptime.
+// UptimeAt returns the uptime at which Now gave a stamp. A stamp from before the process began is dated as if this
+// clock had given it, and one from the future gets the present uptime.
 func (c *Clock) UptimeAt(stamp time.Time) time.Duration {
-	uptime, o := c.now()
+	uptime, current := c.now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// The latest period that can have given the stamp is taken.
-	p := period{o, uptime}
+	// The clock may have given the same stamp in several periods. This takes the latest of them.
+	p := period{current, uptime}
 	for _, earlier := range slices.Backward(c.past) {
-		if then := time.Duration(stamp.UnixNano()) - p.offset; earlier.end-minJump <= then && then <= p.end+minJump {
+		then := time.Duration(stamp.UnixNano()) - p.offset
+		if earlier.end-minJump <= then && then <= p.end+minJump {
 			break
 		}
 		p = earlier
@@ -123,7 +124,8 @@ func (c *Clock) UptimeAt(stamp time.Time) time.Duration {
 }
 
 // Cutoff returns the time before which a stamp is certainly older than age. Whatever deletes by
-// age must use it in place of Now less the age.
+// age must use it in place of Now less the age, or a jump forward would delete young messages. So it goes by the
+// lowest offset that this clock has had within that age, or that any peer has while no majority has agreed.
 func (c *Clock) Cutoff(age time.Duration) time.Time {
 	uptime, lowest := c.now()
 	c.mu.Lock()
@@ -144,32 +146,32 @@ func (c *Clock) Cutoff(age time.Duration) time.Time {
 	return at(uptime, lowest).Add(-age)
 }
 
-func at(uptime time.Duration, o offset) time.Time { return time.Unix(0, int64(uptime+o)) }
+func at(uptime time.Duration, ahead offset) time.Time { return time.Unix(0, int64(uptime+ahead)) }
 
 // now returns the uptime and the offset of Now, and notes a jump.
 func (c *Clock) now() (time.Duration, offset) {
 	uptime, own := c.read()
-	if o := c.correct(own); near(o, offset(c.current.Load()), minJump) {
-		return uptime, o
+	if current := c.correct(own); near(current, offset(c.current.Load()), minJump) {
+		return uptime, current
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	uptime, own = c.readExactly()
-	o, former := c.correct(own), offset(c.current.Load())
-	if near(o, former, minJump) {
-		return uptime, o
+	current, former := c.correct(own), offset(c.current.Load())
+	if near(current, former, minJump) {
+		return uptime, current
 	}
 	if len(c.past) == maxJumps {
 		c.past[1].offset = min(c.past[0].offset, c.past[1].offset)
 		c.past = c.past[1:]
 	}
 	c.past = append(c.past, period{former, uptime})
-	c.current.Store(int64(o))
-	if !near(o, former, 2*Tolerance) {
+	c.current.Store(int64(current))
+	if !near(current, former, 2*Tolerance) {
 		c.log.Warn("the clock has jumped; stored messages go on ageing by the time that has really passed",
-			zap.Stringer("by", (o-former).Round(time.Second)))
+			zap.Stringer("by", (current-former).Round(time.Second)))
 	}
-	return uptime, o
+	return uptime, current
 }
 
 func (c *Clock) uptime() time.Duration { return c.machine.awake() + time.Duration(c.suspended.Load()) }
@@ -191,7 +193,7 @@ func (c *Clock) readExactly() (time.Duration, offset) {
 	}
 }
 
-// correct returns the offset to use in place of the wall clock's.
+// correct returns the cluster's offset if the wall clock's is too far from it, and otherwise the wall clock's.
 func (c *Clock) correct(own offset) offset {
 	if agreed := offset(c.agreed.Load()); agreed != noOffset && !near(own, agreed, Tolerance) {
 		return agreed

@@ -14,8 +14,8 @@ import (
 const (
 	// readingLife is how long a peer's reading counts.
 	readingLife = 5 * time.Second
-	// patience is how many readings of each peer may pass without a majority before that is a dispute.
-	patience = 4
+	// maxUndecidedReadings is how many readings of each peer may pass without a majority before that is a dispute.
+	maxUndecidedReadings = 4
 	// firstCheckWait is the longest that AwaitCheck waits.
 	firstCheckWait = 2 * time.Second
 )
@@ -33,7 +33,7 @@ type cluster struct {
 	waitEnd time.Duration
 }
 
-// reading is a peer's clock as it was heard at an uptime.
+// reading is the offset of a peer's clock, with the uptime at which it was heard.
 type reading struct {
 	offset offset
 	heard  time.Duration
@@ -45,13 +45,14 @@ func (c *Clock) hasAgreed() bool { return offset(c.agreed.Load()) != noOffset }
 func (c *Clock) SetMembers(count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.members = count; count <= 1 {
+	c.members = count
+	if count <= 1 {
 		c.agreed.Store(int64(noOffset))
 		c.peers, c.wrong, c.disputed = nil, false, false
 	}
 }
 
-// Observe takes in what a peer's wall clock said a moment ago.
+// Observe records what a peer's wall clock said a moment ago.
 func (c *Clock) Observe(peer string, wall time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -74,9 +75,9 @@ func (c *Clock) Observe(peer string, wall time.Time) {
 	} else {
 		c.undecided++
 	}
-	// A node that has yet to answer may be about to decide the matter.
+	// A node that has yet to answer may complete a majority, so a dispute waits a while for it.
 	disputed := !found && !near(slices.Min(offsets), slices.Max(offsets), Tolerance) &&
-		(len(offsets) == c.members || c.undecided > patience*len(c.peers))
+		(len(offsets) == c.members || c.undecided > maxUndecidedReadings*len(c.peers))
 	if disputed && !c.disputed {
 		c.log.Warn("no majority of the nodes agrees on the time; set their clocks right")
 	}
@@ -122,8 +123,8 @@ func majority(offsets []offset, members int) (offset, bool) {
 func (c *Clock) Skew(peer string) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	uptime, o := c.readExactly()
-	reference := o
+	uptime, compared := c.readExactly()
+	reference := compared
 	if c.hasAgreed() {
 		reference = offset(c.agreed.Load())
 	}
@@ -132,25 +133,25 @@ func (c *Clock) Skew(peer string) time.Duration {
 		if !heard || uptime-r.heard > readingLife {
 			return 0
 		}
-		o = r.offset
+		compared = r.offset
 	}
-	if near(o, reference, Tolerance) {
+	if near(compared, reference, Tolerance) {
 		return 0
 	}
-	return (o - reference).Round(time.Second)
+	return (compared - reference).Round(time.Second)
 }
 
 // AwaitCheck waits until this node's clock has been compared with those of its peers. All calls
 // together wait for two seconds at most, since a majority may never agree.
 func (c *Clock) AwaitCheck(ctx context.Context) {
-	for c.awaitsCheck() {
+	for c.checkPending() {
 		if sched.Sleep(ctx, c.sched, 10*time.Millisecond) != nil {
 			return
 		}
 	}
 }
 
-func (c *Clock) awaitsCheck() bool {
+func (c *Clock) checkPending() bool {
 	if c.hasAgreed() {
 		return false
 	}
