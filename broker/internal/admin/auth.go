@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/gate"
 )
 
@@ -25,7 +26,7 @@ func (r *request) admit(w http.ResponseWriter) error {
 	}
 	if err := gate.Refusal(r.http.Context().Value(socketKey{}).(net.Conn)); err != nil {
 		w.Header().Set("Connection", "close")
-		return failure(http.StatusServiceUnavailable, "%v", err)
+		return errkind.Unavailable.Errorf("%v", err)
 	}
 	if err := r.checkBrowser(); err != nil {
 		return err
@@ -40,12 +41,12 @@ func (r *request) admit(w http.ResponseWriter) error {
 		if _, denied := errors.AsType[*auth.Denial](err); !denied {
 			return err
 		} else if r.http.Header.Get("Authorization") != "" {
-			return failure(http.StatusForbidden, "%v", err)
+			return errkind.Forbidden.Errorf("%v", err)
 		}
 	}
 	w.Header().Set("WWW-Authenticate", "Bearer")
 	w.Header().Set("Connection", "close")
-	return failure(http.StatusUnauthorized, "%v", err)
+	return errkind.Unauthenticated.Errorf("%v", err)
 }
 
 func (r *request) authenticate() (auth.Identity, error) {
@@ -77,11 +78,11 @@ func (r *request) checkBrowser() error {
 		judged.Method = http.MethodPost
 	}
 	if sameOrigin.Check(&judged) != nil {
-		return failure(http.StatusForbidden, "a page of another site may not change anything here")
+		return errkind.Forbidden.Errorf("a page of another site may not change anything here")
 	}
 	// A site that points its own name at loopback counts as the same origin. It has no token, though.
 	if r.Loopback && !r.Guard.NeedsToken() && !r.isOwnHost(r.http.Host) {
-		return failure(http.StatusForbidden, "the Host %.300q is not this node's; use localhost or an IP address, or name it in --advertise-http", r.http.Host)
+		return errkind.Forbidden.Errorf("the Host %.300q is not this node's; use localhost or an IP address, or name it in --advertise-http", r.http.Host)
 	}
 	return nil
 }

@@ -3,9 +3,9 @@ package admin
 import (
 	"cmp"
 	"fmt"
-	"net/http"
 	"slices"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/metadata"
 )
 
@@ -31,7 +31,7 @@ func listClusters(*request) (any, error) { return []string{clusterName}, nil }
 
 func (r *request) checkCluster() error {
 	if name := r.http.PathValue("cluster"); name != "" && name != clusterName {
-		return failure(http.StatusNotFound, "%.300q is neither a route nor this cluster's name, which is %s", name, clusterName)
+		return errkind.NotFound.Errorf("%.300q is neither a route nor this cluster's name, which is %s", name, clusterName)
 	}
 	return nil
 }
@@ -59,7 +59,7 @@ func listBrokers(r *request) (any, error) {
 func leaderBroker(r *request) (any, error) {
 	leader := r.state.Node(r.Group.Leader())
 	if leader == nil {
-		return nil, failure(http.StatusServiceUnavailable, "the cluster has no leader")
+		return nil, errkind.Unavailable.Errorf("the cluster has no leader")
 	}
 	a := addressesOf(*leader)
 	return map[string]string{"brokerId": leader.HTTPAddr, "serviceUrl": cmp.Or(a.HTTP, a.HTTPTLS)}, nil

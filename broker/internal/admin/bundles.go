@@ -3,11 +3,11 @@ package admin
 import (
 	"fmt"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/metadata"
 )
 
@@ -73,7 +73,7 @@ func (r *request) findBundles() ([]metadata.Bundle, error) {
 	if i := slices.IndexFunc(namespace.Bundles, func(b metadata.Bundle) bool { return strings.EqualFold(b.String(), name) }); i >= 0 {
 		return namespace.Bundles[i : i+1], nil
 	}
-	return nil, failure(http.StatusNotFound, "namespace %s has no bundle %.100q; it has %d, from %s on",
+	return nil, errkind.NotFound.Errorf("namespace %s has no bundle %.100q; it has %d, from %s on",
 		r.namespace, name, len(namespace.Bundles), namespace.Bundles[0])
 }
 

@@ -3,12 +3,12 @@ package admin
 import (
 	"cmp"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/metadata"
 )
@@ -20,7 +20,7 @@ func live(*request) (any, error) { return textReply("ok"), nil }
 
 func ready(r *request) (any, error) {
 	if err := r.Ready(); err != nil {
-		return nil, failure(http.StatusServiceUnavailable, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+		return nil, errkind.Unavailable.Errorf("%s", strings.ReplaceAll(err.Error(), "\n", "; "))
 	}
 	return r.healthy(), nil
 }
@@ -115,7 +115,7 @@ func clusterStatus(r *request) (any, error) { return r.report(), nil }
 
 func clusterHealth(r *request) (any, error) {
 	if report := r.report(); !report.Healthy {
-		return nil, failure(http.StatusServiceUnavailable, "%s", strings.Join(report.Problems, "; "))
+		return nil, errkind.Unavailable.Errorf("%s", strings.Join(report.Problems, "; "))
 	}
 	return r.healthy(), nil
 }

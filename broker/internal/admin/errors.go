@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,46 +10,52 @@ import (
 	"github.com/weir/weir/broker/internal/errkind"
 )
 
-// statusError is a failure with its HTTP status, and also the body that reports one.
-type statusError struct {
-	status int
+// statuses gives each kind of error its HTTP status. The kinds that it lacks are conflicts.
+var statuses = map[errkind.Kind]int{
+	errkind.InvalidRequest:       http.StatusBadRequest,
+	errkind.InvalidName:          http.StatusBadRequest,
+	errkind.NotFound:             http.StatusNotFound,
+	errkind.SubscriptionNotFound: http.StatusNotFound,
+	errkind.Unavailable:          http.StatusServiceUnavailable,
+	errkind.NotOwner:             http.StatusMisdirectedRequest,
+	errkind.Unsupported:          http.StatusMethodNotAllowed,
+	errkind.Unauthenticated:      http.StatusUnauthorized,
+	errkind.Forbidden:            http.StatusForbidden,
+	errkind.TooLarge:             http.StatusRequestEntityTooLarge,
+	errkind.Unreadable:           http.StatusUnprocessableEntity,
+	errkind.Internal:             http.StatusInternalServerError,
+}
+
+// errorJSON is the body that reports a failure.
+type errorJSON struct {
 	Reason string `json:"reason"`
 }
 
-func (e *statusError) Error() string { return e.Reason }
-
-func failure(status int, format string, args ...any) error {
-	return &statusError{status, fmt.Sprintf(format, args...)}
+// peerError is a failure that another node has answered with. The client gets it unchanged.
+type peerError struct {
+	errorJSON
+	status int
 }
 
+func (e *peerError) Error() string { return e.Reason }
+
 func badRequest(format string, args ...any) error {
-	return failure(http.StatusBadRequest, format, args...)
+	return errkind.InvalidRequest.Errorf(format, args...)
 }
 
 func notFound(what string, name any) error {
-	return failure(http.StatusNotFound, "%s %s does not exist", what, name)
+	return errkind.NotFound.Errorf("%s %s does not exist", what, name)
 }
 
 func exists(what string, name any) error {
-	return failure(http.StatusConflict, "%s %s exists already", what, name)
+	return errkind.Conflict.Errorf("%s %s exists already", what, name)
 }
 
 func statusOf(err error) int {
-	if e, ok := errors.AsType[*statusError](err); ok {
+	if e, ok := errors.AsType[*peerError](err); ok {
 		return e.status
 	}
-	switch errkind.Of(err) {
-	case errkind.Unavailable:
-		return http.StatusServiceUnavailable
-	case errkind.NotOwner:
-		return http.StatusMisdirectedRequest
-	case errkind.InvalidName, errkind.InvalidRequest:
-		return http.StatusBadRequest
-	case errkind.NotFound, errkind.SubscriptionNotFound:
-		return http.StatusNotFound
-	default:
-		return http.StatusConflict
-	}
+	return cmp.Or(statuses[errkind.Of(err)], http.StatusConflict)
 }
 
 const geoReplication = "geo-replication"
@@ -66,7 +73,7 @@ var missingFeatures = [][2]string{
 
 // unsupported is not a 404, which clients take to mean that a policy is unset or a topic absent.
 func unsupported(feature string) error {
-	return failure(http.StatusMethodNotAllowed, "Weir does not support %s", feature)
+	return errkind.Unsupported.Errorf("Weir does not support %s", feature)
 }
 
 func errNoRoute(req *http.Request) error {
@@ -79,5 +86,5 @@ func errNoRoute(req *http.Request) error {
 			}
 		}
 	}
-	return failure(http.StatusNotFound, "Weir has no route %s", name)
+	return errkind.NotFound.Errorf("Weir has no route %s", name)
 }

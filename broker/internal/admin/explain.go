@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -41,7 +42,7 @@ func explain(r *request, t *topic.Topic) (any, error) {
 		list = append(list, e)
 	}
 	if name != "" && len(list) == 0 {
-		return nil, failure(http.StatusNotFound, "topic %s has no subscription %.300q", r.topic, name)
+		return nil, errkind.NotFound.Errorf("topic %s has no subscription %.300q", r.topic, name)
 	}
 	return list, nil
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/strictjson"
@@ -76,8 +77,8 @@ func (d *Door) send(ctx context.Context, node, method, target string, header htt
 		return nil, fmt.Errorf("node %s did not answer: %w", node, err)
 	}
 	if response.StatusCode >= http.StatusBadRequest {
-		refusal := &statusError{status: response.StatusCode, Reason: response.Status}
-		if err := strictjson.Unmarshal(body, refusal); err != nil {
+		refusal := &peerError{errorJSON{response.Status}, response.StatusCode}
+		if err := strictjson.Unmarshal(body, &refusal.errorJSON); err != nil {
 			refusal.Reason = fmt.Sprintf("%s (can't read all of the answer of node %s: %v)", refusal.Reason, node, err)
 		}
 		return nil, refusal
@@ -103,7 +104,7 @@ func (r *request) ask(name naming.Topic) (*reply, error) {
 		} else {
 			answer, err = r.pass(owner.Node.Name, name)
 		}
-		_, answered := errors.AsType[*statusError](err)
+		_, answered := errors.AsType[*peerError](err)
 		switch {
 		case err == nil:
 			return answer, nil
@@ -117,13 +118,13 @@ func (r *request) ask(name naming.Topic) (*reply, error) {
 		select {
 		case <-time.After(retryPause):
 		case <-r.ctx.Done():
-			return nil, failure(http.StatusServiceUnavailable, "no owner of topic %s answered in time: %v", name, err)
+			return nil, errkind.Unavailable.Errorf("no owner of topic %s answered in time: %v", name, err)
 		}
 	}
 }
 
 func errUnknownOutcome(cause error) error {
-	return failure(http.StatusServiceUnavailable, "the change may or may not have been made: %v", cause)
+	return errkind.Unavailable.Errorf("the change may or may not have been made: %v", cause)
 }
 
 // pass sends the request to a topic's owner. It stops waiting once the node has lost the topic,
@@ -165,14 +166,14 @@ func (r *request) incarnationOf(name naming.Topic) string {
 func (r *request) servePassed() (any, error) {
 	answer, err := r.workForPeer()
 	if err != nil && r.Door.ctx.Err() != nil && !r.route.once {
-		return nil, failure(http.StatusMisdirectedRequest, "node %s is shutting down", r.self)
+		return nil, errkind.NotOwner.Errorf("node %s is shutting down", r.self)
 	}
 	return answer, err
 }
 
 func (r *request) workForPeer() (any, error) {
 	if err := r.Group.Sync(r.ctx); err != nil {
-		return nil, failure(http.StatusMisdirectedRequest, "node %s is not in step with the cluster: %v", r.self, err)
+		return nil, errkind.NotOwner.Errorf("node %s is not in step with the cluster: %v", r.self, err)
 	}
 	name, err := url.PathUnescape(r.http.Header.Get(topicHeader))
 	if err == nil {
@@ -182,10 +183,10 @@ func (r *request) workForPeer() (any, error) {
 		return nil, err
 	}
 	if owner, err := r.Topics.Lookup(r.ctx, r.topic); err != nil || !owner.Local {
-		return nil, failure(http.StatusMisdirectedRequest, "node %s does not serve topic %s", r.self, r.topic)
+		return nil, errkind.NotOwner.Errorf("node %s does not serve topic %s", r.self, r.topic)
 	}
 	if meant := r.http.Header.Get(incarnationHeader); meant != "" && meant != r.incarnationOf(r.topic) {
-		return nil, failure(http.StatusNotFound, "topic %s was deleted or created while the request was under way", r.topic)
+		return nil, errkind.NotFound.Errorf("topic %s was deleted or created while the request was under way", r.topic)
 	}
 	return r.route.atOwner(r)
 }

@@ -13,6 +13,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -80,7 +81,7 @@ func peek(r *request, t *topic.Topic) (any, error) {
 			return entryReply(t.ID(e.First()), e)
 		}
 	}
-	return nil, failure(http.StatusNotFound, "the backlog of subscription %q has only %d entries", r.subscription, seen)
+	return nil, errkind.NotFound.Errorf("the backlog of subscription %q has only %d entries", r.subscription, seen)
 }
 
 // entryReply puts an entry's payload in the body, and the rest in headers, as Pulsar does.
@@ -88,7 +89,7 @@ func entryReply(id topic.ID, e entry.Entry) (any, error) {
 	info, infoErr := message.Peek(e.Body())
 	whole, err := message.Whole(e.Body(), maxUnpackedBytes)
 	if err := cmp.Or(infoErr, err); err != nil {
-		return nil, failure(http.StatusUnprocessableEntity, "entry %s can't be shown: %v", formatID(id), err)
+		return nil, errkind.Unreadable.Errorf("entry %s can't be shown: %v", formatID(id), err)
 	}
 	answer := newReply(http.StatusOK, "application/octet-stream", whole.Payload)
 	set := func(when bool, name string, value any) {

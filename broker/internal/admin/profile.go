@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"time"
+
+	"github.com/weir/weir/broker/internal/errkind"
 )
 
 const maxProfileSeconds = 300
@@ -21,7 +23,7 @@ func profile(r *request) (any, error) {
 			return nil, err
 		}
 		if err := pprof.StartCPUProfile(&out); err != nil {
-			return nil, failure(http.StatusConflict, "%v", err)
+			return nil, errkind.Conflict.Errorf("%v", err)
 		}
 		select {
 		case <-time.After(time.Duration(seconds) * time.Second):
@@ -32,7 +34,7 @@ func profile(r *request) (any, error) {
 	}
 	kind := pprof.Lookup(name)
 	if kind == nil {
-		return nil, failure(http.StatusNotFound, "there is no profile %.100q; try profile, heap, allocs or goroutine", name)
+		return nil, errkind.NotFound.Errorf("there is no profile %.100q; try profile, heap, allocs or goroutine", name)
 	}
 	if r.query.Get("gc") == "1" { // a heap profile is as of the last collection, which may be minutes old
 		runtime.GC()

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/strictjson"
 )
 
@@ -36,7 +37,7 @@ func encode(value any, err error) *reply {
 		if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 			reason = "gave up waiting, so a change may or may not have been made: " + reason
 		}
-		status, value = statusOf(err), statusError{Reason: reason}
+		status, value = statusOf(err), errorJSON{reason}
 	}
 	switch value := value.(type) {
 	case nil:
@@ -46,7 +47,7 @@ func encode(value any, err error) *reply {
 	}
 	body, err := json.Marshal(value)
 	if err != nil {
-		return encode(nil, failure(http.StatusInternalServerError, "can't encode the answer: %v", err))
+		return encode(nil, errkind.Internal.Errorf("can't encode the answer: %v", err))
 	}
 	return newReply(status, "application/json", body)
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 )
 
@@ -85,7 +86,7 @@ func (r *request) parse(w http.ResponseWriter) (err error) {
 	}
 	if r.body, err = io.ReadAll(http.MaxBytesReader(w, r.http.Body, maxBodyBytes)); err != nil {
 		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return failure(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", maxBodyBytes)
+			return errkind.TooLarge.Errorf("the request's body is over the limit of %d bytes", maxBodyBytes)
 		}
 		return badRequest("can't read the request's body: %v", err)
 	}

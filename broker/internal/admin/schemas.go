@@ -2,11 +2,11 @@ package admin
 
 import (
 	"math"
-	"net/http"
 	"slices"
 	"strconv"
 
 	"github.com/weir/weir/broker/internal/catalog"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/metadata"
 )
 
@@ -95,7 +95,7 @@ func findSchema(r *request) (any, error) {
 	if i := slices.IndexFunc(versions, schema.Matches); i >= 0 {
 		return versionJSON{versions[i].Version}, nil
 	}
-	return nil, failure(http.StatusNotFound, "no version of the schema of topic %s matches", r.topic)
+	return nil, errkind.NotFound.Errorf("no version of the schema of topic %s matches", r.topic)
 }
 
 func deleteSchemas(r *request) (any, error) {

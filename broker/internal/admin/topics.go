@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/weir/weir/broker/internal/errkind"
@@ -179,7 +178,7 @@ func deleteTopic(partitioned bool) handler {
 		if partitioned {
 			err = lacksPartitions
 		} else if lacksPartitions == nil {
-			err = failure(http.StatusConflict, "topic %s is partitioned; delete it at its path /partitions", r.topic)
+			err = errkind.Conflict.Errorf("topic %s is partitioned; delete it at its path /partitions", r.topic)
 		}
 		if err == nil && !r.flag("force") {
 			_, err = r.askEach(r.parts(), noneHarmless)
@@ -233,7 +232,7 @@ func acceptLoss(r *request) (any, error) {
 			report = append(report, lossJSON{kind, l.Ledger, l.From, l.To, l.Entries, l.OpenEnded})
 		}
 		if err != nil && len(report) > 0 {
-			return nil, failure(http.StatusServiceUnavailable, "gave up %+v, and then failed: %v", report, err)
+			return nil, errkind.Unavailable.Errorf("gave up %+v, and then failed: %v", report, err)
 		} else if err != nil {
 			return nil, err
 		}

@@ -37,6 +37,46 @@ const (
 	// QuotaHeld and QuotaRefused report a backlog quota whose action is to hold or to refuse producers.
 	QuotaHeld
 	QuotaRefused
+	ConsumerNotFound
+	// Unsupported covers what Pulsar or JetStream has and Weir doesn't.
+	Unsupported
+	Unauthenticated
+	Forbidden
+	TooLarge
+	TooManyRequests
+	// Unreadable means that a stored message can't be decoded.
+	Unreadable
+	// Internal is a failure that no other kind describes, and that the client can do nothing about.
+	Internal
+)
+
+// These kinds are the rules of JetStream, each of which has a code of its own there. A request that
+// breaks one has changed nothing.
+const (
+	BadRequest Kind = iota + Internal + 1
+	BadJSON
+	NameMismatch
+	NoStream
+	BadStreamConfig
+	TooFewReplicas
+	PurgeDenied
+	NoMessage
+	StreamFull
+	WrongStream
+	WrongLastSequence
+	BadConsumerConfig
+	ConsumerExists
+	NoConsumerToUpdate
+	TooManyConsumers
+	TwoFilterForms
+	OverlappingFilters
+	EmptyFilter
+	QueueNeedsAcks
+	QueueNeedsAll
+	QueueHasConsumer
+	QueueFilterTaken
+	// PullLimit is broken by a pull that asks for more than its consumer allows.
+	PullLimit
 )
 
 // Error is a failure of a known kind. Its text names the cause.

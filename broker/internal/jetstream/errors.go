@@ -1,49 +1,39 @@
 package jetstream
 
-import "fmt"
+import (
+	"github.com/weir/weir/broker/internal/errkind"
+)
 
 // Rule is a rule of JetStream that a request can break.
-type Rule int
+type Rule = errkind.Kind
 
 // The rules.
 const (
-	// Unsupported covers what JetStream has and Weir doesn't.
-	Unsupported Rule = iota
-	BadRequest
-	NoStream
-	BadStreamConfig
-	TooFewReplicas
-	PurgeDenied
-	NoMessage
-	MessageTooLarge
-	StreamFull
-	WrongStream
-	WrongLastSequence
-	NoConsumer
-	BadConsumerConfig
-	ConsumerExists
-	NoConsumerToUpdate
-	TooManyConsumers
-	TwoFilterForms
-	OverlappingFilters
-	EmptyFilter
-	QueueNeedsAcks
-	QueueNeedsAll
-	QueueHasConsumer
-	QueueFilterTaken
-	// PullLimit is broken by a pull that asks for more than its consumer allows.
-	PullLimit
+	Unsupported        = errkind.Unsupported
+	BadRequest         = errkind.BadRequest
+	NoStream           = errkind.NoStream
+	BadStreamConfig    = errkind.BadStreamConfig
+	TooFewReplicas     = errkind.TooFewReplicas
+	PurgeDenied        = errkind.PurgeDenied
+	NoMessage          = errkind.NoMessage
+	MessageTooLarge    = errkind.TooLarge
+	StreamFull         = errkind.StreamFull
+	WrongStream        = errkind.WrongStream
+	WrongLastSequence  = errkind.WrongLastSequence
+	NoConsumer         = errkind.ConsumerNotFound
+	BadConsumerConfig  = errkind.BadConsumerConfig
+	ConsumerExists     = errkind.ConsumerExists
+	NoConsumerToUpdate = errkind.NoConsumerToUpdate
+	TooManyConsumers   = errkind.TooManyConsumers
+	TwoFilterForms     = errkind.TwoFilterForms
+	OverlappingFilters = errkind.OverlappingFilters
+	EmptyFilter        = errkind.EmptyFilter
+	QueueNeedsAcks     = errkind.QueueNeedsAcks
+	QueueNeedsAll      = errkind.QueueNeedsAll
+	QueueHasConsumer   = errkind.QueueHasConsumer
+	QueueFilterTaken   = errkind.QueueFilterTaken
+	PullLimit          = errkind.PullLimit
 )
 
-// Refusal is a definite no to a JetStream request: it changed nothing.
-type Refusal struct {
-	Rule Rule
-	Text string
-}
-
-func (r *Refusal) Error() string { return r.Text }
-
-// Refusef returns a [Refusal].
-func Refusef(rule Rule, format string, args ...any) error {
-	return &Refusal{Rule: rule, Text: fmt.Sprintf(format, args...)}
-}
+// Refusef returns the error for a broken rule.
+func Refusef(rule Rule, format string, args ...any) error { return rule.Errorf(format, args...) }

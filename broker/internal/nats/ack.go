@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
@@ -30,7 +31,7 @@ const (
 
 const maxAcksAtOnce = 256
 
-var errBadAck = jetstream.Refusef(jetstream.BadRequest, "malformed acknowledgement")
+var errBadAck = errkind.BadRequest.Errorf("malformed acknowledgement")
 
 // appendAckNumbers completes the ack subject of message i of a run.
 func appendAckNumbers(b []byte, run *jetstream.Run, i int, stamp []byte) []byte {

@@ -2,11 +2,10 @@ package nats
 
 import (
 	"bytes"
-	"errors"
 	"sync"
 
 	"github.com/weir/weir/broker/internal/auth"
-	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/broker/internal/subject"
 )
@@ -75,15 +74,15 @@ func (c *conn) sendStatus(reply, status []byte) {
 
 // answerFailure tells a client of a failure in the form that it expects for that kind of request.
 func (c *conn) answerFailure(k kind, reply []byte, cause error) {
-	refusal, definite := errors.AsType[*jetstream.Refusal](cause)
-	missing := definite && (refusal.Rule == jetstream.NoStream || refusal.Rule == jetstream.NoConsumer)
+	failed := errkind.Of(cause)
+	missing := failed == errkind.NoStream || failed == errkind.ConsumerNotFound
 	switch {
 	case k == pullRequest && missing:
 		c.endPull(reply, noResponders)
-	case k == pullRequest && definite && refusal.Rule == jetstream.PullLimit:
-		c.endPull(reply, wire.Status("409 "+refusal.Text))
-	case k == pullRequest && definite:
-		c.endPull(reply, wire.Status("400 "+refusal.Text))
+	case k == pullRequest && failed == errkind.PullLimit:
+		c.endPull(reply, wire.Status("409 "+cause.Error()))
+	case k == pullRequest && isRefusal(cause):
+		c.endPull(reply, wire.Status("400 "+cause.Error()))
 	case k == pullRequest:
 		c.endPull(reply, leadershipChange)
 	case k == ackRequest, k == publishRequest && missing: // any other answer to an ack counts as success

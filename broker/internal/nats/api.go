@@ -71,7 +71,7 @@ func (c *conn) captureAPI(m *wire.Message) {
 	_ = c.out.WaitRoom() // one read may bring many requests, each with a large answer
 	switch e, call := c.door.findEndpoint(m); {
 	case e == nil:
-		c.sendAnswer(m.Reply, errorJSON(jetstream.Refusef(jetstream.Unsupported, "%.200s is not supported", m.Subject)))
+		c.sendAnswer(m.Reply, errorJSON(errkind.Unsupported.Errorf("%.200s is not supported", m.Subject)))
 	case e.minNames == 0:
 		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
 		defer cancel()

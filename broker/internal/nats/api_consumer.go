@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 )
 
@@ -57,9 +58,9 @@ func (c *call) putConsumer() (any, error) {
 	case request.Stream != c.stream:
 		return nil, errNameMismatch
 	case !slices.Contains([]jetstream.PutMode{jetstream.CreateOrUpdate, jetstream.CreateOnly, jetstream.UpdateOnly}, request.Mode):
-		return nil, jetstream.Refusef(jetstream.BadRequest, "action %.100q is neither create nor update", request.Mode)
+		return nil, errkind.BadRequest.Errorf("action %.100q is neither create nor update", request.Mode)
 	case c.consumer != "" && c.consumer != config.Name, c.filter != "" && c.filter != config.Filter:
-		return nil, jetstream.Refusef(jetstream.BadConsumerConfig, "the consumer's name or filter in the subject does not match the request")
+		return nil, errkind.BadConsumerConfig.Errorf("the consumer's name or filter in the subject does not match the request")
 	}
 	t, err := c.open()
 	if err == nil {

@@ -9,22 +9,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/metadata"
 )
 
-// apiError is an error as JetStream has it. Clients go by ErrCode.
+// apiError is the JSON of an error in JetStream's API. Clients go by ErrCode.
 type apiError struct {
 	Code        int    `json:"code"`
 	ErrCode     int    `json:"err_code"`
 	Description string `json:"description"`
 }
 
-func (e *apiError) Error() string { return e.Description }
+var errNameMismatch = errkind.NameMismatch.Errorf("stream name in subject does not match request")
 
-var errNameMismatch = &apiError{400, 10056, "stream name in subject does not match request"}
-
-// The codes of each error: like an HTTP status, and JetStream's own.
+// Each error has two codes. The first is like an HTTP status, and the second is JetStream's own.
 var (
 	unavailableCodes = [2]int{503, 10008}
 	rejectionCodes   = map[metadata.Reason][2]int{
@@ -33,39 +31,50 @@ var (
 		metadata.Overlap:  {400, 10065},
 		metadata.Invalid:  {400, 10003},
 	}
-	ruleCodes = map[jetstream.Rule][2]int{
-		jetstream.Unsupported:        {400, 10003},
-		jetstream.BadRequest:         {400, 10003},
-		jetstream.NoStream:           {404, 10059},
-		jetstream.BadStreamConfig:    {500, 10052},
-		jetstream.TooFewReplicas:     {500, 10074},
-		jetstream.PurgeDenied:        {500, 10110},
-		jetstream.NoMessage:          {404, 10037},
-		jetstream.MessageTooLarge:    {400, 10054},
-		jetstream.StreamFull:         {503, 10077},
-		jetstream.WrongStream:        {400, 10060},
-		jetstream.WrongLastSequence:  {400, 10071},
-		jetstream.NoConsumer:         {404, 10014},
-		jetstream.BadConsumerConfig:  {500, 10012},
-		jetstream.ConsumerExists:     {400, 10148},
-		jetstream.NoConsumerToUpdate: {400, 10149},
-		jetstream.TooManyConsumers:   {400, 10026},
-		jetstream.TwoFilterForms:     {400, 10136},
-		jetstream.OverlappingFilters: {400, 10138},
-		jetstream.EmptyFilter:        {400, 10139},
-		jetstream.QueueNeedsAcks:     {400, 10098},
-		jetstream.QueueHasConsumer:   {400, 10099},
-		jetstream.QueueFilterTaken:   {400, 10100},
-		jetstream.QueueNeedsAll:      {400, 10101},
+	// refusalCodes has the kinds that are a definite answer. Any other kind counts as unavailable.
+	refusalCodes = map[errkind.Kind][2]int{
+		errkind.BadJSON:            {400, 10025},
+		errkind.NameMismatch:       {400, 10056},
+		errkind.PullLimit:          {409, 0}, // a pull is answered with a status, which has no second code
+		errkind.Unsupported:        {400, 10003},
+		errkind.BadRequest:         {400, 10003},
+		errkind.NoStream:           {404, 10059},
+		errkind.BadStreamConfig:    {500, 10052},
+		errkind.TooFewReplicas:     {500, 10074},
+		errkind.PurgeDenied:        {500, 10110},
+		errkind.NoMessage:          {404, 10037},
+		errkind.TooLarge:           {400, 10054},
+		errkind.StreamFull:         {503, 10077},
+		errkind.WrongStream:        {400, 10060},
+		errkind.WrongLastSequence:  {400, 10071},
+		errkind.ConsumerNotFound:   {404, 10014},
+		errkind.BadConsumerConfig:  {500, 10012},
+		errkind.ConsumerExists:     {400, 10148},
+		errkind.NoConsumerToUpdate: {400, 10149},
+		errkind.TooManyConsumers:   {400, 10026},
+		errkind.TwoFilterForms:     {400, 10136},
+		errkind.OverlappingFilters: {400, 10138},
+		errkind.EmptyFilter:        {400, 10139},
+		errkind.QueueNeedsAcks:     {400, 10098},
+		errkind.QueueHasConsumer:   {400, 10099},
+		errkind.QueueFilterTaken:   {400, 10100},
+		errkind.QueueNeedsAll:      {400, 10101},
 	}
 )
 
+// isRefusal reports whether err is a definite no, which another attempt would not change.
+func isRefusal(err error) bool {
+	if err == nil {
+		return false
+	}
+	_, listed := refusalCodes[errkind.Of(err)]
+	return listed
+}
+
 func asAPIError(err error) *apiError {
 	codes := unavailableCodes
-	if e, ok := errors.AsType[*apiError](err); ok {
-		return e
-	} else if r, ok := errors.AsType[*jetstream.Refusal](err); ok {
-		codes = ruleCodes[r.Rule]
+	if isRefusal(err) {
+		codes = refusalCodes[errkind.Of(err)]
 	} else if r, ok := errors.AsType[*metadata.Rejection](err); ok && r.Reason != metadata.Superseded {
 		codes = rejectionCodes[r.Reason]
 	}
@@ -102,7 +111,7 @@ func decode(body []byte, into any, tolerated ...string) error {
 	}
 	var given map[string]any
 	if err := errors.Join(json.Unmarshal(body, into), json.Unmarshal(body, &given)); err != nil {
-		return &apiError{400, 10025, "invalid JSON: " + err.Error()}
+		return errkind.BadJSON.Errorf("invalid JSON: %v", err)
 	}
 	for field := range reflect.TypeOf(into).Elem().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
@@ -112,9 +121,9 @@ func decode(body []byte, into any, tolerated ...string) error {
 		switch {
 		case isDefault(given[name]) || slices.Contains(tolerated, name):
 		case featureOf[name] != "":
-			return jetstream.Refusef(jetstream.Unsupported, "%s (%s) are not supported", featureOf[name], name)
+			return errkind.Unsupported.Errorf("%s (%s) are not supported", featureOf[name], name)
 		default:
-			return jetstream.Refusef(jetstream.Unsupported, "the setting %.100s is not supported", name)
+			return errkind.Unsupported.Errorf("the setting %.100s is not supported", name)
 		}
 	}
 	return nil

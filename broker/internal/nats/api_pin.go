@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/naming"
@@ -67,5 +68,5 @@ func (c *conn) checkStreamPin(ctx context.Context, name naming.Topic, m *wire.Me
 	if err := c.door.config.Group.Sync(ctx); err != nil || current() {
 		return err
 	}
-	return jetstream.Refusef(jetstream.NoStream, "stream not found")
+	return errkind.NoStream.Errorf("stream not found")
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/metadata"
@@ -83,9 +84,9 @@ func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error)
 	err := decode(c.body, &config, toolDefaults...)
 	switch {
 	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$KV.") }):
-		err = jetstream.Refusef(jetstream.Unsupported, "key-value stores are not supported")
+		err = errkind.Unsupported.Errorf("key-value stores are not supported")
 	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$O.") }):
-		err = jetstream.Refusef(jetstream.Unsupported, "object stores are not supported")
+		err = errkind.Unsupported.Errorf("object stores are not supported")
 	case err != nil:
 	case config.Name != c.stream:
 		err = errNameMismatch
@@ -119,7 +120,7 @@ func (c *call) purgeStream() (any, error) {
 	if err := decode(c.body, &request); err != nil {
 		return nil, err
 	} else if request.Sequence > 0 && request.Keep > 0 {
-		return nil, jetstream.Refusef(jetstream.BadRequest, "a purge takes seq or keep, not both")
+		return nil, errkind.BadRequest.Errorf("a purge takes seq or keep, not both")
 	}
 	t, err := c.open()
 	if err != nil {
@@ -158,7 +159,7 @@ func (c *call) getMessage() (any, error) {
 	case request.Last == "" && from >= 0:
 		m, err = t.FirstMessage(c.ctx, from, from+1)
 	default:
-		err = jetstream.Refusef(jetstream.BadRequest, "give seq, last_by_subj, or next_by_subj with or without seq")
+		err = errkind.BadRequest.Errorf("give seq, last_by_subj, or next_by_subj with or without seq")
 	}
 	return map[string]any{"message": struct {
 		Subject  string    `json:"subject"`

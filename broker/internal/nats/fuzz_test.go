@@ -3,6 +3,7 @@ package nats
 import (
 	"testing"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
 	"github.com/weir/weir/metadata"
@@ -31,8 +32,8 @@ func FuzzRequests(f *testing.F) {
 }
 
 func TestEveryRuleHasCodes(t *testing.T) {
-	for rule := range jetstream.PullLimit { // which is answered with a status
-		if ruleCodes[rule] == [2]int{} {
+	for rule := errkind.BadRequest; rule < errkind.PullLimit; rule++ { // which is answered with a status
+		if refusalCodes[rule] == [2]int{} {
 			t.Errorf("rule %d has no codes", rule)
 		}
 	}

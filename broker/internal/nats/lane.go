@@ -157,7 +157,7 @@ func (c *conn) empty(l *lane, todo []request) {
 			return
 		}
 		count, err := c.attempt(l, todo)
-		if _, definite := errors.AsType[*jetstream.Refusal](err); definite {
+		if isRefusal(err) {
 			c.fail(l, todo[:count], err)
 		} else if err != nil {
 			c.hold(l, err)
@@ -190,7 +190,7 @@ func (l *lane) deadline() time.Time {
 }
 
 // attempt serves or forwards as many of the first requests as go together. After an error none has
-// had any effect: a Refusal is the answer to all of them, and anything else is worth another attempt.
+// had any effect: a refusal is the answer to all of them, and anything else is worth another attempt.
 func (c *conn) attempt(l *lane, todo []request) (count int, err error) {
 	if current := c.door.catalog.Load(); l.catalog != current || l.tunnel != nil && l.tunnel.isDead() {
 		if err := c.findOwner(l); err != nil {

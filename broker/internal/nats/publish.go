@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
@@ -53,7 +54,7 @@ func (c *conn) store(l *lane, todo []request) (count int, err error) {
 			continue
 		}
 		if list[i].Properties, err = wire.ParseHeader(r.Header); err != nil {
-			outcomes[i].Err = jetstream.Refusef(jetstream.BadRequest, "%v", err)
+			outcomes[i].Err = errkind.BadRequest.Errorf("%v", err)
 		}
 	}
 	pause, err := l.topic.Store(c.door.ctx, jetstream.Batch{

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
@@ -43,14 +44,14 @@ func parsePull(body []byte) (jetstream.PullRequest, error) {
 	if batch, isNumber := wire.Number(body); isNumber {
 		r.Batch = int(batch)
 	} else if decode(body, &r) != nil || r.Batch < 0 || r.MaxBytes < 0 {
-		return r, jetstream.Refusef(jetstream.BadRequest, "Bad Request")
+		return r, errkind.BadRequest.Errorf("Bad Request")
 	}
 	if r.Expires < 0 { // from a client whose deadline passed as it asked
 		r.Expires, r.Heartbeat = time.Nanosecond, 0
 	}
 	r.Batch = max(r.Batch, 1)
 	if r.Heartbeat > r.Expires/2 && r.Expires > 0 {
-		return r, jetstream.Refusef(jetstream.BadRequest, "Bad Request - heartbeat value too large")
+		return r, errkind.BadRequest.Errorf("Bad Request - heartbeat value too large")
 	}
 	return r, nil
 }
@@ -65,7 +66,7 @@ func (c *conn) startPull(l *lane, m *wire.Message) error {
 	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: l.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
 	p.state, p.cancel = jetstream.Pull{PullRequest: request, Client: p}, func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
-		err = jetstream.Refusef(jetstream.PullLimit, "Exceeded MaxWaiting of a connection")
+		err = errkind.PullLimit.Errorf("Exceeded MaxWaiting of a connection")
 	} else {
 		err = l.topic.StartPull(string(consumer), &p.state)
 	}
