@@ -182,7 +182,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 	response.Body.Close()
 	const get = "GET /healthz HTTP/1.0\r\n\r\n"
 	for _, c := range []struct{ addr, input, want string }{
-		{n.Config.PulsarAddr, string(wire.Encode(wire.TypeConnect, &wire.Connect{ClientVersion: new("")})), "limit of 1 Pulsar and NATS connections"},
+		{n.Config.PulsarAddr, string(wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("")})), "limit of 1 Pulsar and NATS connections"},
 		{n.Config.NATSAddr, "CONNECT {}\r\n", "maximum connections exceeded"},
 		{n.Config.HTTPAddr, get, "limit of 1 HTTP connections"},
 	} {

@@ -19,8 +19,8 @@ import (
 // So it could neither load a node with 100,000 topics nor show a delivery beyond the permits.
 type client struct {
 	socket  net.Conn
-	sharing wire.Subscribe_Sharing // of the subscriptions that it makes; Exclusive unless set
-	ids     atomic.Uint64          // of producers, consumers, requests and publishes alike
+	sharing wire.CommandSubscribe_SubType // of the subscriptions that it makes; Exclusive unless set
+	ids     atomic.Uint64                 // of producers, consumers, requests and publishes alike
 	ended   chan struct{}
 	err     error // why it ended
 
@@ -45,7 +45,7 @@ func dial(t *testing.T, addr string) (*client, error) {
 		socket.Close()
 		close(c.ended)
 	}()
-	connect := &wire.Connect{ClientVersion: new("experiment"), Protocol: new(int32(21))}
+	connect := &wire.CommandConnect{ClientVersion: new("experiment"), ProtocolVersion: new(int32(21))}
 	return c, c.call(0, wire.Encode(wire.TypeConnect, connect))
 }
 
@@ -79,19 +79,19 @@ func (c *client) read() error {
 		switch frame.Type {
 		case wire.TypeConnected:
 			c.answer(0, nil)
-		case wire.TypeSuccess, wire.TypeProducerOpened:
+		case wire.TypeSuccess, wire.TypeProducerSuccess:
 			c.answer(fields[1].number, nil)
-		case wire.TypeFailure:
+		case wire.TypeError:
 			c.answer(fields[1].number, errors.New(string(fields[3].bytes)))
-		case wire.TypeReceipt:
+		case wire.TypeSendReceipt:
 			c.answer(fields[2].number, nil)
-		case wire.TypeDelivery:
+		case wire.TypeMessage:
 			c.mu.Lock()
 			deliver := c.consumers[fields[1].number]
 			c.mu.Unlock()
 			deliver(fields[2].bytes)
 		case wire.TypePing:
-			c.write(wire.Encode(wire.TypePong, &wire.Empty{}))
+			c.write(wire.Encode(wire.TypePong, &wire.CommandPong{}))
 		case wire.TypePong: // A broker that has stopped reading sends these unasked.
 		default:
 			return fmt.Errorf("the broker sent a command of type %d: %q", frame.Type, frame.Body)
@@ -154,13 +154,14 @@ type session struct {
 
 func (s session) leave() error {
 	request := s.ids.Add(1)
-	return s.call(request, wire.Encode(s.closeType, &wire.Close{Id: &s.id, Request: &request}))
+	// CommandCloseProducer and CommandCloseConsumer both start with these two fields.
+	return s.call(request, wire.AppendFrame(nil, s.closeType, numbers(s.id, request), 0))
 }
 
 func (c *client) producer(topic string) (session, error) {
 	id := c.ids.Add(1)
-	return session{c, id, wire.TypeCloseProducer},
-		c.call(id, wire.Encode(wire.TypeOpenProducer, &wire.OpenProducer{Topic: &topic, Producer: &id, Request: &id}))
+	open := &wire.CommandProducer{Topic: &topic, ProducerId: &id, RequestId: &id}
+	return session{c, id, wire.TypeCloseProducer}, c.call(id, wire.Encode(wire.TypeProducer, open))
 }
 
 func mustProduce(t *testing.T, addr, topic string) session {
@@ -203,9 +204,13 @@ func (c *client) subscribe(topic, name string, earliest bool, deliver func(s ses
 	c.mu.Lock()
 	c.consumers[s.id] = func(id []byte) { deliver(s, id) }
 	c.mu.Unlock()
-	return s, c.call(s.id, wire.Encode(wire.TypeSubscribe, &wire.Subscribe{
-		Topic: &topic, Subscription: &name, Sharing: &c.sharing, Consumer: &s.id, Request: &s.id,
-		FromEarliest: &earliest,
+	position := wire.CommandSubscribe_Latest
+	if earliest {
+		position = wire.CommandSubscribe_Earliest
+	}
+	return s, c.call(s.id, wire.Encode(wire.TypeSubscribe, &wire.CommandSubscribe{
+		Topic: &topic, Subscription: &name, SubType: &c.sharing, ConsumerId: &s.id, RequestId: &s.id,
+		InitialPosition: &position,
 	}))
 }
 

@@ -80,8 +80,8 @@ func TestDeduplication(t *testing.T) {
 			node.mustRequest(http.MethodPut, path, "")
 			node.mustRequest(http.MethodPost, path+"/deduplicationEnabled", fmt.Sprint(on))
 			c, id := mustDial(t, node.pulsar), uint64(producer)
-			open := &wire.OpenProducer{Topic: &name, Name: new("p"), Producer: &id, Request: &id}
-			must(t, c.call(id, wire.Encode(wire.TypeOpenProducer, open)))
+			open := &wire.CommandProducer{Topic: &name, ProducerName: new("p"), ProducerId: &id, RequestId: &id}
+			must(t, c.call(id, wire.Encode(wire.TypeProducer, open)))
 			c.mu.Lock()
 			for i := range frames {
 				c.answers[uint64(firstID+i)] = func(error) {}

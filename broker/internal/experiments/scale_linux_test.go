@@ -227,13 +227,13 @@ func TestDelayed(t *testing.T) {
 		arrivals := make(chan error, waiting+2)
 		subscribe := func() session {
 			c := mustDial(t, node.pulsar)
-			c.sharing = wire.Subscribe_Shared
+			c.sharing = wire.CommandSubscribe_Shared
 			consumer, err := c.subscribe(topic, "s", true, func(s session, id []byte) {
 				s.consumed(id, 1)
-				var position wire.Position
+				var position wire.MessageIdData
 				err := position.UnmarshalVT(id)
-				if position.GetEntry() < int64(waiting) {
-					err = fmt.Errorf("message %d came an hour early", position.GetEntry())
+				if position.GetEntryId() < int64(waiting) {
+					err = fmt.Errorf("message %d came an hour early", position.GetEntryId())
 				}
 				arrivals <- err
 			})

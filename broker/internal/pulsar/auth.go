@@ -13,37 +13,37 @@ import (
 const tokenMethod = "token"
 
 // challenge asks for a new token. Java fetches one only if it is asked in these words.
-var challenge = wire.Encode(wire.TypeChallenge, &wire.Exchange{
-	Proof: &wire.Exchange_Proof{Method: new(tokenMethod), Data: []byte("PulsarAuthRefresh")},
+var challenge = wire.Encode(wire.TypeAuthChallenge, &wire.CommandAuthChallenge{
+	Challenge: &wire.AuthData{AuthMethodName: new(tokenMethod), AuthData: []byte("PulsarAuthRefresh")},
 })
 
 // admit judges a CONNECT. A relayed one is judged twice: the owner sees the token itself, and
 // takes no word for a role.
-func (c *conn) admit(connect *wire.Connect) (auth.Identity, error) {
+func (c *conn) admit(connect *wire.CommandConnect) (auth.Identity, error) {
 	if err := gate.Refusal(c.socket); err != nil {
-		return auth.Identity{}, refuse(wire.Code_TooManyRequests, "%v", err)
+		return auth.Identity{}, refuse(wire.ServerError_TooManyRequests, "%v", err)
 	}
-	id, err := c.server.config.Guard.Authenticate(string(connect.Credentials))
-	if method := connect.GetAuthMethod(); err != nil && method != tokenMethod && method != "none" && method != "" {
-		return id, refuse(wire.Code_Unauthenticated, "Weir authenticates by token, not by %.20q", method)
+	id, err := c.server.config.Guard.Authenticate(string(connect.AuthData))
+	if method := connect.GetAuthMethodName(); err != nil && method != tokenMethod && method != "none" && method != "" {
+		return id, refuse(wire.ServerError_AuthenticationError, "Weir authenticates by token, not by %.20q", method)
 	} else if err != nil {
-		return id, refuse(wire.Code_Unauthenticated, "%v", err)
+		return id, refuse(wire.ServerError_AuthenticationError, "%v", err)
 	}
 	return id, nil
 }
 
 // expel ends a connection that has lost its standing. Its client comes back for what it may still do.
 func (c *conn) expel(cause error) {
-	code := wire.Code_Unauthenticated
+	code := wire.ServerError_AuthenticationError
 	if _, denied := errors.AsType[*auth.Denial](cause); denied {
-		code = wire.Code_Forbidden
+		code = wire.ServerError_AuthorizationError
 	}
 	c.logEnd(c.refuseConnection(refuse(code, "%v", cause)))
 	c.cancel()
 }
 
-func (c *conn) refreshToken(r *wire.Exchange, _ int) {
-	if err := c.access.Refresh(string(r.Proof.GetData())); err != nil {
+func (c *conn) refreshToken(r *wire.CommandAuthResponse, _ int) {
+	if err := c.access.Refresh(string(r.Response.GetAuthData())); err != nil {
 		c.expel(err)
 	}
 }

@@ -14,11 +14,11 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-func offer(token string) *wire.Connect {
-	return &wire.Connect{ClientVersion: new("raw"), AuthMethod: new("token"), Credentials: []byte(token)}
+func offer(token string) *wire.CommandConnect {
+	return &wire.CommandConnect{ClientVersion: new("raw"), AuthMethodName: new("token"), AuthData: []byte(token)}
 }
 
-func connectWith(t *testing.T, n *brokertest.Node, connect *wire.Connect) *raw {
+func connectWith(t *testing.T, n *brokertest.Node, connect *wire.CommandConnect) *raw {
 	t.Helper()
 	r := dial(t, n)
 	r.send(wire.TypeConnect, connect)
@@ -46,29 +46,29 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 	n.GrantRoles()
 	// These can name only what the connection has itself opened, or nothing.
 	known := []wire.Type{
-		wire.TypePing, wire.TypePong, wire.TypeNewToken, wire.TypeSend, wire.TypeCloseProducer, wire.TypeAck, wire.TypeFlow,
-		wire.TypeCloseConsumer, wire.TypeUnsubscribe, wire.TypeRedeliver, wire.TypeSeek, wire.TypeLastID, wire.TypeConsumerStats,
+		wire.TypePing, wire.TypePong, wire.TypeAuthResponse, wire.TypeSend, wire.TypeCloseProducer, wire.TypeAck, wire.TypeFlow,
+		wire.TypeCloseConsumer, wire.TypeUnsubscribe, wire.TypeRedeliverUnacknowledgedMessages, wire.TypeSeek, wire.TypeGetLastMessageID, wire.TypeConsumerStats,
 	}
-	schema := &wire.Schema{Name: new("s"), Definition: []byte{}, Kind: new(int32(1))}
+	schema := &wire.Schema{Name: new("s"), SchemaData: []byte{}, Type: new(int32(1))}
 	for _, role := range brokertest.Roles {
 		name := new("of-" + role)
 		withSubscription := producerRequest(*name, 1)
-		withSubscription.InitialSubscription = new("first")
+		withSubscription.InitialSubscriptionName = new("first")
 		for _, c := range []struct {
 			command wire.Type
 			body    wire.Body
 			roles   string
 		}{
-			{wire.TypePartitions, &wire.Partitions{Topic: name, Request: request}, anyRight},
-			{wire.TypeLookup, &wire.Lookup{Topic: name, Request: request}, anyRight},
-			{wire.TypeListTopics, &wire.ListTopics{Namespace: new(metadata.DefaultNamespace), Request: request}, anyRight},
-			{wire.TypeListTopics, &wire.ListTopics{Namespace: new("no/such"), Request: request}, "root"},
-			{wire.TypeGetSchema, &wire.GetSchema{Topic: name, Request: request}, anyRight},
-			{wire.TypeAddSchema, &wire.AddSchema{Topic: name, Request: request, Schema: schema}, producing},
-			{wire.TypeOpenProducer, producerRequest(*name, 1), producing},
-			{wire.TypeOpenProducer, withSubscription, "root owner admin"},
-			{wire.TypeOpenProducer, producerRequest("non-persistent://public/default/t", 1), producing},
-			{wire.TypeSubscribe, subscription(*name, 1, wire.Subscribe_Shared), consuming},
+			{wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: name, RequestId: request}, anyRight},
+			{wire.TypeLookup, &wire.CommandLookupTopic{Topic: name, RequestId: request}, anyRight},
+			{wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{Namespace: new(metadata.DefaultNamespace), RequestId: request}, anyRight},
+			{wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{Namespace: new("no/such"), RequestId: request}, "root"},
+			{wire.TypeGetSchema, &wire.CommandGetSchema{Topic: name, RequestId: request}, anyRight},
+			{wire.TypeGetOrCreateSchema, &wire.CommandGetOrCreateSchema{Topic: name, RequestId: request, Schema: schema}, producing},
+			{wire.TypeProducer, producerRequest(*name, 1), producing},
+			{wire.TypeProducer, withSubscription, "root owner admin"},
+			{wire.TypeProducer, producerRequest("non-persistent://public/default/t", 1), producing},
+			{wire.TypeSubscribe, subscription(*name, 1, wire.CommandSubscribe_Shared), consuming},
 		} {
 			known = append(known, c.command)
 			r := connectWith(t, n, offer(brokertest.As(role)()))
@@ -84,8 +84,8 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 	for command := wire.Type(1); command < 128; command++ {
 		if !slices.Contains(known, command) {
 			r := connectWith(t, n, offer(brokertest.As("stranger")()))
-			r.send(command, &wire.Empty{})
-			r.expectFailure(wire.Code_NotAllowed, "Weir doesn't s") // One that is served needs a row above.
+			r.send(command, &wire.CommandPing{})
+			r.expectFailure(wire.ServerError_NotAllowedError, "Weir doesn't s") // One that is served needs a row above.
 		}
 	}
 }
@@ -93,10 +93,10 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 func TestRefusedSessionGivesNoHoldOnItsTopic(t *testing.T) {
 	n := brokertest.Start(t, brokertest.WithTokens)
 	r := connectWith(t, n, offer(brokertest.As("stranger")()))
-	r.send(wire.TypeSubscribe, subscription("t", 1, wire.Subscribe_Shared))
-	r.expectFailure(wire.Code_Forbidden, "lacks the consume right")
-	r.send(wire.TypeLastID, &wire.AboutConsumer{Consumer: new(uint64(1)), Request: request})
-	r.expectFailure(wire.Code_NoSuchConsumer, "")
+	r.send(wire.TypeSubscribe, subscription("t", 1, wire.CommandSubscribe_Shared))
+	r.expectFailure(wire.ServerError_AuthorizationError, "lacks the consume right")
+	r.send(wire.TypeGetLastMessageID, &wire.CommandGetLastMessageId{ConsumerId: new(uint64(1)), RequestId: request})
+	r.expectFailure(wire.ServerError_ConsumerNotFound, "")
 }
 
 func TestStockClientAgainstEveryRoleThroughARelay(t *testing.T) {
@@ -140,9 +140,9 @@ func TestOwnerOfARelayedConnectionEndsItWithItsGrant(t *testing.T) {
 	owner, err := cluster[0].Balancer.Owner(brokertest.Context(t), "persistent://public/default/t")
 	must(t, err)
 	front := cluster[slices.IndexFunc(cluster, func(n *brokertest.Node) bool { return n.Config.NodeID != owner.Node.Name })]
-	via := func(token string) *wire.Connect {
+	via := func(token string) *wire.CommandConnect {
 		connect := offer(token)
-		connect.RelayTo = &owner.Node.PulsarAddr
+		connect.ProxyToBrokerUrl = &owner.Node.PulsarAddr
 		return connect
 	}
 	for cause, token := range map[string]string{
@@ -150,19 +150,19 @@ func TestOwnerOfARelayedConnectionEndsItWithItsGrant(t *testing.T) {
 	} {
 		r := dial(t, front)
 		r.send(wire.TypeConnect, via(token))
-		r.expectFailure(wire.Code_Unauthenticated, cause)
+		r.expectFailure(wire.ServerError_AuthenticationError, cause)
 		r.expectEnd()
 	}
 	open := map[string]*raw{}
 	for _, role := range []string{"owner", "admin", "consumer"} {
 		open[role] = connectWith(t, front, via(brokertest.As(role)()))
-		open[role].subscribe(subscription("t", 1, wire.Subscribe_Shared))
+		open[role].subscribe(subscription("t", 1, wire.CommandSubscribe_Shared))
 	}
 	front.Grant("admin", metadata.Consume) // which is all that it uses
 	front.Grant("consumer", metadata.Produce)
 	must(t, front.Group.Propose(t.Context(), metadata.PutTenant{Tenant: metadata.Tenant{Name: "public"}}))
 	for _, role := range []string{"owner", "consumer"} {
-		open[role].expectFailure(wire.Code_Forbidden, role)
+		open[role].expectFailure(wire.ServerError_AuthorizationError, role)
 		open[role].expectEnd()
 	}
 	open["admin"].sync()
@@ -186,7 +186,7 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 		if idle.send(wire.TypeConnect, offer(short)); !strings.Contains(idle.answer(), "Weir") {
 			continue
 		}
-		idle.expectFailure(wire.Code_Unauthenticated, "expired") // and no challenge, which it didn't ask for
+		idle.expectFailure(wire.ServerError_AuthenticationError, "expired") // and no challenge, which it didn't ask for
 		idle.expectEnd()
 		brokertest.Publish(t, producer, 0, 1)
 		closed := n.Logs.FilterMessage("closing a Pulsar connection").Len()
@@ -202,14 +202,14 @@ func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
 	n := brokertest.Start(t, brokertest.WithTokens)
 	for life := 3 * time.Second; life < brokertest.Patience; life *= 2 {
 		connect := offer(brokertest.Token("stranger", time.Now().Add(life)))
-		connect.Features = &wire.Connect_Features{TokenRefresh: new(true)}
+		connect.FeatureFlags = &wire.FeatureFlags{SupportsAuthRefresh: new(true)}
 		r := dial(t, n)
 		if r.send(wire.TypeConnect, connect); !strings.Contains(r.answer(), "Weir") || !strings.Contains(r.answer(), "PulsarAuthRefresh") {
 			continue // The token ran out first.
 		}
 		r = connectWith(t, n, offer(brokertest.As("stranger")()))
-		r.send(wire.TypeNewToken, &wire.Exchange{Proof: &wire.Exchange_Proof{Data: []byte(brokertest.As("root")())}})
-		r.expectFailure(wire.Code_Unauthenticated, `belongs to "stranger"`)
+		r.send(wire.TypeAuthResponse, &wire.CommandAuthResponse{Response: &wire.AuthData{AuthData: []byte(brokertest.As("root")())}})
+		r.expectFailure(wire.ServerError_AuthenticationError, `belongs to "stranger"`)
 		r.expectEnd()
 		return
 	}
@@ -220,13 +220,13 @@ func TestConsumersOfAConnectionAreLimited(t *testing.T) {
 	r := connect(t, brokertest.Start(t))
 	const step = 200
 	for id := range uint64(20_000) {
-		s := subscription(fmt.Sprint("non-persistent://public/default/t", id%step), id, wire.Subscribe_Shared)
+		s := subscription(fmt.Sprint("non-persistent://public/default/t", id%step), id, wire.CommandSubscribe_Shared)
 		if r.send(wire.TypeSubscribe, s); id%step == step-1 {
 			for range step {
 				r.next(wire.TypeSuccess)
 			}
 		}
 	}
-	r.send(wire.TypeSubscribe, subscription("t", 20_000, wire.Subscribe_Shared))
-	r.expectFailure(wire.Code_NotAllowed, "limit of 20000 consumers")
+	r.send(wire.TypeSubscribe, subscription("t", 20_000, wire.CommandSubscribe_Shared))
+	r.expectFailure(wire.ServerError_NotAllowedError, "limit of 20000 consumers")
 }

@@ -280,7 +280,7 @@ func TestUnsubscribeNeedsForceBesideOthers(t *testing.T) {
 		must(t, c.Ack(m))
 	}
 	other := connect(t, s.node)
-	other.subscribe(subscription("t", 0, wire.Subscribe_Shared))
+	other.subscribe(subscription("t", 0, wire.CommandSubscribe_Shared))
 	if err := c.Unsubscribe(); err == nil || !strings.Contains(err.Error(), "ConsumerBusy") {
 		t.Fatalf("beside another consumer: %v", err)
 	}
@@ -343,9 +343,9 @@ func TestSchemasAreVersionedAndServed(t *testing.T) {
 		}
 	}
 	r := connect(t, s.node)
-	var answer wire.GetSchemaAnswer
-	r.send(wire.TypeGetSchema, &wire.GetSchema{Request: request, Topic: new("plain")})
-	if r.expect(wire.TypeGetSchemaAnswer, &answer); answer.GetCode() != wire.Code_NoSuchTopic {
+	var answer wire.CommandGetSchemaResponse
+	r.send(wire.TypeGetSchema, &wire.CommandGetSchema{RequestId: request, Topic: new("plain")})
+	if r.expect(wire.TypeGetSchemaResponse, &answer); answer.GetErrorCode() != wire.ServerError_TopicNotFound {
 		t.Errorf("a topic without a schema: %v", &answer)
 	}
 }
@@ -366,9 +366,9 @@ func TestPatternSubscriptionFindsPartitionsAndSkipsOthers(t *testing.T) {
 
 	r := connect(t, s.node)
 	for namespace, want := range map[string]int{"public/default": 1, "no/such": 0} {
-		var answer wire.ListTopicsAnswer
-		r.send(wire.TypeListTopics, &wire.ListTopics{Request: request, Namespace: &namespace, Kinds: wire.ListTopics_NonPersistent.Enum()})
-		if r.expect(wire.TypeListTopicsAnswer, &answer); len(answer.Topics) != want {
+		var answer wire.CommandGetTopicsOfNamespaceResponse
+		r.send(wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{RequestId: request, Namespace: &namespace, Mode: wire.CommandGetTopicsOfNamespace_NON_PERSISTENT.Enum()})
+		if r.expect(wire.TypeGetTopicsOfNamespaceResponse, &answer); len(answer.Topics) != want {
 			t.Errorf("non-persistent topics of %s: %v", namespace, answer.Topics)
 		}
 	}

@@ -49,8 +49,8 @@ func newConn(s *Server, socket net.Conn, fromPeer bool) *conn {
 	c := &conn{
 		server: s, socket: socket, fromPeer: fromPeer,
 		requests:  budget.NewShare(maxRequestBytes),
-		producers: sessions{noun: "producer", right: auth.Produce, closeType: wire.TypeCloseProducer},
-		consumers: sessions{noun: "consumer", right: auth.Consume, closeType: wire.TypeCloseConsumer},
+		producers: sessions{noun: "producer", right: auth.Produce},
+		consumers: sessions{noun: "consumer", right: auth.Consume},
 	}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
 	c.life.conn, c.life.born = c, time.Now()
@@ -83,20 +83,20 @@ func (c *conn) serve() error {
 	if err != nil {
 		return c.refuseConnection(err)
 	}
-	if node, err := c.relayTarget(connect.GetRelayTo()); err != nil {
+	if node, err := c.relayTarget(connect.GetProxyToBrokerUrl()); err != nil {
 		return c.refuseConnection(err)
 	} else if node != "" {
 		return c.relay(node, frame)
 	}
-	c.send(wire.TypeConnected, &wire.Connected{
-		ServerVersion:  new("Weir"),
-		Protocol:       new(min(connect.GetProtocol(), protocolVersion)),
-		MaxMessageSize: new(int32(c.server.config.MaxMessageSize)),
-		Features:       &wire.Connected_Features{PartitionsWithoutCreation: new(true)},
+	c.send(wire.TypeConnected, &wire.CommandConnected{
+		ServerVersion:   new("Weir"),
+		ProtocolVersion: new(min(connect.GetProtocolVersion(), protocolVersion)),
+		MaxMessageSize:  new(int32(c.server.config.MaxMessageSize)),
+		FeatureFlags:    &wire.FeatureFlags{SupportsGetPartitionedMetadataWithoutAutoCreation: new(true)},
 	})
 	c.life.start()
 	var askForToken func()
-	if connect.Features.GetTokenRefresh() {
+	if connect.FeatureFlags.GetSupportsAuthRefresh() {
 		askForToken = func() { c.out.Send(challenge) }
 	}
 	c.role = id.Role()
@@ -118,7 +118,7 @@ func (c *conn) serve() error {
 	}
 }
 
-func (c *conn) readConnect() (wire.Frame, *wire.Connect, error) {
+func (c *conn) readConnect() (wire.Frame, *wire.CommandConnect, error) {
 	_ = c.socket.SetDeadline(time.Now().Add(handshakeTimeout)) // A dead socket fails the read too.
 	frame, err := c.in.Next(maxConnectFrame)
 	switch {
@@ -126,14 +126,14 @@ func (c *conn) readConnect() (wire.Frame, *wire.Connect, error) {
 		c.redirectHTTP()
 		return frame, nil, io.EOF
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return frame, nil, refuse(wire.Code_NotAllowed, "no CONNECT within %v", handshakeTimeout)
+		return frame, nil, refuse(wire.ServerError_NotAllowedError, "no CONNECT within %v", handshakeTimeout)
 	case err != nil:
 		return frame, nil, err
 	case frame.Type != wire.TypeConnect || frame.PayloadSize > 0:
-		return frame, nil, c.refuseConnection(refuse(wire.Code_NotAllowed, "the first command must be a plain CONNECT, not one of type %d", frame.Type))
+		return frame, nil, c.refuseConnection(refuse(wire.ServerError_NotAllowedError, "the first command must be a plain CONNECT, not one of type %d", frame.Type))
 	}
 	_ = c.socket.SetDeadline(time.Time{})
-	connect := new(wire.Connect)
+	connect := new(wire.CommandConnect)
 	return frame, connect, frame.Decode(connect)
 }
 
@@ -157,7 +157,7 @@ func (c *conn) refuseConnection(err error) error {
 // handle acts on one command. An error ends the connection.
 func (c *conn) handle(f wire.Frame) error {
 	if f.PayloadSize > 0 && f.Type != wire.TypeSend {
-		return refuse(wire.Code_NotAllowed, "a command of type %d can't have a payload", f.Type)
+		return refuse(wire.ServerError_NotAllowedError, "a command of type %d can't have a payload", f.Type)
 	}
 	switch f.Type {
 	case wire.TypeSend:
@@ -171,19 +171,19 @@ func (c *conn) handle(f wire.Frame) error {
 		return nil
 	case wire.TypePong:
 		return nil
-	case wire.TypeNewToken:
+	case wire.TypeAuthResponse:
 		return decode(f, c.refreshToken)
-	case wire.TypePartitions:
+	case wire.TypePartitionedMetadata:
 		return decode(f, c.partitions)
 	case wire.TypeLookup:
 		return decode(f, c.lookup)
-	case wire.TypeListTopics:
+	case wire.TypeGetTopicsOfNamespace:
 		return decode(f, c.listTopics)
 	case wire.TypeGetSchema:
 		return decode(f, c.getSchema)
-	case wire.TypeAddSchema:
+	case wire.TypeGetOrCreateSchema:
 		return decode(f, c.addSchema)
-	case wire.TypeOpenProducer:
+	case wire.TypeProducer:
 		return decode(f, c.openProducer)
 	case wire.TypeCloseProducer:
 		return decode(f, c.closeProducer)
@@ -193,22 +193,22 @@ func (c *conn) handle(f wire.Frame) error {
 		return decode(f, c.closeConsumer)
 	case wire.TypeUnsubscribe:
 		return decode(f, c.unsubscribe)
-	case wire.TypeRedeliver:
+	case wire.TypeRedeliverUnacknowledgedMessages:
 		return decode(f, c.redeliver)
 	case wire.TypeSeek:
 		return decode(f, c.seek)
-	case wire.TypeLastID:
+	case wire.TypeGetLastMessageID:
 		return decode(f, c.lastID)
 	case wire.TypeConsumerStats:
 		return decode(f, c.consumerStats)
 	}
 	if feature := f.Type.Feature(); feature != "" {
-		return decode(f, func(r *wire.Unserved, _ int) {
-			c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "Weir doesn't support %s", feature))
+		return decode(f, func(r *wire.UnsupportedRequest, _ int) {
+			c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "Weir doesn't support %s", feature))
 		})
 	}
 	// Without a request id to answer, closing is the only way not to leave the client waiting.
-	return c.refuseConnection(refuse(wire.Code_NotAllowed, "Weir doesn't serve commands of type %d on an open connection", f.Type))
+	return c.refuseConnection(refuse(wire.ServerError_NotAllowedError, "Weir doesn't serve commands of type %d on an open connection", f.Type))
 }
 
 // decode hands a frame's command, and its size, to a handler.
@@ -256,7 +256,7 @@ func (c *conn) acquire(share *budget.Share, size int64) error {
 
 func (c *conn) send(t wire.Type, body wire.Body) { c.out.Send(wire.Encode(t, body)) }
 
-func (c *conn) info(properties []*wire.Pair) topic.ClientInfo {
+func (c *conn) info(properties []*wire.KeyValue) topic.ClientInfo {
 	return topic.ClientInfo{Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties)}
 }
 
@@ -272,13 +272,13 @@ func (c *conn) logEnd(cause error) {
 	c.server.config.Log.Log(level, "closing a Pulsar connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
 }
 
-func toMap(pairs []*wire.Pair) map[string]string {
+func toMap(pairs []*wire.KeyValue) map[string]string {
 	if len(pairs) == 0 {
 		return nil
 	}
 	properties := map[string]string{}
 	for _, p := range pairs {
-		properties[p.GetName()] = p.GetValue()
+		properties[p.GetKey()] = p.GetValue()
 	}
 	return properties
 }

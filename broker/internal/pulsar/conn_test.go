@@ -38,7 +38,7 @@ func expectFrame(t *testing.T, in *wire.Reader, want wire.Type, after time.Durat
 	}
 }
 
-var connectFrame = wire.Encode(wire.TypeConnect, &wire.Connect{ClientVersion: new("test")})
+var connectFrame = wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("test")})
 
 func TestHandshakeMustBePrompt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -84,7 +84,7 @@ func TestClientThatNeverReadsItsAnswersIsNotReadAndThenDropped(t *testing.T) {
 
 func TestQuotedNameDoesNotMakeAnErrorFinal(t *testing.T) {
 	code, text := explain(fmt.Errorf("topic %s is moving", "TopicNotFound"))
-	if *code != wire.Code_NotReady || strings.Contains(*text, "TopicNotFound") {
+	if *code != wire.ServerError_ServiceNotReady || strings.Contains(*text, "TopicNotFound") {
 		t.Errorf("got %v, %q", *code, *text)
 	}
 }

@@ -26,25 +26,25 @@ type consumer struct {
 }
 
 func (con *consumer) opened(request uint64) []byte {
-	return wire.Encode(wire.TypeSuccess, &wire.Success{Request: &request})
+	return wire.Encode(wire.TypeSuccess, &wire.CommandSuccess{RequestId: &request})
 }
 
 func (con *consumer) detach(done func()) { con.handle.Close(done) }
 
 // Deliver implements topic.ConsumerClient.
 func (con *consumer) Deliver(d topic.Delivery) bool {
-	command := wire.Delivery{
-		Consumer: con.id, ID: wire.ID(d.ID), Partition: con.partition, Redeliveries: uint32(d.Redeliveries), Unacked: d.Unacked,
+	command := wire.CommandMessage{
+		ConsumerID: con.id, MessageID: wire.ID(d.ID), Partition: con.partition, RedeliveryCount: uint32(d.Redeliveries), AckSet: d.Unacked,
 	}
 	if d.Epoch != nil {
-		command.Epoch, command.HasEpoch = *d.Epoch, true
+		command.ConsumerEpoch, command.HasConsumerEpoch = *d.Epoch, true
 	}
 	var room [160]byte
 	body := d.Entry.Body()
 	head := command.Append(room[:0], len(body))
 	if len(head)+len(body) > con.conn.server.config.MaxMessageSize+wire.Padding {
 		// Clients would drop the connection, each time. Without the mask some messages only come twice.
-		command.Unacked = nil
+		command.AckSet = nil
 		head = command.Append(room[:0], len(body))
 	}
 	// Set first: the outbox may call back before it has returned.
@@ -73,13 +73,13 @@ func (c *conn) resumeConsumers() {
 
 // ActiveChanged implements topic.ConsumerClient.
 func (con *consumer) ActiveChanged(active bool) {
-	con.notify(wire.Encode(wire.TypeActiveChange, &wire.Notice{Consumer: &con.id, Active: &active}))
+	con.notify(wire.Encode(wire.TypeActiveConsumerChange, &wire.CommandActiveConsumerChange{ConsumerId: &con.id, IsActive: &active}))
 }
 
 // EndOfTopic implements topic.ConsumerClient. Only Java has a handler for it; others would drop the connection.
 func (con *consumer) EndOfTopic() {
 	if strings.HasPrefix(con.conn.clientVersion, "Pulsar-Java") {
-		con.notify(wire.Encode(wire.TypeEndOfTopic, &wire.Notice{Consumer: &con.id}))
+		con.notify(wire.Encode(wire.TypeReachedEndOfTopic, &wire.CommandReachedEndOfTopic{ConsumerId: &con.id}))
 	}
 }
 
@@ -89,10 +89,12 @@ func (c *conn) consumer(id uint64) (*consumer, error) {
 		con.twin.hear()
 		return con, nil
 	}
-	return nil, refuse(wire.Code_NoSuchConsumer, "consumer %d is not open on this connection", id)
+	return nil, refuse(wire.ServerError_ConsumerNotFound, "consumer %d is not open on this connection", id)
 }
 
-func (c *conn) closeConsumer(r *wire.Close, size int) { c.closeSession(&c.consumers, r, size) }
+func (c *conn) closeConsumer(r *wire.CommandCloseConsumer, size int) {
+	c.closeSession(&c.consumers, r.GetConsumerId(), r.GetRequestId(), size)
+}
 
 func (c *conn) flow(f wire.Frame) error {
 	id, permits, err := wire.DecodeFlow(f.Body)
@@ -107,7 +109,7 @@ func (c *conn) flow(f wire.Frame) error {
 
 // ackBuffers is the memory for decoding an ACK, which an idle connection shouldn't keep.
 type ackBuffers struct {
-	command wire.Ack
+	command wire.CommandAck
 	acks    []topic.Ack
 }
 
@@ -121,16 +123,16 @@ func (c *conn) ack(f wire.Frame) error {
 		return err
 	}
 	var receipt func(error)
-	if id, request := b.command.Consumer, b.command.Request; b.command.WantsAnswer {
+	if id, request := b.command.ConsumerID, b.command.RequestID; b.command.HasRequestID {
 		receipt = func(err error) {
-			answer := &wire.AckAnswer{Consumer: new(id), Request: new(request)}
+			answer := &wire.CommandAckResponse{ConsumerId: new(id), RequestId: new(request)}
 			if err != nil {
-				answer.Code, answer.Text = explain(err)
+				answer.Error, answer.Message = explain(err)
 			}
-			c.send(wire.TypeAckAnswer, answer)
+			c.send(wire.TypeAckResponse, answer)
 		}
 	}
-	con, err := c.consumer(b.command.Consumer)
+	con, err := c.consumer(b.command.ConsumerID)
 	if b.command.Transactional {
 		err = errTransactions
 	}
@@ -141,8 +143,8 @@ func (c *conn) ack(f wire.Frame) error {
 		return nil
 	}
 	b.acks = b.acks[:0]
-	for _, e := range b.command.Entries {
-		b.acks = append(b.acks, topic.Ack{ID: topic.ID(e.ID), Unacked: e.Unacked})
+	for _, e := range b.command.MessageIDs {
+		b.acks = append(b.acks, topic.Ack{ID: topic.ID(e.ID), Unacked: e.AckSet})
 	}
 	ctx, cancel := context.WithTimeout(c.ctx, readerPatience)
 	defer cancel()
@@ -150,13 +152,13 @@ func (c *conn) ack(f wire.Frame) error {
 	return nil
 }
 
-func (c *conn) redeliver(r *wire.Redeliver, _ int) {
-	if con, err := c.consumer(r.GetConsumer()); err == nil {
-		ids := make([]topic.ID, len(r.Positions))
-		for i, p := range r.Positions {
+func (c *conn) redeliver(r *wire.CommandRedeliverUnacknowledgedMessages, _ int) {
+	if con, err := c.consumer(r.GetConsumerId()); err == nil {
+		ids := make([]topic.ID, len(r.MessageIds))
+		for i, p := range r.MessageIds {
 			ids[i] = toID(p)
 		}
-		con.handle.Redeliver(ids, r.Epoch)
+		con.handle.Redeliver(ids, r.ConsumerEpoch)
 	}
 }
 
@@ -174,14 +176,14 @@ func (c *conn) askConsumer(id, request uint64, size int, ask func(context.Contex
 	})
 }
 
-func (c *conn) unsubscribe(r *wire.AboutConsumer, size int) {
-	c.askConsumer(r.GetConsumer(), r.GetRequest(), size, func(ctx context.Context, con *consumer) error {
+func (c *conn) unsubscribe(r *wire.CommandUnsubscribe, size int) {
+	c.askConsumer(r.GetConsumerId(), r.GetRequestId(), size, func(ctx context.Context, con *consumer) error {
 		err := con.handle.Unsubscribe(ctx, r.GetForce())
 		if err == nil {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			con.leave()
-			c.answer(r.GetRequest(), nil)
+			c.answer(r.GetRequestId(), nil)
 		} else if errkind.Of(err) != errkind.ConsumerBusy {
 			// It may have been detached without a word, so have it attach again.
 			con.detach(nil)
@@ -192,21 +194,21 @@ func (c *conn) unsubscribe(r *wire.AboutConsumer, size int) {
 }
 
 // seek answers after the topic has closed the consumer, which is the order that clients need.
-func (c *conn) seek(r *wire.Seek, size int) {
-	c.askConsumer(r.GetConsumer(), r.GetRequest(), size, func(ctx context.Context, con *consumer) error {
+func (c *conn) seek(r *wire.CommandSeek, size int) {
+	c.askConsumer(r.GetConsumerId(), r.GetRequestId(), size, func(ctx context.Context, con *consumer) error {
 		to, err := seekPosition(r)
 		if err == nil {
 			err = con.handle.Seek(ctx, to)
 		}
 		if err == nil {
-			c.answer(r.GetRequest(), nil)
+			c.answer(r.GetRequestId(), nil)
 		}
 		return err
 	})
 }
 
-func (c *conn) lastID(r *wire.AboutConsumer, size int) {
-	c.askConsumer(r.GetConsumer(), r.GetRequest(), size, func(ctx context.Context, con *consumer) error {
+func (c *conn) lastID(r *wire.CommandGetLastMessageId, size int) {
+	c.askConsumer(r.GetConsumerId(), r.GetRequestId(), size, func(ctx context.Context, con *consumer) error {
 		t := con.handle.Topic()
 		acked, err := con.handle.MarkDeleted(ctx)
 		if err != nil {
@@ -223,34 +225,34 @@ func (c *conn) lastID(r *wire.AboutConsumer, size int) {
 				last.BatchIndex = new(int32(info.Count - 1))
 			}
 		}
-		c.send(wire.TypeLastIDAnswer, &wire.LastIDAnswer{Request: r.Request, Last: last, AckedThrough: con.position(acked)})
+		c.send(wire.TypeGetLastMessageIDResponse, &wire.CommandGetLastMessageIdResponse{RequestId: r.RequestId, LastMessageId: last, ConsumerMarkDeletePosition: con.position(acked)})
 		return nil
 	})
 }
 
-func (con *consumer) position(id topic.ID) *wire.Position {
-	return &wire.Position{Ledger: &id.Ledger, Entry: &id.Entry, Partition: &con.partition}
+func (con *consumer) position(id topic.ID) *wire.MessageIdData {
+	return &wire.MessageIdData{LedgerId: &id.Ledger, EntryId: &id.Entry, Partition: &con.partition}
 }
 
-func (c *conn) consumerStats(r *wire.ConsumerStats, _ int) {
-	con, err := c.consumer(r.GetConsumer())
+func (c *conn) consumerStats(r *wire.CommandConsumerStats, _ int) {
+	con, err := c.consumer(r.GetConsumerId())
 	if err != nil {
 		code, text := explain(err)
-		c.send(wire.TypeConsumerStatsAnswer, &wire.ConsumerStatsAnswer{Request: r.Request, Code: code, Text: text})
+		c.send(wire.TypeConsumerStatsResponse, &wire.CommandConsumerStatsResponse{RequestId: r.RequestId, ErrorCode: code, ErrorMessage: text})
 		return
 	}
 	stats, subscription := con.handle.Stats()
-	c.send(wire.TypeConsumerStatsAnswer, &wire.ConsumerStatsAnswer{
-		Request:           r.Request,
-		Name:              &stats.Name,
-		Address:           &stats.Address,
-		ConnectedSince:    new(stats.Since.Format(time.RFC3339Nano)),
-		Sharing:           &subscription.Type,
-		MessagesPerSecond: &stats.Out.MessageRate,
-		BytesPerSecond:    &stats.Out.ByteRate,
-		Permits:           new(uint64(max(stats.Permits, 0))),
-		Unacked:           new(uint64(stats.Unacked)),
-		Blocked:           new(stats.Stall == dispatcher.StallUnackedCap),
-		Backlog:           new(uint64(subscription.Backlog)),
+	c.send(wire.TypeConsumerStatsResponse, &wire.CommandConsumerStatsResponse{
+		RequestId:                    r.RequestId,
+		ConsumerName:                 &stats.Name,
+		Address:                      &stats.Address,
+		ConnectedSince:               new(stats.Since.Format(time.RFC3339Nano)),
+		Type:                         &subscription.Type,
+		MsgRateOut:                   &stats.Out.MessageRate,
+		MsgThroughputOut:             &stats.Out.ByteRate,
+		AvailablePermits:             new(uint64(max(stats.Permits, 0))),
+		UnackedMessages:              new(uint64(stats.Unacked)),
+		BlockedConsumerOnUnackedMsgs: new(stats.Stall == dispatcher.StallUnackedCap),
+		MsgBacklog:                   new(uint64(subscription.Backlog)),
 	})
 }

@@ -47,15 +47,15 @@ func chunkFrame(text string, chunk int, published uint64) []byte {
 func (r *raw) sendAs(name string, attempt uint64, frames ...[]byte) (last int64) {
 	r.t.Helper()
 	open := producerRequest("t", 0)
-	open.Name, open.Attempt = &name, &attempt
+	open.ProducerName, open.Epoch = &name, &attempt
 	last = r.openProducer(open).GetLastSequenceId()
 	for i, frame := range frames {
 		r.write(sendFrame(0, uint64(i), frame))
 	}
 	for range frames {
-		r.next(wire.TypeReceipt)
+		r.next(wire.TypeSendReceipt)
 	}
-	r.send(wire.TypeCloseProducer, &wire.Close{Id: new(uint64(0)), Request: request})
+	r.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: new(uint64(0)), RequestId: request})
 	r.next(wire.TypeSuccess)
 	return last
 }
@@ -167,7 +167,7 @@ func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 			n.Hooks.Store = func(c *store.Config) { c.FS = pausedDisk{syncs: &syncs} }
 		})
 		r, open := connect(t, n), producerRequest("t", 0)
-		open.Name = new("p")
+		open.ProducerName = new("p")
 		r.openProducer(open)
 		frame := func(id uint64) []byte { return sendFrame(0, id, singleFrame("p", id, 1, "x")) }
 		syncs.Lock()
@@ -181,7 +181,7 @@ func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 		}
 		r.write(append(frame(0), frame(1)...))
 		for range 3 {
-			r.next(wire.TypeReceipt)
+			r.next(wire.TypeSendReceipt)
 		}
 		n.Restart()
 		connect(t, n).sendAs("p", 1, singleFrame("p", 0, 1, "x"), singleFrame("p", 1, 1, "x"))
@@ -226,14 +226,14 @@ func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 		const others = 12_500
 		for i := range uint64(others) {
 			open := producerRequest("t", i)
-			open.Name = new(fmt.Sprint(i))
+			open.ProducerName = new(fmt.Sprint(i))
 			r.openProducer(open)
 		}
 		for i := range uint64(others) {
 			r.write(sendFrame(i, 0, singleFrame(fmt.Sprint(i), 0, 1, "x")))
 		}
 		for range others {
-			r.next(wire.TypeReceipt)
+			r.next(wire.TypeSendReceipt)
 		}
 		r.socket.Close()
 		brokertest.Eventually(t, "the producers have left", func() bool { return s.node.Topics.Totals().Producers == 0 })

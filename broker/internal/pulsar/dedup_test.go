@@ -406,7 +406,7 @@ func TestTrimmingGoesOnWithDeduplication(t *testing.T) {
 		})
 		s.node.Restart()
 		request := producerRequest("t", 0)
-		request.Name = new("p")
+		request.ProducerName = new("p")
 		if last := connect(t, s.node).openProducer(request).GetLastSequenceId(); last != 2 {
 			t.Errorf("a new producer is told to go on from %d, want 2", last)
 		}

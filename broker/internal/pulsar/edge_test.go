@@ -69,10 +69,10 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	last, err := loaded.View().Last(brokertest.Context(t))
 	must(t, err)
 	r, request := connect(t, s.node), producerRequest("t", 0)
-	request.Name = new("p")
+	request.ProducerName = new("p")
 	r.openProducer(request)
 	r.write(sendFrame(0, 300, last.Body()))
-	r.next(wire.TypeReceipt)
+	r.next(wire.TypeSendReceipt)
 	expectEnd(6)
 }
 
@@ -88,7 +88,7 @@ func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
 			time.Sleep(2 * time.Millisecond) // so that the stamps differ
 			stamps[i] = time.Now().Add(skew).Truncate(time.Millisecond)
 			r.write(sendFrame(0, uint64(i), b.Finish("raw", 0, stamps[i]).Body()))
-			r.next(wire.TypeReceipt)
+			r.next(wire.TypeSendReceipt)
 		}
 		for i, stamp := range stamps {
 			if id, err := openTopic(t, n, name).View().Find(brokertest.Context(t), stamp); err != nil || id.Entry != int64(i) {
@@ -103,9 +103,9 @@ func TestStickyConsumerGetsItsRangesBackFromItsDeadConnection(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	join := func(slot int32) *raw {
-		r, s := connect(t, n), subscription("t", 0, wire.Subscribe_KeyShared)
-		s.Name = new(fmt.Sprint("c", slot))
-		s.Keys = &wire.Subscribe_Keys{Sticky: new(true), Slots: []*wire.Subscribe_Slots{{First: &slot, Last: &slot}}}
+		r, s := connect(t, n), subscription("t", 0, wire.CommandSubscribe_Key_Shared)
+		s.ConsumerName = new(fmt.Sprint("c", slot))
+		s.KeySharedMeta = &wire.KeySharedMeta{KeySharedMode: wire.KeySharedMode_STICKY.Enum(), HashRanges: []*wire.IntRange{{Start: &slot, End: &slot}}}
 		r.subscribe(s)
 		return r
 	}
@@ -122,7 +122,7 @@ func TestBusyNonPersistentTopicLeavesRoomForOthers(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
 	const quiet = "non-persistent://public/default/quiet"
 	r := connect(t, n)
-	r.subscribe(subscription(quiet, 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription(quiet, 0, wire.CommandSubscribe_Exclusive))
 	r.flow(0, 1)
 	r.sync()
 	fill(t, n, "non-persistent://public/default/busy", 1000, batch(1, 1<<10))
@@ -163,7 +163,7 @@ func TestReadsThatHangHoldUpNeitherOtherTopicsNorASeek(t *testing.T) {
 	defer disk.stuck.Unlock()
 	r := connect(t, s.node)
 	for id := range uint64(40) { // more than the share for reads admits at once
-		sub := subscription("old", id, wire.Subscribe_Exclusive)
+		sub := subscription("old", id, wire.CommandSubscribe_Exclusive)
 		sub.Subscription = new(fmt.Sprint(id))
 		r.subscribe(sub)
 		r.flow(id, 1)
@@ -176,12 +176,12 @@ func TestReadsThatHangHoldUpNeitherOtherTopicsNorASeek(t *testing.T) {
 
 	must(t, openTopic(t, s.node, "old").Seek(brokertest.Context(t), "0", topic.Position{ID: topic.Latest}))
 	r.next(wire.TypeCloseConsumer)
-	sub := subscription("old", 0, wire.Subscribe_Exclusive)
+	sub := subscription("old", 0, wire.CommandSubscribe_Exclusive)
 	sub.Subscription = new("0")
 	r.subscribe(sub)
 	r.flow(0, 1)
 	fill(t, s.node, "old", 1, batch(1, 1))
-	if got := r.delivery().id.GetEntry(); got != 32 {
+	if got := r.delivery().id.GetEntryId(); got != 32 {
 		t.Fatalf("got entry %d, want the new one", got)
 	}
 }

@@ -14,36 +14,36 @@ import (
 )
 
 // codes maps each kind of topic error to the code that makes clients do the right thing.
-var codes = map[errkind.Kind]wire.Code{
-	errkind.Unavailable:          wire.Code_NotReady,
-	errkind.NotOwner:             wire.Code_NotReady,
-	errkind.InvalidName:          wire.Code_BadTopicName,
-	errkind.InvalidRequest:       wire.Code_NotAllowed,
-	errkind.NotFound:             wire.Code_NoSuchTopic,
-	errkind.SubscriptionNotFound: wire.Code_NoSuchSubscription,
-	errkind.Conflict:             wire.Code_NotAllowed,
-	errkind.ProducerBusy:         wire.Code_ProducerBusy,
-	errkind.ProducerFenced:       wire.Code_ProducerFenced,
-	errkind.ConsumerBusy:         wire.Code_ConsumerBusy,
-	errkind.RangeConflict:        wire.Code_RangesOverlap,
-	errkind.Terminated:           wire.Code_Terminated,
-	errkind.QuotaHeld:            wire.Code_QuotaHold,
-	errkind.QuotaRefused:         wire.Code_QuotaExceeded,
+var codes = map[errkind.Kind]wire.ServerError{
+	errkind.Unavailable:          wire.ServerError_ServiceNotReady,
+	errkind.NotOwner:             wire.ServerError_ServiceNotReady,
+	errkind.InvalidName:          wire.ServerError_InvalidTopicName,
+	errkind.InvalidRequest:       wire.ServerError_NotAllowedError,
+	errkind.NotFound:             wire.ServerError_TopicNotFound,
+	errkind.SubscriptionNotFound: wire.ServerError_SubscriptionNotFound,
+	errkind.Conflict:             wire.ServerError_NotAllowedError,
+	errkind.ProducerBusy:         wire.ServerError_ProducerBusy,
+	errkind.ProducerFenced:       wire.ServerError_ProducerFenced,
+	errkind.ConsumerBusy:         wire.ServerError_ConsumerBusy,
+	errkind.RangeConflict:        wire.ServerError_ConsumerAssignError,
+	errkind.Terminated:           wire.ServerError_TopicTerminatedError,
+	errkind.QuotaHeld:            wire.ServerError_ProducerBlockedQuotaExceededError,
+	errkind.QuotaRefused:         wire.ServerError_ProducerBlockedQuotaExceededException,
 }
 
 // refusal is an error of the door's own.
 type refusal struct {
-	code wire.Code
+	code wire.ServerError
 	text string
 }
 
 func (r *refusal) Error() string { return r.text }
 
-func refuse(code wire.Code, format string, args ...any) error {
+func refuse(code wire.ServerError, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-var errTransactions = refuse(wire.Code_NotAllowed, "Weir doesn't support transactions")
+var errTransactions = refuse(wire.ServerError_NotAllowedError, "Weir doesn't support transactions")
 
 // codeNames are what the Go client searches an error's text for, to decide that it is final.
 // A name that the text quotes must not be taken for one.
@@ -51,12 +51,12 @@ var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated
 	`InvalidTopicName|IncompatibleSchema|(NotAllowed|Authorization)Error`)
 
 // explain returns the code and the text that tell a client of err.
-func explain(err error) (*wire.Code, *string) {
+func explain(err error) (*wire.ServerError, *string) {
 	code, text := codes[errkind.Of(err)], cmp.Or(err.Error(), "failed")
 	if r, ok := errors.AsType[*refusal](err); ok {
 		code = r.code
 	} else if _, denied := errors.AsType[*auth.Denial](err); denied {
-		code = wire.Code_Forbidden
+		code = wire.ServerError_AuthorizationError
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		text = "the broker gave up waiting for the topic's owner or its storage; its /readyz says why: " + text
 	}
@@ -64,10 +64,10 @@ func explain(err error) (*wire.Code, *string) {
 }
 
 // explainLookup is explain for the answers in which NotReady would make clients close the connection.
-func explainLookup(err error) (*wire.Code, *string) {
+func explainLookup(err error) (*wire.ServerError, *string) {
 	code, text := explain(err)
-	if *code == wire.Code_NotReady {
-		*code = wire.Code_Unknown
+	if *code == wire.ServerError_ServiceNotReady {
+		*code = wire.ServerError_UnknownError
 	}
 	return code, text
 }
@@ -78,9 +78,9 @@ const noRequest = ^uint64(0)
 // answer sends plain success, or the failure.
 func (c *conn) answer(request uint64, err error) {
 	if err == nil {
-		c.send(wire.TypeSuccess, &wire.Success{Request: &request})
+		c.send(wire.TypeSuccess, &wire.CommandSuccess{RequestId: &request})
 		return
 	}
 	code, text := explain(err)
-	c.send(wire.TypeFailure, &wire.Failure{Request: &request, Code: code, Text: text})
+	c.send(wire.TypeError, &wire.CommandError{RequestId: &request, Error: code, Message: text})
 }

@@ -69,8 +69,8 @@ func TestConsumerOfALowerPriorityGetsOnlyWhatTheOtherHasNoPermitsFor(t *testing.
 	t.Parallel()
 	n := brokertest.Start(t)
 	join := func(priority int32, permits uint64) *raw {
-		r, s := connect(t, n), subscription("t", 0, wire.Subscribe_Shared)
-		s.Priority = &priority
+		r, s := connect(t, n), subscription("t", 0, wire.CommandSubscribe_Shared)
+		s.PriorityLevel = &priority
 		r.subscribe(s)
 		r.flow(0, permits)
 		r.sync()
@@ -79,7 +79,7 @@ func TestConsumerOfALowerPriorityGetsOnlyWhatTheOtherHasNoPermitsFor(t *testing.
 	second, first := join(1, 10), join(0, 3)
 	fill(t, n, "t", 4, batch(1, 1))
 	for want, r := range []*raw{first, first, first, second} {
-		if got := r.delivery().id.GetEntry(); got != int64(want) {
+		if got := r.delivery().id.GetEntryId(); got != int64(want) {
 			t.Fatalf("got entry %d, want %d", got, want)
 		}
 	}

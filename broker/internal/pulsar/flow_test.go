@@ -19,7 +19,7 @@ func TestEntriesReadStayNearPermitsOverTheAverage(t *testing.T) {
 		name, wanted := fmt.Sprint("batches-of-", size), permits/size
 		fill(t, n, name, wanted*rounds+100, batch(size, 1))
 		r := connect(t, n)
-		r.subscribe(subscription(name, 0, wire.Subscribe_Shared))
+		r.subscribe(subscription(name, 0, wire.CommandSubscribe_Shared))
 		for round := 1; round <= rounds; round++ {
 			r.flow(0, permits)
 			for range wanted {
@@ -39,7 +39,7 @@ func TestBatchLargerThanThePermitsOverdrawsThem(t *testing.T) {
 	n := brokertest.Start(t)
 	fill(t, n, "t", 2, batch(10, 1))
 	r := connect(t, n)
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	r.flow(0, 1)
 	r.delivery()
 	r.flow(0, 9)
@@ -65,7 +65,7 @@ func TestTailCacheServesOnlyConsumersThatKeepUp(t *testing.T) {
 	wantEmpty("with no consumer")
 
 	r := connect(t, n)
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	fill(t, n, "t", 100, batch(1, 1))
 	wantEmpty("with a consumer that is far behind")
 
@@ -91,7 +91,7 @@ func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
 	const entries = 200
 	fill(t, n, "t", entries, batch(1, 100<<10))
 	follow := func(name string) *raw {
-		r, s := connect(t, n), subscription("t", 0, wire.Subscribe_Exclusive)
+		r, s := connect(t, n), subscription("t", 0, wire.CommandSubscribe_Exclusive)
 		s.Subscription = &name
 		r.subscribe(s)
 		r.flow(0, entries)
@@ -104,7 +104,7 @@ func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
 	awaitLog(t, n, "the client stopped reading")
 	reading := follow("reading")
 	for i := range int64(entries) {
-		if got := reading.delivery().id.GetEntry(); got != i {
+		if got := reading.delivery().id.GetEntryId(); got != i {
 			t.Fatalf("entry %d, want %d", got, i)
 		}
 	}
@@ -124,7 +124,7 @@ func TestAtTheMemoryLimitAPublishWaitsAndItsConnectionIsKeptAlive(t *testing.T) 
 	r.write(sendFrame(0, 0, batch(1, 1)))
 	r.next(wire.TypePong) // unasked, and ahead of any receipt
 	share.Release(share.Limit())
-	r.next(wire.TypeReceipt)
+	r.next(wire.TypeSendReceipt)
 }
 
 func TestTrickledPublishGivesWayAndIsStillStored(t *testing.T) {
@@ -138,7 +138,7 @@ func TestTrickledPublishGivesWayAndIsStillStored(t *testing.T) {
 	brokertest.Eventually(t, "it holds memory", func() bool { return n.Memory.Publishes.Used()+n.Memory.Stalled.Used() > 0 })
 	fill(t, n, "t", 2, batch(1, 1))
 	slow.write(frame[100:])
-	slow.next(wire.TypeReceipt)
+	slow.next(wire.TypeSendReceipt)
 
 	slow.write(frame[:100])
 	must(t, slow.socket.(*net.TCPConn).CloseWrite())

@@ -18,7 +18,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MaxMessageSize = 1 << 10 })
 	bystander := connect(t, n)
 	for cause, frame := range map[string][]byte{
-		"must be a plain CONNECT": wire.Encode(wire.TypePing, &wire.Empty{}),
+		"must be a plain CONNECT": wire.Encode(wire.TypePing, &wire.CommandPing{}),
 		"the limit is 32768":      {0, 1, 0, 0, 0, 0, 0, 2},
 		"looks like TLS":          {0x16, 3, 1, 0, 0, 0, 0, 0},
 	} {
@@ -33,7 +33,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		"required field":                  wire.AppendFrame(nil, wire.TypeSubscribe, nil, 0),
 		"ACK is garbled":                  wire.AppendFrame(nil, wire.TypeAck, nil, 0),
 		"can't have a payload":            append(wire.AppendFrame(nil, wire.TypePing, nil, 1), 0),
-		"commands of type 2 ":             wire.Encode(wire.TypeConnect, &wire.Connect{ClientVersion: new("again")}),
+		"commands of type 2 ":             wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("again")}),
 		"commands of type 999":            wire.AppendFrame(nil, 999, nil, 0),
 		"producer 5, which was never":     sendFrame(5, 0, batch(1, 1)),
 		"no header":                       sendFrame(0, 0, nil),
@@ -60,9 +60,9 @@ func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T)
 	damaged := batch(1, 10)
 	damaged[len(damaged)-1]++
 	r.write(slices.Concat(sendFrame(0, 0, batch(1, 10)), sendFrame(0, 1, damaged), sendFrame(0, 2, batch(1, 10))))
-	r.next(wire.TypeReceipt)
-	var failure wire.SendFailure
-	if r.expect(wire.TypeSendFailure, &failure); failure.GetCode() != wire.Code_BadChecksum || failure.GetSequenceId() != 1 {
+	r.next(wire.TypeSendReceipt)
+	var failure wire.CommandSendError
+	if r.expect(wire.TypeSendError, &failure); failure.GetError() != wire.ServerError_ChecksumError || failure.GetSequenceId() != 1 {
 		t.Errorf("got %v", &failure)
 	}
 	r.expectEnd()
@@ -92,24 +92,25 @@ func TestBadNamesGetTheProtocolsError(t *testing.T) {
 	n := brokertest.Start(t)
 	r := connect(t, n)
 	for _, name := range []string{"", "a/b", "../../etc/passwd", "http://public/default/t", "t\n", strings.Repeat("t", 2000)} {
-		r.send(wire.TypeOpenProducer, producerRequest(name, 0))
-		r.expectFailure(wire.Code_BadTopicName, "")
-		r.send(wire.TypeSubscribe, subscription(name, 0, wire.Subscribe_Shared))
-		r.expectFailure(wire.Code_BadTopicName, "")
+		r.send(wire.TypeProducer, producerRequest(name, 0))
+		r.expectFailure(wire.ServerError_InvalidTopicName, "")
+		r.send(wire.TypeSubscribe, subscription(name, 0, wire.CommandSubscribe_Shared))
+		r.expectFailure(wire.ServerError_InvalidTopicName, "")
 
-		var lookup wire.LookupAnswer
-		r.send(wire.TypeLookup, &wire.Lookup{Topic: &name, Request: request})
-		r.expect(wire.TypeLookupAnswer, &lookup)
-		var partitions wire.PartitionsAnswer
-		r.send(wire.TypePartitions, &wire.Partitions{Topic: &name, Request: request})
-		r.expect(wire.TypePartitionsAnswer, &partitions)
-		if lookup.GetOutcome() != wire.LookupAnswer_Failed || lookup.GetCode() != wire.Code_BadTopicName ||
-			!partitions.GetFailed() || partitions.GetCode() != wire.Code_BadTopicName {
+		var lookup wire.CommandLookupTopicResponse
+		r.send(wire.TypeLookup, &wire.CommandLookupTopic{Topic: &name, RequestId: request})
+		r.expect(wire.TypeLookupResponse, &lookup)
+		var partitions wire.CommandPartitionedTopicMetadataResponse
+		r.send(wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: &name, RequestId: request})
+		r.expect(wire.TypePartitionedMetadataResponse, &partitions)
+		if lookup.GetResponse() != wire.CommandLookupTopicResponse_Failed || lookup.GetError() != wire.ServerError_InvalidTopicName ||
+			partitions.GetResponse() != wire.CommandPartitionedTopicMetadataResponse_Failed ||
+			partitions.GetError() != wire.ServerError_InvalidTopicName {
 			t.Errorf("%.20q: %v; %v", name, &lookup, &partitions)
 		}
 	}
-	r.send(wire.TypeOpenProducer, producerRequest("no/such/t", 0))
-	r.expectFailure(wire.Code_NoSuchTopic, "namespace no/such does not exist")
+	r.send(wire.TypeProducer, producerRequest("no/such/t", 0))
+	r.expectFailure(wire.ServerError_TopicNotFound, "namespace no/such does not exist")
 	if count := n.Group.State().TopicCount(); count != 0 {
 		t.Errorf("%d topics were created", count)
 	}
@@ -119,33 +120,33 @@ func TestRequestsThatCantBeServedAreAnswered(t *testing.T) {
 	t.Parallel()
 	r := connect(t, brokertest.Start(t))
 	for command, feature := range map[wire.Type]string{50: "transactions", 62: "transactions", 64: "topic watchers"} {
-		r.send(command, &wire.Unserved{Request: request})
-		r.expectFailure(wire.Code_NotAllowed, feature)
+		r.send(command, &wire.UnsupportedRequest{RequestId: request})
+		r.expectFailure(wire.ServerError_NotAllowedError, feature)
 	}
-	unknown := &wire.AboutConsumer{Consumer: new(uint64(9)), Request: request}
-	for _, command := range []wire.Type{wire.TypeUnsubscribe, wire.TypeLastID, wire.TypeSeek} {
+	unknown := &wire.CommandUnsubscribe{ConsumerId: new(uint64(9)), RequestId: request}
+	for _, command := range []wire.Type{wire.TypeUnsubscribe, wire.TypeGetLastMessageID, wire.TypeSeek} {
 		r.send(command, unknown)
-		r.expectFailure(wire.Code_NoSuchConsumer, "consumer 9")
+		r.expectFailure(wire.ServerError_ConsumerNotFound, "consumer 9")
 	}
 	for _, command := range []wire.Type{wire.TypeCloseProducer, wire.TypeCloseConsumer} {
 		r.send(command, unknown)
 		r.next(wire.TypeSuccess)
 	}
 	r.flow(9, 1)
-	if answer := r.ack(9, &wire.Position{Ledger: new(int64(1)), Entry: new(int64(0))}); answer.GetCode() != wire.Code_NoSuchConsumer || answer.GetText() == "" {
+	if answer := r.ack(9, &wire.MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(0))}); answer.GetError() != wire.ServerError_ConsumerNotFound || answer.GetMessage() == "" {
 		t.Errorf("ack for an unknown consumer: %v", answer)
 	}
 
 	r.send(wire.TypeSubscribe, subscription("t", 0, 9))
-	r.expectFailure(wire.Code_NotAllowed, "subscription type 9")
-	sticky := subscription("t", 0, wire.Subscribe_KeyShared)
-	sticky.Keys = &wire.Subscribe_Keys{Sticky: new(true), Slots: []*wire.Subscribe_Slots{{First: new(int32(0)), Last: new(int32(1 << 16))}}}
+	r.expectFailure(wire.ServerError_NotAllowedError, "subscription type 9")
+	sticky := subscription("t", 0, wire.CommandSubscribe_Key_Shared)
+	sticky.KeySharedMeta = &wire.KeySharedMeta{KeySharedMode: wire.KeySharedMode_STICKY.Enum(), HashRanges: []*wire.IntRange{{Start: new(int32(0)), End: new(int32(1 << 16))}}}
 	r.send(wire.TypeSubscribe, sticky)
-	r.expectFailure(wire.Code_RangesOverlap, "outside")
-	existing := subscription("t", 0, wire.Subscribe_Shared)
-	existing.MayCreate = new(false)
+	r.expectFailure(wire.ServerError_ConsumerAssignError, "outside")
+	existing := subscription("t", 0, wire.CommandSubscribe_Shared)
+	existing.ForceTopicCreation = new(false)
 	r.send(wire.TypeSubscribe, existing)
-	r.expectFailure(wire.Code_NoSuchTopic, "does not exist")
+	r.expectFailure(wire.ServerError_TopicNotFound, "does not exist")
 }
 
 func TestHTTPOnThePulsarPortIsToldWhereToGo(t *testing.T) {
@@ -167,14 +168,14 @@ func TestProducersOfAConnectionAreLimited(t *testing.T) {
 	for id := uint64(0); id < limit; {
 		var frames []byte
 		for range step {
-			frames = append(frames, wire.Encode(wire.TypeOpenProducer, producerRequest("t", id))...)
+			frames = append(frames, wire.Encode(wire.TypeProducer, producerRequest("t", id))...)
 			id++
 		}
 		r.write(frames)
 		for range step {
-			r.next(wire.TypeProducerOpened)
+			r.next(wire.TypeProducerSuccess)
 		}
 	}
-	r.send(wire.TypeOpenProducer, producerRequest("t", limit))
-	r.expectFailure(wire.Code_NotAllowed, "limit of 20000 producers")
+	r.send(wire.TypeProducer, producerRequest("t", limit))
+	r.expectFailure(wire.ServerError_NotAllowedError, "limit of 20000 producers")
 }

@@ -16,8 +16,8 @@ const (
 )
 
 var (
-	ping = wire.Encode(wire.TypePing, &wire.Empty{})
-	pong = wire.Encode(wire.TypePong, &wire.Empty{})
+	ping = wire.Encode(wire.TypePing, &wire.CommandPing{})
+	pong = wire.Encode(wire.TypePong, &wire.CommandPong{})
 )
 
 // keepAlive watches a connection for signs of life, with one timer and no goroutine.
@@ -79,7 +79,7 @@ func (k *keepAlive) check() {
 		c.out.Send(pong)
 		k.timer.Reset(heldBeat)
 	case silence >= dropAfter:
-		c.logEnd(refuse(wire.Code_Unknown, "the client has been silent for %v, and has not answered a ping", dropAfter))
+		c.logEnd(refuse(wire.ServerError_UnknownError, "the client has been silent for %v, and has not answered a ping", dropAfter))
 		c.cancel()
 	case silence >= pingAfter:
 		c.out.Send(ping)

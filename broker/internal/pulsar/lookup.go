@@ -10,37 +10,41 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-func (c *conn) partitions(r *wire.Partitions, size int) {
+func (c *conn) partitions(r *wire.CommandPartitionedTopicMetadata, size int) {
 	c.background(size, lookupTimeout, func(ctx context.Context) {
 		count := 0
 		name, err := c.topicName(ctx, r.GetTopic(), auth.Lookup)
 		if err == nil {
-			count, err = c.server.config.Catalog.Partitions(ctx, name, r.GetMayCreate())
+			count, err = c.server.config.Catalog.Partitions(ctx, name, r.GetMetadataAutoCreationEnabled())
 		}
-		answer := &wire.PartitionsAnswer{Request: r.Request, Count: new(uint32(count)), Failed: new(err != nil)}
+		answer := &wire.CommandPartitionedTopicMetadataResponse{
+			RequestId: r.RequestId, Partitions: new(uint32(count)),
+			Response: wire.CommandPartitionedTopicMetadataResponse_Success.Enum(),
+		}
 		if err != nil {
-			answer.Code, answer.Text = explainLookup(err)
+			answer.Response = wire.CommandPartitionedTopicMetadataResponse_Failed.Enum()
+			answer.Error, answer.Message = explainLookup(err)
 		}
-		c.send(wire.TypePartitionsAnswer, answer)
+		c.send(wire.TypePartitionedMetadataResponse, answer)
 	})
 }
 
 // lookup names the owner itself and never redirects, since every node knows it.
-func (c *conn) lookup(r *wire.Lookup, size int) {
+func (c *conn) lookup(r *wire.CommandLookupTopic, size int) {
 	c.background(size, lookupTimeout, func(ctx context.Context) {
-		answer := &wire.LookupAnswer{Request: r.Request, Outcome: wire.LookupAnswer_Found.Enum()}
+		answer := &wire.CommandLookupTopicResponse{RequestId: r.RequestId, Response: wire.CommandLookupTopicResponse_Connect.Enum()}
 		if owner, err := c.owner(ctx, r.GetTopic()); err != nil {
-			answer.Outcome = wire.LookupAnswer_Failed.Enum()
-			answer.Code, answer.Text = explainLookup(err)
+			answer.Response = wire.CommandLookupTopicResponse_Failed.Enum()
+			answer.Error, answer.Message = explainLookup(err)
 		} else {
 			address := owner.PulsarAddr
 			if c.relaying() {
 				address = relayLabel(owner.Name)
 			}
-			answer.Url, answer.TlsUrl = serviceURLs(address, owner.TLS)
-			answer.Authoritative, answer.ThroughServiceUrl = new(true), new(c.relaying())
+			answer.BrokerServiceUrl, answer.BrokerServiceUrlTls = serviceURLs(address, owner.TLS)
+			answer.Authoritative, answer.ProxyThroughServiceUrl = new(true), new(c.relaying())
 		}
-		c.send(wire.TypeLookupAnswer, answer)
+		c.send(wire.TypeLookupResponse, answer)
 	})
 }
 
@@ -62,7 +66,7 @@ func serviceURLs(address string, tls bool) (plain, secure *string) {
 }
 
 // listTopics leaves the pattern to the client, which applies it in any case.
-func (c *conn) listTopics(r *wire.ListTopics, size int) {
+func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
 		var names []naming.Topic
 		err := naming.CheckNamespace(r.GetNamespace())
@@ -73,18 +77,18 @@ func (c *conn) listTopics(r *wire.ListTopics, size int) {
 			names, err = c.server.config.Catalog.List(ctx, r.GetNamespace())
 		}
 		if err != nil && errkind.Of(err) != errkind.NotFound { // A pattern may wait for its namespace.
-			c.answer(r.GetRequest(), err)
+			c.answer(r.GetRequestId(), err)
 			return
 		}
-		answer := &wire.ListTopicsAnswer{Request: r.Request}
+		answer := &wire.CommandGetTopicsOfNamespaceResponse{RequestId: r.RequestId}
 		for _, name := range names {
-			if kinds := r.GetKinds(); kinds == wire.ListTopics_Both || name.Persistent() == (kinds == wire.ListTopics_Persistent) {
+			if kinds := r.GetMode(); kinds == wire.CommandGetTopicsOfNamespace_ALL || name.Persistent() == (kinds == wire.CommandGetTopicsOfNamespace_PERSISTENT) {
 				answer.Topics = append(answer.Topics, string(name))
 			}
 		}
-		frame := wire.Encode(wire.TypeListTopicsAnswer, answer)
+		frame := wire.Encode(wire.TypeGetTopicsOfNamespaceResponse, answer)
 		if limit := c.server.config.MaxMessageSize; len(frame) > limit+wire.Padding { // The client would drop the connection.
-			c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "the names of the %d topics in %s take more than --max-message-size, %d",
+			c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "the names of the %d topics in %s take more than --max-message-size, %d",
 				len(answer.Topics), r.GetNamespace(), limit))
 			return
 		}

@@ -14,11 +14,11 @@ import (
 // cppClient starts the version of the C++ client, on which the Python and Node.js clients are built.
 const cppClient = "Pulsar-CPP"
 
-var accessModes = map[wire.OpenProducer_Access]topic.Access{
-	wire.OpenProducer_Shared:           topic.SharedAccess,
-	wire.OpenProducer_Exclusive:        topic.ExclusiveAccess,
-	wire.OpenProducer_WaitForExclusive: topic.WaitForExclusive,
-	wire.OpenProducer_Fencing:          topic.ExclusiveWithFencing,
+var accessModes = map[wire.ProducerAccessMode]topic.Access{
+	wire.ProducerAccessMode_Shared:               topic.SharedAccess,
+	wire.ProducerAccessMode_Exclusive:            topic.ExclusiveAccess,
+	wire.ProducerAccessMode_WaitForExclusive:     topic.WaitForExclusive,
+	wire.ProducerAccessMode_ExclusiveWithFencing: topic.ExclusiveWithFencing,
 }
 
 // producer joins a client's producer to a topic's.
@@ -41,15 +41,15 @@ type producer struct {
 	lastPublish atomic.Int64
 }
 
-func (c *conn) openProducer(r *wire.OpenProducer, size int) {
-	access, known := accessModes[r.GetAccess()]
+func (c *conn) openProducer(r *wire.CommandProducer, size int) {
+	access, known := accessModes[r.GetProducerAccessMode()]
 	if !known {
-		c.answer(r.GetRequest(), refuse(wire.Code_NotAllowed, "unknown producer access mode %d", r.GetAccess()))
+		c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "unknown producer access mode %d", r.GetProducerAccessMode()))
 		return
 	}
 	relayed := c.relaying()
-	c.open(&c.producers, r.GetProducer(), r.GetRequest(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
-		if r.GetInitialSubscription() != "" {
+	c.open(&c.producers, r.GetProducerId(), r.GetRequestId(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
+		if r.GetInitialSubscriptionName() != "" {
 			if err := c.access.Check(ctx, auth.Consume, s.topic.Namespace()); err != nil {
 				return nil, err
 			}
@@ -58,13 +58,13 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 		if err != nil {
 			return nil, err
 		}
-		p := &producer{session: s, attempt: r.GetAttempt(), namedByUser: r.GetNamedByUser(), relayed: relayed}
+		p := &producer{session: s, attempt: r.GetEpoch(), namedByUser: r.GetUserProvidedProducerName(), relayed: relayed}
 		if p.schemaVersion, err = c.registerSchema(ctx, s.topic, r.Schema); err != nil {
 			return nil, err
 		}
 		p.since = time.Now()
 		p.handle, err = t.AddProducer(ctx, topic.ProducerOptions{
-			Name:         r.GetName(),
+			Name:         r.GetProducerName(),
 			Role:         c.role,
 			MaxFrameSize: c.maxStoredFrame(),
 			Reconnecting: p.attempt > 0,
@@ -72,31 +72,33 @@ func (c *conn) openProducer(r *wire.OpenProducer, size int) {
 			MayReuseIDs:         p.attempt > 0 && strings.HasPrefix(c.clientVersion, cppClient),
 			Access:              access,
 			TopicEpoch:          r.TopicEpoch,
-			InitialSubscription: r.GetInitialSubscription(),
-			Info:                c.info(r.Properties),
+			InitialSubscription: r.GetInitialSubscriptionName(),
+			Info:                c.info(r.Metadata),
 			OnWait: func(name string) {
 				waitLong()
-				c.send(wire.TypeProducerOpened, &wire.ProducerOpened{Request: r.Request, Name: &name, SchemaVersion: p.schemaVersion, Ready: new(false)})
+				c.send(wire.TypeProducerSuccess, &wire.CommandProducerSuccess{RequestId: r.RequestId, ProducerName: &name, SchemaVersion: p.schemaVersion, ProducerReady: new(false)})
 			},
 		}, p)
 		return p, err
 	})
 }
 
-func (c *conn) closeProducer(r *wire.Close, size int) { c.closeSession(&c.producers, r, size) }
+func (c *conn) closeProducer(r *wire.CommandCloseProducer, size int) {
+	c.closeSession(&c.producers, r.GetProducerId(), r.GetRequestId(), size)
+}
 
 func (p *producer) opened(request uint64) []byte {
-	answer := &wire.ProducerOpened{
-		Request:        &request,
-		Name:           new(p.handle.Name()),
+	answer := &wire.CommandProducerSuccess{
+		RequestId:      &request,
+		ProducerName:   new(p.handle.Name()),
 		LastSequenceId: new(p.handle.LastSequenceID()),
 		SchemaVersion:  p.schemaVersion,
-		Ready:          new(true),
+		ProducerReady:  new(true),
 	}
 	if epoch, exclusive := p.handle.TopicEpoch(); exclusive {
 		answer.TopicEpoch = &epoch
 	}
-	return wire.Encode(wire.TypeProducerOpened, answer)
+	return wire.Encode(wire.TypeProducerSuccess, answer)
 }
 
 func (p *producer) detach(done func()) { p.handle.Close(done) }
@@ -131,6 +133,6 @@ func (p *producer) Replaced() {
 // Stored implements topic.ProducerClient.
 func (p *producer) Stored(tag topic.Tag, id topic.ID) {
 	var room [128]byte
-	send := wire.Send{Producer: p.id, SequenceID: tag.SequenceID, HighestSequenceID: tag.HighestSequenceID}
-	p.conn.out.Send(wire.AppendReceipt(room[:0], send, wire.ID(id)))
+	send := wire.CommandSend{ProducerID: p.id, SequenceID: tag.SequenceID, HighestSequenceID: tag.HighestSequenceID}
+	p.conn.out.Send(wire.AppendSendReceipt(room[:0], send, wire.ID(id)))
 }

@@ -14,55 +14,57 @@ func TestAnswersCarryTheOptionalFieldsThatClientsNeed(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	r := dial(t, n)
-	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("future"), Protocol: new(int32(99))})
-	var connected wire.Connected
+	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("future"), ProtocolVersion: new(int32(99))})
+	var connected wire.CommandConnected
 	r.expect(wire.TypeConnected, &connected)
-	if connected.GetProtocol() != 21 || connected.GetMaxMessageSize() != 5<<20 || !connected.Features.GetPartitionsWithoutCreation() {
+	if connected.GetProtocolVersion() != 21 || connected.GetMaxMessageSize() != 5<<20 || !connected.FeatureFlags.GetSupportsGetPartitionedMetadataWithoutAutoCreation() {
 		t.Errorf("got %v", &connected)
 	}
 
 	for _, mayCreate := range []bool{true, false} {
-		var answer wire.PartitionsAnswer
-		r.send(wire.TypePartitions, &wire.Partitions{Topic: new("t"), Request: request, MayCreate: &mayCreate})
-		r.expect(wire.TypePartitionsAnswer, &answer)
-		if answer.Count == nil || answer.Failed == nil || *answer.Failed == mayCreate || !mayCreate && answer.GetCode() != wire.Code_NoSuchTopic {
+		var answer wire.CommandPartitionedTopicMetadataResponse
+		r.send(wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: new("t"), RequestId: request, MetadataAutoCreationEnabled: &mayCreate})
+		r.expect(wire.TypePartitionedMetadataResponse, &answer)
+		failed := answer.GetResponse() == wire.CommandPartitionedTopicMetadataResponse_Failed
+		if answer.Partitions == nil || answer.Response == nil || failed == mayCreate ||
+			!mayCreate && answer.GetError() != wire.ServerError_TopicNotFound {
 			t.Errorf("may create: %v; got %v", mayCreate, &answer)
 		}
 	}
 
 	opened := r.openProducer(producerRequest("t", 0))
-	if opened.SchemaVersion == nil || len(opened.SchemaVersion) != 0 || opened.GetLastSequenceId() != -1 || opened.GetName() == "" {
+	if opened.SchemaVersion == nil || len(opened.SchemaVersion) != 0 || opened.GetLastSequenceId() != -1 || opened.GetProducerName() == "" {
 		t.Errorf("got %v", opened)
 	}
-	if again := r.openProducer(producerRequest("t", 0)); again.GetName() != opened.GetName() {
+	if again := r.openProducer(producerRequest("t", 0)); again.GetProducerName() != opened.GetProducerName() {
 		t.Errorf("a repeated id made a new producer: %v", again)
 	}
-	r.send(wire.TypeOpenProducer, producerRequest("other", 0))
-	r.expectFailure(wire.Code_NotAllowed, "in use")
+	r.send(wire.TypeProducer, producerRequest("other", 0))
+	r.expectFailure(wire.ServerError_NotAllowedError, "in use")
 
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
-	lastID := func() *wire.LastIDAnswer {
-		answer := new(wire.LastIDAnswer)
-		r.send(wire.TypeLastID, &wire.AboutConsumer{Consumer: new(uint64(0)), Request: request})
-		r.expect(wire.TypeLastIDAnswer, answer)
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
+	lastID := func() *wire.CommandGetLastMessageIdResponse {
+		answer := new(wire.CommandGetLastMessageIdResponse)
+		r.send(wire.TypeGetLastMessageID, &wire.CommandGetLastMessageId{ConsumerId: new(uint64(0)), RequestId: request})
+		r.expect(wire.TypeGetLastMessageIDResponse, answer)
 		return answer
 	}
-	if empty := lastID(); empty.Last.GetLedger() != -1 || empty.Last.GetEntry() != -1 ||
-		empty.AckedThrough.GetLedger() <= 0 || empty.AckedThrough.GetEntry() != -1 {
+	if empty := lastID(); empty.LastMessageId.GetLedgerId() != -1 || empty.LastMessageId.GetEntryId() != -1 ||
+		empty.ConsumerMarkDeletePosition.GetLedgerId() <= 0 || empty.ConsumerMarkDeletePosition.GetEntryId() != -1 {
 		t.Errorf("empty topic: %v", empty)
 	}
 	fill(t, n, "t", 2, batch(3, 1))
-	if last := lastID().Last; last.GetEntry() != 3 || last.GetBatchIndex() != 2 {
+	if last := lastID().LastMessageId; last.GetEntryId() != 3 || last.GetBatchIndex() != 2 {
 		t.Errorf("last id %v", last)
 	}
 
 	r.flow(0, 2)
 	r.delivery()
-	var stats wire.ConsumerStatsAnswer
-	r.send(wire.TypeConsumerStats, &wire.ConsumerStats{Consumer: new(uint64(0)), Request: request})
-	r.expect(wire.TypeConsumerStatsAnswer, &stats)
-	if stats.GetBacklog() != 6 || stats.GetUnacked() != 3 || stats.GetPermits() != 0 || stats.GetSharing() != "Exclusive" {
+	var stats wire.CommandConsumerStatsResponse
+	r.send(wire.TypeConsumerStats, &wire.CommandConsumerStats{ConsumerId: new(uint64(0)), RequestId: request})
+	r.expect(wire.TypeConsumerStatsResponse, &stats)
+	if stats.GetMsgBacklog() != 6 || stats.GetUnackedMessages() != 3 || stats.GetAvailablePermits() != 0 || stats.GetType() != "Exclusive" {
 		t.Errorf("stats %v", &stats)
 	}
 }
@@ -72,19 +74,19 @@ func TestRedeliveryCarriesTheMaskAndTheEpoch(t *testing.T) {
 	n := brokertest.Start(t)
 	fill(t, n, "t-partition-3", 1, batch(4, 1))
 	r := connect(t, n)
-	r.subscribe(subscription("t-partition-3", 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription("t-partition-3", 0, wire.CommandSubscribe_Exclusive))
 	r.flow(0, 100)
 	first := r.delivery()
 	if first.epoch != nil || first.unacked != nil || first.id.GetPartition() != 3 || first.id.BatchIndex != nil {
 		t.Fatalf("first delivery %+v", first)
 	}
 	for _, mask := range []uint64{0b1110, 0b1011} {
-		first.id.Unacked = []uint64{mask}
-		if answer := r.ack(0, first.id); answer.Code != nil {
+		first.id.AckSet = []uint64{mask}
+		if answer := r.ack(0, first.id); answer.Error != nil {
 			t.Fatal(answer)
 		}
 	}
-	r.send(wire.TypeRedeliver, &wire.Redeliver{Consumer: new(uint64(0)), Epoch: new(uint64(1))})
+	r.send(wire.TypeRedeliverUnacknowledgedMessages, &wire.CommandRedeliverUnacknowledgedMessages{ConsumerId: new(uint64(0)), ConsumerEpoch: new(uint64(1))})
 	if again := r.delivery(); again.epoch == nil || *again.epoch != 1 || !slices.Equal(again.unacked, []uint64{0b1010}) {
 		t.Fatalf("second delivery %+v", again)
 	}
@@ -97,10 +99,10 @@ func TestARepeatedSubscribeDeliversAgain(t *testing.T) {
 	fill(t, n, "t", 1, batch(4, 1))
 	r := connect(t, n)
 	for range 2 {
-		r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+		r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 		r.sync()
 		r.flow(0, 100)
-		if got := r.delivery(); got.id.GetEntry() != 0 {
+		if got := r.delivery(); got.id.GetEntryId() != 0 {
 			t.Fatalf("delivery %+v", got)
 		}
 	}
@@ -111,17 +113,17 @@ func TestSeekClosesTheConsumerAndThenSucceeds(t *testing.T) {
 	n := brokertest.Start(t)
 	fill(t, n, "t", 2, batch(4, 1))
 	r := connect(t, n)
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	r.flow(0, 8)
 	r.delivery()
 	target := r.delivery().id
-	target.Unacked = []uint64{0b1100} // how Java names the third message
-	r.send(wire.TypeSeek, &wire.Seek{Consumer: new(uint64(0)), Request: request, Position: target})
+	target.AckSet = []uint64{0b1100} // how Java names the third message
+	r.send(wire.TypeSeek, &wire.CommandSeek{ConsumerId: new(uint64(0)), RequestId: request, MessageId: target})
 	r.next(wire.TypeCloseConsumer)
 	r.next(wire.TypeSuccess)
-	r.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	r.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	r.flow(0, 8)
-	if d := r.delivery(); d.id.GetEntry() != 4 || !slices.Equal(d.unacked, target.Unacked) {
+	if d := r.delivery(); d.id.GetEntryId() != 4 || !slices.Equal(d.unacked, target.AckSet) {
 		t.Fatalf("delivery %+v", d)
 	}
 }
@@ -130,16 +132,16 @@ func TestFailoverConsumersHearWhoIsActiveAfterTheirSuccess(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	join := func(name string) *raw {
-		r, s := connect(t, n), subscription("t", 0, wire.Subscribe_Failover)
-		s.Name = &name
+		r, s := connect(t, n), subscription("t", 0, wire.CommandSubscribe_Failover)
+		s.ConsumerName = &name
 		r.subscribe(s)
 		return r
 	}
 	expectActive := func(r *raw, want bool) {
 		t.Helper()
-		var notice wire.Notice
-		if r.expect(wire.TypeActiveChange, &notice); notice.GetActive() != want {
-			t.Fatalf("active: %v, want %v", notice.GetActive(), want)
+		var notice wire.CommandActiveConsumerChange
+		if r.expect(wire.TypeActiveConsumerChange, &notice); notice.GetIsActive() != want {
+			t.Fatalf("active: %v, want %v", notice.GetIsActive(), want)
 		}
 	}
 	a := join("a")
@@ -154,17 +156,17 @@ func TestOnlyJavaHearsOfTheEndOfATopic(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	java, other := connectAs(t, n, "Pulsar-Java-v4.0.0"), connectAs(t, n, "Pulsar-CPP-v3.7.0")
-	java.subscribe(subscription("t", 0, wire.Subscribe_Shared))
-	other.subscribe(subscription("t", 0, wire.Subscribe_Shared))
+	java.subscribe(subscription("t", 0, wire.CommandSubscribe_Shared))
+	other.subscribe(subscription("t", 0, wire.CommandSubscribe_Shared))
 	other.openProducer(producerRequest("t", 0))
 	_, err := openTopic(t, n, "t").Terminate(brokertest.Context(t))
 	must(t, err)
-	java.next(wire.TypeEndOfTopic)
+	java.next(wire.TypeReachedEndOfTopic)
 
 	other.next(wire.TypeCloseProducer)
 	other.write(sendFrame(0, 0, batch(1, 1))) // as if it had been on its way
-	other.send(wire.TypeOpenProducer, producerRequest("t", 0))
-	other.expectFailure(wire.Code_Terminated, "terminated")
+	other.send(wire.TypeProducer, producerRequest("t", 0))
+	other.expectFailure(wire.ServerError_TopicTerminatedError, "terminated")
 }
 
 func TestCloseOfAProducerFollowsItsReceipts(t *testing.T) {
@@ -172,9 +174,9 @@ func TestCloseOfAProducerFollowsItsReceipts(t *testing.T) {
 	r := connect(t, brokertest.Start(t))
 	r.openProducer(producerRequest("t", 0))
 	r.write(slices.Concat(slices.Repeat(sendFrame(0, 0, batch(1, 1)), 50),
-		wire.Encode(wire.TypeCloseProducer, &wire.Close{Id: new(uint64(0)), Request: request})))
+		wire.Encode(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: new(uint64(0)), RequestId: request})))
 	for range 50 {
-		r.next(wire.TypeReceipt)
+		r.next(wire.TypeSendReceipt)
 	}
 	r.next(wire.TypeSuccess)
 }
@@ -182,50 +184,52 @@ func TestCloseOfAProducerFollowsItsReceipts(t *testing.T) {
 func TestAccessModes(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
-	with := func(id uint64, access wire.OpenProducer_Access) *wire.OpenProducer {
+	with := func(id uint64, access wire.ProducerAccessMode) *wire.CommandProducer {
 		open := producerRequest("t", id)
-		open.Access = &access
+		open.ProducerAccessMode = &access
 		return open
 	}
-	closeProducer := func(r *raw, id uint64) { r.send(wire.TypeCloseProducer, &wire.Close{Id: &id, Request: request}) }
+	closeProducer := func(r *raw, id uint64) {
+		r.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: &id, RequestId: request})
+	}
 	a, b := connect(t, n), connect(t, n)
-	first := a.openProducer(with(0, wire.OpenProducer_Exclusive))
+	first := a.openProducer(with(0, wire.ProducerAccessMode_Exclusive))
 
-	if b.openProducer(with(0, wire.OpenProducer_WaitForExclusive)).GetReady() {
+	if b.openProducer(with(0, wire.ProducerAccessMode_WaitForExclusive)).GetProducerReady() {
 		t.Fatal("ready beside an exclusive producer")
 	}
 	b.sync() // The wait doesn't hold the connection up, and a close ends it.
 	closeProducer(b, 0)
-	b.next(wire.TypeFailure)
+	b.next(wire.TypeError)
 	b.next(wire.TypeSuccess)
 
-	b.openProducer(with(1, wire.OpenProducer_WaitForExclusive))
+	b.openProducer(with(1, wire.ProducerAccessMode_WaitForExclusive))
 	closeProducer(a, 0)
 	a.next(wire.TypeSuccess)
-	var second wire.ProducerOpened
-	if b.expect(wire.TypeProducerOpened, &second); !second.GetReady() || second.GetRequest() != *request || second.GetTopicEpoch() <= first.GetTopicEpoch() {
+	var second wire.CommandProducerSuccess
+	if b.expect(wire.TypeProducerSuccess, &second); !second.GetProducerReady() || second.GetRequestId() != *request || second.GetTopicEpoch() <= first.GetTopicEpoch() {
 		t.Fatalf("first %v, second %v", first, &second)
 	}
 
-	a.openProducer(with(1, wire.OpenProducer_Fencing))
+	a.openProducer(with(1, wire.ProducerAccessMode_ExclusiveWithFencing))
 	b.next(wire.TypeCloseProducer)
-	back := with(1, wire.OpenProducer_WaitForExclusive)
+	back := with(1, wire.ProducerAccessMode_WaitForExclusive)
 	back.TopicEpoch = second.TopicEpoch
-	b.send(wire.TypeOpenProducer, back)
-	b.expectFailure(wire.Code_ProducerFenced, "")
+	b.send(wire.TypeProducer, back)
+	b.expectFailure(wire.ServerError_ProducerFenced, "")
 }
 
 func TestExclusiveConsumerKeepsItsPlaceOnlyWhileItAnswers(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	holder, rival := connect(t, n), connect(t, n)
-	holder.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	holder.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 
-	rival.send(wire.TypeSubscribe, subscription("t", 0, wire.Subscribe_Exclusive))
+	rival.send(wire.TypeSubscribe, subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	holder.next(wire.TypePing)
-	holder.send(wire.TypePong, &wire.Empty{})
-	rival.expectFailure(wire.Code_ConsumerBusy, "")
+	holder.send(wire.TypePong, &wire.CommandPong{})
+	rival.expectFailure(wire.ServerError_ConsumerBusy, "")
 
-	rival.subscribe(subscription("t", 0, wire.Subscribe_Exclusive))
+	rival.subscribe(subscription("t", 0, wire.CommandSubscribe_Exclusive))
 	holder.next(wire.TypeCloseConsumer)
 }

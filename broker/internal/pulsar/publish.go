@@ -20,17 +20,17 @@ func (c *conn) publish(f wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	p, _ := c.attached(&c.producers, send.Producer).(*producer)
+	p, _ := c.attached(&c.producers, send.ProducerID).(*producer)
 	limit := c.server.config.MaxMessageSize
 	switch {
-	case p == nil && (!c.producers.used || send.Producer > c.producers.highest): // Only the reader writes these.
-		return refuse(wire.Code_NotAllowed, "a SEND for producer %d, which was never opened", send.Producer)
+	case p == nil && (!c.producers.used || send.ProducerID > c.producers.highest): // Only the reader writes these.
+		return refuse(wire.ServerError_NotAllowedError, "a SEND for producer %d, which was never opened", send.ProducerID)
 	case p == nil: // It was on its way when the producer was closed, and the client will send it again.
 		return c.in.Discard(f.PayloadSize)
 	case send.Transactional:
 		return p.reject(send, errTransactions)
 	case f.PayloadSize > c.maxStoredFrame():
-		return p.reject(send, refuse(wire.Code_NotAllowed, "a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
+		return p.reject(send, refuse(wire.ServerError_NotAllowedError, "a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
 	}
 
 	e, err := c.readEntry(f.PayloadSize)
@@ -44,9 +44,9 @@ func (c *conn) publish(f wire.Frame) error {
 	}
 	if err != nil {
 		c.server.memory.Publishes.Release(int64(len(e)))
-		code := wire.Code_NotAllowed
+		code := wire.ServerError_NotAllowedError
 		if errors.Is(err, message.ErrChecksum) {
-			code = wire.Code_BadChecksum
+			code = wire.ServerError_ChecksumError
 		}
 		return p.reject(send, refuse(code, "%v", err))
 	}
@@ -74,13 +74,13 @@ func (c *conn) maxStoredFrame() int {
 
 // reject fails a SEND, after the receipts of earlier ones. Its result ends the connection, which
 // is the one thing that all clients recover from alike, and keeps later SENDs from being stored.
-func (p *producer) reject(send wire.Send, cause error) error {
+func (p *producer) reject(send wire.CommandSend, cause error) error {
 	answered := make(chan struct{})
 	p.detach(func() { close(answered) })
 	select {
 	case <-answered:
 		code, text := explain(cause)
-		p.conn.send(wire.TypeSendFailure, &wire.SendFailure{Producer: &send.Producer, SequenceId: &send.SequenceID, Code: code, Text: text})
+		p.conn.send(wire.TypeSendError, &wire.CommandSendError{ProducerId: &send.ProducerID, SequenceId: &send.SequenceID, Error: code, Message: text})
 	case <-time.After(readerPatience):
 	case <-p.conn.ctx.Done():
 	}
@@ -132,11 +132,11 @@ func (c *conn) readLarge(payload []byte, cost int64) error {
 		return err
 	}
 	if !memory.Stalled.TryAcquire(cost) {
-		return refuse(wire.Code_Unknown, "a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
+		return refuse(wire.ServerError_UnknownError, "a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
 	}
 	defer memory.Stalled.Release(cost)
 	if _, err = c.readWithin(slowestPublish, payload[n:]); errors.Is(err, os.ErrDeadlineExceeded) {
-		return refuse(wire.Code_Unknown, "a message of %d bytes took over %v to arrive", len(payload), slowestPublish)
+		return refuse(wire.ServerError_UnknownError, "a message of %d bytes took over %v to arrive", len(payload), slowestPublish)
 	} else if err != nil {
 		return err
 	}

@@ -39,8 +39,8 @@ func dial(t *testing.T, n *brokertest.Node) *raw {
 func connectAs(t *testing.T, n *brokertest.Node, version string) *raw {
 	t.Helper()
 	r := dial(t, n)
-	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: &version, Protocol: new(int32(21))})
-	r.expect(wire.TypeConnected, new(wire.Connected))
+	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: &version, ProtocolVersion: new(int32(21))})
+	r.expect(wire.TypeConnected, new(wire.CommandConnected))
 	return r
 }
 
@@ -92,18 +92,18 @@ func (r *raw) expect(t wire.Type, body wire.Body) {
 	must(r.t, r.next(t).Decode(body))
 }
 
-func (r *raw) expectFailure(code wire.Code, text string) {
+func (r *raw) expectFailure(code wire.ServerError, text string) {
 	r.t.Helper()
-	var failure wire.Failure
-	if r.expect(wire.TypeFailure, &failure); failure.GetCode() != code || !strings.Contains(failure.GetText(), text) {
-		r.t.Fatalf("got %v, %q; want %v, %q", failure.GetCode(), failure.GetText(), code, text)
+	var failure wire.CommandError
+	if r.expect(wire.TypeError, &failure); failure.GetError() != code || !strings.Contains(failure.GetMessage(), text) {
+		r.t.Fatalf("got %v, %q; want %v, %q", failure.GetError(), failure.GetMessage(), code, text)
 	}
 }
 
 // sync returns once the broker has acted on all that was sent, and fails if it has sent anything meanwhile.
 func (r *raw) sync() {
 	r.t.Helper()
-	r.send(wire.TypePing, &wire.Empty{})
+	r.send(wire.TypePing, &wire.CommandPing{})
 	r.next(wire.TypePong)
 }
 
@@ -115,23 +115,23 @@ func (r *raw) expectEnd() {
 	}
 }
 
-func producerRequest(name string, id uint64) *wire.OpenProducer {
-	return &wire.OpenProducer{Topic: &name, Producer: &id, Request: request}
+func producerRequest(name string, id uint64) *wire.CommandProducer {
+	return &wire.CommandProducer{Topic: &name, ProducerId: &id, RequestId: request}
 }
 
-func (r *raw) openProducer(open *wire.OpenProducer) *wire.ProducerOpened {
+func (r *raw) openProducer(open *wire.CommandProducer) *wire.CommandProducerSuccess {
 	r.t.Helper()
-	r.send(wire.TypeOpenProducer, open)
-	opened := new(wire.ProducerOpened)
-	r.expect(wire.TypeProducerOpened, opened)
+	r.send(wire.TypeProducer, open)
+	opened := new(wire.CommandProducerSuccess)
+	r.expect(wire.TypeProducerSuccess, opened)
 	return opened
 }
 
-func subscription(name string, id uint64, sharing wire.Subscribe_Sharing) *wire.Subscribe {
-	return &wire.Subscribe{Topic: &name, Subscription: new("s"), Sharing: &sharing, Consumer: &id, Request: request, FromEarliest: new(true)}
+func subscription(name string, id uint64, sharing wire.CommandSubscribe_SubType) *wire.CommandSubscribe {
+	return &wire.CommandSubscribe{Topic: &name, Subscription: new("s"), SubType: &sharing, ConsumerId: &id, RequestId: request, InitialPosition: wire.CommandSubscribe_Earliest.Enum()}
 }
 
-func (r *raw) subscribe(s *wire.Subscribe) {
+func (r *raw) subscribe(s *wire.CommandSubscribe) {
 	r.t.Helper()
 	r.send(wire.TypeSubscribe, s)
 	r.next(wire.TypeSuccess)
@@ -150,14 +150,14 @@ func (r *raw) flow(consumer, permits uint64) {
 }
 
 // ack acknowledges one entry, and returns the broker's answer.
-func (r *raw) ack(consumer uint64, id *wire.Position) *wire.AckAnswer {
+func (r *raw) ack(consumer uint64, id *wire.MessageIdData) *wire.CommandAckResponse {
 	r.t.Helper()
 	encoded, err := id.MarshalVT()
 	must(r.t, err)
 	body := field.AppendBytes(numbers(consumer, 0), 3<<3|field.Delimited, encoded)
 	r.write(wire.AppendFrame(nil, wire.TypeAck, field.AppendNumber(body, 8<<3|field.Varint, *request), 0))
-	answer := new(wire.AckAnswer)
-	r.expect(wire.TypeAckAnswer, answer)
+	answer := new(wire.CommandAckResponse)
+	r.expect(wire.TypeAckResponse, answer)
 	return answer
 }
 
@@ -183,20 +183,20 @@ func fill(t *testing.T, n *brokertest.Node, name string, entries int, payload []
 		r.write(sendFrame(0, uint64(i), payload))
 	}
 	for range entries {
-		r.next(wire.TypeReceipt)
+		r.next(wire.TypeSendReceipt)
 	}
 }
 
 type delivery struct {
-	id      *wire.Position
+	id      *wire.MessageIdData
 	unacked []uint64
 	epoch   *uint64
 }
 
 func (r *raw) delivery() (d delivery) {
 	r.t.Helper()
-	d.id = new(wire.Position)
-	for f := field.Scan(r.next(wire.TypeDelivery).Body); f.Next(); {
+	d.id = new(wire.MessageIdData)
+	for f := field.Scan(r.next(wire.TypeMessage).Body); f.Next(); {
 		switch f.Tag >> 3 {
 		case 2:
 			must(r.t, d.id.UnmarshalVT(f.Bytes))

@@ -45,7 +45,7 @@ func (c *conn) relayTarget(address string) (string, error) {
 	}
 	if target == "" && address != relayLabel(config.Self) {
 		// This node may be behind, or the member just removed. NotAllowed would end a consumer for good.
-		return "", refuse(wire.Code_NotReady, "%.200q is not a member of this cluster, as far as this node knows", address)
+		return "", refuse(wire.ServerError_ServiceNotReady, "%.200q is not a member of this cluster, as far as this node knows", address)
 	}
 	return target, nil
 }
@@ -57,7 +57,7 @@ func (c *conn) relay(node string, connect wire.Frame) error {
 	defer cancel()
 	owner, err := c.server.config.Peers.Dial(ctx, node, peer.Relay)
 	if err != nil {
-		return c.refuseConnection(refuse(wire.Code_NotReady, "can't relay the connection: %v", err))
+		return c.refuseConnection(refuse(wire.ServerError_ServiceNotReady, "can't relay the connection: %v", err))
 	}
 	defer owner.Close()
 	defer context.AfterFunc(c.ctx, func() { owner.Close() })()

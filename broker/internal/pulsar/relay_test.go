@@ -25,8 +25,8 @@ func TestOneReachableAddressIsEnoughWithRelay(t *testing.T) {
 	}
 
 	r := dial(t, cluster[0])
-	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("raw"), RelayTo: &cluster[0].Config.HTTPAddr})
-	r.expectFailure(wire.Code_NotReady, "is not a member")
+	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[0].Config.HTTPAddr})
+	r.expectFailure(wire.ServerError_ServiceNotReady, "is not a member")
 	r.expectEnd()
 }
 
@@ -36,8 +36,8 @@ func TestARelayThatIsBehindLetsTheClientTryAgain(t *testing.T) {
 	cluster := brokertest.NewCluster(t, 2, func(n *brokertest.Node) { n.Config.Relay = true })
 	cluster[0].Launch()
 	r := dial(t, cluster[0])
-	r.send(wire.TypeConnect, &wire.Connect{ClientVersion: new("raw"), RelayTo: &cluster[1].Config.PulsarAddr})
-	r.expectFailure(wire.Code_NotReady, "is not a member")
+	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[1].Config.PulsarAddr})
+	r.expectFailure(wire.ServerError_ServiceNotReady, "is not a member")
 }
 
 func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
@@ -45,12 +45,12 @@ func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
 	cluster := brokertest.NewCluster(t, 2)
 	cluster[0].Launch()
 	r := connect(t, cluster[0])
-	r.send(wire.TypeLookup, &wire.Lookup{Topic: new("t"), Request: request})
+	r.send(wire.TypeLookup, &wire.CommandLookupTopic{Topic: new("t"), RequestId: request})
 	r.sync()
 	cluster[1].Launch()
-	var answer wire.LookupAnswer
-	r.expect(wire.TypeLookupAnswer, &answer)
-	if url := answer.GetUrl(); url != cluster[0].PulsarURL() && url != cluster[1].PulsarURL() || answer.GetThroughServiceUrl() {
+	var answer wire.CommandLookupTopicResponse
+	r.expect(wire.TypeLookupResponse, &answer)
+	if url := answer.GetBrokerServiceUrl(); url != cluster[0].PulsarURL() && url != cluster[1].PulsarURL() || answer.GetProxyThroughServiceUrl() {
 		t.Fatalf("got %v", &answer)
 	}
 }

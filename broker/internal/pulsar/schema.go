@@ -23,11 +23,11 @@ func encodeVersion(version int64) []byte { return binary.BigEndian.AppendUint64(
 
 // registerSchema returns the version of a schema, or an empty one if there is none to register.
 func (c *conn) registerSchema(ctx context.Context, name naming.Topic, schema *wire.Schema) ([]byte, error) {
-	if schema == nil || schema.GetKind() == autoConsume {
+	if schema == nil || schema.GetType() == autoConsume {
 		return []byte{}, nil
 	}
 	version, err := c.server.config.Catalog.RegisterSchema(ctx, name, metadata.Schema{
-		Type: schema.GetKind(), Name: schema.GetName(), Data: schema.Definition, Properties: toMap(schema.Properties),
+		Type: schema.GetType(), Name: schema.GetName(), Data: schema.SchemaData, Properties: toMap(schema.Properties),
 	})
 	if err != nil {
 		return nil, err
@@ -35,46 +35,46 @@ func (c *conn) registerSchema(ctx context.Context, name naming.Topic, schema *wi
 	return encodeVersion(version), nil
 }
 
-func (c *conn) addSchema(r *wire.AddSchema, size int) {
+func (c *conn) addSchema(r *wire.CommandGetOrCreateSchema, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
-		answer := &wire.AddSchemaAnswer{Request: r.Request}
+		answer := &wire.CommandGetOrCreateSchemaResponse{RequestId: r.RequestId}
 		name, err := c.topicName(ctx, r.GetTopic(), auth.Produce)
 		if err == nil {
-			answer.Version, err = c.registerSchema(ctx, name, r.Schema)
+			answer.SchemaVersion, err = c.registerSchema(ctx, name, r.Schema)
 		}
 		if err != nil {
-			answer.Code, answer.Text = explain(err)
+			answer.ErrorCode, answer.ErrorMessage = explain(err)
 		}
-		c.send(wire.TypeAddSchemaAnswer, answer)
+		c.send(wire.TypeGetOrCreateSchemaResponse, answer)
 	})
 }
 
-func (c *conn) getSchema(r *wire.GetSchema, size int) {
+func (c *conn) getSchema(r *wire.CommandGetSchema, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
-		answer := &wire.GetSchemaAnswer{Request: r.Request}
+		answer := &wire.CommandGetSchemaResponse{RequestId: r.RequestId}
 		if schema, err := c.findSchema(ctx, r); err != nil {
-			answer.Code, answer.Text = explain(err)
+			answer.ErrorCode, answer.ErrorMessage = explain(err)
 		} else {
-			answer.Version = encodeVersion(schema.Version)
-			answer.Schema = &wire.Schema{Name: &schema.Name, Kind: &schema.Type, Definition: append([]byte{}, schema.Data...)}
+			answer.SchemaVersion = encodeVersion(schema.Version)
+			answer.Schema = &wire.Schema{Name: &schema.Name, Type: &schema.Type, SchemaData: append([]byte{}, schema.Data...)}
 			for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
-				answer.Schema.Properties = append(answer.Schema.Properties, &wire.Pair{Name: &name, Value: new(schema.Properties[name])})
+				answer.Schema.Properties = append(answer.Schema.Properties, &wire.KeyValue{Key: &name, Value: new(schema.Properties[name])})
 			}
 		}
-		c.send(wire.TypeGetSchemaAnswer, answer)
+		c.send(wire.TypeGetSchemaResponse, answer)
 	})
 }
 
-func (c *conn) findSchema(ctx context.Context, r *wire.GetSchema) (metadata.Schema, error) {
+func (c *conn) findSchema(ctx context.Context, r *wire.CommandGetSchema) (metadata.Schema, error) {
 	name, err := c.topicName(ctx, r.GetTopic(), auth.Lookup)
 	if err != nil {
 		return metadata.Schema{}, err
 	}
-	switch len(r.Version) {
+	switch len(r.SchemaVersion) {
 	case 0:
 		return c.server.config.Catalog.Schema(ctx, name, catalog.LatestSchema)
 	case versionSize:
-		return c.server.config.Catalog.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.Version)))
+		return c.server.config.Catalog.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.SchemaVersion)))
 	}
-	return metadata.Schema{}, refuse(wire.Code_NoSuchTopic, "a schema version has %d bytes, not %d", versionSize, len(r.Version))
+	return metadata.Schema{}, refuse(wire.ServerError_TopicNotFound, "a schema version has %d bytes, not %d", versionSize, len(r.SchemaVersion))
 }

@@ -19,10 +19,9 @@ const reloadPause = 10 * time.Millisecond
 
 // sessions are the producers, or the consumers, of a connection. conn.mu guards them.
 type sessions struct {
-	noun      string
-	right     auth.Right
-	closeType wire.Type
-	byID      map[uint64]*session
+	noun  string
+	right auth.Right
+	byID  map[uint64]*session
 	// highest is the greatest id ever opened, if used. Clients count up, so it tells what is
 	// late for a closed session from what was never opened, without a record of each.
 	highest uint64
@@ -75,12 +74,12 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	former := table.byID[id]
 	switch {
 	case former != nil && former.topic != name:
-		c.answer(request, refuse(wire.Code_NotAllowed, "%s id %d is in use for topic %s", table.noun, id, former.topic))
+		c.answer(request, refuse(wire.ServerError_NotAllowedError, "%s id %d is in use for topic %s", table.noun, id, former.topic))
 	// A consumer starts afresh instead: its client has dropped what it had queued, and its permits.
 	case former != nil && former.attachment != nil && table != &c.consumers && !former.superseded.Load():
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
-		c.answer(request, refuse(wire.Code_NotAllowed, "the connection has its limit of %d %ss", maxSessions, table.noun))
+		c.answer(request, refuse(wire.ServerError_NotAllowedError, "the connection has its limit of %d %ss", maxSessions, table.noun))
 	default:
 		ctx, cancel := context.WithCancel(c.ctx)
 		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, settled: make(chan struct{})}
@@ -198,11 +197,21 @@ func (s *session) Closed(next metadata.Node) {
 		return
 	}
 	s.leave()
-	notice := &wire.Close{Id: &s.id, Request: new(noRequest)}
+	var url, tlsURL *string
 	if next.Name != "" && !c.relaying() {
-		notice.NextUrl, notice.NextTlsUrl = serviceURLs(next.PulsarAddr, next.TLS)
+		url, tlsURL = serviceURLs(next.PulsarAddr, next.TLS)
 	}
-	c.send(s.table.closeType, notice)
+	if s.table == &c.producers {
+		c.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{
+			ProducerId: &s.id, RequestId: new(noRequest),
+			AssignedBrokerServiceUrl: url, AssignedBrokerServiceUrlTls: tlsURL,
+		})
+		return
+	}
+	c.send(wire.TypeCloseConsumer, &wire.CommandCloseConsumer{
+		ConsumerId: &s.id, RequestId: new(noRequest),
+		AssignedBrokerServiceUrl: url, AssignedBrokerServiceUrlTls: tlsURL,
+	})
 }
 
 // Alive implements topic.Client.
@@ -219,18 +228,18 @@ func (c *conn) attached(table *sessions, id uint64) attachment {
 }
 
 // closeSession ends a session at its client's request. An unknown id is a success too.
-func (c *conn) closeSession(table *sessions, r *wire.Close, size int) {
+func (c *conn) closeSession(table *sessions, id, request uint64, size int) {
 	release, ok := c.reserve(size + requestOverhead)
 	if !ok {
 		return
 	}
 	done := func() {
-		c.answer(r.GetRequest(), nil)
+		c.answer(request, nil)
 		release()
 	}
 	c.mu.Lock()
-	s := table.byID[r.GetId()]
-	delete(table.byID, r.GetId())
+	s := table.byID[id]
+	delete(table.byID, id)
 	c.mu.Unlock()
 	switch { // Once a session is gone its attachment doesn't change.
 	case s == nil:

@@ -8,30 +8,30 @@ import (
 )
 
 // startTwins gives two connections to a relaying node, and a consumer to subscribe on both.
-func startTwins(t *testing.T, sharing wire.Subscribe_Sharing) (n *brokertest.Node, first, second *raw, s *wire.Subscribe) {
+func startTwins(t *testing.T, sharing wire.CommandSubscribe_SubType) (n *brokertest.Node, first, second *raw, s *wire.CommandSubscribe) {
 	t.Helper()
 	n = brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
 	s = subscription("t", 1, sharing)
-	s.Name = new("c")
+	s.ConsumerName = new("c")
 	return n, connect(t, n), connect(t, n), s
 }
 
 func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
 	t.Parallel()
-	for _, sharing := range []wire.Subscribe_Sharing{wire.Subscribe_Shared, wire.Subscribe_KeyShared, wire.Subscribe_Failover} {
+	for _, sharing := range []wire.CommandSubscribe_SubType{wire.CommandSubscribe_Shared, wire.CommandSubscribe_Key_Shared, wire.CommandSubscribe_Failover} {
 		t.Run(sharing.String(), func(t *testing.T) {
 			t.Parallel()
 			n, first, second, s := startTwins(t, sharing)
-			attach := func(r *raw) *wire.Position {
+			attach := func(r *raw) *wire.MessageIdData {
 				r.subscribe(s)
-				if sharing == wire.Subscribe_Failover {
-					r.next(wire.TypeActiveChange)
+				if sharing == wire.CommandSubscribe_Failover {
+					r.next(wire.TypeActiveConsumerChange)
 				}
 				r.flow(1, 10)
 				return r.delivery().id
 			}
 			fill(t, n, "t", 1, batch(1, 1))
-			if held, again := attach(first), attach(second); again.GetEntry() != held.GetEntry() {
+			if held, again := attach(first), attach(second); again.GetEntryId() != held.GetEntryId() {
 				t.Fatalf("got %v; want %v", again, held)
 			}
 			first.sync() // a close would make the client subscribe a third time
@@ -41,7 +41,7 @@ func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
 
 func TestAnIdleTwinKeepsNothingThatComesLater(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.Subscribe_Shared)
+	n, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
 	first.subscribe(s)
 	first.flow(1, 10)
 	first.sync()
@@ -60,7 +60,7 @@ func TestAShelvedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, first, second, s := startTwins(t, wire.Subscribe_Shared)
+			_, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
 			first.subscribe(s)
 			second.subscribe(s)
 			sign(first, second)
@@ -71,7 +71,7 @@ func TestAShelvedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
 
 func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.Subscribe_Shared)
+	n, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
 	first.subscribe(s)
 	second.subscribe(s)
 	for range 3 {
@@ -87,23 +87,23 @@ func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
 
 func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.Subscribe_Exclusive)
+	n, first, second, s := startTwins(t, wire.CommandSubscribe_Exclusive)
 	fill(t, n, "t", 1, batch(1, 1))
 	first.subscribe(s)
 	first.flow(1, 10)
 	first.delivery()
 	go func() { // its connection lives
 		for f, err := first.in.Next(1 << 20); err == nil && f.Type == wire.TypePing; f, err = first.in.Next(1 << 20) {
-			_, _ = first.socket.Write(wire.Encode(wire.TypePong, &wire.Empty{}))
+			_, _ = first.socket.Write(wire.Encode(wire.TypePong, &wire.CommandPong{}))
 		}
 	}()
 
-	stranger := subscription("t", 1, wire.Subscribe_Exclusive)
-	stranger.Name = new("someone else")
+	stranger := subscription("t", 1, wire.CommandSubscribe_Exclusive)
+	stranger.ConsumerName = new("someone else")
 	second.send(wire.TypeSubscribe, stranger)
-	second.expectFailure(wire.Code_ConsumerBusy, "already has a consumer")
+	second.expectFailure(wire.ServerError_ConsumerBusy, "already has a consumer")
 	second.send(wire.TypeSubscribe, s)
-	second.expectFailure(wire.Code_NotReady, "on another connection")
+	second.expectFailure(wire.ServerError_ServiceNotReady, "on another connection")
 
 	brokertest.Eventually(t, "the twin gets in", func() bool {
 		second.send(wire.TypeSubscribe, s)
@@ -116,9 +116,9 @@ func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
 }
 
 // reconnecting is a producer's request after that many broken connections.
-func reconnecting(id, attempt uint64, namedByUser bool) *wire.OpenProducer {
+func reconnecting(id, attempt uint64, namedByUser bool) *wire.CommandProducer {
 	r := producerRequest("t", id)
-	r.Name, r.NamedByUser, r.Attempt = new("p"), &namedByUser, &attempt
+	r.ProducerName, r.UserProvidedProducerName, r.Epoch = new("p"), &namedByUser, &attempt
 	return r
 }
 
@@ -127,7 +127,7 @@ func TestAProducerThatReconnectsTwiceReplacesItselfQuietly(t *testing.T) {
 	for name, namedByUser := range map[string]bool{"its user's name": true, "a name made up": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, first, second, _ := startTwins(t, wire.Subscribe_Shared)
+			_, first, second, _ := startTwins(t, wire.CommandSubscribe_Shared)
 			publish := func(r *raw, sequenceID uint64, answer wire.Type) {
 				t.Helper()
 				r.write(sendFrame(1, sequenceID, batch(1, 1)))
@@ -138,7 +138,7 @@ func TestAProducerThatReconnectsTwiceReplacesItselfQuietly(t *testing.T) {
 			first.sync() // a close would make the client reconnect again, and so on for ever
 
 			first.openProducer(reconnecting(1, 3, namedByUser))
-			publish(first, 0, wire.TypeReceipt)
+			publish(first, 0, wire.TypeSendReceipt)
 			publish(second, 1, wire.TypeCloseProducer)
 		})
 	}
@@ -148,7 +148,7 @@ func TestAProducerKeepsItsNameFromOthers(t *testing.T) {
 	t.Parallel()
 	for name, tc := range map[string]struct {
 		relay         bool
-		holder, rival *wire.OpenProducer
+		holder, rival *wire.CommandProducer
 	}{
 		"without relay":             {false, reconnecting(1, 1, true), reconnecting(1, 2, true)},
 		"of another id":             {true, reconnecting(1, 1, true), reconnecting(2, 2, true)},
@@ -160,10 +160,10 @@ func TestAProducerKeepsItsNameFromOthers(t *testing.T) {
 			n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = tc.relay })
 			holder, rival := connect(t, n), connect(t, n)
 			holder.openProducer(tc.holder)
-			rival.send(wire.TypeOpenProducer, tc.rival)
+			rival.send(wire.TypeProducer, tc.rival)
 			holder.next(wire.TypePing)
-			holder.send(wire.TypePong, &wire.Empty{})
-			rival.expectFailure(wire.Code_ProducerBusy, "is connected")
+			holder.send(wire.TypePong, &wire.CommandPong{})
+			rival.expectFailure(wire.ServerError_ProducerBusy, "is connected")
 		})
 	}
 }

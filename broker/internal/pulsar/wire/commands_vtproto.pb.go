@@ -20,7 +20,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-func (m *Pair) MarshalVT() (dAtA []byte, err error) {
+func (m *KeyValue) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -33,12 +33,12 @@ func (m *Pair) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Pair) MarshalToVT(dAtA []byte) (int, error) {
+func (m *KeyValue) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Pair) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *KeyValue) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -59,19 +59,19 @@ func (m *Pair) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Name == nil {
-		return 0, fmt.Errorf("proto: required field name not set")
+	if m.Key == nil {
+		return 0, fmt.Errorf("proto: required field key not set")
 	} else {
-		i -= len(*m.Name)
-		copy(dAtA[i:], *m.Name)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Name)))
+		i -= len(*m.Key)
+		copy(dAtA[i:], *m.Key)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Key)))
 		i--
 		dAtA[i] = 0xa
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Position) MarshalVT() (dAtA []byte, err error) {
+func (m *MessageIdData) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -84,12 +84,12 @@ func (m *Position) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Position) MarshalToVT(dAtA []byte) (int, error) {
+func (m *MessageIdData) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Position) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *MessageIdData) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -101,9 +101,9 @@ func (m *Position) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if len(m.Unacked) > 0 {
-		for iNdEx := len(m.Unacked) - 1; iNdEx >= 0; iNdEx-- {
-			i = protohelpers.EncodeVarint(dAtA, i, uint64(m.Unacked[iNdEx]))
+	if len(m.AckSet) > 0 {
+		for iNdEx := len(m.AckSet) - 1; iNdEx >= 0; iNdEx-- {
+			i = protohelpers.EncodeVarint(dAtA, i, uint64(m.AckSet[iNdEx]))
 			i--
 			dAtA[i] = 0x28
 		}
@@ -118,17 +118,17 @@ func (m *Position) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Entry == nil {
-		return 0, fmt.Errorf("proto: required field entry not set")
+	if m.EntryId == nil {
+		return 0, fmt.Errorf("proto: required field entryId not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Entry))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.EntryId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Ledger == nil {
-		return 0, fmt.Errorf("proto: required field ledger not set")
+	if m.LedgerId == nil {
+		return 0, fmt.Errorf("proto: required field ledgerId not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Ledger))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.LedgerId))
 		i--
 		dAtA[i] = 0x8
 	}
@@ -177,19 +177,19 @@ func (m *Schema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x2a
 		}
 	}
-	if m.Kind == nil {
-		return 0, fmt.Errorf("proto: required field kind not set")
+	if m.Type == nil {
+		return 0, fmt.Errorf("proto: required field type not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Kind))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Type))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Definition == nil {
-		return 0, fmt.Errorf("proto: required field definition not set")
+	if m.SchemaData == nil {
+		return 0, fmt.Errorf("proto: required field schema_data not set")
 	} else {
-		i -= len(m.Definition)
-		copy(dAtA[i:], m.Definition)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Definition)))
+		i -= len(m.SchemaData)
+		copy(dAtA[i:], m.SchemaData)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SchemaData)))
 		i--
 		dAtA[i] = 0x1a
 	}
@@ -205,7 +205,7 @@ func (m *Schema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Connect_Features) MarshalVT() (dAtA []byte, err error) {
+func (m *FeatureFlags) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -218,12 +218,12 @@ func (m *Connect_Features) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Connect_Features) MarshalToVT(dAtA []byte) (int, error) {
+func (m *FeatureFlags) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Connect_Features) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *FeatureFlags) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -235,9 +235,19 @@ func (m *Connect_Features) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.TokenRefresh != nil {
+	if m.SupportsGetPartitionedMetadataWithoutAutoCreation != nil {
 		i--
-		if *m.TokenRefresh {
+		if *m.SupportsGetPartitionedMetadataWithoutAutoCreation {
+			dAtA[i] = 1
+		} else {
+			dAtA[i] = 0
+		}
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.SupportsAuthRefresh != nil {
+		i--
+		if *m.SupportsAuthRefresh {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -248,7 +258,7 @@ func (m *Connect_Features) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Connect) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandConnect) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -261,12 +271,12 @@ func (m *Connect) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Connect) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandConnect) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Connect) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandConnect) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -278,8 +288,8 @@ func (m *Connect) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Features != nil {
-		size, err := m.Features.MarshalToSizedBufferVT(dAtA[:i])
+	if m.FeatureFlags != nil {
+		size, err := m.FeatureFlags.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -288,29 +298,29 @@ func (m *Connect) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x52
 	}
-	if m.RelayTo != nil {
-		i -= len(*m.RelayTo)
-		copy(dAtA[i:], *m.RelayTo)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.RelayTo)))
+	if m.ProxyToBrokerUrl != nil {
+		i -= len(*m.ProxyToBrokerUrl)
+		copy(dAtA[i:], *m.ProxyToBrokerUrl)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ProxyToBrokerUrl)))
 		i--
 		dAtA[i] = 0x32
 	}
-	if m.AuthMethod != nil {
-		i -= len(*m.AuthMethod)
-		copy(dAtA[i:], *m.AuthMethod)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AuthMethod)))
+	if m.AuthMethodName != nil {
+		i -= len(*m.AuthMethodName)
+		copy(dAtA[i:], *m.AuthMethodName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AuthMethodName)))
 		i--
 		dAtA[i] = 0x2a
 	}
-	if m.Protocol != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Protocol))
+	if m.ProtocolVersion != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProtocolVersion))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Credentials != nil {
-		i -= len(m.Credentials)
-		copy(dAtA[i:], m.Credentials)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Credentials)))
+	if m.AuthData != nil {
+		i -= len(m.AuthData)
+		copy(dAtA[i:], m.AuthData)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.AuthData)))
 		i--
 		dAtA[i] = 0x1a
 	}
@@ -326,7 +336,7 @@ func (m *Connect) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Exchange_Proof) MarshalVT() (dAtA []byte, err error) {
+func (m *AuthData) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -339,12 +349,12 @@ func (m *Exchange_Proof) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Exchange_Proof) MarshalToVT(dAtA []byte) (int, error) {
+func (m *AuthData) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Exchange_Proof) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *AuthData) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -356,24 +366,24 @@ func (m *Exchange_Proof) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Data != nil {
-		i -= len(m.Data)
-		copy(dAtA[i:], m.Data)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Data)))
+	if m.AuthData != nil {
+		i -= len(m.AuthData)
+		copy(dAtA[i:], m.AuthData)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.AuthData)))
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Method != nil {
-		i -= len(*m.Method)
-		copy(dAtA[i:], *m.Method)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Method)))
+	if m.AuthMethodName != nil {
+		i -= len(*m.AuthMethodName)
+		copy(dAtA[i:], *m.AuthMethodName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AuthMethodName)))
 		i--
 		dAtA[i] = 0xa
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Exchange) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandAuthChallenge) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -386,12 +396,12 @@ func (m *Exchange) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Exchange) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandAuthChallenge) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Exchange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandAuthChallenge) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -403,8 +413,8 @@ func (m *Exchange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Proof != nil {
-		size, err := m.Proof.MarshalToSizedBufferVT(dAtA[:i])
+	if m.Challenge != nil {
+		size, err := m.Challenge.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -416,7 +426,7 @@ func (m *Exchange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Connected_Features) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandAuthResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -429,12 +439,12 @@ func (m *Connected_Features) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Connected_Features) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandAuthResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Connected_Features) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandAuthResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -446,20 +456,20 @@ func (m *Connected_Features) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.PartitionsWithoutCreation != nil {
-		i--
-		if *m.PartitionsWithoutCreation {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
+	if m.Response != nil {
+		size, err := m.Response.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
 		}
+		i -= size
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(size))
 		i--
-		dAtA[i] = 0x28
+		dAtA[i] = 0x12
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Connected) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandConnected) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -472,12 +482,12 @@ func (m *Connected) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Connected) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandConnected) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Connected) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandConnected) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -489,8 +499,8 @@ func (m *Connected) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Features != nil {
-		size, err := m.Features.MarshalToSizedBufferVT(dAtA[:i])
+	if m.FeatureFlags != nil {
+		size, err := m.FeatureFlags.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -504,8 +514,8 @@ func (m *Connected) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Protocol != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Protocol))
+	if m.ProtocolVersion != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProtocolVersion))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -521,7 +531,7 @@ func (m *Connected) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Empty) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandPing) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -534,12 +544,12 @@ func (m *Empty) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Empty) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandPing) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Empty) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandPing) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -554,7 +564,7 @@ func (m *Empty) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Success) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandPong) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -567,12 +577,12 @@ func (m *Success) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Success) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandPong) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Success) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandPong) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -584,17 +594,50 @@ func (m *Success) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	return len(dAtA) - i, nil
+}
+
+func (m *CommandSuccess) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *CommandSuccess) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *CommandSuccess) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i -= len(m.unknownFields)
+		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Failure) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandError) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -607,12 +650,12 @@ func (m *Failure) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Failure) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandError) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Failure) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandError) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -624,33 +667,33 @@ func (m *Failure) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Text == nil {
-		return 0, fmt.Errorf("proto: required field text not set")
+	if m.Message == nil {
+		return 0, fmt.Errorf("proto: required field message not set")
 	} else {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+		i -= len(*m.Message)
+		copy(dAtA[i:], *m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Message)))
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Code == nil {
-		return 0, fmt.Errorf("proto: required field code not set")
+	if m.Error == nil {
+		return 0, fmt.Errorf("proto: required field error not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Error))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Unserved) MarshalVT() (dAtA []byte, err error) {
+func (m *UnsupportedRequest) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -663,12 +706,12 @@ func (m *Unserved) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Unserved) MarshalToVT(dAtA []byte) (int, error) {
+func (m *UnsupportedRequest) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Unserved) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *UnsupportedRequest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -680,15 +723,15 @@ func (m *Unserved) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Request != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+	if m.RequestId != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Partitions) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandPartitionedTopicMetadata) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -701,12 +744,12 @@ func (m *Partitions) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Partitions) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandPartitionedTopicMetadata) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Partitions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandPartitionedTopicMetadata) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -718,9 +761,9 @@ func (m *Partitions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.MayCreate != nil {
+	if m.MetadataAutoCreationEnabled != nil {
 		i--
-		if *m.MayCreate {
+		if *m.MetadataAutoCreationEnabled {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -728,10 +771,10 @@ func (m *Partitions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x30
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -747,7 +790,7 @@ func (m *Partitions) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *PartitionsAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandPartitionedTopicMetadataResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -760,12 +803,12 @@ func (m *PartitionsAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *PartitionsAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandPartitionedTopicMetadataResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *PartitionsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandPartitionedTopicMetadataResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -777,44 +820,39 @@ func (m *PartitionsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.Message != nil {
+		i -= len(*m.Message)
+		copy(dAtA[i:], *m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Message)))
 		i--
 		dAtA[i] = 0x2a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.Error != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Error))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Failed != nil {
-		i--
-		if *m.Failed {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
+	if m.Response != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Response))
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Count != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Count))
+	if m.Partitions != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Partitions))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Lookup) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandLookupTopic) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -827,12 +865,12 @@ func (m *Lookup) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Lookup) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandLookupTopic) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Lookup) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandLookupTopic) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -844,10 +882,10 @@ func (m *Lookup) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -863,7 +901,7 @@ func (m *Lookup) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *LookupAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandLookupTopicResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -876,12 +914,12 @@ func (m *LookupAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *LookupAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandLookupTopicResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *LookupAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandLookupTopicResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -893,9 +931,9 @@ func (m *LookupAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.ThroughServiceUrl != nil {
+	if m.ProxyThroughServiceUrl != nil {
 		i--
-		if *m.ThroughServiceUrl {
+		if *m.ProxyThroughServiceUrl {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -903,15 +941,15 @@ func (m *LookupAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.Message != nil {
+		i -= len(*m.Message)
+		copy(dAtA[i:], *m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Message)))
 		i--
 		dAtA[i] = 0x3a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.Error != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Error))
 		i--
 		dAtA[i] = 0x30
 	}
@@ -925,36 +963,36 @@ func (m *LookupAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Outcome != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Outcome))
+	if m.Response != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Response))
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.TlsUrl != nil {
-		i -= len(*m.TlsUrl)
-		copy(dAtA[i:], *m.TlsUrl)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.TlsUrl)))
+	if m.BrokerServiceUrlTls != nil {
+		i -= len(*m.BrokerServiceUrlTls)
+		copy(dAtA[i:], *m.BrokerServiceUrlTls)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.BrokerServiceUrlTls)))
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Url != nil {
-		i -= len(*m.Url)
-		copy(dAtA[i:], *m.Url)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Url)))
+	if m.BrokerServiceUrl != nil {
+		i -= len(*m.BrokerServiceUrl)
+		copy(dAtA[i:], *m.BrokerServiceUrl)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.BrokerServiceUrl)))
 		i--
 		dAtA[i] = 0xa
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *ListTopics) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetTopicsOfNamespace) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -967,12 +1005,12 @@ func (m *ListTopics) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ListTopics) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetTopicsOfNamespace) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ListTopics) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetTopicsOfNamespace) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -984,8 +1022,8 @@ func (m *ListTopics) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Kinds != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Kinds))
+	if m.Mode != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Mode))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -998,17 +1036,17 @@ func (m *ListTopics) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *ListTopicsAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetTopicsOfNamespaceResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1021,12 +1059,12 @@ func (m *ListTopicsAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ListTopicsAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetTopicsOfNamespaceResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ListTopicsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetTopicsOfNamespaceResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1047,17 +1085,17 @@ func (m *ListTopicsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x12
 		}
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *GetSchema) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetSchema) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1070,12 +1108,12 @@ func (m *GetSchema) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *GetSchema) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetSchema) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *GetSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1087,10 +1125,10 @@ func (m *GetSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Version != nil {
-		i -= len(m.Version)
-		copy(dAtA[i:], m.Version)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Version)))
+	if m.SchemaVersion != nil {
+		i -= len(m.SchemaVersion)
+		copy(dAtA[i:], m.SchemaVersion)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SchemaVersion)))
 		i--
 		dAtA[i] = 0x1a
 	}
@@ -1103,17 +1141,17 @@ func (m *GetSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *GetSchemaAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetSchemaResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1126,12 +1164,12 @@ func (m *GetSchemaAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *GetSchemaAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetSchemaResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *GetSchemaAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetSchemaResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1143,10 +1181,10 @@ func (m *GetSchemaAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Version != nil {
-		i -= len(m.Version)
-		copy(dAtA[i:], m.Version)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Version)))
+	if m.SchemaVersion != nil {
+		i -= len(m.SchemaVersion)
+		copy(dAtA[i:], m.SchemaVersion)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SchemaVersion)))
 		i--
 		dAtA[i] = 0x2a
 	}
@@ -1160,29 +1198,29 @@ func (m *GetSchemaAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.ErrorMessage != nil {
+		i -= len(*m.ErrorMessage)
+		copy(dAtA[i:], *m.ErrorMessage)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ErrorMessage)))
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.ErrorCode != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ErrorCode))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *AddSchema) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetOrCreateSchema) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1195,12 +1233,12 @@ func (m *AddSchema) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *AddSchema) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetOrCreateSchema) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *AddSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetOrCreateSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1233,17 +1271,17 @@ func (m *AddSchema) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *AddSchemaAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetOrCreateSchemaResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1256,12 +1294,12 @@ func (m *AddSchemaAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *AddSchemaAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetOrCreateSchemaResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *AddSchemaAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetOrCreateSchemaResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1273,36 +1311,36 @@ func (m *AddSchemaAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Version != nil {
-		i -= len(m.Version)
-		copy(dAtA[i:], m.Version)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.Version)))
+	if m.SchemaVersion != nil {
+		i -= len(m.SchemaVersion)
+		copy(dAtA[i:], m.SchemaVersion)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(m.SchemaVersion)))
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.ErrorMessage != nil {
+		i -= len(*m.ErrorMessage)
+		copy(dAtA[i:], *m.ErrorMessage)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ErrorMessage)))
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.ErrorCode != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ErrorCode))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *OpenProducer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandProducer) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1315,12 +1353,12 @@ func (m *OpenProducer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *OpenProducer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandProducer) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1332,10 +1370,10 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.InitialSubscription != nil {
-		i -= len(*m.InitialSubscription)
-		copy(dAtA[i:], *m.InitialSubscription)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.InitialSubscription)))
+	if m.InitialSubscriptionName != nil {
+		i -= len(*m.InitialSubscriptionName)
+		copy(dAtA[i:], *m.InitialSubscriptionName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.InitialSubscriptionName)))
 		i--
 		dAtA[i] = 0x6a
 	}
@@ -1344,14 +1382,14 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x58
 	}
-	if m.Access != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Access))
+	if m.ProducerAccessMode != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProducerAccessMode))
 		i--
 		dAtA[i] = 0x50
 	}
-	if m.NamedByUser != nil {
+	if m.UserProvidedProducerName != nil {
 		i--
-		if *m.NamedByUser {
+		if *m.UserProvidedProducerName {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1359,8 +1397,8 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x48
 	}
-	if m.Attempt != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Attempt))
+	if m.Epoch != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Epoch))
 		i--
 		dAtA[i] = 0x40
 	}
@@ -1374,9 +1412,9 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x3a
 	}
-	if len(m.Properties) > 0 {
-		for iNdEx := len(m.Properties) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Properties[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Metadata) > 0 {
+		for iNdEx := len(m.Metadata) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Metadata[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1386,24 +1424,24 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x32
 		}
 	}
-	if m.Name != nil {
-		i -= len(*m.Name)
-		copy(dAtA[i:], *m.Name)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Name)))
+	if m.ProducerName != nil {
+		i -= len(*m.ProducerName)
+		copy(dAtA[i:], *m.ProducerName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ProducerName)))
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Producer == nil {
-		return 0, fmt.Errorf("proto: required field producer not set")
+	if m.ProducerId == nil {
+		return 0, fmt.Errorf("proto: required field producer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Producer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProducerId))
 		i--
 		dAtA[i] = 0x10
 	}
@@ -1419,7 +1457,7 @@ func (m *OpenProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *ProducerOpened) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandProducerSuccess) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1432,12 +1470,12 @@ func (m *ProducerOpened) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ProducerOpened) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandProducerSuccess) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ProducerOpened) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandProducerSuccess) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1449,9 +1487,9 @@ func (m *ProducerOpened) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Ready != nil {
+	if m.ProducerReady != nil {
 		i--
-		if *m.Ready {
+		if *m.ProducerReady {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1476,26 +1514,26 @@ func (m *ProducerOpened) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Name == nil {
-		return 0, fmt.Errorf("proto: required field name not set")
+	if m.ProducerName == nil {
+		return 0, fmt.Errorf("proto: required field producer_name not set")
 	} else {
-		i -= len(*m.Name)
-		copy(dAtA[i:], *m.Name)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Name)))
+		i -= len(*m.ProducerName)
+		copy(dAtA[i:], *m.ProducerName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ProducerName)))
 		i--
 		dAtA[i] = 0x12
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *SendFailure) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandSendError) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1508,12 +1546,12 @@ func (m *SendFailure) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *SendFailure) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandSendError) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *SendFailure) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandSendError) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1525,19 +1563,19 @@ func (m *SendFailure) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Text == nil {
-		return 0, fmt.Errorf("proto: required field text not set")
+	if m.Message == nil {
+		return 0, fmt.Errorf("proto: required field message not set")
 	} else {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+		i -= len(*m.Message)
+		copy(dAtA[i:], *m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Message)))
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.Code == nil {
-		return 0, fmt.Errorf("proto: required field code not set")
+	if m.Error == nil {
+		return 0, fmt.Errorf("proto: required field error not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Error))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -1548,17 +1586,17 @@ func (m *SendFailure) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Producer == nil {
-		return 0, fmt.Errorf("proto: required field producer not set")
+	if m.ProducerId == nil {
+		return 0, fmt.Errorf("proto: required field producer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Producer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProducerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Close) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandCloseProducer) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1571,12 +1609,12 @@ func (m *Close) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Close) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandCloseProducer) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Close) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandCloseProducer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1588,38 +1626,38 @@ func (m *Close) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.NextTlsUrl != nil {
-		i -= len(*m.NextTlsUrl)
-		copy(dAtA[i:], *m.NextTlsUrl)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.NextTlsUrl)))
+	if m.AssignedBrokerServiceUrlTls != nil {
+		i -= len(*m.AssignedBrokerServiceUrlTls)
+		copy(dAtA[i:], *m.AssignedBrokerServiceUrlTls)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AssignedBrokerServiceUrlTls)))
 		i--
 		dAtA[i] = 0x22
 	}
-	if m.NextUrl != nil {
-		i -= len(*m.NextUrl)
-		copy(dAtA[i:], *m.NextUrl)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.NextUrl)))
+	if m.AssignedBrokerServiceUrl != nil {
+		i -= len(*m.AssignedBrokerServiceUrl)
+		copy(dAtA[i:], *m.AssignedBrokerServiceUrl)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AssignedBrokerServiceUrl)))
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Id == nil {
-		return 0, fmt.Errorf("proto: required field id not set")
+	if m.ProducerId == nil {
+		return 0, fmt.Errorf("proto: required field producer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Id))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ProducerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Subscribe_Slots) MarshalVT() (dAtA []byte, err error) {
+func (m *IntRange) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1632,12 +1670,12 @@ func (m *Subscribe_Slots) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Subscribe_Slots) MarshalToVT(dAtA []byte) (int, error) {
+func (m *IntRange) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Subscribe_Slots) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *IntRange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1649,24 +1687,24 @@ func (m *Subscribe_Slots) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Last == nil {
-		return 0, fmt.Errorf("proto: required field last not set")
+	if m.End == nil {
+		return 0, fmt.Errorf("proto: required field end not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Last))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.End))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.First == nil {
-		return 0, fmt.Errorf("proto: required field first not set")
+	if m.Start == nil {
+		return 0, fmt.Errorf("proto: required field start not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.First))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Start))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Subscribe_Keys) MarshalVT() (dAtA []byte, err error) {
+func (m *KeySharedMeta) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1679,12 +1717,12 @@ func (m *Subscribe_Keys) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Subscribe_Keys) MarshalToVT(dAtA []byte) (int, error) {
+func (m *KeySharedMeta) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Subscribe_Keys) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *KeySharedMeta) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1696,9 +1734,9 @@ func (m *Subscribe_Keys) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.AnyOrder != nil {
+	if m.AllowOutOfOrderDelivery != nil {
 		i--
-		if *m.AnyOrder {
+		if *m.AllowOutOfOrderDelivery {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1706,9 +1744,9 @@ func (m *Subscribe_Keys) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x20
 	}
-	if len(m.Slots) > 0 {
-		for iNdEx := len(m.Slots) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Slots[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.HashRanges) > 0 {
+		for iNdEx := len(m.HashRanges) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.HashRanges[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1718,22 +1756,17 @@ func (m *Subscribe_Keys) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x1a
 		}
 	}
-	if m.Sticky == nil {
-		return 0, fmt.Errorf("proto: required field sticky not set")
+	if m.KeySharedMode == nil {
+		return 0, fmt.Errorf("proto: required field keySharedMode not set")
 	} else {
-		i--
-		if *m.Sticky {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.KeySharedMode))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Subscribe) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandSubscribe) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1746,12 +1779,12 @@ func (m *Subscribe) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Subscribe) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandSubscribe) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandSubscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1763,8 +1796,8 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Epoch != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Epoch))
+	if m.ConsumerEpoch != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerEpoch))
 		i--
 		dAtA[i] = 0x1
 		i--
@@ -1784,8 +1817,8 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x92
 		}
 	}
-	if m.Keys != nil {
-		size, err := m.Keys.MarshalToSizedBufferVT(dAtA[:i])
+	if m.KeySharedMeta != nil {
+		size, err := m.KeySharedMeta.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -1796,16 +1829,16 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x8a
 	}
-	if m.RewindSeconds != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RewindSeconds))
+	if m.StartMessageRollbackDurationSec != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.StartMessageRollbackDurationSec))
 		i--
 		dAtA[i] = 0x1
 		i--
 		dAtA[i] = 0x80
 	}
-	if m.MayCreate != nil {
+	if m.ForceTopicCreation != nil {
 		i--
-		if *m.MayCreate {
+		if *m.ForceTopicCreation {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -1813,19 +1846,14 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x78
 	}
-	if m.FromEarliest != nil {
-		i--
-		if *m.FromEarliest {
-			dAtA[i] = 1
-		} else {
-			dAtA[i] = 0
-		}
+	if m.InitialPosition != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.InitialPosition))
 		i--
 		dAtA[i] = 0x68
 	}
-	if len(m.Properties) > 0 {
-		for iNdEx := len(m.Properties) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Properties[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.Metadata) > 0 {
+		for iNdEx := len(m.Metadata) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Metadata[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -1835,8 +1863,8 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x52
 		}
 	}
-	if m.Start != nil {
-		size, err := m.Start.MarshalToSizedBufferVT(dAtA[:i])
+	if m.StartMessageId != nil {
+		size, err := m.StartMessageId.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -1855,36 +1883,36 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Priority != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Priority))
+	if m.PriorityLevel != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.PriorityLevel))
 		i--
 		dAtA[i] = 0x38
 	}
-	if m.Name != nil {
-		i -= len(*m.Name)
-		copy(dAtA[i:], *m.Name)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Name)))
+	if m.ConsumerName != nil {
+		i -= len(*m.ConsumerName)
+		copy(dAtA[i:], *m.ConsumerName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ConsumerName)))
 		i--
 		dAtA[i] = 0x32
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x28
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Sharing == nil {
-		return 0, fmt.Errorf("proto: required field sharing not set")
+	if m.SubType == nil {
+		return 0, fmt.Errorf("proto: required field subType not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Sharing))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.SubType))
 		i--
 		dAtA[i] = 0x18
 	}
@@ -1909,7 +1937,7 @@ func (m *Subscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *AboutConsumer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandCloseConsumer) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1922,12 +1950,73 @@ func (m *AboutConsumer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *AboutConsumer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandCloseConsumer) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *AboutConsumer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandCloseConsumer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i -= len(m.unknownFields)
+		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.AssignedBrokerServiceUrlTls != nil {
+		i -= len(*m.AssignedBrokerServiceUrlTls)
+		copy(dAtA[i:], *m.AssignedBrokerServiceUrlTls)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AssignedBrokerServiceUrlTls)))
+		i--
+		dAtA[i] = 0x22
+	}
+	if m.AssignedBrokerServiceUrl != nil {
+		i -= len(*m.AssignedBrokerServiceUrl)
+		copy(dAtA[i:], *m.AssignedBrokerServiceUrl)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.AssignedBrokerServiceUrl)))
+		i--
+		dAtA[i] = 0x1a
+	}
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
+		i--
+		dAtA[i] = 0x10
+	}
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *CommandUnsubscribe) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *CommandUnsubscribe) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *CommandUnsubscribe) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1949,24 +2038,24 @@ func (m *AboutConsumer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x18
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *LastIDAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandGetLastMessageId) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -1979,12 +2068,12 @@ func (m *LastIDAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *LastIDAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandGetLastMessageId) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *LastIDAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandGetLastMessageId) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -1996,8 +2085,55 @@ func (m *LastIDAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.AckedThrough != nil {
-		size, err := m.AckedThrough.MarshalToSizedBufferVT(dAtA[:i])
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
+		i--
+		dAtA[i] = 0x10
+	}
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *CommandGetLastMessageIdResponse) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *CommandGetLastMessageIdResponse) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *CommandGetLastMessageIdResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i -= len(m.unknownFields)
+		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.ConsumerMarkDeletePosition != nil {
+		size, err := m.ConsumerMarkDeletePosition.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -2006,17 +2142,17 @@ func (m *LastIDAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Last == nil {
-		return 0, fmt.Errorf("proto: required field last not set")
+	if m.LastMessageId == nil {
+		return 0, fmt.Errorf("proto: required field last_message_id not set")
 	} else {
-		size, err := m.Last.MarshalToSizedBufferVT(dAtA[:i])
+		size, err := m.LastMessageId.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -2028,7 +2164,7 @@ func (m *LastIDAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
-func (m *Seek) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandSeek) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2041,12 +2177,12 @@ func (m *Seek) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Seek) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandSeek) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Seek) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandSeek) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2058,13 +2194,13 @@ func (m *Seek) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.UnixMillis != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.UnixMillis))
+	if m.MessagePublishTime != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.MessagePublishTime))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Position != nil {
-		size, err := m.Position.MarshalToSizedBufferVT(dAtA[:i])
+	if m.MessageId != nil {
+		size, err := m.MessageId.MarshalToSizedBufferVT(dAtA[:i])
 		if err != nil {
 			return 0, err
 		}
@@ -2073,24 +2209,24 @@ func (m *Seek) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Redeliver) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandRedeliverUnacknowledgedMessages) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2103,12 +2239,12 @@ func (m *Redeliver) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Redeliver) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandRedeliverUnacknowledgedMessages) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Redeliver) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandRedeliverUnacknowledgedMessages) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2120,14 +2256,14 @@ func (m *Redeliver) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Epoch != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Epoch))
+	if m.ConsumerEpoch != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerEpoch))
 		i--
 		dAtA[i] = 0x18
 	}
-	if len(m.Positions) > 0 {
-		for iNdEx := len(m.Positions) - 1; iNdEx >= 0; iNdEx-- {
-			size, err := m.Positions[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+	if len(m.MessageIds) > 0 {
+		for iNdEx := len(m.MessageIds) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.MessageIds[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
 			if err != nil {
 				return 0, err
 			}
@@ -2137,17 +2273,17 @@ func (m *Redeliver) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			dAtA[i] = 0x12
 		}
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *AckAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandAckResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2160,12 +2296,12 @@ func (m *AckAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *AckAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandAckResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *AckAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandAckResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2177,34 +2313,34 @@ func (m *AckAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Request != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+	if m.RequestId != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x30
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.Message != nil {
+		i -= len(*m.Message)
+		copy(dAtA[i:], *m.Message)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Message)))
 		i--
 		dAtA[i] = 0x2a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.Error != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Error))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Notice) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandReachedEndOfTopic) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2217,12 +2353,12 @@ func (m *Notice) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *Notice) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandReachedEndOfTopic) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *Notice) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandReachedEndOfTopic) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2234,9 +2370,49 @@ func (m *Notice) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Active != nil {
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
+	} else {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
-		if *m.Active {
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *CommandActiveConsumerChange) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *CommandActiveConsumerChange) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *CommandActiveConsumerChange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i -= len(m.unknownFields)
+		copy(dAtA[i:], m.unknownFields)
+	}
+	if m.IsActive != nil {
+		i--
+		if *m.IsActive {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -2244,17 +2420,17 @@ func (m *Notice) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *ConsumerStats) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandConsumerStats) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2267,12 +2443,12 @@ func (m *ConsumerStats) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ConsumerStats) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandConsumerStats) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ConsumerStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandConsumerStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2284,24 +2460,24 @@ func (m *ConsumerStats) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Consumer == nil {
-		return 0, fmt.Errorf("proto: required field consumer not set")
+	if m.ConsumerId == nil {
+		return 0, fmt.Errorf("proto: required field consumer_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Consumer))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ConsumerId))
 		i--
 		dAtA[i] = 0x20
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *ConsumerStatsAnswer) MarshalVT() (dAtA []byte, err error) {
+func (m *CommandConsumerStatsResponse) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
 	}
@@ -2314,12 +2490,12 @@ func (m *ConsumerStatsAnswer) MarshalVT() (dAtA []byte, err error) {
 	return dAtA[:n], nil
 }
 
-func (m *ConsumerStatsAnswer) MarshalToVT(dAtA []byte) (int, error) {
+func (m *CommandConsumerStatsResponse) MarshalToVT(dAtA []byte) (int, error) {
 	size := m.SizeVT()
 	return m.MarshalToSizedBufferVT(dAtA[:size])
 }
 
-func (m *ConsumerStatsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+func (m *CommandConsumerStatsResponse) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m == nil {
 		return 0, nil
 	}
@@ -2331,15 +2507,15 @@ func (m *ConsumerStatsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i -= len(m.unknownFields)
 		copy(dAtA[i:], m.unknownFields)
 	}
-	if m.Backlog != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Backlog))
+	if m.MsgBacklog != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.MsgBacklog))
 		i--
 		dAtA[i] = 0x78
 	}
-	if m.Sharing != nil {
-		i -= len(*m.Sharing)
-		copy(dAtA[i:], *m.Sharing)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Sharing)))
+	if m.Type != nil {
+		i -= len(*m.Type)
+		copy(dAtA[i:], *m.Type)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Type)))
 		i--
 		dAtA[i] = 0x6a
 	}
@@ -2357,9 +2533,9 @@ func (m *ConsumerStatsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x5a
 	}
-	if m.Blocked != nil {
+	if m.BlockedConsumerOnUnackedMsgs != nil {
 		i--
-		if *m.Blocked {
+		if *m.BlockedConsumerOnUnackedMsgs {
 			dAtA[i] = 1
 		} else {
 			dAtA[i] = 0
@@ -2367,65 +2543,65 @@ func (m *ConsumerStatsAnswer) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 		i--
 		dAtA[i] = 0x50
 	}
-	if m.Unacked != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Unacked))
+	if m.UnackedMessages != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.UnackedMessages))
 		i--
 		dAtA[i] = 0x48
 	}
-	if m.Permits != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Permits))
+	if m.AvailablePermits != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.AvailablePermits))
 		i--
 		dAtA[i] = 0x40
 	}
-	if m.Name != nil {
-		i -= len(*m.Name)
-		copy(dAtA[i:], *m.Name)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Name)))
+	if m.ConsumerName != nil {
+		i -= len(*m.ConsumerName)
+		copy(dAtA[i:], *m.ConsumerName)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ConsumerName)))
 		i--
 		dAtA[i] = 0x3a
 	}
-	if m.BytesPerSecond != nil {
+	if m.MsgThroughputOut != nil {
 		i -= 8
-		binary.LittleEndian.PutUint64(dAtA[i:], uint64(math.Float64bits(float64(*m.BytesPerSecond))))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(math.Float64bits(float64(*m.MsgThroughputOut))))
 		i--
 		dAtA[i] = 0x29
 	}
-	if m.MessagesPerSecond != nil {
+	if m.MsgRateOut != nil {
 		i -= 8
-		binary.LittleEndian.PutUint64(dAtA[i:], uint64(math.Float64bits(float64(*m.MessagesPerSecond))))
+		binary.LittleEndian.PutUint64(dAtA[i:], uint64(math.Float64bits(float64(*m.MsgRateOut))))
 		i--
 		dAtA[i] = 0x21
 	}
-	if m.Text != nil {
-		i -= len(*m.Text)
-		copy(dAtA[i:], *m.Text)
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.Text)))
+	if m.ErrorMessage != nil {
+		i -= len(*m.ErrorMessage)
+		copy(dAtA[i:], *m.ErrorMessage)
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(len(*m.ErrorMessage)))
 		i--
 		dAtA[i] = 0x1a
 	}
-	if m.Code != nil {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Code))
+	if m.ErrorCode != nil {
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.ErrorCode))
 		i--
 		dAtA[i] = 0x10
 	}
-	if m.Request == nil {
-		return 0, fmt.Errorf("proto: required field request not set")
+	if m.RequestId == nil {
+		return 0, fmt.Errorf("proto: required field request_id not set")
 	} else {
-		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.Request))
+		i = protohelpers.EncodeVarint(dAtA, i, uint64(*m.RequestId))
 		i--
 		dAtA[i] = 0x8
 	}
 	return len(dAtA) - i, nil
 }
 
-func (m *Pair) SizeVT() (n int) {
+func (m *KeyValue) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Name != nil {
-		l = len(*m.Name)
+	if m.Key != nil {
+		l = len(*m.Key)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.Value != nil {
@@ -2436,17 +2612,17 @@ func (m *Pair) SizeVT() (n int) {
 	return n
 }
 
-func (m *Position) SizeVT() (n int) {
+func (m *MessageIdData) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Ledger != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Ledger))
+	if m.LedgerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.LedgerId))
 	}
-	if m.Entry != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Entry))
+	if m.EntryId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.EntryId))
 	}
 	if m.Partition != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Partition))
@@ -2454,8 +2630,8 @@ func (m *Position) SizeVT() (n int) {
 	if m.BatchIndex != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.BatchIndex))
 	}
-	if len(m.Unacked) > 0 {
-		for _, e := range m.Unacked {
+	if len(m.AckSet) > 0 {
+		for _, e := range m.AckSet {
 			n += 1 + protohelpers.SizeOfVarint(uint64(e))
 		}
 	}
@@ -2473,12 +2649,12 @@ func (m *Schema) SizeVT() (n int) {
 		l = len(*m.Name)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Definition != nil {
-		l = len(m.Definition)
+	if m.SchemaData != nil {
+		l = len(m.SchemaData)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Kind != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Kind))
+	if m.Type != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Type))
 	}
 	if len(m.Properties) > 0 {
 		for _, e := range m.Properties {
@@ -2490,20 +2666,23 @@ func (m *Schema) SizeVT() (n int) {
 	return n
 }
 
-func (m *Connect_Features) SizeVT() (n int) {
+func (m *FeatureFlags) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.TokenRefresh != nil {
+	if m.SupportsAuthRefresh != nil {
+		n += 2
+	}
+	if m.SupportsGetPartitionedMetadataWithoutAutoCreation != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Connect) SizeVT() (n int) {
+func (m *CommandConnect) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2513,75 +2692,76 @@ func (m *Connect) SizeVT() (n int) {
 		l = len(*m.ClientVersion)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Credentials != nil {
-		l = len(m.Credentials)
+	if m.AuthData != nil {
+		l = len(m.AuthData)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Protocol != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Protocol))
+	if m.ProtocolVersion != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProtocolVersion))
 	}
-	if m.AuthMethod != nil {
-		l = len(*m.AuthMethod)
+	if m.AuthMethodName != nil {
+		l = len(*m.AuthMethodName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.RelayTo != nil {
-		l = len(*m.RelayTo)
+	if m.ProxyToBrokerUrl != nil {
+		l = len(*m.ProxyToBrokerUrl)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Features != nil {
-		l = m.Features.SizeVT()
+	if m.FeatureFlags != nil {
+		l = m.FeatureFlags.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Exchange_Proof) SizeVT() (n int) {
+func (m *AuthData) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Method != nil {
-		l = len(*m.Method)
+	if m.AuthMethodName != nil {
+		l = len(*m.AuthMethodName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Data != nil {
-		l = len(m.Data)
+	if m.AuthData != nil {
+		l = len(m.AuthData)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Exchange) SizeVT() (n int) {
+func (m *CommandAuthChallenge) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Proof != nil {
-		l = m.Proof.SizeVT()
+	if m.Challenge != nil {
+		l = m.Challenge.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Connected_Features) SizeVT() (n int) {
+func (m *CommandAuthResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.PartitionsWithoutCreation != nil {
-		n += 2
+	if m.Response != nil {
+		l = m.Response.SizeVT()
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Connected) SizeVT() (n int) {
+func (m *CommandConnected) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2591,21 +2771,21 @@ func (m *Connected) SizeVT() (n int) {
 		l = len(*m.ServerVersion)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Protocol != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Protocol))
+	if m.ProtocolVersion != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProtocolVersion))
 	}
 	if m.MaxMessageSize != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.MaxMessageSize))
 	}
-	if m.Features != nil {
-		l = m.Features.SizeVT()
+	if m.FeatureFlags != nil {
+		l = m.FeatureFlags.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Empty) SizeVT() (n int) {
+func (m *CommandPing) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2615,53 +2795,63 @@ func (m *Empty) SizeVT() (n int) {
 	return n
 }
 
-func (m *Success) SizeVT() (n int) {
+func (m *CommandPong) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *CommandSuccess) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Failure) SizeVT() (n int) {
+func (m *CommandError) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.Error != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Error))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.Message != nil {
+		l = len(*m.Message)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Unserved) SizeVT() (n int) {
+func (m *UnsupportedRequest) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Partitions) SizeVT() (n int) {
+func (m *CommandPartitionedTopicMetadata) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2671,43 +2861,43 @@ func (m *Partitions) SizeVT() (n int) {
 		l = len(*m.Topic)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.MayCreate != nil {
+	if m.MetadataAutoCreationEnabled != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *PartitionsAnswer) SizeVT() (n int) {
+func (m *CommandPartitionedTopicMetadataResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Count != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Count))
+	if m.Partitions != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Partitions))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Failed != nil {
-		n += 2
+	if m.Response != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Response))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.Error != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Error))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.Message != nil {
+		l = len(*m.Message)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Lookup) SizeVT() (n int) {
+func (m *CommandLookupTopic) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2717,78 +2907,78 @@ func (m *Lookup) SizeVT() (n int) {
 		l = len(*m.Topic)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *LookupAnswer) SizeVT() (n int) {
+func (m *CommandLookupTopicResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Url != nil {
-		l = len(*m.Url)
+	if m.BrokerServiceUrl != nil {
+		l = len(*m.BrokerServiceUrl)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.TlsUrl != nil {
-		l = len(*m.TlsUrl)
+	if m.BrokerServiceUrlTls != nil {
+		l = len(*m.BrokerServiceUrlTls)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Outcome != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Outcome))
+	if m.Response != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Response))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if m.Authoritative != nil {
 		n += 2
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.Error != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Error))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.Message != nil {
+		l = len(*m.Message)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.ThroughServiceUrl != nil {
+	if m.ProxyThroughServiceUrl != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *ListTopics) SizeVT() (n int) {
+func (m *CommandGetTopicsOfNamespace) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if m.Namespace != nil {
 		l = len(*m.Namespace)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Kinds != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Kinds))
+	if m.Mode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Mode))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *ListTopicsAnswer) SizeVT() (n int) {
+func (m *CommandGetTopicsOfNamespaceResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if len(m.Topics) > 0 {
 		for _, s := range m.Topics {
@@ -2800,63 +2990,63 @@ func (m *ListTopicsAnswer) SizeVT() (n int) {
 	return n
 }
 
-func (m *GetSchema) SizeVT() (n int) {
+func (m *CommandGetSchema) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if m.Topic != nil {
 		l = len(*m.Topic)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Version != nil {
-		l = len(m.Version)
+	if m.SchemaVersion != nil {
+		l = len(m.SchemaVersion)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *GetSchemaAnswer) SizeVT() (n int) {
+func (m *CommandGetSchemaResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.ErrorCode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ErrorCode))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.ErrorMessage != nil {
+		l = len(*m.ErrorMessage)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.Schema != nil {
 		l = m.Schema.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Version != nil {
-		l = len(m.Version)
+	if m.SchemaVersion != nil {
+		l = len(m.SchemaVersion)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *AddSchema) SizeVT() (n int) {
+func (m *CommandGetOrCreateSchema) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if m.Topic != nil {
 		l = len(*m.Topic)
@@ -2870,31 +3060,31 @@ func (m *AddSchema) SizeVT() (n int) {
 	return n
 }
 
-func (m *AddSchemaAnswer) SizeVT() (n int) {
+func (m *CommandGetOrCreateSchemaResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.ErrorCode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ErrorCode))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.ErrorMessage != nil {
+		l = len(*m.ErrorMessage)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Version != nil {
-		l = len(m.Version)
+	if m.SchemaVersion != nil {
+		l = len(m.SchemaVersion)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *OpenProducer) SizeVT() (n int) {
+func (m *CommandProducer) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -2904,18 +3094,18 @@ func (m *OpenProducer) SizeVT() (n int) {
 		l = len(*m.Topic)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Producer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Producer))
+	if m.ProducerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProducerId))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Name != nil {
-		l = len(*m.Name)
+	if m.ProducerName != nil {
+		l = len(*m.ProducerName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if len(m.Properties) > 0 {
-		for _, e := range m.Properties {
+	if len(m.Metadata) > 0 {
+		for _, e := range m.Metadata {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
@@ -2924,37 +3114,37 @@ func (m *OpenProducer) SizeVT() (n int) {
 		l = m.Schema.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Attempt != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Attempt))
+	if m.Epoch != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Epoch))
 	}
-	if m.NamedByUser != nil {
+	if m.UserProvidedProducerName != nil {
 		n += 2
 	}
-	if m.Access != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Access))
+	if m.ProducerAccessMode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProducerAccessMode))
 	}
 	if m.TopicEpoch != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.TopicEpoch))
 	}
-	if m.InitialSubscription != nil {
-		l = len(*m.InitialSubscription)
+	if m.InitialSubscriptionName != nil {
+		l = len(*m.InitialSubscriptionName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *ProducerOpened) SizeVT() (n int) {
+func (m *CommandProducerSuccess) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Name != nil {
-		l = len(*m.Name)
+	if m.ProducerName != nil {
+		l = len(*m.ProducerName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if m.LastSequenceId != nil {
@@ -2967,99 +3157,99 @@ func (m *ProducerOpened) SizeVT() (n int) {
 	if m.TopicEpoch != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.TopicEpoch))
 	}
-	if m.Ready != nil {
+	if m.ProducerReady != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *SendFailure) SizeVT() (n int) {
+func (m *CommandSendError) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Producer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Producer))
+	if m.ProducerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProducerId))
 	}
 	if m.SequenceId != nil {
 		n += 1 + protohelpers.SizeOfVarint(uint64(*m.SequenceId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.Error != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Error))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.Message != nil {
+		l = len(*m.Message)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Close) SizeVT() (n int) {
+func (m *CommandCloseProducer) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Id != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Id))
+	if m.ProducerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ProducerId))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.NextUrl != nil {
-		l = len(*m.NextUrl)
+	if m.AssignedBrokerServiceUrl != nil {
+		l = len(*m.AssignedBrokerServiceUrl)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.NextTlsUrl != nil {
-		l = len(*m.NextTlsUrl)
+	if m.AssignedBrokerServiceUrlTls != nil {
+		l = len(*m.AssignedBrokerServiceUrlTls)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Subscribe_Slots) SizeVT() (n int) {
+func (m *IntRange) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.First != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.First))
+	if m.Start != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Start))
 	}
-	if m.Last != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Last))
+	if m.End != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.End))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Subscribe_Keys) SizeVT() (n int) {
+func (m *KeySharedMeta) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Sticky != nil {
-		n += 2
+	if m.KeySharedMode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.KeySharedMode))
 	}
-	if len(m.Slots) > 0 {
-		for _, e := range m.Slots {
+	if len(m.HashRanges) > 0 {
+		for _, e := range m.HashRanges {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.AnyOrder != nil {
+	if m.AllowOutOfOrderDelivery != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Subscribe) SizeVT() (n int) {
+func (m *CommandSubscribe) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
@@ -3073,46 +3263,46 @@ func (m *Subscribe) SizeVT() (n int) {
 		l = len(*m.Subscription)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Sharing != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Sharing))
+	if m.SubType != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.SubType))
 	}
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Name != nil {
-		l = len(*m.Name)
+	if m.ConsumerName != nil {
+		l = len(*m.ConsumerName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Priority != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Priority))
+	if m.PriorityLevel != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.PriorityLevel))
 	}
 	if m.Durable != nil {
 		n += 2
 	}
-	if m.Start != nil {
-		l = m.Start.SizeVT()
+	if m.StartMessageId != nil {
+		l = m.StartMessageId.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if len(m.Properties) > 0 {
-		for _, e := range m.Properties {
+	if len(m.Metadata) > 0 {
+		for _, e := range m.Metadata {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.FromEarliest != nil {
+	if m.InitialPosition != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.InitialPosition))
+	}
+	if m.ForceTopicCreation != nil {
 		n += 2
 	}
-	if m.MayCreate != nil {
-		n += 2
+	if m.StartMessageRollbackDurationSec != nil {
+		n += 2 + protohelpers.SizeOfVarint(uint64(*m.StartMessageRollbackDurationSec))
 	}
-	if m.RewindSeconds != nil {
-		n += 2 + protohelpers.SizeOfVarint(uint64(*m.RewindSeconds))
-	}
-	if m.Keys != nil {
-		l = m.Keys.SizeVT()
+	if m.KeySharedMeta != nil {
+		l = m.KeySharedMeta.SizeVT()
 		n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	if len(m.SubscriptionProperties) > 0 {
@@ -3121,24 +3311,48 @@ func (m *Subscribe) SizeVT() (n int) {
 			n += 2 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Epoch != nil {
-		n += 2 + protohelpers.SizeOfVarint(uint64(*m.Epoch))
+	if m.ConsumerEpoch != nil {
+		n += 2 + protohelpers.SizeOfVarint(uint64(*m.ConsumerEpoch))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *AboutConsumer) SizeVT() (n int) {
+func (m *CommandCloseConsumer) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
+	}
+	if m.AssignedBrokerServiceUrl != nil {
+		l = len(*m.AssignedBrokerServiceUrl)
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	if m.AssignedBrokerServiceUrlTls != nil {
+		l = len(*m.AssignedBrokerServiceUrlTls)
+		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *CommandUnsubscribe) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
+	}
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	if m.Force != nil {
 		n += 2
@@ -3147,160 +3361,189 @@ func (m *AboutConsumer) SizeVT() (n int) {
 	return n
 }
 
-func (m *LastIDAnswer) SizeVT() (n int) {
+func (m *CommandGetLastMessageId) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Last != nil {
-		l = m.Last.SizeVT()
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
+	}
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *CommandGetLastMessageIdResponse) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.LastMessageId != nil {
+		l = m.LastMessageId.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.AckedThrough != nil {
-		l = m.AckedThrough.SizeVT()
+	if m.ConsumerMarkDeletePosition != nil {
+		l = m.ConsumerMarkDeletePosition.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Seek) SizeVT() (n int) {
+func (m *CommandSeek) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Position != nil {
-		l = m.Position.SizeVT()
+	if m.MessageId != nil {
+		l = m.MessageId.SizeVT()
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.UnixMillis != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.UnixMillis))
+	if m.MessagePublishTime != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.MessagePublishTime))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Redeliver) SizeVT() (n int) {
+func (m *CommandRedeliverUnacknowledgedMessages) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if len(m.Positions) > 0 {
-		for _, e := range m.Positions {
+	if len(m.MessageIds) > 0 {
+		for _, e := range m.MessageIds {
 			l = e.SizeVT()
 			n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 		}
 	}
-	if m.Epoch != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Epoch))
+	if m.ConsumerEpoch != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerEpoch))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *AckAnswer) SizeVT() (n int) {
+func (m *CommandAckResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.Error != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Error))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.Message != nil {
+		l = len(*m.Message)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Notice) SizeVT() (n int) {
+func (m *CommandReachedEndOfTopic) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
-	if m.Active != nil {
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *CommandActiveConsumerChange) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
+	}
+	if m.IsActive != nil {
 		n += 2
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *ConsumerStats) SizeVT() (n int) {
+func (m *CommandConsumerStats) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Consumer != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Consumer))
+	if m.ConsumerId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ConsumerId))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *ConsumerStatsAnswer) SizeVT() (n int) {
+func (m *CommandConsumerStatsResponse) SizeVT() (n int) {
 	if m == nil {
 		return 0
 	}
 	var l int
 	_ = l
-	if m.Request != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Request))
+	if m.RequestId != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.RequestId))
 	}
-	if m.Code != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Code))
+	if m.ErrorCode != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.ErrorCode))
 	}
-	if m.Text != nil {
-		l = len(*m.Text)
+	if m.ErrorMessage != nil {
+		l = len(*m.ErrorMessage)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.MessagesPerSecond != nil {
+	if m.MsgRateOut != nil {
 		n += 9
 	}
-	if m.BytesPerSecond != nil {
+	if m.MsgThroughputOut != nil {
 		n += 9
 	}
-	if m.Name != nil {
-		l = len(*m.Name)
+	if m.ConsumerName != nil {
+		l = len(*m.ConsumerName)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Permits != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Permits))
+	if m.AvailablePermits != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.AvailablePermits))
 	}
-	if m.Unacked != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Unacked))
+	if m.UnackedMessages != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.UnackedMessages))
 	}
-	if m.Blocked != nil {
+	if m.BlockedConsumerOnUnackedMsgs != nil {
 		n += 2
 	}
 	if m.Address != nil {
@@ -3311,18 +3554,18 @@ func (m *ConsumerStatsAnswer) SizeVT() (n int) {
 		l = len(*m.ConnectedSince)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Sharing != nil {
-		l = len(*m.Sharing)
+	if m.Type != nil {
+		l = len(*m.Type)
 		n += 1 + l + protohelpers.SizeOfVarint(uint64(l))
 	}
-	if m.Backlog != nil {
-		n += 1 + protohelpers.SizeOfVarint(uint64(*m.Backlog))
+	if m.MsgBacklog != nil {
+		n += 1 + protohelpers.SizeOfVarint(uint64(*m.MsgBacklog))
 	}
 	n += len(m.unknownFields)
 	return n
 }
 
-func (m *Pair) UnmarshalVT(dAtA []byte) error {
+func (m *KeyValue) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -3346,15 +3589,15 @@ func (m *Pair) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Pair: wiretype end group for non-group")
+			return fmt.Errorf("proto: KeyValue: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Pair: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: KeyValue: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Key", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -3383,7 +3626,7 @@ func (m *Pair) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Name = &s
+			m.Key = &s
 			iNdEx = postIndex
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
@@ -3437,7 +3680,7 @@ func (m *Pair) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field name not set")
+		return fmt.Errorf("proto: required field key not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
 		return fmt.Errorf("proto: required field value not set")
@@ -3448,7 +3691,7 @@ func (m *Pair) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Position) UnmarshalVT(dAtA []byte) error {
+func (m *MessageIdData) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -3472,15 +3715,15 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Position: wiretype end group for non-group")
+			return fmt.Errorf("proto: MessageIdData: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Position: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: MessageIdData: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Ledger", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LedgerId", wireType)
 			}
 			var v int64
 			for shift := uint(0); ; shift += 7 {
@@ -3497,11 +3740,11 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Ledger = &v
+			m.LedgerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Entry", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field EntryId", wireType)
 			}
 			var v int64
 			for shift := uint(0); ; shift += 7 {
@@ -3518,7 +3761,7 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Entry = &v
+			m.EntryId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
@@ -3577,7 +3820,7 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 						break
 					}
 				}
-				m.Unacked = append(m.Unacked, v)
+				m.AckSet = append(m.AckSet, v)
 			} else if wireType == 2 {
 				var packedLen int
 				for shift := uint(0); ; shift += 7 {
@@ -3612,8 +3855,8 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 					}
 				}
 				elementCount = count
-				if elementCount != 0 && len(m.Unacked) == 0 {
-					m.Unacked = make([]uint64, 0, elementCount)
+				if elementCount != 0 && len(m.AckSet) == 0 {
+					m.AckSet = make([]uint64, 0, elementCount)
 				}
 				for iNdEx < postIndex {
 					var v uint64
@@ -3631,10 +3874,10 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 							break
 						}
 					}
-					m.Unacked = append(m.Unacked, v)
+					m.AckSet = append(m.AckSet, v)
 				}
 			} else {
-				return fmt.Errorf("proto: wrong wireType = %d for field Unacked", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AckSet", wireType)
 			}
 		default:
 			iNdEx = preIndex
@@ -3653,10 +3896,10 @@ func (m *Position) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field ledger not set")
+		return fmt.Errorf("proto: required field ledgerId not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field entry not set")
+		return fmt.Errorf("proto: required field entryId not set")
 	}
 
 	if iNdEx > l {
@@ -3730,7 +3973,7 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Definition", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SchemaData", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -3757,15 +4000,15 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Definition = append(m.Definition[:0], dAtA[iNdEx:postIndex]...)
-			if m.Definition == nil {
-				m.Definition = []byte{}
+			m.SchemaData = append(m.SchemaData[:0], dAtA[iNdEx:postIndex]...)
+			if m.SchemaData == nil {
+				m.SchemaData = []byte{}
 			}
 			iNdEx = postIndex
 			hasFields[0] |= uint64(0x00000002)
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Kind", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Type", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -3782,7 +4025,7 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Kind = &v
+			m.Type = &v
 			hasFields[0] |= uint64(0x00000004)
 		case 5:
 			if wireType != 2 {
@@ -3813,7 +4056,7 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Properties = append(m.Properties, &Pair{})
+			m.Properties = append(m.Properties, &KeyValue{})
 			if err := m.Properties[len(m.Properties)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
@@ -3838,10 +4081,10 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 		return fmt.Errorf("proto: required field name not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field definition not set")
+		return fmt.Errorf("proto: required field schema_data not set")
 	}
 	if hasFields[0]&uint64(0x00000004) == 0 {
-		return fmt.Errorf("proto: required field kind not set")
+		return fmt.Errorf("proto: required field type not set")
 	}
 
 	if iNdEx > l {
@@ -3849,7 +4092,7 @@ func (m *Schema) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Connect_Features) UnmarshalVT(dAtA []byte) error {
+func (m *FeatureFlags) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -3872,15 +4115,15 @@ func (m *Connect_Features) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Connect_Features: wiretype end group for non-group")
+			return fmt.Errorf("proto: FeatureFlags: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Connect_Features: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: FeatureFlags: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field TokenRefresh", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SupportsAuthRefresh", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -3898,7 +4141,28 @@ func (m *Connect_Features) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.TokenRefresh = &b
+			m.SupportsAuthRefresh = &b
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SupportsGetPartitionedMetadataWithoutAutoCreation", wireType)
+			}
+			var v int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			b := bool(v != 0)
+			m.SupportsGetPartitionedMetadataWithoutAutoCreation = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -3921,7 +4185,7 @@ func (m *Connect_Features) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Connect) UnmarshalVT(dAtA []byte) error {
+func (m *CommandConnect) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -3945,10 +4209,10 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Connect: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandConnect: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Connect: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandConnect: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -3987,7 +4251,7 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Credentials", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AuthData", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -4014,14 +4278,14 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Credentials = append(m.Credentials[:0], dAtA[iNdEx:postIndex]...)
-			if m.Credentials == nil {
-				m.Credentials = []byte{}
+			m.AuthData = append(m.AuthData[:0], dAtA[iNdEx:postIndex]...)
+			if m.AuthData == nil {
+				m.AuthData = []byte{}
 			}
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Protocol", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProtocolVersion", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -4038,10 +4302,10 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Protocol = &v
+			m.ProtocolVersion = &v
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field AuthMethod", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AuthMethodName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4070,11 +4334,11 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.AuthMethod = &s
+			m.AuthMethodName = &s
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field RelayTo", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProxyToBrokerUrl", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4103,11 +4367,11 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.RelayTo = &s
+			m.ProxyToBrokerUrl = &s
 			iNdEx = postIndex
 		case 10:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Features", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FeatureFlags", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4134,10 +4398,10 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Features == nil {
-				m.Features = &Connect_Features{}
+			if m.FeatureFlags == nil {
+				m.FeatureFlags = &FeatureFlags{}
 			}
-			if err := m.Features.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.FeatureFlags.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -4166,7 +4430,7 @@ func (m *Connect) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Exchange_Proof) UnmarshalVT(dAtA []byte) error {
+func (m *AuthData) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4189,15 +4453,15 @@ func (m *Exchange_Proof) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Exchange_Proof: wiretype end group for non-group")
+			return fmt.Errorf("proto: AuthData: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Exchange_Proof: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: AuthData: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Method", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AuthMethodName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4226,11 +4490,11 @@ func (m *Exchange_Proof) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Method = &s
+			m.AuthMethodName = &s
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Data", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AuthData", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -4257,9 +4521,9 @@ func (m *Exchange_Proof) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Data = append(m.Data[:0], dAtA[iNdEx:postIndex]...)
-			if m.Data == nil {
-				m.Data = []byte{}
+			m.AuthData = append(m.AuthData[:0], dAtA[iNdEx:postIndex]...)
+			if m.AuthData == nil {
+				m.AuthData = []byte{}
 			}
 			iNdEx = postIndex
 		default:
@@ -4284,7 +4548,7 @@ func (m *Exchange_Proof) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Exchange) UnmarshalVT(dAtA []byte) error {
+func (m *CommandAuthChallenge) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4307,15 +4571,15 @@ func (m *Exchange) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Exchange: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandAuthChallenge: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Exchange: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandAuthChallenge: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Proof", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Challenge", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4342,10 +4606,10 @@ func (m *Exchange) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Proof == nil {
-				m.Proof = &Exchange_Proof{}
+			if m.Challenge == nil {
+				m.Challenge = &AuthData{}
 			}
-			if err := m.Proof.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.Challenge.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -4371,7 +4635,7 @@ func (m *Exchange) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Connected_Features) UnmarshalVT(dAtA []byte) error {
+func (m *CommandAuthResponse) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4394,17 +4658,17 @@ func (m *Connected_Features) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Connected_Features: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandAuthResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Connected_Features: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandAuthResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
-		case 5:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field PartitionsWithoutCreation", wireType)
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Response", wireType)
 			}
-			var v int
+			var msglen int
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4414,13 +4678,28 @@ func (m *Connected_Features) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				msglen |= int(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			b := bool(v != 0)
-			m.PartitionsWithoutCreation = &b
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.Response == nil {
+				m.Response = &AuthData{}
+			}
+			if err := m.Response.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -4443,7 +4722,7 @@ func (m *Connected_Features) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Connected) UnmarshalVT(dAtA []byte) error {
+func (m *CommandConnected) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -4467,10 +4746,10 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Connected: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandConnected: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Connected: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandConnected: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -4509,7 +4788,7 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Protocol", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProtocolVersion", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -4526,7 +4805,7 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Protocol = &v
+			m.ProtocolVersion = &v
 		case 3:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field MaxMessageSize", wireType)
@@ -4549,7 +4828,7 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 			m.MaxMessageSize = &v
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Features", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field FeatureFlags", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -4576,10 +4855,10 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Features == nil {
-				m.Features = &Connected_Features{}
+			if m.FeatureFlags == nil {
+				m.FeatureFlags = &FeatureFlags{}
 			}
-			if err := m.Features.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.FeatureFlags.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -4608,7 +4887,7 @@ func (m *Connected) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Empty) UnmarshalVT(dAtA []byte) error {
+func (m *CommandPing) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4631,10 +4910,10 @@ func (m *Empty) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Empty: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandPing: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Empty: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandPing: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		default:
@@ -4659,7 +4938,58 @@ func (m *Empty) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Success) UnmarshalVT(dAtA []byte) error {
+func (m *CommandPong) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return protohelpers.ErrIntOverflow
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: CommandPong: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: CommandPong: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		default:
+			iNdEx = preIndex
+			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *CommandSuccess) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -4683,15 +5013,15 @@ func (m *Success) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Success: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandSuccess: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Success: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandSuccess: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4708,7 +5038,7 @@ func (m *Success) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		default:
 			iNdEx = preIndex
@@ -4727,7 +5057,7 @@ func (m *Success) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -4735,7 +5065,7 @@ func (m *Success) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Failure) UnmarshalVT(dAtA []byte) error {
+func (m *CommandError) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -4759,15 +5089,15 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Failure: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandError: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Failure: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandError: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4784,13 +5114,13 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -4800,16 +5130,16 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.Error = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4838,7 +5168,7 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.Message = &s
 			iNdEx = postIndex
 			hasFields[0] |= uint64(0x00000004)
 		default:
@@ -4858,13 +5188,13 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field code not set")
+		return fmt.Errorf("proto: required field error not set")
 	}
 	if hasFields[0]&uint64(0x00000004) == 0 {
-		return fmt.Errorf("proto: required field text not set")
+		return fmt.Errorf("proto: required field message not set")
 	}
 
 	if iNdEx > l {
@@ -4872,7 +5202,7 @@ func (m *Failure) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Unserved) UnmarshalVT(dAtA []byte) error {
+func (m *UnsupportedRequest) UnmarshalVT(dAtA []byte) error {
 	l := len(dAtA)
 	iNdEx := 0
 	for iNdEx < l {
@@ -4895,15 +5225,15 @@ func (m *Unserved) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Unserved: wiretype end group for non-group")
+			return fmt.Errorf("proto: UnsupportedRequest: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Unserved: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: UnsupportedRequest: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -4920,7 +5250,7 @@ func (m *Unserved) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -4943,7 +5273,7 @@ func (m *Unserved) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Partitions) UnmarshalVT(dAtA []byte) error {
+func (m *CommandPartitionedTopicMetadata) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -4967,10 +5297,10 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Partitions: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandPartitionedTopicMetadata: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Partitions: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandPartitionedTopicMetadata: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5009,7 +5339,7 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5026,11 +5356,11 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field MayCreate", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MetadataAutoCreationEnabled", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -5048,7 +5378,7 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.MayCreate = &b
+			m.MetadataAutoCreationEnabled = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5069,7 +5399,7 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 		return fmt.Errorf("proto: required field topic not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -5077,7 +5407,7 @@ func (m *Partitions) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandPartitionedTopicMetadataResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5101,15 +5431,15 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: PartitionsAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandPartitionedTopicMetadataResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: PartitionsAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandPartitionedTopicMetadataResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Count", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Partitions", wireType)
 			}
 			var v uint32
 			for shift := uint(0); ; shift += 7 {
@@ -5126,10 +5456,10 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Count = &v
+			m.Partitions = &v
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5146,13 +5476,13 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Failed", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Response", wireType)
 			}
-			var v int
+			var v CommandPartitionedTopicMetadataResponse_LookupType
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5162,18 +5492,17 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				v |= CommandPartitionedTopicMetadataResponse_LookupType(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			b := bool(v != 0)
-			m.Failed = &b
+			m.Response = &v
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5183,15 +5512,15 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.Error = &v
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5220,7 +5549,7 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.Message = &s
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -5239,7 +5568,7 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -5247,7 +5576,7 @@ func (m *PartitionsAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Lookup) UnmarshalVT(dAtA []byte) error {
+func (m *CommandLookupTopic) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5271,10 +5600,10 @@ func (m *Lookup) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Lookup: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandLookupTopic: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Lookup: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandLookupTopic: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -5313,7 +5642,7 @@ func (m *Lookup) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5330,7 +5659,7 @@ func (m *Lookup) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
 		default:
 			iNdEx = preIndex
@@ -5352,7 +5681,7 @@ func (m *Lookup) UnmarshalVT(dAtA []byte) error {
 		return fmt.Errorf("proto: required field topic not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -5360,7 +5689,7 @@ func (m *Lookup) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandLookupTopicResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5384,15 +5713,15 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: LookupAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandLookupTopicResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: LookupAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandLookupTopicResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Url", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field BrokerServiceUrl", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5421,11 +5750,11 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Url = &s
+			m.BrokerServiceUrl = &s
 			iNdEx = postIndex
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field TlsUrl", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field BrokerServiceUrlTls", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5454,13 +5783,13 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.TlsUrl = &s
+			m.BrokerServiceUrlTls = &s
 			iNdEx = postIndex
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Outcome", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Response", wireType)
 			}
-			var v LookupAnswer_Outcome
+			var v CommandLookupTopicResponse_LookupType
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5470,15 +5799,15 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= LookupAnswer_Outcome(b&0x7F) << shift
+				v |= CommandLookupTopicResponse_LookupType(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Outcome = &v
+			m.Response = &v
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5495,7 +5824,7 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 5:
 			if wireType != 0 {
@@ -5520,9 +5849,9 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 			m.Authoritative = &b
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5532,15 +5861,15 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.Error = &v
 		case 7:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5569,11 +5898,11 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.Message = &s
 			iNdEx = postIndex
 		case 8:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field ThroughServiceUrl", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProxyThroughServiceUrl", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -5591,7 +5920,7 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.ThroughServiceUrl = &b
+			m.ProxyThroughServiceUrl = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5609,7 +5938,7 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -5617,7 +5946,7 @@ func (m *LookupAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetTopicsOfNamespace) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5641,15 +5970,15 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ListTopics: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetTopicsOfNamespace: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ListTopics: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetTopicsOfNamespace: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5666,7 +5995,7 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
@@ -5704,9 +6033,9 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Kinds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Mode", wireType)
 			}
-			var v ListTopics_Kinds
+			var v CommandGetTopicsOfNamespace_Mode
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -5716,12 +6045,12 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= ListTopics_Kinds(b&0x7F) << shift
+				v |= CommandGetTopicsOfNamespace_Mode(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Kinds = &v
+			m.Mode = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -5739,7 +6068,7 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
 		return fmt.Errorf("proto: required field namespace not set")
@@ -5750,7 +6079,7 @@ func (m *ListTopics) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ListTopicsAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetTopicsOfNamespaceResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5774,15 +6103,15 @@ func (m *ListTopicsAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ListTopicsAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetTopicsOfNamespaceResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ListTopicsAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetTopicsOfNamespaceResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5799,7 +6128,7 @@ func (m *ListTopicsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
@@ -5850,7 +6179,7 @@ func (m *ListTopicsAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -5858,7 +6187,7 @@ func (m *ListTopicsAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetSchema) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -5882,15 +6211,15 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: GetSchema: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetSchema: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: GetSchema: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetSchema: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -5907,7 +6236,7 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
@@ -5945,7 +6274,7 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Version", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SchemaVersion", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -5972,9 +6301,9 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Version = append(m.Version[:0], dAtA[iNdEx:postIndex]...)
-			if m.Version == nil {
-				m.Version = []byte{}
+			m.SchemaVersion = append(m.SchemaVersion[:0], dAtA[iNdEx:postIndex]...)
+			if m.SchemaVersion == nil {
+				m.SchemaVersion = []byte{}
 			}
 			iNdEx = postIndex
 		default:
@@ -5994,7 +6323,7 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
 		return fmt.Errorf("proto: required field topic not set")
@@ -6005,7 +6334,7 @@ func (m *GetSchema) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetSchemaResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -6029,15 +6358,15 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: GetSchemaAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetSchemaResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: GetSchemaAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetSchemaResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6054,13 +6383,13 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorCode", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6070,15 +6399,15 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.ErrorCode = &v
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorMessage", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6107,7 +6436,7 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.ErrorMessage = &s
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
@@ -6147,7 +6476,7 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Version", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SchemaVersion", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -6174,9 +6503,9 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Version = append(m.Version[:0], dAtA[iNdEx:postIndex]...)
-			if m.Version == nil {
-				m.Version = []byte{}
+			m.SchemaVersion = append(m.SchemaVersion[:0], dAtA[iNdEx:postIndex]...)
+			if m.SchemaVersion == nil {
+				m.SchemaVersion = []byte{}
 			}
 			iNdEx = postIndex
 		default:
@@ -6196,7 +6525,7 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -6204,7 +6533,7 @@ func (m *GetSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *AddSchema) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetOrCreateSchema) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -6228,15 +6557,15 @@ func (m *AddSchema) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: AddSchema: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetOrCreateSchema: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: AddSchema: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetOrCreateSchema: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6253,7 +6582,7 @@ func (m *AddSchema) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
@@ -6343,7 +6672,7 @@ func (m *AddSchema) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
 		return fmt.Errorf("proto: required field topic not set")
@@ -6357,7 +6686,7 @@ func (m *AddSchema) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetOrCreateSchemaResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -6381,15 +6710,15 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: AddSchemaAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetOrCreateSchemaResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: AddSchemaAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetOrCreateSchemaResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6406,13 +6735,13 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorCode", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6422,15 +6751,15 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.ErrorCode = &v
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorMessage", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6459,11 +6788,11 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.ErrorMessage = &s
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Version", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SchemaVersion", wireType)
 			}
 			var byteLen int
 			for shift := uint(0); ; shift += 7 {
@@ -6490,9 +6819,9 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Version = append(m.Version[:0], dAtA[iNdEx:postIndex]...)
-			if m.Version == nil {
-				m.Version = []byte{}
+			m.SchemaVersion = append(m.SchemaVersion[:0], dAtA[iNdEx:postIndex]...)
+			if m.SchemaVersion == nil {
+				m.SchemaVersion = []byte{}
 			}
 			iNdEx = postIndex
 		default:
@@ -6512,7 +6841,7 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -6520,7 +6849,7 @@ func (m *AddSchemaAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandProducer) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -6544,10 +6873,10 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: OpenProducer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandProducer: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: OpenProducer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandProducer: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -6586,7 +6915,7 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Producer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6603,11 +6932,11 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Producer = &v
+			m.ProducerId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6624,11 +6953,11 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000004)
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6657,11 +6986,11 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Name = &s
+			m.ProducerName = &s
 			iNdEx = postIndex
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Properties", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Metadata", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -6688,8 +7017,8 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Properties = append(m.Properties, &Pair{})
-			if err := m.Properties[len(m.Properties)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Metadata = append(m.Metadata, &KeyValue{})
+			if err := m.Metadata[len(m.Metadata)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -6731,7 +7060,7 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 8:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Attempt", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Epoch", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6748,10 +7077,10 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Attempt = &v
+			m.Epoch = &v
 		case 9:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field NamedByUser", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field UserProvidedProducerName", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -6769,12 +7098,12 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.NamedByUser = &b
+			m.UserProvidedProducerName = &b
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Access", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerAccessMode", wireType)
 			}
-			var v OpenProducer_Access
+			var v ProducerAccessMode
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -6784,12 +7113,12 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= OpenProducer_Access(b&0x7F) << shift
+				v |= ProducerAccessMode(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Access = &v
+			m.ProducerAccessMode = &v
 		case 11:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field TopicEpoch", wireType)
@@ -6812,7 +7141,7 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 			m.TopicEpoch = &v
 		case 13:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field InitialSubscription", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field InitialSubscriptionName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6841,7 +7170,7 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.InitialSubscription = &s
+			m.InitialSubscriptionName = &s
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -6863,10 +7192,10 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 		return fmt.Errorf("proto: required field topic not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field producer not set")
+		return fmt.Errorf("proto: required field producer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000004) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -6874,7 +7203,7 @@ func (m *OpenProducer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
+func (m *CommandProducerSuccess) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -6898,15 +7227,15 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ProducerOpened: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandProducerSuccess: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ProducerOpened: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandProducerSuccess: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6923,11 +7252,11 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -6956,7 +7285,7 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Name = &s
+			m.ProducerName = &s
 			iNdEx = postIndex
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
@@ -7035,7 +7364,7 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 			m.TopicEpoch = &v
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Ready", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerReady", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -7053,7 +7382,7 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.Ready = &b
+			m.ProducerReady = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -7071,10 +7400,10 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field name not set")
+		return fmt.Errorf("proto: required field producer_name not set")
 	}
 
 	if iNdEx > l {
@@ -7082,7 +7411,7 @@ func (m *ProducerOpened) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
+func (m *CommandSendError) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -7106,15 +7435,15 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: SendFailure: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandSendError: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: SendFailure: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandSendError: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Producer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7131,7 +7460,7 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Producer = &v
+			m.ProducerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
@@ -7156,9 +7485,9 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7168,16 +7497,16 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.Error = &v
 			hasFields[0] |= uint64(0x00000004)
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7206,7 +7535,7 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.Message = &s
 			iNdEx = postIndex
 			hasFields[0] |= uint64(0x00000008)
 		default:
@@ -7226,16 +7555,16 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field producer not set")
+		return fmt.Errorf("proto: required field producer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
 		return fmt.Errorf("proto: required field sequence_id not set")
 	}
 	if hasFields[0]&uint64(0x00000004) == 0 {
-		return fmt.Errorf("proto: required field code not set")
+		return fmt.Errorf("proto: required field error not set")
 	}
 	if hasFields[0]&uint64(0x00000008) == 0 {
-		return fmt.Errorf("proto: required field text not set")
+		return fmt.Errorf("proto: required field message not set")
 	}
 
 	if iNdEx > l {
@@ -7243,7 +7572,7 @@ func (m *SendFailure) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Close) UnmarshalVT(dAtA []byte) error {
+func (m *CommandCloseProducer) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -7267,15 +7596,15 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Close: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandCloseProducer: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Close: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandCloseProducer: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Id", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ProducerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7292,11 +7621,11 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Id = &v
+			m.ProducerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7313,11 +7642,11 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field NextUrl", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AssignedBrokerServiceUrl", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7346,11 +7675,11 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.NextUrl = &s
+			m.AssignedBrokerServiceUrl = &s
 			iNdEx = postIndex
 		case 4:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field NextTlsUrl", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AssignedBrokerServiceUrlTls", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7379,7 +7708,7 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.NextTlsUrl = &s
+			m.AssignedBrokerServiceUrlTls = &s
 			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
@@ -7398,10 +7727,10 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field id not set")
+		return fmt.Errorf("proto: required field producer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -7409,7 +7738,7 @@ func (m *Close) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
+func (m *IntRange) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -7433,15 +7762,15 @@ func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Subscribe_Slots: wiretype end group for non-group")
+			return fmt.Errorf("proto: IntRange: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Subscribe_Slots: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: IntRange: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field First", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Start", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -7458,11 +7787,11 @@ func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.First = &v
+			m.Start = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Last", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field End", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -7479,7 +7808,7 @@ func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Last = &v
+			m.End = &v
 			hasFields[0] |= uint64(0x00000002)
 		default:
 			iNdEx = preIndex
@@ -7498,10 +7827,10 @@ func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field first not set")
+		return fmt.Errorf("proto: required field start not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field last not set")
+		return fmt.Errorf("proto: required field end not set")
 	}
 
 	if iNdEx > l {
@@ -7509,7 +7838,7 @@ func (m *Subscribe_Slots) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
+func (m *KeySharedMeta) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -7533,17 +7862,17 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Subscribe_Keys: wiretype end group for non-group")
+			return fmt.Errorf("proto: KeySharedMeta: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Subscribe_Keys: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: KeySharedMeta: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sticky", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field KeySharedMode", wireType)
 			}
-			var v int
+			var v KeySharedMode
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7553,17 +7882,16 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				v |= KeySharedMode(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			b := bool(v != 0)
-			m.Sticky = &b
+			m.KeySharedMode = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Slots", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field HashRanges", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7590,14 +7918,14 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Slots = append(m.Slots, &Subscribe_Slots{})
-			if err := m.Slots[len(m.Slots)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.HashRanges = append(m.HashRanges, &IntRange{})
+			if err := m.HashRanges[len(m.HashRanges)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field AnyOrder", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AllowOutOfOrderDelivery", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -7615,7 +7943,7 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.AnyOrder = &b
+			m.AllowOutOfOrderDelivery = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -7633,7 +7961,7 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field sticky not set")
+		return fmt.Errorf("proto: required field keySharedMode not set")
 	}
 
 	if iNdEx > l {
@@ -7641,7 +7969,7 @@ func (m *Subscribe_Keys) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
+func (m *CommandSubscribe) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -7665,10 +7993,10 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Subscribe: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandSubscribe: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Subscribe: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandSubscribe: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
@@ -7741,9 +8069,9 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sharing", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field SubType", wireType)
 			}
-			var v Subscribe_Sharing
+			var v CommandSubscribe_SubType
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7753,16 +8081,16 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Subscribe_Sharing(b&0x7F) << shift
+				v |= CommandSubscribe_SubType(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Sharing = &v
+			m.SubType = &v
 			hasFields[0] |= uint64(0x00000004)
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7779,11 +8107,11 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000008)
 		case 5:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7800,11 +8128,11 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000010)
 		case 6:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -7833,11 +8161,11 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Name = &s
+			m.ConsumerName = &s
 			iNdEx = postIndex
 		case 7:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Priority", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field PriorityLevel", wireType)
 			}
 			var v int32
 			for shift := uint(0); ; shift += 7 {
@@ -7854,7 +8182,7 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Priority = &v
+			m.PriorityLevel = &v
 		case 8:
 			if wireType != 0 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Durable", wireType)
@@ -7878,7 +8206,7 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			m.Durable = &b
 		case 9:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Start", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field StartMessageId", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7905,16 +8233,16 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Start == nil {
-				m.Start = &Position{}
+			if m.StartMessageId == nil {
+				m.StartMessageId = &MessageIdData{}
 			}
-			if err := m.Start.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.StartMessageId.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 10:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Properties", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Metadata", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -7941,16 +8269,16 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Properties = append(m.Properties, &Pair{})
-			if err := m.Properties[len(m.Properties)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.Metadata = append(m.Metadata, &KeyValue{})
+			if err := m.Metadata[len(m.Metadata)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 13:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field FromEarliest", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field InitialPosition", wireType)
 			}
-			var v int
+			var v CommandSubscribe_InitialPosition
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -7960,16 +8288,15 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= int(b&0x7F) << shift
+				v |= CommandSubscribe_InitialPosition(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			b := bool(v != 0)
-			m.FromEarliest = &b
+			m.InitialPosition = &v
 		case 15:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field MayCreate", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ForceTopicCreation", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -7987,10 +8314,10 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.MayCreate = &b
+			m.ForceTopicCreation = &b
 		case 16:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field RewindSeconds", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field StartMessageRollbackDurationSec", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8007,10 +8334,10 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.RewindSeconds = &v
+			m.StartMessageRollbackDurationSec = &v
 		case 17:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Keys", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field KeySharedMeta", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8037,10 +8364,10 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Keys == nil {
-				m.Keys = &Subscribe_Keys{}
+			if m.KeySharedMeta == nil {
+				m.KeySharedMeta = &KeySharedMeta{}
 			}
-			if err := m.Keys.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.KeySharedMeta.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -8073,14 +8400,14 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.SubscriptionProperties = append(m.SubscriptionProperties, &Pair{})
+			m.SubscriptionProperties = append(m.SubscriptionProperties, &KeyValue{})
 			if err := m.SubscriptionProperties[len(m.SubscriptionProperties)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 19:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Epoch", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerEpoch", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8097,7 +8424,7 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Epoch = &v
+			m.ConsumerEpoch = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8121,13 +8448,13 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 		return fmt.Errorf("proto: required field subscription not set")
 	}
 	if hasFields[0]&uint64(0x00000004) == 0 {
-		return fmt.Errorf("proto: required field sharing not set")
+		return fmt.Errorf("proto: required field subType not set")
 	}
 	if hasFields[0]&uint64(0x00000008) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000010) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -8135,7 +8462,7 @@ func (m *Subscribe) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandCloseConsumer) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8159,15 +8486,15 @@ func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: AboutConsumer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandCloseConsumer: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: AboutConsumer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandCloseConsumer: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8184,11 +8511,11 @@ func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8205,7 +8532,173 @@ func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
+			hasFields[0] |= uint64(0x00000002)
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AssignedBrokerServiceUrl", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			s := string(dAtA[iNdEx:postIndex])
+			m.AssignedBrokerServiceUrl = &s
+			iNdEx = postIndex
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AssignedBrokerServiceUrlTls", wireType)
+			}
+			var stringLen uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				stringLen |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			intStringLen := int(stringLen)
+			if intStringLen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + intStringLen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			s := string(dAtA[iNdEx:postIndex])
+			m.AssignedBrokerServiceUrlTls = &s
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+	if hasFields[0]&uint64(0x00000001) == 0 {
+		return fmt.Errorf("proto: required field consumer_id not set")
+	}
+	if hasFields[0]&uint64(0x00000002) == 0 {
+		return fmt.Errorf("proto: required field request_id not set")
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *CommandUnsubscribe) UnmarshalVT(dAtA []byte) error {
+	var hasFields [1]uint64
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return protohelpers.ErrIntOverflow
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: CommandUnsubscribe: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: CommandUnsubscribe: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ConsumerId = &v
+			hasFields[0] |= uint64(0x00000001)
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 0 {
@@ -8245,10 +8738,10 @@ func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -8256,7 +8749,7 @@ func (m *AboutConsumer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandGetLastMessageId) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8280,52 +8773,15 @@ func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: LastIDAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandGetLastMessageId: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: LastIDAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandGetLastMessageId: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
-			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Last", wireType)
-			}
-			var msglen int
-			for shift := uint(0); ; shift += 7 {
-				if shift >= 64 {
-					return protohelpers.ErrIntOverflow
-				}
-				if iNdEx >= l {
-					return io.ErrUnexpectedEOF
-				}
-				b := dAtA[iNdEx]
-				iNdEx++
-				msglen |= int(b&0x7F) << shift
-				if b < 0x80 {
-					break
-				}
-			}
-			if msglen < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			postIndex := iNdEx + msglen
-			if postIndex < 0 {
-				return protohelpers.ErrInvalidLength
-			}
-			if postIndex > l {
-				return io.ErrUnexpectedEOF
-			}
-			if m.Last == nil {
-				m.Last = &Position{}
-			}
-			if err := m.Last.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
-				return err
-			}
-			iNdEx = postIndex
-			hasFields[0] |= uint64(0x00000001)
-		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8342,11 +8798,90 @@ func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.ConsumerId = &v
+			hasFields[0] |= uint64(0x00000001)
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
-		case 3:
+		default:
+			iNdEx = preIndex
+			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+	if hasFields[0]&uint64(0x00000001) == 0 {
+		return fmt.Errorf("proto: required field consumer_id not set")
+	}
+	if hasFields[0]&uint64(0x00000002) == 0 {
+		return fmt.Errorf("proto: required field request_id not set")
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *CommandGetLastMessageIdResponse) UnmarshalVT(dAtA []byte) error {
+	var hasFields [1]uint64
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return protohelpers.ErrIntOverflow
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: CommandGetLastMessageIdResponse: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: CommandGetLastMessageIdResponse: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field AckedThrough", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field LastMessageId", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8373,10 +8908,68 @@ func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.AckedThrough == nil {
-				m.AckedThrough = &Position{}
+			if m.LastMessageId == nil {
+				m.LastMessageId = &MessageIdData{}
 			}
-			if err := m.AckedThrough.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.LastMessageId.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+			hasFields[0] |= uint64(0x00000001)
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.RequestId = &v
+			hasFields[0] |= uint64(0x00000002)
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerMarkDeletePosition", wireType)
+			}
+			var msglen int
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				msglen |= int(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			if msglen < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			postIndex := iNdEx + msglen
+			if postIndex < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if postIndex > l {
+				return io.ErrUnexpectedEOF
+			}
+			if m.ConsumerMarkDeletePosition == nil {
+				m.ConsumerMarkDeletePosition = &MessageIdData{}
+			}
+			if err := m.ConsumerMarkDeletePosition.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -8397,10 +8990,10 @@ func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field last not set")
+		return fmt.Errorf("proto: required field last_message_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -8408,7 +9001,7 @@ func (m *LastIDAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Seek) UnmarshalVT(dAtA []byte) error {
+func (m *CommandSeek) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8432,15 +9025,15 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Seek: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandSeek: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Seek: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandSeek: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8457,11 +9050,11 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8478,11 +9071,11 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000002)
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Position", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MessageId", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8509,16 +9102,16 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			if m.Position == nil {
-				m.Position = &Position{}
+			if m.MessageId == nil {
+				m.MessageId = &MessageIdData{}
 			}
-			if err := m.Position.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			if err := m.MessageId.UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field UnixMillis", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MessagePublishTime", wireType)
 			}
 			var v int64
 			for shift := uint(0); ; shift += 7 {
@@ -8535,7 +9128,7 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.UnixMillis = &v
+			m.MessagePublishTime = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8553,10 +9146,10 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {
@@ -8564,7 +9157,7 @@ func (m *Seek) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
+func (m *CommandRedeliverUnacknowledgedMessages) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8588,15 +9181,15 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Redeliver: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandRedeliverUnacknowledgedMessages: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Redeliver: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandRedeliverUnacknowledgedMessages: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8613,11 +9206,11 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Positions", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MessageIds", wireType)
 			}
 			var msglen int
 			for shift := uint(0); ; shift += 7 {
@@ -8644,14 +9237,14 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 			if postIndex > l {
 				return io.ErrUnexpectedEOF
 			}
-			m.Positions = append(m.Positions, &Position{})
-			if err := m.Positions[len(m.Positions)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
+			m.MessageIds = append(m.MessageIds, &MessageIdData{})
+			if err := m.MessageIds[len(m.MessageIds)-1].UnmarshalVT(dAtA[iNdEx:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
 		case 3:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Epoch", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerEpoch", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8668,7 +9261,7 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Epoch = &v
+			m.ConsumerEpoch = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8686,7 +9279,7 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 
 	if iNdEx > l {
@@ -8694,7 +9287,7 @@ func (m *Redeliver) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandAckResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8718,15 +9311,15 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: AckAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandAckResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: AckAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandAckResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8743,13 +9336,13 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Error", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -8759,15 +9352,15 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.Error = &v
 		case 5:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Message", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8796,11 +9389,11 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.Message = &s
 			iNdEx = postIndex
 		case 6:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8817,7 +9410,7 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8835,7 +9428,7 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 
 	if iNdEx > l {
@@ -8843,7 +9436,7 @@ func (m *AckAnswer) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *Notice) UnmarshalVT(dAtA []byte) error {
+func (m *CommandReachedEndOfTopic) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8867,15 +9460,15 @@ func (m *Notice) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: Notice: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandReachedEndOfTopic: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: Notice: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandReachedEndOfTopic: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8892,11 +9485,87 @@ func (m *Notice) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
+			hasFields[0] |= uint64(0x00000001)
+		default:
+			iNdEx = preIndex
+			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protohelpers.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+	if hasFields[0]&uint64(0x00000001) == 0 {
+		return fmt.Errorf("proto: required field consumer_id not set")
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *CommandActiveConsumerChange) UnmarshalVT(dAtA []byte) error {
+	var hasFields [1]uint64
+	l := len(dAtA)
+	iNdEx := 0
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		for shift := uint(0); ; shift += 7 {
+			if shift >= 64 {
+				return protohelpers.ErrIntOverflow
+			}
+			if iNdEx >= l {
+				return io.ErrUnexpectedEOF
+			}
+			b := dAtA[iNdEx]
+			iNdEx++
+			wire |= uint64(b&0x7F) << shift
+			if b < 0x80 {
+				break
+			}
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: CommandActiveConsumerChange: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: CommandActiveConsumerChange: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
+			}
+			var v uint64
+			for shift := uint(0); ; shift += 7 {
+				if shift >= 64 {
+					return protohelpers.ErrIntOverflow
+				}
+				if iNdEx >= l {
+					return io.ErrUnexpectedEOF
+				}
+				b := dAtA[iNdEx]
+				iNdEx++
+				v |= uint64(b&0x7F) << shift
+				if b < 0x80 {
+					break
+				}
+			}
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Active", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field IsActive", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -8914,7 +9583,7 @@ func (m *Notice) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.Active = &b
+			m.IsActive = &b
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -8932,7 +9601,7 @@ func (m *Notice) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 
 	if iNdEx > l {
@@ -8940,7 +9609,7 @@ func (m *Notice) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
+func (m *CommandConsumerStats) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -8964,15 +9633,15 @@ func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ConsumerStats: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandConsumerStats: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ConsumerStats: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandConsumerStats: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -8989,11 +9658,11 @@ func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 4:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Consumer", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9010,7 +9679,7 @@ func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Consumer = &v
+			m.ConsumerId = &v
 			hasFields[0] |= uint64(0x00000002)
 		default:
 			iNdEx = preIndex
@@ -9029,10 +9698,10 @@ func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 	if hasFields[0]&uint64(0x00000002) == 0 {
-		return fmt.Errorf("proto: required field consumer not set")
+		return fmt.Errorf("proto: required field consumer_id not set")
 	}
 
 	if iNdEx > l {
@@ -9040,7 +9709,7 @@ func (m *ConsumerStats) UnmarshalVT(dAtA []byte) error {
 	}
 	return nil
 }
-func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
+func (m *CommandConsumerStatsResponse) UnmarshalVT(dAtA []byte) error {
 	var hasFields [1]uint64
 	l := len(dAtA)
 	iNdEx := 0
@@ -9064,15 +9733,15 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 		fieldNum := int32(wire >> 3)
 		wireType := int(wire & 0x7)
 		if wireType == 4 {
-			return fmt.Errorf("proto: ConsumerStatsAnswer: wiretype end group for non-group")
+			return fmt.Errorf("proto: CommandConsumerStatsResponse: wiretype end group for non-group")
 		}
 		if fieldNum <= 0 {
-			return fmt.Errorf("proto: ConsumerStatsAnswer: illegal tag %d (wire type %d)", fieldNum, wire)
+			return fmt.Errorf("proto: CommandConsumerStatsResponse: illegal tag %d (wire type %d)", fieldNum, wire)
 		}
 		switch fieldNum {
 		case 1:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Request", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field RequestId", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9089,13 +9758,13 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Request = &v
+			m.RequestId = &v
 			hasFields[0] |= uint64(0x00000001)
 		case 2:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Code", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorCode", wireType)
 			}
-			var v Code
+			var v ServerError
 			for shift := uint(0); ; shift += 7 {
 				if shift >= 64 {
 					return protohelpers.ErrIntOverflow
@@ -9105,15 +9774,15 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 				b := dAtA[iNdEx]
 				iNdEx++
-				v |= Code(b&0x7F) << shift
+				v |= ServerError(b&0x7F) << shift
 				if b < 0x80 {
 					break
 				}
 			}
-			m.Code = &v
+			m.ErrorCode = &v
 		case 3:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ErrorMessage", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9142,11 +9811,11 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Text = &s
+			m.ErrorMessage = &s
 			iNdEx = postIndex
 		case 4:
 			if wireType != 1 {
-				return fmt.Errorf("proto: wrong wireType = %d for field MessagesPerSecond", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MsgRateOut", wireType)
 			}
 			var v uint64
 			if (iNdEx + 8) > l {
@@ -9155,10 +9824,10 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 			v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 			v2 := float64(math.Float64frombits(v))
-			m.MessagesPerSecond = &v2
+			m.MsgRateOut = &v2
 		case 5:
 			if wireType != 1 {
-				return fmt.Errorf("proto: wrong wireType = %d for field BytesPerSecond", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MsgThroughputOut", wireType)
 			}
 			var v uint64
 			if (iNdEx + 8) > l {
@@ -9167,10 +9836,10 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 			v = uint64(binary.LittleEndian.Uint64(dAtA[iNdEx:]))
 			iNdEx += 8
 			v2 := float64(math.Float64frombits(v))
-			m.BytesPerSecond = &v2
+			m.MsgThroughputOut = &v2
 		case 7:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field ConsumerName", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9199,11 +9868,11 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Name = &s
+			m.ConsumerName = &s
 			iNdEx = postIndex
 		case 8:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Permits", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field AvailablePermits", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9220,10 +9889,10 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Permits = &v
+			m.AvailablePermits = &v
 		case 9:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Unacked", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field UnackedMessages", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9240,10 +9909,10 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Unacked = &v
+			m.UnackedMessages = &v
 		case 10:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Blocked", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field BlockedConsumerOnUnackedMsgs", wireType)
 			}
 			var v int
 			for shift := uint(0); ; shift += 7 {
@@ -9261,7 +9930,7 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 				}
 			}
 			b := bool(v != 0)
-			m.Blocked = &b
+			m.BlockedConsumerOnUnackedMsgs = &b
 		case 11:
 			if wireType != 2 {
 				return fmt.Errorf("proto: wrong wireType = %d for field Address", wireType)
@@ -9330,7 +9999,7 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 			iNdEx = postIndex
 		case 13:
 			if wireType != 2 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Sharing", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field Type", wireType)
 			}
 			var stringLen uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9359,11 +10028,11 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 				return io.ErrUnexpectedEOF
 			}
 			s := string(dAtA[iNdEx:postIndex])
-			m.Sharing = &s
+			m.Type = &s
 			iNdEx = postIndex
 		case 15:
 			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Backlog", wireType)
+				return fmt.Errorf("proto: wrong wireType = %d for field MsgBacklog", wireType)
 			}
 			var v uint64
 			for shift := uint(0); ; shift += 7 {
@@ -9380,7 +10049,7 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 					break
 				}
 			}
-			m.Backlog = &v
+			m.MsgBacklog = &v
 		default:
 			iNdEx = preIndex
 			skippy, err := protohelpers.Skip(dAtA[iNdEx:])
@@ -9398,7 +10067,7 @@ func (m *ConsumerStatsAnswer) UnmarshalVT(dAtA []byte) error {
 		}
 	}
 	if hasFields[0]&uint64(0x00000001) == 0 {
-		return fmt.Errorf("proto: required field request not set")
+		return fmt.Errorf("proto: required field request_id not set")
 	}
 
 	if iNdEx > l {

@@ -12,32 +12,32 @@ import (
 const (
 	tagSession = 1<<3 | field.Varint // the producer or consumer, in every command here
 
-	tagSendSequenceID      = 2<<3 | field.Varint
-	tagSendTransactionLow  = 4<<3 | field.Varint
-	tagSendTransactionHigh = 5<<3 | field.Varint
-	tagSendHighest         = 6<<3 | field.Varint
+	tagSendSequenceID   = 2<<3 | field.Varint
+	tagSendTxnLeastBits = 4<<3 | field.Varint
+	tagSendTxnMostBits  = 5<<3 | field.Varint
+	tagSendHighest      = 6<<3 | field.Varint
 
 	tagReceiptID      = 3<<3 | field.Delimited
 	tagReceiptHighest = 4<<3 | field.Varint
 
-	tagDeliveryID           = 2<<3 | field.Delimited
-	tagDeliveryRedeliveries = 3<<3 | field.Varint
-	tagDeliveryUnacked      = 4<<3 | field.Varint
-	tagDeliveryEpoch        = 5<<3 | field.Varint
+	tagMessageID              = 2<<3 | field.Delimited
+	tagMessageRedeliveryCount = 3<<3 | field.Varint
+	tagMessageAckSet          = 4<<3 | field.Varint
+	tagMessageConsumerEpoch   = 5<<3 | field.Varint
 
-	tagAckCumulative      = 2<<3 | field.Varint
-	tagAckID              = 3<<3 | field.Delimited
-	tagAckTransactionLow  = 6<<3 | field.Varint
-	tagAckTransactionHigh = 7<<3 | field.Varint
-	tagAckRequest         = 8<<3 | field.Varint
+	tagAckType         = 2<<3 | field.Varint
+	tagAckID           = 3<<3 | field.Delimited
+	tagAckTxnLeastBits = 6<<3 | field.Varint
+	tagAckTxnMostBits  = 7<<3 | field.Varint
+	tagAckRequest      = 8<<3 | field.Varint
 
 	tagFlowPermits = 2<<3 | field.Varint
 
-	tagIDLedger        = 1<<3 | field.Varint
-	tagIDEntry         = 2<<3 | field.Varint
-	tagIDPartition     = 3<<3 | field.Varint
-	tagIDUnacked       = 5<<3 | field.Varint
-	tagIDUnackedPacked = 5<<3 | field.Delimited
+	tagIDLedger       = 1<<3 | field.Varint
+	tagIDEntry        = 2<<3 | field.Varint
+	tagIDPartition    = 3<<3 | field.Varint
+	tagIDAckSet       = 5<<3 | field.Varint
+	tagIDAckSetPacked = 5<<3 | field.Delimited
 )
 
 // ID names an entry.
@@ -53,73 +53,73 @@ func (id ID) append(b []byte, tag uint64, partition int32) []byte {
 	return field.AppendBytes(b, tag, fields)
 }
 
-// Send is the command ahead of a published entry.
-type Send struct {
-	Producer, SequenceID, HighestSequenceID uint64
-	Transactional                           bool
+// CommandSend is the command ahead of a published entry.
+type CommandSend struct {
+	ProducerID, SequenceID, HighestSequenceID uint64
+	Transactional                             bool
 }
 
 // DecodeSend reads the body of a SEND.
-func DecodeSend(body []byte) (Send, error) {
-	var send Send
+func DecodeSend(body []byte) (CommandSend, error) {
+	var send CommandSend
 	var hasProducer, hasSequenceID bool
 	s := field.Scan(body)
 	for s.Next() {
 		switch s.Tag {
 		case tagSession:
-			send.Producer, hasProducer = s.Number, true
+			send.ProducerID, hasProducer = s.Number, true
 		case tagSendSequenceID:
 			send.SequenceID, hasSequenceID = s.Number, true
 		case tagSendHighest:
 			send.HighestSequenceID = s.Number
-		case tagSendTransactionLow, tagSendTransactionHigh:
+		case tagSendTxnLeastBits, tagSendTxnMostBits:
 			send.Transactional = send.Transactional || s.Number != 0
 		}
 	}
 	if s.Broken || !hasProducer || !hasSequenceID {
-		return Send{}, malformed("SEND is garbled, or lacks its producer or sequence id")
+		return CommandSend{}, malformed("SEND is garbled, or lacks its producer or sequence id")
 	}
 	return send, nil
 }
 
-// AppendReceipt appends the frame that says that a SEND is stored under id.
-func AppendReceipt(b []byte, send Send, id ID) []byte {
+// AppendSendReceipt appends the frame that says that a SEND is stored under id.
+func AppendSendReceipt(b []byte, send CommandSend, id ID) []byte {
 	var room [80]byte
-	body := field.AppendNumber(room[:0], tagSession, send.Producer)
+	body := field.AppendNumber(room[:0], tagSession, send.ProducerID)
 	body = field.AppendNumber(body, tagSendSequenceID, send.SequenceID)
 	body = id.append(body, tagReceiptID, -1)
 	body = field.AppendNumber(body, tagReceiptHighest, send.HighestSequenceID)
-	return AppendFrame(b, TypeReceipt, body, 0)
+	return AppendFrame(b, TypeSendReceipt, body, 0)
 }
 
-// Delivery is the command ahead of an entry sent to a consumer.
-type Delivery struct {
-	Consumer     uint64
-	ID           ID
-	Partition    int32 // -1 for none
-	Redeliveries uint32
-	// Unacked has a bit for each message of a partly acknowledged batch; otherwise it is empty.
-	Unacked []uint64
-	// Epoch is stamped only if HasEpoch: Java drops what carries an older one, 0 included.
-	Epoch    uint64
-	HasEpoch bool
+// CommandMessage is the command ahead of an entry sent to a consumer.
+type CommandMessage struct {
+	ConsumerID      uint64
+	MessageID       ID
+	Partition       int32 // -1 for none
+	RedeliveryCount uint32
+	// AckSet has a bit for each message of a partly acknowledged batch; otherwise it is empty.
+	AckSet []uint64
+	// ConsumerEpoch is stamped only if HasConsumerEpoch: Java drops what carries an older one, 0 included.
+	ConsumerEpoch    uint64
+	HasConsumerEpoch bool
 }
 
 // Append appends the frame, up to where payloadSize bytes must follow.
-func (d *Delivery) Append(b []byte, payloadSize int) []byte {
+func (d *CommandMessage) Append(b []byte, payloadSize int) []byte {
 	var room [128]byte
-	body := field.AppendNumber(room[:0], tagSession, d.Consumer)
-	body = d.ID.append(body, tagDeliveryID, d.Partition)
-	if d.Redeliveries > 0 {
-		body = field.AppendNumber(body, tagDeliveryRedeliveries, uint64(d.Redeliveries))
+	body := field.AppendNumber(room[:0], tagSession, d.ConsumerID)
+	body = d.MessageID.append(body, tagMessageID, d.Partition)
+	if d.RedeliveryCount > 0 {
+		body = field.AppendNumber(body, tagMessageRedeliveryCount, uint64(d.RedeliveryCount))
 	}
-	for _, word := range d.Unacked {
-		body = field.AppendNumber(body, tagDeliveryUnacked, word)
+	for _, word := range d.AckSet {
+		body = field.AppendNumber(body, tagMessageAckSet, word)
 	}
-	if d.HasEpoch {
-		body = field.AppendNumber(body, tagDeliveryEpoch, d.Epoch)
+	if d.HasConsumerEpoch {
+		body = field.AppendNumber(body, tagMessageConsumerEpoch, d.ConsumerEpoch)
 	}
-	return AppendFrame(b, TypeDelivery, body, payloadSize)
+	return AppendFrame(b, TypeMessage, body, payloadSize)
 }
 
 // DecodeFlow reads the body of a FLOW.
@@ -140,41 +140,41 @@ func DecodeFlow(body []byte) (consumer uint64, permits uint32, err error) {
 	return consumer, permits, nil
 }
 
-// Ack acknowledges entries, or parts of them.
-type Ack struct {
-	Consumer   uint64
+// CommandAck acknowledges entries, or parts of them.
+type CommandAck struct {
+	ConsumerID uint64
 	Cumulative bool
-	// Request is to be answered if WantsAnswer.
-	Request       uint64
-	WantsAnswer   bool
+	// RequestID is to be answered if HasRequestID.
+	RequestID     uint64
+	HasRequestID  bool
 	Transactional bool
-	Entries       []AckedEntry
+	MessageIDs    []AckedID
 
-	words []uint64 // backs every Unacked
+	words []uint64 // backs every AckSet
 }
 
-// AckedEntry is one id of an Ack.
-type AckedEntry struct {
+// AckedID is one id of an CommandAck.
+type AckedID struct {
 	ID
-	// Unacked has a bit set for each message of the batch that is not acknowledged. Missing words
+	// AckSet has a bit set for each message of the batch that is not acknowledged. Missing words
 	// are 0, so without any the whole entry is.
-	Unacked []uint64
+	AckSet []uint64
 }
 
 // Decode reads the body of an ACK, reusing the memory of the one that a held before.
-func (a *Ack) Decode(body []byte) error {
-	*a = Ack{Entries: a.Entries[:0], words: a.words[:0]}
+func (a *CommandAck) Decode(body []byte) error {
+	*a = CommandAck{MessageIDs: a.MessageIDs[:0], words: a.words[:0]}
 	var hasConsumer, hasKind bool
 	s := field.Scan(body)
 	for s.Next() {
 		switch s.Tag {
 		case tagSession:
-			a.Consumer, hasConsumer = s.Number, true
-		case tagAckCumulative:
+			a.ConsumerID, hasConsumer = s.Number, true
+		case tagAckType:
 			a.Cumulative, hasKind = s.Number == 1, s.Number <= 1
 		case tagAckRequest:
-			a.Request, a.WantsAnswer = s.Number, true
-		case tagAckTransactionLow, tagAckTransactionHigh:
+			a.RequestID, a.HasRequestID = s.Number, true
+		case tagAckTxnLeastBits, tagAckTxnMostBits:
 			a.Transactional = a.Transactional || s.Number != 0
 		case tagAckID:
 			if !a.addEntry(s.Bytes) {
@@ -188,8 +188,8 @@ func (a *Ack) Decode(body []byte) error {
 	return nil
 }
 
-func (a *Ack) addEntry(id []byte) bool {
-	var e AckedEntry
+func (a *CommandAck) addEntry(id []byte) bool {
+	var e AckedID
 	var hasLedger, hasEntry bool
 	start := len(a.words)
 	s := field.Scan(id)
@@ -199,9 +199,9 @@ func (a *Ack) addEntry(id []byte) bool {
 			e.Ledger, hasLedger = int64(s.Number), true
 		case tagIDEntry:
 			e.Entry, hasEntry = int64(s.Number), true
-		case tagIDUnacked:
+		case tagIDAckSet:
 			a.words = append(a.words, s.Number)
-		case tagIDUnackedPacked:
+		case tagIDAckSetPacked:
 			for packed := s.Bytes; len(packed) > 0; {
 				word, n := protowire.ConsumeVarint(packed)
 				if n < 0 {
@@ -212,8 +212,8 @@ func (a *Ack) addEntry(id []byte) bool {
 		}
 	}
 	if end := len(a.words); end > start {
-		e.Unacked = a.words[start:end:end]
+		e.AckSet = a.words[start:end:end]
 	}
-	a.Entries = append(a.Entries, e)
+	a.MessageIDs = append(a.MessageIDs, e)
 	return !s.Broken && hasLedger && hasEntry
 }

@@ -3,51 +3,51 @@ package wire
 // Type says which command a frame holds.
 type Type uint32
 
-// The commands that Weir reads or writes. A comment names the body where the name doesn't.
+// The commands that Weir reads or writes. They are the values of the protocol's BaseCommand.Type.
 const (
-	TypeConnect             Type = 2
-	TypeConnected           Type = 3
-	TypeSubscribe           Type = 4
-	TypeOpenProducer        Type = 5
-	TypeSend                Type = 6
-	TypeReceipt             Type = 7
-	TypeSendFailure         Type = 8
-	TypeDelivery            Type = 9
-	TypeAck                 Type = 10
-	TypeFlow                Type = 11
-	TypeUnsubscribe         Type = 12 // AboutConsumer
-	TypeSuccess             Type = 13
-	TypeFailure             Type = 14
-	TypeCloseProducer       Type = 15 // Close
-	TypeCloseConsumer       Type = 16 // Close
-	TypeProducerOpened      Type = 17
-	TypePing                Type = 18 // Empty
-	TypePong                Type = 19 // Empty
-	TypeRedeliver           Type = 20
-	TypePartitions          Type = 21
-	TypePartitionsAnswer    Type = 22
-	TypeLookup              Type = 23
-	TypeLookupAnswer        Type = 24
-	TypeConsumerStats       Type = 25
-	TypeConsumerStatsAnswer Type = 26
-	TypeEndOfTopic          Type = 27 // Notice
-	TypeSeek                Type = 28
-	TypeLastID              Type = 29 // AboutConsumer
-	TypeLastIDAnswer        Type = 30
-	TypeActiveChange        Type = 31 // Notice
-	TypeListTopics          Type = 32
-	TypeListTopicsAnswer    Type = 33
-	TypeGetSchema           Type = 34
-	TypeGetSchemaAnswer     Type = 35
-	TypeChallenge           Type = 36 // Exchange
-	TypeNewToken            Type = 37 // Exchange
-	TypeAckAnswer           Type = 38
-	TypeAddSchema           Type = 39
-	TypeAddSchemaAnswer     Type = 40
+	TypeConnect                         Type = 2
+	TypeConnected                       Type = 3
+	TypeSubscribe                       Type = 4
+	TypeProducer                        Type = 5
+	TypeSend                            Type = 6
+	TypeSendReceipt                     Type = 7
+	TypeSendError                       Type = 8
+	TypeMessage                         Type = 9
+	TypeAck                             Type = 10
+	TypeFlow                            Type = 11
+	TypeUnsubscribe                     Type = 12
+	TypeSuccess                         Type = 13
+	TypeError                           Type = 14
+	TypeCloseProducer                   Type = 15
+	TypeCloseConsumer                   Type = 16
+	TypeProducerSuccess                 Type = 17
+	TypePing                            Type = 18
+	TypePong                            Type = 19
+	TypeRedeliverUnacknowledgedMessages Type = 20
+	TypePartitionedMetadata             Type = 21
+	TypePartitionedMetadataResponse     Type = 22
+	TypeLookup                          Type = 23
+	TypeLookupResponse                  Type = 24
+	TypeConsumerStats                   Type = 25
+	TypeConsumerStatsResponse           Type = 26
+	TypeReachedEndOfTopic               Type = 27
+	TypeSeek                            Type = 28
+	TypeGetLastMessageID                Type = 29
+	TypeGetLastMessageIDResponse        Type = 30
+	TypeActiveConsumerChange            Type = 31
+	TypeGetTopicsOfNamespace            Type = 32
+	TypeGetTopicsOfNamespaceResponse    Type = 33
+	TypeGetSchema                       Type = 34
+	TypeGetSchemaResponse               Type = 35
+	TypeAuthChallenge                   Type = 36
+	TypeAuthResponse                    Type = 37
+	TypeAckResponse                     Type = 38
+	TypeGetOrCreateSchema               Type = 39
+	TypeGetOrCreateSchemaResponse       Type = 40
 )
 
 // Feature names what a command that Weir doesn't serve belongs to, if it is a request whose
-// body can be read as Unserved. Otherwise it returns "".
+// body can be read as UnsupportedRequest. Otherwise it returns "".
 func (t Type) Feature() string {
 	switch {
 	case t >= 50 && t <= 62 && t%2 == 0:

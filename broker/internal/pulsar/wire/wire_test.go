@@ -15,8 +15,8 @@ import (
 	"github.com/weir/weir/broker/internal/message/field"
 )
 
-func ackBody(t testing.TB, positions ...*Position) []byte {
-	body := field.AppendNumber(field.AppendNumber(nil, tagSession, 4), tagAckCumulative, 0)
+func ackBody(t testing.TB, positions ...*MessageIdData) []byte {
+	body := field.AppendNumber(field.AppendNumber(nil, tagSession, 4), tagAckType, 0)
 	for _, p := range positions {
 		id, err := p.MarshalVT()
 		if err != nil {
@@ -31,10 +31,10 @@ func TestFramesSurviveAnySplitOfTheStream(t *testing.T) {
 	long := strings.Repeat("t", 3*BufferSize)
 	payload := bytes.Repeat([]byte("p"), 2*BufferSize)
 	stream := slices.Concat(
-		Encode(TypePing, &Empty{}),
-		Encode(TypeLookup, &Lookup{Topic: &long, Request: new(uint64(9))}),
+		Encode(TypePing, &CommandPing{}),
+		Encode(TypeLookup, &CommandLookupTopic{Topic: &long, RequestId: new(uint64(9))}),
 		AppendFrame(nil, TypeSend, nil, len(payload)), payload,
-		Encode(TypePong, &Empty{}))
+		Encode(TypePong, &CommandPong{}))
 	for _, source := range []io.Reader{bytes.NewReader(stream), iotest.OneByteReader(bytes.NewReader(stream))} {
 		r := NewReader(source)
 		next := func(want Type) Frame {
@@ -45,7 +45,7 @@ func TestFramesSurviveAnySplitOfTheStream(t *testing.T) {
 			return f
 		}
 		next(TypePing)
-		var lookup Lookup
+		var lookup CommandLookupTopic
 		if err := next(TypeLookup).Decode(&lookup); err != nil || lookup.GetTopic() != long {
 			t.Fatalf("topic of %d bytes, %v", len(lookup.GetTopic()), err)
 		}
@@ -77,23 +77,23 @@ func TestBadFramesNameTheirCause(t *testing.T) {
 }
 
 func TestAckMasksMayBePackedOrNot(t *testing.T) {
-	body := ackBody(t, &Position{Ledger: new(int64(1)), Entry: new(int64(-1))},
-		&Position{Ledger: new(int64(1)), Entry: new(int64(2)), Unacked: []uint64{1 << 63, 5}})
+	body := ackBody(t, &MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(-1))},
+		&MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{1 << 63, 5}})
 	packed := field.AppendNumber(field.AppendNumber(nil, tagIDLedger, 1), tagIDEntry, 3)
-	packed = field.AppendBytes(packed, tagIDUnackedPacked, protowire.AppendVarint([]byte{6}, 300))
+	packed = field.AppendBytes(packed, tagIDAckSetPacked, protowire.AppendVarint([]byte{6}, 300))
 	body = field.AppendBytes(body, tagAckID, packed)
 
-	var ack Ack
-	want := []AckedEntry{{ID: ID{1, -1}}, {ID{1, 2}, []uint64{1 << 63, 5}}, {ID{1, 3}, []uint64{6, 300}}}
-	if err := ack.Decode(body); err != nil || ack.Consumer != 4 || ack.WantsAnswer || !reflect.DeepEqual(ack.Entries, want) {
+	var ack CommandAck
+	want := []AckedID{{ID: ID{1, -1}}, {ID{1, 2}, []uint64{1 << 63, 5}}, {ID{1, 3}, []uint64{6, 300}}}
+	if err := ack.Decode(body); err != nil || ack.ConsumerID != 4 || ack.HasRequestID || !reflect.DeepEqual(ack.MessageIDs, want) {
 		t.Fatalf("Decode = %+v, %v", ack, err)
 	}
 }
 
 func TestHotCommandsDoNotAllocate(t *testing.T) {
-	acks := ackBody(t, slices.Repeat([]*Position{{Ledger: new(int64(1)), Entry: new(int64(2)), Unacked: []uint64{3}}}, 2000)...)
+	acks := ackBody(t, slices.Repeat([]*MessageIdData{{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}}, 2000)...)
 	pair := field.AppendNumber(field.AppendNumber(nil, tagSession, 1), tagSendSequenceID, 2)
-	var ack Ack
+	var ack CommandAck
 	allocs := testing.AllocsPerRun(10, func() {
 		var room [128]byte
 		send, sendErr := DecodeSend(pair)
@@ -101,8 +101,8 @@ func TestHotCommandsDoNotAllocate(t *testing.T) {
 		if err := ack.Decode(acks); err != nil || sendErr != nil || flowErr != nil {
 			t.Fatal(err, sendErr, flowErr)
 		}
-		AppendReceipt(room[:0], send, ID{1, 2})
-		(&Delivery{ID: ID{1, 2}, Unacked: ack.Entries[0].Unacked}).Append(room[:0], 100)
+		AppendSendReceipt(room[:0], send, ID{1, 2})
+		(&CommandMessage{MessageID: ID{1, 2}, AckSet: ack.MessageIDs[0].AckSet}).Append(room[:0], 100)
 	})
 	if allocs != 0 {
 		t.Errorf("%v allocations", allocs)
@@ -110,8 +110,8 @@ func TestHotCommandsDoNotAllocate(t *testing.T) {
 }
 
 func FuzzReader(f *testing.F) {
-	f.Add(Encode(TypeConnect, &Connect{ClientVersion: new("v")}))
-	f.Add(AppendFrame(nil, TypeAck, ackBody(f, &Position{Ledger: new(int64(1)), Entry: new(int64(2)), Unacked: []uint64{3}}), 0))
+	f.Add(Encode(TypeConnect, &CommandConnect{ClientVersion: new("v")}))
+	f.Add(AppendFrame(nil, TypeAck, ackBody(f, &MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}), 0))
 	f.Add(append(AppendFrame(nil, TypeSend, []byte{8, 1, 16, 2}, 3), "abc"...))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		const limit = 1 << 17
@@ -126,8 +126,8 @@ func FuzzReader(f *testing.F) {
 			}
 			_, sendErr := DecodeSend(frame.Body)
 			_, _, flowErr := DecodeFlow(frame.Body)
-			for _, err := range []error{sendErr, flowErr, new(Ack).Decode(frame.Body), frame.Decode(new(Connect)),
-				frame.Decode(new(Subscribe)), frame.Decode(new(OpenProducer)), frame.Decode(new(Redeliver))} {
+			for _, err := range []error{sendErr, flowErr, new(CommandAck).Decode(frame.Body), frame.Decode(new(CommandConnect)),
+				frame.Decode(new(CommandSubscribe)), frame.Decode(new(CommandProducer)), frame.Decode(new(CommandRedeliverUnacknowledgedMessages))} {
 				if err != nil && !errors.Is(err, ErrMalformed) {
 					t.Fatalf("an error of no known kind: %v", err)
 				}
