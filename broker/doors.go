@@ -1,9 +1,12 @@
 package broker
 
 import (
+	"context"
 	"net"
 
 	"github.com/weir/weir/broker/internal/admin"
+	"github.com/weir/weir/broker/internal/cluster"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/nats"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar"
@@ -19,6 +22,19 @@ func (n *Node) openDoors() error {
 	n.onClose(n.startNATS(n.messagingGate.Guard(n.ports.nats)))
 	n.onClose(n.startHTTP(n.httpGate.Guard(n.ports.http))) // last, since it reports on the others
 	return nil
+}
+
+func (n *Node) cluster() *cluster.Cluster {
+	return &cluster.Cluster{
+		Self:  n.config.NodeID,
+		Group: n.group,
+		Peers: n.peers,
+		Alive: func(node string) bool { return n.balancer.Peer(node).Alive },
+		Lookup: func(ctx context.Context, name naming.Topic) (string, error) {
+			owner, err := n.topics.Lookup(ctx, name)
+			return owner.Node.Name, err
+		},
+	}
 }
 
 func (n *Node) startPulsar(listener net.Listener) (stop func()) {
@@ -44,12 +60,11 @@ func (n *Node) startNATS(listener net.Listener) (stop func()) {
 		Listener:   listener,
 		Self:       n.group.Self(),
 		Group:      n.group,
-		Peers:      n.peers,
+		Cluster:    n.cluster(),
 		Topics:     n.topics,
 		Streams:    n.streams(),
 		Outboxes:   n.outboxes,
 		Guard:      n.guard,
-		Alive:      func(node string) bool { return n.balancer.Peer(node).Alive },
 		Relay:      n.config.Relay,
 		MaxPayload: n.config.MaxMessageSize,
 		Log:        n.log.Named("nats"),
@@ -60,7 +75,7 @@ func (n *Node) startNATS(listener net.Listener) (stop func()) {
 func (n *Node) startHTTP(listener net.Listener) (stop func()) {
 	return admin.Start(admin.Config{
 		Group:    n.group,
-		Peers:    n.peers,
+		Cluster:  n.cluster(),
 		Store:    n.store,
 		Ledgers:  n.ledgers,
 		Balancer: n.balancer,

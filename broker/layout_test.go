@@ -28,6 +28,7 @@ var layers = [][]string{
 	{"broker/internal/topic"},
 	{"broker/internal/statelog"},
 	{"broker/internal/balance"},
+	{"broker/internal/cluster"},
 	{"broker/internal/ledger"},
 	{"broker/internal/store"},
 	{"broker/internal/peer"},

@@ -134,8 +134,8 @@ func (r *request) healthy() any {
 }
 
 func upgradeCluster(r *request) (any, error) {
-	from, to, err := r.Group.Upgrade(r.ctx)
-	if _, err := r.spread(err); err != nil {
+	from, to, err := r.Cluster.RaiseVersion(r.ctx)
+	if _, err := r.syncPeers(err); err != nil {
 		return nil, err
 	}
 	return map[string]int{"from": from, "to": to}, nil
@@ -150,5 +150,5 @@ func removeNode(r *request) (any, error) {
 	if r.flag("abandon") {
 		remove = r.Balancer.Abandon
 	}
-	return r.spread(remove(r.ctx, r.http.PathValue("node")))
+	return r.syncPeers(remove(r.ctx, r.http.PathValue("node")))
 }

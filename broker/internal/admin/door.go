@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/catalog"
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/peer"
@@ -37,7 +38,7 @@ const (
 // Config holds the parts of the node that the door calls.
 type Config struct {
 	Group    *metadata.Group
-	Peers    *peer.Transport
+	Cluster  *cluster.Cluster
 	Store    *store.Store
 	Ledgers  *ledger.Manager
 	Balancer *balance.Balancer
@@ -71,10 +72,10 @@ type Door struct {
 func Start(config Config, listener net.Listener) *Door {
 	d := &Door{Config: config, self: config.Group.Self().Name, state: config.Group.State()}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.toPeers = newPeerTransport(config.Peers)
+	d.toPeers = newPeerTransport(config.Cluster.Peers)
 	d.metrics = newMetrics(d)
 	d.listen(listener, d.router(clientRoutes(), false))
-	d.listen(config.Peers.Listen(peer.Admin), d.router(peerRoutes(), true))
+	d.listen(config.Cluster.Peers.Listen(peer.Admin), d.router(peerRoutes(), true))
 	return d
 }
 

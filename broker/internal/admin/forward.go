@@ -11,12 +11,12 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/peer"
@@ -30,8 +30,6 @@ const (
 	// incarnationHeader says which incarnation of that topic a change is for, or 0 if there was none.
 	// A request can be held up between nodes until the topic has been deleted and made again.
 	incarnationHeader = "Weir-Incarnation"
-	// retryPause lets the replicas of metadata agree on an owner.
-	retryPause = 25 * time.Millisecond
 	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
 	maxParallelTopics = 128
 	// noneHarmless has askEach pass over no failure.
@@ -86,65 +84,33 @@ func (d *Door) send(ctx context.Context, node, method, target string, header htt
 	return &reply{response.StatusCode, response.Header, body}, nil
 }
 
-// ask has a topic's owner do the route's work on it, and holds on while the topic moves.
-func (r *request) ask(name naming.Topic) (*reply, error) {
-	for {
-		owner, err := r.Topics.Lookup(r.ctx, name)
+// ask has a topic's owner do the route's work on it, and waits while the topic moves.
+func (r *request) ask(name naming.Topic) (answer *reply, err error) {
+	err = r.Cluster.AtOwner(r.ctx, name, r.route.once, func(ctx context.Context, owner string) (cluster.Outcome, error) {
+		answer, err = r.attempt(ctx, owner, name)
+		_, refused := errors.AsType[*peerError](err)
+		switch {
+		case statusOf(err) == http.StatusMisdirectedRequest, errors.Is(err, errUnreached):
+			return cluster.NotDone, err
+		case err == nil || refused || owner == r.self:
+			return cluster.Answered, err
+		}
+		return cluster.Unknown, err
+	})
+	return answer, err
+}
+
+// attempt does the route's work here if this node is the owner, and otherwise forwards the request.
+func (r *request) attempt(ctx context.Context, owner string, name naming.Topic) (*reply, error) {
+	if owner == r.self {
+		local := *r
+		local.topic = name
+		value, err := r.route.atOwner(&local)
 		if err != nil {
 			return nil, err
 		}
-		var answer *reply
-		if owner.Local {
-			local := *r
-			local.topic = name
-			var value any
-			if value, err = r.route.atOwner(&local); err == nil {
-				answer = encode(value, nil)
-			}
-		} else {
-			answer, err = r.pass(owner.Node.Name, name)
-		}
-		_, answered := errors.AsType[*peerError](err)
-		switch {
-		case err == nil:
-			return answer, nil
-		case statusOf(err) == http.StatusMisdirectedRequest, errors.Is(err, errUnreached):
-			// Nothing was done, so any request may be repeated.
-		case owner.Local || answered:
-			return nil, err
-		case r.route.once:
-			return nil, errUnknownOutcome(err)
-		}
-		select {
-		case <-time.After(retryPause):
-		case <-r.ctx.Done():
-			return nil, errkind.Unavailable.Errorf("no owner of topic %s answered in time: %v", name, err)
-		}
+		return encode(value, nil), nil
 	}
-}
-
-func errUnknownOutcome(cause error) error {
-	return errkind.Unavailable.Errorf("the change may or may not have been made: %v", cause)
-}
-
-// pass sends the request to a topic's owner. It stops waiting once the node has lost the topic,
-// since a node that is paused or cut off doesn't close its connections.
-func (r *request) pass(node string, name naming.Topic) (*reply, error) {
-	ctx, cancel := context.WithCancelCause(r.ctx)
-	defer cancel(nil)
-	go func() {
-		for ctx.Err() == nil {
-			changed := r.Group.Changed()
-			if bundle, _ := r.state.BundleOf(string(name)); bundle.Owner != node && !r.Balancer.Peer(node).Alive {
-				cancel(errors.New("it has failed"))
-			}
-			select {
-			case <-changed:
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
-		}
-	}()
 	header := http.Header{topicHeader: {url.PathEscape(string(name))}}
 	method := r.http.Method
 	if method == http.MethodHead {
@@ -155,15 +121,15 @@ func (r *request) pass(node string, name naming.Topic) (*reply, error) {
 	if r.state.Version() >= 2 && method != http.MethodGet && (incarnation != "0" || method != http.MethodPut) {
 		header.Set(incarnationHeader, incarnation)
 	}
-	return r.send(ctx, node, method, r.http.URL.RequestURI(), header, r.body)
+	return r.send(ctx, owner, method, r.http.URL.RequestURI(), header, r.body)
 }
 
 func (r *request) incarnationOf(name naming.Topic) string {
 	return strconv.FormatUint(r.state.Pin(metadata.TopicPin, string(name)).Incarnation, 10)
 }
 
-// servePassed is the other end of pass.
-func (r *request) servePassed() (any, error) {
+// serveForwarded does the work that another node has forwarded.
+func (r *request) serveForwarded() (any, error) {
 	answer, err := r.workForPeer()
 	if err != nil && r.Door.ctx.Err() != nil && !r.route.once {
 		return nil, errkind.NotOwner.Errorf("node %s is shutting down", r.self)
@@ -219,40 +185,31 @@ func (r *request) askEach(names []naming.Topic, harmless int) ([]*reply, error) 
 func askNodes[T any](r *request, path string) []T {
 	ctx, cancel := context.WithTimeout(r.ctx, nodesTimeout)
 	defer cancel()
-	var values []T
-	var mu sync.Mutex
-	var calls sync.WaitGroup
-	for _, node := range r.state.Nodes() {
-		if node.Name == r.self || !r.Balancer.Peer(node.Name).Alive {
-			continue
+	return cluster.Gather(ctx, r.Cluster.Others(), func(ctx context.Context, node string) (value T, err error) {
+		answer, err := r.send(ctx, node, http.MethodGet, path, http.Header{}, nil)
+		if err != nil {
+			return value, err
 		}
-		calls.Go(func() {
-			answer, err := r.send(ctx, node.Name, http.MethodGet, path, http.Header{}, nil)
-			if err != nil || answer.status == http.StatusNoContent {
-				return
-			}
-			var value T
-			if err := strictjson.Unmarshal(answer.body, &value); err != nil {
-				r.Log.Warn("can't read another node's answer",
-					zap.String("node", node.Name), zap.String("path", path), zap.Error(err))
-				return
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			values = append(values, value)
-		})
-	}
-	calls.Wait()
-	return values
+		if err = strictjson.Unmarshal(answer.body, &value); err != nil {
+			r.Log.Warn("can't read another node's answer",
+				zap.String("node", node), zap.String("path", path), zap.Error(err))
+		}
+		return value, err
+	})
 }
 
-// spread follows a change of metadata that clients of other nodes will rely on at once, such as
-// a policy. It waits until those nodes have it.
-func (r *request) spread(err error) (any, error) {
+// syncPeers follows a change of metadata that clients of other nodes will rely on at once, such as
+// a policy. Unless the change has failed, it waits until those nodes have it.
+func (r *request) syncPeers(err error) (any, error) {
 	if err == nil {
-		askNodes[any](r, syncPath) // only the wait matters
+		cluster.Syncer{Timeout: nodesTimeout, Send: r.sendSync}.Sync(r.ctx, r.Cluster.Others()...)
 	}
 	return nil, err
+}
+
+func (d *Door) sendSync(ctx context.Context, node string) error {
+	_, err := d.send(ctx, node, http.MethodGet, syncPath, http.Header{}, nil)
+	return err
 }
 
 func catchUp(r *request) (any, error) { return nil, r.Group.Sync(r.ctx) }

@@ -54,7 +54,7 @@ func putTenant(r *request) (any, error) {
 	if err := cmp.Or(err, checkClusters(body.Clusters)); err != nil {
 		return nil, err
 	}
-	return r.spread(r.proposePinned(pin, metadata.PutTenant{Tenant: metadata.Tenant{Name: r.tenant, AdminRoles: body.AdminRoles}}))
+	return r.syncPeers(r.proposePinned(pin, metadata.PutTenant{Tenant: metadata.Tenant{Name: r.tenant, AdminRoles: body.AdminRoles}}))
 }
 
 func deleteTenant(r *request) (any, error) {
@@ -109,7 +109,7 @@ func createNamespace(r *request) (any, error) {
 		return nil, err
 	}
 	command.Name = r.namespace
-	return r.spread(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Group.Propose(r.ctx, command))
 }
 
 // decodeNamespace reads Pulsar's document of all that a namespace has.
@@ -146,7 +146,7 @@ func deleteNamespace(r *request) (any, error) {
 	if _, err := r.findNamespace(); err != nil {
 		return nil, err
 	}
-	return r.spread(r.Catalog.DeleteNamespace(r.ctx, r.namespace, r.flag("force")))
+	return r.syncPeers(r.Catalog.DeleteNamespace(r.ctx, r.namespace, r.flag("force")))
 }
 
 func listGrants(r *request) (any, error) {
@@ -165,7 +165,7 @@ func setGrant(r *request) (any, error) {
 			return nil, err
 		}
 	}
-	return r.spread(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Group.Propose(r.ctx, command))
 }
 
 func listNamespaceTopics(r *request) (any, error) {

@@ -135,7 +135,7 @@ func (p policy) serve(r *request) (any, error) {
 		current, err := r.findPolicies()
 		return p.get(current), err
 	}
-	return r.spread(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Group.Propose(r.ctx, command))
 }
 
 func errQuotaType(kind string) error {

@@ -61,7 +61,7 @@ func (r *request) run(w http.ResponseWriter) (any, error) {
 	defer cancel()
 	r.ctx = ctx
 	if r.fromPeer && r.route.atOwner != nil {
-		return r.servePassed()
+		return r.serveForwarded()
 	}
 	// Clients look topics up through an election too; a lookup syncs by itself if it finds nothing.
 	if r.tenant != "" && r.route.right != auth.Lookup {

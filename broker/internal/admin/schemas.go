@@ -101,7 +101,7 @@ func findSchema(r *request) (any, error) {
 func deleteSchemas(r *request) (any, error) {
 	latest, err := r.Catalog.Schema(r.ctx, r.topic, catalog.LatestSchema)
 	if err == nil {
-		_, err = r.spread(r.Group.Propose(r.ctx, metadata.DeleteSchemas{Topic: string(r.topic)}))
+		_, err = r.syncPeers(r.Group.Propose(r.ctx, metadata.DeleteSchemas{Topic: string(r.topic)}))
 	}
 	return versionJSON{latest.Version}, err
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/topic"
@@ -122,7 +123,7 @@ func skip(r *request, t *topic.Topic) (any, error) {
 		return nil, err
 	}
 	if err = t.Skip(r.ctx, r.subscription, count); err != nil && errkind.Of(err) == errkind.NotOwner {
-		err = errUnknownOutcome(err) // rather than be asked again, and skip twice
+		err = cluster.ErrUnknownOutcome(err) // rather than be asked again, and skip twice
 	}
 	return nil, err
 }

@@ -147,7 +147,7 @@ func growTopic(r *request) (any, error) {
 			return nil, fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w", err)
 		}
 	}
-	return r.spread(nil)
+	return r.syncPeers(nil)
 }
 
 // proposePinned proposes a command that rests on what the request found when it took the pin.
@@ -186,7 +186,7 @@ func deleteTopic(partitioned bool) handler {
 		if err != nil {
 			return nil, err
 		}
-		return r.spread(r.Catalog.DeletePinned(r.ctx, pin))
+		return r.syncPeers(r.Catalog.DeletePinned(r.ctx, pin))
 	}
 }
 

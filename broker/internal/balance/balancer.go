@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/metadata"
 )
@@ -25,6 +26,7 @@ type Balancer struct {
 	config Config
 	group  *metadata.Group
 	state  *metadata.State
+	syncer cluster.Syncer
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -84,9 +86,9 @@ func New(config Config) *Balancer {
 
 // Start begins to exchange heartbeats and to balance.
 func (b *Balancer) Start() {
+	b.syncer = cluster.NewSyncer(b.config.Peers, methodSync, announceTimeout, b.group.Sync)
 	b.config.Peers.Handle(methodHeartbeat, b.serveHeartbeat)
 	peer.Answer(b.config.Peers, methodMove, b.serveMove)
-	peer.Answer(b.config.Peers, methodSync, b.serveSync)
 	b.workers.Go(b.watch)
 	b.workers.Go(b.runRounds)
 	b.work(b.catchUpDue, b.catchUp)

@@ -182,13 +182,5 @@ func (b *Balancer) addHold(h *hold) (obstacle string, err error) {
 // announce makes a new owner catch up with metadata, and reports whether it did. An owner that is behind would turn
 // away the clients that are sent to it.
 func (b *Balancer) announce(ctx context.Context, owner string) bool {
-	ctx, cancel := context.WithTimeout(ctx, announceTimeout)
-	defer cancel()
-	return owner == b.config.Self || b.config.Peers.Ask(ctx, owner, methodSync, struct{}{}, nil) == nil
-}
-
-func (b *Balancer) serveSync(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
-	ctx, cancel := b.withTimeout(ctx, announceTimeout)
-	defer cancel()
-	return struct{}{}, b.group.Sync(ctx)
+	return owner == b.config.Self || b.syncer.Sync(ctx, owner)
 }

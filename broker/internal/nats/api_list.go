@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/metadata"
@@ -93,27 +94,21 @@ func (d *Door) describeAll(ctx context.Context, names []string) map[string]strea
 	byOwner := map[string][]string{}
 	for _, stream := range names {
 		name, _ := jetstream.TopicOf(stream) // it passed when the stream was created
-		if owner, err := d.config.Topics.Lookup(ctx, name); err == nil {
-			byOwner[owner.Node.Name] = append(byOwner[owner.Node.Name], stream)
+		if owner, err := d.config.Cluster.Lookup(ctx, name); err == nil {
+			byOwner[owner] = append(byOwner[owner], stream)
 		}
 	}
-	all := map[string]streamInfo{}
-	var mu sync.Mutex
-	var calls sync.WaitGroup
-	for node, owned := range byOwner {
-		calls.Go(func() {
-			var infos map[string]streamInfo
-			if node == d.config.Self.Name {
-				infos = d.describeOwn(ctx, owned)
-			} else if d.config.Peers.Ask(ctx, node, describeMethod, owned, &infos) != nil {
-				return
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			maps.Copy(all, infos)
-		})
+	describe := func(ctx context.Context, node string) (infos map[string]streamInfo, err error) {
+		if node == d.config.Self.Name {
+			return d.describeOwn(ctx, byOwner[node]), nil
+		}
+		err = d.config.Cluster.Peers.Ask(ctx, node, describeMethod, byOwner[node], &infos)
+		return infos, err
 	}
-	calls.Wait()
+	all := map[string]streamInfo{}
+	for _, infos := range cluster.Gather(ctx, slices.Collect(maps.Keys(byOwner)), describe) {
+		maps.Copy(all, infos)
+	}
 	return all
 }
 

@@ -48,7 +48,7 @@ func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Me
 		return pinned // it may be meant for that stream, whose id isn't known yet
 	}
 	if c.door.streamID(name) == 0 { // it may have just been made through another node
-		ctx, cancel := context.WithTimeout(c.door.ctx, spreadTimeout)
+		ctx, cancel := context.WithTimeout(c.door.ctx, syncTimeout)
 		defer cancel()
 		if c.door.config.Group.Sync(ctx) != nil {
 			return pinned

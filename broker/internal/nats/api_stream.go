@@ -96,7 +96,7 @@ func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error)
 	if err != nil {
 		return nil, err
 	}
-	c.door.spread(c.ctx)
+	c.door.syncPeers(c.ctx)
 	return c.describeStream()
 }
 
@@ -106,7 +106,7 @@ func (c *call) deleteStream() (any, error) {
 		err = c.door.config.Streams.Delete(c.ctx, name)
 	}
 	if err == nil {
-		c.door.spread(c.ctx)
+		c.door.syncPeers(c.ctx)
 	}
 	return success{true}, err
 }

@@ -2,9 +2,9 @@ package nats
 
 import (
 	"context"
-	"sync"
 	"time"
 
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/subject"
 	"github.com/weir/weir/metadata"
@@ -12,8 +12,8 @@ import (
 
 const (
 	catchUpMethod peer.Method = "nats.catch-up"
-	// spreadTimeout is how long a change to a stream waits for the other nodes to learn of it.
-	spreadTimeout = time.Second
+	// syncTimeout is how long a change to a stream waits for the other nodes to learn of it.
+	syncTimeout = time.Second
 	// informTimeout is how long a node that starts without its cluster holds publishes.
 	informTimeout = 30 * time.Second
 )
@@ -93,30 +93,19 @@ func (c *catalog) capturing(s []byte) *metadata.Stream {
 	return nil
 }
 
-// spread has every node that answers catch up, so that whoever hears of a change to a stream can
-// rely on it at any node.
-func (d *Door) spread(ctx context.Context) {
+// syncPeers follows a change to a stream, so that every node that answers captures the right subjects.
+func (d *Door) syncPeers(ctx context.Context) {
 	d.refresh()
-	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
-	defer cancel()
-	var calls sync.WaitGroup
-	for _, node := range d.config.Group.State().Nodes() {
-		if node.Name != d.config.Self.Name && d.config.Alive(node.Name) {
-			// A node that misses this still gets the change from Raft.
-			calls.Go(func() { _ = d.config.Peers.Ask(ctx, node.Name, catchUpMethod, struct{}{}, nil) })
-		}
-	}
-	calls.Wait()
+	d.syncer.Sync(ctx, d.config.Cluster.Others()...)
 }
 
 func (d *Door) answerPeers() {
-	peer.Answer(d.config.Peers, catchUpMethod, func(ctx context.Context, _ string, _ struct{}) (struct{}, error) {
-		ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
-		defer cancel()
+	peers := d.config.Cluster.Peers
+	d.syncer = cluster.NewSyncer(peers, catchUpMethod, syncTimeout, func(ctx context.Context) error {
 		_, err := d.catchUp(ctx)
-		return struct{}{}, err
+		return err
 	})
-	peer.Answer(d.config.Peers, describeMethod, func(ctx context.Context, _ string, names []string) (map[string]streamInfo, error) {
+	peer.Answer(peers, describeMethod, func(ctx context.Context, _ string, names []string) (map[string]streamInfo, error) {
 		ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 		defer cancel()
 		return d.describeOwn(ctx, names), nil

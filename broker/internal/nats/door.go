@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
@@ -38,13 +39,11 @@ type Config struct {
 	// Self is this node's record.
 	Self     metadata.Node
 	Group    *metadata.Group
-	Peers    *peer.Transport
+	Cluster  *cluster.Cluster
 	Topics   *registry.Registry
 	Streams  jetstream.Service
 	Outboxes *outbox.Pool
 	Guard    *auth.Guard
-	// Alive reports whether another node answers.
-	Alive func(node string) bool
 	// Relay keeps clients on the addresses that they were given, by telling them of no others.
 	Relay bool
 	// MaxPayload bounds a message's headers and payload together.
@@ -67,6 +66,7 @@ type Door struct {
 
 	catalog    atomic.Pointer[catalog]
 	refreshing sync.Mutex
+	syncer     cluster.Syncer
 	// informed is closed once the catalog has caught up after the start, or has had its time to.
 	informed chan struct{}
 	// relaying counts the requests of other nodes that were passed on and await an answer.
@@ -82,7 +82,7 @@ type Door struct {
 func Start(config Config) *Door {
 	d := &Door{
 		config:     config,
-		peerPort:   config.Peers.Listen(peer.NATS),
+		peerPort:   config.Cluster.Peers.Listen(peer.NATS),
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
 		informed:   make(chan struct{}),

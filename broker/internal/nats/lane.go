@@ -223,18 +223,10 @@ func (c *conn) attempt(l *lane, todo []request) (count int, err error) {
 func (c *conn) findOwner(l *lane) error {
 	ctx, cancel := context.WithDeadline(c.door.ctx, l.deadline())
 	defer cancel()
-	topics := c.door.config.Topics
-	owner, err := topics.Lookup(ctx, l.name)
-	// The sender took this node for the owner. Only a replica that is ahead of the sender's may
-	// pass requests on, or they could go round in circles.
-	if err == nil && !owner.Local && c.role == tunnelEnd {
-		if err = c.door.config.Group.Sync(ctx); err == nil {
-			owner, err = topics.Lookup(ctx, l.name)
-		}
-	}
+	owner, err := c.door.config.Cluster.Owner(ctx, l.name, c.role == tunnelEnd)
 	var next *tunnel
-	if err == nil && !owner.Local {
-		next, err = c.tunnelTo(ctx, owner.Node.Name)
+	if err == nil && owner != c.door.config.Self.Name {
+		next, err = c.tunnelTo(ctx, owner)
 	}
 	if err != nil {
 		return err

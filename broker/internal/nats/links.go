@@ -44,7 +44,7 @@ func (d *Door) removeLink(socket net.Conn) {
 
 // dial opens a route or a tunnel.
 func (d *Door) dial(ctx context.Context, node string, isRoute bool) (net.Conn, error) {
-	socket, err := d.config.Peers.Dial(ctx, node, peer.NATS)
+	socket, err := d.config.Cluster.Peers.Dial(ctx, node, peer.NATS)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (d *Door) dial(ctx context.Context, node string, isRoute bool) (net.Conn, e
 func (d *Door) tendLinks() {
 	alive := map[string]bool{}
 	for _, node := range d.config.Group.State().Nodes() {
-		alive[node.Name] = d.config.Alive(node.Name)
+		alive[node.Name] = d.config.Cluster.Alive(node.Name)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
