@@ -89,6 +89,25 @@ func TestImportsOnlyGoDown(t *testing.T) {
 	}
 }
 
+func TestNoProtocolServerProposesToRaft(t *testing.T) {
+	servers := []string{"broker/internal/pulsar", "broker/internal/nats", "broker/internal/admin"}
+	proposers := []string{"Propose", "ProposePinned", "DeleteAndFence", "Upgrade"}
+	seen := map[string]bool{}
+	eachSource(t, func(pkg, path string, file *ast.File) {
+		if folder, _ := place(pkg); slices.Contains(servers, folder) {
+			seen[folder] = true
+			for node := range ast.Preorder(file) {
+				if call, ok := node.(*ast.SelectorExpr); ok && slices.Contains(proposers, call.Sel.Name) {
+					t.Errorf("%s calls %s; give the catalog a method for that change", path, call.Sel.Name)
+				}
+			}
+		}
+	})
+	if len(seen) != len(servers) {
+		t.Errorf("found only the servers %v", seen)
+	}
+}
+
 func TestPurePackagesHaveNoIOClockOrGoroutine(t *testing.T) {
 	bannedImports := []string{"os", "net", "syscall", "sync", "context", "log", "runtime"}
 	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"}

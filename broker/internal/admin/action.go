@@ -4,9 +4,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/topic"
-	"github.com/weir/weir/metadata"
 )
 
 // A handler's result is encoded by encode.
@@ -48,7 +46,7 @@ func onPartitions(work topicHandler) action {
 }
 
 func askPartitions(r *request) (any, error) {
-	_, err := r.askEach(r.parts(), http.StatusNotFound)
+	_, err := r.askEach(r.Catalog.Parts(r.topic), http.StatusNotFound)
 	return nil, err
 }
 
@@ -63,30 +61,17 @@ func onNamespace(work topicHandler) action {
 	}}
 }
 
-// parts returns the partitions of the request's topic, or that topic if it has none.
-func (r *request) parts() []naming.Topic {
-	partitioned := r.state.PartitionedTopic(string(r.topic))
-	if partitioned == nil {
-		return []naming.Topic{r.topic}
-	}
-	names := make([]naming.Topic, partitioned.Partitions)
-	for i := range names {
-		names[i] = naming.Topic(metadata.PartitionName(partitioned.Name, i))
-	}
-	return names
-}
-
 // askAllPartitions returns the answers for the partitions of a topic that must have some.
 func (r *request) askAllPartitions() ([]*reply, error) {
-	if _, err := r.findPartitioned(); err != nil {
+	if _, err := r.Catalog.Partitioned(r.topic); err != nil {
 		return nil, err
 	}
-	return r.askEach(r.parts(), noneHarmless)
+	return r.askEach(r.Catalog.Parts(r.topic), noneHarmless)
 }
 
 // joinLists makes one list of those that a topic's partitions answer with. It is never nil.
 func joinLists[T any](r *request, harmless int) ([]T, error) {
-	replies, err := r.askEach(r.parts(), harmless)
+	replies, err := r.askEach(r.Catalog.Parts(r.topic), harmless)
 	if err != nil {
 		return nil, err
 	}

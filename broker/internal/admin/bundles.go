@@ -39,7 +39,7 @@ func (b bundlesJSON) check() error {
 }
 
 func listBundles(r *request) (any, error) {
-	namespace, err := r.findNamespace()
+	namespace, err := r.Catalog.Namespace(r.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,7 @@ func bundleStatus(r *request) (any, error) {
 		balance.BundleStatus
 	}
 	bundles := slices.DeleteFunc(r.Balancer.Status().Bundles, func(b balance.BundleStatus) bool { return b.Namespace != r.namespace })
-	_, err := r.findNamespace()
+	_, err := r.Catalog.Namespace(r.namespace)
 	return collect(bundles, func(b balance.BundleStatus) namedBundle { return namedBundle{b.String(), b} }), err
 }
 
@@ -62,7 +62,7 @@ func allBundles(r *request) (any, error) {
 
 // findBundles returns the bundle in the path, or all of the namespace's if the path has none.
 func (r *request) findBundles() ([]metadata.Bundle, error) {
-	namespace, err := r.findNamespace()
+	namespace, err := r.Catalog.Namespace(r.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func splitBundle(r *request) (any, error) {
 	if err != nil || !r.flag("unload") {
 		return nil, err
 	}
-	namespace, err := r.findNamespace()
+	namespace, err := r.Catalog.Namespace(r.namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -43,14 +43,6 @@ func badRequest(format string, args ...any) error {
 	return errkind.InvalidRequest.Errorf(format, args...)
 }
 
-func notFound(what string, name any) error {
-	return errkind.NotFound.Errorf("%s %s does not exist", what, name)
-}
-
-func exists(what string, name any) error {
-	return errkind.Conflict.Errorf("%s %s exists already", what, name)
-}
-
 func statusOf(err error) int {
 	if e, ok := errors.AsType[*peerError](err); ok {
 		return e.status

@@ -23,15 +23,8 @@ func listTenants(r *request) (any, error) {
 	return collect(r.state.Tenants(), func(t *metadata.Tenant) string { return t.Name }), err
 }
 
-func (r *request) findTenant() (*metadata.Tenant, error) {
-	if tenant := r.state.Tenant(r.tenant); tenant != nil {
-		return tenant, nil
-	}
-	return nil, notFound("tenant", r.tenant)
-}
-
 func getTenant(r *request) (any, error) {
-	tenant, err := r.findTenant()
+	tenant, err := r.Catalog.Tenant(r.tenant)
 	if err != nil {
 		return nil, err
 	}
@@ -41,40 +34,24 @@ func getTenant(r *request) (any, error) {
 // putTenant creates a tenant for PUT, and replaces one for POST.
 func putTenant(r *request) (any, error) {
 	var body tenantJSON
-	pin := r.state.Pin(metadata.TenantPin, r.tenant)
-	_, err := r.findTenant()
-	switch {
-	case r.http.Method == http.MethodPost:
-		err = cmp.Or(err, decode(r.body, &body))
-	case err == nil:
-		err = exists("tenant", r.tenant)
-	default:
-		err = decodeOptional(r.body, &body)
+	create, read := r.http.Method == http.MethodPut, decode
+	if create {
+		read = decodeOptional
 	}
+	pin, err := r.Catalog.PinTenant(r.tenant, create)
+	err = cmp.Or(err, read(r.body, &body))
 	if err := cmp.Or(err, checkClusters(body.Clusters)); err != nil {
 		return nil, err
 	}
-	return r.syncPeers(r.proposePinned(pin, metadata.PutTenant{Tenant: metadata.Tenant{Name: r.tenant, AdminRoles: body.AdminRoles}}))
+	return r.syncPeers(r.Catalog.PutTenant(r.ctx, pin, body.AdminRoles))
 }
 
-func deleteTenant(r *request) (any, error) {
-	if _, err := r.findTenant(); err != nil {
-		return nil, err
-	}
-	return nil, r.Group.Propose(r.ctx, metadata.DeleteTenant{Name: r.tenant})
-}
+func deleteTenant(r *request) (any, error) { return nil, r.Catalog.DeleteTenant(r.ctx, r.tenant) }
 
 func listNamespaces(r *request) (any, error) {
 	names := collect(r.state.Namespaces(), func(n *metadata.Namespace) string { return n.Name })
-	_, err := r.findTenant()
+	_, err := r.Catalog.Tenant(r.tenant)
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, r.tenant+"/") }), err
-}
-
-func (r *request) findNamespace() (*metadata.Namespace, error) {
-	if namespace := r.state.Namespace(r.namespace); namespace != nil {
-		return namespace, nil
-	}
-	return nil, notFound("namespace", r.namespace)
 }
 
 type grantsJSON struct {
@@ -84,7 +61,7 @@ type grantsJSON struct {
 }
 
 func getNamespace(r *request) (any, error) {
-	namespace, err := r.findNamespace()
+	namespace, err := r.Catalog.Namespace(r.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -102,14 +79,8 @@ func createNamespace(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.state.Namespace(r.namespace) != nil {
-		return nil, exists("namespace", r.namespace)
-	}
-	if err := r.Catalog.CheckPolicies("", command.Policies); err != nil {
-		return nil, err
-	}
 	command.Name = r.namespace
-	return r.syncPeers(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Catalog.CreateNamespace(r.ctx, command))
 }
 
 // decodeNamespace reads Pulsar's document of all that a namespace has.
@@ -143,14 +114,11 @@ func decodeNamespace(data []byte) (command metadata.CreateNamespace, err error) 
 }
 
 func deleteNamespace(r *request) (any, error) {
-	if _, err := r.findNamespace(); err != nil {
-		return nil, err
-	}
 	return r.syncPeers(r.Catalog.DeleteNamespace(r.ctx, r.namespace, r.flag("force")))
 }
 
 func listGrants(r *request) (any, error) {
-	namespace, err := r.findNamespace()
+	namespace, err := r.Catalog.Namespace(r.namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -159,13 +127,13 @@ func listGrants(r *request) (any, error) {
 
 // setGrant replaces a role's actions for POST, and takes them away for DELETE.
 func setGrant(r *request) (any, error) {
-	command := metadata.SetGrant{Namespace: r.namespace, Role: r.http.PathValue("role")}
+	var actions []metadata.Action
 	if r.http.Method == http.MethodPost {
-		if err := decode(r.body, &command.Actions); err != nil {
+		if err := decode(r.body, &actions); err != nil {
 			return nil, err
 		}
 	}
-	return r.syncPeers(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Catalog.SetGrant(r.ctx, r.namespace, r.http.PathValue("role"), actions))
 }
 
 func listNamespaceTopics(r *request) (any, error) {

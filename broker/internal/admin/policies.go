@@ -117,25 +117,23 @@ func (p policy) serve(r *request) (any, error) {
 		}
 		p = policies[i]
 	}
-	command, body := metadata.UpdatePolicies{Target: cmp.Or(string(r.topic), r.namespace)}, r.body
+	var set, unset metadata.Policies
 	switch r.http.Method {
 	case http.MethodDelete:
-		p.mark(&command.Unset)
+		p.mark(&unset)
 	case http.MethodPost:
+		body := r.body
 		if p.onTopic == ttlPath && r.query.Has(ttlPath) {
 			body = []byte(r.query.Get(ttlPath))
 		}
-		if err := p.set(&command.Set, body); err != nil {
-			return nil, err
-		}
-		if err := r.Catalog.CheckPolicies(r.topic, command.Set); err != nil {
+		if err := p.set(&set, body); err != nil {
 			return nil, err
 		}
 	default:
 		current, err := r.findPolicies()
 		return p.get(current), err
 	}
-	return r.syncPeers(r.Group.Propose(r.ctx, command))
+	return r.syncPeers(r.Catalog.UpdatePolicies(r.ctx, r.namespace, r.topic, set, unset))
 }
 
 func errQuotaType(kind string) error {
@@ -146,13 +144,13 @@ func errQuotaType(kind string) error {
 // applied=true all that is in force.
 func (r *request) findPolicies() (metadata.Policies, error) {
 	if r.topic == "" {
-		namespace, err := r.findNamespace()
+		namespace, err := r.Catalog.Namespace(r.namespace)
 		if err != nil {
 			return metadata.Policies{}, err
 		}
 		return namespace.Policies, nil
 	}
-	_, own, err := r.findTopic()
+	_, own, err := r.Catalog.Settings(r.topic)
 	if r.flag("applied") {
 		return r.Catalog.PoliciesInForce(r.topic), err
 	}

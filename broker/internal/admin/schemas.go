@@ -73,7 +73,7 @@ func listSchemas(r *request) (any, error) {
 	if err := r.Group.Sync(r.ctx); err != nil {
 		return nil, err
 	}
-	_, err := r.findNamespace()
+	_, err := r.Catalog.Namespace(r.namespace)
 	return map[string]any{"getSchemaResponses": collect(r.state.Schemas(string(r.topic)), encodeSchema)}, err
 }
 
@@ -99,9 +99,7 @@ func findSchema(r *request) (any, error) {
 }
 
 func deleteSchemas(r *request) (any, error) {
-	latest, err := r.Catalog.Schema(r.ctx, r.topic, catalog.LatestSchema)
-	if err == nil {
-		_, err = r.syncPeers(r.Group.Propose(r.ctx, metadata.DeleteSchemas{Topic: string(r.topic)}))
-	}
-	return versionJSON{latest.Version}, err
+	last, err := r.Catalog.DeleteSchemas(r.ctx, r.topic)
+	_, err = r.syncPeers(err)
+	return versionJSON{last}, err
 }

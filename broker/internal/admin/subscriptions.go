@@ -97,7 +97,7 @@ func createSubscriptions(r *request) (any, error) {
 	if _, err := r.Catalog.Partitions(r.ctx, r.topic, true); err != nil {
 		return nil, err
 	}
-	_, err := r.askEach(r.parts(), http.StatusConflict)
+	_, err := r.askEach(r.Catalog.Parts(r.topic), http.StatusConflict)
 	return nil, err
 }
 
@@ -157,7 +157,7 @@ func expire(r *request, t *topic.Topic) (any, error) {
 }
 
 func seekPartitions(r *request) (any, error) {
-	if _, _, err := r.findTopic(); err != nil {
+	if _, _, err := r.Catalog.Settings(r.topic); err != nil {
 		return nil, err
 	}
 	if _, properties, err := r.decodeStart(r.body); err != nil {

@@ -111,7 +111,7 @@ func pageTopics(r *request) (any, error) {
 	r.query.Set("namespace", r.namespace)
 	q, err := r.topicQuery()
 	if err == nil && r.namespace != "" {
-		_, err = r.findNamespace()
+		_, err = r.Catalog.Namespace(r.namespace)
 	}
 	if err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package admin
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/weir/weir/broker/internal/errkind"
@@ -21,7 +20,7 @@ func lookUpBundle(r *request) (any, error) {
 	err := r.Group.Sync(r.ctx)
 	bundle, ok := r.state.BundleOf(string(r.topic))
 	if err == nil && !ok {
-		err = notFound("namespace", r.namespace)
+		err = errkind.NotFound.Errorf("namespace %s does not exist", r.namespace)
 	}
 	return textReply(bundle.String()), err
 }
@@ -42,30 +41,12 @@ func listPartitionedTopics(r *request) (any, error) {
 		return nil, err
 	}
 	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) naming.Topic { return naming.Topic(p.Name) })
-	_, err := r.findNamespace()
+	_, err := r.Catalog.Namespace(r.namespace)
 	return slices.DeleteFunc(names, func(name naming.Topic) bool { return !r.inDomain(name) }), err
 }
 
-// findTopic returns what is set on the request's topic, partitioned or not.
-func (r *request) findTopic() (properties map[string]string, own metadata.Policies, err error) {
-	if p := r.state.PartitionedTopic(string(r.topic)); p != nil {
-		return p.Properties, p.Policies, nil
-	}
-	if t := r.state.Topic(string(r.topic)); t != nil {
-		return t.Properties, t.Policies, nil
-	}
-	return nil, own, notFound("topic", r.topic)
-}
-
-func (r *request) findPartitioned() (*metadata.PartitionedTopic, error) {
-	if p := r.state.PartitionedTopic(string(r.topic)); p != nil {
-		return p, nil
-	}
-	return nil, notFound("partitioned topic", r.topic)
-}
-
 func getProperties(r *request) (any, error) {
-	properties, _, err := r.findTopic()
+	properties, _, err := r.Catalog.Settings(r.topic)
 	return orEmpty(properties), err
 }
 
@@ -115,8 +96,6 @@ func createPartitionedTopic(r *request) (any, error) {
 	return nil, r.Catalog.Create(r.ctx, r.topic, body.Count, body.Properties)
 }
 
-// growTopic gives the new partitions the subscriptions of the first, so that these miss nothing
-// that is published before their consumers notice. With force it gives them to all partitions.
 func growTopic(r *request) (any, error) {
 	body, err := decodePartitions(r.body)
 	if err != nil {
@@ -125,34 +104,25 @@ func growTopic(r *request) (any, error) {
 	if len(body.Properties) > 0 {
 		return nil, badRequest("a topic's properties are set when it is created")
 	}
-	pin := r.state.Pin(metadata.TopicPin, string(r.topic))
-	old, err := r.findPartitioned()
-	if err != nil {
-		return nil, err
-	}
-	r.body = nil // the owners read the body as the subscriptions to create
-	subscriptions, err := r.ask(naming.Topic(metadata.PartitionName(old.Name, 0)))
-	if err != nil {
-		return nil, err
-	}
-	if err := r.proposePinned(pin, metadata.SetPartitions{Name: old.Name, Partitions: body.Count}); err != nil {
-		return nil, err
-	}
-	if r.body = subscriptions.body; string(r.body) != "[]" {
-		parts := r.parts()
-		if !r.flag("force") {
-			parts = parts[min(old.Partitions, len(parts)):]
-		}
-		if _, err := r.askEach(parts, noneHarmless); err != nil {
-			return nil, fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w", err)
-		}
-	}
-	return r.syncPeers(nil)
+	return r.syncPeers(r.Catalog.Grow(r.ctx, r.topic, body.Count, r.flag("force"), owners{r}))
 }
 
-// proposePinned proposes a command that rests on what the request found when it took the pin.
-func (r *request) proposePinned(pin metadata.Pin, c metadata.Command) error {
-	return r.Group.Propose(r.ctx, metadata.Pinned{Pins: []metadata.Pin{pin}, Command: c})
+// owners implements catalog.Owners. It forwards growTopic's request, with a body for shareSubscriptions.
+type owners struct{ *request }
+
+func (o owners) Subscriptions(name naming.Topic) (names []string, err error) {
+	o.body = nil
+	answer, err := o.ask(name)
+	if err == nil {
+		err = json.Unmarshal(answer.body, &names)
+	}
+	return names, err
+}
+
+func (o owners) Subscribe(topics []naming.Topic, subscriptions []string) error {
+	o.body = encode(subscriptions, nil).body
+	_, err := o.askEach(topics, noneHarmless)
+	return err
 }
 
 // shareSubscriptions creates the subscriptions that the body names, and returns the durable ones.
@@ -173,15 +143,15 @@ func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
 func deleteTopic(partitioned bool) handler {
 	return func(r *request) (any, error) {
 		pin := r.state.Pin(metadata.TopicPin, string(r.topic))
-		_, _, err := r.findTopic()
-		_, lacksPartitions := r.findPartitioned()
+		_, _, err := r.Catalog.Settings(r.topic)
+		_, lacksPartitions := r.Catalog.Partitioned(r.topic)
 		if partitioned {
 			err = lacksPartitions
 		} else if lacksPartitions == nil {
 			err = errkind.Conflict.Errorf("topic %s is partitioned; delete it at its path /partitions", r.topic)
 		}
 		if err == nil && !r.flag("force") {
-			_, err = r.askEach(r.parts(), noneHarmless)
+			_, err = r.askEach(r.Catalog.Parts(r.topic), noneHarmless)
 		}
 		if err != nil {
 			return nil, err

@@ -2,7 +2,8 @@
 // partitions, policies and schemas.
 //
 // Invariants:
-//   - The local replica may be stale, so nothing is reported missing before the replica has caught up.
+//   - The local replica may be stale, so a lookup that takes a context reports nothing missing before the replica
+//     has caught up. Before any other lookup, and before a deletion or Grow, the caller syncs.
 //   - A deletion returns only once the deleted topics' former owners can confirm no more writes.
 package catalog
 
@@ -42,7 +43,7 @@ func New(config Config) *Catalog {
 	return &Catalog{config: config, group: config.Group, state: config.Group.State()}
 }
 
-// Propose commits a command.
+// Propose commits a command. It is for the services above the catalog, and never for a protocol server.
 func (c *Catalog) Propose(ctx context.Context, command metadata.Command) error {
 	return c.group.Propose(ctx, command)
 }

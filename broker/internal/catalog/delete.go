@@ -18,7 +18,7 @@ func (c *Catalog) Delete(ctx context.Context, name naming.Topic) error {
 // DeletePinned is Delete for the incarnation that the caller has looked at.
 func (c *Catalog) DeletePinned(ctx context.Context, pin metadata.Pin) error {
 	if !pin.Exists {
-		return errNoTopic(naming.Topic(pin.Name))
+		return errMissing("topic", pin.Name)
 	}
 	var command metadata.Command = metadata.DeleteTopic{Name: pin.Name, Incarnation: pin.Incarnation}
 	if c.state.PartitionedTopic(pin.Name) != nil {
@@ -32,6 +32,9 @@ func (c *Catalog) DeletePinned(ctx context.Context, pin metadata.Pin) error {
 
 // DeleteNamespace deletes a namespace. Without force it refuses while there are topics in it.
 func (c *Catalog) DeleteNamespace(ctx context.Context, namespace string, force bool) error {
+	if _, err := c.Namespace(namespace); err != nil {
+		return err
+	}
 	return c.DeleteAndFence(ctx, metadata.DeleteNamespace{Name: namespace, WithTopics: force}, func(name string) bool {
 		return metadata.NamespaceOf(name) == namespace
 	})

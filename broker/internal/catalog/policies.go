@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
@@ -21,9 +22,9 @@ func (c *Catalog) isStream(name naming.Topic) bool {
 	return record != nil && record.Stream != nil
 }
 
-// CheckPolicies refuses policies that are well formed but would not be met. The name is that of
+// checkPolicies refuses policies that are well formed but would not be met. The name is that of
 // the topic that they are for, or empty if they are for a namespace.
-func (c *Catalog) CheckPolicies(name naming.Topic, p metadata.Policies) error {
+func (c *Catalog) checkPolicies(name naming.Topic, p metadata.Policies) error {
 	invalid := errkind.InvalidRequest
 	if name != "" && !name.Persistent() && p != ratesOf(p) {
 		return invalid.Errorf("topic %s is non-persistent, so rates are the only policies that it can have", name)
@@ -53,4 +54,14 @@ func (c *Catalog) PoliciesInForce(name naming.Topic) metadata.Policies {
 		p.Retention = nil
 	}
 	return p
+}
+
+// UpdatePolicies sets some policies of a topic and unsets others. If name is empty, they are the namespace's.
+func (c *Catalog) UpdatePolicies(
+	ctx context.Context, namespace string, name naming.Topic, set, unset metadata.Policies,
+) error {
+	if err := c.checkPolicies(name, set); err != nil {
+		return err
+	}
+	return c.group.Propose(ctx, metadata.UpdatePolicies{Target: cmp.Or(string(name), namespace), Set: set, Unset: unset})
 }

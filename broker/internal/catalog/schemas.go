@@ -49,3 +49,12 @@ func (c *Catalog) Schema(ctx context.Context, name naming.Topic, version int64) 
 	}
 	return *cmp.Or(schema, &metadata.Schema{}), err
 }
+
+// DeleteSchemas deletes every version of a topic's schema, and returns the number of the last.
+func (c *Catalog) DeleteSchemas(ctx context.Context, name naming.Topic) (int64, error) {
+	latest, err := c.Schema(ctx, name, LatestSchema)
+	if err != nil {
+		return 0, err
+	}
+	return latest.Version, c.group.Propose(ctx, metadata.DeleteSchemas{Topic: string(name)})
+}

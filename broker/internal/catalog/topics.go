@@ -9,19 +9,11 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-func errNoNamespace(namespace string) error {
-	return errkind.NotFound.Errorf("namespace %s does not exist", namespace)
-}
-
-func errNoTopic(name naming.Topic) error {
-	return errkind.NotFound.Errorf("topic %s does not exist", name)
-}
-
 // RequireNamespace fails unless the namespace exists.
 func (c *Catalog) RequireNamespace(ctx context.Context, name string) error {
 	namespace, err := LookUp(ctx, c, func() *metadata.Namespace { return c.state.Namespace(name) })
 	if err == nil && namespace == nil {
-		return errNoNamespace(name)
+		return errMissing("namespace", name)
 	}
 	return err
 }
@@ -39,7 +31,7 @@ func (c *Catalog) FindTopic(ctx context.Context, name naming.Topic, create bool)
 	case c.state.PartitionedTopic(string(name)) != nil:
 		return nil, errkind.InvalidRequest.Errorf("topic %s is partitioned; use one of its partitions", name)
 	case !create:
-		return nil, errNoTopic(name)
+		return nil, errMissing("topic", name)
 	case !c.creationPolicy(name).Allow:
 		return nil, errkind.NotFound.Errorf("topic %s does not exist, and its namespace doesn't create topics on first use", name)
 	}
@@ -47,7 +39,7 @@ func (c *Catalog) FindTopic(ctx context.Context, name naming.Topic, create bool)
 		return nil, err
 	}
 	if record = c.state.Topic(string(name)); record == nil {
-		return nil, errNoTopic(name)
+		return nil, errMissing("topic", name)
 	}
 	return record, nil
 }
@@ -71,7 +63,7 @@ func (c *Catalog) Partitions(ctx context.Context, name naming.Topic, create bool
 	case count != nil:
 		return *count, nil
 	case !create:
-		return 0, errNoTopic(name)
+		return 0, errMissing("topic", name)
 	}
 	policy := c.creationPolicy(name)
 	if !policy.Allow || policy.Partitions == 0 || name.Partition() >= 0 {
@@ -90,7 +82,7 @@ func (c *Catalog) List(ctx context.Context, namespace string) ([]naming.Topic, e
 		return nil, err
 	}
 	if c.state.Namespace(namespace) == nil {
-		return nil, errNoNamespace(namespace)
+		return nil, errMissing("namespace", namespace)
 	}
 	records := c.state.Topics(namespace)
 	names := make([]naming.Topic, len(records))
@@ -106,7 +98,7 @@ func (c *Catalog) Create(ctx context.Context, name naming.Topic, partitions int,
 		return err
 	}
 	if _, err := c.Partitions(ctx, name, false); err == nil {
-		return errkind.Conflict.Errorf("topic %s exists already", name)
+		return errExists("topic", name)
 	} else if errkind.Of(err) != errkind.NotFound {
 		return err
 	}
