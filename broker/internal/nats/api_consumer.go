@@ -8,21 +8,22 @@ import (
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/nats/wire"
 )
 
 type consumerInfo struct {
-	Stream      string                   `json:"stream_name"`
-	Name        string                   `json:"name"`
-	Created     time.Time                `json:"created"`
-	Config      jetstream.ConsumerConfig `json:"config"`
-	Delivered   sequencePair             `json:"delivered"`
-	AckFloor    sequencePair             `json:"ack_floor"`
-	AckPending  int64                    `json:"num_ack_pending"`
-	Redelivered int64                    `json:"num_redelivered"`
-	Waiting     int                      `json:"num_waiting"`
-	Pending     int64                    `json:"num_pending"`
-	Cluster     *clusterInfo             `json:"cluster,omitempty"`
-	Now         time.Time                `json:"ts"`
+	Stream      string              `json:"stream_name"`
+	Name        string              `json:"name"`
+	Created     time.Time           `json:"created"`
+	Config      wire.ConsumerConfig `json:"config"`
+	Delivered   sequencePair        `json:"delivered"`
+	AckFloor    sequencePair        `json:"ack_floor"`
+	AckPending  int64               `json:"num_ack_pending"`
+	Redelivered int64               `json:"num_redelivered"`
+	Waiting     int                 `json:"num_waiting"`
+	Pending     int64               `json:"num_pending"`
+	Cluster     *clusterInfo        `json:"cluster,omitempty"`
+	Now         time.Time           `json:"ts"`
 }
 
 type sequencePair struct {
@@ -32,7 +33,7 @@ type sequencePair struct {
 
 func (c *call) describeConsumer(p jetstream.ConsumerInfo) consumerInfo {
 	return consumerInfo{
-		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: p.Config,
+		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: wire.ConsumerConfig(p.Config),
 		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
 		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
 		Cluster: c.door.clusterInfo(), Now: c.door.config.Topics.Env().Clock.Now().UTC(),
@@ -45,7 +46,7 @@ func (c *call) putConsumer() (any, error) {
 		Config json.RawMessage   `json:"config"`
 		Mode   jetstream.PutMode `json:"action"`
 	}
-	var config jetstream.ConsumerConfig
+	var config wire.ConsumerConfig
 	// A pedantic client doesn't want its settings adjusted, and none is.
 	err := decode(c.body, &request, "pedantic")
 	if err == nil {
@@ -64,7 +65,7 @@ func (c *call) putConsumer() (any, error) {
 	}
 	t, err := c.open()
 	if err == nil {
-		c.consumer, err = t.PutConsumer(c.ctx, config, request.Mode)
+		c.consumer, err = t.PutConsumer(c.ctx, jetstream.ConsumerConfig(config), request.Mode)
 	}
 	if err != nil {
 		return nil, err

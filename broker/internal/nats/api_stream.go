@@ -18,7 +18,7 @@ var toolDefaults = []string{"allow_direct", "allow_atomic", "allow_batched"}
 
 // streamConfig adds the settings that tools expect to see, at the only values that they can have.
 type streamConfig struct {
-	metadata.StreamConfig
+	wire.StreamConfig
 	MaxPerSubject int    `json:"max_msgs_per_subject"`
 	Compression   string `json:"compression"`
 	AllowDirect   bool   `json:"allow_direct"`
@@ -57,7 +57,7 @@ func (c *call) describeStream() (streamInfo, error) {
 	if s.End == 0 {
 		state.First = 0
 	}
-	config := streamConfig{StreamConfig: s.StreamConfig, MaxPerSubject: -1, Compression: "none"}
+	config := streamConfig{StreamConfig: wire.StreamConfig(s.StreamConfig), MaxPerSubject: -1, Compression: "none"}
 	return streamInfo{config, s.Created, state, c.door.clusterInfo(), c.door.config.Topics.Env().Clock.Now().UTC()}, nil
 }
 
@@ -80,7 +80,7 @@ func (c *call) createStream() (any, error) { return c.putStream(c.door.config.St
 func (c *call) updateStream() (any, error) { return c.putStream(c.door.config.Streams.Update) }
 
 func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error) (any, error) {
-	var config metadata.StreamConfig
+	var config wire.StreamConfig
 	err := decode(c.body, &config, toolDefaults...)
 	switch {
 	case slices.ContainsFunc(config.Subjects, func(s string) bool { return strings.HasPrefix(s, "$KV.") }):
@@ -91,7 +91,7 @@ func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error)
 	case config.Name != c.stream:
 		err = errNameMismatch
 	default:
-		err = put(c.ctx, config)
+		err = put(c.ctx, metadata.StreamConfig(config))
 	}
 	if err != nil {
 		return nil, err

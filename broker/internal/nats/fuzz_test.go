@@ -4,9 +4,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker/internal/errkind"
-	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/nats/wire"
-	"github.com/weir/weir/metadata"
 )
 
 func FuzzRequests(f *testing.F) {
@@ -23,7 +21,7 @@ func FuzzRequests(f *testing.F) {
 		if e, call := new(Door).findEndpoint(m); e != nil && len(call.stream)+len(call.consumer)+len(call.filter) > len(subject) {
 			t.Fatalf("a call of %+v", call)
 		}
-		for _, into := range []any{new(metadata.StreamConfig), new(jetstream.ConsumerConfig)} {
+		for _, into := range []any{new(wire.StreamConfig), new(wire.ConsumerConfig)} {
 			if err := decode(m.Payload, into); err != nil && asAPIError(err).Code != 400 {
 				t.Fatalf("bad JSON counts as %+v", asAPIError(err))
 			}

@@ -38,8 +38,8 @@ type pull struct {
 	messages, bytes int64
 }
 
-func parsePull(body []byte) (jetstream.PullRequest, error) {
-	var r jetstream.PullRequest
+func parsePull(body []byte) (wire.PullRequest, error) {
+	var r wire.PullRequest
 	body = bytes.TrimSpace(body)
 	if batch, isNumber := wire.Number(body); isNumber {
 		r.Batch = int(batch)
@@ -64,7 +64,8 @@ func (c *conn) startPull(l *lane, m *wire.Message) error {
 	names := m.Subject[len(pullPrefix):]
 	_, consumer := subject.Cut(names)
 	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: l.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
-	p.state, p.cancel = jetstream.Pull{PullRequest: request, Client: p}, func() { p.topic.CancelPull(&p.state) }
+	p.state = jetstream.Pull{PullRequest: jetstream.PullRequest(request), Client: p}
+	p.cancel = func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
 		err = errkind.PullLimit.Errorf("Exceeded MaxWaiting of a connection")
 	} else {
