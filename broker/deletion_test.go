@@ -302,7 +302,7 @@ func TestALateForwardedAdminRequestMissesANewerTopic(t *testing.T) {
 	brokertest.Eventually(t, "the request is on its way to the owner", func() bool {
 		var stacks strings.Builder
 		succeeds(t, "list goroutines", pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		return strings.Contains(stacks.String(), "admin.(*Door).send")
+		return strings.Contains(stacks.String(), "admin.(*Server).send")
 	})
 	succeeds(t, "delete", leader.Catalog.Delete(ctx, name))
 	succeeds(t, "create again", leader.Catalog.Create(ctx, name, 0, nil))

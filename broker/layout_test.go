@@ -15,7 +15,7 @@ import (
 const module = "github.com/weir/weir/"
 
 // layers lists the packages from the top down. A package, with those below its folder, may
-// import only from lower layers; so no front door imports another.
+// import only from lower layers; so no protocol server imports another.
 var layers = [][]string{
 	{"cmd", "deploy", "broker/internal/brokertest", "broker/internal/simulation"},
 	{"broker"},

@@ -58,7 +58,7 @@ type Node struct {
 	dedup    dedup.Feature
 	outboxes *outbox.Pool
 	pulsar   *pulsar.Server
-	nats     *nats.Door
+	nats     *nats.Server
 
 	// closers stop the parts, and are run last to first.
 	closers  []func() error

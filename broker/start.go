@@ -37,7 +37,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n.clock = clock.New(n.machine.wallClock, n.log.Named("clock"))
 	// The store comes before the ports, so that a second process is told about the directory.
-	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.openDoors} {
+	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.startServers} {
 		err := ctx.Err()
 		if err == nil {
 			err = step()

@@ -19,8 +19,8 @@ func withSocket(ctx context.Context, socket net.Conn) context.Context {
 	return context.WithValue(ctx, socketKey{}, socket)
 }
 
-// admit comes before a request's body is read, and before any name in it is looked up.
-func (r *request) admit(w http.ResponseWriter) error {
+// checkAccess runs before a request's body is read, and before any name in it is looked up.
+func (r *request) checkAccess(w http.ResponseWriter) error {
 	if r.fromPeer {
 		return nil
 	}
@@ -71,7 +71,7 @@ func (r *request) authorize(id auth.Identity) error {
 
 var sameOrigin http.CrossOriginProtection
 
-// checkBrowser keeps a web page from using its visitor's place on the network.
+// checkBrowser keeps a page of another site from reaching this node through its visitor's browser.
 func (r *request) checkBrowser() error {
 	judged := *r.http
 	if r.http.URL.Query().Has("checkAllowAutoCreation") { // the one GET that may create
@@ -87,10 +87,10 @@ func (r *request) checkBrowser() error {
 	return nil
 }
 
-func (d *Door) isOwnHost(address string) bool {
+func (srv *Server) isOwnHost(address string) bool {
 	host := hostOf(address)
 	return host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host) != nil ||
-		host == hostOf(d.Group.Self().HTTPAddr)
+		host == hostOf(srv.Group.Self().HTTPAddr)
 }
 
 func hostOf(address string) string {

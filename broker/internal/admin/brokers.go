@@ -36,7 +36,7 @@ func (r *request) checkCluster() error {
 	return nil
 }
 
-// checkClusters takes any one name for this cluster's, so that existing scripts keep theirs.
+// checkClusters accepts any single name as this cluster's, so that existing scripts keep theirs.
 func checkClusters(names []string) error {
 	if len(names) > 1 {
 		return fmt.Errorf("%d clusters are named: %w", len(names), unsupported(geoReplication))

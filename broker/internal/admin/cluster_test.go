@@ -14,7 +14,7 @@ import (
 )
 
 // startCluster returns nodes that move no bundle by themselves.
-func startCluster(t *testing.T, size int) (rigs []*rig) {
+func startCluster(t *testing.T, size int) (rigs []*fixture) {
 	t.Parallel()
 	for _, node := range brokertest.StartCluster(t, size, func(n *brokertest.Node) {
 		n.Hooks.Balance = func(c *balance.Config) { c.Tuning.NoShedding = true }
@@ -25,12 +25,12 @@ func startCluster(t *testing.T, size int) (rigs []*rig) {
 }
 
 // move gives a topic's bundle to a node.
-func (r *rig) move(name, node string) {
+func (r *fixture) move(name, node string) {
 	r.t.Helper()
 	r.call("PUT", defaultNamespace+"/"+must(r.admin.Topics().GetBundleRange(named(name)))+"/unload?destinationBroker="+node, "")
 }
 
-func (r *rig) problems() string {
+func (r *fixture) problems() string {
 	var report struct{ Problems []string }
 	r.get("/weir/v1/cluster", &report)
 	return strings.Join(report.Problems, "\n")
@@ -68,7 +68,7 @@ func TestAnyNodeAnswersForATopic(t *testing.T) {
 	equal(t, "brokers", len(must(a.admin.Brokers().GetActiveBrokers(must(a.admin.Clusters().List())[0]))), 3)
 	equal(t, "the cluster's URL", must(b.admin.Clusters().Get("standalone")).BrokerServiceURL, b.PulsarURL())
 	leader := must(a.admin.Brokers().GetLeaderBroker()).ServiceURL
-	if !slices.ContainsFunc(nodes, func(r *rig) bool { return r.HTTPURL() == leader }) {
+	if !slices.ContainsFunc(nodes, func(r *fixture) bool { return r.HTTPURL() == leader }) {
 		t.Fatalf("the leader is at %q", leader)
 	}
 	a.ok(a.admin.Brokers().HealthCheckWithTopicVersion(utils.TopicVersionV2))
@@ -190,7 +190,7 @@ func TestAcceptLoss(t *testing.T) {
 	equal(t, "losses of a sound topic", r.call("POST", acceptLoss, ""), "[]")
 	r.publish("t", 5, 7)
 	holder := r.internalStats("t").Ledgers[1].Stores[0].Node
-	lost := nodes[slices.IndexFunc(nodes, func(n *rig) bool { return n.Config.NodeID == holder })]
+	lost := nodes[slices.IndexFunc(nodes, func(n *fixture) bool { return n.Config.NodeID == holder })]
 	if lost == r {
 		r = nodes[1]
 	}

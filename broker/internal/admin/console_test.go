@@ -31,7 +31,7 @@ func keepOwners(n *brokertest.Node) {
 }
 
 // createTopics makes topic-00000 and so on, and loads none.
-func (r *rig) createTopics(count int) {
+func (r *fixture) createTopics(count int) {
 	ctx := brokertest.Context(r.t)
 	var group errgroup.Group
 	group.SetLimit(256)

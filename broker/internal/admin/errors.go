@@ -63,7 +63,7 @@ var missingFeatures = [][2]string{
 	{"schemaCompatibility", "schema compatibility checks"}, {"compatibility", "schema compatibility checks"},
 }
 
-// unsupported is not a 404, which clients take to mean that a policy is unset or a topic absent.
+// unsupported gives a 405 and not a 404, which clients take to mean that a policy is unset or a topic absent.
 func unsupported(feature string) error {
 	return errkind.Unsupported.Errorf("Weir does not support %s", feature)
 }

@@ -26,7 +26,7 @@ func explainPath(name string) string {
 }
 
 // explains waits until subscription s of topic t is behind for the reason, in those words.
-func (r *rig) explains(reason, words string) explanation {
+func (r *fixture) explains(reason, words string) explanation {
 	r.t.Helper()
 	var got []explanation
 	defer func() { r.t.Logf("explained: %+v", got) }()
@@ -38,7 +38,7 @@ func (r *rig) explains(reason, words string) explanation {
 	return got[0]
 }
 
-func (r *rig) consume(name string, kind pulsar.SubscriptionType, queue int) pulsar.Consumer {
+func (r *fixture) consume(name string, kind pulsar.SubscriptionType, queue int) pulsar.Consumer {
 	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Name: name, Type: kind, ReceiverQueueSize: queue})
 }
 

@@ -32,7 +32,7 @@ const (
 	incarnationHeader = "Weir-Incarnation"
 	// maxParallelTopics bounds the partitions, or topics of a namespace, that one request works on at once.
 	maxParallelTopics = 128
-	// noneHarmless has askEach pass over no failure.
+	// noneHarmless tells askEach to ignore no failure.
 	noneHarmless = 0
 	// nodesTimeout bounds a question to all nodes, none of which has to answer.
 	nodesTimeout = 2 * time.Second
@@ -41,7 +41,7 @@ const (
 // errUnreached marks a request that certainly didn't arrive.
 var errUnreached = errors.New("not sent")
 
-// newPeerTransport takes the host of a URL for the name of a node.
+// newPeerTransport returns a transport that treats the host of a URL as the name of a node.
 func newPeerTransport(peers *peer.Transport) *http.Transport {
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -59,14 +59,14 @@ func newPeerTransport(peers *peer.Transport) *http.Transport {
 	}
 }
 
-// send makes a request of another node's door.
-func (d *Door) send(ctx context.Context, node, method, target string, header http.Header, body []byte) (*reply, error) {
+// send makes a request of another node's server.
+func (srv *Server) send(ctx context.Context, node, method, target string, header http.Header, body []byte) (*reply, error) {
 	req, err := http.NewRequestWithContext(ctx, method, "http://"+node+target, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	req.Header = header
-	response, err := d.toPeers.RoundTrip(req)
+	response, err := srv.toPeers.RoundTrip(req)
 	if err == nil {
 		defer response.Body.Close()
 		body, err = io.ReadAll(response.Body)
@@ -131,7 +131,7 @@ func (r *request) incarnationOf(name naming.Topic) string {
 // serveForwarded does the work that another node has forwarded.
 func (r *request) serveForwarded() (any, error) {
 	answer, err := r.workForPeer()
-	if err != nil && r.Door.ctx.Err() != nil && !r.route.once {
+	if err != nil && r.Server.ctx.Err() != nil && !r.route.once {
 		return nil, errkind.NotOwner.Errorf("node %s is shutting down", r.self)
 	}
 	return answer, err
@@ -157,8 +157,8 @@ func (r *request) workForPeer() (any, error) {
 	return r.route.atOwner(r)
 }
 
-// askEach asks for several topics. It passes over the failures that have the harmless status,
-// and leaves their replies nil, unless that is all there is.
+// askEach asks for several topics. It ignores the failures that have the harmless status and
+// leaves their replies nil, unless every topic failed.
 func (r *request) askEach(names []naming.Topic, harmless int) ([]*reply, error) {
 	replies, failures := make([]*reply, len(names)), make([]error, len(names))
 	var group errgroup.Group
@@ -207,8 +207,8 @@ func (r *request) syncPeers(err error) (any, error) {
 	return nil, err
 }
 
-func (d *Door) sendSync(ctx context.Context, node string) error {
-	_, err := d.send(ctx, node, http.MethodGet, syncPath, http.Header{}, nil)
+func (srv *Server) sendSync(ctx context.Context, node string) error {
+	_, err := srv.send(ctx, node, http.MethodGet, syncPath, http.Header{}, nil)
 	return err
 }
 

@@ -15,10 +15,10 @@ func TestAnUnknownFieldInANodesAnswerIsNamed(t *testing.T) {
 		http.Error(w, `{"reason":"busy","novel":1}`, http.StatusConflict)
 	}))
 	defer server.Close()
-	d := &Door{toPeers: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	srv := &Server{toPeers: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	}}}
-	_, err := d.send(t.Context(), "n2", http.MethodGet, "/", http.Header{}, nil)
+	_, err := srv.send(t.Context(), "n2", http.MethodGet, "/", http.Header{}, nil)
 	text := fmt.Sprint(err)
 	if statusOf(err) != http.StatusConflict || !strings.Contains(text, "busy") || !strings.Contains(text, `"novel"`) {
 		t.Errorf("a refusal gave %v", err)

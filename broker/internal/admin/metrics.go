@@ -19,13 +19,13 @@ import (
 // metrics describe this node. No label holds a name that a user chose, so the number of series
 // is fixed; stats give the figures of one topic.
 type metrics struct {
-	door     *Door
+	server   *Server
 	registry *prometheus.Registry
 	requests *prometheus.CounterVec
 }
 
-func newMetrics(d *Door) *metrics {
-	m := &metrics{door: d, registry: prometheus.NewRegistry(), requests: prometheus.NewCounterVec(
+func newMetrics(srv *Server) *metrics {
+	m := &metrics{server: srv, registry: prometheus.NewRegistry(), requests: prometheus.NewCounterVec(
 		prometheus.CounterOpts{Name: "weir_http_requests_total", Help: "Requests to the routes of the HTTP port."}, []string{"code"})}
 	for _, class := range []string{"2xx", "4xx", "5xx"} {
 		m.requests.WithLabelValues(class)
@@ -49,16 +49,16 @@ func scrape(r *request) (any, error) {
 	return newReply(http.StatusOK, "text/plain; version=0.0.4; charset=utf-8", body.Bytes()), err
 }
 
-// Describe sends nothing, which lets Collect send what it likes.
+// Describe sends nothing, so that the registry lets Collect send any metric.
 func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	collectClients(m.door.Clients(), out)
-	collectTopics(m.door, out)
-	collectMemory(m.door, out)
-	collectLedgers(m.door, out)
-	collectStore(m.door, out)
-	collectCluster(m.door, out)
+	collectClients(m.server.Clients(), out)
+	collectTopics(m.server, out)
+	collectMemory(m.server, out)
+	collectLedgers(m.server, out)
+	collectStore(m.server, out)
+	collectCluster(m.server, out)
 }
 
 type sink = chan<- prometheus.Metric
@@ -87,7 +87,7 @@ func oneIf(condition bool) int {
 	return 0
 }
 
-// ClientStats are the figures of the other doors, which this one may not import.
+// ClientStats are the figures of the other servers, which this one may not import.
 type ClientStats struct {
 	Pulsar, PulsarRelayed, PulsarFaults int64
 	NATS, NATSSubscriptions             int
@@ -104,9 +104,9 @@ func collectClients(s ClientStats, out sink) {
 	emit(out, "nats_subscriptions", "Core NATS subscriptions.", s.NATSSubscriptions)
 }
 
-func collectTopics(d *Door, out sink) {
-	t, counters := d.Topics.Totals(), &d.Topics.Env().Counters
-	emit(out, "ready", "Whether the node is ready for clients.", oneIf(d.Ready() == nil))
+func collectTopics(srv *Server, out sink) {
+	t, counters := srv.Topics.Totals(), &srv.Topics.Env().Counters
+	emit(out, "ready", "Whether the node is ready for clients.", oneIf(srv.Ready() == nil))
 	emit(out, "topics", "Topics loaded on this node.", t.Topics)
 	emit(out, "producers", "Connected producers.", t.Producers)
 	emit(out, "subscriptions", "Subscriptions of loaded topics.", t.Subscriptions)
@@ -120,7 +120,7 @@ func collectTopics(d *Door, out sink) {
 	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", counters.Read.Count.Load())
 	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", counters.Read.Bytes.Load())
 
-	dedup := d.Dedup.Totals()
+	dedup := srv.Dedup.Totals()
 	emit(out, "dedup_duplicates_total", "Messages and chunks that got a receipt and were not stored again.", dedup.Duplicates)
 	emit(out, "dedup_skipped_gaps_total", "Gaps between a producer's sequence ids that count as stored because it has too many. "+
 		"A message that comes later with an id in one is dropped.", dedup.SkippedGaps)
@@ -130,8 +130,8 @@ func collectTopics(d *Door, out sink) {
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenProducers, "kind", "producers")
 }
 
-func collectMemory(d *Door, out sink) {
-	plan := d.Topics.Env().Memory
+func collectMemory(srv *Server, out sink) {
+	plan := srv.Topics.Env().Memory
 	share := func(name string, used, limit int64) {
 		emit(out, "memory_used_bytes", "Memory in use, by share of the limit.", used, "share", name)
 		emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", limit, "share", name)
@@ -141,14 +141,14 @@ func collectMemory(d *Door, out sink) {
 	} {
 		share(name, s.Used(), s.Limit())
 	}
-	ledgers := d.Ledgers.Stats()
-	share("write_cache", d.Store.Stats().WriteCacheBytes, plan.WriteCache)
+	ledgers := srv.Ledgers.Stats()
+	share("write_cache", srv.Store.Stats().WriteCacheBytes, plan.WriteCache)
 	share("tail_cache", ledgers.TailBytes, plan.TailCache)
 	emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", plan.ReadCache, "share", "read_cache")
 }
 
-func collectLedgers(d *Door, out sink) {
-	s, h := d.Ledgers.Stats(), d.Ledgers.Health()
+func collectLedgers(srv *Server, out sink) {
+	s, h := srv.Ledgers.Stats(), srv.Ledgers.Health()
 	cache := func(name string, hits, misses uint64) {
 		emit(out, "cache_hits_total", "Entries that a cache served.", hits, "cache", name)
 		emit(out, "cache_misses_total", "Entries that a cache lacked.", misses, "cache", name)
@@ -176,15 +176,15 @@ func collectLedgers(d *Door, out sink) {
 	emit(out, "cluster_under_replicated_ledgers", "Sealed ledgers in the cluster that may lack copies.", h.UnderReplicated)
 }
 
-func collectStore(d *Door, out sink) {
-	s, h := d.Store.Stats(), d.Store.Health()
+func collectStore(srv *Server, out sink) {
+	s, h := srv.Store.Stats(), srv.Store.Health()
 	emit(out, "store_format", "The format that this node's store writes.", int(s.Format))
 	emit(out, "store_adds_total", "Entries written to this node's store.", s.Adds)
 	emit(out, "store_added_bytes_total", "Bytes written to this node's store.", s.AddedBytes)
 	emit(out, "store_reads_total", "Reads of this node's store.", s.Reads)
 	emit(out, "store_read_bytes_total", "Bytes read from this node's store.", s.ReadBytes)
 	emit(out, "store_journal_syncs_total", "Syncs of the journal.", s.JournalSyncs)
-	emitTimes(out, "store_journal_sync_duration_seconds", "Writing and syncing one group of the journal.", d.Store.SyncTimes())
+	emitTimes(out, "store_journal_sync_duration_seconds", "Writing and syncing one group of the journal.", srv.Store.SyncTimes())
 	emit(out, "store_flushes_total", "Flushes of the write cache.", s.Flushes)
 	emit(out, "store_flushed_bytes_total", "Bytes flushed to segments.", s.FlushedBytes)
 	emit(out, "store_compactions_total", "Compactions of segments.", s.Compactions)
@@ -210,26 +210,26 @@ func collectStore(d *Door, out sink) {
 	emit(out, "store_scrub_last_pass_timestamp_seconds", "When the scrub last finished a pass, or 0.", s.ScrubFinished)
 }
 
-func collectCluster(d *Door, out sink) {
-	status := d.Balancer.Status()
+func collectCluster(srv *Server, out sink) {
+	status := srv.Balancer.Status()
 	var self balance.NodeStatus
 	voters, down := 0, 0
 	for _, node := range status.Nodes {
 		voters += oneIf(node.Voter)
 		down += oneIf(!node.Alive)
-		if node.Name == d.self {
+		if node.Name == srv.self {
 			self = node
 		}
 	}
 	emit(out, "raft_has_leader", "Whether this node knows a leader of the metadata.", oneIf(status.Leader != ""))
-	emit(out, "raft_is_leader", "Whether this node leads.", oneIf(status.Leader == d.self))
+	emit(out, "raft_is_leader", "Whether this node leads.", oneIf(status.Leader == srv.self))
 	emit(out, "raft_voters", "Members that vote.", voters)
-	emit(out, "cluster_version", "The cluster's version, which only an upgrade raises.", d.state.Version())
-	emit(out, "node_max_version", "The highest cluster version that this node understands.", d.Group.Self().MaxVersion)
+	emit(out, "cluster_version", "The cluster's version, which only an upgrade raises.", srv.state.Version())
+	emit(out, "node_max_version", "The highest cluster version that this node understands.", srv.Group.Self().MaxVersion)
 	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
 	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
-	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", d.state.TopicCount())
-	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(d.Catalog.Held()))
+	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", srv.state.TopicCount())
+	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(srv.Catalog.Held()))
 	emit(out, "clock_skew_seconds", "How far this node's clock is ahead of the cluster's, or 0 within 5 s.", self.ClockSkew)
 	emit(out, "cluster_bundles", "Bundles in the cluster.", len(status.Bundles))
 	emit(out, "balance_bundles", "Bundles that this node owns.", self.Bundles)
@@ -240,7 +240,7 @@ func collectCluster(d *Door, out sink) {
 		emit(out, "balance_usage", "The share of each resource in use, where 1 is all of it.", usage, "resource", resource)
 	}
 	latest := map[string]int64{"split": 0, "move": 0}
-	for _, event := range d.Balancer.Events() {
+	for _, event := range srv.Balancer.Events() {
 		latest[event.Kind] = max(latest[event.Kind], event.Time.Unix())
 	}
 	for kind, at := range latest {

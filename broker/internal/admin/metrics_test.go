@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 )
 
-func (r *rig) metrics() map[string]float64 {
+func (r *fixture) metrics() map[string]float64 {
 	series := map[string]float64{}
 	for _, match := range regexp.MustCompile(`(?m)^(weir_\S+) (\S+)$`).FindAllStringSubmatch(r.call("GET", "/metrics", ""), -1) {
 		series[match[1]] = must(strconv.ParseFloat(match[2], 64))

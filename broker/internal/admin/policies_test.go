@@ -52,7 +52,7 @@ func TestPoliciesComeBackAsSet(t *testing.T) {
 }
 
 // publishLedger publishes, and then seals the ledger, since only whole ledgers are trimmed.
-func (r *rig) publishLedger(name string, count, size int) {
+func (r *fixture) publishLedger(name string, count, size int) {
 	producer := r.producer(name)
 	for range count {
 		must(producer.Send(brokertest.Context(r.t), &pulsar.ProducerMessage{Payload: make([]byte, size)}))
@@ -112,7 +112,7 @@ func TestBacklogQuota(t *testing.T) {
 		utils.MessageAge:         {LimitSize: -1, LimitTime: 1},
 	}
 	for kind, quota := range quotas {
-		overQuota := func(t *testing.T, action utils.RetentionPolicy) *rig {
+		overQuota := func(t *testing.T, action utils.RetentionPolicy) *fixture {
 			r, quota := start(t), quota
 			quota.Policy = action
 			r.subscribe("t", "s")

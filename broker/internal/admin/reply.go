@@ -58,7 +58,7 @@ func (a *reply) write(w http.ResponseWriter) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(a.body)))
 	w.WriteHeader(a.status)
-	_, _ = w.Write(a.body) // nobody is left to tell
+	_, _ = w.Write(a.body) // a failed write means that the client is gone
 }
 
 // decodeReplies decodes the JSON of each reply that isn't nil.

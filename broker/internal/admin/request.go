@@ -21,7 +21,7 @@ import (
 const (
 	// maxBodyBytes leaves room for the largest schema, as JSON.
 	maxBodyBytes = 2 << 20
-	// defaultTimeoutSeconds is below the stock clients' timeout, which would hide the cause.
+	// defaultTimeoutSeconds is below the stock clients' timeout, so that they get an error that names the cause.
 	defaultTimeoutSeconds = 25
 	maxTimeoutSeconds     = 24 * 3600
 	// maxSeconds, a century, bounds every span of time, so that it fits a time.Duration.
@@ -30,11 +30,11 @@ const (
 
 // request is one call of a route. The names are checked, and empty unless the path has them.
 type request struct {
-	*Door
+	*Server
 	http     *http.Request
 	route    route
 	fromPeer bool
-	role     string // set by admit
+	role     string // set by checkAccess
 
 	ctx   context.Context
 	query url.Values
@@ -47,7 +47,7 @@ type request struct {
 }
 
 func (r *request) run(w http.ResponseWriter) (any, error) {
-	if err := r.admit(w); err != nil {
+	if err := r.checkAccess(w); err != nil {
 		return nil, err
 	}
 	if err := r.parse(w); err != nil {

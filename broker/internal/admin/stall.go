@@ -8,7 +8,7 @@ import (
 	"github.com/weir/weir/dispatcher"
 )
 
-// slowStorage is how long a read must take before storage gets the blame.
+// slowStorage is how long a read must take before storage is named as the cause of a stall.
 const slowStorage = 250 * time.Millisecond
 
 // explainStall says why a subscription is behind: in a few fixed words, which are empty if nothing

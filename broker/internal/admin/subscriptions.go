@@ -51,8 +51,8 @@ type startJSON struct {
 	Properties map[string]string `json:"properties"`
 }
 
-// decodeStart checks that the id is one of the request's topic. Any other would stand for one of
-// its ends, so that a slip would silently skip the whole backlog.
+// decodeStart checks that the id is one of the request's topic. An id of another topic would count as
+// this one's start or end, so a mistake could silently skip the whole backlog.
 func (r *request) decodeStart(body []byte) (topic.Position, map[string]string, error) {
 	const missing = math.MinInt64
 	start := startJSON{idJSON: idJSON{Ledger: missing, Entry: missing, Batch: -1}}
@@ -123,7 +123,7 @@ func skip(r *request, t *topic.Topic) (any, error) {
 		return nil, err
 	}
 	if err = t.Skip(r.ctx, r.subscription, count); err != nil && errkind.Of(err) == errkind.NotOwner {
-		err = cluster.ErrUnknownOutcome(err) // rather than be asked again, and skip twice
+		err = cluster.ErrUnknownOutcome(err) // NotOwner would cause a retry, which could skip twice
 	}
 	return nil, err
 }

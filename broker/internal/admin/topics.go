@@ -64,7 +64,7 @@ type partitionsJSON struct {
 	Deleted    bool              `json:"deleted"`
 }
 
-// decodePartitions takes a bare number too.
+// decodePartitions reads an object or a bare number.
 func decodePartitions(data []byte) (body partitionsJSON, err error) {
 	var into any = &body.Count
 	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
@@ -77,7 +77,7 @@ func decodePartitions(data []byte) (body partitionsJSON, err error) {
 }
 
 func getPartitions(r *request) (any, error) {
-	// Clients ask this way. Tools must not see a number that has since grown.
+	// Clients set this flag, and may be answered from a stale replica. Tools must see the current number.
 	create := r.flag("checkAllowAutoCreation")
 	if !create {
 		if err := r.Group.Sync(r.ctx); err != nil {

@@ -110,12 +110,12 @@ func parseDelay(text []byte) time.Duration {
 
 // acknowledge applies the first acks, as far as they are for one consumer, and returns their
 // number. Only the last of them can have a reply subject.
-func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
+func (c *conn) acknowledge(q *streamQueue, todo []request) (count int, err error) {
 	var acks [maxAcksAtOnce]jetstream.Ack
 	var consumer []byte
 	var receipt func(error)
 	for ; count < min(len(todo), len(acks)) && todo[count].kind == ackRequest && receipt == nil; count++ {
-		name, ack, ok := parseAck(l.stream, &todo[count].Message)
+		name, ack, ok := parseAck(q.stream, &todo[count].Message)
 		if count == 0 && !ok {
 			return 1, errBadAck
 		}
@@ -127,7 +127,7 @@ func (c *conn) acknowledge(l *lane, todo []request) (count int, err error) {
 			receipt = c.ackReceipt(bytes.Clone(todo[count].Reply))
 		}
 	}
-	return count, l.topic.Ack(string(consumer), acks[:count], receipt)
+	return count, q.topic.Ack(string(consumer), acks[:count], receipt)
 }
 
 func (c *conn) ackReceipt(reply []byte) func(error) {

@@ -13,9 +13,9 @@ import (
 // maxListeners bounds the copies of an answer or a pulled message, which are all made at once.
 const maxListeners = 16
 
-// listeners returns the connection's own subscriptions to an inbox. It uses found, which is empty, for room.
+// listeners returns the connection's own subscriptions to an inbox. It appends to found, which is empty.
 func (c *conn) listeners(found []*subscription, inbox []byte) []*subscription {
-	if c.role == tunnelEnd {
+	if c.role == forwardingPeer {
 		// The far end knows its subscriptions, and wants to hear which request this answers.
 		return append(found, &subscription{conn: c, sid: string(inbox)})
 	}
@@ -50,7 +50,7 @@ func (c *conn) appendAnswer(b []byte, m *wire.Message) []byte {
 	if len(m.Subject) == 0 {
 		return b
 	}
-	if c.role == tunnelEnd {
+	if c.role == forwardingPeer {
 		return wire.AppendMsg(b, string(m.Subject), m)
 	}
 	if !c.options.NoResponders && bytes.Equal(m.Header, noResponders) {
@@ -59,7 +59,7 @@ func (c *conn) appendAnswer(b []byte, m *wire.Message) []byte {
 	var space [2]*subscription
 	listeners := c.listeners(space[:0], m.Subject)
 	if len(listeners) == 0 && len(m.Header) == 0 && c.access.has(auth.Produce) && subject.Valid(m.Subject) {
-		new(router).deliver(c.door, nil, m)
+		new(router).deliver(c.server, nil, m)
 	}
 	return c.appendFor(b, listeners, m)
 }

@@ -12,8 +12,8 @@ import (
 
 // call is one request to the JetStream API.
 type call struct {
-	door *Door
-	ctx  context.Context
+	server *Server
+	ctx    context.Context
 	// What the subject names after the endpoint. Each may be empty.
 	stream, consumer, filter string
 	body                     []byte
@@ -49,7 +49,7 @@ var endpoints = []endpoint{
 }
 
 // findEndpoint returns nil for a subject that isn't served.
-func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
+func (srv *Server) findEndpoint(m *wire.Message) (*endpoint, *call) {
 	for i, e := range endpoints {
 		rest, found := strings.CutPrefix(string(m.Subject), apiPrefix+e.prefix)
 		if !found {
@@ -59,7 +59,7 @@ func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
 		names := strings.SplitN(rest, ".", 4)
 		if count := len(names) - 1; names[0] == "" && count >= e.minNames && count <= e.maxNames {
 			names = append(names, "", "", "")
-			return &endpoints[i], &call{door: d, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload}
+			return &endpoints[i], &call{server: srv, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload}
 		}
 	}
 	return nil, nil
@@ -69,11 +69,11 @@ func (d *Door) findEndpoint(m *wire.Message) (*endpoint, *call) {
 func (c *conn) captureAPI(m *wire.Message) {
 	c.flush()
 	_ = c.out.WaitRoom() // one read may bring many requests, each with a large answer
-	switch e, call := c.door.findEndpoint(m); {
+	switch e, call := c.server.findEndpoint(m); {
 	case e == nil:
 		c.sendAnswer(m.Reply, errorJSON(errkind.Unsupported.Errorf("%.200s is not supported", m.Subject)))
 	case e.minNames == 0:
-		ctx, cancel := context.WithTimeout(c.door.ctx, holdLimit)
+		ctx, cancel := context.WithTimeout(c.server.ctx, holdLimit)
 		defer cancel()
 		call.ctx = ctx
 		result, err := e.serve(call)
@@ -87,13 +87,13 @@ func (c *conn) captureAPI(m *wire.Message) {
 }
 
 // serveAPI answers a request for a stream of this node, unless that turns out to have moved.
-func (c *conn) serveAPI(l *lane, m *wire.Message) error {
-	ctx, cancel := context.WithDeadline(c.door.ctx, l.deadline())
+func (c *conn) serveAPI(q *streamQueue, m *wire.Message) error {
+	ctx, cancel := context.WithDeadline(c.server.ctx, q.deadline())
 	defer cancel()
-	e, call := c.door.findEndpoint(m)
+	e, call := c.server.findEndpoint(m)
 	call.ctx = ctx
 	var result any
-	err := c.checkStreamPin(ctx, l.name, m)
+	err := c.checkStreamPin(ctx, q.name, m)
 	if err == nil {
 		result, err = e.serve(call)
 	}
@@ -110,5 +110,5 @@ func (c *call) open() (*jetstream.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.door.config.Streams.Open(c.ctx, name)
+	return c.server.config.Streams.Open(c.ctx, name)
 }

@@ -36,7 +36,7 @@ func (c *call) describeConsumer(p jetstream.ConsumerInfo) consumerInfo {
 		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: wire.ConsumerConfig(p.Config),
 		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
 		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
-		Cluster: c.door.clusterInfo(), Now: c.door.config.Topics.Env().Clock.Now().UTC(),
+		Cluster: c.server.clusterInfo(), Now: c.server.config.Topics.Env().Clock.Now().UTC(),
 	}
 }
 

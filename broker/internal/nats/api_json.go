@@ -166,9 +166,9 @@ type clusterInfo struct {
 }
 
 // clusterInfo is nil for a node on its own.
-func (d *Door) clusterInfo() *clusterInfo {
-	if len(d.config.Group.State().Nodes()) < 2 {
+func (srv *Server) clusterInfo() *clusterInfo {
+	if len(srv.config.Group.State().Nodes()) < 2 {
 		return nil
 	}
-	return &clusterInfo{clusterName, d.config.Self.Name}
+	return &clusterInfo{clusterName, srv.config.Self.Name}
 }

@@ -32,7 +32,7 @@ func (c *call) findStreams(limit int) (page, []string, error) {
 	if err := decode(c.body, &request); err != nil {
 		return page{}, nil, err
 	}
-	current, err := c.door.catchUp(c.ctx)
+	current, err := c.server.catchUp(c.ctx)
 	var names []string
 	for _, s := range current.streams {
 		if request.Subject == "" || slices.ContainsFunc(s.Subjects, func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }) {
@@ -58,7 +58,7 @@ func (c *call) listStreams() (any, error) {
 		Streams []streamInfo `json:"streams"`
 		Missing []string     `json:"missing,omitempty"`
 	}{page: p, Streams: []streamInfo{}}
-	infos := c.door.describeAll(c.ctx, names)
+	infos := c.server.describeAll(c.ctx, names)
 	for _, name := range names {
 		if info, found := infos[name]; found {
 			list.Streams = append(list.Streams, info)
@@ -73,7 +73,7 @@ func (c *call) accountInfo() (any, error) {
 	_, names, err := c.findStreams(math.MaxInt32)
 	var stored int64
 	var consumers int
-	for _, info := range c.door.describeAll(c.ctx, names) {
+	for _, info := range c.server.describeAll(c.ctx, names) {
 		stored, consumers = stored+info.State.Bytes, consumers+info.State.Consumers
 	}
 	limits := map[string]any{"max_bytes_required": false}
@@ -88,21 +88,21 @@ func (c *call) accountInfo() (any, error) {
 }
 
 // describeAll asks the owners of streams. It leaves out those that don't answer in time.
-func (d *Door) describeAll(ctx context.Context, names []string) map[string]streamInfo {
+func (srv *Server) describeAll(ctx context.Context, names []string) map[string]streamInfo {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	byOwner := map[string][]string{}
 	for _, stream := range names {
 		name, _ := jetstream.TopicOf(stream) // it passed when the stream was created
-		if owner, err := d.config.Cluster.Lookup(ctx, name); err == nil {
+		if owner, err := srv.config.Cluster.Lookup(ctx, name); err == nil {
 			byOwner[owner] = append(byOwner[owner], stream)
 		}
 	}
 	describe := func(ctx context.Context, node string) (infos map[string]streamInfo, err error) {
-		if node == d.config.Self.Name {
-			return d.describeOwn(ctx, byOwner[node]), nil
+		if node == srv.config.Self.Name {
+			return srv.describeOwn(ctx, byOwner[node]), nil
 		}
-		err = d.config.Cluster.Peers.Ask(ctx, node, describeMethod, byOwner[node], &infos)
+		err = srv.config.Cluster.Peers.Ask(ctx, node, describeMethod, byOwner[node], &infos)
 		return infos, err
 	}
 	all := map[string]streamInfo{}
@@ -112,14 +112,14 @@ func (d *Door) describeAll(ctx context.Context, names []string) map[string]strea
 	return all
 }
 
-func (d *Door) describeOwn(ctx context.Context, names []string) map[string]streamInfo {
+func (srv *Server) describeOwn(ctx context.Context, names []string) map[string]streamInfo {
 	infos := map[string]streamInfo{}
 	var mu sync.Mutex
 	var loads errgroup.Group
 	loads.SetLimit(maxParallelDescribe)
 	for _, name := range names {
 		loads.Go(func() error {
-			if info, err := (&call{door: d, ctx: ctx, stream: name}).describeStream(); err == nil {
+			if info, err := (&call{server: srv, ctx: ctx, stream: name}).describeStream(); err == nil {
 				mu.Lock()
 				defer mu.Unlock()
 				infos[name] = info

@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/nats/wire"
 )
 
-// A request can be held up in a tunnel until its stream has been deleted and made again. So from
+// A forwarded request can be delayed until its stream has been deleted and made again. So from
 // cluster version 2 one that changes a stream says in a header which stream its first node knew.
 const streamIDHeader = "Weir-Stream-Id"
 
@@ -22,8 +22,8 @@ var changingEndpoints = []string{
 }
 
 // streamID returns 0 if the topic is no stream.
-func (d *Door) streamID(name naming.Topic) uint64 {
-	if record := d.config.Group.State().Topic(string(name)); record != nil && record.Stream != nil {
+func (srv *Server) streamID(name naming.Topic) uint64 {
+	if record := srv.config.Group.State().Topic(string(name)); record != nil && record.Stream != nil {
 		return record.Stream.ID
 	}
 	return 0
@@ -41,31 +41,31 @@ func (c *conn) pinToStream(e *endpoint, stream string, m *wire.Message) *wire.Me
 	}
 	pinned := &wire.Message{Subject: m.Subject, Reply: m.Reply, Payload: m.Payload}
 	name, err := jetstream.TopicOf(stream)
-	if err != nil || !slices.Contains(changingEndpoints, e.prefix) || c.door.config.Group.State().Version() < 2 {
+	if err != nil || !slices.Contains(changingEndpoints, e.prefix) || c.server.config.Group.State().Version() < 2 {
 		return pinned
 	}
-	if l := c.lanes.byStream[stream]; l != nil && l.tunnel != nil && l.tunnel.isCreatingStream() {
+	if q := c.queues.byStream[stream]; q != nil && q.forwarder != nil && q.forwarder.isCreatingStream() {
 		return pinned // it may be meant for that stream, whose id isn't known yet
 	}
-	if c.door.streamID(name) == 0 { // it may have just been made through another node
-		ctx, cancel := context.WithTimeout(c.door.ctx, syncTimeout)
+	if c.server.streamID(name) == 0 { // it may have just been made through another node
+		ctx, cancel := context.WithTimeout(c.server.ctx, syncTimeout)
 		defer cancel()
-		if c.door.config.Group.Sync(ctx) != nil {
+		if c.server.config.Group.Sync(ctx) != nil {
 			return pinned
 		}
 	}
-	pinned.Header = streamPin(c.door.streamID(name))
+	pinned.Header = streamPin(c.server.streamID(name))
 	return pinned
 }
 
 // checkStreamPin refuses a request that was meant for another stream of that name.
 func (c *conn) checkStreamPin(ctx context.Context, name naming.Topic, m *wire.Message) error {
-	current := func() bool { return bytes.Equal(m.Header, streamPin(c.door.streamID(name))) }
+	current := func() bool { return bytes.Equal(m.Header, streamPin(c.server.streamID(name))) }
 	if !bytes.Contains(m.Header, []byte(streamIDHeader)) || current() {
 		return nil
 	}
 	// This replica may be behind the sender's.
-	if err := c.door.config.Group.Sync(ctx); err != nil || current() {
+	if err := c.server.config.Group.Sync(ctx); err != nil || current() {
 		return err
 	}
 	return errkind.NoStream.Errorf("stream not found")

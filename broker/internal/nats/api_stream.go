@@ -58,7 +58,7 @@ func (c *call) describeStream() (streamInfo, error) {
 		state.First = 0
 	}
 	config := streamConfig{StreamConfig: wire.StreamConfig(s.StreamConfig), MaxPerSubject: -1, Compression: "none"}
-	return streamInfo{config, s.Created, state, c.door.clusterInfo(), c.door.config.Topics.Env().Clock.Now().UTC()}, nil
+	return streamInfo{config, s.Created, state, c.server.clusterInfo(), c.server.config.Topics.Env().Clock.Now().UTC()}, nil
 }
 
 func (c *call) streamInfo() (any, error) {
@@ -75,9 +75,9 @@ func (c *call) streamInfo() (any, error) {
 	}{streamInfo: info}, err
 }
 
-func (c *call) createStream() (any, error) { return c.putStream(c.door.config.Streams.Create) }
+func (c *call) createStream() (any, error) { return c.putStream(c.server.config.Streams.Create) }
 
-func (c *call) updateStream() (any, error) { return c.putStream(c.door.config.Streams.Update) }
+func (c *call) updateStream() (any, error) { return c.putStream(c.server.config.Streams.Update) }
 
 func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error) (any, error) {
 	var config wire.StreamConfig
@@ -96,17 +96,17 @@ func (c *call) putStream(put func(context.Context, metadata.StreamConfig) error)
 	if err != nil {
 		return nil, err
 	}
-	c.door.syncPeers(c.ctx)
+	c.server.syncPeers(c.ctx)
 	return c.describeStream()
 }
 
 func (c *call) deleteStream() (any, error) {
 	name, err := jetstream.TopicOf(c.stream)
 	if err == nil {
-		err = c.door.config.Streams.Delete(c.ctx, name)
+		err = c.server.config.Streams.Delete(c.ctx, name)
 	}
 	if err == nil {
-		c.door.syncPeers(c.ctx)
+		c.server.syncPeers(c.ctx)
 	}
 	return success{true}, err
 }
@@ -126,16 +126,16 @@ func (c *call) purgeStream() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	purge := jetstream.Purge{Before: math.MaxInt64, Keep: bounded(request.Keep), Filter: request.Filter}
+	purge := jetstream.Purge{Before: math.MaxInt64, Keep: clamp(request.Keep), Filter: request.Filter}
 	if request.Sequence > 0 {
-		purge.Before = bounded(request.Sequence) - 1
+		purge.Before = clamp(request.Sequence) - 1
 	}
 	purged, err := t.Purge(c.ctx, purge)
 	return map[string]any{"success": true, "purged": purged}, err
 }
 
-// bounded makes a client's number safe to compute with.
-func bounded(n uint64) int64 { return int64(min(n, math.MaxInt64/2)) }
+// clamp makes a client's number safe to compute with.
+func clamp(n uint64) int64 { return int64(min(n, math.MaxInt64/2)) }
 
 func (c *call) getMessage() (any, error) {
 	var request struct {
@@ -151,7 +151,7 @@ func (c *call) getMessage() (any, error) {
 		return nil, err
 	}
 	var m jetstream.StoredMessage
-	switch from := bounded(request.Sequence) - 1; {
+	switch from := clamp(request.Sequence) - 1; {
 	case request.Last != "" && from < 0 && request.Next == "":
 		m, err = t.LastMessage(c.ctx, request.Last)
 	case request.Last == "" && request.Next != "":

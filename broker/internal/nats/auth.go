@@ -30,8 +30,8 @@ const inboxPrefix = "_INBOX"
 
 var forbidden = wire.Status("403 Forbidden")
 
-// access is a client's standing in public/default. Tunnels and routes lack no right: what they
-// carry was checked by the node that the client reached.
+// access holds a client's rights in public/default. Forwarders and routes have every right, since the
+// node that the client reached has checked what they carry.
 type access struct {
 	reader  *wire.Reader
 	session *auth.Session
@@ -64,8 +64,8 @@ func (a *access) close() {
 // greet sends a client its first INFO, which goes ahead of TLS.
 func (c *conn) greet(reader *wire.Reader) {
 	c.access.reader = reader
-	reader.MaxLine, reader.MaxPayload = maxLine, c.door.config.MaxPayload
-	if c.door.config.Guard.Enabled() {
+	reader.MaxLine, reader.MaxPayload = maxLine, c.server.config.MaxPayload
+	if c.server.config.Guard.Enabled() {
 		reader.MaxLine, reader.MaxPayload = maxLine+auth.MaxTokenBytes, maxLine
 	}
 	secure, ok := c.socket.(*tls.Conn)
@@ -76,12 +76,12 @@ func (c *conn) greet(reader *wire.Reader) {
 	// Whatever fails here fails the first read too.
 	_ = secure.SetDeadline(time.Now().Add(gate.HandshakeTimeout))
 	_, _ = secure.NetConn().Write(c.info(false))
-	_ = secure.HandshakeContext(c.door.ctx)
+	_ = secure.HandshakeContext(c.server.ctx)
 	_ = secure.SetDeadline(time.Time{})
 }
 
-// admit judges a client by its first operation, which need not be a CONNECT.
-func (c *conn) admit(first *wire.Op) error {
+// authenticate checks a client's token at its first operation, which need not be a CONNECT.
+func (c *conn) authenticate(first *wire.Op) error {
 	if err := gate.Refusal(c.socket); err != nil {
 		return fmt.Errorf("%w: %w", errFull, err)
 	}
@@ -91,18 +91,18 @@ func (c *conn) admit(first *wire.Op) error {
 	if first.Verb == wire.Connect && json.Unmarshal(first.Payload, &credentials) != nil {
 		return wire.ErrSyntax
 	}
-	guard := c.door.config.Guard
+	guard := c.server.config.Guard
 	id, err := guard.Authenticate(credentials.Token)
 	if errors.Is(err, auth.ErrExpired) {
 		return errExpired
 	} else if err != nil {
 		return fmt.Errorf("%w: %w", errUnauthorized, err)
 	}
-	ctx, cancel := context.WithTimeout(c.door.ctx, gate.HandshakeTimeout)
+	ctx, cancel := context.WithTimeout(c.server.ctx, gate.HandshakeTimeout)
 	defer cancel()
 	a := &c.access
 	a.lacking.Store(^uint32(0))
-	a.session = guard.Open(id, c.expel, nil)
+	a.session = guard.Open(id, c.closeUnauthorized, nil)
 	if err = a.session.Check(ctx, auth.Lookup, metadata.DefaultNamespace); err == nil {
 		err = a.claim(auth.Lookup)
 	}
@@ -114,13 +114,14 @@ func (c *conn) admit(first *wire.Op) error {
 	for _, right := range []auth.Right{auth.Produce, auth.Consume, auth.Admin} {
 		_ = a.claim(right) // One that is lacking matters only once it is needed.
 	}
-	a.reader.MaxLine, a.reader.MaxPayload = maxLine, c.door.config.MaxPayload
+	a.reader.MaxLine, a.reader.MaxPayload = maxLine, c.server.config.MaxPayload
 	return nil
 }
 
-// expel ends a connection that has lost its standing. Its client comes back for what it may still do.
-func (c *conn) expel(cause error) {
-	c.door.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
+// closeUnauthorized closes a connection whose token has expired or whose rights were revoked. Its client
+// reconnects with the rights that it still has.
+func (c *conn) closeUnauthorized(cause error) {
+	c.server.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
 	if errors.Is(cause, auth.ErrExpired) {
 		c.refuse(errExpired)
 	} else {
@@ -144,7 +145,7 @@ func (c *conn) mayPublish(m *wire.Message) bool {
 		right = auth.Consume
 	} else if isAPI {
 		right = auth.Lookup // to be told that there is no such endpoint
-		if e, _ := c.door.findEndpoint(m); e != nil {
+		if e, _ := c.server.findEndpoint(m); e != nil {
 			right = e.right
 		}
 	}
@@ -156,7 +157,7 @@ func (c *conn) mayPublish(m *wire.Message) bool {
 	// JetStream's callers need not wait for their timeout. Others would take any answer for success.
 	if isPull {
 		c.sendStatus(m.Reply, forbidden)
-	} else if isAPI || right == auth.Produce && c.door.catalog.Load().capturing(m.Subject) != nil {
+	} else if isAPI || right == auth.Produce && c.server.index.Load().capturing(m.Subject) != nil {
 		c.sendAnswer(m.Reply, fmt.Appendf(nil, `{"error":{"code":403,"description":%s}}`, mustJSON(err.Error())))
 	}
 	return false

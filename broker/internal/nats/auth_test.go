@@ -15,7 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/broker/internal/brokertest"
-	door "github.com/weir/weir/broker/internal/nats"
+	server "github.com/weir/weir/broker/internal/nats"
 	"github.com/weir/weir/metadata"
 )
 
@@ -86,7 +86,7 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 		"orders.new": producers, "_INBOX.other": producers,
 		"$JS.API.CONSUMER.MSG.NEXT.s.c": consumers, "$JS.ACK.s.c.1.1.1.1.0": consumers,
 	}
-	for prefix, subject := range door.Endpoints() {
+	for prefix, subject := range server.Endpoints() {
 		if subjects[subject] = api[prefix]; api[prefix] == "" {
 			t.Fatalf("endpoint %s has no rule", prefix)
 		}

@@ -73,12 +73,12 @@ func TestStockCommandLine(t *testing.T) {
 }
 
 // hasSubscriber sends one message if so, and none otherwise.
-func hasSubscriber(r *rig, subject string) bool {
+func hasSubscriber(r *fixture, subject string) bool {
 	inbox := must(r.nc.SubscribeSync(r.nc.NewInbox()))
 	r.ok(r.nc.PublishRequest(subject, inbox.Subject, nil))
 	r.flush()
 	if pending, _, _ := inbox.Pending(); pending == 0 {
 		return true
 	}
-	return second(inbox.NextMsg(patience)) == nil
+	return second(inbox.NextMsg(timeout)) == nil
 }

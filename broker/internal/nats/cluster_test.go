@@ -17,8 +17,8 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// awaitInterest returns once all that a client has subscribed to so far is known at another's node.
-func awaitInterest(of, at *rig) {
+// waitForInterest returns once all that a client has subscribed to so far is known at another's node.
+func waitForInterest(of, at *fixture) {
 	probe := must(of.nc.Subscribe(nats.NewInbox(), func(m *nats.Msg) { _ = m.Respond(nil) }))
 	brokertest.Eventually(at.T, "interest has spread", func() bool { return second(at.nc.Request(probe.Subject, nil, time.Second)) == nil })
 }
@@ -26,7 +26,7 @@ func awaitInterest(of, at *rig) {
 func TestCoreMessagesCrossTheCluster(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
-	var clients []*rig
+	var clients []*fixture
 	var plain, queued []*nats.Subscription
 	for _, node := range cluster {
 		r := connect(t, node.NATSURL(), nats.IgnoreDiscoveredServers())
@@ -41,13 +41,13 @@ func TestCoreMessagesCrossTheCluster(t *testing.T) {
 	for round := 1; round <= 2; round++ {
 		for _, from := range clients {
 			for _, to := range clients {
-				awaitInterest(to, from)
+				waitForInterest(to, from)
 			}
 			for range count {
 				from.ok(from.nc.Publish("a.b", nil))
 			}
 			for _, to := range clients {
-				awaitInterest(to, from) // its request follows the messages
+				waitForInterest(to, from) // its request follows the messages
 			}
 		}
 		total := 0
@@ -68,10 +68,10 @@ func TestCoreMessagesCrossTheCluster(t *testing.T) {
 
 	// A reply finds an inbox that is only as old as its request.
 	must(clients[2].nc.Subscribe("echo", func(m *nats.Msg) { _ = m.Respond(m.Data) }))
-	awaitInterest(clients[2], clients[0])
+	waitForInterest(clients[2], clients[0])
 	fresh := connect(t, cluster[0].NATSURL(), nats.UseOldRequestStyle())
 	for range 100 {
-		must(fresh.nc.Request("echo", nil, patience))
+		must(fresh.nc.Request("echo", nil, timeout))
 	}
 	clients[2].nc.Close()
 	fresh.eventually("interest is withdrawn", func() any { return second(fresh.nc.Request("echo", nil, time.Second)) }, nats.ErrNoResponders)
@@ -79,7 +79,7 @@ func TestCoreMessagesCrossTheCluster(t *testing.T) {
 
 // flood publishes numbered messages, each with an id, from before a disturbance until after it.
 // It returns the answers in order.
-func (r *rig) flood(subject string, disturb func()) (answers []jetstream.PubAckFuture) {
+func (r *fixture) flood(subject string, disturb func()) (answers []jetstream.PubAckFuture) {
 	var over atomic.Bool
 	const window = 500
 	for after := 0; after < 2*window; {
@@ -101,7 +101,7 @@ func (r *rig) flood(subject string, disturb func()) (answers []jetstream.PubAckF
 }
 
 // consumeAll returns a count of the distinct messages that a consumer has got.
-func (r *rig) consumeAll(c jetstream.Consumer) func() any {
+func (r *fixture) consumeAll(c jetstream.Consumer) func() any {
 	var distinct atomic.Int64
 	messages := must(c.Messages(jetstream.PullExpiry(time.Hour))) // so that only a status can renew a pull in time
 	r.Cleanup(messages.Stop)
@@ -137,7 +137,7 @@ func TestMovesAreHiddenFromClients(t *testing.T) {
 		}
 	})
 	for i, answer := range answers {
-		ack, err := r.await(answer)
+		ack, err := r.ackOf(answer)
 		r.ok(err)
 		r.equal("sequence", ack.Sequence, i+1)
 	}
@@ -154,7 +154,7 @@ func TestEveryPublishIsAnsweredWhenTheOwnerDies(t *testing.T) {
 	answers := r.flood("s.a", owner.Kill)
 	sequenceOf := map[int]uint64{}
 	for i, answer := range answers {
-		ack, err := r.await(answer)
+		ack, err := r.ackOf(answer)
 		for err != nil {
 			r.equal("failure", code(err), 10008)
 			ack, err = r.js.Publish(r.Context(), "s.a", answer.Msg().Data, jetstream.WithMsgID(strconv.Itoa(i)))
@@ -172,7 +172,7 @@ func TestEveryPublishIsAnsweredWhenTheOwnerDies(t *testing.T) {
 func TestAStreamIsKnownEverywhereOnceCreated(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) { n.Config.Relay = true })
-	var clients []*rig
+	var clients []*fixture
 	for _, node := range cluster {
 		clients = append(clients, connect(t, node.NATSURL()))
 	}
@@ -193,7 +193,7 @@ func TestAStreamIsKnownEverywhereOnceCreated(t *testing.T) {
 	}
 }
 
-// No socket closes here, so only the verdict of the heartbeats can end the waits.
+// No socket closes here, so only missed heartbeats can end the waits.
 func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 3)
@@ -219,8 +219,8 @@ func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
 	for _, c := range cables[owner] {
 		c.Cut()
 	}
-	r.equal("a publish in flight", code(r.await(must(r.js.PublishAsync("s.a", []byte("lost"))))), 10008)
-	for i, client := range []*rig{r, stranded} {
+	r.equal("a publish in flight", code(r.ackOf(must(r.js.PublishAsync("s.a", []byte("lost"))))), 10008)
+	for i, client := range []*fixture{r, stranded} {
 		brokertest.Eventually(t, "a publish is stored", func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 			defer cancel()

@@ -48,8 +48,8 @@ const (
 	unknownPeer
 	// route is another node, with which this one exchanges core interest and messages.
 	route
-	// tunnelEnd is another node that forwards the stream requests of one of its connections.
-	tunnelEnd
+	// forwardingPeer is another node that forwards the stream requests of one of its connections.
+	forwardingPeer
 )
 
 // options is the JSON of a CONNECT.
@@ -68,27 +68,27 @@ type options struct {
 
 // conn is a connection that this node serves.
 type conn struct {
-	door     *Door
+	server   *Server
 	id       uint64
 	socket   net.Conn
 	out      *outbox.Outbox
 	fromPeer bool
 
-	// The first operation settles these.
+	// The first operation sets these.
 	role    role
 	options options
 
-	access      access
-	takesInfo   atomic.Bool
-	tunnelState atomic.Int32
+	access     access
+	takesInfo  atomic.Bool
+	forwarding atomic.Int32
 	// silences counts the ping intervals since the last input, and is negative before the first.
 	silences atomic.Int32
 
 	// Only the reader uses these.
-	started bool
-	router  router
-	lanes   lanes
-	tunnels map[string]*tunnel
+	started    bool
+	router     router
+	queues     streamQueues
+	forwarders map[string]*forwarder
 
 	mu            sync.Mutex
 	pinger        *time.Timer
@@ -97,22 +97,22 @@ type conn struct {
 	pulls         map[*pull]struct{}
 }
 
-// newConn registers a connection. It closes the socket and returns nil if the door is closed.
-func (d *Door) newConn(socket net.Conn, r role) *conn {
+// newConn registers a connection. It closes the socket and returns nil if the server is closed.
+func (srv *Server) newConn(socket net.Conn, r role) *conn {
 	c := &conn{
-		door: d, id: d.lastConnID.Add(1), socket: socket, fromPeer: r != client, role: r,
+		server: srv, id: srv.lastConnID.Add(1), socket: socket, fromPeer: r != client, role: r,
 		options:       options{Verbose: r == client, Echo: true, Headers: r != client},
 		subscriptions: map[string]*subscription{},
 		pulls:         map[*pull]struct{}{},
 	}
-	c.out = d.config.Outboxes.New(socket, c.resumePulls)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.ctx.Err() != nil {
+	c.out = srv.config.Outboxes.New(socket, c.resumePulls)
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if srv.ctx.Err() != nil {
 		socket.Close()
 		return nil
 	}
-	d.conns[c] = struct{}{}
+	srv.conns[c] = struct{}{}
 	return c
 }
 
@@ -130,7 +130,7 @@ func (c *conn) serve() {
 	c.access.close()
 	c.flush()
 	if breach, ok := errors.AsType[wire.Error](err); ok {
-		c.door.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(err))
+		c.server.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(err))
 		c.refuse(breach)
 	}
 	c.close()
@@ -144,7 +144,7 @@ func (c *conn) read(reader *wire.Reader) error {
 			err = c.handle(&op)
 		} else if err == nil {
 			c.flush() // operations alias the buffer that Fill reuses
-			c.router.relent()
+			c.router.pauseIfCongested()
 			if c.role != route {
 				_ = c.out.WaitRoom() // a closed outbox has closed the socket, which Fill reports
 			}
@@ -167,7 +167,7 @@ func (c *conn) handle(op *wire.Op) (err error) {
 		c.silences.Store(0)
 	}
 	if first && c.role == client {
-		if err := c.admit(op); err != nil {
+		if err := c.authenticate(op); err != nil {
 			return err
 		}
 	}
@@ -183,11 +183,11 @@ func (c *conn) handle(op *wire.Op) (err error) {
 		c.publish(&op.Message)
 		return nil
 	case op.Verb == wire.Msg && c.role == route:
-		c.router.deliverRouted(c.door, op)
-	case op.Verb == wire.Sub && c.role != tunnelEnd:
+		c.router.deliverRouted(c.server, op)
+	case op.Verb == wire.Sub && c.role != forwardingPeer:
 		c.subscribe(op)
 		return nil
-	case op.Verb == wire.Unsub && c.role == tunnelEnd:
+	case op.Verb == wire.Unsub && c.role == forwardingPeer:
 		c.endForwarded(string(op.SID))
 	case op.Verb == wire.Unsub:
 		c.flush() // the pulls that it ends must have begun
@@ -215,13 +215,13 @@ func (c *conn) connect(text []byte) error {
 		return fmt.Errorf("%w: %w", wire.ErrSyntax, err)
 	}
 	if c.role == unknownPeer {
-		c.door.addLink(c.socket, c.options.Node, c.options.Route)
+		c.server.addLink(c.socket, c.options.Node, c.options.Route)
 		if c.options.Route {
 			c.role = route
-			c.door.interests.addRoute(c)
+			c.server.interests.addRoute(c)
 		} else {
-			c.role = tunnelEnd
-			c.tunnelState.Store(tunnelInUse)
+			c.role = forwardingPeer
+			c.forwarding.Store(forwardingOn)
 		}
 	}
 	return nil
@@ -237,10 +237,10 @@ func (c *conn) refuse(reason wire.Error) { c.out.Send([]byte("-ERR '" + reason +
 
 // pong answers once all earlier operations have reached their streams' owners.
 func (c *conn) pong() {
-	c.settle()
+	c.flushAndWait()
 	c.out.Send(pongLine)
 	// An INFO ahead of the first PONG would fail the client's handshake.
-	if c.options.Protocol > 0 && !c.takesInfo.Swap(true) && len(c.door.connectURLs()) > 0 {
+	if c.options.Protocol > 0 && !c.takesInfo.Swap(true) && len(c.server.connectURLs()) > 0 {
 		c.out.Send(c.info(false))
 	}
 }
@@ -248,7 +248,7 @@ func (c *conn) pong() {
 func (c *conn) publish(m *wire.Message) {
 	taken := false
 	if subject.Valid(m.Subject) {
-		taken = c.role == client && c.access.has(auth.Produce) && c.router.deliver(c.door, c, m)
+		taken = c.role == client && c.access.has(auth.Produce) && c.router.deliver(c.server, c, m)
 		taken = c.capture(m) || taken
 	} else if c.options.Pedantic {
 		c.refuse("Invalid Publish Subject")
@@ -275,24 +275,24 @@ func (c *conn) checkSilence() {
 }
 
 func (c *conn) close() {
-	d := c.door
+	srv := c.server
 	c.mu.Lock()
 	subscriptions := c.subscriptions
 	c.pinger.Stop()
 	c.pinger, c.subscriptions, c.inboxes = nil, nil, subject.Tree[*subscription]{}
 	c.mu.Unlock()
 	for _, s := range subscriptions {
-		d.interests.remove(s)
+		srv.interests.remove(s)
 	}
-	d.interests.removeRoute(c)
+	srv.interests.removeRoute(c)
 	c.cancelPulls(func(*pull) bool { return true })
 	c.out.Close(linger)
-	for _, t := range c.tunnels {
-		t.settle()
-		t.out.Close(linger)
+	for _, f := range c.forwarders {
+		f.waitReceived()
+		f.out.Close(linger)
 	}
-	d.removeLink(c.socket)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.conns, c)
+	srv.removeLink(c.socket)
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	delete(srv.conns, c)
 }

@@ -1,13 +1,13 @@
-// Package nats is the front door for NATS clients: core publish and subscribe, and JetStream
+// Package nats is the protocol server for NATS clients: core publish and subscribe, and JetStream
 // streams with pull consumers, which are topics and subscriptions.
 //
-// A connection's reader parses all that one read brought, delivers it to core subscribers, and
-// sorts what concerns streams into one lane for each. Before it reads again it empties the lanes:
-// into the topic if this node owns it, and otherwise into a tunnel to the owner. So a busy
-// publisher's messages share entries, and an idle one's wait for nothing.
+// A connection's reader parses everything that one read returned, delivers it to core subscribers, and puts the
+// requests for each stream into a stream queue. Before it reads again it empties each queue: into the topic if this
+// node owns it, and otherwise into a forwarder to the owner. So a busy publisher's messages share entries, and an
+// idle publisher's messages don't wait.
 //
 // Nodes speak the client protocol to each other too. One route joins each pair and carries core
-// interest and messages. A tunnel belongs to one connection, so back-pressure reaches only that
+// interest and messages. A forwarder belongs to one connection, so back-pressure reaches only that
 // client, and replies need no interest to find it.
 //
 // Invariants:

@@ -119,7 +119,7 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 	for range count {
 		last = must(r.js.PublishAsync("s.a", make([]byte, size)))
 	}
-	r.equal("stored", must(r.await(last)).Sequence, count)
+	r.equal("stored", must(r.ackOf(last)).Sequence, count)
 	read, err := io.Copy(io.Discard, subscriber.in)
 	r.equal("the subscriber was cut off", read < count*size && !errors.Is(err, os.ErrDeadlineExceeded), true)
 

@@ -18,14 +18,14 @@ func atBothVersions(t *testing.T, test func(t *testing.T, version brokertest.Opt
 	t.Run("newest", func(t *testing.T) { t.Parallel(); test(t, func(*brokertest.Node) {}) })
 }
 
-func (r *rig) unacknowledged(c jetstream.Consumer) uint64 {
+func (r *fixture) unacknowledged(c jetstream.Consumer) uint64 {
 	r.Helper()
 	info := must(c.Info(r.Context()))
 	return uint64(info.NumAckPending) + info.NumPending
 }
 
 // expectIgnored says all that can be said of a late message, whose sequence is c's only one.
-func (r *rig) expectIgnored(late jetstream.Msg, c jetstream.Consumer) {
+func (r *fixture) expectIgnored(late jetstream.Msg, c jetstream.Consumer) {
 	r.Helper()
 	fresh := r.fetch(c, 1)[0]
 	r.equal("tokens", strings.Count(fresh.Reply(), ".")+1, 9)
@@ -33,7 +33,7 @@ func (r *rig) expectIgnored(late jetstream.Msg, c jetstream.Consumer) {
 	numbers := []uint64{meta.NumDelivered, meta.Sequence.Stream, meta.Sequence.Consumer, meta.NumPending}
 	r.equal("numbers", numbers, "[1 1 1 0]")
 	for _, word := range []string{"-NAK", "+WPI", "+TERM", "+ACK", `+NXT {"no_wait":true}`} {
-		must(r.nc.Request(late.Reply(), []byte(word), patience))
+		must(r.nc.Request(late.Reply(), []byte(word), timeout))
 		r.equal("unacknowledged after "+word, r.unacknowledged(c), 1)
 		r.expectNothing(c)
 	}
@@ -45,7 +45,7 @@ func TestALateAckMissesANewerStreamOrConsumer(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		_, others := ownerOf(t, brokertest.StartCluster(t, 2, version), "s")
 		r := connect(t, others[0].NATSURL())
-		config := consumerConfig{Durable: "c", AckWait: patience}
+		config := consumerConfig{Durable: "c", AckWait: timeout}
 		s := r.stream("s", streamConfig{})
 		r.publish("s.a", 0, 1)
 		late := r.fetch(r.consumer(s, config), 1)[0]
@@ -67,7 +67,7 @@ func TestALateAckMissesANewerStreamOrConsumer(t *testing.T) {
 func TestALateAckMissesANewerStreamOnTheSameTopic(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		node := brokertest.Start(t, version)
-		r, config := connect(t, node.NATSURL()), consumerConfig{Durable: "c", AckWait: patience}
+		r, config := connect(t, node.NATSURL()), consumerConfig{Durable: "c", AckWait: timeout}
 		r.ok(node.Catalog.Create(r.Context(), "persistent://public/default/s", 0, nil))
 		s := r.stream("s", streamConfig{})
 		r.publish("s.a", 0, 1)
@@ -81,7 +81,7 @@ func TestALateAckMissesANewerStreamOnTheSameTopic(t *testing.T) {
 func TestAnAckCountsAfterARestartAndAnUpgrade(t *testing.T) {
 	t.Parallel()
 	node := brokertest.Start(t, brokertest.AtVersion1)
-	r, config := connect(t, node.NATSURL()), consumerConfig{Durable: "c", AckWait: patience}
+	r, config := connect(t, node.NATSURL()), consumerConfig{Durable: "c", AckWait: timeout}
 	r.stream("s", streamConfig{})
 	r.publish("s.a", 0, 1)
 	ofFormerStream := r.fetch(r.consumer(must(r.js.Stream(r.Context(), "s")), config), 1)[0]
@@ -113,7 +113,7 @@ func TestAnAckCountsAfterARestartAndAnUpgrade(t *testing.T) {
 	d := r.consumer(s, consumerConfig{Durable: "d"})
 	r.restart(node)
 	r.doubleAck(late, fresh[0])
-	must(r.nc.Request("$JS.ACK.s.c.1.2.0.0.0", nil, patience)) // made by hand, from a sequence alone
+	must(r.nc.Request("$JS.ACK.s.c.1.2.0.0.0", nil, timeout)) // made by hand, from a sequence alone
 	r.equal("unacknowledged", []uint64{r.unacknowledged(c), r.unacknowledged(d)}, "[2 4]")
 }
 
@@ -140,7 +140,7 @@ func TestALateForwardedRequestMissesANewerStream(t *testing.T) {
 	r.stream("s", streamConfig{})
 	record := owner.Group.State().Topic("persistent://public/default/s")
 
-	// Each connection has its tunnel before the cable is cut.
+	// Each connection has its forwarder before the cable is cut.
 	requests := []string{"STREAM.PURGE.s", "STREAM.DELETE.s", "CONSUMER.DELETE.s.c"}
 	var clients []raw
 	for range requests {
@@ -186,7 +186,7 @@ func TestAForwardedRequestFindsTheStreamThatItsConnectionIsCreating(t *testing.T
 			r.ok(r.nc.PublishRequest("$JS.API."+request[0], "in", []byte(request[1])))
 		}
 		for _, request := range requests {
-			if answer := string(must(answers.NextMsg(patience)).Data); strings.Contains(answer, `"error"`) {
+			if answer := string(must(answers.NextMsg(timeout)).Data); strings.Contains(answer, `"error"`) {
 				t.Errorf("%s, sent without waiting for the requests before it, gets %s", request[0], answer)
 			}
 		}

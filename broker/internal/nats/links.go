@@ -14,99 +14,99 @@ const (
 	clusterName = "weir"
 	// linkInterval is how often missing routes are dialled, and links to dead nodes closed.
 	linkInterval = 100 * time.Millisecond
-	// linkGrace spares a new link, since a node that has just returned may still count as dead.
+	// linkGrace is how long a new link stays open regardless, since a node that has just returned may still count as dead.
 	linkGrace = time.Second
 )
 
-// link is a route, or either end of a tunnel.
+// link is a route, or either end of a forwarder.
 type link struct {
 	node    string
 	isRoute bool
 	since   time.Time
 }
 
-func (d *Door) addLink(socket net.Conn, node string, isRoute bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for old, l := range d.links {
+func (srv *Server) addLink(socket net.Conn, node string, isRoute bool) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	for old, l := range srv.links {
 		if isRoute && l.isRoute && l.node == node {
 			old.Close() // the other node has given it up, and two would deliver twice
 		}
 	}
-	d.links[socket] = link{node, isRoute, time.Now()}
+	srv.links[socket] = link{node, isRoute, time.Now()}
 }
 
-func (d *Door) removeLink(socket net.Conn) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.links, socket)
+func (srv *Server) removeLink(socket net.Conn) {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	delete(srv.links, socket)
 }
 
-// dial opens a route or a tunnel.
-func (d *Door) dial(ctx context.Context, node string, isRoute bool) (net.Conn, error) {
-	socket, err := d.config.Cluster.Peers.Dial(ctx, node, peer.NATS)
+// dial opens a route or a forwarder.
+func (srv *Server) dial(ctx context.Context, node string, isRoute bool) (net.Conn, error) {
+	socket, err := srv.config.Cluster.Peers.Dial(ctx, node, peer.NATS)
 	if err != nil {
 		return nil, err
 	}
-	hello := options{Headers: true, Node: d.config.Self.Name, Route: isRoute}
+	hello := options{Headers: true, Node: srv.config.Self.Name, Route: isRoute}
 	if _, err := fmt.Fprintf(socket, "CONNECT %s\r\n", mustJSON(hello)); err != nil {
 		socket.Close()
 		return nil, err
 	}
-	d.addLink(socket, node, isRoute)
+	srv.addLink(socket, node, isRoute)
 	return socket, nil
 }
 
-// tendLinks closes the links to nodes that have gone silent, which answers what waits on them, and
+// maintainLinks closes the links to nodes that have gone silent, which answers what waits on them, and
 // opens the routes that are missing. Of each pair, the node with the lower name dials.
-func (d *Door) tendLinks() {
+func (srv *Server) maintainLinks() {
 	alive := map[string]bool{}
-	for _, node := range d.config.Group.State().Nodes() {
-		alive[node.Name] = d.config.Cluster.Alive(node.Name)
+	for _, node := range srv.config.Group.State().Nodes() {
+		alive[node.Name] = srv.config.Cluster.Alive(node.Name)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for socket, l := range d.links {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	for socket, l := range srv.links {
 		if !alive[l.node] && time.Since(l.since) > linkGrace {
 			socket.Close()
 		}
 	}
 	for node := range alive {
-		if alive[node] && node > d.config.Self.Name && !d.dialled[node] {
-			d.dialled[node] = true
-			d.workers.Go(func() { d.serveRoute(node) })
+		if alive[node] && node > srv.config.Self.Name && !srv.dialled[node] {
+			srv.dialled[node] = true
+			srv.workers.Go(func() { srv.serveRoute(node) })
 		}
 	}
 }
 
-func (d *Door) serveRoute(node string) {
-	if socket, err := d.dial(d.ctx, node, true); err == nil {
-		if c := d.newConn(socket, route); c != nil {
-			d.interests.addRoute(c)
-			c.out.Send(pingLine) // the answer is what an idle route has to show for its handshake
+func (srv *Server) serveRoute(node string) {
+	if socket, err := srv.dial(srv.ctx, node, true); err == nil {
+		if c := srv.newConn(socket, route); c != nil {
+			srv.interests.addRoute(c)
+			c.out.Send(pingLine) // the PONG keeps an idle route from failing the handshake timeout
 			c.serve()
 		}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.dialled, node)
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	delete(srv.dialled, node)
 }
 
-// retireTunnels has the other nodes stop forwarding to this one, which is draining, and waits until
+// retireForwarders has the other nodes stop forwarding to this one, which is draining, and waits until
 // what they had sent by then has been answered by the streams' next owners.
-func (d *Door) retireTunnels() {
-	if self := d.config.Group.State().Node(d.config.Self.Name); self == nil || self.State == metadata.Active {
+func (srv *Server) retireForwarders() {
+	if self := srv.config.Group.State().Node(srv.config.Self.Name); self == nil || self.State == metadata.Active {
 		return
 	}
 	for deadline := time.Now().Add(holdLimit); time.Now().Before(deadline); time.Sleep(retryPause) {
 		busy := false
-		for _, c := range d.connections() {
-			if c.tunnelState.CompareAndSwap(tunnelInUse, tunnelRetiring) {
+		for _, c := range srv.connections() {
+			if c.forwarding.CompareAndSwap(forwardingOn, forwardingRetiring) {
 				c.out.Send(retireLine)
 			}
-			busy = busy || c.tunnelState.Load() == tunnelRetiring
+			busy = busy || c.forwarding.Load() == forwardingRetiring
 		}
-		if !busy && d.relaying.Load() == 0 {
+		if !busy && srv.relaying.Load() == 0 {
 			return
 		}
 	}

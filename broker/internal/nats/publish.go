@@ -23,20 +23,20 @@ const (
 	memberOverhead = 24
 	// outcomeSize is what a jetstream.Outcome counts for in memory.
 	outcomeSize = 32
-	// maxRatePause is the longest that a reader rests for a topic's publish rate.
+	// maxRatePause is the longest that a reader pauses for a topic's publish rate.
 	maxRatePause = 2 * time.Second
 )
 
 var publicationLists = sync.Pool{New: func() any { return new([maxBatchMessages]jetstream.Publication) }}
 
 // store appends the first publishes as one entry, and returns their number.
-func (c *conn) store(l *lane, todo []request) (count int, err error) {
+func (c *conn) store(q *streamQueue, todo []request) (count int, err error) {
 	size, replySize := 0, 0
 	for ; count < min(len(todo), maxBatchMessages) && todo[count].kind == publishRequest; count++ {
 		r := &todo[count]
 		// A header can double, if its lines are as short as can be.
 		next := len(r.Subject) + 2*len(r.Header) + len(r.Payload) + memberOverhead
-		if count > 0 && size+next > min(maxBatchBytes, c.door.config.MaxPayload) {
+		if count > 0 && size+next > min(maxBatchBytes, c.server.config.MaxPayload) {
 			break
 		}
 		size, replySize = size+next, replySize+len(r.Reply)+1
@@ -57,16 +57,16 @@ func (c *conn) store(l *lane, todo []request) (count int, err error) {
 			outcomes[i].Err = errkind.BadRequest.Errorf("%v", err)
 		}
 	}
-	pause, err := l.topic.Store(c.door.ctx, jetstream.Batch{
+	pause, err := q.topic.Store(c.server.ctx, jetstream.Batch{
 		Publications: list[:count], Outcomes: outcomes, Bytes: int64(size), Held: int64(replySize + count*outcomeSize),
-		Done: func(err error) { c.answerPublishes(l, replies, outcomes, err) },
+		Done: func(err error) { c.answerPublishes(q, replies, outcomes, err) },
 	})
 	time.Sleep(min(pause, maxRatePause))
 	return count, err
 }
 
-// answerPublishes takes the reply subjects with a blank after each.
-func (c *conn) answerPublishes(l *lane, replies []byte, outcomes []jetstream.Outcome, failure error) {
+// answerPublishes answers a batch. In replies, each reply subject is followed by a blank.
+func (c *conn) answerPublishes(q *streamQueue, replies []byte, outcomes []jetstream.Outcome, failure error) {
 	if failure != nil {
 		failure = fmt.Errorf("%w; the message may or may not be stored", failure)
 	}
@@ -79,11 +79,11 @@ func (c *conn) answerPublishes(l *lane, replies []byte, outcomes []jetstream.Out
 		replies = replies[end+1:]
 		switch err := cmp.Or(outcome.Err, failure); {
 		case err != nil && end == 0:
-			c.warnUnstored(l, err)
+			c.warnUnstored(q, err)
 		case err != nil:
 			answer.Payload = errorJSON(err)
 		default:
-			answer.Payload = strconv.AppendInt(append(space[:0], l.ackPrefix...), outcome.Sequence+1, 10)
+			answer.Payload = strconv.AppendInt(append(space[:0], q.ackPrefix...), outcome.Sequence+1, 10)
 			if outcome.Duplicate {
 				answer.Payload = append(answer.Payload, `,"duplicate":true`...)
 			}

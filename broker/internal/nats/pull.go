@@ -24,7 +24,7 @@ var (
 	noMessages       = wire.Status("404 No Messages")
 )
 
-// pull is a connection's pull that is waiting, here or behind a tunnel.
+// pull is a connection's pull that is waiting, here or behind a forwarder.
 type pull struct {
 	conn   *conn
 	inbox  []byte
@@ -56,20 +56,20 @@ func parsePull(body []byte) (wire.PullRequest, error) {
 	return r, nil
 }
 
-func (c *conn) startPull(l *lane, m *wire.Message) error {
+func (c *conn) startPull(q *streamQueue, m *wire.Message) error {
 	request, err := parsePull(m.Payload)
 	if err != nil {
 		return err
 	}
 	names := m.Subject[len(pullPrefix):]
 	_, consumer := subject.Cut(names)
-	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: l.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
+	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: q.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
 	p.state = jetstream.Pull{PullRequest: jetstream.PullRequest(request), Client: p}
 	p.cancel = func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
 		err = errkind.PullLimit.Errorf("Exceeded MaxWaiting of a connection")
 	} else {
-		err = l.topic.StartPull(string(consumer), &p.state)
+		err = q.topic.StartPull(string(consumer), &p.state)
 	}
 	if err != nil {
 		c.removePull(p)
@@ -113,12 +113,12 @@ func (c *conn) resumePulls() {
 	}
 }
 
-// appendPullEnd appends the last words for a pull: a status, unless that is nil.
+// appendPullEnd appends the frames that end a pull. They include the status, unless that is nil.
 func (c *conn) appendPullEnd(b, inbox, status []byte) []byte {
 	if status != nil {
 		b = c.appendAnswer(b, &wire.Message{Subject: inbox, Header: status})
 	}
-	if c.role == tunnelEnd {
+	if c.role == forwardingPeer {
 		b = append(append(append(b, "UNSUB "...), inbox...), "\r\n"...)
 	}
 	return b
@@ -151,7 +151,7 @@ func (p *pull) Deliver(run jetstream.Run) (writable bool) {
 		p.bytes += int64(m.Size())
 	}
 	p.messages += int64(len(run.Messages))
-	c.door.config.Topics.Env().Memory.Reads.Force(int64(len(b.bytes)))
+	c.server.config.Topics.Env().Memory.Reads.Force(int64(len(b.bytes)))
 	return c.out.Deliver(int64(len(b.bytes)), b.bytes)
 }
 

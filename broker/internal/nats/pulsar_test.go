@@ -18,13 +18,13 @@ import (
 )
 
 // bothClients starts a node with a client of each protocol.
-func bothClients(t *testing.T, options ...brokertest.Option) (*brokertest.Node, *rig, pulsar.Client) {
+func bothClients(t *testing.T, options ...brokertest.Option) (*brokertest.Node, *fixture, pulsar.Client) {
 	t.Parallel()
 	node := brokertest.Start(t, options...)
 	return node, connect(t, node.NATSURL()), brokertest.PulsarClient(t, node.PulsarURL())
 }
 
-func topicStats(node *brokertest.Node, r *rig, stream string) topic.Stats {
+func topicStats(node *brokertest.Node, r *fixture, stream string) topic.Stats {
 	return must(node.Topics.Open(r.Context(), topicOf(stream), false)).Stats()
 }
 
@@ -147,7 +147,7 @@ func TestAWorkQueueKeepsWhatAPulsarSubscriptionNeeds(t *testing.T) {
 	r.doubleAck(r.fetch(r.consumer(s, consumerConfig{Durable: "n"}), 5)...)
 	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"})
 	r.ok(consumer.AckCumulative(brokertest.Expect(t, consumer, 0, 5)[4]))
-	r.awaitState(s, "0 in 6..5")
+	r.waitForState(s, "0 in 6..5")
 }
 
 func TestBlockedPublishesAreAnsweredOrHeld(t *testing.T) {

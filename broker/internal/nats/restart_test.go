@@ -12,7 +12,7 @@ import (
 )
 
 // restart kills the node, starts it, and waits until the client is back.
-func (r *rig) restart(node *brokertest.Node) {
+func (r *fixture) restart(node *brokertest.Node) {
 	before := r.nc.Stats().Reconnects
 	node.Restart()
 	r.eventually("reconnected", func() any { return r.nc.Stats().Reconnects > before && r.nc.IsConnected() }, true)

@@ -14,21 +14,21 @@ import (
 // only a little slower aren't closed.
 const congestionPause = 2 * time.Millisecond
 
-// push queues what has nowhere else to wait, and closes a connection that is too far behind.
-// It reports whether the connection is on its way there.
+// push queues a core message, which no log holds, and closes a connection that is too far behind.
+// It reports whether the connection is falling behind.
 func (c *conn) push(frame []byte) (congested bool) {
 	if c.out.Deliver(0, frame) {
 		return false
 	}
 	queued := c.out.Queued()
-	if queued > c.door.maxPending {
-		c.door.warn("closing a slow NATS subscriber", zap.Stringer("client", c.socket.RemoteAddr()), zap.Int64("queued_bytes", queued))
+	if queued > c.server.maxPending {
+		c.server.warn("closing a slow NATS subscriber", zap.Stringer("client", c.socket.RemoteAddr()), zap.Int64("queued_bytes", queued))
 		c.out.Close(0)
 	}
-	return queued > c.door.maxPending/4
+	return queued > c.server.maxPending/4
 }
 
-// router delivers core messages for one goroutine. It keeps the audience of the last subject.
+// router delivers core messages for one goroutine. It caches the subscribers of the last subject.
 type router struct {
 	key     []byte
 	version uint64
@@ -39,8 +39,8 @@ type router struct {
 }
 
 // deliver sends a message to its subscribers, and reports whether there were any.
-func (r *router) deliver(d *Door, from *conn, m *wire.Message) bool {
-	if t := &d.interests; r.stale(t, m.Subject) {
+func (r *router) deliver(srv *Server, from *conn, m *wire.Message) bool {
+	if t := &srv.interests; r.stale(t, m.Subject) {
 		var space [8]*interest
 		t.mu.RLock()
 		for _, i := range t.tree.AppendMatches(space[:0], m.Subject) {
@@ -52,8 +52,8 @@ func (r *router) deliver(d *Door, from *conn, m *wire.Message) bool {
 }
 
 // deliverRouted takes a message that another node has matched with one interest of this one.
-func (r *router) deliverRouted(d *Door, op *wire.Op) {
-	if t := &d.interests; r.stale(t, op.SID) {
+func (r *router) deliverRouted(srv *Server, op *wire.Op) {
+	if t := &srv.interests; r.stale(t, op.SID) {
 		t.mu.RLock()
 		if i := t.byID[string(op.SID)]; i != nil {
 			r.include(i, func(c *conn) bool { return c.role == client })
@@ -63,7 +63,7 @@ func (r *router) deliverRouted(d *Door, op *wire.Op) {
 	r.send(&op.Message)
 }
 
-// stale reports whether the audience must be gathered anew, and if so empties it.
+// stale reports whether the cached subscribers must be found again, and if so clears them.
 func (r *router) stale(t *interests, key []byte) bool {
 	version := t.version.Load()
 	if version == r.version && bytes.Equal(key, r.key) {
@@ -114,8 +114,8 @@ func (r *router) sendTo(s *subscription, m *wire.Message) bool {
 	return true
 }
 
-// relent pauses if a subscriber has been falling behind since the last call.
-func (r *router) relent() {
+// pauseIfCongested pauses if a subscriber has been falling behind since the last call.
+func (r *router) pauseIfCongested() {
 	if r.congested {
 		r.congested = false
 		time.Sleep(congestionPause)

@@ -100,7 +100,7 @@ func TestAReplySubjectCanNotBorrowTheRightsOfAService(t *testing.T) {
 	service.flush()
 	producer := bearerOf(t, n, "producer")
 	refused := producer.refused(producer.PublishRequest("service", "$JS.API.STREAM.DELETE.s", nil), producer.PublishRequest("service", "_INBOX.own", nil))
-	service.ok(must(requests.NextMsg(patience)).Respond(nil))
+	service.ok(must(requests.NextMsg(timeout)).Respond(nil))
 	service.equal("refused, and the stream's state", []any{refused, service.state(s)}, "[true 0 in 0..0]")
 }
 
@@ -128,7 +128,7 @@ func TestASubjectWithNamesToSpareChangesNothing(t *testing.T) {
 	r.consumer(s, consumerConfig{Durable: "c"})
 	r.publish("s.a", 0, 3)
 	for _, subject := range []string{"STREAM.PURGE.s.a", "CONSUMER.DELETE.s.c.d", "STREAM.DELETE.s.a"} {
-		if answer := must(r.nc.Request("$JS.API."+subject, nil, patience)); !strings.Contains(string(answer.Data), "not supported") {
+		if answer := must(r.nc.Request("$JS.API."+subject, nil, timeout)); !strings.Contains(string(answer.Data), "not supported") {
 			t.Errorf("%s was answered with %s", subject, answer.Data)
 		}
 	}

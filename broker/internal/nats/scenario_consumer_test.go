@@ -15,13 +15,13 @@ import (
 
 type consumerConfig = jetstream.ConsumerConfig
 
-func (r *rig) progress(c jetstream.Consumer) any {
+func (r *fixture) progress(c jetstream.Consumer) any {
 	i := must(c.Info(r.Context()))
 	return fmt.Sprintf("delivered %d/%d, floor %d, out %d, again %d, pending %d",
 		i.Delivered.Consumer, i.Delivered.Stream, i.AckFloor.Stream, i.NumAckPending, i.NumRedelivered, i.NumPending)
 }
 
-func (r *rig) awaitPulls(c jetstream.Consumer, want int) {
+func (r *fixture) waitForPulls(c jetstream.Consumer, want int) {
 	r.Helper()
 	r.eventually("waiting pulls", func() any { return must(c.Info(r.Context())).NumWaiting }, want)
 }
@@ -30,7 +30,7 @@ func (r *rig) awaitPulls(c jetstream.Consumer, want int) {
 // the goroutine that sent the last one runs on, and looks again only at a new call. A pull that the
 // server lost still counts as open, so this hides no fault of the server's.
 func nextMessage(messages jetstream.MessagesContext) (m jetstream.Msg, err error) {
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(timeout); ; {
 		if m, err = messages.Next(jetstream.NextMaxWait(time.Second)); !errors.Is(err, nats.ErrTimeout) || time.Now().After(deadline) {
 			return m, err
 		}
@@ -38,7 +38,7 @@ func nextMessage(messages jetstream.MessagesContext) (m jetstream.Msg, err error
 }
 
 // expectInOrder takes the messages numbered [from, to) from an iterator.
-func (r *rig) expectInOrder(messages jetstream.MessagesContext, from, to int, each func(jetstream.Msg) error) {
+func (r *fixture) expectInOrder(messages jetstream.MessagesContext, from, to int, each func(jetstream.Msg) error) {
 	r.Helper()
 	for i := from; i < to; i++ {
 		m, err := nextMessage(messages)
@@ -51,7 +51,7 @@ func (r *rig) expectInOrder(messages jetstream.MessagesContext, from, to int, ea
 func noAck(jetstream.Msg) error { return nil }
 
 var consumerScenarios = []scenario{
-	{"consumers", func(r *rig, name string) {
+	{"consumers", func(r *fixture, name string) {
 		s, ctx := r.stream(name, streamConfig{MaxConsumers: 2}), r.Context()
 		c := r.consumer(s, consumerConfig{Durable: "a"}).CachedInfo().Config
 		r.equal("defaults", []any{c.Name, c.AckWait, c.MaxDeliver, c.MaxAckPending, c.MaxWaiting, c.InactiveThreshold}, "[a 30s -1 1000 512 0s]")
@@ -77,7 +77,7 @@ var consumerScenarios = []scenario{
 		r.consumer(s, consumerConfig{InactiveThreshold: 300 * time.Millisecond})
 		r.eventually("consumers", func() any { return must(s.Info(ctx)).State.Consumers }, 1)
 	}},
-	{"fetch", func(r *rig, name string) {
+	{"fetch", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		c := r.consumer(s, consumerConfig{Durable: "c"})
 		r.expectNothing(c)
@@ -90,16 +90,16 @@ var consumerScenarios = []scenario{
 		r.equal("progress", r.progress(c), "delivered 4/4, floor 1, out 2, again 0, pending 6")
 		r.equal("at hand", sequences(r.drain(c.FetchNoWait(100))), span(5, 10))
 		r.equal("expired", len(r.drain(c.Fetch(1, jetstream.FetchMaxWait(50*time.Millisecond)))), 0)
-		batch, err := c.Fetch(1, jetstream.FetchMaxWait(patience))
-		r.awaitPulls(c, 1)
+		batch, err := c.Fetch(1, jetstream.FetchMaxWait(timeout))
+		r.waitForPulls(c, 1)
 		r.publish(name+".a", 0, 1)
 		r.equal("awaited", sequences(r.drain(batch, err)), "[11]")
 		for range 5 {
 			must(r.js.Publish(r.Context(), name+".a", make([]byte, 1000)))
 		}
-		r.equal("by bytes", sequences(r.drain(c.FetchBytes(3800, jetstream.FetchMaxWait(patience)))), "[12 13 14]")
+		r.equal("by bytes", sequences(r.drain(c.FetchBytes(3800, jetstream.FetchMaxWait(timeout)))), "[12 13 14]")
 	}},
-	{"consume", func(r *rig, name string) {
+	{"consume", func(r *fixture, name string) {
 		const count = 5000
 		s := r.stream(name, streamConfig{})
 		r.publish(name+".a", 0, count)
@@ -113,11 +113,11 @@ var consumerScenarios = []scenario{
 
 		c, failed := r.consumer(s, consumerConfig{Durable: "doomed", DeliverPolicy: jetstream.DeliverNewPolicy}), make(chan error, 10)
 		must(c.Consume(func(jetstream.Msg) {}, jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { failed <- err })))
-		r.awaitPulls(c, 1)
+		r.waitForPulls(c, 1)
 		r.ok(s.DeleteConsumer(r.Context(), "doomed"))
 		r.equal("told of the deletion", errors.Is(<-failed, jetstream.ErrConsumerDeleted), true)
 	}},
-	{"ordered", func(r *rig, name string) {
+	{"ordered", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		r.publish(name+".a", 0, 1000)
 		messages := must(must(s.OrderedConsumer(r.Context(), jetstream.OrderedConsumerConfig{})).Messages())
@@ -128,8 +128,8 @@ var consumerScenarios = []scenario{
 		c := must(s.OrderedConsumer(r.Context(), jetstream.OrderedConsumerConfig{}))
 		r.equal("fetches", sequences(append(r.fetch(c, 3), r.fetch(c, 3)...)), span(1, 6))
 	}},
-	{"older-api", func(r *rig, name string) {
-		js := must(r.nc.JetStream(nats.MaxWait(patience)))
+	{"older-api", func(r *fixture, name string) {
+		js := must(r.nc.JetStream(nats.MaxWait(timeout)))
 		must(js.AddStream(&nats.StreamConfig{Name: name, Subjects: []string{name + ".*"}}))
 		for _, durable := range []string{"d", ""} {
 			s := must(js.PullSubscribe(name+".a", durable, nats.DeliverNew()))
@@ -150,7 +150,7 @@ var consumerScenarios = []scenario{
 			r.ok(s.Unsubscribe())
 		}
 	}},
-	{"starts", func(r *rig, name string) {
+	{"starts", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		r.publish(name+".a", 0, 3)
 		r.publish(name+".b", 3, 6)
@@ -174,7 +174,7 @@ var consumerScenarios = []scenario{
 		}
 		r.equal("first sequences", sequences(firsts), "[1 6 3 7 5 4]")
 	}},
-	{"filters", func(r *rig, name string) {
+	{"filters", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		for i := range 12 {
 			r.publish(fmt.Sprint(name, ".", i%4), i, i+1)
@@ -190,7 +190,7 @@ var consumerScenarios = []scenario{
 		r.expectNothing(c)
 		r.equal("another consumer", sequences(r.fetch(r.consumer(s, consumerConfig{Durable: "all"}), 12)), span(1, 12))
 	}},
-	{"redelivery", func(r *rig, name string) {
+	{"redelivery", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		c := r.consumer(s, consumerConfig{Durable: "c", AckWait: time.Hour, MaxDeliver: 2})
 		r.publish(name+".a", 0, 4)
@@ -211,7 +211,7 @@ var consumerScenarios = []scenario{
 		r.ok(first.InProgress())
 		r.equal("after the ack wait", []any{sequences(r.fetch(c, 1)), time.Since(asked) >= ackWait}, "[[1] true]")
 	}},
-	{"ack-policies", func(r *rig, name string) {
+	{"ack-policies", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		r.publish(name+".a", 0, 10)
 		c := r.consumer(s, consumerConfig{Durable: "all", AckPolicy: jetstream.AckAllPolicy, MaxAckPending: 4})
@@ -224,7 +224,7 @@ var consumerScenarios = []scenario{
 		r.fetch(c, 4)
 		r.equal("progress", r.progress(c), "delivered 4/4, floor 4, out 0, again 0, pending 6")
 	}},
-	{"statuses", func(r *rig, name string) {
+	{"statuses", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		c := r.consumer(s, consumerConfig{Durable: "c", MaxRequestBatch: 10, MaxWaiting: 1, AckWait: time.Hour})
 		var inbox *nats.Subscription
@@ -233,7 +233,7 @@ var consumerScenarios = []scenario{
 			r.ok(r.nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+name+"."+consumer, inbox.Subject, []byte(request)))
 		}
 		next := func() string {
-			m, err := inbox.NextMsg(patience)
+			m, err := inbox.NextMsg(timeout)
 			if err != nil {
 				return err.Error()
 			}
@@ -255,9 +255,9 @@ var consumerScenarios = []scenario{
 		r.equal("a second pull", next(), "409 Exceeded MaxWaiting")
 		r.ok(abandoned.Unsubscribe())
 		r.publish(name+".a", 0, 2)
-		r.awaitPulls(c, 0)
+		r.waitForPulls(c, 0)
 		pull("c", "")
-		first := must(inbox.NextMsg(patience))
+		first := must(inbox.NextMsg(timeout))
 		r.equal("not swallowed", string(first.Data), "message 0")
 		r.ok(r.nc.PublishRequest(first.Reply, inbox.Subject, []byte("+NXT")))
 		r.equal("ack and pull", next(), "message 1")

@@ -10,7 +10,7 @@ import (
 type streamConfig = jetstream.StreamConfig
 
 var streamScenarios = []scenario{
-	{"manage", func(r *rig, name string) {
+	{"manage", func(r *fixture, name string) {
 		ctx := r.Context()
 		r.equal("missing", code(r.js.Stream(ctx, name)), 10059)
 		r.equal("update of a missing one", code(r.js.UpdateStream(ctx, streamConfig{Name: name})), 10059)
@@ -46,21 +46,21 @@ var streamScenarios = []scenario{
 		r.publish(name+".a", 0, 1)
 		r.equal("anew", r.state(s), "1 in 1..1")
 	}},
-	{"publish", func(r *rig, name string) {
+	{"publish", func(r *fixture, name string) {
 		s, watcher := r.stream(name, streamConfig{}), must(r.nc.SubscribeSync(name+".core"))
 		var answers []jetstream.PubAckFuture
 		for range 5000 {
 			answers = append(answers, must(r.js.PublishAsync(name+".a", make([]byte, 100))))
 		}
 		for i, answer := range answers {
-			ack := must(r.await(answer))
+			ack := must(r.ackOf(answer))
 			r.equal("ack", []any{ack.Stream, ack.Sequence, ack.Duplicate}, []any{name, i + 1, false})
 		}
 		r.ok(r.nc.Publish(name+".core", nil))
-		r.awaitState(s, "5001 in 1..5001")
+		r.waitForState(s, "5001 in 1..5001")
 		r.equal("copy for a subscriber", len(r.received(watcher)), 1)
 	}},
-	{"duplicates", func(r *rig, name string) {
+	{"duplicates", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{})
 		var answers []jetstream.PubAckFuture
 		for _, id := range []string{"a", "b", "a", "", "", "b"} {
@@ -68,7 +68,7 @@ var streamScenarios = []scenario{
 		}
 		var got []any
 		for _, answer := range answers {
-			ack := must(r.await(answer))
+			ack := must(r.ackOf(answer))
 			got = append(got, ack.Sequence, ack.Duplicate)
 		}
 		r.equal("acks", got, "[1 false 2 false 1 true 3 false 4 false 2 true]")
@@ -80,7 +80,7 @@ var streamScenarios = []scenario{
 		}
 		r.eventually("the id is forgotten", storedAgain, true)
 	}},
-	{"conditions", func(r *rig, name string) {
+	{"conditions", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{MaxMsgSize: 200})
 		publish := func(size int, options ...jetstream.PublishOpt) any {
 			return code(r.js.Publish(r.Context(), name+".x", make([]byte, size), options...))
@@ -92,7 +92,7 @@ var streamScenarios = []scenario{
 		}, "[10071 <nil> 10071 <nil> 10060 10054 <nil>]")
 		r.equal("state", r.state(s), "3 in 1..3")
 	}},
-	{"get", func(r *rig, name string) {
+	{"get", func(r *fixture, name string) {
 		s, ctx, header := r.stream(name, streamConfig{}), r.Context(), nats.Header{"k": {"1", "2"}}
 		r.publish(name+".a", 0, 3)
 		must(r.js.PublishMsg(ctx, &nats.Msg{Subject: name + ".b", Header: header, Data: []byte("b")}))
@@ -103,7 +103,7 @@ var streamScenarios = []scenario{
 		r.equal("next", must(s.GetMsg(ctx, 2, jetstream.WithGetMsgSubject(name+".c"))).Sequence, 5)
 		r.equal("misses", []any{code(s.GetMsg(ctx, 305)), code(s.GetLastMsgForSubject(ctx, name+".z"))}, "[10037 10037]")
 	}},
-	{"purge", func(r *rig, name string) {
+	{"purge", func(r *fixture, name string) {
 		s, ctx := r.stream(name, streamConfig{}), r.Context()
 		c := r.consumer(s, consumerConfig{Durable: "c"})
 		r.publish(name+".a", 0, 20)
@@ -119,7 +119,7 @@ var streamScenarios = []scenario{
 		r.equal("consumed", sequences(r.fetch(c, 1)), "[21]")
 		r.equal("denied", code(r.stream(name+"2", streamConfig{DenyPurge: true}).Purge(ctx)), 10110)
 	}},
-	{"discard-old", func(r *rig, name string) {
+	{"discard-old", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{MaxMsgs: 10})
 		c := r.consumer(s, consumerConfig{Durable: "c"})
 		r.publish(name+".a", 0, 25)
@@ -134,9 +134,9 @@ var streamScenarios = []scenario{
 
 		s = r.stream(name+"3", streamConfig{MaxAge: 200 * time.Millisecond})
 		r.publish(name+"3.a", 0, 5)
-		r.awaitState(s, "0 in 6..5")
+		r.waitForState(s, "0 in 6..5")
 	}},
-	{"discard-new", func(r *rig, name string) {
+	{"discard-new", func(r *fixture, name string) {
 		for suffix, config := range map[string]streamConfig{"": {MaxMsgs: 3}, "2": {MaxBytes: 35_000}} {
 			config.Discard = jetstream.DiscardNew
 			s := r.stream(name+suffix, config)
@@ -146,7 +146,7 @@ var streamScenarios = []scenario{
 			}
 			var got []any
 			for _, answer := range answers {
-				got = append(got, code(r.await(answer)))
+				got = append(got, code(r.ackOf(answer)))
 			}
 			r.equal("outcomes", got, "[<nil> <nil> <nil> 10077 10077]")
 			r.ok(s.Purge(r.Context(), jetstream.WithPurgeKeep(1)))
@@ -154,7 +154,7 @@ var streamScenarios = []scenario{
 			r.equal("state", r.state(s), "2 in 3..4")
 		}
 	}},
-	{"interest", func(r *rig, name string) {
+	{"interest", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{Retention: jetstream.InterestPolicy})
 		r.publish(name+".a", 0, 2)
 		r.equal("with no consumer", r.state(s), "0 in 3..2")
@@ -163,21 +163,21 @@ var streamScenarios = []scenario{
 		r.doubleAck(r.fetch(a, 4)...)
 		r.equal("one has acknowledged", r.state(s), "4 in 3..6")
 		r.doubleAck(r.fetch(b, 3)...)
-		r.awaitState(s, "1 in 6..6")
+		r.waitForState(s, "1 in 6..6")
 		r.ok(s.DeleteConsumer(r.Context(), "b"))
-		r.awaitState(s, "0 in 7..6")
+		r.waitForState(s, "0 in 7..6")
 	}},
-	{"work-queue-limit", func(r *rig, name string) {
+	{"work-queue-limit", func(r *fixture, name string) {
 		s := r.stream(name, streamConfig{Retention: jetstream.WorkQueuePolicy, MaxMsgs: 4})
 		r.publish(name+".a", 0, 4)
 		r.doubleAck(r.fetch(r.consumer(s, consumerConfig{Durable: "c"}), 4)[2:]...)
-		r.awaitState(s, "2 in 1..4")
+		r.waitForState(s, "2 in 1..4")
 		r.publish(name+".a", 0, 2)
 		r.equal("what is done takes no room", r.state(s), "4 in 1..6")
 		r.publish(name+".a", 0, 1)
 		r.equal("over the limit", r.state(s), "4 in 2..7")
 	}},
-	{"work-queue", func(r *rig, name string) {
+	{"work-queue", func(r *fixture, name string) {
 		s, ctx := r.stream(name, streamConfig{Retention: jetstream.WorkQueuePolicy}), r.Context()
 		for i, suffix := range []string{".a", ".b", ".a", ".c", ".a", ".b"} {
 			r.publish(name+suffix, i, i+1)
@@ -192,7 +192,7 @@ var streamScenarios = []scenario{
 		r.doubleAck(got[0], got[2])
 		r.ok(got[1].Nak())
 		r.expectNothing(a)
-		r.awaitState(s, "4 in 2..6")
+		r.waitForState(s, "4 in 2..6")
 		r.equal("what is done", code(s.GetMsg(ctx, 5)), 10037)
 
 		// What was filtered out or given up is still there for another consumer.
@@ -202,6 +202,6 @@ var streamScenarios = []scenario{
 		got = r.fetch(all, 4)
 		r.equal("the rest", sequences(got), "[2 3 4 6]")
 		r.doubleAck(got...)
-		r.awaitState(s, "0 in 7..6")
+		r.waitForState(s, "0 in 7..6")
 	}},
 }

@@ -14,7 +14,7 @@ import (
 // It uses its name for its streams and subjects.
 type scenario struct {
 	name string
-	run  func(r *rig, name string)
+	run  func(r *fixture, name string)
 }
 
 func runScenarios(t *testing.T, url func(name string) string) {

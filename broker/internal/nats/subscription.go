@@ -50,7 +50,7 @@ func (c *conn) subscribe(op *wire.Op) {
 	}
 	c.acknowledgeLine()
 	if isNew && c.access.has(auth.Consume) {
-		c.door.interests.add(s)
+		c.server.interests.add(s)
 	}
 }
 
@@ -74,6 +74,6 @@ func (c *conn) drop(s *subscription) {
 		c.inboxes.Remove(s.filter, s)
 	}
 	c.mu.Unlock()
-	c.door.interests.remove(s)
+	c.server.interests.remove(s)
 	c.cancelPulls(func(p *pull) bool { return !c.listensTo(p.inbox) })
 }

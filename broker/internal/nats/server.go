@@ -28,13 +28,13 @@ import (
 const (
 	// serverVersion is the release of nats-server whose behaviour clients may assume.
 	serverVersion = "2.10.29"
-	// linger is how long a connection that is closing may take to write what it owes.
+	// linger is how long a connection that is closing may take to write its queued output.
 	linger = time.Second
 )
 
-// Config is what a Door needs.
+// Config is what a Server needs.
 type Config struct {
-	// Listener is the client port. The door closes it.
+	// Listener is the client port. The server closes it.
 	Listener net.Listener
 	// Self is this node's record.
 	Self     metadata.Node
@@ -51,8 +51,8 @@ type Config struct {
 	Log        *zap.Logger
 }
 
-// Door serves NATS clients.
-type Door struct {
+// Server serves NATS clients.
+type Server struct {
 	config    Config
 	peerPort  net.Listener
 	ctx       context.Context
@@ -64,11 +64,11 @@ type Door struct {
 	maxPending int64
 	lastConnID atomic.Uint64
 
-	catalog    atomic.Pointer[catalog]
+	index      atomic.Pointer[streamIndex]
 	refreshing sync.Mutex
 	syncer     cluster.Syncer
-	// informed is closed once the catalog has caught up after the start, or has had its time to.
-	informed chan struct{}
+	// caughtUp is closed once the index has caught up after the start, or startTimeout has passed.
+	caughtUp chan struct{}
 	// relaying counts the requests of other nodes that were passed on and await an answer.
 	relaying atomic.Int64
 
@@ -79,53 +79,53 @@ type Door struct {
 }
 
 // Start begins to serve.
-func Start(config Config) *Door {
-	d := &Door{
+func Start(config Config) *Server {
+	srv := &Server{
 		config:     config,
 		peerPort:   config.Cluster.Peers.Listen(peer.NATS),
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
-		informed:   make(chan struct{}),
+		caughtUp:   make(chan struct{}),
 		maxPending: max(min(config.Topics.Env().Memory.Stalled.Limit(), 64<<20), 2*int64(config.MaxPayload)),
 		conns:      map[*conn]struct{}{},
 		links:      map[net.Conn]link{},
 		dialled:    map[string]bool{},
 	}
-	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.refresh()
-	d.answerPeers()
-	d.workers.Go(func() { d.accept(config.Listener, client) })
-	d.workers.Go(func() { d.accept(d.peerPort, unknownPeer) })
-	d.workers.Go(d.watch)
-	d.workers.Go(d.inform)
-	return d
+	srv.ctx, srv.cancel = context.WithCancel(context.Background())
+	srv.refresh()
+	srv.answerPeers()
+	srv.workers.Go(func() { srv.accept(config.Listener, client) })
+	srv.workers.Go(func() { srv.accept(srv.peerPort, unknownPeer) })
+	srv.workers.Go(srv.watch)
+	srv.workers.Go(srv.catchUpAtStart)
+	return srv
 }
 
 // Close tells clients that the node is going, and closes them. Call it once the node's topics
 // have moved, so that what was held for them is passed on first.
-func (d *Door) Close() {
-	d.config.Listener.Close()
-	d.announce(true)
-	d.peerPort.Close()
-	d.retireTunnels()
-	d.mu.Lock()
-	d.cancel() // under the lock, so that no connection is added after this
-	d.mu.Unlock()
-	for _, c := range d.connections() {
-		d.workers.Go(func() { c.out.Close(linger) })
+func (srv *Server) Close() {
+	srv.config.Listener.Close()
+	srv.sendInfo(true)
+	srv.peerPort.Close()
+	srv.retireForwarders()
+	srv.mu.Lock()
+	srv.cancel() // under the lock, so that no connection is added after this
+	srv.mu.Unlock()
+	for _, c := range srv.connections() {
+		srv.workers.Go(func() { c.out.Close(linger) })
 	}
-	d.workers.Wait()
+	srv.workers.Wait()
 }
 
-// Stats describes the door at one moment.
+// Stats describes the server at one moment.
 type Stats struct {
 	// Connections counts clients, and Subscriptions their core subscriptions.
 	Connections, Subscriptions int
 }
 
 // Stats returns the current figures.
-func (d *Door) Stats() (stats Stats) {
-	for _, c := range d.connections() {
+func (srv *Server) Stats() (stats Stats) {
+	for _, c := range srv.connections() {
 		if !c.fromPeer {
 			c.mu.Lock()
 			stats.Connections, stats.Subscriptions = stats.Connections+1, stats.Subscriptions+len(c.subscriptions)
@@ -135,66 +135,66 @@ func (d *Door) Stats() (stats Stats) {
 	return stats
 }
 
-func (d *Door) connections() []*conn {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Collect(maps.Keys(d.conns))
+func (srv *Server) connections() []*conn {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	return slices.Collect(maps.Keys(srv.conns))
 }
 
-func (d *Door) accept(listener net.Listener, r role) {
+func (srv *Server) accept(listener net.Listener, r role) {
 	for {
 		socket, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil {
-			d.warn("can't accept a NATS connection", zap.Error(err))
+			srv.warn("can't accept a NATS connection", zap.Error(err))
 			time.Sleep(100 * time.Millisecond)
-		} else if c := d.newConn(socket, r); c != nil {
-			d.workers.Go(c.serve)
+		} else if c := srv.newConn(socket, r); c != nil {
+			srv.workers.Go(c.serve)
 		}
 	}
 }
 
-// warn logs what clients could make happen at any rate.
-func (d *Door) warn(text string, fields ...zap.Field) {
-	d.warnings.Do(func() { d.config.Log.Warn(text, fields...) })
+// warn logs a warning that clients can cause at will, and so limits the rate.
+func (srv *Server) warn(text string, fields ...zap.Field) {
+	srv.warnings.Do(func() { srv.config.Log.Warn(text, fields...) })
 }
 
 // watch follows metadata and the health of the other nodes.
-func (d *Door) watch() {
+func (srv *Server) watch() {
 	ticker := time.NewTicker(linkInterval)
 	defer ticker.Stop()
-	for urls := d.connectURLs(); ; {
-		changed := d.config.Group.Changed()
-		d.refresh()
+	for urls := srv.connectURLs(); ; {
+		changed := srv.config.Group.Changed()
+		srv.refresh()
 		select {
 		case <-changed:
 		case <-ticker.C:
-			d.tendLinks()
-			if now := d.connectURLs(); !slices.Equal(now, urls) {
+			srv.maintainLinks()
+			if now := srv.connectURLs(); !slices.Equal(now, urls) {
 				urls = now
-				d.announce(false)
+				srv.sendInfo(false)
 			}
-		case <-d.ctx.Done():
+		case <-srv.ctx.Done():
 			return
 		}
 	}
 }
 
 // connectURLs lists where clients may connect, unless they are to stay where they are.
-func (d *Door) connectURLs() (urls []string) {
-	nodes := d.config.Group.State().Nodes()
+func (srv *Server) connectURLs() (urls []string) {
+	nodes := srv.config.Group.State().Nodes()
 	for _, node := range nodes {
-		if len(nodes) > 1 && !d.config.Relay && node.State != metadata.Leaving {
+		if len(nodes) > 1 && !srv.config.Relay && node.State != metadata.Leaving {
 			urls = append(urls, node.NATSAddr)
 		}
 	}
 	return urls
 }
 
-// announce sends a new INFO to the clients that can take one.
-func (d *Door) announce(lameDuck bool) {
-	for _, c := range d.connections() {
+// sendInfo sends a new INFO to the clients that can take one.
+func (srv *Server) sendInfo(lameDuck bool) {
+	for _, c := range srv.connections() {
 		if c.takesInfo.Load() {
 			c.out.Send(c.info(lameDuck))
 		}
@@ -203,7 +203,7 @@ func (d *Door) announce(lameDuck bool) {
 
 // info returns an INFO line. Each has every field, since clients replace what they knew.
 func (c *conn) info(lameDuck bool) []byte {
-	self, scheme := c.door.config.Self, "http://"
+	self, scheme := c.server.config.Self, "http://"
 	if self.TLS {
 		scheme = "https://"
 	}
@@ -212,11 +212,11 @@ func (c *conn) info(lameDuck bool) []byte {
 	clientIP, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
 	info := map[string]any{
 		"server_id": self.Name, "server_name": self.Name, "version": serverVersion, "proto": 1,
-		"host": host, "port": port, "headers": true, "jetstream": true, "max_payload": c.door.config.MaxPayload,
+		"host": host, "port": port, "headers": true, "jetstream": true, "max_payload": c.server.config.MaxPayload,
 		"client_id": c.id, "client_ip": clientIP, "ldm": lameDuck, "weir_http_url": scheme + self.HTTPAddr,
-		"tls_required": self.TLS, "auth_required": c.door.config.Guard.Enabled(),
+		"tls_required": self.TLS, "auth_required": c.server.config.Guard.Enabled(),
 	}
-	if urls := c.door.connectURLs(); len(urls) > 0 {
+	if urls := c.server.connectURLs(); len(urls) > 0 {
 		info["cluster"], info["connect_urls"] = clusterName, urls
 	}
 	return fmt.Appendf(nil, "INFO %s\r\n", mustJSON(info))

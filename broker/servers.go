@@ -12,7 +12,7 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar"
 )
 
-func (n *Node) openDoors() error {
+func (n *Node) startServers() error {
 	if n.config.offline {
 		return nil
 	}

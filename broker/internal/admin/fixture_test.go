@@ -21,22 +21,22 @@ const (
 	topics           = "/admin/v2/persistent/public/default/"
 )
 
-// rig is a node with stock clients for it.
-type rig struct {
+// fixture is a node with stock clients for it.
+type fixture struct {
 	*brokertest.Node
 	t      *testing.T
 	admin  pulsaradmin.Client
 	client pulsar.Client
 }
 
-func start(t *testing.T, options ...brokertest.Option) *rig {
+func start(t *testing.T, options ...brokertest.Option) *fixture {
 	t.Parallel()
 	return attach(t, brokertest.Start(t, options...))
 }
 
-func attach(t *testing.T, node *brokertest.Node) *rig {
+func attach(t *testing.T, node *brokertest.Node) *fixture {
 	admin := must(pulsaradmin.NewClient(&pulsaradmin.Config{WebServiceURL: node.HTTPURL()}))
-	return &rig{node, t, admin, brokertest.PulsarClient(t, node.PulsarURL())}
+	return &fixture{node, t, admin, brokertest.PulsarClient(t, node.PulsarURL())}
 }
 
 // must fails the test with a panic, whose trace shows the call.
@@ -47,7 +47,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *rig) ok(err error) {
+func (r *fixture) ok(err error) {
 	r.t.Helper()
 	if err != nil {
 		r.t.Fatal(err)
@@ -69,7 +69,7 @@ var httpClient = &http.Client{
 	Transport:     &http.Transport{DisableKeepAlives: true},
 }
 
-func (r *rig) send(method, path, body string) (int, http.Header, string) {
+func (r *fixture) send(method, path, body string) (int, http.Header, string) {
 	response, err := httpClient.Do(must(http.NewRequestWithContext(brokertest.Context(r.t), method, r.HTTPURL()+path, strings.NewReader(body))))
 	if err != nil {
 		panic(err)
@@ -79,7 +79,7 @@ func (r *rig) send(method, path, body string) (int, http.Header, string) {
 }
 
 // call expects success, and returns the body.
-func (r *rig) call(method, path, body string) string {
+func (r *fixture) call(method, path, body string) string {
 	r.t.Helper()
 	status, _, answer := r.send(method, path, body)
 	if status/100 != 2 {
@@ -88,13 +88,13 @@ func (r *rig) call(method, path, body string) string {
 	return answer
 }
 
-func (r *rig) get(path string, into any) {
+func (r *fixture) get(path string, into any) {
 	r.t.Helper()
 	r.ok(json.Unmarshal([]byte(r.call("GET", path, "")), into))
 }
 
 // refuses expects the status, and a reason that holds the cause.
-func (r *rig) refuses(method, path, body string, want int, cause string) {
+func (r *fixture) refuses(method, path, body string, want int, cause string) {
 	r.t.Helper()
 	status, _, answer := r.send(method, path, body)
 	var refusal struct{ Reason string }
@@ -103,39 +103,39 @@ func (r *rig) refuses(method, path, body string, want int, cause string) {
 	}
 }
 
-func (r *rig) eventually(what string, condition func() bool) {
+func (r *fixture) eventually(what string, condition func() bool) {
 	r.t.Helper()
 	brokertest.Eventually(r.t, what, condition)
 }
 
-func (r *rig) producer(name string) pulsar.Producer {
+func (r *fixture) producer(name string) pulsar.Producer {
 	r.t.Helper()
 	return brokertest.Producer(r.t, r.client, pulsar.ProducerOptions{Topic: name, DisableBatching: true})
 }
 
 // publish stores the messages numbered [from, to), each in an entry of its own.
-func (r *rig) publish(name string, from, to int) {
+func (r *fixture) publish(name string, from, to int) {
 	r.t.Helper()
 	producer := r.producer(name)
 	defer producer.Close()
 	brokertest.Publish(r.t, producer, from, to)
 }
 
-func (r *rig) consumer(name, subscription string) pulsar.Consumer {
+func (r *fixture) consumer(name, subscription string) pulsar.Consumer {
 	r.t.Helper()
 	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: subscription, AckWithResponse: true})
 }
 
-func (r *rig) subscribe(name, subscription string) {
+func (r *fixture) subscribe(name, subscription string) {
 	r.t.Helper()
 	r.ok(r.admin.Subscriptions().Create(named(name), subscription, utils.Earliest))
 }
 
-func (r *rig) stats(name string) utils.TopicStats {
+func (r *fixture) stats(name string) utils.TopicStats {
 	return must(r.admin.Topics().GetStats(named(name)))
 }
 
-func (r *rig) backlog(name, subscription string) int64 {
+func (r *fixture) backlog(name, subscription string) int64 {
 	r.t.Helper()
 	stats, found := r.stats(name).Subscriptions[subscription]
 	if !found {
@@ -156,12 +156,12 @@ type internalStats struct {
 	}
 }
 
-func (r *rig) internalStats(name string) (stats internalStats) {
+func (r *fixture) internalStats(name string) (stats internalStats) {
 	r.t.Helper()
 	r.get(topics+name+"/internalStats", &stats)
 	return stats
 }
 
-func (r *rig) ownerOf(name string) string {
+func (r *fixture) ownerOf(name string) string {
 	return must(r.Topics.Lookup(brokertest.Context(r.t), must(naming.ParseTopic(name)))).Node.Name
 }

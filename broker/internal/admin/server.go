@@ -31,11 +31,11 @@ const (
 	// transferTimeout bounds the reading of a request, and the writing of its answer.
 	transferTimeout = 30 * time.Second
 	idleTimeout     = 2 * time.Minute
-	// closeGrace lets the last answers out, such as the one that says that this node is removed.
+	// closeGrace is the time to write the last answers, such as the one that says that this node is removed.
 	closeGrace = 200 * time.Millisecond
 )
 
-// Config holds the parts of the node that the door calls.
+// Config holds the parts of the node that the server calls.
 type Config struct {
 	Group    *metadata.Group
 	Cluster  *cluster.Cluster
@@ -54,8 +54,8 @@ type Config struct {
 	Log     *zap.Logger
 }
 
-// Door serves HTTP to clients, and to the doors of other nodes.
-type Door struct {
+// Server serves HTTP to clients, and to the servers of other nodes.
+type Server struct {
 	Config
 	self    string
 	state   *metadata.State
@@ -69,17 +69,17 @@ type Door struct {
 }
 
 // Start serves the listener until Close.
-func Start(config Config, listener net.Listener) *Door {
-	d := &Door{Config: config, self: config.Group.Self().Name, state: config.Group.State()}
-	d.ctx, d.cancel = context.WithCancel(context.Background())
-	d.toPeers = newPeerTransport(config.Cluster.Peers)
-	d.metrics = newMetrics(d)
-	d.listen(listener, d.router(clientRoutes(), false))
-	d.listen(config.Cluster.Peers.Listen(peer.Admin), d.router(peerRoutes(), true))
-	return d
+func Start(config Config, listener net.Listener) *Server {
+	srv := &Server{Config: config, self: config.Group.Self().Name, state: config.Group.State()}
+	srv.ctx, srv.cancel = context.WithCancel(context.Background())
+	srv.toPeers = newPeerTransport(config.Cluster.Peers)
+	srv.metrics = newMetrics(srv)
+	srv.listen(listener, srv.router(clientRoutes(), false))
+	srv.listen(config.Cluster.Peers.Listen(peer.Admin), srv.router(peerRoutes(), true))
+	return srv
 }
 
-func (d *Door) listen(listener net.Listener, handler http.Handler) {
+func (srv *Server) listen(listener net.Listener, handler http.Handler) {
 	server := &http.Server{
 		Handler:           handler,
 		ReadHeaderTimeout: gate.HandshakeTimeout,
@@ -87,13 +87,13 @@ func (d *Door) listen(listener net.Listener, handler http.Handler) {
 		ReadTimeout:       transferTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          log.New(serverLog{d.Log}, "", 0),
-		BaseContext:       func(net.Listener) context.Context { return d.ctx },
+		ErrorLog:          log.New(serverLog{srv.Log}, "", 0),
+		BaseContext:       func(net.Listener) context.Context { return srv.ctx },
 	}
-	d.servers = append(d.servers, server)
-	d.workers.Go(func() {
+	srv.servers = append(srv.servers, server)
+	srv.workers.Go(func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
-			d.Log.Error("the HTTP port has failed", zap.Error(err))
+			srv.Log.Error("the HTTP port has failed", zap.Error(err))
 		}
 	})
 }
@@ -111,28 +111,28 @@ func (l serverLog) Write(line []byte) (int, error) {
 }
 
 // Close ends the requests under way and closes the listener.
-func (d *Door) Close() {
-	d.cancel()
+func (srv *Server) Close() {
+	srv.cancel()
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
-	for _, server := range d.servers {
+	for _, server := range srv.servers {
 		if server.Shutdown(ctx) != nil {
 			server.Close()
 		}
 	}
-	d.toPeers.CloseIdleConnections()
-	d.workers.Wait()
+	srv.toPeers.CloseIdleConnections()
+	srv.workers.Wait()
 }
 
 // router serves clients, or with fromPeer other nodes.
-func (d *Door) router(routes []route, fromPeer bool) http.Handler {
+func (srv *Server) router(routes []route, fromPeer bool) http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range routes {
 		// As a wildcard the domain would collide with its siblings, such as namespaces.
 		for _, domain := range []string{"persistent", "non-persistent"} {
 			mux.HandleFunc(strings.Replace(route.pattern, "{domain}", domain, 1), func(w http.ResponseWriter, req *http.Request) {
 				req.SetPathValue("domain", domain)
-				d.serve(w, &request{Door: d, http: req, route: route, fromPeer: fromPeer})
+				srv.serve(w, &request{Server: srv, http: req, route: route, fromPeer: fromPeer})
 			})
 			if !strings.Contains(route.pattern, "{domain}") {
 				break
@@ -153,12 +153,12 @@ func (d *Door) router(routes []route, fromPeer bool) http.Handler {
 	})
 }
 
-func (d *Door) serve(w http.ResponseWriter, r *request) {
+func (srv *Server) serve(w http.ResponseWriter, r *request) {
 	answer := encode(r.run(w))
 	if !r.fromPeer {
-		d.metrics.count(answer.status)
+		srv.metrics.count(answer.status)
 		if r.http.Method != http.MethodGet && r.http.Method != http.MethodHead {
-			d.Log.Info("admin request", zap.String("method", r.http.Method), zap.String("path", r.http.URL.EscapedPath()),
+			srv.Log.Info("admin request", zap.String("method", r.http.Method), zap.String("path", r.http.URL.EscapedPath()),
 				zap.String("client", r.http.RemoteAddr), zap.String("role", r.role), zap.Int("status", answer.status))
 		}
 	}

@@ -17,33 +17,33 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 )
 
-const patience = brokertest.Patience
+const timeout = brokertest.Patience
 
-// rig is a stock client whose helpers fail the test.
-type rig struct {
+// fixture is a stock client whose helpers fail the test.
+type fixture struct {
 	*testing.T
 	url string
 	nc  *nats.Conn
 	js  jetstream.JetStream
 }
 
-func connect(t *testing.T, url string, options ...nats.Option) *rig {
+func connect(t *testing.T, url string, options ...nats.Option) *fixture {
 	t.Helper()
 	options = append([]nats.Option{
-		nats.Timeout(patience), nats.MaxReconnects(-1), nats.ReconnectWait(10 * time.Millisecond), nats.ReconnectJitter(0, 0),
+		nats.Timeout(timeout), nats.MaxReconnects(-1), nats.ReconnectWait(10 * time.Millisecond), nats.ReconnectJitter(0, 0),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}, options...)
-	r := &rig{T: t, url: url}
+	r := &fixture{T: t, url: url}
 	var err error
 	r.nc, err = nats.Connect(url, options...)
 	r.ok(err)
 	t.Cleanup(r.nc.Close)
-	r.js, err = jetstream.New(r.nc, jetstream.WithDefaultTimeout(patience), jetstream.WithPublishAsyncMaxPending(1<<20))
+	r.js, err = jetstream.New(r.nc, jetstream.WithDefaultTimeout(timeout), jetstream.WithPublishAsyncMaxPending(1<<20))
 	r.ok(err)
 	return r
 }
 
-func (r *rig) ok(err error) {
+func (r *fixture) ok(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
@@ -58,7 +58,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (r *rig) equal(what string, got, want any) {
+func (r *fixture) equal(what string, got, want any) {
 	r.Helper()
 	if fmt.Sprint(got) != fmt.Sprint(want) {
 		r.Fatalf("%s: got %.500s, want %.500s", what, fmt.Sprint(got), fmt.Sprint(want))
@@ -66,19 +66,19 @@ func (r *rig) equal(what string, got, want any) {
 }
 
 // eventually waits until a value is as wanted.
-func (r *rig) eventually(what string, get func() any, want any) {
+func (r *fixture) eventually(what string, get func() any, want any) {
 	r.Helper()
 	got := get()
-	for deadline := time.Now().Add(patience); fmt.Sprint(got) != fmt.Sprint(want) && time.Now().Before(deadline); got = get() {
+	for deadline := time.Now().Add(timeout); fmt.Sprint(got) != fmt.Sprint(want) && time.Now().Before(deadline); got = get() {
 		time.Sleep(5 * time.Millisecond)
 	}
 	r.equal(what, got, want)
 }
 
-func (r *rig) flush() { r.Helper(); r.ok(r.nc.FlushTimeout(patience)) }
+func (r *fixture) flush() { r.Helper(); r.ok(r.nc.FlushTimeout(timeout)) }
 
 // stream creates a stream that captures name.>, unless the configuration has subjects.
-func (r *rig) stream(name string, config jetstream.StreamConfig) jetstream.Stream {
+func (r *fixture) stream(name string, config jetstream.StreamConfig) jetstream.Stream {
 	r.Helper()
 	if config.Name = name; config.Subjects == nil {
 		config.Subjects = []string{name + ".>"}
@@ -88,7 +88,7 @@ func (r *rig) stream(name string, config jetstream.StreamConfig) jetstream.Strea
 	return s
 }
 
-func (r *rig) consumer(s jetstream.Stream, config jetstream.ConsumerConfig) jetstream.Consumer {
+func (r *fixture) consumer(s jetstream.Stream, config jetstream.ConsumerConfig) jetstream.Consumer {
 	r.Helper()
 	c, err := s.CreateOrUpdateConsumer(r.Context(), config)
 	r.ok(err)
@@ -96,32 +96,32 @@ func (r *rig) consumer(s jetstream.Stream, config jetstream.ConsumerConfig) jets
 }
 
 // publish stores the messages numbered [from, to), and waits for their acknowledgements.
-func (r *rig) publish(subject string, from, to int) {
+func (r *fixture) publish(subject string, from, to int) {
 	r.Helper()
 	var answers []jetstream.PubAckFuture
 	for i := from; i < to; i++ {
 		answers = append(answers, must(r.js.PublishAsync(subject, []byte(brokertest.Payload(i)))))
 	}
 	for _, answer := range answers {
-		_, err := r.await(answer)
+		_, err := r.ackOf(answer)
 		r.ok(err)
 	}
 }
 
-func (r *rig) await(answer jetstream.PubAckFuture) (*jetstream.PubAck, error) {
+func (r *fixture) ackOf(answer jetstream.PubAckFuture) (*jetstream.PubAck, error) {
 	r.Helper()
 	select {
 	case ack := <-answer.Ok():
 		return ack, nil
 	case err := <-answer.Err():
 		return nil, err
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		r.Fatal("a publish was never answered")
 		return nil, nil
 	}
 }
 
-func (r *rig) drain(batch jetstream.MessageBatch, err error) (messages []jetstream.Msg) {
+func (r *fixture) drain(batch jetstream.MessageBatch, err error) (messages []jetstream.Msg) {
 	r.Helper()
 	r.ok(err)
 	for m := range batch.Messages() {
@@ -131,19 +131,19 @@ func (r *rig) drain(batch jetstream.MessageBatch, err error) (messages []jetstre
 	return messages
 }
 
-func (r *rig) fetch(c jetstream.Consumer, count int) []jetstream.Msg {
+func (r *fixture) fetch(c jetstream.Consumer, count int) []jetstream.Msg {
 	r.Helper()
-	messages := r.drain(c.Fetch(count, jetstream.FetchMaxWait(patience)))
+	messages := r.drain(c.Fetch(count, jetstream.FetchMaxWait(timeout)))
 	r.equal("messages fetched", len(messages), count)
 	return messages
 }
 
-func (r *rig) expectNothing(c jetstream.Consumer) {
+func (r *fixture) expectNothing(c jetstream.Consumer) {
 	r.Helper()
 	r.equal("sequences at hand", sequences(r.drain(c.FetchNoWait(10))), "[]")
 }
 
-func (r *rig) doubleAck(messages ...jetstream.Msg) {
+func (r *fixture) doubleAck(messages ...jetstream.Msg) {
 	r.Helper()
 	for _, m := range messages {
 		r.ok(m.DoubleAck(r.Context()))
@@ -151,14 +151,14 @@ func (r *rig) doubleAck(messages ...jetstream.Msg) {
 }
 
 // state returns a stream's count, first and last sequence.
-func (r *rig) state(s jetstream.Stream) any {
+func (r *fixture) state(s jetstream.Stream) any {
 	r.Helper()
 	info, err := s.Info(r.Context())
 	r.ok(err)
 	return fmt.Sprintf("%d in %d..%d", info.State.Msgs, info.State.FirstSeq, info.State.LastSeq)
 }
 
-func (r *rig) awaitState(s jetstream.Stream, want string) {
+func (r *fixture) waitForState(s jetstream.Stream, want string) {
 	r.Helper()
 	r.eventually("state", func() any { return r.state(s) }, want)
 }
@@ -189,7 +189,7 @@ func code(results ...any) any {
 
 // raw speaks the protocol by hand.
 type raw struct {
-	*rig
+	*fixture
 	net.Conn
 	in *bufio.Reader
 }
@@ -203,8 +203,8 @@ func dialRawAs(t *testing.T, url, options string) raw {
 	t.Helper()
 	socket := must(net.Dial("tcp", strings.TrimPrefix(url, "nats://")))
 	t.Cleanup(func() { socket.Close() })
-	r := raw{&rig{T: t}, socket, bufio.NewReader(socket)}
-	r.ok(socket.SetDeadline(time.Now().Add(patience)))
+	r := raw{&fixture{T: t}, socket, bufio.NewReader(socket)}
+	r.ok(socket.SetDeadline(time.Now().Add(timeout)))
 	r.equal("greeting", r.line()[:5], "INFO ")
 	r.send("CONNECT " + options)
 	return r
