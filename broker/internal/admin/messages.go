@@ -77,7 +77,8 @@ func peek(r *request, t *topic.Topic) (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		if seen++; seen == position {
+		seen++
+		if seen == position {
 			return entryReply(t.ID(e.First()), e)
 		}
 	}

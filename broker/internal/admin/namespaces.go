@@ -92,11 +92,13 @@ func decodeNamespace(data []byte) (command metadata.CreateNamespace, err error) 
 	var bundles bundlesJSON
 	var grants grantsJSON
 	for _, key := range slices.Sorted(maps.Keys(document)) {
-		switch value := document[key]; key {
+		value := document[key]
+		switch key {
 		case "bundles":
 			err = cmp.Or(decodeOptional(value, &bundles), bundles.check())
 		case "auth_policies":
-			if err = decodeOptional(value, &grants); len(grants.Topics)+len(grants.Subscriptions) > 0 {
+			err = decodeOptional(value, &grants)
+			if len(grants.Topics)+len(grants.Subscriptions) > 0 {
 				err = unsupported("grants on topics or subscriptions")
 			}
 		case "replication_clusters", "allowed_clusters":

@@ -188,7 +188,8 @@ func TestRates(t *testing.T) {
 	const perSecond, count = 20, 61
 	expectThrottled := func(t *testing.T, work func()) {
 		began := time.Now()
-		if work(); time.Since(began) < 1900*time.Millisecond {
+		work()
+		if time.Since(began) < 1900*time.Millisecond {
 			t.Fatalf("%d messages at %d a second took only %s", count, perSecond, time.Since(began))
 		}
 	}

@@ -59,7 +59,8 @@ func stalledConsumers(s topic.SubscriptionStats) (who string, holds int64) {
 	for _, c := range s.Consumers {
 		// A standby gets nothing in any case.
 		if c.Stall == s.Stall && (s.ActiveConsumer == "" || c.Name == s.ActiveConsumer) {
-			if stalled++; stalled == 1 {
+			stalled++
+			if stalled == 1 {
 				who, holds = fmt.Sprintf("consumer %.80q at %s", c.Name, c.Address), c.Unacked
 			}
 		}

@@ -60,7 +60,8 @@ func (r *request) decodeStart(body []byte) (topic.Position, map[string]string, e
 		return topic.Position{}, nil, err
 	}
 	position := topic.Position{ID: topic.ID{Ledger: start.Ledger, Entry: start.Entry}}
-	switch record := r.state.Topic(string(r.topic)); {
+	record := r.state.Topic(string(r.topic))
+	switch {
 	case start.Ledger == missing || start.Entry == missing:
 		return position, nil, badRequest("a message id needs ledgerId and entryId")
 	case position.ID == topic.Earliest || position.ID == topic.Latest:

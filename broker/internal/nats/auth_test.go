@@ -87,7 +87,8 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 		"$JS.API.CONSUMER.MSG.NEXT.s.c": consumers, "$JS.ACK.s.c.1.1.1.1.0": consumers,
 	}
 	for prefix, subject := range server.Endpoints() {
-		if subjects[subject] = api[prefix]; api[prefix] == "" {
+		subjects[subject] = api[prefix]
+		if api[prefix] == "" {
 			t.Fatalf("endpoint %s has no rule", prefix)
 		}
 	}
@@ -102,7 +103,8 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 			b.Close()
 		}
 		b := bearerOf(t, n, role)
-		if b.listen(">"); b.refused() == slices.Contains(strings.Fields(consumers), role) {
+		b.listen(">")
+		if b.refused() == slices.Contains(strings.Fields(consumers), role) {
 			t.Errorf("subscribe as %s: %v", role, b.LastError())
 		}
 	}

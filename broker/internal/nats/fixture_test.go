@@ -80,7 +80,8 @@ func (r *fixture) flush() { r.Helper(); r.ok(r.nc.FlushTimeout(timeout)) }
 // stream creates a stream that captures name.>, unless the configuration has subjects.
 func (r *fixture) stream(name string, config jetstream.StreamConfig) jetstream.Stream {
 	r.Helper()
-	if config.Name = name; config.Subjects == nil {
+	config.Name = name
+	if config.Subjects == nil {
 		config.Subjects = []string{name + ".>"}
 	}
 	s, err := r.js.CreateStream(r.Context(), config)

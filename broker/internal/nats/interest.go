@@ -52,7 +52,8 @@ func (t *interests) add(s *subscription) {
 	}
 	i.members[s] = struct{}{}
 	if s.conn.role == client {
-		if i.clients++; i.clients == 1 {
+		i.clients++
+		if i.clients == 1 {
 			t.tellRoutes(i.subLine())
 		}
 	}
@@ -71,7 +72,8 @@ func (t *interests) remove(s *subscription) {
 	t.version.Add(1)
 	delete(i.members, s)
 	if s.conn.role == client {
-		if i.clients--; i.clients == 0 {
+		i.clients--
+		if i.clients == 0 {
 			t.tellRoutes([]byte("UNSUB " + i.id + "\r\n"))
 		}
 	}

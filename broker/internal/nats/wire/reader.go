@@ -131,7 +131,8 @@ func (r *Reader) Next(op *Op) (ok bool, err error) {
 		return false, ErrPayload
 	case op.Verb == Pub || op.Verb == Msg:
 		body := held[size:]
-		if size += int(total) + 2; len(held) < size {
+		size += int(total) + 2
+		if len(held) < size {
 			r.need = size
 			return false, nil
 		}
