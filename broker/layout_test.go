@@ -118,7 +118,8 @@ func TestPurePackagesHaveNoIOClockOrGoroutine(t *testing.T) {
 		ast.Inspect(file, func(node ast.Node) bool {
 			switch node := node.(type) {
 			case *ast.ImportSpec:
-				if root, _, _ := strings.Cut(strings.Trim(node.Path.Value, `"`), "/"); slices.Contains(bannedImports, root) {
+				root, _, _ := strings.Cut(strings.Trim(node.Path.Value, `"`), "/")
+				if slices.Contains(bannedImports, root) {
 					t.Errorf("%s imports %s", path, node.Path.Value)
 				}
 			case *ast.GoStmt:

@@ -37,7 +37,10 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n.clock = clock.New(n.machine.wallClock, n.log.Named("clock"))
 	// The store comes before the ports, so that a second process is told about the directory.
-	for _, step := range []func() error{n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.startServers} {
+	steps := []func() error{
+		n.checkPorts, n.loadKeys, n.openStore, n.listen, n.joinCluster, n.serveTopics, n.startServers,
+	}
+	for _, step := range steps {
 		err := ctx.Err()
 		if err == nil {
 			err = step()
@@ -49,7 +52,8 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	if n.hooks.Started != nil {
 		n.hooks.Started(&hooks.Parts{
-			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer, Catalog: n.catalog, Topics: n.topics,
+			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer,
+			Catalog: n.catalog, Topics: n.topics,
 			Streams: n.streams(), Dedup: &n.dedup,
 			Kill: func() { n.stop(false) },
 		})

@@ -26,26 +26,31 @@ import (
 var accessRules = map[string][]string{
 	"root owner admin producer consumer stranger nobody": {`GET /(healthz|readyz|{\$}|console/{file})`},
 	"root owner admin producer consumer": {
-		`GET N/topics`, `GET /lookup/v2/topic/D/{topic}(/bundle)?`, `GET /admin/v2/D(/partitioned)?`, `GET T/partitions`,
+		`GET N/topics`, `GET /lookup/v2/topic/D/{topic}(/bundle)?`, `GET /admin/v2/D(/partitioned)?`,
+		`GET T/partitions`,
 		`GET /admin/v2/schemas/{tenant}/{namespace}/{topic}/(schema|schemas|schema/{version})`,
 	},
 	"root owner admin producer": {`POST /admin/v2/schemas/{tenant}/{namespace}/{topic}/(schema|version)`},
 	"root owner admin consumer": {
-		`GET W/(messages|explain)`, `GET T/(lastMessageId|messageid/{timestamp}|ledger/{ledger}/entry/{entry}|subscriptions)`,
+		`GET W/(messages|explain)`,
+		`GET T/(lastMessageId|messageid/{timestamp}|ledger/{ledger}/entry/{entry}|subscriptions)`,
 		`(PUT|DELETE) S`, `GET S/position/{position}`,
 		`POST S/(skip/{count}|skip_all|expireMessages/{seconds}|resetcursor|resetcursor/{timestamp})`,
 	},
 	"root owner admin": {
 		`GET /weir/v1/namespaces/{tenant}/{namespace}/(bundles|topics)`, `GET W/policies`, `GET N(/bundles)?`,
-		`POST N/(clearBacklog|(clearBacklog|unsubscribe)/{subscription})`, `(PUT|DELETE) T`, `(PUT|POST|DELETE) T/partitions`,
+		`POST N/(clearBacklog|(clearBacklog|unsubscribe)/{subscription})`, `(PUT|DELETE) T`,
+		`(PUT|POST|DELETE) T/partitions`,
 		`GET T/(properties|stats|partitioned-stats|internalStats)`, `PUT T/unload`,
 		`POST T/(terminate|terminate/partitions|all_subscription/expireMessages/{seconds})`,
 		`DELETE /admin/v2/schemas/{tenant}/{namespace}/{topic}/schema`, `GET (N|T)/backlogQuotaMap`,
 		`(GET|POST|DELETE) (N|T)/(persistence|deduplication|deduplicationEnabled|retention|messageTTL|backlogQuota)`,
-		`(GET|POST|DELETE) (N|T)/(publishRate|dispatchRate|subscriptionDispatchRate|autoTopicCreation|autoSubscriptionCreation)`,
+		`(GET|POST|DELETE) (N|T)/(publishRate|dispatchRate|subscriptionDispatchRate)`,
+		`(GET|POST|DELETE) (N|T)/(autoTopicCreation|autoSubscriptionCreation)`,
 	},
 	"root owner": {
-		`GET /admin/v2/(tenants|namespaces)/{tenant}`, `(PUT|DELETE) N`, `GET N/permissions`, `(POST|DELETE) N/permissions/{role}`,
+		`GET /admin/v2/(tenants|namespaces)/{tenant}`, `(PUT|DELETE) N`, `GET N/permissions`,
+		`(POST|DELETE) N/permissions/{role}`,
 	},
 	"root": {
 		`GET /(metrics|debug/pprof/{profile})`, `GET /weir/v1/(cluster|cluster/health|bundles|topics)`,
@@ -53,7 +58,8 @@ var accessRules = map[string][]string{
 		`POST /weir/v1/nodes/{node}/drain`, `DELETE /weir/v1/nodes/{node}`, `POST W/accept-loss`,
 		`POST W/release-hold`, `GET /weir/v1/holds`,
 		`GET /admin/v2/(clusters|brokers)(/{cluster})?`, `GET /admin/v2/brokers/(leaderBroker|health|ready)`,
-		`GET /admin/v2/tenants`, `(PUT|POST|DELETE) /admin/v2/tenants/{tenant}`, `PUT N/(unload|{bundle}/unload|{bundle}/split)`,
+		`GET /admin/v2/tenants`, `(PUT|POST|DELETE) /admin/v2/tenants/{tenant}`,
+		`PUT N/(unload|{bundle}/unload|{bundle}/split)`,
 	},
 }
 
@@ -100,7 +106,8 @@ func askAs(t *testing.T, role, method, url string, headers ...string) (int, stri
 func TestEveryRouteAgainstEveryRole(t *testing.T) {
 	n := brokertest.Start(t, brokertest.WithTokens)
 	n.GrantRoles()
-	fill := strings.NewReplacer("{domain}", "persistent", "{tenant}", "public", "{namespace}", "default", "{$}", "", "{", "", "}", "")
+	fill := strings.NewReplacer("{domain}", "persistent", "{tenant}", "public", "{namespace}", "default", "{$}", "",
+		"{", "", "}", "")
 	for _, pattern := range admin.Patterns() {
 		allowed := rolesFor(pattern)
 		if allowed == nil {
@@ -130,7 +137,8 @@ func TestDenialDoesNotSayWhatExists(t *testing.T) {
 		if status, body := askAs(t, "root", "PUT", n.HTTPURL()+"/admin/v2/"+create); status != http.StatusNoContent {
 			t.Fatal(status, body)
 		}
-		if status, after := askAs(t, "stranger", "GET", n.HTTPURL()+path); status != http.StatusForbidden || after != before {
+		if status, after := askAs(t, "stranger", "GET", n.HTTPURL()+path); status != http.StatusForbidden ||
+			after != before {
 			t.Errorf("once %s exists: %d %s; before: %s", create, status, after, before)
 		}
 	}
@@ -153,20 +161,23 @@ func TestForwardedRequestsFollowGrantsAndNoHeader(t *testing.T) {
 	}
 	cluster[0].GrantRoles()
 	const secret = "persistent://publi/c/secret"
-	for _, command := range []metadata.Command{metadata.CreateNamespace{Name: "publi/c"}, metadata.CreateTopic{Name: secret}} {
+	for _, command := range []metadata.Command{metadata.CreateNamespace{Name: "publi/c"},
+		metadata.CreateTopic{Name: secret}} {
 		if err := cluster[0].Group.Propose(t.Context(), command); err != nil {
 			t.Fatal(err)
 		}
 	}
 	for _, n := range cluster { // Two of the three must forward.
-		if err := root.Namespaces().GrantNamespacePermission(*namespace, "app", []utils.AuthAction{"consume"}); err != nil {
+		err := root.Namespaces().GrantNamespacePermission(*namespace, "app", []utils.AuthAction{"consume"})
+		if err != nil {
 			t.Fatal(err)
 		}
 		app := client(n, "app")
 		if err := app.Subscriptions().Create(*name, n.Config.NodeID, utils.Earliest); err != nil {
 			t.Errorf("with the grant: %v", err)
 		}
-		status, body := askAs(t, "app", "GET", n.HTTPURL()+"/admin/v2/persistent/public/default/orders/subscriptions", "Weir-Topic", secret)
+		status, body := askAs(t, "app", "GET", n.HTTPURL()+"/admin/v2/persistent/public/default/orders/subscriptions",
+			"Weir-Topic", secret)
 		if status != http.StatusOK || !strings.Contains(body, n.Config.NodeID) {
 			t.Errorf("a client's header chose the topic: %d %s", status, body)
 		}
@@ -260,7 +271,8 @@ func TestProfiles(t *testing.T) {
 	n := brokertest.Start(t)
 	const gzip = "\x1f\x8b"
 	for path, want := range map[string]string{
-		"heap": gzip, "profile?seconds=1": gzip, "goroutine?debug=1": "goroutine profile", "cmdline": `{"reason":"there is no profile`,
+		"heap": gzip, "profile?seconds=1": gzip, "goroutine?debug=1": "goroutine profile",
+		"cmdline": `{"reason":"there is no profile`,
 	} {
 		if status, body := askAs(t, "nobody", "GET", n.HTTPURL()+"/debug/pprof/"+path); !strings.HasPrefix(body, want) {
 			t.Errorf("%s: %d %.100q", path, status, body)

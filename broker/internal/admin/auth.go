@@ -82,7 +82,8 @@ func (r *request) checkBrowser() error {
 	}
 	// A site that points its own name at loopback counts as the same origin. It has no token, though.
 	if r.Loopback && !r.Guard.NeedsToken() && !r.isOwnHost(r.http.Host) {
-		return errkind.Forbidden.Errorf("the Host %.300q is not this node's; use localhost or an IP address, or name it in --advertise-http", r.http.Host)
+		return errkind.Forbidden.Errorf("the Host %.300q is not this node's; use localhost or an IP address, or name "+
+			"it in --advertise-http", r.http.Host)
 	}
 	return nil
 }

@@ -31,7 +31,8 @@ func listClusters(*request) (any, error) { return []string{clusterName}, nil }
 
 func (r *request) checkCluster() error {
 	if name := r.http.PathValue("cluster"); name != "" && name != clusterName {
-		return errkind.NotFound.Errorf("%.300q is neither a route nor this cluster's name, which is %s", name, clusterName)
+		return errkind.NotFound.Errorf("%.300q is neither a route nor this cluster's name, which is %s",
+			name, clusterName)
 	}
 	return nil
 }
@@ -47,7 +48,8 @@ func checkClusters(names []string) error {
 func getCluster(r *request) (any, error) {
 	a := addressesOf(r.Group.Self())
 	return map[string]string{
-		"serviceUrl": a.HTTP, "serviceUrlTls": a.HTTPTLS, "brokerServiceUrl": a.Broker, "brokerServiceUrlTls": a.BrokerTLS,
+		"serviceUrl": a.HTTP, "serviceUrlTls": a.HTTPTLS, "brokerServiceUrl": a.Broker,
+		"brokerServiceUrlTls": a.BrokerTLS,
 	}, r.checkCluster()
 }
 

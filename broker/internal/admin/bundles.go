@@ -33,7 +33,8 @@ func (b bundlesJSON) check() error {
 		even = append(even, boundary(uint32(i*(1<<32/int64(b.Count)))))
 	}
 	if len(b.Boundaries) > 0 && (b.Count == 0 || !slices.Equal(b.Boundaries, append(even, boundary(math.MaxUint32)))) {
-		return badRequest("a namespace starts with bundles of one width: give only numBundles, and split them afterwards")
+		return badRequest(
+			"a namespace starts with bundles of one width: give only numBundles, and split them afterwards")
 	}
 	return nil
 }
@@ -51,7 +52,8 @@ func bundleStatus(r *request) (any, error) {
 		Range string `json:"range"`
 		balance.BundleStatus
 	}
-	bundles := slices.DeleteFunc(r.Balancer.Status().Bundles, func(b balance.BundleStatus) bool { return b.Namespace != r.namespace })
+	foreign := func(b balance.BundleStatus) bool { return b.Namespace != r.namespace }
+	bundles := slices.DeleteFunc(r.Balancer.Status().Bundles, foreign)
 	_, err := r.Catalog.Namespace(r.namespace)
 	return collect(bundles, func(b balance.BundleStatus) namedBundle { return namedBundle{b.String(), b} }), err
 }
@@ -70,7 +72,8 @@ func (r *request) findBundles() ([]metadata.Bundle, error) {
 	if name == "" {
 		return namespace.Bundles, nil
 	}
-	if i := slices.IndexFunc(namespace.Bundles, func(b metadata.Bundle) bool { return strings.EqualFold(b.String(), name) }); i >= 0 {
+	named := func(b metadata.Bundle) bool { return strings.EqualFold(b.String(), name) }
+	if i := slices.IndexFunc(namespace.Bundles, named); i >= 0 {
 		return namespace.Bundles[i : i+1], nil
 	}
 	return nil, errkind.NotFound.Errorf("namespace %s has no bundle %.100q; it has %d, from %s on",
@@ -120,7 +123,8 @@ func splitBundle(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, r.unload(slices.DeleteFunc(slices.Clone(namespace.Bundles), func(b metadata.Bundle) bool { return !bundle.Contains(b.Lower) }))
+	outside := func(b metadata.Bundle) bool { return !bundle.Contains(b.Lower) }
+	return nil, r.unload(slices.DeleteFunc(slices.Clone(namespace.Bundles), outside))
 }
 
 // splitPoint returns the first hash of the upper half, or 0 for the one that evens the topics.
@@ -131,14 +135,17 @@ func (r *request) splitPoint(bundle metadata.Bundle) (uint32, error) {
 	}
 	switch algorithm := r.query.Get("splitAlgorithmName"); {
 	case algorithm == "specified_positions_divide" && len(positions) == 1:
-		return uint32(positions[0]), checkRange("the position", positions[0], int64(bundle.Lower)+1, int64(bundle.Upper)-1)
+		at := positions[0]
+		return uint32(at), checkRange("the position", at, int64(bundle.Lower)+1, int64(bundle.Upper)-1)
 	case algorithm == "specified_positions_divide" || len(positions) > 0:
-		return 0, badRequest("to split at a position, give exactly one, with splitAlgorithmName=specified_positions_divide")
+		return 0, badRequest(
+			"to split at a position, give exactly one, with splitAlgorithmName=specified_positions_divide")
 	case algorithm == "range_equally_divide":
 		return bundle.Lower + (bundle.Upper-bundle.Lower)/2, nil
 	case algorithm == "" || algorithm == "topic_count_equally_divide":
 		return 0, nil
 	default:
-		return 0, badRequest("splitAlgorithmName is %.100q; Weir has topic_count_equally_divide, range_equally_divide and specified_positions_divide", algorithm)
+		return 0, badRequest("splitAlgorithmName is %.100q; Weir has topic_count_equally_divide, "+
+			"range_equally_divide and specified_positions_divide", algorithm)
 	}
 }

@@ -99,14 +99,15 @@ func problems(report clusterReport, health ledger.Health, metadataErr error) []s
 	}
 	for _, s := range health.Stores {
 		note(s.Alive && s.Failing != "", "the store of node %s is failing: %s", s.Node, s.Failing)
-		note(s.Alive && !s.QuarantinedUntil.IsZero(), "the store of node %s is quarantined until %s", s.Node, s.QuarantinedUntil.UTC().Format(time.RFC3339))
+		note(s.Alive && !s.QuarantinedUntil.IsZero(), "the store of node %s is quarantined until %s",
+			s.Node, s.QuarantinedUntil.UTC().Format(time.RFC3339))
 	}
 	note(!health.Scanned, "node %s has yet to check the ledgers", report.Node)
 	note(health.Writable != nil, "publishes must wait: %v", health.Writable)
 	note(report.UnderReplicated > 0, "%d of %d ledgers are under-replicated", report.UnderReplicated, report.Ledgers)
 	for _, l := range report.Lost {
-		note(true, "ledger %d of topic %s can't be read (%s): bring its store back, or run weir topic accept-loss %[2]s",
-			l.Ledger, l.Topic, l.Cause)
+		note(true, "ledger %d of topic %s can't be read (%s): bring its store back, "+
+			"or run weir topic accept-loss %[2]s", l.Ledger, l.Topic, l.Cause)
 	}
 	return found
 }

@@ -27,7 +27,8 @@ func startCluster(t *testing.T, size int) (rigs []*fixture) {
 // move gives a topic's bundle to a node.
 func (r *fixture) move(name, node string) {
 	r.t.Helper()
-	r.call("PUT", defaultNamespace+"/"+must(r.admin.Topics().GetBundleRange(named(name)))+"/unload?destinationBroker="+node, "")
+	r.call("PUT",
+		defaultNamespace+"/"+must(r.admin.Topics().GetBundleRange(named(name)))+"/unload?destinationBroker="+node, "")
 }
 
 func (r *fixture) problems() string {
@@ -52,13 +53,15 @@ func TestAnyNodeAnswersForATopic(t *testing.T) {
 
 	for ttl := 1000; ttl < 1030; ttl++ {
 		a.ok(nodes[ttl%3].admin.Namespaces().SetNamespaceMessageTTL("public/default", ttl))
-		equal(t, "a read after a write", must(nodes[(ttl+1)%3].admin.Namespaces().GetNamespaceMessageTTL("public/default")), ttl)
+		equal(t, "a read after a write",
+			must(nodes[(ttl+1)%3].admin.Namespaces().GetNamespaceMessageTTL("public/default")), ttl)
 	}
 
 	a.ok(a.admin.Topics().Create(named("parts"), 12))
 	b.subscribe("parts", "s")
 	a.publish("parts", 0, 24)
-	equal(t, "the backlog of all partitions", must(b.admin.Topics().GetPartitionedStats(named("parts"), false)).Subscriptions["s"].MsgBacklog, 24)
+	equal(t, "the backlog of all partitions",
+		must(b.admin.Topics().GetPartitionedStats(named("parts"), false)).Subscriptions["s"].MsgBacklog, 24)
 	consumer := owner.consumer("t", "s")
 	a.refuses("DELETE", topics+"t", "", 409, "1 producers and consumers")
 	consumer.Close()
@@ -84,7 +87,8 @@ func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
 	for _, r := range nodes {
 		askers.Go(func() {
 			for {
-				if status, _, body := r.send("GET", topics+"t/stats", ""); status != 200 || !strings.Contains(body, `"msgBacklog":5`) {
+				if status, _, body := r.send("GET", topics+"t/stats", ""); status != 200 ||
+					!strings.Contains(body, `"msgBacklog":5`) {
 					t.Errorf("stats from node %s: %d %s", r.Config.NodeID, status, body)
 					return
 				}
@@ -114,8 +118,13 @@ func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
 	equal(t, "the ledger's state", first.internalStats("t").Ledgers[0].UnderReplicated, true)
 
 	nodes[1].Kill()
-	first.eventually("the last node is not ready", func() bool { status, _, _ := first.send("GET", "/readyz", ""); return status == 503 })
-	first.eventually("health says that there is no leader", func() bool { return strings.Contains(first.problems(), "no leader") })
+	first.eventually("the last node is not ready", func() bool {
+		status, _, _ := first.send("GET", "/readyz", "")
+		return status == 503
+	})
+	first.eventually("health says that there is no leader", func() bool {
+		return strings.Contains(first.problems(), "no leader")
+	})
 	first.refuses("POST", defaultNamespace+"/deduplication?timeout=1", "true", 503, "")
 	equal(t, "liveness", first.call("GET", "/healthz", ""), "ok")
 	equal(t, "metrics", strings.Contains(first.call("GET", "/metrics", ""), "\nweir_ready 0\n"), true)
@@ -136,7 +145,9 @@ func TestReplicationPolicy(t *testing.T) {
 	producer := r.producer("t")
 	brokertest.Publish(t, producer, 0, 1)
 	equal(t, "the namespace's", shape(), "3/2/2")
-	r.ok(r.admin.Topics().SetPersistence(named("t"), utils.PersistenceData{BookkeeperEnsemble: 3, BookkeeperWriteQuorum: 3, BookkeeperAckQuorum: 3}))
+	r.ok(r.admin.Topics().SetPersistence(named("t"), utils.PersistenceData{
+		BookkeeperEnsemble: 3, BookkeeperWriteQuorum: 3, BookkeeperAckQuorum: 3,
+	}))
 	r.eventually("an open ledger gives way to the topic's policy", func() bool {
 		brokertest.Publish(t, producer, 1, 2)
 		return shape() == "3/3/3"
@@ -147,14 +158,18 @@ func TestBundles(t *testing.T) {
 	r := start(t)
 	r.publish("t", 0, 1)
 	r.ok(r.admin.Namespaces().SplitNamespaceBundle("public/default", "0x00000000_0x40000000", false))
-	r.call("PUT", defaultNamespace+"/0x40000000_0x80000000/split?splitAlgorithmName=specified_positions_divide", "[1073741825]")
-	r.call("PUT", defaultNamespace+"/0x80000000_0xc0000000/split?splitAlgorithmName=range_equally_divide&unload=true", "")
+	r.call("PUT", defaultNamespace+"/0x40000000_0x80000000/split?splitAlgorithmName=specified_positions_divide",
+		"[1073741825]")
+	r.call("PUT", defaultNamespace+"/0x80000000_0xc0000000/split?splitAlgorithmName=range_equally_divide&unload=true",
+		"")
 	equal(t, "bundles", r.call("GET", defaultNamespace+"/bundles", ""),
-		`{"boundaries":["0x00000000","0x20000000","0x40000000","0x40000001","0x80000000","0xa0000000","0xc0000000","0xffffffff"],"numBundles":7}`)
+		`{"boundaries":["0x00000000","0x20000000","0x40000000","0x40000001","0x80000000",`+
+			`"0xa0000000","0xc0000000","0xffffffff"],"numBundles":7}`)
 	r.ok(r.admin.Namespaces().Unload("public/default"))
 	equal(t, "topics still loaded", len(r.Topics.Loaded()), 0)
 	brokertest.Expect(t, r.consumer("t", "s"), 0, 1)
-	equal(t, "bundles with a topic", strings.Count(r.call("GET", "/weir/v1/namespaces/public/default/bundles", ""), `"topics":1`), 1)
+	equal(t, "bundles with a topic",
+		strings.Count(r.call("GET", "/weir/v1/namespaces/public/default/bundles", ""), `"topics":1`), 1)
 	equal(t, "events", strings.Count(r.call("GET", "/weir/v1/cluster", ""), `"kind":"split"`), 3)
 }
 
@@ -168,7 +183,8 @@ func TestDrainAndRemove(t *testing.T) {
 	if owner := r.ownerOf("t"); owner == "n4" {
 		t.Fatal("a drained node still owns a topic")
 	}
-	r.eventually("the node says why it isn't ready", func() bool { // If it led Raft, it first says that there is no leader.
+	// If it led Raft, it first says that there is no leader.
+	r.eventually("the node says why it isn't ready", func() bool {
 		status, _, answer := nodes[3].send("GET", "/readyz", "")
 		equal(t, "status", status, 503)
 		return strings.Contains(answer, "draining")

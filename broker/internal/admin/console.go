@@ -15,10 +15,13 @@ var consoleFiles embed.FS
 // consolePolicy lets the page load only its own files, and has the browser refuse every way of
 // turning a string into markup or script.
 const consolePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
-	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; " +
+	"trusted-types 'none'"
 
 // consoleTypes doesn't depend on the machine's table, as package mime does.
-var consoleTypes = map[string]string{".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+var consoleTypes = map[string]string{
+	".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml",
+}
 
 func consoleFile(r *request) (any, error) {
 	name := cmp.Or(r.http.PathValue("file"), "index.html")

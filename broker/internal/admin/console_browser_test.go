@@ -39,7 +39,8 @@ func openTab(t *testing.T) tab {
 			if err != nil {
 				return
 			}
-			if !strings.HasPrefix(m.Text, "Failed to load resource") && (m.Type == "error" || m.Type == chromedp.ConsoleException) {
+			if !strings.HasPrefix(m.Text, "Failed to load resource") &&
+				(m.Type == "error" || m.Type == chromedp.ConsoleException) {
 				t.Errorf("the browser reports: %s", m.Text)
 			}
 		}
@@ -134,7 +135,9 @@ func TestConsoleShowsACluster(t *testing.T) {
 	r.Kill()
 	b.shows("doesn't answer")
 	r.Launch()
-	r.eventually("the console recovers", func() bool { return b.eval("document.querySelector('#trouble').hidden") == "true" })
+	r.eventually("the console recovers", func() bool {
+		return b.eval("document.querySelector('#trouble').hidden") == "true"
+	})
 }
 
 func TestConsoleShowsNamesAndPayloadsAsText(t *testing.T) {
@@ -143,15 +146,21 @@ func TestConsoleShowsNamesAndPayloadsAsText(t *testing.T) {
 	const markup = `<img src=x onerror="window.ran=1">'&amp;#?%41+`
 	const name = "persistent://public/default/" + markup + "\u202e"
 	for _, subscription := range []string{markup + "/..", "__proto__"} {
-		brokertest.Consumer(t, r.client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: subscription, Name: "c" + markup})
+		brokertest.Consumer(t, r.client, pulsar.ConsumerOptions{
+			Topic: name, SubscriptionName: subscription, Name: "c" + markup,
+		})
 	}
 	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: name, Name: "p" + markup})
-	for _, payload := range []string{"</pre><script>window.ran=1</script>", "\x00\xff<b>", "", strings.Repeat("€", 1<<20), "last"} {
-		must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: []byte(payload), Key: "k" + markup, Properties: map[string]string{markup: markup}}))
+	for _, payload := range []string{"</pre><script>window.ran=1</script>", "\x00\xff<b>", "",
+		strings.Repeat("€", 1<<20), "last"} {
+		must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{
+			Payload: []byte(payload), Key: "k" + markup, Properties: map[string]string{markup: markup},
+		}))
 	}
 	isInert := func() {
 		t.Helper()
-		equal(t, "scripts that ran, and elements that were made", b.eval("[window.ran, document.querySelectorAll('main :is(img, script)').length]"), ",0")
+		equal(t, "scripts that ran, and elements that were made",
+			b.eval("[window.ran, document.querySelectorAll('main :is(img, script)').length]"), ",0")
 		equal(t, "the page is too wide", b.eval("document.documentElement.scrollWidth > innerWidth"), false)
 	}
 	b.do(chromedp.Navigate(r.HTTPURL() + "/#/topics?search=" + url.QueryEscape(markup)))
@@ -161,9 +170,11 @@ func TestConsoleShowsNamesAndPayloadsAsText(t *testing.T) {
 	b.shows(markup+"/.. Exclusive 5", "__proto__ Exclusive 5", "c"+markup, "p"+markup)
 	isInert()
 	b.follow("#0")
-	b.shows("</pre><script>window.ran=1</script>", "00 ff 3c 62 3e ..<b> 5 B, binary", "€€ 3.0 MiB; the first 4.0 KiB shown", "key: k"+markup, markup+": "+markup)
+	b.shows("</pre><script>window.ran=1</script>", "00 ff 3c 62 3e ..<b> 5 B, binary",
+		"€€ 3.0 MiB; the first 4.0 KiB shown", "key: k"+markup, markup+": "+markup)
 	isInert()
-	b.do(chromedp.Navigate(r.HTTPURL()+"/#/topic?topic="+url.QueryEscape("persistent://public/default/no"+markup)), chromedp.Reload())
+	b.do(chromedp.Navigate(r.HTTPURL()+"/#/topic?topic="+url.QueryEscape("persistent://public/default/no"+markup)),
+		chromedp.Reload())
 	b.shows("no"+markup, "does not exist")
 	isInert()
 }
@@ -182,7 +193,8 @@ func TestConsoleWithTenThousandTopics(t *testing.T) {
 	equal(t, "rows", b.eval("document.querySelectorAll('tbody tr').length"), 50)
 	b.do(chromedp.SendKeys(chromedp.CSS("input[name=search]"), "c-0999"))
 	b.shows("10 found", "topic-09999")
-	equal(t, "the focus and the address", b.eval("[document.activeElement.value, location.hash]"), "c-0999,#/topics?search=c-0999")
+	equal(t, "the focus and the address", b.eval("[document.activeElement.value, location.hash]"),
+		"c-0999,#/topics?search=c-0999")
 	b.do(chromedp.NavigateBack(), chromedp.SendKeys(chromedp.CSS("select"), "b"))
 	r.eventually("the topic that is behind comes first", func() bool {
 		r.backlog("topic-07777", "s") // loads it again if its bundle has moved
@@ -196,7 +208,9 @@ func TestConsoleWithTenThousandTopics(t *testing.T) {
 func TestConsoleAsksForAToken(t *testing.T) {
 	b := openTab(t)
 	key := []byte(strings.Repeat("k", 32))
-	node := brokertest.Start(t, func(n *brokertest.Node) { n.Config.TokenSecretKey, n.Config.Superusers = key, []string{"root"} })
+	node := brokertest.Start(t, func(n *brokertest.Node) {
+		n.Config.TokenSecretKey, n.Config.Superusers = key, []string{"root"}
+	})
 	tokenFor := func(role string) string {
 		return must(jwt.NewWithClaims(jwt.SigningMethodHS256, jwt.MapClaims{"sub": role}).SignedString(key))
 	}
@@ -213,7 +227,8 @@ func TestConsoleAsksForAToken(t *testing.T) {
 	b.shows("Nodes up 1 of 1")
 	b.do(chromedp.Reload())
 	b.shows("Nodes up 1 of 1")
-	equal(t, "what outlives the tab", b.eval("[localStorage.length, document.cookie, location.search, location.hash]"), "0,,,")
+	equal(t, "what outlives the tab",
+		b.eval("[localStorage.length, document.cookie, location.search, location.hash]"), "0,,,")
 	b.do(chromedp.Click(chromedp.CSS("#forget")))
 	b.shows("Sign in")
 	equal(t, "what is left", b.eval("[sessionStorage.length, document.querySelector('main').innerText]"), "0,")

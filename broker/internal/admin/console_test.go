@@ -14,10 +14,12 @@ import (
 
 func TestConsoleFiles(t *testing.T) {
 	r := start(t)
-	for path, kind := range map[string]string{"/": "text/html", "/console/app.js": "text/javascript", "/console/style.css": "text/css"} {
+	for path, kind := range map[string]string{"/": "text/html", "/console/app.js": "text/javascript",
+		"/console/style.css": "text/css"} {
 		status, header, _ := r.send("GET", path, "")
 		equal(t, path, fmt.Sprint(status, header["Content-Type"]), fmt.Sprintf("200 [%s; charset=utf-8]", kind))
-		if policy := header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+		if policy := header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") ||
+			strings.Contains(policy, "unsafe") {
 			t.Errorf("%s has the policy %q", path, policy)
 		}
 	}
@@ -37,7 +39,9 @@ func (r *fixture) createTopics(count int) {
 	group.SetLimit(256)
 	for i := range count {
 		group.Go(func() error {
-			return r.Group.Propose(ctx, metadata.CreateTopic{Name: fmt.Sprintf("persistent://public/default/topic-%05d", i)})
+			return r.Group.Propose(ctx, metadata.CreateTopic{
+				Name: fmt.Sprintf("persistent://public/default/topic-%05d", i),
+			})
 		})
 	}
 	r.ok(group.Wait())

@@ -45,10 +45,14 @@ func TestRightsFitTheirRoutes(t *testing.T) {
 
 // FuzzNamespace covers every policy's JSON. What is accepted must come back the same.
 func FuzzNamespace(f *testing.F) {
-	f.Add(`{"retention_policies":{"retentionTimeInMinutes":5,"retentionSizeInMB":-1},"message_ttl_in_seconds":3,"deduplicationEnabled":true}`)
-	f.Add(`{"backlog_quota_map":{"destination_storage":{"limit":"9","policy":"producer_exception"},"message_age":{"limitTime":1,"policy":"producer_exception"}}}`)
-	f.Add(`{"topicDispatchRate":{"c":{"dispatchThrottlingRateInMsg":1}},"autoTopicCreationOverride":{"topicType":"partitioned","defaultNumPartitions":2}}`)
-	f.Add(`{"bundles":{"numBundles":1,"boundaries":["0x00000000","0xffffffff"]},"persistence":{"bookkeeperEnsemble":0},"other":[1]}`)
+	f.Add(`{"retention_policies":{"retentionTimeInMinutes":5,"retentionSizeInMB":-1},` +
+		`"message_ttl_in_seconds":3,"deduplicationEnabled":true}`)
+	f.Add(`{"backlog_quota_map":{"destination_storage":{"limit":"9","policy":"producer_exception"},` +
+		`"message_age":{"limitTime":1,"policy":"producer_exception"}}}`)
+	f.Add(`{"topicDispatchRate":{"c":{"dispatchThrottlingRateInMsg":1}},` +
+		`"autoTopicCreationOverride":{"topicType":"partitioned","defaultNumPartitions":2}}`)
+	f.Add(`{"bundles":{"numBundles":1,"boundaries":["0x00000000","0xffffffff"]},` +
+		`"persistence":{"bookkeeperEnsemble":0},"other":[1]}`)
 	f.Fuzz(func(t *testing.T, document string) {
 		command, err := decodeNamespace([]byte(document))
 		if err != nil {
@@ -69,7 +73,8 @@ func FuzzHeaderJSON(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name, value string) {
 		header := headerJSON(map[string]string{name: value})
 		var got map[string]string
-		if err := json.Unmarshal([]byte(header), &got); err != nil || !isHeaderSafe([]byte(header)) || got[string([]rune(name))] != string([]rune(value)) {
+		if err := json.Unmarshal([]byte(header), &got); err != nil || !isHeaderSafe([]byte(header)) ||
+			got[string([]rune(name))] != string([]rune(value)) {
 			t.Fatalf("%q: %v", header, err)
 		}
 	})

@@ -33,7 +33,8 @@ func explain(r *request, t *topic.Topic) (any, error) {
 		e.Reason, e.Sentence = explainStall(s)
 		if s.Backlog > 0 {
 			if times[s.Floor] == "" && ctx.Err() == nil {
-				if entries, _ := t.View().Read(ctx, s.Floor, 1); len(entries) > 0 { // the sentence matters most when reads fail
+				// the sentence matters most when reads fail
+				if entries, _ := t.View().Read(ctx, s.Floor, 1); len(entries) > 0 {
 					times[s.Floor] = formatTime(entries[0].Time())
 				}
 			}

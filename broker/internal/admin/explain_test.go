@@ -39,7 +39,9 @@ func (r *fixture) explains(reason, words string) explanation {
 }
 
 func (r *fixture) consume(name string, kind pulsar.SubscriptionType, queue int) pulsar.Consumer {
-	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Name: name, Type: kind, ReceiverQueueSize: queue})
+	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{
+		Topic: "t", SubscriptionName: "s", Name: name, Type: kind, ReceiverQueueSize: queue,
+	})
 }
 
 func TestExplainNoConsumer(t *testing.T) {
@@ -51,7 +53,8 @@ func TestExplainNoConsumer(t *testing.T) {
 	r.publish("t", 2, 5)
 	r.call("POST", topics+"t/subscription/s/skip/2", "")
 	got := r.explains("no consumer", "It is 3 messages behind because no consumer is connected.")
-	if at := must(time.Parse(time.RFC3339, got.OldestTime)); got.Backlog != 3 || got.OldestSequence != 2 || at.Before(between) {
+	if at := must(time.Parse(time.RFC3339, got.OldestTime)); got.Backlog != 3 || got.OldestSequence != 2 ||
+		at.Before(between) {
 		t.Errorf("got %+v, want message 2, from %s or later", got, between)
 	}
 	brokertest.Expect(t, r.consume("c", pulsar.Exclusive, 100), 2, 5)
@@ -72,7 +75,8 @@ func TestExplainNoPermits(t *testing.T) {
 
 func TestExplainUnacknowledgedCap(t *testing.T) {
 	r := start(t)
-	brokertest.Publish(t, brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: "t", MaxPendingMessages: 60_000}), 0, 55_000)
+	brokertest.Publish(t,
+		brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: "t", MaxPendingMessages: 60_000}), 0, 55_000)
 	r.consume("hoarder", pulsar.Shared, 60_000)
 	r.explains("unacknowledged cap", `consumer "hoarder"`)
 }
@@ -82,7 +86,9 @@ func TestExplainKeyHeld(t *testing.T) {
 	producer := r.producer("t")
 	publishKeys := func() {
 		for i := range 40 {
-			must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Key: fmt.Sprint("key ", i), Payload: []byte(brokertest.Payload(i))}))
+			must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{
+				Key: fmt.Sprint("key ", i), Payload: []byte(brokertest.Payload(i)),
+			}))
 		}
 	}
 	first := r.consume("first", pulsar.KeyShared, 1000)
@@ -102,7 +108,8 @@ func TestExplainDelayedMessages(t *testing.T) {
 
 func TestExplainRateLimit(t *testing.T) {
 	r := start(t)
-	r.call("POST", defaultNamespace+"/subscriptionDispatchRate", `{"dispatchThrottlingRateInMsg":1,"ratePeriodInSecond":3600}`)
+	r.call("POST", defaultNamespace+"/subscriptionDispatchRate",
+		`{"dispatchThrottlingRateInMsg":1,"ratePeriodInSecond":3600}`)
 	r.publish("t", 0, 10)
 	r.consume("c", pulsar.Exclusive, 100)
 	r.explains("rate limit", "rate limit")
@@ -114,7 +121,8 @@ func TestExplainJetStreamConsumer(t *testing.T) {
 	defer client.Close()
 	js := must(jetstream.New(client))
 	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "t"}))
-	consumer := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "s", MaxAckPending: 2, AckWait: time.Hour}))
+	consumer := must(stream.CreateConsumer(ctx,
+		jetstream.ConsumerConfig{Durable: "s", MaxAckPending: 2, AckWait: time.Hour}))
 	for range 5 {
 		must(js.Publish(ctx, "t", nil))
 	}

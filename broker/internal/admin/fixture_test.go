@@ -70,7 +70,8 @@ var httpClient = &http.Client{
 }
 
 func (r *fixture) send(method, path, body string) (int, http.Header, string) {
-	response, err := httpClient.Do(must(http.NewRequestWithContext(brokertest.Context(r.t), method, r.HTTPURL()+path, strings.NewReader(body))))
+	response, err := httpClient.Do(
+		must(http.NewRequestWithContext(brokertest.Context(r.t), method, r.HTTPURL()+path, strings.NewReader(body))))
 	if err != nil {
 		panic(err)
 	}
@@ -99,7 +100,8 @@ func (r *fixture) refuses(method, path, body string, want int, cause string) {
 	status, _, answer := r.send(method, path, body)
 	var refusal struct{ Reason string }
 	if json.Unmarshal([]byte(answer), &refusal) != nil || status != want || !strings.Contains(refusal.Reason, cause) {
-		r.t.Errorf("%s %.200s with %.100q: got %d %.300s, want %d with %q", method, path, body, status, answer, want, cause)
+		r.t.Errorf("%s %.200s with %.100q: got %d %.300s, want %d with %q",
+			method, path, body, status, answer, want, cause)
 	}
 }
 
@@ -123,7 +125,9 @@ func (r *fixture) publish(name string, from, to int) {
 
 func (r *fixture) consumer(name, subscription string) pulsar.Consumer {
 	r.t.Helper()
-	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: subscription, AckWithResponse: true})
+	return brokertest.Consumer(r.t, r.client, pulsar.ConsumerOptions{
+		Topic: name, SubscriptionName: subscription, AckWithResponse: true,
+	})
 }
 
 func (r *fixture) subscribe(name, subscription string) {

@@ -60,7 +60,9 @@ func newPeerTransport(peers *peer.Transport) *http.Transport {
 }
 
 // send makes a request of another node's server.
-func (srv *Server) send(ctx context.Context, node, method, target string, header http.Header, body []byte) (*reply, error) {
+func (srv *Server) send(
+	ctx context.Context, node, method, target string, header http.Header, body []byte,
+) (*reply, error) {
 	req, err := http.NewRequestWithContext(ctx, method, "http://"+node+target, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -86,8 +88,8 @@ func (srv *Server) send(ctx context.Context, node, method, target string, header
 
 // ask has a topic's owner do the route's work on it, and waits while the topic moves.
 func (r *request) ask(name naming.Topic) (answer *reply, err error) {
-	err = r.Cluster.AtOwner(r.ctx, name, r.route.once, func(ctx context.Context, owner string) (cluster.Outcome, error) {
-		answer, err = r.attempt(ctx, owner, name)
+	attempt := func(ctx context.Context, owner string) (cluster.Outcome, error) {
+		answer, err = r.runAt(ctx, owner, name)
 		_, refused := errors.AsType[*peerError](err)
 		switch {
 		case statusOf(err) == http.StatusMisdirectedRequest, errors.Is(err, errUnreached):
@@ -96,12 +98,13 @@ func (r *request) ask(name naming.Topic) (answer *reply, err error) {
 			return cluster.Answered, err
 		}
 		return cluster.Unknown, err
-	})
+	}
+	err = r.Cluster.AtOwner(r.ctx, name, r.route.once, attempt)
 	return answer, err
 }
 
-// attempt does the route's work here if this node is the owner, and otherwise forwards the request.
-func (r *request) attempt(ctx context.Context, owner string, name naming.Topic) (*reply, error) {
+// runAt does the route's work here if this node is the owner, and otherwise forwards the request.
+func (r *request) runAt(ctx context.Context, owner string, name naming.Topic) (*reply, error) {
 	if owner == r.self {
 		local := *r
 		local.topic = name

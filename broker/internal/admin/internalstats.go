@@ -62,8 +62,9 @@ func getInternalStats(r *request, t *topic.Topic) (any, error) {
 		last = t.ID(s.End - 1)
 	}
 	stats := internalStatsJSON{
-		State: "ClosedLedger", Bytes: s.StoredBytes, LastConfirmedEntry: formatID(last), FirstSequence: s.First, EndSequence: s.End,
-		Ledgers: r.describeLedgers(s.Ledgers), StateLedgers: []ledgerJSON{}, Cursors: map[string]cursorJSON{},
+		State: "ClosedLedger", Bytes: s.StoredBytes, LastConfirmedEntry: formatID(last), FirstSequence: s.First,
+		EndSequence: s.End,
+		Ledgers:     r.describeLedgers(s.Ledgers), StateLedgers: []ledgerJSON{}, Cursors: map[string]cursorJSON{},
 	}
 	if record := r.state.Topic(string(r.topic)); record != nil {
 		stats.StateLedgers = r.describeLedgers(record.State.Ledgers)
@@ -93,7 +94,8 @@ func (r *request) describeLedgers(ledgers []metadata.Ledger) []ledgerJSON {
 		return ledgerJSON{
 			ID: l.ID, Entries: l.Entries, Bytes: l.Bytes, LastTime: l.LastTime / int64(time.Millisecond),
 			FirstSequence: l.FirstSequence, EndSequence: l.EndSequence, Sealed: l.Sealed,
-			WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum, UnderReplicated: r.Ledgers.LacksCopies(string(r.topic), &l), Lost: l.Lost,
+			WriteQuorum: l.WriteQuorum, AckQuorum: l.AckQuorum,
+			UnderReplicated: r.Ledgers.LacksCopies(string(r.topic), &l), Lost: l.Lost,
 			Stores: collect(l.Stores, func(identity string) copyJSON {
 				if i := slices.IndexFunc(nodes, func(n *metadata.Node) bool { return n.Store == identity }); i >= 0 {
 					return copyJSON{nodes[i].Name, identity, r.Balancer.Peer(nodes[i].Name).Alive}

@@ -189,7 +189,8 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 				m.Unreadable = unpackErr.Error()
 			} else if index < int64(len(members)) {
 				member := members[index]
-				m.Subject, m.Key, m.Properties, m.Payload = string(member.Subject), string(member.Key), propertyMap(member.Properties), member.Payload
+				m.Subject, m.Key = string(member.Subject), string(member.Key)
+				m.Properties, m.Payload = propertyMap(member.Properties), member.Payload
 			}
 			// A payload keeps its whole entry in memory, so count the larger of the two.
 			size += max(len(m.Payload), len(e)/e.Count())

@@ -26,11 +26,13 @@ type metrics struct {
 
 func newMetrics(srv *Server) *metrics {
 	m := &metrics{server: srv, registry: prometheus.NewRegistry(), requests: prometheus.NewCounterVec(
-		prometheus.CounterOpts{Name: "weir_http_requests_total", Help: "Requests to the routes of the HTTP port."}, []string{"code"})}
+		prometheus.CounterOpts{Name: "weir_http_requests_total",
+			Help: "Requests to the routes of the HTTP port."}, []string{"code"})}
 	for _, class := range []string{"2xx", "4xx", "5xx"} {
 		m.requests.WithLabelValues(class)
 	}
-	m.registry.MustRegister(m, m.requests, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(m, m.requests, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -100,7 +102,8 @@ func collectClients(s ClientStats, out sink) {
 	emit(out, "stalled_connections", "Connections whose client isn't reading.", s.Stalled)
 	emit(out, "evicted_connections_total", "Stalled connections that were closed to free memory.", s.Evicted)
 	emit(out, "pulsar_relayed_connections", "Connections that are passed on to another node.", s.PulsarRelayed)
-	emit(out, "pulsar_faults_total", "Connections that were closed for what their client sent or failed to.", s.PulsarFaults)
+	emit(out, "pulsar_faults_total", "Connections that were closed for what their client sent or failed to.",
+		s.PulsarFaults)
 	emit(out, "nats_subscriptions", "Core NATS subscriptions.", s.NATSSubscriptions)
 }
 
@@ -114,16 +117,19 @@ func collectTopics(srv *Server, out sink) {
 	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions of loaded topics.", t.Backlog)
 	emit(out, "published_messages_total", "Messages confirmed.", counters.In.Count.Load())
 	emit(out, "published_bytes_total", "Bytes of messages confirmed.", counters.In.Bytes.Load())
-	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.", &counters.PublishTimes)
+	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.",
+		&counters.PublishTimes)
 	emit(out, "delivered_messages_total", "Messages sent to consumers.", counters.Out.Count.Load())
 	emit(out, "delivered_bytes_total", "Bytes sent to consumers.", counters.Out.Bytes.Load())
 	emit(out, "dispatch_read_entries_total", "Entries read for subscriptions.", counters.Read.Count.Load())
 	emit(out, "dispatch_read_bytes_total", "Bytes read for subscriptions.", counters.Read.Bytes.Load())
 
 	dedup := srv.Dedup.Totals()
-	emit(out, "dedup_duplicates_total", "Messages and chunks that got a receipt and were not stored again.", dedup.Duplicates)
-	emit(out, "dedup_skipped_gaps_total", "Gaps between a producer's sequence ids that count as stored because it has too many. "+
-		"A message that comes later with an id in one is dropped.", dedup.SkippedGaps)
+	emit(out, "dedup_duplicates_total", "Messages and chunks that got a receipt and were not stored again.",
+		dedup.Duplicates)
+	emit(out, "dedup_skipped_gaps_total",
+		"Gaps between a producer's sequence ids that count as stored because it has too many. "+
+			"A message that comes later with an id in one is dropped.", dedup.SkippedGaps)
 	const forgotten = "What deduplication forgot to stay within its bounds. A resend of it is stored again."
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenRuns, "kind", "runs")
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenBatches, "kind", "batches")
@@ -137,14 +143,16 @@ func collectMemory(srv *Server, out sink) {
 		emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", limit, "share", name)
 	}
 	for name, s := range map[string]*budget.Share{
-		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled, "volatile": plan.Volatile,
+		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled,
+		"volatile": plan.Volatile,
 	} {
 		share(name, s.Used(), s.Limit())
 	}
 	ledgers := srv.Ledgers.Stats()
 	share("write_cache", srv.Store.Stats().WriteCacheBytes, plan.WriteCache)
 	share("tail_cache", ledgers.TailBytes, plan.TailCache)
-	emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", plan.ReadCache, "share", "read_cache")
+	emit(out, "memory_limit_bytes", "The size of each share of the memory limit.", plan.ReadCache,
+		"share", "read_cache")
 }
 
 func collectLedgers(srv *Server, out sink) {
@@ -173,7 +181,8 @@ func collectLedgers(srv *Server, out sink) {
 	emit(out, "ledger_quarantined_stores", "Stores that this node has in quarantine.", quarantined)
 	emit(out, "ledger_store_lag_bytes", "Confirmed bytes that the slowest store has yet to answer for.", lag)
 	emit(out, "cluster_ledgers", "Ledgers in the cluster.", h.Ledgers)
-	emit(out, "cluster_under_replicated_ledgers", "Sealed ledgers in the cluster that may lack copies.", h.UnderReplicated)
+	emit(out, "cluster_under_replicated_ledgers", "Sealed ledgers in the cluster that may lack copies.",
+		h.UnderReplicated)
 }
 
 func collectStore(srv *Server, out sink) {
@@ -184,7 +193,8 @@ func collectStore(srv *Server, out sink) {
 	emit(out, "store_reads_total", "Reads of this node's store.", s.Reads)
 	emit(out, "store_read_bytes_total", "Bytes read from this node's store.", s.ReadBytes)
 	emit(out, "store_journal_syncs_total", "Syncs of the journal.", s.JournalSyncs)
-	emitTimes(out, "store_journal_sync_duration_seconds", "Writing and syncing one group of the journal.", srv.Store.SyncTimes())
+	emitTimes(out, "store_journal_sync_duration_seconds", "Writing and syncing one group of the journal.",
+		srv.Store.SyncTimes())
 	emit(out, "store_flushes_total", "Flushes of the write cache.", s.Flushes)
 	emit(out, "store_flushed_bytes_total", "Bytes flushed to segments.", s.FlushedBytes)
 	emit(out, "store_compactions_total", "Compactions of segments.", s.Compactions)
@@ -200,7 +210,8 @@ func collectStore(srv *Server, out sink) {
 	emit(out, "store_disk_reserve_bytes", "The free space below which publishes wait.", s.ReserveBytes)
 	emit(out, "store_low_disk", "Whether free space is under the reserve.", oneIf(h.LowDisk))
 	emit(out, "store_in_doubt", "Whether damage has left the store in doubt about some ledgers.", oneIf(h.InDoubt))
-	emit(out, "store_torn_ledgers", "Ledgers that a torn write touched, and that have yet to be checked.", s.TornLedgers)
+	emit(out, "store_torn_ledgers", "Ledgers that a torn write touched, and that have yet to be checked.",
+		s.TornLedgers)
 	emit(out, "store_damage_found_total", "Segments, and journals at a start, found damaged.", s.DamageFound)
 	emit(out, "store_damaged_segments", "Segments with known damage that have yet to be rewritten.", s.DamagedSegments)
 	emit(out, "store_mended_segments_total", "Segments rewritten without their damage.", s.Mends)
@@ -225,25 +236,30 @@ func collectCluster(srv *Server, out sink) {
 	emit(out, "raft_is_leader", "Whether this node leads.", oneIf(status.Leader == srv.self))
 	emit(out, "raft_voters", "Members that vote.", voters)
 	emit(out, "cluster_version", "The cluster's version, which only an upgrade raises.", srv.state.Version())
-	emit(out, "node_max_version", "The highest cluster version that this node understands.", srv.Group.Self().MaxVersion)
+	emit(out, "node_max_version", "The highest cluster version that this node understands.",
+		srv.Group.Self().MaxVersion)
 	emit(out, "cluster_nodes", "Members of the cluster.", len(status.Nodes))
 	emit(out, "cluster_nodes_down", "Members that this node takes to be down.", down)
 	emit(out, "cluster_topics", "Topics in the cluster, with each partition on its own.", srv.state.TopicCount())
 	emit(out, "cluster_held_topics", "Topics that are held after a loss in their state log.", len(srv.Catalog.Held()))
-	emit(out, "clock_skew_seconds", "How far this node's clock is ahead of the cluster's, or 0 within 5 s.", self.ClockSkew)
+	emit(out, "clock_skew_seconds", "How far this node's clock is ahead of the cluster's, or 0 within 5 s.",
+		self.ClockSkew)
 	emit(out, "cluster_bundles", "Bundles in the cluster.", len(status.Bundles))
 	emit(out, "balance_bundles", "Bundles that this node owns.", self.Bundles)
 	emit(out, "balance_score", "This node's smoothed load, where 1 is full.", self.Score)
 	for resource, usage := range map[string]float64{
-		"cpu": self.Usage.CPU, "memory": self.Usage.Memory, "network_in": self.Usage.NetworkIn, "network_out": self.Usage.NetworkOut,
+		"cpu": self.Usage.CPU, "memory": self.Usage.Memory, "network_in": self.Usage.NetworkIn,
+		"network_out": self.Usage.NetworkOut,
 	} {
-		emit(out, "balance_usage", "The share of each resource in use, where 1 is all of it.", usage, "resource", resource)
+		emit(out, "balance_usage", "The share of each resource in use, where 1 is all of it.", usage,
+			"resource", resource)
 	}
 	latest := map[string]int64{"split": 0, "move": 0}
 	for _, event := range srv.Balancer.Events() {
 		latest[event.Kind] = max(latest[event.Kind], event.Time.Unix())
 	}
 	for kind, at := range latest {
-		emit(out, "balance_last_event_timestamp_seconds", "When the cluster last split or moved a bundle, or 0.", at, "kind", kind)
+		emit(out, "balance_last_event_timestamp_seconds", "When the cluster last split or moved a bundle, or 0.",
+			at, "kind", kind)
 	}
 }

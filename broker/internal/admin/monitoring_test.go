@@ -23,8 +23,10 @@ func TestDashboardAndAlertsNameRealMetrics(t *testing.T) {
 	}
 	// Functions, keywords and labels are taken out, so that whatever is left must be a metric.
 	notMetrics := regexp.MustCompile(`\b(by|on) \(.*?\)|\{.*?\}|\[.*?\]|\w+ ?\(|\b(sum|max|and|up)\b`)
-	for file, pattern := range map[string]string{"grafana-dashboard.json": `"expr": "(.*?[^\\])"`, "alerts.yml": `expr: (.*)`} {
-		expressions := regexp.MustCompile(pattern).FindAllStringSubmatch(string(must(os.ReadFile("../../../deploy/"+file))), -1)
+	for file, pattern := range map[string]string{"grafana-dashboard.json": `"expr": "(.*?[^\\])"`,
+		"alerts.yml": `expr: (.*)`} {
+		expressions := regexp.MustCompile(pattern).FindAllStringSubmatch(
+			string(must(os.ReadFile("../../../deploy/"+file))), -1)
 		if len(expressions) < 10 {
 			t.Errorf("found only %d expressions in %s", len(expressions), file)
 		}
@@ -60,7 +62,8 @@ func TestSeriesDoNotGrowWithUse(t *testing.T) {
 	equal(t, "topics", busy["weir_cluster_topics"], 1020)
 	equal(t, "NATS connections", busy[`weir_connections{protocol="nats"}`], 1)
 	equal(t, "NATS subscriptions", busy["weir_nats_subscriptions"], 1)
-	if busy["weir_store_journal_sync_duration_seconds_count"] < 20 || busy["weir_store_journal_sync_duration_seconds_sum"] <= 0 {
+	if busy["weir_store_journal_sync_duration_seconds_count"] < 20 ||
+		busy["weir_store_journal_sync_duration_seconds_sum"] <= 0 {
 		t.Error("the journal's syncs were not timed")
 	}
 }

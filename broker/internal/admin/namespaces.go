@@ -141,7 +141,9 @@ func setGrant(r *request) (any, error) {
 func listNamespaceTopics(r *request) (any, error) {
 	switch mode := cmp.Or(r.query.Get("mode"), "PERSISTENT"); mode {
 	case "PERSISTENT", "NON_PERSISTENT", "ALL":
-		return r.topicsWhere(func(name naming.Topic) bool { return mode == "ALL" || name.Persistent() == (mode == "PERSISTENT") })
+		return r.topicsWhere(func(name naming.Topic) bool {
+			return mode == "ALL" || name.Persistent() == (mode == "PERSISTENT")
+		})
 	default:
 		return nil, badRequest("mode is %.100q; it must be PERSISTENT, NON_PERSISTENT or ALL", mode)
 	}

@@ -31,26 +31,36 @@ const (
 
 var policies = []policy{
 	{"persistence", "persistence", "persistence", "", newCodec(
-		func(p *metadata.Policies) **metadata.Replication { return &p.Replication }, persistenceJSON.decode, encodePersistence)},
+		func(p *metadata.Policies) **metadata.Replication { return &p.Replication },
+		persistenceJSON.decode, encodePersistence)},
 	{"deduplication", "deduplicationEnabled", "deduplicationEnabled", "", newCodec(
-		func(p *metadata.Policies) **bool { return &p.Deduplication }, func(on bool) (bool, error) { return on, nil }, func(on bool) bool { return on })},
+		func(p *metadata.Policies) **bool { return &p.Deduplication },
+		func(on bool) (bool, error) { return on, nil }, func(on bool) bool { return on })},
 	{"retention", "retention", "retention_policies", "", newCodec(
-		func(p *metadata.Policies) **metadata.Retention { return &p.Retention }, retentionJSON.decode, encodeRetention)},
+		func(p *metadata.Policies) **metadata.Retention { return &p.Retention },
+		retentionJSON.decode, encodeRetention)},
 	{ttlPath, ttlPath, "message_ttl_in_seconds", "", newCodec(ttlField, decodeTTL, encodeTTL)},
 	{quotaPath, quotaPath, quotasKey, sizeQuota, newCodec(
-		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.SizeQuota }, quotaJSON.decodeSize, encodeSizeQuota)},
+		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.SizeQuota },
+		quotaJSON.decodeSize, encodeSizeQuota)},
 	{quotaPath, quotaPath, quotasKey, ageQuota, newCodec(
-		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.AgeQuota }, quotaJSON.decodeAge, encodeAgeQuota)},
+		func(p *metadata.Policies) **metadata.BacklogQuota { return &p.AgeQuota },
+		quotaJSON.decodeAge, encodeAgeQuota)},
 	{"publishRate", "publishRate", "publishMaxMessageRate", clusterName, newCodec(
-		func(p *metadata.Policies) **metadata.Rate { return &p.PublishRate }, publishRateJSON.decode, encodePublishRate)},
+		func(p *metadata.Policies) **metadata.Rate { return &p.PublishRate },
+		publishRateJSON.decode, encodePublishRate)},
 	{"dispatchRate", "dispatchRate", "topicDispatchRate", clusterName, newCodec(
-		func(p *metadata.Policies) **metadata.Rate { return &p.DispatchRate }, dispatchRateJSON.decode, encodeDispatchRate)},
+		func(p *metadata.Policies) **metadata.Rate { return &p.DispatchRate },
+		dispatchRateJSON.decode, encodeDispatchRate)},
 	{"subscriptionDispatchRate", "subscriptionDispatchRate", "subscriptionDispatchRate", clusterName, newCodec(
-		func(p *metadata.Policies) **metadata.Rate { return &p.SubscriptionRate }, dispatchRateJSON.decode, encodeDispatchRate)},
+		func(p *metadata.Policies) **metadata.Rate { return &p.SubscriptionRate },
+		dispatchRateJSON.decode, encodeDispatchRate)},
 	{"autoTopicCreation", "", "autoTopicCreationOverride", "", newCodec(
-		func(p *metadata.Policies) **metadata.TopicCreation { return &p.TopicCreation }, topicCreationJSON.decode, encodeTopicCreation)},
+		func(p *metadata.Policies) **metadata.TopicCreation { return &p.TopicCreation },
+		topicCreationJSON.decode, encodeTopicCreation)},
 	{"autoSubscriptionCreation", "autoSubscriptionCreation", "autoSubscriptionCreationOverride", "", newCodec(
-		func(p *metadata.Policies) **bool { return &p.SubscriptionCreation }, subscriptionCreationJSON.decode, encodeSubscriptionCreation)},
+		func(p *metadata.Policies) **bool { return &p.SubscriptionCreation },
+		subscriptionCreationJSON.decode, encodeSubscriptionCreation)},
 }
 
 // codec moves one field of metadata.Policies to and from Pulsar's JSON.
@@ -62,7 +72,9 @@ type codec struct {
 	mark func(*metadata.Policies)
 }
 
-func newCodec[Value, JSON any](field func(*metadata.Policies) **Value, fromJSON func(JSON) (Value, error), toJSON func(Value) JSON) codec {
+func newCodec[Value, JSON any](
+	field func(*metadata.Policies) **Value, fromJSON func(JSON) (Value, error), toJSON func(Value) JSON,
+) codec {
 	return codec{
 		get: func(p metadata.Policies) any {
 			if value := *field(&p); value != nil {

@@ -18,13 +18,16 @@ import (
 func TestPoliciesComeBackAsSet(t *testing.T) {
 	r := start(t)
 	r.call("PUT", topics+"t/partitions", "1")
-	const rate = `{"dispatchThrottlingRateInMsg":%d,"dispatchThrottlingRateInByte":-1,"ratePeriodInSecond":2,"relativeToPublishRate":false}`
+	const rate = `{"dispatchThrottlingRateInMsg":%d,"dispatchThrottlingRateInByte":-1,` +
+		`"ratePeriodInSecond":2,"relativeToPublishRate":false}`
 	cases := []struct{ path, body string }{
-		{"persistence", `{"bookkeeperEnsemble":%d,"bookkeeperWriteQuorum":1,"bookkeeperAckQuorum":1,"managedLedgerMaxMarkDeleteRate":0}`},
+		{"persistence", `{"bookkeeperEnsemble":%d,"bookkeeperWriteQuorum":1,"bookkeeperAckQuorum":1,` +
+			`"managedLedgerMaxMarkDeleteRate":0}`},
 		{"retention", `{"retentionTimeInMinutes":%d,"retentionSizeInMB":-1}`},
 		{"messageTTL", `%d`},
 		{"backlogQuota", `{"limitSize":%d,"limitTime":-1,"policy":"producer_exception"}`},
-		{"backlogQuota?backlogQuotaType=message_age", `{"limitSize":-1,"limitTime":%d,"policy":"producer_request_hold"}`},
+		{"backlogQuota?backlogQuotaType=message_age",
+			`{"limitSize":-1,"limitTime":%d,"policy":"producer_request_hold"}`},
 		{"publishRate", `{"publishThrottlingRateInMsg":%d,"publishThrottlingRateInByte":9}`},
 		{"dispatchRate", rate},
 		{"subscriptionDispatchRate", rate},
@@ -47,8 +50,10 @@ func TestPoliciesComeBackAsSet(t *testing.T) {
 		equal(t, c.path+" inherited", r.call("GET", applied, ""), fmt.Sprintf(c.body, 3))
 		r.call("DELETE", defaultNamespace+"/"+c.path, "")
 	}
-	equal(t, "the defaults", r.call("GET", topics+"t/retention?applied=true", ""), `{"retentionTimeInMinutes":1440,"retentionSizeInMB":-1}`)
-	equal(t, "what is left", r.Group.State().PoliciesOf("persistent://public/default/t"), r.Group.State().PoliciesOf(""))
+	equal(t, "the defaults", r.call("GET", topics+"t/retention?applied=true", ""),
+		`{"retentionTimeInMinutes":1440,"retentionSizeInMB":-1}`)
+	equal(t, "what is left", r.Group.State().PoliciesOf("persistent://public/default/t"),
+		r.Group.State().PoliciesOf(""))
 }
 
 // publishLedger publishes, and then seals the ledger, since only whole ledgers are trimmed.
@@ -81,7 +86,8 @@ func TestRetention(t *testing.T) {
 	equal(t, "the unacknowledged", r.backlog("none", "s"), 3)
 	r.ok(r.admin.Subscriptions().ClearBacklog(named("none"), "s"))
 	r.eventually("nothing is left", func() bool { return r.stats("none").StorageSize == 0 })
-	equal(t, "first sequences", []int64{r.internalStats("default").FirstSequence, r.internalStats("sized").FirstSequence}, "[0 4]")
+	equal(t, "first sequences",
+		[]int64{r.internalStats("default").FirstSequence, r.internalStats("sized").FirstSequence}, "[0 4]")
 	r.Restart()
 	r.publish("none", 6, 7)
 	consumer := r.consumer("none", "late")
@@ -120,14 +126,17 @@ func TestBacklogQuota(t *testing.T) {
 			r.ok(r.admin.Topics().SetBacklogQuota(named("t"), quota, kind))
 			r.Restart()
 			if action != utils.ConsumerBacklogEviction {
-				r.eventually("publishes are blocked", func() bool { return strings.Contains(r.call("GET", topics+"t/stats", ""), "over its quota") })
+				r.eventually("publishes are blocked", func() bool {
+					return strings.Contains(r.call("GET", topics+"t/stats", ""), "over its quota")
+				})
 			}
 			return r
 		}
 		t.Run(string(kind)+"/refuse", func(t *testing.T) {
 			r := overQuota(t, utils.ProducerException)
 			r.Restart() // the very first producer of a topic that has just been loaded is refused too
-			if _, err := r.client.CreateProducer(pulsar.ProducerOptions{Topic: "t"}); err == nil || !strings.Contains(err.Error(), "ProducerBlockedQuotaExceededException") {
+			if _, err := r.client.CreateProducer(pulsar.ProducerOptions{Topic: "t"}); err == nil ||
+				!strings.Contains(err.Error(), "ProducerBlockedQuotaExceededException") {
 				t.Fatalf("a producer got %v", err)
 			}
 			equal(t, "the backlog", r.backlog("t", "s"), 20)
@@ -140,7 +149,8 @@ func TestBacklogQuota(t *testing.T) {
 			go func() {
 				for {
 					_, err := r.client.CreateProducer(pulsar.ProducerOptions{Topic: "t"})
-					if err == nil || !strings.Contains(err.Error(), "ProducerBlockedQuotaExceededError") { // a hold ends after some seconds
+					// a hold ends after some seconds
+					if err == nil || !strings.Contains(err.Error(), "ProducerBlockedQuotaExceededError") {
 						created <- err
 						return
 					}
@@ -156,7 +166,8 @@ func TestBacklogQuota(t *testing.T) {
 		})
 		t.Run(string(kind)+"/evict", func(t *testing.T) {
 			r := overQuota(t, utils.ConsumerBacklogEviction)
-			want := map[utils.BacklogQuotaType]int64{utils.DestinationStorage: 9}[kind] // a message takes a little over 1 KiB
+			// a message takes a little over 1 KiB
+			want := map[utils.BacklogQuotaType]int64{utils.DestinationStorage: 9}[kind]
 			r.eventually("the oldest messages are evicted", func() bool { return r.backlog("t", "s") == want })
 			r.publish("t", 0, 1)
 		})
@@ -170,9 +181,11 @@ func TestDeduplication(t *testing.T) {
 	r.ok(r.admin.Topics().SetDeduplicationStatus(named("off"), false))
 	for _, name := range []string{"on", "off"} {
 		for range 2 {
-			producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: name, Name: "p", DisableBatching: true})
+			producer := brokertest.Producer(t, r.client,
+				pulsar.ProducerOptions{Topic: name, Name: "p", DisableBatching: true})
 			for id := range int64(3) {
-				must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: &id}))
+				must(producer.Send(brokertest.Context(t),
+					&pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: &id}))
 			}
 			producer.Close()
 			r.Restart()
@@ -203,7 +216,9 @@ func TestRates(t *testing.T) {
 	t.Run("dispatch is shared by subscriptions", func(t *testing.T) {
 		r := start(t)
 		r.publish("t", 0, count/2+1)
-		r.ok(r.admin.Topics().SetDispatchRate(named("t"), utils.DispatchRateData{DispatchThrottlingRateInMsg: perSecond, RatePeriodInSecond: 1}))
+		r.ok(r.admin.Topics().SetDispatchRate(named("t"), utils.DispatchRateData{
+			DispatchThrottlingRateInMsg: perSecond, RatePeriodInSecond: 1,
+		}))
 		r.Restart()
 		expectThrottled(t, func() {
 			a, b := r.consumer("t", "a"), r.consumer("t", "b")
@@ -214,7 +229,8 @@ func TestRates(t *testing.T) {
 	t.Run("a subscription's is lifted at once", func(t *testing.T) {
 		r := start(t)
 		r.publish("t", 0, 10)
-		r.ok(r.admin.Topics().SetSubscriptionDispatchRate(named("t"), utils.DispatchRateData{DispatchThrottlingRateInByte: 1, RatePeriodInSecond: 3600}))
+		r.ok(r.admin.Topics().SetSubscriptionDispatchRate(named("t"),
+			utils.DispatchRateData{DispatchThrottlingRateInByte: 1, RatePeriodInSecond: 3600}))
 		r.Restart()
 		a, b := r.consumer("t", "a"), r.consumer("t", "b")
 		brokertest.Expect(t, a, 0, 1)
@@ -241,7 +257,8 @@ func TestAutoCreation(t *testing.T) {
 	r.refuses("PUT", topics+"new/subscription/s", "", 404, "on first use")
 	r.consumer("known", "known").Close()
 
-	r.ok(r.admin.Namespaces().SetTopicAutoCreation(namespace, utils.TopicAutoCreationConfig{Allow: true, Type: utils.Partitioned, Partitions: new(3)}))
+	r.ok(r.admin.Namespaces().SetTopicAutoCreation(namespace,
+		utils.TopicAutoCreationConfig{Allow: true, Type: utils.Partitioned, Partitions: new(3)}))
 	r.publish("new", 0, 1)
 	equal(t, "partitions", must(r.admin.Topics().GetMetadata(named("new"))).Partitions, 3)
 	equal(t, "the policy", *must(r.admin.Namespaces().GetTopicAutoCreation(namespace)).Partitions, 3)

@@ -28,7 +28,8 @@ type persistenceJSON struct {
 func (j persistenceJSON) decode() (metadata.Replication, error) {
 	r := metadata.Replication{Ensemble: j.Ensemble, WriteQuorum: j.WriteQuorum, AckQuorum: j.AckQuorum}
 	if j.MarkDeleteRate != 0 || j.StorageClass != "" {
-		return r, badRequest("Weir has neither managedLedgerMaxMarkDeleteRate nor managedLedgerStorageClassName; leave them out")
+		return r, badRequest(
+			"Weir has neither managedLedgerMaxMarkDeleteRate nor managedLedgerStorageClassName; leave them out")
 	}
 	return r, r.Validate()
 }
@@ -45,7 +46,8 @@ type retentionJSON struct {
 
 func (j retentionJSON) decode() (metadata.Retention, error) {
 	if j.Minutes == nil || j.Mebibytes == nil || (*j.Minutes == 0) != (*j.Mebibytes == 0) {
-		return metadata.Retention{}, badRequest("retention needs retentionTimeInMinutes and retentionSizeInMB: -1 for no limit, or both 0 to keep nothing")
+		return metadata.Retention{}, badRequest(
+			"retention needs retentionTimeInMinutes and retentionSizeInMB: -1 for no limit, or both 0 to keep nothing")
 	}
 	return metadata.Retention{Age: time.Duration(*j.Minutes) * time.Minute, Bytes: *j.Mebibytes * mebibyte}, cmp.Or(
 		checkRange("retentionTimeInMinutes", *j.Minutes, noLimit, maxSeconds/60),
@@ -115,7 +117,8 @@ func (j quotaJSON) quota(limit int64, err error) (metadata.BacklogQuota, error) 
 			return metadata.BacklogQuota{Limit: limit, Action: action}, err
 		}
 	}
-	return metadata.BacklogQuota{}, badRequest("policy is %.100q; it must be producer_request_hold, producer_exception or consumer_backlog_eviction", j.Action)
+	return metadata.BacklogQuota{}, badRequest(
+		"policy is %.100q; it must be producer_request_hold, producer_exception or consumer_backlog_eviction", j.Action)
 }
 
 func encodeSizeQuota(q metadata.BacklogQuota) quotaJSON {

@@ -53,7 +53,8 @@ func encode(value any, err error) *reply {
 }
 
 func (a *reply) write(w http.ResponseWriter) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout)) // a dead socket fails the write too
+	// a dead socket fails the write too
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(transferTimeout))
 	maps.Copy(w.Header(), a.header)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(a.body)))

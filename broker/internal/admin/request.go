@@ -110,7 +110,8 @@ func (r *request) parse(w http.ResponseWriter) (err error) {
 
 // switches are the query parameters that flag may read.
 var switches = []string{
-	"abandon", "applied", "checkAllowAutoCreation", "force", "isGlobal", "perPartition", "replicated", "unload", "verbose",
+	"abandon", "applied", "checkAllowAutoCreation", "force", "isGlobal", "perPartition", "replicated",
+	"unload", "verbose",
 }
 
 func (r *request) flag(name string) bool { return r.query.Get(name) == "true" }

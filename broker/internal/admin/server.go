@@ -130,7 +130,8 @@ func (srv *Server) router(routes []route, fromPeer bool) http.Handler {
 	for _, route := range routes {
 		// As a wildcard the domain would collide with its siblings, such as namespaces.
 		for _, domain := range []string{"persistent", "non-persistent"} {
-			mux.HandleFunc(strings.Replace(route.pattern, "{domain}", domain, 1), func(w http.ResponseWriter, req *http.Request) {
+			pattern := strings.Replace(route.pattern, "{domain}", domain, 1)
+			mux.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
 				req.SetPathValue("domain", domain)
 				srv.serve(w, &request{Server: srv, http: req, route: route, fromPeer: fromPeer})
 			})
@@ -142,7 +143,8 @@ func (srv *Server) router(routes []route, fromPeer bool) http.Handler {
 	mux.HandleFunc("/", func(w http.ResponseWriter, req *http.Request) { encode(nil, errNoRoute(req)).write(w) })
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Method == http.MethodGet && req.URL.Path != "/" {
-			req.URL.Path, req.URL.RawPath = strings.TrimSuffix(req.URL.Path, "/"), strings.TrimSuffix(req.URL.RawPath, "/")
+			req.URL.Path = strings.TrimSuffix(req.URL.Path, "/")
+			req.URL.RawPath = strings.TrimSuffix(req.URL.RawPath, "/")
 		}
 		// The mux would redirect to the cleaned path, and a name of ".." would delete its parent.
 		if escaped := req.URL.EscapedPath(); escaped != path.Clean(escaped) {
@@ -158,7 +160,8 @@ func (srv *Server) serve(w http.ResponseWriter, r *request) {
 	if !r.fromPeer {
 		srv.metrics.count(answer.status)
 		if r.http.Method != http.MethodGet && r.http.Method != http.MethodHead {
-			srv.Log.Info("admin request", zap.String("method", r.http.Method), zap.String("path", r.http.URL.EscapedPath()),
+			srv.Log.Info("admin request", zap.String("method", r.http.Method),
+				zap.String("path", r.http.URL.EscapedPath()),
 				zap.String("client", r.http.RemoteAddr), zap.String("role", r.role), zap.Int("status", answer.status))
 		}
 	}

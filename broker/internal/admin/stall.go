@@ -29,11 +29,13 @@ func explainStall(s topic.SubscriptionStats) (reason, sentence string) {
 	case s.Stall == dispatcher.StallUnackedCap && pull:
 		why = "it has reached max_ack_pending, with " + countMessages(s.Unacked) + " unacknowledged"
 	case s.Stall == dispatcher.StallUnackedCap:
-		why = who + " has reached the cap on unacknowledged messages, with " + countMessages(holds) + ", and gets no more until it acknowledges some"
+		why = who + " has reached the cap on unacknowledged messages, with " + countMessages(holds) +
+			", and gets no more until it acknowledges some"
 	case s.Stall == dispatcher.StallSocketFull:
 		why = who + " isn't reading from its connection fast enough"
 	case s.Stall == dispatcher.StallKeyHeld:
-		why = "keys have moved to a new consumer, which must wait until their former consumer acknowledges the messages that it holds"
+		why = "keys have moved to a new consumer, which must wait until their former consumer acknowledges the " +
+			"messages that it holds"
 	case s.Stall == dispatcher.StallKeyUnowned:
 		why = "some keys are in hash ranges that no consumer has claimed"
 	case s.Stall == dispatcher.StallDelayed:
@@ -43,7 +45,8 @@ func explainStall(s topic.SubscriptionStats) (reason, sentence string) {
 	case s.Throttled:
 		reason, why = "rate limit", "a rate limit on the topic or its subscriptions holds delivery back"
 	case s.Reading > slowStorage:
-		reason, why = "slow storage", fmt.Sprintf("storage is slow: a read has taken %s", s.Reading.Round(10*time.Millisecond))
+		reason, why = "slow storage", fmt.Sprintf("storage is slow: a read has taken %s",
+			s.Reading.Round(10*time.Millisecond))
 	default:
 		return "", fmt.Sprintf("It is %s behind, and nothing holds delivery up.", countMessages(s.Backlog))
 	}

@@ -41,7 +41,9 @@ type outflowJSON struct {
 }
 
 func (f outflowJSON) plus(g outflowJSON) outflowJSON {
-	return outflowJSON{f.Messages + g.Messages, f.Bytes + g.Bytes, f.MessageRate + g.MessageRate, f.ByteRate + g.ByteRate}
+	return outflowJSON{
+		f.Messages + g.Messages, f.Bytes + g.Bytes, f.MessageRate + g.MessageRate, f.ByteRate + g.ByteRate,
+	}
 }
 
 type clientJSON struct {
@@ -145,7 +147,9 @@ func encodeConsumer(c topic.ConsumerStats) consumerJSON {
 		Name: c.Name, clientJSON: encodeClient(c.ClientInfo, c.Since), outflowJSON: outflowJSON(c.Out),
 		Permits: c.Permits, MessagesPerEntry: int64(math.Round(c.MessagesPerEntry)), Unacked: c.Unacked,
 		Redelivered: c.Redelivered, AtUnackedCap: c.Stall == dispatcher.StallUnackedCap,
-		KeyRanges: collect(c.Ranges, func(r dispatcher.SlotRange) string { return fmt.Sprintf("[%d, %d]", r.First, r.Last) }),
+		KeyRanges: collect(c.Ranges, func(r dispatcher.SlotRange) string {
+			return fmt.Sprintf("[%d, %d]", r.First, r.Last)
+		}),
 	}
 }
 

@@ -67,9 +67,11 @@ func (r *request) decodeStart(body []byte) (topic.Position, map[string]string, e
 	case position.ID == topic.Earliest || position.ID == topic.Latest:
 		return position, start.Properties, nil
 	case record == nil || int64(record.Incarnation) != start.Ledger:
-		return position, nil, badRequest("%d:%d is not an id of topic %s; an id belongs to one topic or one partition", start.Ledger, start.Entry, r.topic)
+		return position, nil, badRequest("%d:%d is not an id of topic %s; an id belongs to one topic or one partition",
+			start.Ledger, start.Entry, r.topic)
 	}
-	if err := cmp.Or(checkRange("entryId", start.Entry, -1, math.MaxInt64-1), checkRange("batchIndex", start.Batch, -1, message.MaxCount)); err != nil {
+	entryErr := checkRange("entryId", start.Entry, -1, math.MaxInt64-1)
+	if err := cmp.Or(entryErr, checkRange("batchIndex", start.Batch, -1, message.MaxCount)); err != nil {
 		return position, nil, err
 	}
 	if start.Excluded && start.Batch < 0 {
@@ -137,7 +139,8 @@ func (r *request) eachSubscription(t *topic.Topic, change func(name string) erro
 	for _, name := range durableSubscriptions(t) {
 		// Pass over one that has just gone, and one that can't be moved: a work queue's record.
 		err := change(name)
-		if kind := errkind.Of(err); err != nil && kind != errkind.SubscriptionNotFound && kind != errkind.InvalidRequest {
+		kind := errkind.Of(err)
+		if err != nil && kind != errkind.SubscriptionNotFound && kind != errkind.InvalidRequest {
 			return err
 		}
 	}

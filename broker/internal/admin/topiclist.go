@@ -50,7 +50,8 @@ func (r *request) topicQuery() (topicQuery, error) {
 	if order == nil {
 		err = badRequest("sort is %.100q; it must be name, backlog, rate or size", r.query.Get("sort"))
 	}
-	return topicQuery{r.query.Get("namespace"), strings.ToLower(r.query.Get("search")), order, int(offset), int(offset + limit)}, cmp.Or(offsetErr, err)
+	search := strings.ToLower(r.query.Get("search"))
+	return topicQuery{r.query.Get("namespace"), search, order, int(offset), int(offset + limit)}, cmp.Or(offsetErr, err)
 }
 
 func (q topicQuery) matches(name string) bool {
@@ -58,7 +59,8 @@ func (q topicQuery) matches(name string) bool {
 	if !strings.Contains(q.search, "://") {
 		_, text, _ = strings.Cut(name, "://") // or a search for "sist" would find all
 	}
-	return (q.namespace == "" || metadata.NamespaceOf(name) == q.namespace) && strings.Contains(strings.ToLower(text), q.search)
+	return (q.namespace == "" || metadata.NamespaceOf(name) == q.namespace) &&
+		strings.Contains(strings.ToLower(text), q.search)
 }
 
 // leading returns the rows up to the end of the page.
@@ -116,7 +118,8 @@ func pageTopics(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	answers := append([]nodeTopics{r.loadedTopics(q)}, askNodes[nodeTopics](r, loadedTopicsPath+"?"+r.query.Encode())...)
+	answers := append([]nodeTopics{r.loadedTopics(q)},
+		askNodes[nodeTopics](r, loadedTopicsPath+"?"+r.query.Encode())...)
 	answered := map[string]bool{"": true} // a topic without an owner is idle
 	byName := map[string]*topicRow{}
 	for _, answer := range answers {

@@ -40,7 +40,9 @@ func listPartitionedTopics(r *request) (any, error) {
 	if err := r.Group.Sync(r.ctx); err != nil {
 		return nil, err
 	}
-	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) naming.Topic { return naming.Topic(p.Name) })
+	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) naming.Topic {
+		return naming.Topic(p.Name)
+	})
 	_, err := r.Catalog.Namespace(r.namespace)
 	return slices.DeleteFunc(names, func(name naming.Topic) bool { return !r.inDomain(name) }), err
 }
@@ -132,7 +134,8 @@ func shareSubscriptions(r *request, t *topic.Topic) (any, error) {
 		return []string{}, err
 	}
 	for _, name := range names {
-		if err := t.CreateSubscription(r.ctx, name, topic.Position{ID: topic.Earliest}, nil); err != nil && errkind.Of(err) != errkind.Conflict {
+		err := t.CreateSubscription(r.ctx, name, topic.Position{ID: topic.Earliest}, nil)
+		if err != nil && errkind.Of(err) != errkind.Conflict {
 			return nil, err
 		}
 	}

@@ -34,8 +34,11 @@ func TestTenantsAndNamespaces(t *testing.T) {
 	r.ok(namespaces.CreateNsWithPolices("acme/ruled", *policies))
 	equal(t, "bundles", must(namespaces.GetPolicies("acme/wide")).Bundles.NumBundles, 7)
 	got := must(namespaces.GetPolicies("acme/ruled"))
-	equal(t, "policies", []any{*got.MessageTTLInSeconds, got.PublishMaxMessageRate["standalone"], got.BacklogQuotaMap, got.AuthPolicies.NamespaceAuth},
-		[]any{60, policies.PublishMaxMessageRate["west"], policies.BacklogQuotaMap, policies.AuthPolicies.NamespaceAuth})
+	equal(t, "policies", []any{*got.MessageTTLInSeconds, got.PublishMaxMessageRate["standalone"], got.BacklogQuotaMap,
+		got.AuthPolicies.NamespaceAuth},
+		[]any{
+			60, policies.PublishMaxMessageRate["west"], policies.BacklogQuotaMap, policies.AuthPolicies.NamespaceAuth,
+		})
 	document := r.call("GET", "/admin/v2/namespaces/acme/ruled", "")
 	r.call("PUT", "/admin/v2/namespaces/acme/copy", document)
 	equal(t, "a copy", r.call("GET", "/admin/v2/namespaces/acme/copy", ""), document)
@@ -67,7 +70,8 @@ func TestTopicLifecycle(t *testing.T) {
 	partitioned, all, err := admin.List(*must(utils.GetNamespaceName("public/default")))
 	r.ok(err)
 	equal(t, "lists", []any{partitioned, slices.Sorted(slices.Values(all))},
-		"[[non-persistent://public/default/fleeting] [non-persistent://public/default/fleeting-partition-0 persistent://public/default/plain]]")
+		"[[non-persistent://public/default/fleeting] [non-persistent://public/default/fleeting-partition-0 "+
+			"persistent://public/default/plain]]")
 	equal(t, "lookup", must(admin.Lookup(named("plain"))).BrokerURL, r.PulsarURL())
 	equal(t, "bundle", must(admin.GetBundleRange(named("plain")))[:2], "0x")
 
@@ -80,7 +84,8 @@ func TestTopicLifecycle(t *testing.T) {
 	producer.Close()
 	equal(t, "the last id", must(admin.Terminate(named("plain"))).EntryID, 4)
 	r.Restart()
-	if _, err := r.client.CreateProducer(pulsar.ProducerOptions{Topic: "plain"}); err == nil || !strings.Contains(err.Error(), "terminated") {
+	if _, err := r.client.CreateProducer(pulsar.ProducerOptions{Topic: "plain"}); err == nil ||
+		!strings.Contains(err.Error(), "terminated") {
 		t.Fatalf("a producer on a terminated topic got %v", err)
 	}
 	r.ok(admin.Delete(named("plain"), false, true))
@@ -121,28 +126,38 @@ func TestPartitionedTopic(t *testing.T) {
 func TestStatsShowFlowControl(t *testing.T) {
 	r := start(t)
 	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{
-		Topic: "t", Name: "source", BatchingMaxMessages: 10, BatchingMaxPublishDelay: time.Hour, Properties: map[string]string{"a": "b"},
+		Topic: "t", Name: "source", BatchingMaxMessages: 10, BatchingMaxPublishDelay: time.Hour,
+		Properties: map[string]string{"a": "b"},
 	})
 	for range 30 {
-		producer.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x")}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
+		producer.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x")},
+			func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 	}
 	r.ok(producer.FlushWithCtx(brokertest.Context(t)))
 	r.subscribe("t", "idle")
-	brokertest.Consumer(t, r.client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Name: "sink", Type: pulsar.Shared, ReceiverQueueSize: 100})
+	brokertest.Consumer(t, r.client, pulsar.ConsumerOptions{
+		Topic: "t", SubscriptionName: "s", Name: "sink", Type: pulsar.Shared, ReceiverQueueSize: 100,
+	})
 	r.eventually("all is delivered", func() bool { return r.stats("t").Subscriptions["s"].UnAckedMessages == 30 })
 	stats := r.stats("t")
 	consumer := stats.Subscriptions["s"].Consumers[0]
-	equal(t, "the consumer", []any{consumer.ConsumerName, consumer.AvailablePermits, consumer.AvgMessagesPerEntry}, "[sink 70 10]")
-	equal(t, "the producer", []any{stats.MsgCounterIn, stats.Publishers[0].ProducerName, stats.Publishers[0].Metadata}, "[30 source map[a:b]]")
-	equal(t, "backlogs", []int64{stats.Subscriptions["s"].MsgBacklog, stats.Subscriptions["idle"].MsgBacklog}, "[30 30]")
+	equal(t, "the consumer", []any{consumer.ConsumerName, consumer.AvailablePermits, consumer.AvgMessagesPerEntry},
+		"[sink 70 10]")
+	equal(t, "the producer", []any{stats.MsgCounterIn, stats.Publishers[0].ProducerName, stats.Publishers[0].Metadata},
+		"[30 source map[a:b]]")
+	equal(t, "backlogs",
+		[]int64{stats.Subscriptions["s"].MsgBacklog, stats.Subscriptions["idle"].MsgBacklog}, "[30 30]")
 	equal(t, "stalls", strings.Count(r.call("GET", topics+"t/stats", ""), `"stalledBy":"no consumer"`), 1)
 
 	internal := must(r.admin.Topics().GetInternalStats(named("t")))
 	last := must(r.admin.Topics().GetLastMessageID(named("t")))
-	equal(t, "internal stats", []any{internal.NumberOfEntries, internal.LastConfirmedEntry, internal.Cursors["s"].MarkDeletePosition},
+	equal(t, "internal stats", []any{
+		internal.NumberOfEntries, internal.LastConfirmedEntry, internal.Cursors["s"].MarkDeletePosition,
+	},
 		[]any{3, fmt.Sprint(last.LedgerID, ":20"), fmt.Sprint(last.LedgerID, ":-1")})
 
-	r.call("POST", topics+"t/subscription/idle/resetcursor", fmt.Sprintf(`{"ledgerId":%d,"entryId":10,"batchIndex":3,"excluded":true}`, last.LedgerID))
+	r.call("POST", topics+"t/subscription/idle/resetcursor",
+		fmt.Sprintf(`{"ledgerId":%d,"entryId":10,"batchIndex":3,"excluded":true}`, last.LedgerID))
 	equal(t, "the backlog from inside a batch", r.backlog("t", "idle"), 16)
 	var messages []struct{ ID string }
 	r.get("/weir/v1/topics/persistent/public/default/t/messages?subscription=idle&count=2", &messages)
@@ -181,14 +196,16 @@ func TestMovingASubscription(t *testing.T) {
 	equal(t, "after a skip", []any{peek(1), r.backlog("t", subscription)}, "[[message 4] 6]")
 
 	id := must(r.admin.Topics().GetMessageID(name, between.UnixMilli()))
-	equal(t, "by time and id", string(must(admin.GetMessagesByID(name, id.LedgerID, id.EntryID))[0].Payload), "message 5")
+	equal(t, "by time and id",
+		string(must(admin.GetMessagesByID(name, id.LedgerID, id.EntryID))[0].Payload), "message 5")
 	r.ok(admin.ResetCursorToMessageID(name, subscription, utils.MessageID{LedgerID: id.LedgerID, EntryID: 1}))
 	equal(t, "after a reset to an id", peek(3), "[message 1 message 2 message 3]")
 	r.ok(admin.ResetCursorToTimestamp(name, subscription, between.UnixMilli()))
 	r.ok(admin.ExpireMessages(name, subscription, 3600))
 	equal(t, "after a reset to a time", peek(1), "[message 5]")
 	r.ok(admin.ExpireAllMessages(name, 0))
-	equal(t, "expired", []int64{r.backlog("t", subscription), r.stats("t").Subscriptions[subscription].TotalMsgExpired}, "[0 5]")
+	equal(t, "expired",
+		[]int64{r.backlog("t", subscription), r.stats("t").Subscriptions[subscription].TotalMsgExpired}, "[0 5]")
 	r.ok(admin.Delete(name, subscription))
 	r.ok(r.admin.Namespaces().UnsubscribeNamespace(*must(utils.GetNamespaceName("public/default")), "from-now"))
 	r.Restart()
@@ -199,10 +216,15 @@ func TestAMessageCannotInjectHeaders(t *testing.T) {
 	r := start(t)
 	const evil = "x\r\nSet-Cookie: a=b\r\n\r\n<script>\x7f é😀"
 	payload, properties := bytes.Repeat([]byte("<html>"), 2000), map[string]string{evil: evil}
-	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: "t", DisableBatching: true, CompressionType: pulsar.ZSTD})
-	id := must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: payload, Key: evil, Properties: properties}))
+	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{
+		Topic: "t", DisableBatching: true, CompressionType: pulsar.ZSTD,
+	})
+	id := must(producer.Send(brokertest.Context(t),
+		&pulsar.ProducerMessage{Payload: payload, Key: evil, Properties: properties}))
 	_, header, _ := r.send("GET", fmt.Sprintf("%st/ledger/%d/entry/0", topics, id.LedgerID()), "")
-	equal(t, "headers", []string{header.Get("Set-Cookie"), header.Get("Content-Type"), header.Get("X-Pulsar-Partition-Key-B64-Encoded")},
+	equal(t, "headers", []string{
+		header.Get("Set-Cookie"), header.Get("Content-Type"), header.Get("X-Pulsar-Partition-Key-B64-Encoded"),
+	},
 		"[ application/octet-stream true]")
 	got := must(r.admin.Subscriptions().GetMessagesByID(named("t"), id.LedgerID(), 0))[0]
 	delete(got.Properties, "publish-time")
@@ -217,9 +239,11 @@ func TestSchemasAndHTTPLookup(t *testing.T) {
 	admin, schema := r.admin.Schemas(), pulsar.NewJSONSchema(definition, nil)
 	r.ok(admin.CreateSchemaByPayload("t", utils.PostSchemaPayload{SchemaType: "STRING"}))
 	client := brokertest.PulsarClient(t, r.HTTPURL())
-	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Schema: schema})
+	consumer := brokertest.Consumer(t, client,
+		pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s", Schema: schema})
 	type order struct{ ID int }
-	must(brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t", Schema: schema}).Send(brokertest.Context(t), &pulsar.ProducerMessage{Value: order{7}}))
+	must(brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t", Schema: schema}).Send(brokertest.Context(t),
+		&pulsar.ProducerMessage{Value: order{7}}))
 	var got order
 	r.ok(must(consumer.Receive(brokertest.Context(t))).GetSchemaValue(&got))
 	equal(t, "the value", got.ID, 7)
@@ -247,7 +271,9 @@ func TestClearingAllBacklogsPassesOverAWorkQueuesRecord(t *testing.T) {
 func TestAPeekDoesNotInflateAnEntryWithoutBound(t *testing.T) {
 	r := start(t)
 	r.subscribe("t", "s")
-	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{Topic: "t", CompressionType: pulsar.ZSTD, DisableBatching: true})
+	producer := brokertest.Producer(t, r.client, pulsar.ProducerOptions{
+		Topic: "t", CompressionType: pulsar.ZSTD, DisableBatching: true,
+	})
 	must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, 17<<20)}))
 	r.refuses("GET", topics+"t/subscription/s/position/1", "", 422, "can't be shown")
 }

@@ -43,7 +43,8 @@ func (c *Catalog) PinTenant(name string, create bool) (metadata.Pin, error) {
 
 // PutTenant stores a tenant, unless it has been created or deleted since it was pinned.
 func (c *Catalog) PutTenant(ctx context.Context, pin metadata.Pin, adminRoles []string) error {
-	return c.ProposePinned(ctx, pin, metadata.PutTenant{Tenant: metadata.Tenant{Name: pin.Name, AdminRoles: adminRoles}})
+	tenant := metadata.Tenant{Name: pin.Name, AdminRoles: adminRoles}
+	return c.ProposePinned(ctx, pin, metadata.PutTenant{Tenant: tenant})
 }
 
 // DeleteTenant deletes a tenant that has no namespaces.

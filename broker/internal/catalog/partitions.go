@@ -66,7 +66,8 @@ func (c *Catalog) Grow(ctx context.Context, name naming.Topic, count int, force 
 		parts = parts[min(old.Partitions, len(parts)):]
 	}
 	if err := owners.Subscribe(parts, subscriptions); err != nil {
-		return fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w", err)
+		return fmt.Errorf("the topic has grown, but some partitions lack its subscriptions; repeat with force=true: %w",
+			err)
 	}
 	return nil
 }

@@ -63,5 +63,6 @@ func (c *Catalog) UpdatePolicies(
 	if err := c.checkPolicies(name, set); err != nil {
 		return err
 	}
-	return c.group.Propose(ctx, metadata.UpdatePolicies{Target: cmp.Or(string(name), namespace), Set: set, Unset: unset})
+	target := cmp.Or(string(name), namespace)
+	return c.group.Propose(ctx, metadata.UpdatePolicies{Target: target, Set: set, Unset: unset})
 }

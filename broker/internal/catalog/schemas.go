@@ -11,7 +11,7 @@ import (
 )
 
 // RegisterSchema returns the version that a schema has for a topic, and gives it one if it is new.
-func (c *Catalog) RegisterSchema(ctx context.Context, name naming.Topic, schema metadata.Schema) (version int64, err error) {
+func (c *Catalog) RegisterSchema(ctx context.Context, name naming.Topic, schema metadata.Schema) (int64, error) {
 	for {
 		versions := c.state.Schemas(string(name))
 		if i := slices.IndexFunc(versions, schema.Matches); i >= 0 {

@@ -33,7 +33,8 @@ func (c *Catalog) FindTopic(ctx context.Context, name naming.Topic, create bool)
 	case !create:
 		return nil, errMissing("topic", name)
 	case !c.creationPolicy(name).Allow:
-		return nil, errkind.NotFound.Errorf("topic %s does not exist, and its namespace doesn't create topics on first use", name)
+		return nil, errkind.NotFound.Errorf(
+			"topic %s does not exist, and its namespace doesn't create topics on first use", name)
 	}
 	if err := c.group.Propose(ctx, metadata.CreateTopic{Name: string(name)}); err != nil {
 		return nil, err
@@ -112,7 +113,9 @@ func (c *Catalog) Create(ctx context.Context, name naming.Topic, partitions int,
 }
 
 // createPartitioned fails if the topic exists by then, where a bare SetPartitions would grow it.
-func (c *Catalog) createPartitioned(ctx context.Context, name naming.Topic, count int, properties map[string]string) error {
+func (c *Catalog) createPartitioned(
+	ctx context.Context, name naming.Topic, count int, properties map[string]string,
+) error {
 	absent := metadata.Pin{Kind: metadata.TopicPin, Name: string(name)}
 	return c.ProposePinned(ctx, absent,
 		metadata.SetPartitions{Name: string(name), Partitions: count, Properties: properties})

@@ -74,8 +74,9 @@ func (c *conn) captureAck(tokens []byte, m *wire.Message) bool {
 		return enqueue(c, stream, ackRequest, m)
 	}
 	consumer, _ := subject.Cut(rest)
+	pullSubject := slices.Concat([]byte(pullPrefix), stream, []byte("."), consumer)
 	return enqueue(c, stream, ackRequest, &wire.Message{Subject: m.Subject}) &&
-		c.capture(&wire.Message{Subject: slices.Concat([]byte(pullPrefix), stream, []byte("."), consumer), Reply: m.Reply, Payload: next})
+		c.capture(&wire.Message{Subject: pullSubject, Reply: m.Reply, Payload: next})
 }
 
 func parseAck(stream string, m *wire.Message) (consumer []byte, ack jetstream.Ack, ok bool) {

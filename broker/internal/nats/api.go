@@ -59,7 +59,9 @@ func (srv *Server) findEndpoint(m *wire.Message) (*endpoint, *call) {
 		names := strings.SplitN(rest, ".", 4)
 		if count := len(names) - 1; names[0] == "" && count >= e.minNames && count <= e.maxNames {
 			names = append(names, "", "", "")
-			return &endpoints[i], &call{server: srv, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload}
+			return &endpoints[i], &call{
+				server: srv, stream: names[1], consumer: names[2], filter: names[3], body: m.Payload,
+			}
 		}
 	}
 	return nil, nil

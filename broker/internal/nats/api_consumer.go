@@ -34,11 +34,14 @@ type sequencePair struct {
 func (c *call) describeConsumer(p jetstream.ConsumerInfo) consumerInfo {
 	return consumerInfo{
 		Stream: c.stream, Name: p.Config.Name, Created: p.Created, Config: wire.ConsumerConfig(p.Config),
-		Delivered: sequencePair{p.DeliveredConsumerSeq, p.Delivered}, AckFloor: sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
+		Delivered:  sequencePair{p.DeliveredConsumerSeq, p.Delivered},
+		AckFloor:   sequencePair{p.AckFloorConsumerSeq, p.AckFloor},
 		AckPending: p.AckPending, Redelivered: p.Redelivered, Waiting: p.Waiting, Pending: p.Pending,
 		Cluster: c.server.clusterInfo(), Now: c.server.config.Topics.Env().Clock.Now().UTC(),
 	}
 }
+
+var putModes = []jetstream.PutMode{jetstream.CreateOrUpdate, jetstream.CreateOnly, jetstream.UpdateOnly}
 
 func (c *call) putConsumer() (any, error) {
 	var request struct {
@@ -58,10 +61,11 @@ func (c *call) putConsumer() (any, error) {
 		return nil, err
 	case request.Stream != c.stream:
 		return nil, errNameMismatch
-	case !slices.Contains([]jetstream.PutMode{jetstream.CreateOrUpdate, jetstream.CreateOnly, jetstream.UpdateOnly}, request.Mode):
+	case !slices.Contains(putModes, request.Mode):
 		return nil, errkind.BadRequest.Errorf("action %.100q is neither create nor update", request.Mode)
 	case c.consumer != "" && c.consumer != config.Name, c.filter != "" && c.filter != config.Filter:
-		return nil, errkind.BadConsumerConfig.Errorf("the consumer's name or filter in the subject does not match the request")
+		return nil, errkind.BadConsumerConfig.Errorf(
+			"the consumer's name or filter in the subject does not match the request")
 	}
 	t, err := c.open()
 	if err == nil {

@@ -33,9 +33,10 @@ func (c *call) findStreams(limit int) (page, []string, error) {
 		return page{}, nil, err
 	}
 	current, err := c.server.catchUp(c.ctx)
+	overlaps := func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }
 	var names []string
 	for _, s := range current.streams {
-		if request.Subject == "" || slices.ContainsFunc(s.Subjects, func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }) {
+		if request.Subject == "" || slices.ContainsFunc(s.Subjects, overlaps) {
 			names = append(names, s.Name)
 		}
 	}
@@ -77,7 +78,8 @@ func (c *call) accountInfo() (any, error) {
 		stored, consumers = stored+info.State.Bytes, consumers+info.State.Consumers
 	}
 	limits := map[string]any{"max_bytes_required": false}
-	for _, name := range []string{"max_memory", "max_storage", "max_streams", "max_consumers", "max_ack_pending", "memory_max_stream_bytes", "storage_max_stream_bytes"} {
+	for _, name := range []string{"max_memory", "max_storage", "max_streams", "max_consumers", "max_ack_pending",
+		"memory_max_stream_bytes", "storage_max_stream_bytes"} {
 		limits[name] = -1
 	}
 	// The schema demands counts of API calls, which aren't kept.

@@ -58,7 +58,8 @@ func (c *call) describeStream() (streamInfo, error) {
 		state.First = 0
 	}
 	config := streamConfig{StreamConfig: wire.StreamConfig(s.StreamConfig), MaxPerSubject: -1, Compression: "none"}
-	return streamInfo{config, s.Created, state, c.server.clusterInfo(), c.server.config.Topics.Env().Clock.Now().UTC()}, nil
+	now := c.server.config.Topics.Env().Clock.Now().UTC()
+	return streamInfo{config, s.Created, state, c.server.clusterInfo(), now}, nil
 }
 
 func (c *call) streamInfo() (any, error) {

@@ -29,8 +29,9 @@ type bearer struct {
 func connectBearer(t *testing.T, n *brokertest.Node, token string, options ...nats.Option) (*bearer, error) {
 	b := &bearer{t: t, errs: make(chan error, 100)}
 	var err error
-	b.Conn, err = nats.Connect(n.NATSURL(), append(options, nats.Token(token), nats.NoReconnect(), nats.Timeout(brokertest.Patience),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { b.errs <- err }))...)
+	b.Conn, err = nats.Connect(n.NATSURL(),
+		append(options, nats.Token(token), nats.NoReconnect(), nats.Timeout(brokertest.Patience),
+			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { b.errs <- err }))...)
 	t.Cleanup(b.Close)
 	return b, err
 }
@@ -79,7 +80,8 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 	api := map[string]string{
 		"INFO": all, "STREAM.NAMES": all, "STREAM.LIST": all, "STREAM.INFO": all,
 		"STREAM.CREATE": admins, "STREAM.UPDATE": admins, "STREAM.DELETE": admins, "STREAM.PURGE": admins,
-		"STREAM.MSG.GET": consumers, "CONSUMER.CREATE": consumers, "CONSUMER.DURABLE.CREATE": consumers, "CONSUMER.INFO": consumers,
+		"STREAM.MSG.GET": consumers, "CONSUMER.CREATE": consumers, "CONSUMER.DURABLE.CREATE": consumers,
+		"CONSUMER.INFO":   consumers,
 		"CONSUMER.DELETE": consumers, "CONSUMER.NAMES": consumers, "CONSUMER.LIST": consumers,
 	}
 	subjects := map[string]string{
@@ -134,7 +136,8 @@ func TestJetStreamWithLeastRightsThroughEveryNode(t *testing.T) {
 		}
 		_, publishErr := consumer.Publish(ctx, "orders", nil)
 		_, consumeErr := producer.CreateConsumer(ctx, "orders", jetstream.ConsumerConfig{})
-		for right, err := range map[string]error{"produce": publishErr, "consume": consumeErr, "admin": consumer.DeleteStream(ctx, "orders")} {
+		for right, err := range map[string]error{"produce": publishErr, "consume": consumeErr,
+			"admin": consumer.DeleteStream(ctx, "orders")} {
 			if !strings.Contains(fmt.Sprint(err), "lacks the "+right+" right") {
 				t.Errorf("without the %s right: %v", right, err)
 			}
@@ -205,14 +208,16 @@ func TestLittleIsReadBeforeAuthentication(t *testing.T) {
 		reader := bufio.NewReader(socket)
 		info, _ := reader.ReadString('\n')
 		_, _ = io.WriteString(socket, input)
-		if got, err := reader.ReadString('\n'); !strings.Contains(got, want) || !strings.Contains(info, `"auth_required":true`) {
+		if got, err := reader.ReadString('\n'); !strings.Contains(got, want) ||
+			!strings.Contains(info, `"auth_required":true`) {
 			t.Errorf("%.40q: got %q, %v after %q; want %q", input, got, err, info, want)
 		}
 		socket.Close()
 	}
 	long := strings.Repeat("r", 1000)
 	n.Grant(long, metadata.Produce)
-	if b := bearerOf(t, n, long, nats.Name(strings.Repeat("n", 3500))); b.refused(b.Publish("big", make([]byte, 1<<20))) {
+	b := bearerOf(t, n, long, nats.Name(strings.Repeat("n", 3500)))
+	if b.refused(b.Publish("big", make([]byte, 1<<20))) {
 		t.Error(b.LastError())
 	}
 }

@@ -23,9 +23,11 @@ func TestStockCommandLine(t *testing.T) {
 	r, home := connect(t, url), t.TempDir()
 	start := func(args string) (expect func(want ...string)) {
 		var output bytes.Buffer
-		command := exec.CommandContext(brokertest.Context(t), binary, append([]string{"--server", url, "--timeout", "1m"}, strings.Fields(args)...)...)
+		command := exec.CommandContext(brokertest.Context(t), binary,
+			append([]string{"--server", url, "--timeout", "1m"}, strings.Fields(args)...)...)
 		if strings.HasPrefix(args, "stream view") { // it insists on a terminal
-			command = exec.CommandContext(brokertest.Context(t), "script", "--quiet", "--return", "--command", command.String(), os.DevNull)
+			command = exec.CommandContext(brokertest.Context(t), "script", "--quiet", "--return", "--command",
+				command.String(), os.DevNull)
 		}
 		command.Env, command.Stdout, command.Stderr = []string{"HOME=" + home}, &output, &output
 		r.ok(command.Start())

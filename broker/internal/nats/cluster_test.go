@@ -20,7 +20,9 @@ import (
 // waitForInterest returns once all that a client has subscribed to so far is known at another's node.
 func waitForInterest(of, at *fixture) {
 	probe := must(of.nc.Subscribe(nats.NewInbox(), func(m *nats.Msg) { _ = m.Respond(nil) }))
-	brokertest.Eventually(at.T, "interest has spread", func() bool { return second(at.nc.Request(probe.Subject, nil, time.Second)) == nil })
+	brokertest.Eventually(at.T, "interest has spread", func() bool {
+		return second(at.nc.Request(probe.Subject, nil, time.Second)) == nil
+	})
 }
 
 func TestCoreMessagesCrossTheCluster(t *testing.T) {
@@ -74,7 +76,8 @@ func TestCoreMessagesCrossTheCluster(t *testing.T) {
 		must(fresh.nc.Request("echo", nil, timeout))
 	}
 	clients[2].nc.Close()
-	fresh.eventually("interest is withdrawn", func() any { return second(fresh.nc.Request("echo", nil, time.Second)) }, nats.ErrNoResponders)
+	fresh.eventually("interest is withdrawn", func() any { return second(fresh.nc.Request("echo", nil, time.Second)) },
+		nats.ErrNoResponders)
 }
 
 // flood publishes numbered messages, each with an id, from before a disturbance until after it.
@@ -90,7 +93,8 @@ func (r *fixture) flood(subject string, disturb func()) (answers []jetstream.Pub
 		for r.js.PublishAsyncPending() >= window {
 			time.Sleep(time.Millisecond)
 		}
-		answers = append(answers, must(r.js.PublishAsync(subject, []byte(brokertest.Payload(i)), jetstream.WithMsgID(strconv.Itoa(i)))))
+		answers = append(answers,
+			must(r.js.PublishAsync(subject, []byte(brokertest.Payload(i)), jetstream.WithMsgID(strconv.Itoa(i)))))
 		if over.Load() {
 			after++
 		} else if i%20 == 0 {
@@ -128,7 +132,8 @@ func TestMovesAreHiddenFromClients(t *testing.T) {
 		// To a third node, to the client's own and back; then the owner leaves.
 		for _, to := range []*brokertest.Node{others[1], others[0], owner} {
 			bundle, _ := owner.Group.State().BundleOf("persistent://public/default/s")
-			if err := owner.Balancer.Unload(r.Context(), metadata.DefaultNamespace, bundle.Lower, to.Config.NodeID); err != nil {
+			err := owner.Balancer.Unload(r.Context(), metadata.DefaultNamespace, bundle.Lower, to.Config.NodeID)
+			if err != nil {
 				t.Error(err)
 			}
 		}
@@ -254,7 +259,9 @@ func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
 
 func TestAMessageOverTheLimitOnAnswersIsForwarded(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.StartCluster(t, 2, func(n *brokertest.Node) { n.Config.MemoryLimit, n.Config.MaxMessageSize = 512<<20, 24<<20 })
+	cluster := brokertest.StartCluster(t, 2, func(n *brokertest.Node) {
+		n.Config.MemoryLimit, n.Config.MaxMessageSize = 512<<20, 24<<20
+	})
 	connect(t, cluster[0].NATSURL()).stream("s", streamConfig{})
 	const size = 20 << 20
 	for i, node := range cluster { // One of the two must forward.

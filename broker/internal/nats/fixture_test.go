@@ -30,7 +30,8 @@ type fixture struct {
 func connect(t *testing.T, url string, options ...nats.Option) *fixture {
 	t.Helper()
 	options = append([]nats.Option{
-		nats.Timeout(timeout), nats.MaxReconnects(-1), nats.ReconnectWait(10 * time.Millisecond), nats.ReconnectJitter(0, 0),
+		nats.Timeout(timeout), nats.MaxReconnects(-1), nats.ReconnectWait(10 * time.Millisecond),
+		nats.ReconnectJitter(0, 0),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
 	}, options...)
 	r := &fixture{T: t, url: url}
@@ -69,8 +70,10 @@ func (r *fixture) equal(what string, got, want any) {
 func (r *fixture) eventually(what string, get func() any, want any) {
 	r.Helper()
 	got := get()
-	for deadline := time.Now().Add(timeout); fmt.Sprint(got) != fmt.Sprint(want) && time.Now().Before(deadline); got = get() {
+	deadline := time.Now().Add(timeout)
+	for fmt.Sprint(got) != fmt.Sprint(want) && time.Now().Before(deadline) {
 		time.Sleep(5 * time.Millisecond)
+		got = get()
 	}
 	r.equal(what, got, want)
 }

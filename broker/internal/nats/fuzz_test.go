@@ -18,7 +18,8 @@ func FuzzRequests(f *testing.F) {
 		if r, err := parsePull(m.Payload); err == nil && (r.Batch < 1 || r.MaxBytes < 0 || r.Expires < 0) {
 			t.Fatalf("a pull of %+v", r)
 		}
-		if e, call := new(Server).findEndpoint(m); e != nil && len(call.stream)+len(call.consumer)+len(call.filter) > len(subject) {
+		if e, call := new(Server).findEndpoint(m); e != nil &&
+			len(call.stream)+len(call.consumer)+len(call.filter) > len(subject) {
 			t.Fatalf("a call of %+v", call)
 		}
 		for _, into := range []any{new(wire.StreamConfig), new(wire.ConsumerConfig)} {

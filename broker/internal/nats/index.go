@@ -105,9 +105,10 @@ func (srv *Server) answerPeers() {
 		_, err := srv.catchUp(ctx)
 		return err
 	})
-	peer.Answer(peers, describeMethod, func(ctx context.Context, _ string, names []string) (map[string]streamInfo, error) {
+	describe := func(ctx context.Context, _ string, names []string) (map[string]streamInfo, error) {
 		ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 		defer cancel()
 		return srv.describeOwn(ctx, names), nil
-	})
+	}
+	peer.Answer(peers, describeMethod, describe)
 }

@@ -68,13 +68,18 @@ func TestWhatIsNotServedIsNamed(t *testing.T) {
 		return second(r.js.PublishMsg(ctx, &nats.Msg{Subject: "s.a", Header: nats.Header{name: {"1"}}}))
 	}
 	for name, err := range map[string]any{
-		"key-value":                           second(r.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"})),
-		"object stores":                       second(r.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: "b"})),
-		"push consumers":                      second(s.CreatePushConsumer(ctx, consumerConfig{DeliverSubject: "d"})),
-		"sources":                             second(r.js.CreateStream(ctx, streamConfig{Name: "x", Sources: []*jetstream.StreamSource{{Name: "s"}}})),
-		"max_msgs_per_subject":                second(r.js.CreateStream(ctx, streamConfig{Name: "x", MaxMsgsPerSubject: 1})),
-		"compression":                         second(r.js.CreateStream(ctx, streamConfig{Name: "x", Compression: jetstream.S2Compression})),
-		"last_per_subject":                    second(s.CreateConsumer(ctx, consumerConfig{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy})),
+		"key-value": second(r.js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: "b"})),
+		"object stores": second(r.js.CreateObjectStore(ctx,
+			jetstream.ObjectStoreConfig{Bucket: "b"})),
+		"push consumers": second(s.CreatePushConsumer(ctx, consumerConfig{DeliverSubject: "d"})),
+		"sources": second(r.js.CreateStream(ctx,
+			streamConfig{Name: "x", Sources: []*jetstream.StreamSource{{Name: "s"}}})),
+		"max_msgs_per_subject": second(r.js.CreateStream(ctx,
+			streamConfig{Name: "x", MaxMsgsPerSubject: 1})),
+		"compression": second(r.js.CreateStream(ctx,
+			streamConfig{Name: "x", Compression: jetstream.S2Compression})),
+		"last_per_subject": second(s.CreateConsumer(ctx,
+			consumerConfig{DeliverPolicy: jetstream.DeliverLastPerSubjectPolicy})),
 		"headers_only":                        second(s.CreateConsumer(ctx, consumerConfig{HeadersOnly: true})),
 		"subjects_filter":                     second(s.Info(ctx, jetstream.WithSubjectFilter(">"))),
 		"purging by subject":                  s.Purge(ctx, jetstream.WithPurgeSubject("s.a")),
@@ -107,7 +112,9 @@ func TestAnAckCountsOnlyForWhatWasDelivered(t *testing.T) {
 
 func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 	t.Parallel()
-	node := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MemoryLimit, n.Config.MaxMessageSize = 32<<20, 1<<20 })
+	node := brokertest.Start(t, func(n *brokertest.Node) {
+		n.Config.MemoryLimit, n.Config.MaxMessageSize = 32<<20, 1<<20
+	})
 	r := connect(t, node.NATSURL())
 	s := r.stream("s", streamConfig{})
 	r.consumer(s, consumerConfig{Durable: "slow", AckPolicy: jetstream.AckNonePolicy})
@@ -163,5 +170,6 @@ func TestAPullIsCopiedToFewOfItsListeners(t *testing.T) {
 	first := c.line() // the copies are queued together
 	c.send("PING")
 	got := first + strings.Join(c.linesUntil("PONG"), " ")
-	r.equal("copies, and those for the inbox itself", []int{strings.Count(got, "MSG s.a "), strings.Count(got, "MSG s.a own ")}, "[16 1]")
+	r.equal("copies, and those for the inbox itself",
+		[]int{strings.Count(got, "MSG s.a "), strings.Count(got, "MSG s.a own ")}, "[16 1]")
 }

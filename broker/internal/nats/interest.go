@@ -46,7 +46,9 @@ func (t *interests) add(s *subscription) {
 	version := t.version.Add(1)
 	i := t.byKey[s.interestKey]
 	if i == nil {
-		i = &interest{interestKey: s.interestKey, id: strconv.FormatUint(version, 36), members: map[*subscription]struct{}{}}
+		i = &interest{
+			interestKey: s.interestKey, id: strconv.FormatUint(version, 36), members: map[*subscription]struct{}{},
+		}
 		t.byKey[i.interestKey], t.byID[i.id] = i, i
 		t.tree.Add(i.filter, i)
 	}

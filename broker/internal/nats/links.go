@@ -14,7 +14,7 @@ const (
 	clusterName = "weir"
 	// linkInterval is how often missing routes are dialled, and links to dead nodes closed.
 	linkInterval = 100 * time.Millisecond
-	// linkGrace is how long a new link stays open regardless, since a node that has just returned may still count as dead.
+	// linkGrace keeps a new link open, since a node that has just returned may still count as dead.
 	linkGrace = time.Second
 )
 

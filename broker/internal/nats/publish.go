@@ -48,7 +48,9 @@ func (c *conn) store(q *streamQueue, todo []request) (count int, err error) {
 	outcomes, replies := make([]jetstream.Outcome, count), make([]byte, 0, replySize)
 	for i := range count {
 		r := &todo[i]
-		list[i] = jetstream.Publication{Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload)}
+		list[i] = jetstream.Publication{
+			Message: message.Message{Subject: r.Subject, Payload: r.Payload}, Size: len(r.Header) + len(r.Payload),
+		}
 		replies = append(append(replies, r.Reply...), ' ')
 		if len(r.Header) == 0 {
 			continue

@@ -63,7 +63,8 @@ func (c *conn) startPull(q *streamQueue, m *wire.Message) error {
 	}
 	names := m.Subject[len(pullPrefix):]
 	_, consumer := subject.Cut(names)
-	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: q.topic, ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
+	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: q.topic,
+		ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
 	p.state = jetstream.Pull{PullRequest: jetstream.PullRequest(request), Client: p}
 	p.cancel = func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
@@ -164,7 +165,8 @@ func (p *pull) End(reason jetstream.PullEnd) {
 	p.conn.removePull(p)
 	messages, size := int64(p.state.Batch)-p.messages, max(p.state.MaxBytes-p.bytes, 0)
 	withRemainder := func(status string) []byte {
-		return wire.Status(status, message.Property{Name: "Nats-Pending-Messages", Value: strconv.FormatInt(messages, 10)},
+		return wire.Status(status,
+			message.Property{Name: "Nats-Pending-Messages", Value: strconv.FormatInt(messages, 10)},
 			message.Property{Name: "Nats-Pending-Bytes", Value: strconv.FormatInt(size, 10)})
 	}
 	var status []byte

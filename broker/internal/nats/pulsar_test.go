@@ -38,7 +38,8 @@ func TestBothProtocolsSeeOneOrder(t *testing.T) {
 		r.publish("s.nats", next+300, next+500)
 		next += 500
 	}
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 0, next)
+	brokertest.Expect(t,
+		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 0, next)
 	seen := 0
 	messages := must(r.consumer(s, consumerConfig{Durable: "n"}).Messages(jetstream.PullMaxMessages(7)))
 	defer messages.Stop()
@@ -53,8 +54,11 @@ func TestBothProtocolsSeeOneOrder(t *testing.T) {
 func TestHeadersArePropertiesAndNoneCanInjectALine(t *testing.T) {
 	_, r, client := bothClients(t)
 	c := r.consumer(r.stream("s", streamConfig{}), consumerConfig{Durable: "n"})
-	must(r.js.PublishMsg(r.Context(), &nats.Msg{Subject: "s.a", Header: nats.Header{"Colour": {"red", "blue"}, "empty": {""}}}))
-	got := must(brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}).Receive(r.Context()))
+	must(r.js.PublishMsg(r.Context(), &nats.Msg{
+		Subject: "s.a", Header: nats.Header{"Colour": {"red", "blue"}, "empty": {""}},
+	}))
+	got := must(brokertest.Consumer(t, client,
+		pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}).Receive(r.Context()))
 	r.equal("properties", got.Properties(), "map[Colour:blue empty:]")
 	r.fetch(c, 1)
 
@@ -80,7 +84,9 @@ type shouting struct{ crypto.MessageCrypto }
 
 func (shouting) AddPublicKeyCipher([]string, crypto.KeyReader) error { return nil }
 
-func (shouting) Encrypt(_ []string, _ crypto.KeyReader, metadata crypto.MessageMetadataSupplier, payload []byte) ([]byte, error) {
+func (shouting) Encrypt(
+	_ []string, _ crypto.KeyReader, metadata crypto.MessageMetadataSupplier, payload []byte,
+) ([]byte, error) {
 	metadata.UpsertEncryptionKey(*crypto.NewEncryptionKeyInfo("key", []byte("secret"), nil))
 	return bytes.ToUpper(payload), nil
 }
@@ -92,7 +98,8 @@ func TestUnreadableMessagesAreNamedAndDoNotStall(t *testing.T) {
 		options.Topic, options.DisableBatching = "s", true
 		must(brokertest.Producer(t, client, options).Send(r.Context(), &pulsar.ProducerMessage{Payload: payload}))
 	}
-	send(pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: noKeys{}, MessageCrypto: shouting{}, Keys: []string{"key"}}}, []byte("secret"))
+	send(pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: noKeys{},
+		MessageCrypto: shouting{}, Keys: []string{"key"}}}, []byte("secret"))
 	send(pulsar.ProducerOptions{EnableChunking: true, ChunkMaxMessageSize: 4}, []byte("abcdef"))
 	send(pulsar.ProducerOptions{CompressionType: pulsar.ZSTD}, make([]byte, 17<<20))
 	send(pulsar.ProducerOptions{}, []byte("plain"))
@@ -107,7 +114,8 @@ func TestEntriesFitTheFramesOfPulsarClients(t *testing.T) {
 	_, r, client := bothClients(t, func(n *brokertest.Node) { n.Config.MaxMessageSize = 1024 })
 	r.stream("s", streamConfig{})
 	r.publish("s.a", 0, 5000)
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 0, 5000)
+	brokertest.Expect(t,
+		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 0, 5000)
 }
 
 func TestAStreamAttachesToATopicAndLeavesIt(t *testing.T) {
@@ -127,11 +135,13 @@ func TestAStreamAttachesToATopicAndLeavesIt(t *testing.T) {
 
 	_, err := client.Subscribe(pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "n"})
 	r.equal("a Pulsar consumer at a pull consumer", strings.Contains(fmt.Sprint(err), "belongs to JetStream"), true)
-	r.equal("a pull consumer at a Pulsar subscription", code(s.CreateConsumer(r.Context(), consumerConfig{Durable: "p"})), 10012)
+	r.equal("a pull consumer at a Pulsar subscription",
+		code(s.CreateConsumer(r.Context(), consumerConfig{Durable: "p"})), 10012)
 
 	r.ok(r.js.DeleteStream(r.Context(), "s"))
 	brokertest.Publish(t, producer, 10, 20)
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 5, 20)
+	brokertest.Expect(t,
+		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "s", SubscriptionName: "p"}), 5, 20)
 	r.equal("a new stream's consumers", r.stream("s", streamConfig{}).CachedInfo().State.Consumers, 0)
 
 	r.stream("own", streamConfig{})
@@ -169,7 +179,9 @@ func TestBlockedPublishesAreAnsweredOrHeld(t *testing.T) {
 		return fmt.Sprint(err)
 	}
 	r.stream("exclusive", streamConfig{})
-	brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "exclusive", ProducerAccessMode: pulsar.ProducerAccessModeExclusive})
+	brokertest.Producer(t, client, pulsar.ProducerOptions{
+		Topic: "exclusive", ProducerAccessMode: pulsar.ProducerAccessModeExclusive,
+	})
 	r.equal("exclusive", strings.Contains(refusal("exclusive"), "has an exclusive producer"), true)
 	r.stream("ended", streamConfig{MaxAge: time.Hour})
 	must(must(node.Topics.Open(r.Context(), topicOf("ended"), false)).Terminate(r.Context()))

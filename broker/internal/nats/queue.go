@@ -121,7 +121,8 @@ func (c *conn) queueFor(stream string) *streamQueue {
 			c.flushAndWait() // a new queue could overtake what the old one has forwarded
 			c.queues.byStream = map[string]*streamQueue{}
 		}
-		q = &streamQueue{stream: stream, name: name, ackPrefix: slices.Concat([]byte(`{"stream":`), mustJSON(stream), []byte(`,"seq":`))}
+		q = &streamQueue{stream: stream, name: name,
+			ackPrefix: slices.Concat([]byte(`{"stream":`), mustJSON(stream), []byte(`,"seq":`))}
 		c.queues.byStream[stream] = q
 	}
 	c.queues.last = q
@@ -257,5 +258,6 @@ func (c *conn) fail(q *streamQueue, requests []request, cause error) {
 
 // warnUnstored reports a failed publish whose sender asked for no answer.
 func (c *conn) warnUnstored(q *streamQueue, cause error) {
-	c.server.warn("can't store a NATS message that has no reply subject", zap.String("stream", q.stream), zap.Error(cause))
+	c.server.warn("can't store a NATS message that has no reply subject", zap.String("stream", q.stream),
+		zap.Error(cause))
 }

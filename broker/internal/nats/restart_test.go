@@ -30,7 +30,8 @@ func TestWhatWasAnsweredSurvivesAKill(t *testing.T) {
 	r.consumer(s, consumerConfig{Durable: "c"})
 	r.consumer(s, consumerConfig{Durable: "deleted"})
 	r.ok(s.DeleteConsumer(r.Context(), "deleted"))
-	c, worker := r.consumer(s, consumerConfig{Durable: "c", MaxDeliver: 7}), r.consumer(queue, consumerConfig{Durable: "c"})
+	c, worker := r.consumer(s, consumerConfig{Durable: "c", MaxDeliver: 7}), r.consumer(queue,
+		consumerConfig{Durable: "c"})
 	ephemeral := r.consumer(s, consumerConfig{InactiveThreshold: time.Hour})
 	inMemory := r.consumer(s, consumerConfig{InactiveThreshold: time.Hour, MemoryStorage: true})
 	got, work := r.fetch(c, 5), r.fetch(worker, 4)
@@ -67,7 +68,8 @@ func TestARestartEvictsNothingThatFits(t *testing.T) {
 
 func TestLimitsFreeTheDiskAndNothingElseDoes(t *testing.T) {
 	t.Parallel()
-	node := brokertest.Start(t, func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
+	node := brokertest.Start(t,
+		func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
 	r := connect(t, node.NATSURL())
 	r.ok(node.Group.Propose(r.Context(), keepNothing))
 	r.stream("unlimited", streamConfig{})
@@ -83,4 +85,6 @@ func TestLimitsFreeTheDiskAndNothingElseDoes(t *testing.T) {
 	r.equal("first sequence kept without limits", topicStats(node, r, "unlimited").Ledgers[0].FirstSequence, 0)
 }
 
-var keepNothing = metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: metadata.Policies{Retention: &metadata.Retention{}}}
+var keepNothing = metadata.UpdatePolicies{
+	Target: metadata.DefaultNamespace, Set: metadata.Policies{Retention: &metadata.Retention{}},
+}

@@ -22,7 +22,8 @@ func (c *conn) push(frame []byte) (congested bool) {
 	}
 	queued := c.out.Queued()
 	if queued > c.server.maxPending {
-		c.server.warn("closing a slow NATS subscriber", zap.Stringer("client", c.socket.RemoteAddr()), zap.Int64("queued_bytes", queued))
+		c.server.warn("closing a slow NATS subscriber", zap.Stringer("client", c.socket.RemoteAddr()),
+			zap.Int64("queued_bytes", queued))
 		c.out.Close(0)
 	}
 	return queued > c.server.maxPending/4

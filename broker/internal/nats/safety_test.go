@@ -16,7 +16,8 @@ import (
 
 func TestAnIDOutlivesItsMessageAndItsOwner(t *testing.T) {
 	t.Parallel()
-	node := brokertest.Start(t, func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
+	node := brokertest.Start(t,
+		func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
 	r := connect(t, node.NATSURL())
 	s := r.stream("ids", streamConfig{MaxMsgs: 1, Duplicates: time.Hour})
 	r.stream("plain", streamConfig{MaxMsgs: 1})
@@ -99,7 +100,8 @@ func TestAReplySubjectCanNotBorrowTheRightsOfAService(t *testing.T) {
 	s, requests := service.stream("s", streamConfig{}), must(service.nc.SubscribeSync("service"))
 	service.flush()
 	producer := bearerOf(t, n, "producer")
-	refused := producer.refused(producer.PublishRequest("service", "$JS.API.STREAM.DELETE.s", nil), producer.PublishRequest("service", "_INBOX.own", nil))
+	refused := producer.refused(producer.PublishRequest("service", "$JS.API.STREAM.DELETE.s", nil),
+		producer.PublishRequest("service", "_INBOX.own", nil))
 	service.ok(must(requests.NextMsg(timeout)).Respond(nil))
 	service.equal("refused, and the stream's state", []any{refused, service.state(s)}, "[true 0 in 0..0]")
 }
@@ -128,7 +130,8 @@ func TestASubjectWithNamesToSpareChangesNothing(t *testing.T) {
 	r.consumer(s, consumerConfig{Durable: "c"})
 	r.publish("s.a", 0, 3)
 	for _, subject := range []string{"STREAM.PURGE.s.a", "CONSUMER.DELETE.s.c.d", "STREAM.DELETE.s.a"} {
-		if answer := must(r.nc.Request("$JS.API."+subject, nil, timeout)); !strings.Contains(string(answer.Data), "not supported") {
+		if answer := must(r.nc.Request("$JS.API."+subject, nil, timeout)); !strings.Contains(string(answer.Data),
+			"not supported") {
 			t.Errorf("%s was answered with %s", subject, answer.Data)
 		}
 	}

@@ -31,7 +31,8 @@ func (r *fixture) waitForPulls(c jetstream.Consumer, want int) {
 // server lost still counts as open, so this hides no fault of the server's.
 func nextMessage(messages jetstream.MessagesContext) (m jetstream.Msg, err error) {
 	for deadline := time.Now().Add(timeout); ; {
-		if m, err = messages.Next(jetstream.NextMaxWait(time.Second)); !errors.Is(err, nats.ErrTimeout) || time.Now().After(deadline) {
+		if m, err = messages.Next(jetstream.NextMaxWait(time.Second)); !errors.Is(err, nats.ErrTimeout) ||
+			time.Now().After(deadline) {
 			return m, err
 		}
 	}
@@ -54,14 +55,17 @@ var consumerScenarios = []scenario{
 	{"consumers", func(r *fixture, name string) {
 		s, ctx := r.stream(name, streamConfig{MaxConsumers: 2}), r.Context()
 		c := r.consumer(s, consumerConfig{Durable: "a"}).CachedInfo().Config
-		r.equal("defaults", []any{c.Name, c.AckWait, c.MaxDeliver, c.MaxAckPending, c.MaxWaiting, c.InactiveThreshold}, "[a 30s -1 1000 512 0s]")
+		r.equal("defaults", []any{c.Name, c.AckWait, c.MaxDeliver, c.MaxAckPending, c.MaxWaiting, c.InactiveThreshold},
+			"[a 30s -1 1000 512 0s]")
 		r.equal("outcomes", []any{
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "a"})),
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "a", MaxDeliver: 2})),
 			code(s.UpdateConsumer(ctx, consumerConfig{Durable: "a", MaxDeliver: 2})),
 			code(s.UpdateConsumer(ctx, consumerConfig{Durable: "a", DeliverPolicy: jetstream.DeliverNewPolicy})),
 			code(s.UpdateConsumer(ctx, consumerConfig{Durable: "b"})),
-			code(s.CreateConsumer(ctx, consumerConfig{Durable: "b", FilterSubjects: []string{name + ".a", name + ".*"}})),
+			code(s.CreateConsumer(ctx, consumerConfig{
+				Durable: "b", FilterSubjects: []string{name + ".a", name + ".*"},
+			})),
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "b"})),
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "c"})),
 			code(s.DeleteConsumer(ctx, "b")), code(s.DeleteConsumer(ctx, "b")), code(s.Consumer(ctx, "b")),
@@ -84,7 +88,8 @@ var consumerScenarios = []scenario{
 		r.publish(name+".a", 0, 10)
 		got := r.fetch(c, 4)
 		meta := must(got[2].Metadata())
-		r.equal("third", []any{got[2].Subject(), string(got[2].Data()), meta.Stream, meta.Consumer, meta.Sequence, meta.NumDelivered, meta.NumPending},
+		r.equal("third", []any{got[2].Subject(), string(got[2].Data()), meta.Stream, meta.Consumer, meta.Sequence,
+			meta.NumDelivered, meta.NumPending},
 			"[fetch.a message 2 fetch c {3 3} 1 7]")
 		r.doubleAck(got[0], got[2])
 		r.equal("progress", r.progress(c), "delivered 4/4, floor 1, out 2, again 0, pending 6")
@@ -103,16 +108,20 @@ var consumerScenarios = []scenario{
 		const count = 5000
 		s := r.stream(name, streamConfig{})
 		r.publish(name+".a", 0, count)
-		for consumer, limit := range map[string]jetstream.PullMessagesOpt{"count": jetstream.PullMaxMessages(77), "bytes": jetstream.PullMaxBytes(20_000)} {
+		for consumer, limit := range map[string]jetstream.PullMessagesOpt{"count": jetstream.PullMaxMessages(77),
+			"bytes": jetstream.PullMaxBytes(20_000)} {
 			c := r.consumer(s, consumerConfig{Durable: consumer})
 			messages := must(c.Messages(limit))
 			r.expectInOrder(messages, 0, count, jetstream.Msg.Ack)
 			messages.Stop()
-			r.eventually("progress", func() any { return r.progress(c) }, "delivered 5000/5000, floor 5000, out 0, again 0, pending 0")
+			r.eventually("progress", func() any { return r.progress(c) },
+				"delivered 5000/5000, floor 5000, out 0, again 0, pending 0")
 		}
 
-		c, failed := r.consumer(s, consumerConfig{Durable: "doomed", DeliverPolicy: jetstream.DeliverNewPolicy}), make(chan error, 10)
-		must(c.Consume(func(jetstream.Msg) {}, jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { failed <- err })))
+		c, failed := r.consumer(s,
+			consumerConfig{Durable: "doomed", DeliverPolicy: jetstream.DeliverNewPolicy}), make(chan error, 10)
+		must(c.Consume(func(jetstream.Msg) {},
+			jetstream.ConsumeErrHandler(func(_ jetstream.ConsumeContext, err error) { failed <- err })))
 		r.waitForPulls(c, 1)
 		r.ok(s.DeleteConsumer(r.Context(), "doomed"))
 		r.equal("told of the deletion", errors.Is(<-failed, jetstream.ErrConsumerDeleted), true)
@@ -134,7 +143,8 @@ var consumerScenarios = []scenario{
 		for _, durable := range []string{"d", ""} {
 			s := must(js.PullSubscribe(name+".a", durable, nats.DeliverNew()))
 			_, err := s.Fetch(2, nats.MaxWait(50*time.Millisecond))
-			r.equal(fmt.Sprint("a timeout: ", err), errors.Is(err, nats.ErrTimeout) || errors.Is(err, context.DeadlineExceeded), true)
+			r.equal(fmt.Sprint("a timeout: ", err), errors.Is(err, nats.ErrTimeout) ||
+				errors.Is(err, context.DeadlineExceeded), true)
 			r.eventually("waiting pulls", func() any { return must(s.ConsumerInfo()).NumWaiting }, 0)
 			for _, subject := range []string{".a", ".b", ".a"} {
 				must(js.Publish(name+subject, []byte(subject)))
@@ -197,10 +207,12 @@ var consumerScenarios = []scenario{
 		got := r.fetch(c, 4)
 		r.ok(errors.Join(got[0].Term(), got[1].NakWithDelay(time.Hour), got[2].Nak()))
 		again := r.fetch(c, 1)
-		r.equal("after a nak", []any{must(again[0].Metadata()).Sequence, must(again[0].Metadata()).NumDelivered}, "[{5 3} 2]")
+		r.equal("after a nak",
+			[]any{must(again[0].Metadata()).Sequence, must(again[0].Metadata()).NumDelivered}, "[{5 3} 2]")
 		asked := time.Now()
 		r.ok(errors.Join(again[0].Nak(), got[3].NakWithDelay(200*time.Millisecond)))
-		r.equal("after a delay", []any{sequences(r.fetch(c, 1)), time.Since(asked) >= 200*time.Millisecond}, "[[4] true]")
+		r.equal("after a delay",
+			[]any{sequences(r.fetch(c, 1)), time.Since(asked) >= 200*time.Millisecond}, "[[4] true]")
 		r.expectNothing(c)
 
 		const ackWait = 2 * time.Second
@@ -237,7 +249,8 @@ var consumerScenarios = []scenario{
 			if err != nil {
 				return err.Error()
 			}
-			return strings.Join(strings.Fields(fmt.Sprint(string(m.Data), " ", m.Header.Get("Status"), " ", m.Header.Get("Description"), " ", m.Header.Get("Nats-Pending-Messages"))), " ")
+			return strings.Join(strings.Fields(fmt.Sprint(string(m.Data), " ", m.Header.Get("Status"), " ",
+				m.Header.Get("Description"), " ", m.Header.Get("Nats-Pending-Messages"))), " ")
 		}
 		for _, c := range [][3]string{
 			{"missing", "1", nats.ErrNoResponders.Error()},
@@ -261,6 +274,7 @@ var consumerScenarios = []scenario{
 		r.equal("not swallowed", string(first.Data), "message 0")
 		r.ok(r.nc.PublishRequest(first.Reply, inbox.Subject, []byte("+NXT")))
 		r.equal("ack and pull", next(), "message 1")
-		r.eventually("progress", func() any { return r.progress(c) }, "delivered 2/2, floor 1, out 1, again 0, pending 0")
+		r.eventually("progress", func() any { return r.progress(c) },
+			"delivered 2/2, floor 1, out 1, again 0, pending 0")
 	}},
 }

@@ -18,7 +18,9 @@ func (r *fixture) received(s *nats.Subscription) (subjects []string) {
 
 var coreScenarios = []scenario{
 	{"wildcards", func(r *fixture, _ string) {
-		want := map[string]string{"w.a": "[w.a]", "w.*": "[w.a w.b]", "w.>": "[w.a w.b w.a.c]", "w.*.c": "[w.a.c]", "w": "[w]"}
+		want := map[string]string{
+			"w.a": "[w.a]", "w.*": "[w.a w.b]", "w.>": "[w.a w.b w.a.c]", "w.*.c": "[w.a.c]", "w": "[w]",
+		}
 		subscriptions := map[string]*nats.Subscription{}
 		for filter := range want {
 			subscriptions[filter] = must(r.nc.SubscribeSync(filter))
@@ -43,7 +45,9 @@ var coreScenarios = []scenario{
 		_, err := r.nc.Request(name, nil, timeout)
 		r.equal("with no responder", err, nats.ErrNoResponders)
 		responder := connect(r.T, r.url)
-		must(responder.nc.Subscribe(name, func(m *nats.Msg) { _ = m.RespondMsg(&nats.Msg{Header: m.Header, Data: m.Data}) }))
+		must(responder.nc.Subscribe(name, func(m *nats.Msg) {
+			_ = m.RespondMsg(&nats.Msg{Header: m.Header, Data: m.Data})
+		}))
 		responder.flush()
 		header, data := nats.Header{"a": {"1", "2"}, "B-c": {"x: y"}}, bytes.Repeat([]byte("\r\nPING\r\n"), 100_000)
 		reply := must(r.nc.RequestMsg(&nats.Msg{Subject: name, Header: header, Data: data}, timeout))

@@ -16,19 +16,23 @@ var streamScenarios = []scenario{
 		r.equal("update of a missing one", code(r.js.UpdateStream(ctx, streamConfig{Name: name})), 10059)
 		s := r.stream(name, streamConfig{Description: "d"})
 		c := s.CachedInfo().Config
-		r.equal("defaults", []any{c.Description, c.Retention, c.Discard, c.MaxMsgs, c.MaxBytes, c.MaxMsgSize, c.MaxConsumers, c.Duplicates, c.Replicas, c.Storage},
+		r.equal("defaults", []any{c.Description, c.Retention, c.Discard, c.MaxMsgs, c.MaxBytes, c.MaxMsgSize,
+			c.MaxConsumers, c.Duplicates, c.Replicas, c.Storage},
 			"[d Limits DiscardOld -1 -1 -1 -1 2m0s 1 File]")
 		r.equal("state", r.state(s), "0 in 0..0")
 		r.stream(name, streamConfig{Description: "d"})
 		r.equal("another config", code(r.js.CreateStream(ctx, streamConfig{Name: name})), 10058)
-		r.equal("overlap", code(r.js.CreateStream(ctx, streamConfig{Name: name + "2", Subjects: []string{name + ".*.x"}})), 10065)
-		r.equal("bad window", code(r.js.CreateStream(ctx, streamConfig{Name: name + "2", MaxAge: time.Second, Duplicates: time.Hour})), 10052)
+		r.equal("overlap",
+			code(r.js.CreateStream(ctx, streamConfig{Name: name + "2", Subjects: []string{name + ".*.x"}})), 10065)
+		r.equal("bad window", code(r.js.CreateStream(ctx,
+			streamConfig{Name: name + "2", MaxAge: time.Second, Duplicates: time.Hour})), 10052)
 		r.equal("too many replicas", code(r.js.CreateStream(ctx, streamConfig{Name: name + "2", Replicas: 5})), 10074)
 
 		c.Subjects = []string{name + "-new"}
 		must(r.js.UpdateStream(ctx, c))
 		r.publish(name+"-new", 0, 1)
-		r.equal("old subject", code(r.js.Publish(ctx, name+".a", nil, jetstream.WithRetryAttempts(0))), jetstream.ErrNoStreamResponse)
+		r.equal("old subject", code(r.js.Publish(ctx, name+".a", nil, jetstream.WithRetryAttempts(0))),
+			jetstream.ErrNoStreamResponse)
 		c.Storage = jetstream.MemoryStorage
 		r.equal("new storage", code(r.js.UpdateStream(ctx, c)), 10052)
 
@@ -87,7 +91,8 @@ var streamScenarios = []scenario{
 		}
 		r.equal("outcomes", []any{
 			publish(1, jetstream.WithExpectLastSequence(1)), publish(1, jetstream.WithExpectLastSequence(0)),
-			publish(1, jetstream.WithExpectLastSequence(0)), publish(1, jetstream.WithExpectLastSequence(1), jetstream.WithExpectStream(name)),
+			publish(1, jetstream.WithExpectLastSequence(0)),
+			publish(1, jetstream.WithExpectLastSequence(1), jetstream.WithExpectStream(name)),
 			publish(1, jetstream.WithExpectStream("other")), publish(201), publish(200),
 		}, "[10071 <nil> 10071 <nil> 10060 10054 <nil>]")
 		r.equal("state", r.state(s), "3 in 1..3")
@@ -98,10 +103,12 @@ var streamScenarios = []scenario{
 		must(r.js.PublishMsg(ctx, &nats.Msg{Subject: name + ".b", Header: header, Data: []byte("b")}))
 		r.publish(name+".c", 0, 300)
 		m := must(s.GetMsg(ctx, 4))
-		r.equal("by sequence", []any{m.Subject, m.Sequence, m.Header, string(m.Data), m.Time.IsZero()}, []any{name + ".b", 4, header, "b", false})
+		r.equal("by sequence", []any{m.Subject, m.Sequence, m.Header, string(m.Data), m.Time.IsZero()},
+			[]any{name + ".b", 4, header, "b", false})
 		r.equal("last", must(s.GetLastMsgForSubject(ctx, name+".a")).Sequence, 3)
 		r.equal("next", must(s.GetMsg(ctx, 2, jetstream.WithGetMsgSubject(name+".c"))).Sequence, 5)
-		r.equal("misses", []any{code(s.GetMsg(ctx, 305)), code(s.GetLastMsgForSubject(ctx, name+".z"))}, "[10037 10037]")
+		r.equal("misses", []any{code(s.GetMsg(ctx, 305)), code(s.GetLastMsgForSubject(ctx, name+".z"))},
+			"[10037 10037]")
 	}},
 	{"purge", func(r *fixture, name string) {
 		s, ctx := r.stream(name, streamConfig{}), r.Context()
@@ -186,7 +193,9 @@ var streamScenarios = []scenario{
 		r.equal("refusals", []any{
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "x"})),
 			code(s.CreateConsumer(ctx, consumerConfig{Durable: "x", FilterSubject: name + ".*"})),
-			code(s.CreateConsumer(ctx, consumerConfig{Durable: "x", FilterSubject: name + ".b", DeliverPolicy: jetstream.DeliverNewPolicy})),
+			code(s.CreateConsumer(ctx, consumerConfig{
+				Durable: "x", FilterSubject: name + ".b", DeliverPolicy: jetstream.DeliverNewPolicy,
+			})),
 		}, "[10099 10100 10101]")
 		got := r.fetch(a, 3)
 		r.doubleAck(got[0], got[2])

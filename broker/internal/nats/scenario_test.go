@@ -63,7 +63,9 @@ func TestScenariosOnNATSServer(t *testing.T) {
 	runScenarios(t, func(string) string { return "nats://" + addr })
 }
 
-func ownerOf(t *testing.T, cluster brokertest.Cluster, stream string) (owner *brokertest.Node, others brokertest.Cluster) {
+func ownerOf(
+	t *testing.T, cluster brokertest.Cluster, stream string,
+) (owner *brokertest.Node, others brokertest.Cluster) {
 	t.Helper()
 	ownership := must(cluster[0].Balancer.Owner(brokertest.Context(t), "persistent://public/default/"+stream))
 	for _, node := range cluster {

@@ -35,7 +35,8 @@ func readAll(t *testing.T, source io.Reader) (all []string) {
 			t.Fatalf("the buffer has grown to %d bytes", len(r.buffer))
 		}
 		if ok {
-			all = append(all, fmt.Sprintf("%d|%s|%s|%s|%s|%d|%s|%s", op.Verb, op.Subject, op.Reply, op.SID, op.Queue, op.Max, op.Header, op.Payload))
+			all = append(all, fmt.Sprintf("%d|%s|%s|%s|%s|%d|%s|%s", op.Verb, op.Subject, op.Reply, op.SID, op.Queue,
+				op.Max, op.Header, op.Payload))
 		}
 	}
 }
@@ -68,7 +69,9 @@ func TestWhatIsWrittenIsReadAtAnySize(t *testing.T) {
 	var input []byte
 	var want []string
 	for _, size := range []int{0, idleBuffer, testPayload - 1, 1, busyBuffer, 5} {
-		m := Message{Subject: []byte("a"), Reply: []byte("b"), Header: []byte("h"), Payload: bytes.Repeat([]byte("\n"), size)}
+		m := Message{
+			Subject: []byte("a"), Reply: []byte("b"), Header: []byte("h"), Payload: bytes.Repeat([]byte("\n"), size),
+		}
 		input = AppendMsg(AppendPub(input, &m), "7", &m)
 		want = append(want, "1|a|b|||0|h|"+string(m.Payload), "2|a|b|7||0|h|"+string(m.Payload))
 	}
