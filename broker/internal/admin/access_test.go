@@ -268,6 +268,7 @@ func TestRequestsAreBoundedAndUnreadUntilAuthenticated(t *testing.T) {
 }
 
 func TestProfiles(t *testing.T) {
+	skipIfShort(t, "takes a CPU profile")
 	n := brokertest.Start(t)
 	const gzip = "\x1f\x8b"
 	for path, want := range map[string]string{

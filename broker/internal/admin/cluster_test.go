@@ -78,6 +78,7 @@ func TestAnyNodeAnswersForATopic(t *testing.T) {
 }
 
 func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
+	skipIfShort(t, "waits for a failover")
 	nodes := startCluster(t, 3)
 	first := nodes[0]
 	first.subscribe("t", "s")
@@ -131,6 +132,7 @@ func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
 }
 
 func TestReplicationPolicy(t *testing.T) {
+	skipIfShort(t, "waits for a node to restart")
 	nodes := startCluster(t, 3)
 	r := nodes[0]
 	r.move("t", "n2")
@@ -174,6 +176,7 @@ func TestBundles(t *testing.T) {
 }
 
 func TestDrainAndRemove(t *testing.T) {
+	skipIfShort(t, "waits for nodes to leave")
 	nodes := startCluster(t, 4)
 	r := nodes[0]
 	r.move("t", "n4")
@@ -196,6 +199,7 @@ func TestDrainAndRemove(t *testing.T) {
 }
 
 func TestAcceptLoss(t *testing.T) {
+	skipIfShort(t, "waits for a node to count as down")
 	nodes := startCluster(t, 3)
 	r := nodes[0]
 	r.ok(r.admin.Namespaces().SetPersistence("public/default", utils.NewPersistencePolicies(1, 1, 1, 0)))

@@ -169,6 +169,7 @@ func TestInboxesAndRepliesAreNoWayAroundARight(t *testing.T) {
 }
 
 func TestOpenConnectionFollowsGrantsAndExpiry(t *testing.T) {
+	skipIfShort(t, "waits for a token to expire")
 	n := brokertest.Start(t, brokertest.WithTokens)
 	n.GrantRoles()
 	consumer := bearerOf(t, n, "consumer")

@@ -67,6 +67,7 @@ func TestARestartEvictsNothingThatFits(t *testing.T) {
 }
 
 func TestLimitsFreeTheDiskAndNothingElseDoes(t *testing.T) {
+	skipIfShort(t, "waits for trimming")
 	t.Parallel()
 	node := brokertest.Start(t,
 		func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })
