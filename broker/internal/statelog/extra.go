@@ -39,9 +39,13 @@ func (x *Extra) CheckClaimed() error {
 // EncodeWith returns one JSON object with the fields of own and then the extra ones.
 func (x *Extra) EncodeWith(own any) []byte {
 	const emptyObject = len("{}")
-	data, extra := JSON(own), JSON(x.Fields)
+	fields := x.Fields
+	if len(x.stored) > 0 {
+		fields = x.stored // Another feature has caused a commit before this one's turn to load.
+	}
+	data, extra := JSON(own), JSON(fields)
 	switch {
-	case x.Fields == nil || len(extra) == emptyObject:
+	case fields == nil || len(extra) == emptyObject:
 		return data
 	case len(data) == emptyObject:
 		return extra

@@ -21,6 +21,9 @@ func TestExtraFieldsKeepTheirBytes(t *testing.T) {
 		if err := state.Apply(topicRecord, "", []byte(record)); err != nil {
 			t.Fatal(err)
 		}
+		if got := state.extra.EncodeWith(&state); len(got) != len(record) {
+			t.Errorf("before its fields were claimed, %s was written back as %s", record, got)
+		}
 		if err := state.extra.Claim(new(sampleFields)); err != nil {
 			t.Fatal(err)
 		}
