@@ -37,13 +37,17 @@ type consumers struct {
 func newConsumers(m *logModel) *consumers {
 	w := m.sim.World
 	kind := world.Pick(w, dispatcher.Exclusive, dispatcher.Failover, dispatcher.Shared, dispatcher.KeyShared)
-	return &consumers{
+	cs := &consumers{
 		subscriptionModel: m.addSubscription(),
 		kind:              kind,
 		atLatest:          w.Chance(0.2),
 		resetChance:       world.Pick(w, 0, 0, 0.02, 0.06),
 		ackChance:         world.Pick(w, 0.3, 0.9, 1, 1),
 	}
+	if cs.resetChance > 0 {
+		m.races = append(m.races, cs.operate)
+	}
+	return cs
 }
 
 func (cs *consumers) ordered() bool {
@@ -62,7 +66,7 @@ func (cs *consumers) start() {
 		})
 	}
 	if cs.resetChance > 0 {
-		s.startClient(cs.log, 3*time.Second, working, cs.operate)
+		s.startClient(cs.log, 5*time.Second, working, cs.operate)
 	}
 }
 
@@ -90,7 +94,7 @@ func (cs *consumers) operate(n *node, l *load) {
 	defer cancel()
 	switch to, sequence := cs.target(l); {
 	case n.sim.phase != working:
-	case n.sim.Chance(0.7):
+	case n.sim.Chance(0.6):
 		cs.seek(l, sequence, func() error { return l.topic.Seek(ctx, cs.name, to) })
 	default:
 		cs.remove(l, func() error { return l.topic.DeleteSubscription(ctx, cs.name, true) })

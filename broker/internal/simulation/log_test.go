@@ -18,7 +18,7 @@ import (
 
 // This file is the model of a topic's messages, and the extension through which the model sees them stored.
 
-var logEvents = []string{"stored", "stored without a receipt", "trim", "trim of a state log", "load after a gap"}
+var logEvents = []string{"stored", "stored without a receipt", "trim", "trim of a state log"}
 
 // payload is one message of an application, which may be sent many times.
 type payload struct {
@@ -59,6 +59,8 @@ type logModel struct {
 	// highestStart is the highest first sequence that any load has had. No new subscription is owed what lies below.
 	highestStart  int64
 	subscriptions []*subscriptionModel
+	// races are requests that sometimes start just as the topic is maintained, which chance alone seldom brings about.
+	races []func(*node, *load)
 	// trimmed and stateTrimmed are the first sequences that metadata has for the two logs.
 	trimmed, stateTrimmed int64
 }
@@ -191,7 +193,7 @@ func (o observers) Extend(t *topic.Topic) topic.Extension {
 	return &load{model: m, node: o.node, topic: t}
 }
 
-// load is one load of a topic. As an extension and a section of the state log, it watches and changes nothing.
+// load is one load of a topic. As an extension and a section of the state log, it changes nothing itself.
 type load struct {
 	topic.Base
 	model *logModel
@@ -220,9 +222,6 @@ func (l *load) Load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(view.Gaps()) > 0 {
-		s.Reached["load after a gap"]++
-	}
 	s.Notef("%s loads %s at epoch %d with [%d, %d)", l.node.Name, m.name, l.topic.Epoch(), first, end)
 	if m.newest == nil || l.topic.Epoch() >= m.newest.topic.Epoch() {
 		m.newest, l.durableTick = l, s.tick()
@@ -245,6 +244,15 @@ func (l *load) catchUp() {
 		l.model.add(l.unconfirmed[0])
 	}
 	l.model.highestStart = max(l.model.highestStart, first)
+}
+
+func (l *load) Tick(*topic.Locked, bool) time.Duration {
+	for _, race := range l.model.races {
+		if s := l.model.sim; s.phase == working && s.Chance(0.4) {
+			l.node.Sched.Spawn(func() { race(l.node, l) })
+		}
+	}
+	return topic.Never
 }
 
 // Trimming checks that a trim relies on no ack, seek or removal that a crash could still undo.

@@ -98,6 +98,7 @@ func (s *simulation) configure() {
 	w := s.World
 	w.Configure()
 	w.FaultInterval = world.Pick(w, 500*time.Millisecond, 2*time.Second, 4*time.Second)
+	w.Memory = world.Pick[int64](w, 2<<10, 10<<10, 10<<20)
 	w.Loss, w.Late = w.Loss/5, w.Late/5
 	w.Ledger.MaxLedgerBytes = world.Pick[int64](w, 1000, 1000, 4000, 1<<20)
 	w.Ledger.IdleAfter = world.Pick(w, 300*time.Millisecond, 5*time.Second, 5*time.Second)

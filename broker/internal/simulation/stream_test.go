@@ -53,6 +53,9 @@ func addStream(s *simulation) {
 	if s.Chance(0.3) {
 		s.changeOften(st.changeLimits)
 	}
+	if s.Chance(0.4) {
+		m.races = append(m.races, st.purge)
+	}
 	s.workloads = append(s.workloads, st)
 
 	consumers := world.Pick(w, 0, 1, 1, 2)
@@ -108,9 +111,6 @@ func (st *stream) start() {
 	s := st.log.sim
 	st.owesOne, st.withinLimits = true, false
 	s.startClient(st.log, 250*time.Millisecond, finishing, st.publish)
-	if s.Chance(0.3) {
-		s.startClient(st.log, 3*time.Second, working, st.purge)
-	}
 }
 
 func (st *stream) unfinished() string {
