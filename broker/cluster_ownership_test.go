@@ -19,7 +19,7 @@ import (
 // Clients can reach the owner throughout, so it is the owner that must send them away.
 func TestClusterReplacesAnOwnerThatIsCutOff(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.NewCluster(t, 3, watchful)
+	cluster := brokertest.NewCluster(t, 3, detectsSilence)
 	owner := cluster[0]
 	var cables []*cable.Cable
 	for _, other := range otherNodes(cluster, owner) {
@@ -200,7 +200,7 @@ func TestClusterGrowsFromOneNodeToThree(t *testing.T) {
 		n.Restart()
 		tr.progress()
 	}
-	awaitCopies(t, first, 3)
+	waitForCopies(t, first, 3)
 	first.Wipe()
 	tr.finish()
 }

@@ -16,7 +16,7 @@ import (
 
 func TestClusterFormsAndReturnsInAnyOrder(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.NewCluster(t, 3, watchful)
+	cluster := brokertest.NewCluster(t, 3, detectsSilence)
 	cluster[2].Launch()
 	// A client that comes before the cluster has formed is held, not refused.
 	early := make(chan error, 1)
@@ -76,7 +76,7 @@ func TestClusterStripesOverTheStoresThatAreUp(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, replicated(3, 2, 2))
 	tr := startTraffic(t, cluster.PulsarURL(), cluster[0])
-	awaitWidth := func(stores int) {
+	waitForWidth := func(stores int) {
 		t.Helper()
 		for _, s := range tr.streams {
 			brokertest.Eventually(t, fmt.Sprintf("%s writes 2 copies over %d stores", s.topic, stores), func() bool {
@@ -87,11 +87,11 @@ func TestClusterStripesOverTheStoresThatAreUp(t *testing.T) {
 		}
 		tr.progress()
 	}
-	awaitWidth(3)
+	waitForWidth(3)
 	cluster[2].Kill()
-	awaitWidth(2)
+	waitForWidth(2)
 	cluster[2].Restart()
-	awaitWidth(3)
+	waitForWidth(3)
 	tr.finish()
 }
 
@@ -144,7 +144,7 @@ func TestClusterRefillsWipedNodes(t *testing.T) {
 		if !slices.Contains(members, metadata.Member{Name: n.Config.NodeID, Store: n.Store.Identity(), Voter: true}) || n.Store.Identity() == former {
 			t.Fatalf("%s is ready with store %s, once %s, among %+v", n.Config.NodeID, n.Store.Identity(), former, members)
 		}
-		awaitCopies(t, n, 3)
+		waitForCopies(t, n, 3)
 	}
 	tr.verify(brokertest.PulsarClient(t, cluster.PulsarURL()))
 }

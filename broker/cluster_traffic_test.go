@@ -182,9 +182,9 @@ func (tr *traffic) verify(client pulsar.Client) {
 	}
 }
 
-// tuned changes the balancer's settings. All nodes of a test share one process, whose CPU says
-// nothing about any of them. And a starved machine must not pass for a silent node, so a node fails
-// only by resetting its connections.
+// tuned changes the balancer's settings. It hides the CPU load, because all nodes of a test share one process. It
+// also makes the silence timeout long, so that a busy machine doesn't look like a dead node: a node then counts
+// as failed only when its connections are reset.
 func tuned(change func(*balance.Config)) brokertest.Option {
 	return func(n *brokertest.Node) {
 		n.Hooks.Balance = func(c *balance.Config) {
@@ -197,8 +197,8 @@ func tuned(change func(*balance.Config)) brokertest.Option {
 // steady keeps bundles where the test puts them.
 var steady = tuned(func(c *balance.Config) { c.Tuning.NoShedding = true })
 
-// watchful is steady, but takes silence for failure as a node does by default.
-var watchful = tuned(func(c *balance.Config) { c.Tuning.NoShedding, c.Tuning.Silence = true, 0 })
+// detectsSilence is like steady, but a silent node counts as failed, as it does by default.
+var detectsSilence = tuned(func(c *balance.Config) { c.Tuning.NoShedding, c.Tuning.Silence = true, 0 })
 
 func replicated(ensemble, writeQuorum, ackQuorum int) brokertest.Option {
 	return func(n *brokertest.Node) {
@@ -254,8 +254,8 @@ func allLedgers(n *brokertest.Node) (ledgers []metadata.Ledger) {
 	return ledgers
 }
 
-// awaitCopies waits until every ledger has that many checked copies, on members' stores only.
-func awaitCopies(t *testing.T, n *brokertest.Node, copies int) {
+// waitForCopies waits until every ledger has that many checked copies, on members' stores only.
+func waitForCopies(t *testing.T, n *brokertest.Node, copies int) {
 	t.Helper()
 	succeeds(t, "sync", n.Group.Sync(brokertest.Context(t)))
 	brokertest.Eventually(t, fmt.Sprintf("every ledger has %d copies", copies), func() bool {

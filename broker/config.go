@@ -110,7 +110,7 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// validate names settings by their flags, which is how most people meet them.
+// validate checks the config. Its errors name settings by their flags, because most people set them that way.
 func (c Config) validate() error {
 	_, listed := c.Peers[c.NodeID]
 	switch {

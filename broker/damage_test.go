@@ -57,7 +57,7 @@ func sendText(t *testing.T, producer pulsar.Producer, text string) pulsar.Messag
 
 func requireNoDamage(t *testing.T, n *brokertest.Node) {
 	t.Helper()
-	brokertest.Eventually(t, "the store has checked all that it doubted", func() bool {
+	brokertest.Eventually(t, "the store has checked all that was in doubt", func() bool {
 		s := n.Store.Stats()
 		return s.TornLedgers == 0 && s.DamagedSegments == 0 && !n.Store.Health().InDoubt
 	})

@@ -135,8 +135,8 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 	})
 }
 
-// startCutOff returns a cluster's leader, another node, and the cables between the two.
-func startCutOff(t *testing.T, options ...brokertest.Option) (leader, other *brokertest.Node, between []*cable.Cable) {
+// startCabledCluster returns a cluster's leader, another node, and the cables between the two.
+func startCabledCluster(t *testing.T, options ...brokertest.Option) (leader, other *brokertest.Node, between []*cable.Cable) {
 	cluster := brokertest.NewCluster(t, 3, append(options, steady)...)
 	cables := map[[2]*brokertest.Node]*cable.Cable{}
 	for _, from := range cluster {
@@ -168,7 +168,7 @@ func assignAll(t *testing.T, owner *brokertest.Node) {
 // The owner still reaches the third node's store, which with its own is a quorum.
 func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
-		leader, owner, cables := startCutOff(t, version)
+		leader, owner, cables := startCabledCluster(t, version)
 		ctx, topics := brokertest.Context(t), leader.Catalog
 		succeeds(t, "namespace", adminCall(t, leader, "PUT", "namespaces/public/other", ""))
 		succeeds(t, "partitioned", topics.Create(ctx, inDefault+"parts", 1, nil))
@@ -249,7 +249,7 @@ func TestATopicWhoseOnlyStoreIsDeadCanBeDeleted(t *testing.T) {
 
 func TestALateDeletionOfAPartitionedTopicIsRefused(t *testing.T) {
 	t.Parallel()
-	leader, late, cables := startCutOff(t)
+	leader, late, cables := startCabledCluster(t)
 	ctx := brokertest.Context(t)
 	const name = inDefault + "t"
 	succeeds(t, "create", late.Catalog.Create(ctx, name, 2, nil))
@@ -291,7 +291,7 @@ func TestABoundReachesEveryKindOfClient(t *testing.T) {
 
 // It isn't parallel, since it finds its request among the goroutines of the process.
 func TestALateForwardedAdminRequestMissesANewerTopic(t *testing.T) {
-	leader, owner, cables := startCutOff(t)
+	leader, owner, cables := startCabledCluster(t)
 	ctx := brokertest.Context(t)
 	const name = inDefault + "t"
 	assignAll(t, owner)

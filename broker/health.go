@@ -25,8 +25,8 @@ func (n *Node) storeHealth() balance.StoreHealth {
 	return balance.StoreHealth{LowDisk: health.LowDisk, InDoubt: health.InDoubt, UnderReplicated: n.ledgers.Health().UnderReplicated}
 }
 
-// anyLowDisk leaves out the nodes that are down: their last report stands for ever, and dropping
-// messages early frees nothing on them.
+// anyLowDisk reports whether a live node is low on disk. It ignores nodes that are down, because their last
+// report never changes, and dropping messages early frees nothing on them.
 func (n *Node) anyLowDisk() bool {
 	return n.store.Health().LowDisk || slices.ContainsFunc(n.group.State().Nodes(), func(node *metadata.Node) bool {
 		peer := n.balancer.Peer(node.Name)

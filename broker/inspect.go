@@ -13,7 +13,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// Inspection is what [Inspect] found. What a damaged part would have told is left empty.
+// Inspection is what [Inspect] found. Fields that would come from a damaged part are left empty.
 type Inspection struct {
 	Node    string `json:"node"`
 	Store   string `json:"store"`
@@ -43,7 +43,7 @@ type Inspection struct {
 // Damage is one thing that is wrong with a node's directories.
 type Damage struct {
 	Cause string `json:"cause"`
-	// Topics are those whose copies on this node it touches. AnyTopic is set when there is no telling.
+	// Topics are those whose copies on this node are affected. AnyTopic is set if they can't be determined.
 	Topics   []string `json:"topics,omitempty"`
 	AnyTopic bool     `json:"anyTopic,omitempty"`
 }
@@ -62,7 +62,8 @@ func Inspect(config Config) (*Inspection, error) {
 		return nil, err
 	}
 	if errors.Is(replicaErr, fs.ErrNotExist) {
-		if _, err := os.Stat(filepath.Join(config.DataDir, "segments")); err != nil && errors.Is(storeErr, fs.ErrNotExist) {
+		_, err := os.Stat(filepath.Join(config.DataDir, "segments"))
+		if err != nil && errors.Is(storeErr, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%s is not the data directory of a Weir node; name one with --data-dir", config.DataDir)
 		}
 		replicaErr = fmt.Errorf("%s holds no metadata", config.MetadataDir)
@@ -95,7 +96,7 @@ func Inspect(config Config) (*Inspection, error) {
 	return in, nil
 }
 
-// checkLedgers sets what the store holds beside what the metadata expects of it.
+// checkLedgers compares what the store holds with what the metadata expects it to hold.
 func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topic) {
 	in.Store, in.StoreFormat, in.Ledgers = stored.Identity, int(stored.Format), len(stored.Ledgers)
 	held := map[uint64]store.LedgerReport{}
@@ -106,12 +107,12 @@ func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topi
 	var lacking, doubted []string
 	topicOf := map[uint64]string{}
 	for _, t := range topics {
-		for _, g := range slices.Concat(t.Messages.Ledgers, t.State.Ledgers) {
-			topicOf[g.ID] = t.Name
-			if short := entriesOwed(g, stored.Identity) - held[g.ID].Entries; short > 0 {
+		for _, ledger := range slices.Concat(t.Messages.Ledgers, t.State.Ledgers) {
+			topicOf[ledger.ID] = t.Name
+			if short := entriesExpected(ledger, stored.Identity) - held[ledger.ID].Entries; short > 0 {
 				missing, lacking = missing+short, append(lacking, t.Name)
 			}
-			if held[g.ID].InDoubt {
+			if held[ledger.ID].InDoubt {
 				doubted = append(doubted, t.Name)
 			}
 		}
@@ -141,25 +142,25 @@ func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topi
 	}
 }
 
-// entriesOwed returns how many of a ledger's entries a store is known to have been given.
-func entriesOwed(g metadata.Ledger, identity string) int64 {
-	slot, size := int64(slices.Index(g.Stores, identity)), int64(len(g.Stores))
-	if slot < 0 {
+// entriesExpected returns how many of a ledger's entries a store is known to have been given.
+func entriesExpected(ledger metadata.Ledger, identity string) int64 {
+	position, size := int64(slices.Index(ledger.Stores, identity)), int64(len(ledger.Stores))
+	if position < 0 {
 		return 0
 	}
 	below := func(index int64) (count int64) {
-		index = min(index, g.Entries-g.Unchecked)
-		for back := range int64(g.WriteQuorum) {
-			first := (slot - back + size) % size // of the entries whose write set starts there
+		index = min(index, ledger.Entries-ledger.Unchecked)
+		for back := range int64(ledger.WriteQuorum) {
+			first := (position - back + size) % size // of the entries whose write set starts there
 			count += (index - first + size - 1) / size
 		}
 		return count
 	}
-	owed := below(g.Entries)
-	for _, gap := range g.Lost {
-		owed -= below(gap.ToIndex) - below(gap.FromIndex)
+	expected := below(ledger.Entries)
+	for _, gap := range ledger.Lost {
+		expected -= below(gap.ToIndex) - below(gap.FromIndex)
 	}
-	return owed
+	return expected
 }
 
 func (in *Inspection) advice() string {

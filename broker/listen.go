@@ -25,7 +25,7 @@ type portSpec struct {
 	port            *port
 	flag            string
 	addr, advertise string
-	// exposed is nil if the port may be off loopback, and otherwise says what that would take.
+	// exposed is nil if the port may listen off loopback. Otherwise it says why not, and what to change.
 	exposed error
 }
 
@@ -75,7 +75,7 @@ func (s portSpec) listen() error {
 	return nil
 }
 
-// dialable stands the machine's name in for "all interfaces", which nobody can dial.
+// dialable replaces "all interfaces", which nobody can dial, with the machine's name.
 func dialable(addr *net.TCPAddr) string {
 	if !addr.IP.IsUnspecified() {
 		return addr.String()

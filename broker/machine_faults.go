@@ -57,7 +57,7 @@ func (n *Node) watchFault(suffix string) *faultControl {
 }
 
 func (c *faultControl) read() {
-	text, _ := os.ReadFile(c.path) // no file is no fault
+	text, _ := os.ReadFile(c.path) // A missing file means no fault.
 	if string(text) != c.fault.Load().text {
 		duration, _ := time.ParseDuration(string(text))
 		c.fault.Store(&fault{text: string(text), duration: duration})
@@ -66,11 +66,11 @@ func (c *faultControl) read() {
 
 func (c *faultControl) noteHit(f *fault) {
 	if !f.hit.Swap(true) {
-		_ = os.WriteFile(c.path+".hit", nil, 0o644) // without it the run fails
+		_ = os.WriteFile(c.path+".hit", nil, 0o644) // If this fails, the chaos run reports the missing file.
 	}
 }
 
-// stall waits for the fault's duration, or until the fault is mended.
+// stall waits for the fault's duration, or until the fault is removed.
 func (c *faultControl) stall() {
 	f := c.fault.Load()
 	if f.duration <= 0 {

@@ -19,10 +19,10 @@ import (
 // recoveryWorkers is how many topics are checked at once, so that their commands share syncs.
 const recoveryWorkers = 16
 
-// Survivor is the part that a node takes in [Recover].
+// Survivor is the role of a node in [Recover].
 type Survivor int
 
-// The parts of a survivor.
+// The roles of a survivor.
 const (
 	// OnlySurvivor becomes a cluster of one, and gives up what it doesn't hold.
 	OnlySurvivor Survivor = iota
@@ -39,7 +39,7 @@ type TopicLoss struct {
 	Messages  int64      `json:"messages"`
 	Sequences [][2]int64 `json:"sequences,omitempty"`
 	// UnknownFrom is where the node's knowledge of the topic ends: any number of messages from that
-	// time on may be lost. It is zero if there is no telling.
+	// time on may be lost. It is zero if that time is unknown.
 	UnknownFrom time.Time `json:"unknownFrom,omitzero"`
 	// Subscriptions says that changes to the topic's subscriptions, such as acks, are known to be lost.
 	Subscriptions bool `json:"subscriptions"`
@@ -81,7 +81,7 @@ func Recover(ctx context.Context, config Config, part Survivor, confirm func(*In
 		return nil, err
 	}
 
-	// A node that nobody can reach ends the open ledgers, with the code that a running one would use.
+	// Start a node that no client or peer can reach, so that the usual code seals the open ledgers.
 	n, err := Start(ctx, Config{
 		DataDir: config.DataDir, JournalDir: config.JournalDir, MetadataDir: config.MetadataDir, Logger: config.Logger,
 		NodeID: in.Node, ClusterSecret: rand.Text(), offline: true,
@@ -118,7 +118,7 @@ func uncollect(config Config) error {
 	return errors.Join(<-saved, s.Close())
 }
 
-// giveUpLost accepts the losses of a topic, which is given as it was before sequences were skipped.
+// giveUpLost accepts the losses of a topic. t is the topic's record from before the recovery skipped sequences.
 func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, error) {
 	result := TopicLoss{Topic: t.Name, Held: len(t.Messages.Ledgers)+len(t.State.Ledgers) > 0}
 	for _, kind := range []metadata.LogKind{metadata.MessageLog, metadata.StateLog} {
@@ -131,8 +131,8 @@ func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, er
 			return result, err
 		}
 		for _, loss := range losses {
-			if g := t.Log(kind).Ledger(loss.Ledger); g != nil && g.Sealed {
-				loss.To = min(loss.To, g.EndSequence)
+			if record := t.Log(kind).Ledger(loss.Ledger); record != nil && record.Sealed {
+				loss.To = min(loss.To, record.EndSequence)
 			}
 			switch {
 			case loss.OpenEnded:

@@ -44,7 +44,7 @@ func (b *backups) health(n *brokertest.Node) string {
 	return strings.TrimSpace(string(must(io.ReadAll(response.Body))))
 }
 
-func (b *backups) awaitHealth() {
+func (b *backups) waitForHealth() {
 	b.t.Helper()
 	for _, n := range b.Cluster {
 		brokertest.Eventually(b.t, "the cluster is healthy", func() bool { return b.health(n) == "ok" })
@@ -91,7 +91,7 @@ func (b *backups) copyNode(n *brokertest.Node) {
 	b.copies[n] = b.t.TempDir()
 	succeeds(b.t, "copy", os.CopyFS(b.copies[n], os.DirFS(n.Config.DataDir)))
 	n.Restart()
-	b.awaitHealth()
+	b.waitForHealth()
 }
 
 func (b *backups) restore(first *brokertest.Node) {
@@ -166,7 +166,7 @@ func TestRestoreNamesWhatNoCopyHolds(t *testing.T) {
 			if got := b.readAll(); len(got) != 80 || !slices.Equal(got[:60], payloadsUpTo(60)) {
 				t.Fatalf("read %d messages, want the first 60 and 20 more: %q", len(got), got)
 			}
-			b.awaitHealth()
+			b.waitForHealth()
 		})
 	}
 }
@@ -190,7 +190,7 @@ func TestRestoreKeepsAllThatOneCopyHoldsOfAnOpenLedger(t *testing.T) {
 	if got := b.readAll(); !slices.Equal(got, payloadsUpTo(30)) {
 		t.Fatalf("read %q", got)
 	}
-	b.awaitHealth()
+	b.waitForHealth()
 }
 
 func (b *backups) lastLedger() uint64 {
@@ -224,7 +224,7 @@ func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
 	for _, n := range b.Cluster {
 		brokertest.Eventually(t, "every store has the ledger again", func() bool { return heldEntries(n, id) == 30 })
 	}
-	b.awaitHealth()
+	b.waitForHealth()
 	if got := b.readAll(); !slices.Equal(got, payloadsUpTo(30)) {
 		t.Fatalf("read %q", got)
 	}
@@ -268,7 +268,7 @@ func TestRecoveryHoldsEachTopic(t *testing.T) {
 			if topic.Held(n.Group.State().Topic(restoredTopic)) {
 				t.Fatal("the topic is still held after its release")
 			}
-			b.awaitHealth()
+			b.waitForHealth()
 		})
 	}
 }

@@ -34,7 +34,8 @@ func (n *Node) loadKeys() (err error) {
 	return err
 }
 
-// peerSecret locks the peer port of a lone node that asks for tokens, since peers need none.
+// peerSecret returns the secret of the peer port. Peers need no token, so a single node that asks clients for
+// tokens uses a random secret to keep everyone out of that port.
 func (c Config) peerSecret() string {
 	if c.ClusterSecret == "" && c.authenticates() {
 		return rand.Text()

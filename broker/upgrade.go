@@ -11,7 +11,7 @@ import (
 // run this release. Afterwards no node can go back to an older one.
 func (n *Node) Upgrade(ctx context.Context) (from, to int, err error) { return n.group.Upgrade(ctx) }
 
-// followVersion says at start if the cluster could be upgraded, and shuts older releases out once it is.
+// followVersion logs at start if the cluster could be upgraded. Once it is, peers of older releases are refused.
 func (n *Node) followVersion() {
 	state, highest := n.group.State(), n.group.Self().MaxVersion
 	for registered := n.group.Registered(); ; {

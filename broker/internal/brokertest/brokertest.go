@@ -200,7 +200,7 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 }
 
 // Ports are taken from below the range in which the kernel picks them, so that no outgoing
-// connection can take one while its node is down. Each process starts at a place of its own.
+// connection can take one while its node is down. Each process starts at a different port.
 const firstPort, portCount = 10_000, 20_000
 
 var ports = struct {

@@ -12,19 +12,20 @@ import (
 
 const tokenMethod = "token"
 
-// challenge asks for a new token. Java fetches one only if it is asked in these words.
+// challenge asks for a new token. The Java client fetches one only if the challenge has exactly this data.
 var challenge = wire.Encode(wire.TypeAuthChallenge, &wire.CommandAuthChallenge{
 	Challenge: &wire.AuthData{AuthMethodName: new(tokenMethod), AuthData: []byte("PulsarAuthRefresh")},
 })
 
-// admit judges a CONNECT. A relayed one is judged twice: the owner sees the token itself, and
-// takes no word for a role.
-func (c *conn) admit(connect *wire.CommandConnect) (auth.Identity, error) {
+// authenticate checks a CONNECT. A relayed one is checked twice, because the owner verifies the token itself and
+// doesn't trust the relaying node to name the role.
+func (c *conn) authenticate(connect *wire.CommandConnect) (auth.Identity, error) {
 	if err := gate.Refusal(c.socket); err != nil {
 		return auth.Identity{}, refuse(wire.ServerError_TooManyRequests, "%v", err)
 	}
 	id, err := c.server.config.Guard.Authenticate(string(connect.AuthData))
-	if method := connect.GetAuthMethodName(); err != nil && method != tokenMethod && method != "none" && method != "" {
+	method := connect.GetAuthMethodName()
+	if err != nil && method != tokenMethod && method != "none" && method != "" {
 		return id, refuse(wire.ServerError_AuthenticationError, "Weir authenticates by token, not by %.20q", method)
 	} else if err != nil {
 		return id, refuse(wire.ServerError_AuthenticationError, "%v", err)
@@ -32,8 +33,9 @@ func (c *conn) admit(connect *wire.CommandConnect) (auth.Identity, error) {
 	return id, nil
 }
 
-// expel ends a connection that has lost its standing. Its client comes back for what it may still do.
-func (c *conn) expel(cause error) {
+// closeUnauthorized ends a connection whose token or rights are no longer valid. The client reconnects, and can
+// then do whatever it is still allowed to.
+func (c *conn) closeUnauthorized(cause error) {
 	code := wire.ServerError_AuthenticationError
 	if _, denied := errors.AsType[*auth.Denial](cause); denied {
 		code = wire.ServerError_AuthorizationError
@@ -44,11 +46,12 @@ func (c *conn) expel(cause error) {
 
 func (c *conn) refreshToken(r *wire.CommandAuthResponse, _ int) {
 	if err := c.access.Refresh(string(r.Response.GetAuthData())); err != nil {
-		c.expel(err)
+		c.closeUnauthorized(err)
 	}
 }
 
-// topicName is how a request that ends with its answer gets at a topic.
+// topicName parses a topic name and checks that the client has the right. It serves requests that end with their
+// answer; sessions use authorize.
 func (c *conn) topicName(ctx context.Context, text string, right auth.Right) (naming.Topic, error) {
 	name, err := naming.ParseTopic(text)
 	if err != nil {
@@ -57,7 +60,8 @@ func (c *conn) topicName(ctx context.Context, text string, right auth.Right) (na
 	return name, c.access.Check(ctx, right, name.Namespace())
 }
 
-// authorize comes before a session touches its topic. Commands that name the session need no more.
+// authorize must succeed before a session uses its topic. Later commands that name the session need no check,
+// because the connection is closed if it loses the right.
 func (s *session) authorize(ctx context.Context) error {
 	if err := s.conn.access.Check(ctx, s.table.right, s.topic.Namespace()); err != nil {
 		return err

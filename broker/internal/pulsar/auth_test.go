@@ -29,7 +29,7 @@ func connectWith(t *testing.T, n *brokertest.Node, connect *wire.CommandConnect)
 // answer returns the body of the next frame, of whatever type.
 func (r *raw) answer() string {
 	r.t.Helper()
-	r.bePatient()
+	r.resetDeadline()
 	f, err := r.in.Next(1 << 20)
 	must(r.t, err)
 	return string(f.Body)
@@ -175,7 +175,8 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 		expiry := time.Now().Add(life).Truncate(time.Second)
 		short, first := brokertest.Token("root", expiry), true
 		client := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, func() string {
-			if first = first && time.Until(expiry) > life/2; first {
+			first = first && time.Until(expiry) > life/2
+			if first {
 				return short
 			}
 			return brokertest.As("root")()
@@ -183,7 +184,8 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "t"})
 		n.Logs.TakeAll()
 		idle := dial(t, n)
-		if idle.send(wire.TypeConnect, offer(short)); !strings.Contains(idle.answer(), "Weir") {
+		idle.send(wire.TypeConnect, offer(short))
+		if !strings.Contains(idle.answer(), "Weir") {
 			continue
 		}
 		idle.expectFailure(wire.ServerError_AuthenticationError, "expired") // and no challenge, which it didn't ask for
@@ -204,7 +206,8 @@ func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
 		connect := offer(brokertest.Token("stranger", time.Now().Add(life)))
 		connect.FeatureFlags = &wire.FeatureFlags{SupportsAuthRefresh: new(true)}
 		r := dial(t, n)
-		if r.send(wire.TypeConnect, connect); !strings.Contains(r.answer(), "Weir") || !strings.Contains(r.answer(), "PulsarAuthRefresh") {
+		r.send(wire.TypeConnect, connect)
+		if !strings.Contains(r.answer(), "Weir") || !strings.Contains(r.answer(), "PulsarAuthRefresh") {
 			continue // The token ran out first.
 		}
 		r = connectWith(t, n, offer(brokertest.As("stranger")()))
@@ -221,7 +224,8 @@ func TestConsumersOfAConnectionAreLimited(t *testing.T) {
 	const step = 200
 	for id := range uint64(20_000) {
 		s := subscription(fmt.Sprint("non-persistent://public/default/t", id%step), id, wire.CommandSubscribe_Shared)
-		if r.send(wire.TypeSubscribe, s); id%step == step-1 {
+		r.send(wire.TypeSubscribe, s)
+		if id%step == step-1 {
 			for range step {
 				r.next(wire.TypeSuccess)
 			}

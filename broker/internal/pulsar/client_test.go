@@ -40,7 +40,8 @@ func (s stock) producer(options pulsar.ProducerOptions) pulsar.Producer {
 // consumer joins subscription s, of topic t unless the options name others.
 func (s stock) consumer(options pulsar.ConsumerOptions) pulsar.Consumer {
 	s.Helper()
-	if options.SubscriptionName = "s"; options.Topic == "" && options.TopicsPattern == "" {
+	options.SubscriptionName = "s"
+	if options.Topic == "" && options.TopicsPattern == "" {
 		options.Topic = "t"
 	}
 	return brokertest.Consumer(s.T, s.client, options)
@@ -58,7 +59,7 @@ func (s stock) publishBatches(count, size int) {
 	}
 }
 
-func (s stock) awaitBacklog(want int64) {
+func (s stock) waitForBacklog(want int64) {
 	s.Helper()
 	brokertest.Eventually(s.T, fmt.Sprint("the backlog is ", want), func() bool {
 		return openTopic(s.T, s.node, "t").Stats().Subscriptions[0].Backlog == want
@@ -108,7 +109,7 @@ func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 			}
 		}
 	}
-	awaitNothingHeld(t, s.node)
+	waitForMemoryRelease(t, s.node)
 }
 
 func TestStockClientReadsABuiltBatch(t *testing.T) {
@@ -186,11 +187,11 @@ func TestAcksWithReceiptsSurviveACrashDownToTheBatchIndex(t *testing.T) {
 		}
 	}
 	s.node.Restart()
-	s.awaitBacklog(10)
+	s.waitForBacklog(10)
 	for i := 1; i < 20; i += 2 {
 		must(t, c.Ack(brokertest.Expect(t, c, i, i+1)[0]))
 	}
-	s.awaitBacklog(0)
+	s.waitForBacklog(0)
 }
 
 func TestClientsCarryOnAcrossAnUnloadAndARestart(t *testing.T) {
@@ -220,7 +221,7 @@ func TestNacksCountUpToTheDeadLetterTopic(t *testing.T) {
 		}
 		c.Nack(m)
 	}
-	s.awaitBacklog(0)
+	s.waitForBacklog(0)
 	kept, err := s.client.Subscribe(pulsar.ConsumerOptions{Topic: "dead", SubscriptionName: "kept"})
 	must(t, err)
 	brokertest.Expect(t, kept, 0, 1)
@@ -236,7 +237,8 @@ func TestReadersStartAnywhereAndKnowTheEnd(t *testing.T) {
 		defer reader.Close()
 		for ; reader.HasNext(); from++ {
 			m, err := reader.Next(brokertest.Context(t))
-			if must(t, err); string(m.Payload()) != brokertest.Payload(from) {
+			must(t, err)
+			if string(m.Payload()) != brokertest.Payload(from) {
 				t.Fatalf("read %q, want number %d", m.Payload(), from)
 			}
 		}
@@ -269,7 +271,7 @@ func TestSeekByIDAndByTime(t *testing.T) {
 	brokertest.Expect(t, c, 2, 10)
 	must(t, c.SeekByTime(boundary))
 	brokertest.Expect(t, c, 5, 10)
-	s.awaitBacklog(5)
+	s.waitForBacklog(5)
 }
 
 func TestUnsubscribeNeedsForceBesideOthers(t *testing.T) {
@@ -313,14 +315,15 @@ func TestChunksOfAMessageReachOneConsumer(t *testing.T) {
 		send(t, p, &pulsar.ProducerMessage{Payload: payload})
 		select {
 		case m := <-merged:
-			if must(t, m.Ack(m.Message)); !bytes.Equal(m.Payload(), payload) {
+			must(t, m.Ack(m.Message))
+			if !bytes.Equal(m.Payload(), payload) {
 				t.Fatalf("message %d differs", seed)
 			}
 		case <-brokertest.Context(t).Done():
 			t.Fatalf("message %d was never put together", seed)
 		}
 	}
-	s.awaitBacklog(0)
+	s.waitForBacklog(0)
 }
 
 func TestSchemasAreVersionedAndServed(t *testing.T) {
@@ -338,14 +341,16 @@ func TestSchemasAreVersionedAndServed(t *testing.T) {
 	for i, version := range []byte{0, 1, 0} {
 		var got order
 		m := receive(t, c)
-		if must(t, m.GetSchemaValue(&got)); got.ID != i || !bytes.Equal(m.SchemaVersion(), []byte{7: version}) {
+		must(t, m.GetSchemaValue(&got))
+		if got.ID != i || !bytes.Equal(m.SchemaVersion(), []byte{7: version}) {
 			t.Errorf("message %d: %+v, version %v", i, got, m.SchemaVersion())
 		}
 	}
 	r := connect(t, s.node)
 	var answer wire.CommandGetSchemaResponse
 	r.send(wire.TypeGetSchema, &wire.CommandGetSchema{RequestId: request, Topic: new("plain")})
-	if r.expect(wire.TypeGetSchemaResponse, &answer); answer.GetErrorCode() != wire.ServerError_TopicNotFound {
+	r.expect(wire.TypeGetSchemaResponse, &answer)
+	if answer.GetErrorCode() != wire.ServerError_TopicNotFound {
 		t.Errorf("a topic without a schema: %v", &answer)
 	}
 }
@@ -368,7 +373,8 @@ func TestPatternSubscriptionFindsPartitionsAndSkipsOthers(t *testing.T) {
 	for namespace, want := range map[string]int{"public/default": 1, "no/such": 0} {
 		var answer wire.CommandGetTopicsOfNamespaceResponse
 		r.send(wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{RequestId: request, Namespace: &namespace, Mode: wire.CommandGetTopicsOfNamespace_NON_PERSISTENT.Enum()})
-		if r.expect(wire.TypeGetTopicsOfNamespaceResponse, &answer); len(answer.Topics) != want {
+		r.expect(wire.TypeGetTopicsOfNamespaceResponse, &answer)
+		if len(answer.Topics) != want {
 			t.Errorf("non-persistent topics of %s: %v", namespace, answer.Topics)
 		}
 	}

@@ -20,18 +20,18 @@ import (
 	"github.com/weir/weir/broker/internal/topic"
 )
 
-// protocolVersion is the highest that the door speaks.
+// protocolVersion is the highest version of the protocol that the server speaks.
 const protocolVersion = 21
 
 // conn is one client connection.
 type conn struct {
-	server   *Server
-	socket   net.Conn
-	fromPeer bool // another node relays it
-	in       *wire.Reader
-	out      *outbox.Outbox
-	life     keepAlive
-	requests *budget.Share // of those that wait beside the reader
+	server    *Server
+	socket    net.Conn
+	fromPeer  bool // another node relays it
+	in        *wire.Reader
+	out       *outbox.Outbox
+	keepAlive keepAlive
+	requests  *budget.Share // bounds the requests that run in the background
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -53,8 +53,8 @@ func newConn(s *Server, socket net.Conn, fromPeer bool) *conn {
 		consumers: sessions{noun: "consumer", right: auth.Consume},
 	}
 	c.ctx, c.cancel = context.WithCancel(s.ctx)
-	c.life.conn, c.life.born = c, time.Now()
-	c.in = wire.NewReader(&c.life)
+	c.keepAlive.conn, c.keepAlive.started = c, time.Now()
+	c.in = wire.NewReader(&c.keepAlive)
 	c.out = s.config.Outboxes.New(socket, c.resumeConsumers)
 	return c
 }
@@ -67,7 +67,7 @@ func (c *conn) run() {
 	c.logEnd(c.serve())
 	stop()
 	c.cancel()
-	c.life.stop()
+	c.keepAlive.stop()
 	c.dropSessions()
 	c.out.Close(linger)
 	c.socket.Close() // The outbox does so too, but doesn't wait.
@@ -79,7 +79,7 @@ func (c *conn) serve() error {
 		return err
 	}
 	c.clientVersion = strings.ToValidUTF8(fmt.Sprintf("%.200s", connect.GetClientVersion()), "?")
-	id, err := c.admit(connect)
+	id, err := c.authenticate(connect)
 	if err != nil {
 		return c.refuseConnection(err)
 	}
@@ -94,13 +94,13 @@ func (c *conn) serve() error {
 		MaxMessageSize:  new(int32(c.server.config.MaxMessageSize)),
 		FeatureFlags:    &wire.FeatureFlags{SupportsGetPartitionedMetadataWithoutAutoCreation: new(true)},
 	})
-	c.life.start()
+	c.keepAlive.start()
 	var askForToken func()
 	if connect.FeatureFlags.GetSupportsAuthRefresh() {
 		askForToken = func() { c.out.Send(challenge) }
 	}
 	c.role = id.Role()
-	c.access = c.server.config.Guard.Open(id, c.expel, askForToken)
+	c.access = c.server.config.Guard.Open(id, c.closeUnauthorized, askForToken)
 	defer c.access.Close()
 
 	limit := max(c.server.config.MaxMessageSize, minFrameLimit) + wire.Padding
@@ -143,7 +143,7 @@ func (c *conn) redirectHTTP() {
 	text := "This is Weir's Pulsar port. HTTP is at " + url + "\n"
 	c.out.Send(fmt.Appendf(nil, "HTTP/1.1 421 Misdirected Request\r\nWeir-Http-Url: %s\r\nContent-Type: text/plain\r\n"+
 		"Content-Length: %d\r\nConnection: close\r\n\r\n%s", url, len(text), text))
-	// Closing with the request unread would reset the connection, and the answer with it.
+	// Closing with the request unread would reset the connection, and the client would lose the answer.
 	_ = c.socket.SetReadDeadline(time.Now().Add(linger))
 	_, _ = io.CopyN(io.Discard, c.socket, maxConnectFrame)
 }
@@ -224,8 +224,8 @@ func decode[T any, P interface {
 	return nil
 }
 
-// reserve counts a request of that cost as waiting, until release is first called.
-// It fails only if the connection is ending.
+// reserve charges a request to the connection's budget until release is first called. It waits for room, and
+// fails only if the connection is ending.
 func (c *conn) reserve(cost int) (release func(), ok bool) {
 	if c.acquire(c.requests, int64(cost)) != nil {
 		return nil, false
@@ -233,7 +233,7 @@ func (c *conn) reserve(cost int) (release func(), ok bool) {
 	return sync.OnceFunc(func() { c.requests.Release(int64(cost)) }), true
 }
 
-// background runs a request that may wait beside the reader.
+// background runs a request that may wait in a goroutine of its own, so that the reader goes on.
 func (c *conn) background(size int, timeout time.Duration, request func(context.Context)) {
 	if release, ok := c.reserve(size + requestOverhead); ok {
 		c.server.workers.Go(func() {
@@ -245,12 +245,12 @@ func (c *conn) background(size int, timeout time.Duration, request func(context.
 	}
 }
 
-// acquire takes from a share on the reader, which stops reading while it waits.
+// acquire takes memory from a share. It runs on the reader, so the connection isn't read while it waits.
 func (c *conn) acquire(share *budget.Share, size int64) error {
 	if share.TryAcquire(size) {
 		return nil
 	}
-	defer c.life.hold()()
+	defer c.keepAlive.pause()()
 	return share.Acquire(c.ctx, size)
 }
 
@@ -260,7 +260,7 @@ func (c *conn) info(properties []*wire.KeyValue) topic.ClientInfo {
 	return topic.ClientInfo{Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties)}
 }
 
-// logEnd warns of a connection that ends through its client's fault. Others just come and go.
+// logEnd logs why a connection ends. It warns only if the client is at fault.
 func (c *conn) logEnd(cause error) {
 	level := zap.DebugLevel
 	if _, refused := errors.AsType[*refusal](cause); refused || errors.Is(cause, wire.ErrMalformed) {

@@ -20,7 +20,7 @@ import (
 
 // These tests span minutes, so they run in synctest's time, over a pipe and with no topics behind it.
 
-func pipeToDoor(t *testing.T) (client net.Conn, s *Server) {
+func pipeToServer(t *testing.T) (client net.Conn, s *Server) {
 	memory := budget.Divide(16 << 20)
 	s = &Server{config: Config{Guard: new(auth.Guard), Outboxes: outbox.NewPool(memory, zap.NewNop()), Log: zap.NewNop()}, memory: memory, ctx: t.Context()}
 	client, socket := net.Pipe()
@@ -42,7 +42,7 @@ var connectFrame = wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVers
 
 func TestHandshakeMustBePrompt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, _ := pipeToDoor(t)
+		client, _ := pipeToServer(t)
 		_, _ = client.Write(connectFrame[:9])
 		expectFrame(t, wire.NewReader(client), 0, handshakeTimeout)
 	})
@@ -50,7 +50,7 @@ func TestHandshakeMustBePrompt(t *testing.T) {
 
 func TestSilentClientIsPingedAndThenDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, s := pipeToDoor(t)
+		client, s := pipeToServer(t)
 		in := wire.NewReader(client)
 		_, _ = client.Write(connectFrame)
 		expectFrame(t, in, wire.TypeConnected, 0)
@@ -60,7 +60,8 @@ func TestSilentClientIsPingedAndThenDropped(t *testing.T) {
 		}
 		expectFrame(t, in, wire.TypePing, pingAfter)
 		expectFrame(t, in, 0, dropAfter-pingAfter)
-		if synctest.Wait(); s.Stats() != (Stats{Faults: 1}) {
+		synctest.Wait()
+		if s.Stats() != (Stats{Faults: 1}) {
 			t.Errorf("%+v", s.Stats())
 		}
 	})
@@ -68,15 +69,16 @@ func TestSilentClientIsPingedAndThenDropped(t *testing.T) {
 
 func TestClientThatNeverReadsItsAnswersIsNotReadAndThenDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, s := pipeToDoor(t)
+		client, s := pipeToServer(t)
 		_, err := client.Write(connectFrame)
 		for sent := 0; err == nil; sent += len(ping) {
 			if sent > 1<<20 {
-				t.Fatal("the door keeps reading")
+				t.Fatal("the server keeps reading")
 			}
 			_, err = client.Write(ping)
 		}
-		if synctest.Wait(); s.memory.Stalled.Used() != 0 {
+		synctest.Wait()
+		if s.memory.Stalled.Used() != 0 {
 			t.Errorf("%d bytes are still held", s.memory.Stalled.Used())
 		}
 	})

@@ -15,14 +15,14 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// consumer joins a client's consumer to a topic's.
+// consumer connects a client's consumer to a [topic.Consumer].
 type consumer struct {
 	*session
 	handle    *topic.Consumer
 	partition int32
 	// paused says that the topic may have been told that the connection is full.
-	paused atomic.Bool
-	twin   twinState
+	paused    atomic.Bool
+	duplicate duplicateState
 }
 
 func (con *consumer) opened(request uint64) []byte {
@@ -43,11 +43,12 @@ func (con *consumer) Deliver(d topic.Delivery) bool {
 	body := d.Entry.Body()
 	head := command.Append(room[:0], len(body))
 	if len(head)+len(body) > con.conn.server.config.MaxMessageSize+wire.Padding {
-		// Clients would drop the connection, each time. Without the mask some messages only come twice.
+		// Clients drop the connection at every frame that is too large. Without the ack set the frame fits, and
+		// some acknowledged messages are only delivered again.
 		command.AckSet = nil
 		head = command.Append(room[:0], len(body))
 	}
-	// Set first: the outbox may call back before it has returned.
+	// Set paused first, because the outbox may call resumeConsumers before Deliver returns.
 	was := con.paused.Swap(true)
 	writable := con.conn.out.Deliver(int64(len(d.Entry)), head, body)
 	if writable && !was {
@@ -56,7 +57,7 @@ func (con *consumer) Deliver(d topic.Delivery) bool {
 	return writable
 }
 
-// resumeConsumers follows the outbox's becoming writable again.
+// resumeConsumers is called when the outbox has room again.
 func (c *conn) resumeConsumers() {
 	var paused []*consumer
 	c.mu.Lock()
@@ -76,7 +77,8 @@ func (con *consumer) ActiveChanged(active bool) {
 	con.notify(wire.Encode(wire.TypeActiveConsumerChange, &wire.CommandActiveConsumerChange{ConsumerId: &con.id, IsActive: &active}))
 }
 
-// EndOfTopic implements topic.ConsumerClient. Only Java has a handler for it; others would drop the connection.
+// EndOfTopic implements topic.ConsumerClient. Only the Java client handles this command; the others would drop
+// the connection.
 func (con *consumer) EndOfTopic() {
 	if strings.HasPrefix(con.conn.clientVersion, "Pulsar-Java") {
 		con.notify(wire.Encode(wire.TypeReachedEndOfTopic, &wire.CommandReachedEndOfTopic{ConsumerId: &con.id}))
@@ -86,7 +88,7 @@ func (con *consumer) EndOfTopic() {
 // consumer returns the open consumer that a command names.
 func (c *conn) consumer(id uint64) (*consumer, error) {
 	if con, ok := c.attached(&c.consumers, id).(*consumer); ok {
-		con.twin.hear()
+		con.duplicate.markHeard()
 		return con, nil
 	}
 	return nil, refuse(wire.ServerError_ConsumerNotFound, "consumer %d is not open on this connection", id)
@@ -107,7 +109,7 @@ func (c *conn) flow(f wire.Frame) error {
 	return nil
 }
 
-// ackBuffers is the memory for decoding an ACK, which an idle connection shouldn't keep.
+// ackBuffers is the memory for decoding an ACK. It is pooled so that idle connections hold none.
 type ackBuffers struct {
 	command wire.CommandAck
 	acks    []topic.Ack
@@ -115,7 +117,7 @@ type ackBuffers struct {
 
 var ackPool = sync.Pool{New: func() any { return new(ackBuffers) }}
 
-// ack runs on the reader, so that acks have landed before the close or the seek that follows them.
+// ack runs on the reader, so that acks take effect before the close or the seek that follows them.
 func (c *conn) ack(f wire.Frame) error {
 	b := ackPool.Get().(*ackBuffers)
 	defer ackPool.Put(b)
@@ -146,7 +148,7 @@ func (c *conn) ack(f wire.Frame) error {
 	for _, e := range b.command.MessageIDs {
 		b.acks = append(b.acks, topic.Ack{ID: topic.ID(e.ID), Unacked: e.AckSet})
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, readerPatience)
+	ctx, cancel := context.WithTimeout(c.ctx, readerTimeout)
 	defer cancel()
 	con.handle.Ack(ctx, b.acks, b.command.Cumulative, receipt)
 	return nil
@@ -162,7 +164,8 @@ func (c *conn) redeliver(r *wire.CommandRedeliverUnacknowledgedMessages, _ int) 
 	}
 }
 
-// askConsumer runs a request about a consumer beside the reader, and answers it if it fails.
+// askConsumer runs a request about a consumer in the background. It sends the error if the request fails;
+// otherwise ask must send the answer.
 func (c *conn) askConsumer(id, request uint64, size int, ask func(context.Context, *consumer) error) {
 	con, err := c.consumer(id)
 	if err != nil {
@@ -185,7 +188,7 @@ func (c *conn) unsubscribe(r *wire.CommandUnsubscribe, size int) {
 			con.leave()
 			c.answer(r.GetRequestId(), nil)
 		} else if errkind.Of(err) != errkind.ConsumerBusy {
-			// It may have been detached without a word, so have it attach again.
+			// The topic may have detached the consumer without telling the client, so make the client reconnect.
 			con.detach(nil)
 			con.Closed(metadata.Node{})
 		}

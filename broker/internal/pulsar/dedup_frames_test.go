@@ -87,7 +87,7 @@ func TestResentChunksAreStoredOnce(t *testing.T) {
 		if got := receive(t, s.consumer(pulsar.ConsumerOptions{})).Payload(); string(got) != "abcde" {
 			t.Errorf("the consumer got %q", got)
 		}
-		awaitNothingHeld(t, s.node)
+		waitForMemoryRelease(t, s.node)
 	})
 }
 
@@ -128,7 +128,7 @@ func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
 		}
 		as("intruder").sendAs("other", 1, forged) // a resend
 		expectStored(t, n, 3)
-		awaitNothingHeld(t, n)
+		waitForMemoryRelease(t, n)
 	})
 }
 
@@ -199,8 +199,8 @@ func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 	setDeduplication(t, n, true)
 	connect(t, n).sendAs("p", 0, singleFrame("p", 0, 1, "x"))
 	loaded := openTopic(t, n, "t")
-	attach := func(patience time.Duration) error {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+	attach := func(timeout time.Duration) error {
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
 		defer cancel()
 		p, err := loaded.AddProducer(ctx, topic.ProducerOptions{Name: "p", Role: "other"}, nil)
 		if err == nil {

@@ -140,7 +140,7 @@ func startDedupRun(t *testing.T, size int, options ...brokertest.Option) *dedupR
 	return r
 }
 
-// resendAfter has a round stored with its receipts lost, so that the clients send all of it again after the event.
+// resendAfter sends a round and loses its receipts, so that the clients send all of it again after the event.
 func (r *dedupRun) resendAfter(event func()) {
 	r.t.Helper()
 	// The Go client's unbatched sends race with its own reconnection, which the race detector reports.
@@ -160,7 +160,7 @@ func (r *dedupRun) resendAfter(event func()) {
 	event()
 	r.links.cut()
 	for _, sent := range r.sent {
-		sent.awaitReceipts()
+		sent.waitForReceipts()
 	}
 	r.eachTopic(func(w workload, end func() int64) {
 		if end() != r.sequences(w) {
@@ -187,7 +187,8 @@ func (r *dedupRun) unload() {
 	}
 }
 
-// restart keeps the new node's answers from being lost, unlike those on the old connections.
+// restart returns an event that kills the node and starts it again. It cuts the links in between, so that answers
+// are lost only on the old connections.
 func (r *dedupRun) restart(start func()) func() {
 	return func() {
 		r.nodes[0].Kill()
@@ -207,7 +208,7 @@ func TestDeduplicationKeepsEveryMessageThatComesOutOfOrder(t *testing.T) {
 	r := startDedupRun(t, 1)
 	for i, w := range r.workloads {
 		w.send(r.sent[i], 0)
-		r.sent[i].awaitReceipts()
+		r.sent[i].waitForReceipts()
 	}
 	r.check()
 }
@@ -275,7 +276,7 @@ func TestDeduplicationCutsBatchesOfEveryCompression(t *testing.T) {
 			}
 			must(t, sent.producer.FlushWithCtx(brokertest.Context(t)))
 		}
-		sent.awaitReceipts()
+		sent.waitForReceipts()
 		sent.expectEachOnce(s.client, nil)
 	}
 }

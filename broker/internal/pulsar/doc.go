@@ -1,13 +1,13 @@
-// Package pulsar is the front door for Pulsar clients. It decodes their commands, calls package
-// topic, and encodes the answers; it holds no policy.
+// Package pulsar is the server for the Pulsar protocol. It decodes clients' commands, calls package topic, and
+// encodes the answers. It holds no policy.
 //
 // Invariants:
 //   - A connection has one goroutine, its reader. Publishes, acks, permits and closes take effect
-//     on it, in the order sent. Requests that may wait run beside it, a bounded number at a time.
+//     on it, in the order sent. Requests that may wait run in other goroutines, a bounded number at a time.
 //   - Every request with an id gets one answer, unless the connection ends first.
 //   - A client hears nothing about a producer or a consumer before the answer that opens it.
-//   - What a client sends costs its own connection at most, and the cause is logged.
-//   - While the broker is what holds a reader up, it keeps that connection alive.
+//   - Bad input ends only the connection that sent it, and the cause is logged.
+//   - While the broker itself has paused a reader, it keeps that connection alive.
 //
 // Every command passes through conn.handle, and every topic name through conn.topicName or
 // session.authorize, which ask package auth.

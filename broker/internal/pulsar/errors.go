@@ -31,7 +31,7 @@ var codes = map[errkind.Kind]wire.ServerError{
 	errkind.QuotaRefused:         wire.ServerError_ProducerBlockedQuotaExceededException,
 }
 
-// refusal is an error of the door's own.
+// refusal is an error that the server itself raises.
 type refusal struct {
 	code wire.ServerError
 	text string
@@ -45,8 +45,8 @@ func refuse(code wire.ServerError, format string, args ...any) error {
 
 var errTransactions = refuse(wire.ServerError_NotAllowedError, "Weir doesn't support transactions")
 
-// codeNames are what the Go client searches an error's text for, to decide that it is final.
-// A name that the text quotes must not be taken for one.
+// codeNames matches the names that the Go client looks for in an error's text to decide that it must not retry.
+// The text may quote a topic or a subscription with such a name, so explain puts them in lower case.
 var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated|Consumer(Busy|Assign)|Producer(Fenced|Blocked)|` +
 	`InvalidTopicName|IncompatibleSchema|(NotAllowed|Authorization)Error`)
 
@@ -63,7 +63,8 @@ func explain(err error) (*wire.ServerError, *string) {
 	return &code, new(codeNames.ReplaceAllStringFunc(text, strings.ToLower))
 }
 
-// explainLookup is explain for the answers in which NotReady would make clients close the connection.
+// explainLookup is explain for the answers to lookups, where ServiceNotReady would make clients close the
+// connection.
 func explainLookup(err error) (*wire.ServerError, *string) {
 	code, text := explain(err)
 	if *code == wire.ServerError_ServiceNotReady {
@@ -72,7 +73,7 @@ func explainLookup(err error) (*wire.ServerError, *string) {
 	return code, text
 }
 
-// noRequest is the request id of what answers no request.
+// noRequest is the request id of a command that answers no request.
 const noRequest = ^uint64(0)
 
 // answer sends plain success, or the failure.

@@ -19,7 +19,8 @@ func TestEncryptedBatchesPassThrough(t *testing.T) {
 	brokertest.Expect(t, s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}}), 0, 100)
 
 	stored, err := openTopic(t, s.node, "t").View().Last(brokertest.Context(t))
-	if must(t, err); bytes.Contains(stored, []byte(brokertest.Payload(99))) {
+	must(t, err)
+	if bytes.Contains(stored, []byte(brokertest.Payload(99))) {
 		t.Error("the payload is stored in the clear")
 	}
 }
@@ -50,7 +51,8 @@ func TestDelayedMessageOutlivesACrashAndTheAcksAroundIt(t *testing.T) {
 	send(t, p, &pulsar.ProducerMessage{Payload: []byte("prompt")})
 	for prompt := false; !prompt; { // On a slow machine the delayed one is due already.
 		m, err := consumer.Receive(brokertest.Context(t))
-		if must(t, err); string(m.Payload()) == "prompt" {
+		must(t, err)
+		if string(m.Payload()) == "prompt" {
 			must(t, consumer.Ack(m))
 			prompt = true
 		}
@@ -60,7 +62,8 @@ func TestDelayedMessageOutlivesACrashAndTheAcksAroundIt(t *testing.T) {
 	s.node.Restart()
 
 	m, err := s.consumer(options).Receive(brokertest.Context(t))
-	if must(t, err); string(m.Payload()) != "delayed" || time.Now().Before(due) {
+	must(t, err)
+	if string(m.Payload()) != "delayed" || time.Now().Before(due) {
 		t.Fatalf("got %q, %v before it is due", m.Payload(), time.Until(due))
 	}
 }

@@ -101,7 +101,7 @@ func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
 	for i := range 12 {
 		stuck = append(stuck, follow(fmt.Sprint("stuck", i)))
 	}
-	awaitLog(t, n, "the client stopped reading")
+	waitForLog(t, n, "the client stopped reading")
 	reading := follow("reading")
 	for i := range int64(entries) {
 		if got := reading.delivery().id.GetEntryId(); got != i {
@@ -111,7 +111,7 @@ func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
 	for _, r := range stuck {
 		r.socket.Close()
 	}
-	awaitNothingHeld(t, n)
+	waitForMemoryRelease(t, n)
 }
 
 func TestAtTheMemoryLimitAPublishWaitsAndItsConnectionIsKeptAlive(t *testing.T) {
@@ -142,6 +142,6 @@ func TestTrickledPublishGivesWayAndIsStillStored(t *testing.T) {
 
 	slow.write(frame[:100])
 	must(t, slow.socket.(*net.TCPConn).CloseWrite())
-	awaitLog(t, n, "in the middle of a frame")
-	awaitNothingHeld(t, n)
+	waitForLog(t, n, "in the middle of a frame")
+	waitForMemoryRelease(t, n)
 }

@@ -25,7 +25,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		r := dial(t, n)
 		r.write(frame)
 		r.expectEnd()
-		awaitLog(t, n, cause)
+		waitForLog(t, n, cause)
 	}
 	for cause, frame := range map[string][]byte{
 		"2130706432 bytes, and the limit": {0x7f, 0, 0, 0, 0, 0, 0, 2},
@@ -43,13 +43,13 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		r.openProducer(producerRequest("t", 0))
 		r.write(frame)
 		r.expectEnd()
-		awaitLog(t, n, cause)
+		waitForLog(t, n, cause)
 	}
 	bystander.sync()
 	if _, end := openTopic(t, n, "t").View().Bounds(); end != 0 {
 		t.Errorf("%d messages were stored", end)
 	}
-	awaitNothingHeld(t, n)
+	waitForMemoryRelease(t, n)
 }
 
 func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T) {
@@ -62,11 +62,12 @@ func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T)
 	r.write(slices.Concat(sendFrame(0, 0, batch(1, 10)), sendFrame(0, 1, damaged), sendFrame(0, 2, batch(1, 10))))
 	r.next(wire.TypeSendReceipt)
 	var failure wire.CommandSendError
-	if r.expect(wire.TypeSendError, &failure); failure.GetError() != wire.ServerError_ChecksumError || failure.GetSequenceId() != 1 {
+	r.expect(wire.TypeSendError, &failure)
+	if failure.GetError() != wire.ServerError_ChecksumError || failure.GetSequenceId() != 1 {
 		t.Errorf("got %v", &failure)
 	}
 	r.expectEnd()
-	awaitLog(t, n, "fails its checksum")
+	waitForLog(t, n, "fails its checksum")
 	if _, end := openTopic(t, n, "t").View().Bounds(); end != 1 {
 		t.Errorf("%d messages were stored, want 1", end)
 	}

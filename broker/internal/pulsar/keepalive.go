@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// heldBeat is how often a client whose pings aren't being read is sent a pong all the same.
-	heldBeat  = 500 * time.Millisecond
-	probePoll = 10 * time.Millisecond
+	// pausedPongInterval is how often the server sends a pong unasked while it isn't reading the client's pings.
+	pausedPongInterval = 500 * time.Millisecond
+	probePoll          = 10 * time.Millisecond
 )
 
 var (
@@ -22,10 +22,10 @@ var (
 
 // keepAlive watches a connection for signs of life, with one timer and no goroutine.
 type keepAlive struct {
-	conn  *conn
-	born  time.Time
-	heard atomic.Int64 // the age of the connection when bytes last arrived
-	held  atomic.Bool  // the broker isn't reading, so silence says nothing
+	conn    *conn
+	started time.Time
+	heard   atomic.Int64 // the age of the connection when bytes last arrived
+	paused  atomic.Bool  // the broker isn't reading, so it can't tell whether the client is silent
 
 	mu    sync.Mutex
 	timer *time.Timer // nil unless running
@@ -35,7 +35,7 @@ type keepAlive struct {
 func (k *keepAlive) Read(b []byte) (int, error) {
 	n, err := k.conn.socket.Read(b)
 	if n > 0 {
-		k.heard.Store(int64(time.Since(k.born)))
+		k.heard.Store(int64(time.Since(k.started)))
 	}
 	return n, err
 }
@@ -55,29 +55,29 @@ func (k *keepAlive) stop() {
 	}
 }
 
-// hold marks a time in which the reader waits for the broker.
-func (k *keepAlive) hold() (resume func()) {
+// pause notes that the reader waits for the broker, until resume is called.
+func (k *keepAlive) pause() (resume func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.held.Store(true)
-	k.timer.Reset(heldBeat)
+	k.paused.Store(true)
+	k.timer.Reset(pausedPongInterval)
 	return func() {
-		k.heard.Store(int64(time.Since(k.born)))
-		k.held.Store(false)
+		k.heard.Store(int64(time.Since(k.started)))
+		k.paused.Store(false)
 	}
 }
 
 func (k *keepAlive) check() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	c, held := k.conn, k.held.Load()
-	switch silence := time.Since(k.born) - time.Duration(k.heard.Load()); {
+	c, silence := k.conn, time.Since(k.started)-time.Duration(k.heard.Load())
+	switch {
 	case k.timer == nil:
 	case c.out.Err() != nil:
-		c.cancel() // A reader that is held would not notice.
-	case held:
+		c.cancel() // A paused reader would not notice the error.
+	case k.paused.Load():
 		c.out.Send(pong)
-		k.timer.Reset(heldBeat)
+		k.timer.Reset(pausedPongInterval)
 	case silence >= dropAfter:
 		c.logEnd(refuse(wire.ServerError_UnknownError, "the client has been silent for %v, and has not answered a ping", dropAfter))
 		c.cancel()
@@ -103,8 +103,9 @@ func (k *keepAlive) probe(ctx context.Context) bool {
 		case <-k.conn.ctx.Done():
 			return false
 		case <-ctx.Done():
-			// Its answer can't be read while it is held, but by now a closed socket has refused the ping.
-			return k.held.Load()
+			// A paused reader can't read the pong. But if the socket were closed, writing the ping would have
+			// failed by now, so the client counts as alive.
+			return k.paused.Load()
 		}
 	}
 	return true

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxSessions bounds the producers of one connection, and apart from them its consumers.
+	// maxSessions bounds the producers of one connection and, separately, its consumers.
 	maxSessions = 20_000
 
 	// handshakeTimeout and maxConnectFrame bound what a client may do before it has connected.
@@ -18,32 +18,33 @@ const (
 	// deliveryHeadroom is the part of a frame's padding that is kept for the command that will deliver it.
 	deliveryHeadroom = 256
 
-	// A waiting request counts as its size plus requestOverhead. Once those of one connection
-	// reach maxRequestBytes, which is about 1,000 usual ones, its reader waits too.
+	// A background request costs its size plus requestOverhead. When the requests of one connection cost
+	// maxRequestBytes, which is about 1,000 usual ones, its reader waits.
 	maxRequestBytes = 4 << 20
 	requestOverhead = 4 << 10
-	// openOverhead is far less, since maxSessions bounds opens too, and on a full disk thousands of
-	// producers may be held on a connection whose acks must still be read.
+	// openOverhead replaces requestOverhead for a request that opens a session. It is far less, because on a full
+	// disk thousands of producers may wait on a connection whose acks must still be read. maxSessions bounds
+	// these requests too.
 	openOverhead = 64
-	// requestTimeout is just under that of stock clients, so that they learn the cause.
+	// requestTimeout is just under the timeout of stock clients, so that they learn the cause of a failure.
 	requestTimeout = 25 * time.Second
-	// lookupTimeout is well over it, since the Go client doesn't repeat a lookup that was refused.
+	// lookupTimeout is well over their timeout, because the Go client doesn't retry a lookup that was refused.
 	lookupTimeout = 2 * time.Minute
 
-	// readerPatience bounds a wait for storage on the reader itself: for the size of an
-	// acknowledged entry, or for the receipts that go ahead of a failed publish.
-	readerPatience = 5 * time.Second
+	// readerTimeout bounds how long the reader itself waits for storage. It does so to learn the size of an
+	// acknowledged entry, and to send the receipts that precede a failed publish.
+	readerTimeout = 5 * time.Second
 
-	// A large publish that takes over prompt to arrive gives its memory back to other
-	// producers, and one that takes over slowestPublish ends its connection.
-	prompt         = time.Second
-	slowestPublish = time.Minute
+	// A large publish that takes longer than slowPublish to arrive gives its memory back to other producers. One
+	// that takes longer than publishTimeout ends its connection.
+	slowPublish    = time.Second
+	publishTimeout = time.Minute
 
 	// A silent client is pinged after pingAfter and dropped after dropAfter.
 	pingAfter = 30 * time.Second
 	dropAfter = 60 * time.Second
-	// probeTimeout is how long a client that is in another's way has to show that it lives.
+	// probeTimeout is how long a client has to answer a ping when another client wants its place.
 	probeTimeout = 5 * time.Second
-	// linger is how long the last frames of a connection may take to leave.
+	// linger is how long a closing connection may take to write its last frames.
 	linger = time.Second
 )

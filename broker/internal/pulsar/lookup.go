@@ -29,7 +29,7 @@ func (c *conn) partitions(r *wire.CommandPartitionedTopicMetadata, size int) {
 	})
 }
 
-// lookup names the owner itself and never redirects, since every node knows it.
+// lookup answers with the topic's owner. It never redirects, because every node knows the owner.
 func (c *conn) lookup(r *wire.CommandLookupTopic, size int) {
 	c.background(size, lookupTimeout, func(ctx context.Context) {
 		answer := &wire.CommandLookupTopicResponse{RequestId: r.RequestId, Response: wire.CommandLookupTopicResponse_Connect.Enum()}
@@ -57,7 +57,8 @@ func (c *conn) owner(ctx context.Context, text string) (metadata.Node, error) {
 	return ownership.Node, err
 }
 
-// serviceURLs returns the URLs of a client port. The plain one is always set, since Java reads it regardless.
+// serviceURLs returns the URLs of a client port. The plain one is always set, because the Java client reads it
+// even when it uses TLS.
 func serviceURLs(address string, tls bool) (plain, secure *string) {
 	if tls {
 		secure = new("pulsar+ssl://" + address)
@@ -65,7 +66,7 @@ func serviceURLs(address string, tls bool) (plain, secure *string) {
 	return new("pulsar://" + address), secure
 }
 
-// listTopics leaves the pattern to the client, which applies it in any case.
+// listTopics ignores the request's pattern, because clients apply it themselves anyway.
 func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 	c.background(size, requestTimeout, func(ctx context.Context) {
 		var names []naming.Topic
@@ -76,7 +77,7 @@ func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 		if err == nil {
 			names, err = c.server.config.Catalog.List(ctx, r.GetNamespace())
 		}
-		if err != nil && errkind.Of(err) != errkind.NotFound { // A pattern may wait for its namespace.
+		if err != nil && errkind.Of(err) != errkind.NotFound { // A client may watch a namespace before it exists.
 			c.answer(r.GetRequestId(), err)
 			return
 		}
@@ -87,7 +88,8 @@ func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 			}
 		}
 		frame := wire.Encode(wire.TypeGetTopicsOfNamespaceResponse, answer)
-		if limit := c.server.config.MaxMessageSize; len(frame) > limit+wire.Padding { // The client would drop the connection.
+		if limit := c.server.config.MaxMessageSize; len(frame) > limit+wire.Padding {
+			// The client would drop the connection at a frame of this size.
 			c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "the names of the %d topics in %s take more than --max-message-size, %d",
 				len(answer.Topics), r.GetNamespace(), limit))
 			return

@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/topic"
 )
 
-// cppClient starts the version of the C++ client, on which the Python and Node.js clients are built.
+// cppClient is the prefix of the C++ client's version. The Python and Node.js clients are built on that client.
 const cppClient = "Pulsar-CPP"
 
 var accessModes = map[wire.ProducerAccessMode]topic.Access{
@@ -21,23 +21,26 @@ var accessModes = map[wire.ProducerAccessMode]topic.Access{
 	wire.ProducerAccessMode_ExclusiveWithFencing: topic.ExclusiveWithFencing,
 }
 
-// producer joins a client's producer to a topic's.
+// producer connects a client's producer to a [topic.Producer].
 type producer struct {
 	*session
 	handle *topic.Producer
-	// schemaVersion is empty, and not nil, without a schema: Java needs the field, and Go needs it empty.
+	// schemaVersion is empty but not nil if there is no schema. The Java client needs the field to be present,
+	// and the Go client needs it to be empty.
 	schemaVersion []byte
-	// closing says that the notice for a superseded producer is on its way. Only the reader uses it.
+	// closing is set once the server has begun to tell the client that this producer was superseded. Only the
+	// reader uses it.
 	closing bool
 
 	// attempt rises each time the client reconnects this producer.
 	attempt     uint64
 	namedByUser bool
-	// relayed says that the client has several ways to this node, and so may reconnect on one connection while
-	// another lives.
+	// relayed is set if the client can reach this node through several others. It may then reconnect on one
+	// connection while its earlier one is still open.
 	relayed bool
 	since   time.Time
-	// lastPublish is how long after since it last published, or 0. It is kept only where Replaces looks at it.
+	// lastPublish is the time of the last publish, counted from since, or 0. It is updated only if
+	// mayBeDuplicate, because Replaces needs it only then.
 	lastPublish atomic.Int64
 }
 
@@ -103,9 +106,12 @@ func (p *producer) opened(request uint64) []byte {
 
 func (p *producer) detach(done func()) { p.handle.Close(done) }
 
-// Replaces implements topic.ProducerClient. A name that the broker made up proves that the client is the same. With a
-// user's name it is a guess, for one case: if a connection breaks while a producer attaches, the Go client reconnects
-// twice, and never uses the first attachment again.
+// Replaces implements topic.ProducerClient. It reports whether p is a later attempt of the same client as the
+// existing producer.
+//
+// A name that the broker generated proves that it is. With a name that the user chose, Replaces has to guess, and
+// does so for one case only: if a connection breaks while a producer attaches, the Go client reconnects twice and
+// never uses the first attachment again.
 func (p *producer) Replaces(client topic.ProducerClient) bool {
 	const minSilence = time.Second
 	existing, ok := client.(*producer)
@@ -114,7 +120,8 @@ func (p *producer) Replaces(client topic.ProducerClient) bool {
 	}
 	age, lastPublish := time.Since(existing.since), time.Duration(existing.lastPublish.Load())
 	silent := lastPublish == 0 || age-lastPublish >= minSilence
-	return !p.namedByUser || p.relayed && existing.mayBeDuplicate() && p.id == existing.id && age < twinWindow && silent
+	duplicate := p.relayed && existing.mayBeDuplicate() && p.id == existing.id && age < duplicateWindow && silent
+	return !p.namedByUser || duplicate
 }
 
 func (p *producer) mayBeDuplicate() bool { return p.relayed && p.attempt > 0 }
@@ -124,7 +131,7 @@ func (p *producer) Replaced() {
 	p.conn.mu.Lock()
 	defer p.conn.mu.Unlock()
 	if p.attachment == nil {
-		p.bounced = true
+		p.closedEarly = true
 	} else {
 		p.superseded.Store(true)
 	}

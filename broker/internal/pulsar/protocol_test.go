@@ -140,7 +140,8 @@ func TestFailoverConsumersHearWhoIsActiveAfterTheirSuccess(t *testing.T) {
 	expectActive := func(r *raw, want bool) {
 		t.Helper()
 		var notice wire.CommandActiveConsumerChange
-		if r.expect(wire.TypeActiveConsumerChange, &notice); notice.GetIsActive() != want {
+		r.expect(wire.TypeActiveConsumerChange, &notice)
+		if notice.GetIsActive() != want {
 			t.Fatalf("active: %v, want %v", notice.GetIsActive(), want)
 		}
 	}
@@ -207,7 +208,8 @@ func TestAccessModes(t *testing.T) {
 	closeProducer(a, 0)
 	a.next(wire.TypeSuccess)
 	var second wire.CommandProducerSuccess
-	if b.expect(wire.TypeProducerSuccess, &second); !second.GetProducerReady() || second.GetRequestId() != *request || second.GetTopicEpoch() <= first.GetTopicEpoch() {
+	b.expect(wire.TypeProducerSuccess, &second)
+	if !second.GetProducerReady() || second.GetRequestId() != *request || second.GetTopicEpoch() <= first.GetTopicEpoch() {
 		t.Fatalf("first %v, second %v", first, &second)
 	}
 

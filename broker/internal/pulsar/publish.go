@@ -23,9 +23,10 @@ func (c *conn) publish(f wire.Frame) error {
 	p, _ := c.attached(&c.producers, send.ProducerID).(*producer)
 	limit := c.server.config.MaxMessageSize
 	switch {
-	case p == nil && (!c.producers.used || send.ProducerID > c.producers.highest): // Only the reader writes these.
+	case p == nil && (!c.producers.used || send.ProducerID > c.producers.highest):
+		// Only the reader writes used and highest, so it needs no lock to read them.
 		return refuse(wire.ServerError_NotAllowedError, "a SEND for producer %d, which was never opened", send.ProducerID)
-	case p == nil: // It was on its way when the producer was closed, and the client will send it again.
+	case p == nil: // The SEND was in flight when the producer was closed. The client will send it again.
 		return c.in.Discard(f.PayloadSize)
 	case send.Transactional:
 		return p.reject(send, errTransactions)
@@ -38,8 +39,9 @@ func (c *conn) publish(f wire.Frame) error {
 		return err
 	}
 	info, err := message.Check(e.Body())
-	// Deduplication puts the producer's true name into a frame that gives another.
-	if growth := len(p.handle.Name()) - len(info.Producer); err == nil && f.PayloadSize+growth > c.maxStoredFrame() {
+	// Deduplication writes the producer's real name into a frame that has another, which may make the frame grow.
+	growth := len(p.handle.Name()) - len(info.Producer)
+	if err == nil && f.PayloadSize+growth > c.maxStoredFrame() {
 		err = fmt.Errorf("a message of %d bytes; --max-message-size is %d", f.PayloadSize+growth, limit)
 	}
 	if err != nil {
@@ -54,13 +56,14 @@ func (c *conn) publish(f wire.Frame) error {
 		p.lastPublish.Store(int64(time.Since(p.since)))
 	}
 	if pause := p.handle.Publish(e, info, topic.Tag{SequenceID: send.SequenceID, HighestSequenceID: send.HighestSequenceID}); pause > 0 {
-		defer c.life.hold()()
+		defer c.keepAlive.pause()()
 		select {
 		case <-time.After(pause):
 		case <-c.ctx.Done():
 		}
 	}
-	if p.superseded.Load() && !p.closing { // Its client still uses it, and must learn that this publish may have been dropped.
+	if p.superseded.Load() && !p.closing {
+		// The client still uses this producer, so it must learn that the publish may have been dropped.
 		p.closing = true
 		p.detach(func() { p.Closed(metadata.Node{}) })
 	}
@@ -72,8 +75,8 @@ func (c *conn) maxStoredFrame() int {
 	return c.server.config.MaxMessageSize + wire.Padding - deliveryHeadroom
 }
 
-// reject fails a SEND, after the receipts of earlier ones. Its result ends the connection, which
-// is the one thing that all clients recover from alike, and keeps later SENDs from being stored.
+// reject fails a SEND, after the receipts of earlier ones. It returns an error that ends the connection. All
+// clients recover from that in the same way, and it keeps later SENDs from being stored.
 func (p *producer) reject(send wire.CommandSend, cause error) error {
 	answered := make(chan struct{})
 	p.detach(func() { close(answered) })
@@ -81,15 +84,16 @@ func (p *producer) reject(send wire.CommandSend, cause error) error {
 	case <-answered:
 		code, text := explain(cause)
 		p.conn.send(wire.TypeSendError, &wire.CommandSendError{ProducerId: &send.ProducerID, SequenceId: &send.SequenceID, Error: code, Message: text})
-	case <-time.After(readerPatience):
+	case <-time.After(readerTimeout):
 	case <-p.conn.ctx.Done():
 	}
 	return fmt.Errorf("producer %q of topic %s: %w", p.handle.Name(), p.topic, cause)
 }
 
-// readEntry reads a payload into a new entry, for which it has taken len(e) of the Publishes share.
+// readEntry reads a payload into a new entry. On success the caller holds the entry's length in the Publishes
+// share.
 func (c *conn) readEntry(size int) (entry.Entry, error) {
-	// What fits the buffer arrives in full before it takes from the share.
+	// A payload that fits the read buffer is read in full first, so that a slow client holds none of the share.
 	small, want := size <= wire.BufferSize, message.ChecksumSize
 	if small {
 		want = size
@@ -99,7 +103,7 @@ func (c *conn) readEntry(size int) (entry.Entry, error) {
 		return nil, err
 	}
 	missing := 0
-	if !message.HasChecksum(start) { // The Go client would drop the message unseen.
+	if !message.HasChecksum(start) { // The Go client silently drops a message without a checksum.
 		missing = message.ChecksumSize
 	}
 	share, cost := c.server.memory.Publishes, int64(entry.HeaderSize+missing+size)
@@ -119,11 +123,11 @@ func (c *conn) readEntry(size int) (entry.Entry, error) {
 	return e, nil
 }
 
-// readLarge fills payload from the socket. The caller holds cost in Publishes, and still does
-// after success. While a slow client trickles the rest, the cost moves to Stalled.
+// readLarge fills payload from the socket. The caller holds cost in the Publishes share, and still does after a
+// success. If the client is slow, the cost moves to the Stalled share until the rest has arrived.
 func (c *conn) readLarge(payload []byte, cost int64) error {
 	memory := c.server.memory
-	n, err := c.readWithin(prompt, payload)
+	n, err := c.readWithin(slowPublish, payload)
 	if err == nil {
 		return nil
 	}
@@ -135,8 +139,9 @@ func (c *conn) readLarge(payload []byte, cost int64) error {
 		return refuse(wire.ServerError_UnknownError, "a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
 	}
 	defer memory.Stalled.Release(cost)
-	if _, err = c.readWithin(slowestPublish, payload[n:]); errors.Is(err, os.ErrDeadlineExceeded) {
-		return refuse(wire.ServerError_UnknownError, "a message of %d bytes took over %v to arrive", len(payload), slowestPublish)
+	_, err = c.readWithin(publishTimeout, payload[n:])
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return refuse(wire.ServerError_UnknownError, "a message of %d bytes took over %v to arrive", len(payload), publishTimeout)
 	} else if err != nil {
 		return err
 	}

@@ -53,12 +53,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// bePatient gives the next step a deadline of its own. On a closed socket that step fails anyway.
-func (r *raw) bePatient() { _ = r.socket.SetDeadline(time.Now().Add(brokertest.Patience)) }
+// resetDeadline gives the next step a deadline of its own. On a closed socket that step fails anyway.
+func (r *raw) resetDeadline() { _ = r.socket.SetDeadline(time.Now().Add(brokertest.Patience)) }
 
 func (r *raw) write(b []byte) {
 	r.t.Helper()
-	r.bePatient()
+	r.resetDeadline()
 	_, err := r.socket.Write(b)
 	must(r.t, err)
 }
@@ -71,7 +71,8 @@ func (r *raw) send(t wire.Type, body wire.Body) {
 // next returns the next frame, which must be of that type, and skips its payload and other pings and pongs.
 func (r *raw) next(want wire.Type) wire.Frame {
 	r.t.Helper()
-	for r.bePatient(); ; {
+	r.resetDeadline()
+	for {
 		f, err := r.in.Next(256 << 20)
 		if err != nil {
 			r.t.Fatalf("waiting for a command of type %d: %v", want, err)
@@ -95,7 +96,8 @@ func (r *raw) expect(t wire.Type, body wire.Body) {
 func (r *raw) expectFailure(code wire.ServerError, text string) {
 	r.t.Helper()
 	var failure wire.CommandError
-	if r.expect(wire.TypeError, &failure); failure.GetError() != code || !strings.Contains(failure.GetMessage(), text) {
+	r.expect(wire.TypeError, &failure)
+	if failure.GetError() != code || !strings.Contains(failure.GetMessage(), text) {
 		r.t.Fatalf("got %v, %q; want %v, %q", failure.GetError(), failure.GetMessage(), code, text)
 	}
 }
@@ -109,7 +111,7 @@ func (r *raw) sync() {
 
 func (r *raw) expectEnd() {
 	r.t.Helper()
-	r.bePatient()
+	r.resetDeadline()
 	if _, err := io.Copy(io.Discard, r.socket); errors.Is(err, os.ErrDeadlineExceeded) {
 		r.t.Fatal("the connection is still open")
 	}
@@ -218,7 +220,7 @@ func openTopic(t *testing.T, n *brokertest.Node, text string) *topic.Topic {
 	return loaded
 }
 
-func awaitLog(t *testing.T, n *brokertest.Node, text string) {
+func waitForLog(t *testing.T, n *brokertest.Node, text string) {
 	t.Helper()
 	brokertest.Eventually(t, "the log says "+text, func() bool {
 		for _, line := range n.Logs.All() {
@@ -230,7 +232,7 @@ func awaitLog(t *testing.T, n *brokertest.Node, text string) {
 	})
 }
 
-func awaitNothingHeld(t *testing.T, n *brokertest.Node) {
+func waitForMemoryRelease(t *testing.T, n *brokertest.Node) {
 	t.Helper()
 	brokertest.Eventually(t, "all memory is given back", func() bool {
 		return n.Memory.Publishes.Used()+n.Memory.Reads.Used()+n.Memory.Stalled.Used() == 0

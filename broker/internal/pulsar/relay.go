@@ -13,9 +13,9 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
-// relayLabel is what a lookup calls a node that is reached through the service URL. Clients never
-// dial it: they key their connections by it, and name it in CONNECT. An advertised address would
-// not do, since behind NAT several nodes may have the same, or that of the service URL.
+// relayLabel is the address that a lookup gives for a node that is reached through the service URL. Clients never
+// dial it: they key their connections by it, and name it in CONNECT. The node's advertised address would not
+// work, because behind NAT several nodes may share one, which may also be that of the service URL.
 func relayLabel(node string) string {
 	sum := sha256.Sum256([]byte(node))
 	return fmt.Sprintf("node-%x.invalid:6650", sum[:8])
@@ -44,14 +44,15 @@ func (c *conn) relayTarget(address string) (string, error) {
 		}
 	}
 	if target == "" && address != relayLabel(config.Self) {
-		// This node may be behind, or the member just removed. NotAllowed would end a consumer for good.
+		// This node's metadata may be stale, or the member was just removed. The client must retry, and after a
+		// NotAllowedError a consumer never would.
 		return "", refuse(wire.ServerError_ServiceNotReady, "%.200q is not a member of this cluster, as far as this node knows", address)
 	}
 	return target, nil
 }
 
-// relay pipes the connection, from its CONNECT on, to a member, which does all the rest:
-// the handshake, the limits and the pings.
+// relay forwards the connection, from its CONNECT on, to another member. That member does the handshake, applies
+// the limits and sends the pings.
 func (c *conn) relay(node string, connect wire.Frame) error {
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
@@ -75,17 +76,17 @@ func (c *conn) relay(node string, connect wire.Frame) error {
 		}
 		_ = owner.SetReadDeadline(time.Now().Add(probeTimeout))
 	})
-	if _, err = io.Copy(impatient{c.socket}, owner); err != nil {
+	if _, err = io.Copy(timeoutWriter{c.socket}, owner); err != nil {
 		c.socket.Close()
 		_, _ = io.Copy(io.Discard, owner)
 	}
 	return err
 }
 
-// impatient is a socket whose writes fail once its client has stopped reading for good.
-type impatient struct{ socket net.Conn }
+// timeoutWriter writes to a socket, and fails if the client reads nothing for dropAfter.
+type timeoutWriter struct{ socket net.Conn }
 
-func (w impatient) Write(b []byte) (int, error) {
+func (w timeoutWriter) Write(b []byte) (int, error) {
 	_ = w.socket.SetWriteDeadline(time.Now().Add(dropAfter)) // A dead socket fails the write too.
 	return w.socket.Write(b)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// autoConsume is the kind of schema that stands for whichever the topic has.
+	// autoConsume is the type of schema with which a client accepts whatever schema the topic has.
 	autoConsume = 21
 	versionSize = 8
 )

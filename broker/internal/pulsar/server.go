@@ -34,22 +34,22 @@ type Config struct {
 	// Self is this node's name, among the members in State.
 	Self  string
 	State *metadata.State
-	// Peers carries relayed connections. Relay makes this node send its clients' connections
-	// that way, and not the clients to other addresses.
+	// Peers carries relayed connections. If Relay is set, this node forwards its clients' connections to the
+	// owners of their topics, instead of sending the clients to other addresses.
 	Peers *peer.Transport
 	Relay bool
 
 	MaxMessageSize int
-	// HTTPURL is told to those that speak HTTP to this port.
+	// HTTPURL is given to a client that sends HTTP to this port.
 	HTTPURL string
 	Log     *zap.Logger
 }
 
 // Server serves the Pulsar protocol.
 type Server struct {
-	config Config
-	memory *budget.Plan
-	twins  twins
+	config     Config
+	memory     *budget.Plan
+	duplicates duplicateTracker
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -62,7 +62,7 @@ type Server struct {
 type Stats struct {
 	// Connections are open now; Relayed of them are passed on to another node.
 	Connections, Relayed int64
-	// Faults counts the connections that were closed for what their client sent or failed to.
+	// Faults counts the connections that were closed because their client sent bad input or fell silent.
 	Faults int64
 }
 

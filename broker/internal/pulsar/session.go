@@ -14,7 +14,7 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
-// reloadPause keeps a held request from spinning on a topic that is stopping.
+// reloadPause keeps a request from retrying in a tight loop while its topic is stopping.
 const reloadPause = 10 * time.Millisecond
 
 // sessions are the producers, or the consumers, of a connection. conn.mu guards them.
@@ -22,43 +22,46 @@ type sessions struct {
 	noun  string
 	right auth.Right
 	byID  map[uint64]*session
-	// highest is the greatest id ever opened, if used. Clients count up, so it tells what is
-	// late for a closed session from what was never opened, without a record of each.
+	// highest is the greatest id that was ever opened, and is valid if used is set. Clients count ids up, so a
+	// command for an unknown id at or below highest is a late one for a closed session. This needs no record of
+	// closed sessions.
 	highest uint64
 	used    bool
 }
 
-// session is the life of a producer or a consumer on a connection: opening, attached, gone.
-// It is gone once its table no longer holds it.
+// session is a producer or a consumer on a connection. It is first opening, then attached, and then gone. It is
+// gone once its table no longer holds it.
 type session struct {
 	conn  *conn
 	table *sessions
 	id    uint64
 	topic naming.Topic
 
-	cancel  context.CancelFunc // ends the opening
-	settled chan struct{}      // closed once the opening has ended, and left nothing behind if it failed
-	// superseded marks a producer that was detached without notice. It gets one if it publishes.
+	cancel   context.CancelFunc // cancels the opening
+	openDone chan struct{}      // closed once the opening has succeeded, or has failed and cleaned up
+	// superseded marks a producer that was detached without notice. Its client is told if it publishes again.
 	superseded atomic.Bool
 
 	// Guarded by conn.mu.
-	attachment attachment // nil while opening
-	bounced    bool       // the topic closed it while it was opening
-	early      [][]byte   // notices that came while it was opening
+	attachment  attachment // nil while opening
+	closedEarly bool       // the topic closed the session while it was opening
+	notices     [][]byte   // frames that wait for the opening to end
 }
 
-// attachment is a session's hold on its topic.
+// attachment is the producer or the consumer that a session has attached to its topic.
 type attachment interface {
 	// opened returns the frame that tells the client of success.
 	opened(request uint64) []byte
-	// detach lets go at once, and calls done, unless it is nil, after all that the client is still owed.
+	// detach leaves the topic at once. It calls done, unless that is nil, after the client has been sent all its
+	// outstanding answers.
 	detach(done func())
 }
 
-// attacher makes one attempt to attach a session. It calls waitLong before a wait that has no end of its own.
+// attacher makes one attempt to attach a session. Before a wait that may last for ever it calls waitLong, which
+// stops the request's timeout and releases its budget.
 type attacher func(ctx context.Context, s *session, waitLong func()) (attachment, error)
 
-// open starts a session beside the reader, and answers the request that asked for it.
+// open starts a session in the background, and answers the request that asked for it.
 func (c *conn) open(table *sessions, id, request uint64, topicText string, size int, attach attacher) {
 	name, err := naming.ParseTopic(topicText)
 	if err != nil {
@@ -75,23 +78,24 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	switch {
 	case former != nil && former.topic != name:
 		c.answer(request, refuse(wire.ServerError_NotAllowedError, "%s id %d is in use for topic %s", table.noun, id, former.topic))
-	// A consumer starts afresh instead: its client has dropped what it had queued, and its permits.
+	// A repeated request for a producer gets the same answer again. A consumer is attached anew instead, because
+	// its client has dropped its queued messages and its permits.
 	case former != nil && former.attachment != nil && table != &c.consumers && !former.superseded.Load():
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
 		c.answer(request, refuse(wire.ServerError_NotAllowedError, "the connection has its limit of %d %ss", maxSessions, table.noun))
 	default:
 		ctx, cancel := context.WithCancel(c.ctx)
-		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, settled: make(chan struct{})}
+		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, openDone: make(chan struct{})}
 		if table.byID == nil {
 			table.byID = map[uint64]*session{}
 		}
 		table.byID[id], table.highest, table.used = s, max(table.highest, id), true
 		c.server.workers.Go(func() {
 			defer release()
-			if former != nil { // The client has given up on it and asks again.
+			if former != nil { // The client has given up on the former session and asks again.
 				former.cancel()
-				<-former.settled
+				<-former.openDone
 				if former.attachment != nil {
 					former.attachment.detach(nil)
 				}
@@ -103,10 +107,10 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	release()
 }
 
-func (s *session) open(lasting context.Context, request uint64, attach attacher, release func()) {
-	defer close(s.settled)
+func (s *session) open(parent context.Context, request uint64, attach attacher, release func()) {
+	defer close(s.openDone)
 	defer s.cancel()
-	ctx, cancel := context.WithCancelCause(lasting)
+	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	timeout := time.AfterFunc(requestTimeout, func() { cancel(context.DeadlineExceeded) })
 	defer timeout.Stop()
@@ -134,8 +138,8 @@ func (s *session) open(lasting context.Context, request uint64, attach attacher,
 	s.conn.answer(request, err)
 }
 
-// servedHere reports whether a topic that has just stopped will load again on this node. Then
-// the request is held, since the Go client doesn't repeat a first one.
+// servedHere reports whether a topic that has just stopped will load again on this node. If so the server retries
+// the request itself, because the Go client doesn't retry its first attempt to attach.
 func (s *session) servedHere(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
@@ -143,7 +147,7 @@ func (s *session) servedHere(ctx context.Context) bool {
 	case <-time.After(reloadPause):
 	}
 	s.conn.mu.Lock()
-	s.early, s.bounced = nil, false
+	s.notices, s.closedEarly = nil, false
 	s.conn.mu.Unlock()
 	owner, err := s.conn.server.config.Topics.Lookup(ctx, s.topic)
 	return err == nil && owner.Local
@@ -153,16 +157,16 @@ func (s *session) servedHere(ctx context.Context) bool {
 func (s *session) establish(a attachment, request uint64) bool {
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
-	early, bounced := s.early, s.bounced
-	s.early, s.bounced = nil, false
+	notices, closedEarly := s.notices, s.closedEarly
+	s.notices, s.closedEarly = nil, false
 	if s.gone() {
 		s.cancel()
 	}
-	if s.gone() || bounced {
+	if s.gone() || closedEarly {
 		return false
 	}
 	s.attachment = a
-	s.conn.out.Send(slices.Concat(a.opened(request), slices.Concat(early...)))
+	s.conn.out.Send(slices.Concat(a.opened(request), slices.Concat(notices...)))
 	return true
 }
 
@@ -181,7 +185,7 @@ func (s *session) notify(frame []byte) {
 	switch {
 	case s.gone():
 	case s.attachment == nil:
-		s.early = append(s.early, frame)
+		s.notices = append(s.notices, frame)
 	default:
 		s.conn.out.Send(frame)
 	}
@@ -193,7 +197,7 @@ func (s *session) Closed(next metadata.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.gone() || s.attachment == nil {
-		s.bounced = true
+		s.closedEarly = true
 		return
 	}
 	s.leave()
@@ -215,7 +219,7 @@ func (s *session) Closed(next metadata.Node) {
 }
 
 // Alive implements topic.Client.
-func (s *session) Alive(ctx context.Context) bool { return s.conn.life.probe(ctx) }
+func (s *session) Alive(ctx context.Context) bool { return s.conn.keepAlive.probe(ctx) }
 
 // attached returns the attachment of an open session, or nil.
 func (c *conn) attached(table *sessions, id uint64) attachment {
@@ -227,7 +231,7 @@ func (c *conn) attached(table *sessions, id uint64) attachment {
 	return nil
 }
 
-// closeSession ends a session at its client's request. An unknown id is a success too.
+// closeSession ends a session at its client's request. It also succeeds for an unknown id.
 func (c *conn) closeSession(table *sessions, id, request uint64, size int) {
 	release, ok := c.reserve(size + requestOverhead)
 	if !ok {
@@ -249,13 +253,13 @@ func (c *conn) closeSession(table *sessions, id, request uint64, size int) {
 	default:
 		s.cancel()
 		c.server.workers.Go(func() {
-			<-s.settled
+			<-s.openDone
 			done()
 		})
 	}
 }
 
-// dropSessions detaches all that a connection leaves behind.
+// dropSessions detaches the sessions of a connection that has ended.
 func (c *conn) dropSessions() {
 	c.mu.Lock()
 	left := slices.AppendSeq(slices.Collect(maps.Values(c.producers.byID)), maps.Values(c.consumers.byID))

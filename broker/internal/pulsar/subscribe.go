@@ -11,7 +11,7 @@ import (
 	"github.com/weir/weir/dispatcher"
 )
 
-// lastMillis is the end of the times that fit in Unix nanoseconds.
+// lastMillis is the latest time, in Unix milliseconds, that also fits in Unix nanoseconds.
 const lastMillis = math.MaxInt64 / int64(time.Millisecond)
 
 var subscriptionTypes = map[wire.CommandSubscribe_SubType]dispatcher.Type{
@@ -32,15 +32,17 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 		if err != nil {
 			return nil, err
 		}
-		key := twinKey{s.topic, options.Subscription, r.GetConsumerName(), s.id}
-		sole := options.Type == dispatcher.Exclusive || options.Consumer.Ranges != nil
-		hasTwin := c.server.twins.meet(key, c, sole)
+		key := duplicateKey{s.topic, options.Subscription, r.GetConsumerName(), s.id}
+		exclusive := options.Type == dispatcher.Exclusive || options.Consumer.Ranges != nil
+		hasDuplicate := c.server.duplicates.makeWay(key, c, exclusive)
 		con := &consumer{session: s, partition: int32(s.topic.Partition())}
 		con.handle, err = t.Subscribe(ctx, options, con)
-		switch kind := errkind.Of(err); {
+		kind := errkind.Of(err)
+		switch {
 		case err == nil && c.relaying() && key.name != "":
-			c.server.twins.note(key, con)
-		case hasTwin && (kind == errkind.ConsumerBusy || kind == errkind.RangeConflict): // the Go client would give up for good
+			c.server.duplicates.record(key, con)
+		case hasDuplicate && (kind == errkind.ConsumerBusy || kind == errkind.RangeConflict):
+			// After either of these errors the Go client would never retry.
 			err = refuse(wire.ServerError_ServiceNotReady, "subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
 		}
 		return con, err
@@ -85,8 +87,8 @@ func slotRanges(keys *wire.KeySharedMeta) ([]dispatcher.SlotRange, error) {
 	return ranges, nil
 }
 
-// startPosition always starts a reader at the very entry that it names: whether that one is
-// wanted isn't on the wire, and clients filter.
+// startPosition starts a reader at the entry that it names, never after it. The request doesn't say whether the
+// reader wants that entry, and clients filter it out themselves.
 func startPosition(r *wire.CommandSubscribe, now time.Time) topic.Position {
 	switch {
 	case r.GetStartMessageRollbackDurationSec() > 0:

@@ -15,13 +15,13 @@ import (
 )
 
 // stampError returns how far the stamp of a message that was stored just now is from the true time.
-func (s site) stampError(name string, sequence int64) time.Duration {
+func (s testNode) stampError(name string, sequence int64) time.Duration {
 	return time.Since(got(s.open(name).View().Read(brokertest.Context(s.t), sequence, 1))[0].Time()).Abs()
 }
 
 func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
-	sites, cluster := newSites(t, 3)
-	s := sites[0]
+	nodes, cluster := newNodes(t, 3)
+	s := nodes[0]
 	s.setClock(year)
 	cluster.Start()
 	s.moveTo("t")
@@ -34,20 +34,21 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 		if off := s.stampError("t", int64(i)); off > time.Minute {
 			t.Fatalf("with a clock that is off by %v, the stamp is off by %v", skew, off)
 		}
-		for _, witness := range sites {
+		for _, witness := range nodes {
 			brokertest.Eventually(t, "status shows the one wrong clock", func() bool {
-				nodes := witness.Balancer.Status().Nodes
-				return (time.Duration(nodes[0].ClockSkew)*time.Second-skew).Abs() < 5*time.Second &&
-					nodes[1].ClockSkew == 0 && nodes[2].ClockSkew == 0
+				status := witness.Balancer.Status().Nodes
+				return (time.Duration(status[0].ClockSkew)*time.Second-skew).Abs() < 5*time.Second &&
+					status[1].ClockSkew == 0 && status[2].ClockSkew == 0
 			})
 		}
 	}
-	if !s.logged("clock is far from") || sites[1].logged("clock is far from") {
+	if !s.logged("clock is far from") || nodes[1].logged("clock is far from") {
 		t.Error("the warning is missing, or is on the wrong node")
 	}
 	s.Restart()
 	s.moveTo("t")
-	if s.maintain("t", false); s.backlog("t", "s") != 5 {
+	s.maintain("t", false)
+	if s.backlog("t", "s") != 5 {
 		t.Errorf("a start with a clock a year ahead has left %d of 5 messages", s.backlog("t", "s"))
 	}
 
@@ -62,10 +63,10 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 }
 
 func TestNoClockIsSentAtVersion1(t *testing.T) {
-	sites, cluster := newSites(t, 3, brokertest.AtVersion1)
-	sites[0].setClock(year)
+	nodes, cluster := newNodes(t, 3, brokertest.AtVersion1)
+	nodes[0].setClock(year)
 	cluster.Start()
-	skew := func() int64 { return sites[1].Balancer.Status().Nodes[0].ClockSkew }
+	skew := func() int64 { return nodes[1].Balancer.Status().Nodes[0].ClockSkew }
 	if skew() != 0 {
 		t.Fatal("a peer's clock is known at version 1")
 	}
@@ -77,7 +78,7 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
 			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-				s := startSite(t, version...)
+				s := startNode(t, version...)
 				ctx := brokertest.Context(t)
 				s.subscribe("t", "s", nil)
 				s.subscribe("idle", "s", nil)
@@ -85,7 +86,8 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				s.setClock(year)
 				s.publish("t", 1, 2)
 				s.publish("idle", 0, 1)
-				if s.setClock(0); restart {
+				s.setClock(0)
+				if restart {
 					s.Restart()
 				}
 				s.publish("t", 2, 4)
@@ -99,7 +101,7 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				time.Sleep(time.Until(at))
 				got(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(4)),
 					DeliverAfter: 100 * time.Millisecond}))
-				s.ok(s.open("t").Expire(ctx, "s", at))
+				s.must(s.open("t").Expire(ctx, "s", at))
 				if id := got(s.open("t").View().Find(ctx, at)); id.Entry != 4 || s.backlog("t", "s") != 1 {
 					t.Errorf("a search by time finds entry %d, want 4, and leaves a backlog of %d, want 1", id.Entry,
 						s.backlog("t", "s"))
@@ -109,7 +111,8 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 				client.Close()
 
 				s.setPolicies("idle", metadata.Policies{TTL: new(time.Hour)})
-				if s.maintain("idle", false); s.backlog("idle", "s") != 1 {
+				s.maintain("idle", false)
+				if s.backlog("idle", "s") != 1 {
 					t.Error("a message from the future has expired early")
 				}
 				for _, name := range []string{"t", "idle"} {
@@ -128,7 +131,7 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 }
 
 func TestJumpsOfALoneNodesClockRemoveNothingEarly(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	js := s.jetStream()
 	s.open("retention")
 	s.subscribe("ttl", "s", nil)
@@ -151,20 +154,20 @@ func TestJumpsOfALoneNodesClockRemoveNothingEarly(t *testing.T) {
 	}
 }
 
-func (s site) isDuplicate(js jetstream.JetStream, id string) bool {
+func (s testNode) isDuplicate(js jetstream.JetStream, id string) bool {
 	return got(js.Publish(brokertest.Context(s.t), "s", nil, jetstream.WithMsgID(id))).Duplicate
 }
 
 func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 	const off = 3 * time.Minute
 	for name, skews := range map[string][2]time.Duration{
-		"old owner behind": {-off, 0}, "old owner ahead": {off, 0}, "new owner behind": {0,
-			-off}, "new owner ahead": {0, off},
+		"old owner behind": {-off, 0}, "old owner ahead": {off, 0},
+		"new owner behind": {0, -off}, "new owner ahead": {0, off},
 	} {
 		t.Run(name, func(t *testing.T) {
 			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-				sites, cluster := newSites(t, 3, version...)
-				old, next := sites[0], sites[1]
+				nodes, cluster := newNodes(t, 3, version...)
+				old, next := nodes[0], nodes[1]
 				old.setClock(skews[0])
 				next.setClock(skews[1])
 				cluster.Start()
@@ -180,7 +183,7 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 					return next.hasMessages("s")
 				})
 				old.Kill()
-				awaitOwner(sites[1:], "s")
+				waitForOwner(nodes[1:], "s")
 				next.moveTo("s")
 				next.maintain("s", false)
 				js = next.jetStream()
@@ -195,7 +198,7 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 }
 
 // hasMessages reports whether the node's store has the first entry of each of a topic's message ledgers.
-func (s site) hasMessages(name string) bool {
+func (s testNode) hasMessages(name string) bool {
 	return !slices.ContainsFunc(s.record(name).Messages.Ledgers, func(l metadata.Ledger) bool {
 		answer := make(chan store.Response, 1)
 		s.Store.Do(store.Request{Op: store.OpRead, Store: s.Store.Identity(), Ledger: l.ID}, func(r store.Response) {
@@ -208,19 +211,19 @@ func (s site) hasMessages(name string) bool {
 func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
 		const window = time.Second
-		sites, cluster := newSites(t, 3, version...)
+		nodes, cluster := newNodes(t, 3, version...)
 		cluster.Start()
-		old := sites[0]
+		old := nodes[0]
 		old.moveTo("s")
 		js := old.jetStream()
 		got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s", Duplicates: window}))
 		old.isDuplicate(js, "id")
 		brokertest.Eventually(t, "all stores have the entry", func() bool {
-			return sites[1].hasMessages("s") && sites[2].hasMessages("s")
+			return nodes[1].hasMessages("s") && nodes[2].hasMessages("s")
 		})
 		windowEnd := time.Now().Add(window)
 		old.Kill()
-		next := awaitOwner(sites[1:], "s")
+		next := waitForOwner(nodes[1:], "s")
 		time.Sleep(time.Until(windowEnd))
 		if next.isDuplicate(next.jetStream(), "id") {
 			t.Error("the id was dropped after its window")
@@ -229,7 +232,7 @@ func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
 }
 
 func TestJumpOfTheClockDoesNotMoveTheDuplicateWindow(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	js := s.jetStream()
 	got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s"}))
 	s.isDuplicate(js, "id")
@@ -237,14 +240,14 @@ func TestJumpOfTheClockDoesNotMoveTheDuplicateWindow(t *testing.T) {
 		s.setClock(skew)
 		inMemory := s.isDuplicate(js, "id")
 		s.seal("s")
-		if recalled := s.isDuplicate(js, "id"); !inMemory || !recalled {
-			t.Errorf("after a jump to %v a resend is a duplicate: %v, and after a load: %v", skew, inMemory, recalled)
+		if afterLoad := s.isDuplicate(js, "id"); !inMemory || !afterLoad {
+			t.Errorf("after a jump to %v a resend is a duplicate: %v, and after a load: %v", skew, inMemory, afterLoad)
 		}
 	}
 }
 
 func TestAckCountsForAMessageFromTheFuture(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	ctx, js := brokertest.Context(t), s.jetStream()
 	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s"}))
 	worker := got(js.CreateConsumer(ctx, "s", jetstream.ConsumerConfig{Durable: "worker"}))
@@ -253,7 +256,7 @@ func TestAckCountsForAMessageFromTheFuture(t *testing.T) {
 	job := got(worker.Next())
 	s.setClock(0)
 	s.seal("s")
-	s.ok(job.DoubleAck(ctx))
+	s.must(job.DoubleAck(ctx))
 	if backlog := s.backlog("s", "worker"); backlog != 0 {
 		t.Errorf("after a confirmed ack the backlog is %d", backlog)
 	}

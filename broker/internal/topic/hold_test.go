@@ -21,14 +21,14 @@ import (
 // marked has a text that a test can find on the disk.
 var marked = map[string]string{"mark": "find this state record"}
 
-func (s site) release(name string) {
+func (s testNode) release(name string) {
 	s.t.Helper()
 	if !got(s.open(name).ReleaseHold(brokertest.Context(s.t))) {
 		s.t.Fatalf("topic %s was not held", name)
 	}
 }
 
-func (s site) expectHeld(name string, messages int64, when string) {
+func (s testNode) expectHeld(name string, messages int64, when string) {
 	s.t.Helper()
 	left := s.maintain(name, true)
 	if held := s.open(name).Stats().Held; left != messages || !held ||
@@ -40,7 +40,7 @@ func (s site) expectHeld(name string, messages int64, when string) {
 
 func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startSite(t, version...)
+		s := startNode(t, version...)
 		s.subscribe("t", "billing", marked)
 		s.publish("t", 0, 1000)
 		s.setClock(25 * time.Hour)
@@ -56,8 +56,9 @@ func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 		// Each load makes a state ledger, so snapshots are written. They must not trim the gap away.
 		for i := range 5 {
 			s.subscribe("t", "passing", nil)
-			s.ok(s.open("t").DeleteSubscription(brokertest.Context(t), "passing", false))
-			if s.seal("t"); i == 2 {
+			s.must(s.open("t").DeleteSubscription(brokertest.Context(t), "passing", false))
+			s.seal("t")
+			if i == 2 {
 				s.Restart()
 			}
 			s.expectHeld("t", 1000, "after another load")
@@ -68,27 +69,28 @@ func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 		}
 
 		s.subscribe("t", "billing", nil)
-		s.ok(s.open("t").Skip(brokertest.Context(t), "billing", 400))
+		s.must(s.open("t").Skip(brokertest.Context(t), "billing", 400))
 		s.release("t")
 		s.Restart()
-		if s.maintain("t", false); s.open("t").Stats().Held || len(s.Catalog.Held()) > 0 {
+		s.maintain("t", false)
+		if s.open("t").Stats().Held || len(s.Catalog.Held()) > 0 {
 			t.Fatal("the topic is held again after a restart")
 		}
 		client := brokertest.PulsarClient(t, s.PulsarURL())
 		brokertest.Expect(t, brokertest.Consumer(t, client,
 			pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "billing"}), 400, 1000)
-		s.ok(s.open("t").Skip(brokertest.Context(t), "billing", 600))
+		s.must(s.open("t").Skip(brokertest.Context(t), "billing", 600))
 		brokertest.Eventually(t, "retention applies again", func() bool { return s.open("t").Stats().Messages == 0 })
 	})
 }
 
 func TestHeldTopicLoadsFromItsLastSnapshot(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	s.subscribe("t", "lost", marked)
 	s.damage(marked["mark"])
 	s.acceptStateLoss("t")
 	s.subscribe("t", "passing", map[string]string{"mark": "before the last snapshot"})
-	s.ok(s.open("t").DeleteSubscription(brokertest.Context(t), "passing", false))
+	s.must(s.open("t").DeleteSubscription(brokertest.Context(t), "passing", false))
 	const loads = 12
 	for i := range loads {
 		s.seal("t")
@@ -101,7 +103,7 @@ func TestHeldTopicLoadsFromItsLastSnapshot(t *testing.T) {
 }
 
 func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	ctx := brokertest.Context(t)
 	evict := &metadata.BacklogQuota{Limit: 1, Action: metadata.EvictBacklog}
 	policies := map[string]metadata.Policies{
@@ -137,13 +139,14 @@ func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
 			continue
 		}
 		s.subscribe(name, "s", nil)
-		if s.setPolicies(name, policies[name]); name == "retention" || name == "low-disk" {
-			s.ok(s.open(name).Skip(ctx, "s", 10))
+		s.setPolicies(name, policies[name])
+		if name == "retention" || name == "low-disk" {
+			s.must(s.open(name).Skip(ctx, "s", 10))
 		}
 	}
 	worker := got(js.CreateConsumer(ctx, "work-queue", jetstream.ConsumerConfig{Durable: "worker"}))
 	for range 10 {
-		s.ok(got(worker.Next()).DoubleAck(ctx))
+		s.must(got(worker.Next()).DoubleAck(ctx))
 	}
 	for _, name := range names {
 		s.expectHeld(name, 10, "while it is held")
@@ -163,7 +166,7 @@ func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
 	}
 }
 
-func (s site) hasExpired(name string) bool {
+func (s testNode) hasExpired(name string) bool {
 	return slices.ContainsFunc(s.open(name).Stats().Subscriptions, func(stats topic.SubscriptionStats) bool {
 		return stats.Expired > 0
 	})
@@ -171,9 +174,9 @@ func (s site) hasExpired(name string) bool {
 
 func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		sites, cluster := newSites(t, 3, version...)
+		nodes, cluster := newNodes(t, 3, version...)
 		cluster.Start()
-		ctx, first := brokertest.Context(t), sites[0]
+		ctx, first := brokertest.Context(t), nodes[0]
 		first.moveTo("t")
 		first.subscribe("t", "lost", nil)
 		first.publish("t", 0, 10)
@@ -181,7 +184,7 @@ func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 		record := first.record("t")
 		bundle, _ := first.Group.State().BundleOf(record.Name)
 		l := record.State.Ledgers[0]
-		first.ok(first.Group.Propose(ctx, metadata.AcceptLoss{
+		first.must(first.Group.Propose(ctx, metadata.AcceptLoss{
 			Log:   metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: metadata.StateLog},
 			Epoch: bundle.Epoch, Ledger: l.ID, Revision: l.Revision,
 			Lost: []metadata.Gap{{ToIndex: l.Entries, FromSequence: l.FirstSequence, ToSequence: l.EndSequence}},
@@ -189,10 +192,10 @@ func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 		first.setPolicies("t", metadata.Policies{Retention: &metadata.Retention{}})
 		first.expectHeld("t", 10, "after the loss")
 
-		sites[1].moveTo("t")
-		sites[1].expectHeld("t", 10, "after a move")
-		sites[1].Kill()
-		owner := awaitOwner([]site{sites[0], sites[2]}, "t")
+		nodes[1].moveTo("t")
+		nodes[1].expectHeld("t", 10, "after a move")
+		nodes[1].Kill()
+		owner := waitForOwner([]testNode{nodes[0], nodes[2]}, "t")
 		owner.expectHeld("t", 10, "after a failover")
 		owner.release("t")
 		if left := owner.maintain("t", false); left != 0 {
@@ -201,8 +204,8 @@ func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 	})
 }
 
-// loseCommit has one commit of a topic's state log lost, with others before and after it.
-func (s site) loseCommit(name string, before, lost, after func(*topic.Topic)) {
+// loseCommit makes three changes to a topic, and then loses the state log's commit of the middle one.
+func (s testNode) loseCommit(name string, before, lost, after func(*topic.Topic)) {
 	s.publish(name, 0, 10)
 	before(s.open(name))
 	s.seal(name)
@@ -213,7 +216,7 @@ func (s site) loseCommit(name string, before, lost, after func(*topic.Topic)) {
 	after(s.open(name))
 	s.seal(name)
 	bundle, _ := s.Group.State().BundleOf(record.Name)
-	s.ok(s.Group.Propose(brokertest.Context(s.t), metadata.AcceptLoss{
+	s.must(s.Group.Propose(brokertest.Context(s.t), metadata.AcceptLoss{
 		Log:   metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: metadata.StateLog},
 		Epoch: bundle.Epoch, Ledger: l.ID, Revision: l.Revision,
 		Lost: []metadata.Gap{{ToIndex: l.Entries, FromSequence: l.FirstSequence, ToSequence: l.EndSequence}},
@@ -221,20 +224,20 @@ func (s site) loseCommit(name string, before, lost, after func(*topic.Topic)) {
 }
 
 func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	ctx, earliest := brokertest.Context(t), topic.Position{ID: topic.Earliest}
 	nothing := func(*topic.Topic) {}
-	create := func(t *topic.Topic) { s.ok(t.CreateSubscription(ctx, "s", earliest, marked)) }
-	skip := func(count int64) func(*topic.Topic) { return func(t *topic.Topic) { s.ok(t.Skip(ctx, "s", count)) } }
+	create := func(t *topic.Topic) { s.must(t.CreateSubscription(ctx, "s", earliest, marked)) }
+	skip := func(count int64) func(*topic.Topic) { return func(t *topic.Topic) { s.must(t.Skip(ctx, "s", count)) } }
 	createAndSkip := func(t *topic.Topic) { create(t); skip(8)(t) }
-	rewind := func(t *topic.Topic) { s.ok(t.Seek(ctx, "s", earliest)) }
+	rewind := func(t *topic.Topic) { s.must(t.Seek(ctx, "s", earliest)) }
 	createAndAckOutOfOrder := func(loaded *topic.Topic) {
 		create(loaded)
 		client := brokertest.PulsarClient(t, s.PulsarURL())
 		defer client.Close()
 		options := pulsar.ConsumerOptions{Topic: string(loaded.Name()), SubscriptionName: "s", AckWithResponse: true}
 		consumer := brokertest.Consumer(t, client, options)
-		s.ok(consumer.Ack(brokertest.Expect(t, consumer, 0, 10)[5]))
+		s.must(consumer.Ack(brokertest.Expect(t, consumer, 0, 10)[5]))
 	}
 	for _, c := range []struct {
 		name                string
@@ -244,7 +247,7 @@ func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
 	}{
 		{"seek", createAndSkip, rewind, nothing, 0, "may have lost a change"},
 		{"seek-then-acks", createAndAckOutOfOrder, rewind, skip(2), 2, "may have lost a change"},
-		{"made-again", createAndSkip, func(t *topic.Topic) { s.ok(t.DeleteSubscription(ctx, "s", false)); create(t) },
+		{"made-again", createAndSkip, func(t *topic.Topic) { s.must(t.DeleteSubscription(ctx, "s", false)); create(t) },
 			nothing, 0, "may have lost a change"},
 		{"acks", create, skip(3), skip(2), 5, "may have lost a change"},
 		{"creation", nothing, create, skip(2), 2, "settings are lost"},
@@ -267,11 +270,11 @@ func TestHoleInAStateLogSkipsNothingAndIsNotSilent(t *testing.T) {
 
 // A recovery skips sequences, and a log without a ledger has nowhere to record that as a gap.
 func TestSequencesBelowTheLogAreInNoBacklog(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	ctx, js := brokertest.Context(t), s.jetStream()
 	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s"}))
 	got(js.CreateConsumer(ctx, "s", jetstream.ConsumerConfig{Durable: "worker"}))
-	s.ok(s.Close())
+	s.must(s.Close())
 	got(broker.Recover(ctx, s.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil }))
 	s.Restart()
 	s.publish("s", 0, 5)
@@ -284,7 +287,7 @@ func TestSequencesBelowTheLogAreInNoBacklog(t *testing.T) {
 
 // The gap of a recovery is recorded only once the open ledger is sealed, which may take a while.
 func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	s.subscribe("t", "s", nil)
 	s.Kill()
 	got(broker.Recover(brokertest.Context(t), s.Config, broker.FirstSurvivor,
@@ -298,7 +301,7 @@ func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
 // The lost entries said that the ids were forgotten, after which a producer may use them again.
 func TestHoleInAStateLogBringsNoForgottenIDsBack(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startSite(t, version...)
+		s := startNode(t, version...)
 		deduplicate := func(on bool) {
 			s.setPolicies("t", metadata.Policies{Deduplication: &on})
 			s.sendID("other", 0) // waits until the change is durable
@@ -310,7 +313,8 @@ func TestHoleInAStateLogBringsNoForgottenIDsBack(t *testing.T) {
 		if !s.sendID("p", 0) {
 			t.Fatal("a message got a receipt, and was not stored")
 		}
-		if s.seal("t"); s.sendID("p", 0) {
+		s.seal("t")
+		if s.sendID("p", 0) {
 			t.Error("after the next load a resend was stored twice")
 		}
 	})

@@ -11,7 +11,7 @@ import (
 )
 
 // sendID sends one message to topic t under a producer name, and reports whether it was stored.
-func (s site) sendID(name string, id int64) bool {
+func (s testNode) sendID(name string, id int64) bool {
 	client := brokertest.PulsarClient(s.t, s.PulsarURL())
 	defer client.Close()
 	p := brokertest.Producer(s.t, client, pulsar.ProducerOptions{Topic: "t", Name: name, DisableBatching: true})
@@ -21,7 +21,7 @@ func (s site) sendID(name string, id int64) bool {
 
 func TestMessagesOfAnAcceptedLossCanBeSentAgain(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startSite(t, version...)
+		s := startNode(t, version...)
 		s.open("t")
 		s.setPolicies("t", metadata.Policies{Deduplication: new(true)})
 		s.sendID("earlier", 0)
@@ -42,7 +42,8 @@ func TestMessagesOfAnAcceptedLossCanBeSentAgain(t *testing.T) {
 			}
 			// A loss makes the topic forget only once.
 			for _, reload := range []func(){s.Restart, func() { s.seal("t") }} {
-				if reload(); s.sendID("p", lost) {
+				reload()
+				if s.sendID("p", lost) {
 					t.Fatalf("message %d was stored twice after the loss", lost)
 				}
 			}

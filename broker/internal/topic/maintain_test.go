@@ -11,7 +11,7 @@ import (
 )
 
 func TestUnreadableFirstEntryStopsNoMaintenance(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	ctx := brokertest.Context(t)
 	names := []string{"ttl", "quota", "young", "max-age", "max-bytes"}
 	for _, name := range names {

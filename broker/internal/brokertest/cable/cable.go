@@ -71,8 +71,8 @@ func (c *Cable) update(change func()) {
 	c.changed.Broadcast()
 }
 
-// whole waits until the cable is not cut, and returns its target, or "" if it is closed.
-func (c *Cable) whole() string {
+// waitUntilMended waits until the cable is not cut, and returns its target, or "" if it is closed.
+func (c *Cable) waitUntilMended() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.cut && !c.closed {
@@ -86,7 +86,7 @@ func (c *Cable) whole() string {
 
 func (c *Cable) carry(near net.Conn) {
 	defer near.Close()
-	target := c.whole()
+	target := c.waitUntilMended()
 	if target == "" {
 		return
 	}
@@ -97,7 +97,7 @@ func (c *Cable) carry(near net.Conn) {
 	defer far.Close()
 	c.update(func() { c.conns[near], c.conns[far] = struct{}{}, struct{}{} })
 	defer c.update(func() { delete(c.conns, near); delete(c.conns, far) })
-	if c.whole() != "" {
+	if c.waitUntilMended() != "" {
 		c.workers.Go(func() { c.copy(far, near) })
 		c.copy(near, far)
 	}
@@ -108,7 +108,7 @@ func (c *Cable) copy(to io.WriteCloser, from io.Reader) {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, readErr := from.Read(buffer)
-		c.whole()
+		c.waitUntilMended()
 		if _, err := to.Write(buffer[:n]); err != nil || readErr != nil {
 			return
 		}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// Padding is how far a frame may exceed the largest message: a command and metadata come on top.
+	// Padding is how far a frame may exceed the largest message: the command and the metadata add to its size.
 	Padding = 10 << 10
 
 	// BufferSize is the most that Peek returns.
@@ -78,7 +78,7 @@ func NewReader(conn io.Reader) *Reader { return &Reader{source: prefixed{conn: c
 // Next reads up to the payload of the next frame, which may take at most limit bytes in all.
 // It returns io.EOF only between frames.
 func (r *Reader) Next(limit int) (Frame, error) {
-	if err := r.await(); err != nil {
+	if err := r.waitForData(); err != nil {
 		return Frame{}, err
 	}
 	prefix, err := r.take(prefixSize)
@@ -101,7 +101,8 @@ func (r *Reader) Next(limit int) (Frame, error) {
 	return f, err
 }
 
-// oversized explains a size over the limit, which is also how the usual mistakes of port and scheme look.
+// oversized returns the error for a frame that is over the limit. TLS or HTTP on this port looks like such a
+// frame.
 func oversized(prefix []byte, size int64, limit int) error {
 	switch string(prefix[:3]) {
 	case "\x16\x03\x01", "\x16\x03\x03":
@@ -112,8 +113,8 @@ func oversized(prefix []byte, size int64, limit int) error {
 	return malformed("%d bytes, and the limit is %d", size, limit)
 }
 
-// await waits until a byte has arrived, without a buffer if none is needed yet.
-func (r *Reader) await() error {
+// waitForData waits until a byte has arrived, without a buffer if none is needed yet.
+func (r *Reader) waitForData() error {
 	if r.buffered() > 0 {
 		return nil
 	}

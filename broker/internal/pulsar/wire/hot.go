@@ -6,8 +6,8 @@ import (
 	"github.com/weir/weir/broker/internal/message/field"
 )
 
-// The commands here come once for each entry, or carry an id for each message. Generated code
-// would allocate for every field of them.
+// The commands in this file are coded by hand, because they come once for each entry or carry an id for each
+// message. Generated code would allocate for each of their fields.
 
 const (
 	tagSession = 1<<3 | field.Varint // the producer or consumer, in every command here
@@ -100,7 +100,8 @@ type CommandMessage struct {
 	RedeliveryCount uint32
 	// AckSet has a bit for each message of a partly acknowledged batch; otherwise it is empty.
 	AckSet []uint64
-	// ConsumerEpoch is stamped only if HasConsumerEpoch: Java drops what carries an older one, 0 included.
+	// ConsumerEpoch is sent only if HasConsumerEpoch, because the Java client drops a message with an epoch below
+	// its own, even 0.
 	ConsumerEpoch    uint64
 	HasConsumerEpoch bool
 }
@@ -153,15 +154,15 @@ type CommandAck struct {
 	words []uint64 // backs every AckSet
 }
 
-// AckedID is one id of an CommandAck.
+// AckedID is one id of a CommandAck.
 type AckedID struct {
 	ID
-	// AckSet has a bit set for each message of the batch that is not acknowledged. Missing words
-	// are 0, so without any the whole entry is.
+	// AckSet has a bit set for each message of the batch that is not acknowledged. Missing words count as 0, so
+	// an empty set acknowledges the whole entry.
 	AckSet []uint64
 }
 
-// Decode reads the body of an ACK, reusing the memory of the one that a held before.
+// Decode reads the body of an ACK into a, and reuses a's memory.
 func (a *CommandAck) Decode(body []byte) error {
 	*a = CommandAck{MessageIDs: a.MessageIDs[:0], words: a.words[:0]}
 	var hasConsumer, hasKind bool

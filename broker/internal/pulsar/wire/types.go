@@ -46,8 +46,8 @@ const (
 	TypeGetOrCreateSchemaResponse       Type = 40
 )
 
-// Feature names what a command that Weir doesn't serve belongs to, if it is a request whose
-// body can be read as UnsupportedRequest. Otherwise it returns "".
+// Feature returns the unsupported feature that a command belongs to, if the command's body can be read as an
+// UnsupportedRequest. Otherwise it returns "".
 func (t Type) Feature() string {
 	switch {
 	case t >= 50 && t <= 62 && t%2 == 0:

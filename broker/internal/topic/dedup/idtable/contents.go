@@ -10,12 +10,12 @@ import (
 // maxUsesOfID bounds the messages that are remembered under one id, since a check reads them all.
 const maxUsesOfID = 16
 
-// contents knows messages by their content, in the cases where an id alone doesn't prove
-// a duplicate:
+// contents remembers messages by their checksums, for the cases in which an id alone doesn't prove that a message
+// is a duplicate:
 //
-//   - Format 1 has no roles. The replayed ids go to the empty role, and any other matches by content.
-//   - Frames below the through of a record of format 1 may date from before deduplication was on.
-//   - A client may have been led to use some ids twice. Those ids are in doubt: they match only by
+//   - Format 1 has no roles. Replayed ids are given to the empty role, so other roles can match only by content.
+//   - A frame that precedes a record of format 1 may date from before deduplication was on.
+//   - A client may have been led to use some ids twice. Those ids are in doubt. They match only by
 //     content, and only with the same publish time, as a client library's own resend has.
 type contents struct {
 	// frames are batches and chunks, and messages are single messages and members of batches.
@@ -51,8 +51,8 @@ func (c *contents) matches(sameID marks, checksum uint32, published int64) bool 
 	})
 }
 
-// recognize remembers a frame by its content.
-func (t *Table) recognize(c *contents, f *Frame, sequence int64) {
+// remember adds the checksums of a frame and of its messages to c.
+func (t *Table) remember(c *contents, f *Frame, sequence int64) {
 	before, published := c.items(), uint32(f.PublishTime)
 	c.seen = sequence
 	if f.Count > 1 || f.Chunks > 0 {
@@ -67,7 +67,7 @@ func (t *Table) recognize(c *contents, f *Frame, sequence int64) {
 			break
 		}
 		if len(c.messages) >= t.limits.Marks && m.SequenceID < c.messages[0].id {
-			continue // It would be the first to go, and making room for it moves the whole list.
+			continue // This mark would be dropped first, and inserting it would move the whole list.
 		}
 		if same, _ := c.messages.of(m.SequenceID); len(same) >= maxUsesOfID {
 			continue
@@ -79,8 +79,8 @@ func (t *Table) recognize(c *contents, f *Frame, sequence int64) {
 	t.limitItems()
 }
 
-// DoubtIDsAbove says that a client may give the ids just above this one to two messages each. The
-// doubt lasts until a new client attaches.
+// DoubtIDsAbove notes that a client may use each of the ids just above this one for two messages. Those ids stay
+// in doubt until a new client attaches.
 func (p *Producer) DoubtIDsAbove(id int64) {
 	const window = 100_000 // far more than a client has waiting for receipts
 	c := &p.contents

@@ -9,7 +9,7 @@
 //     producer's floor. The floor rises only when the producer's own list overflows.
 //   - No id above [Producer.Last] counts as stored.
 //   - Whatever else is forgotten, to stay within the bounds, can cause only duplicates.
-//   - The table describes what was appended. The caller writes an encoding of it only once those
+//   - The table describes what was appended. The caller may store an encoding of it only once those
 //     appends are confirmed.
 //   - A log can lose confirmed messages. The caller finds that out with [Table.SetGaps] at a load,
 //     and has their ids forgotten.

@@ -14,7 +14,8 @@ import (
 //	record:   format, through, runs of gaps, count, names
 //	name:     text, signed seen, signed loadedLast, contents, count, producers
 //	contents: signed doubtAbove, signed doubtUpTo, signed seen, marks of frames, marks of messages
-//	producer: role, signed last, runs, floor, unordered, count, older runs, marks of batches, marks of chunks, contents
+//	producer: role, signed last, runs, floor, unordered, count, older runs, marks of batches, marks of chunks,
+//	          contents
 //	runs:     count, and for each: first less the last of the run before, last less first
 //	marks:    count, and for each: id less the id before, checksum, published
 //	text:     length, bytes
@@ -96,7 +97,8 @@ func Decode(data []byte, limits Limits) (t *Table, through int64, err error) {
 	through, t.gaps = d.number(math.MaxInt64), d.runs()
 	for range d.count() {
 		text := d.text()
-		if d.broken = d.broken || t.names[text] != nil; d.broken {
+		d.broken = d.broken || t.names[text] != nil
+		if d.broken {
 			break
 		}
 		n := t.name(text)
@@ -112,7 +114,7 @@ func Decode(data []byte, limits Limits) (t *Table, through int64, err error) {
 	return t, through, nil
 }
 
-// decoder gives zeros once it is broken.
+// decoder reads a record. After the first error it is broken, and returns only zeros.
 type decoder struct {
 	rest   []byte
 	broken bool

@@ -5,35 +5,35 @@ import "math"
 // Gap is the sequences from From up to To, for which a log has no messages.
 type Gap struct{ From, To int64 }
 
-// SetGaps gives the table the gaps that its log has now, in order. It returns the lowest sequence
-// in them that was in no gap before, or the highest int64.
+// SetGaps gives the table the gaps that its log has now, in order. It returns the lowest sequence that is in a
+// gap now and was not before, or math.MaxInt64 if there is none.
 func (t *Table) SetGaps(gaps []Gap) (lostFrom int64) {
 	known := t.gaps
 	lostFrom = math.MaxInt64
 	t.gaps = nil
-	for _, g := range gaps {
-		if g.From >= g.To {
+	for _, gap := range gaps {
+		if gap.From >= gap.To {
 			continue
 		}
-		firstNew := g.From
-		if i, found := known.find(g.From); found {
+		firstNew := gap.From
+		if i, found := known.find(gap.From); found {
 			firstNew = known[i].last + 1
 		}
-		if firstNew < g.To {
+		if firstNew < gap.To {
 			lostFrom = min(lostFrom, firstNew)
 		}
-		if n := len(t.gaps); n > 0 && g.From <= t.gaps[n-1].last+1 {
-			t.gaps[n-1].last = max(t.gaps[n-1].last, g.To-1)
+		if n := len(t.gaps); n > 0 && gap.From <= t.gaps[n-1].last+1 {
+			t.gaps[n-1].last = max(t.gaps[n-1].last, gap.To-1)
 		} else {
-			t.gaps = append(t.gaps, run{g.From, g.To - 1})
+			t.gaps = append(t.gaps, run{gap.From, gap.To - 1})
 		}
 	}
 	return lostFrom
 }
 
-// ForgetFrom is for a log that has lost messages from a sequence on. Nothing says whose they were,
-// so it forgets the ids of every name that has published since, and returns the number of those
-// names. New clients still go on from the highest id.
+// ForgetFrom is called when the log has lost messages from a sequence on. The table can't tell whose they were,
+// so it forgets the ids of every name that has published since, and returns the number of those names. New
+// clients still go on from the highest id.
 func (t *Table) ForgetFrom(sequence int64) (forgot int) {
 	for _, n := range t.names {
 		if n.seen < sequence {

@@ -110,7 +110,7 @@ func (w *world) draw() sent {
 	return s
 }
 
-// step publishes a frame. Unless exact, the table may have given some knowledge up.
+// step publishes a frame. Unless exact is set, the table may have forgotten some ids.
 func (w *world) step(exact bool) {
 	s := w.draw()
 	p, _ := w.table.Attach(s.name, s.role, true)

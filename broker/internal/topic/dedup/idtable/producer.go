@@ -49,9 +49,9 @@ func (f *Frame) risesFrom(last int64) bool {
 	return true
 }
 
-// numbered reports whether the ids of all messages are known. Without Members they are known only
-// if the metadata leaves no room for a gap. Nothing checks such a frame's count, so it is believed
-// only up to the payload's size, or a few bytes could cost a million steps at every load.
+// numbered reports whether the ids of all the frame's messages are known. Without Members they are known only if
+// the metadata leaves no room for a gap. Nothing has checked the count of such a frame, so it is trusted only up
+// to the payload's size. Otherwise a frame of a few bytes could cost a million steps at every load.
 func (f *Frame) numbered() bool {
 	return f.Members != nil || f.HighestID-f.ID == int64(f.Count-1) && f.Count <= max(len(f.Payload), 1)
 }
@@ -196,7 +196,7 @@ func (t *Table) Add(p *Producer, f *Frame, sequence int64) {
 	t.forgot(ForgotBatches, n, t.limitMarks(&p.batches)+t.limitMarks(&p.chunks))
 	t.items += p.items() - before
 	if p.contents.doubtsAny(f) || n.loaded.doubtsAny(f) {
-		t.recognize(&p.contents, f, sequence)
+		t.remember(&p.contents, f, sequence)
 	}
 	t.limitItems()
 }
@@ -229,12 +229,12 @@ func (t *Table) limitRuns(p *Producer) {
 	t.forgot(RaisedFloor, p.name, s.keepLast(t.limits.Runs))
 }
 
-// highestIDs is how far a name has come, as the first release reckons it. That release drops a
-// frame that reaches beyond neither figure, so they must be no higher than it would have made them.
+// highestIDs are the figures that the first release keeps for a name. That release drops a frame unless it
+// exceeds one of them, so they must be no higher than that release would have made them.
 type highestIDs struct {
 	// ID is the highest id in a frame's metadata.
 	ID int64 `json:"id"`
-	// Reach is how far the batches would go if their ids had no gaps.
+	// Reach is the highest id that the batches would hold if their ids had no gaps.
 	Reach int64 `json:"reach"`
 	// Frame is the checksum of the last frame that raised either.
 	Frame uint32 `json:"frame,omitempty"`

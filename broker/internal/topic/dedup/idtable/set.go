@@ -43,14 +43,15 @@ func (r runs) insert(i int, id int64) runs {
 
 // idSet is a set of ids that are not negative.
 type idSet struct {
-	// floor is the lowest id that doesn't count as a member merely for being low.
+	// floor makes every id below it count as a member.
 	floor int64
 	runs  runs
-	// older are earlier lists of runs, oldest first. A set has them only if its ids come in no
-	// order, as hashes do. A short current list keeps adding cheap, and the oldest ids, rather than
-	// the lowest, can be forgotten first.
+	// older are earlier lists of runs, oldest first. A set has them only if its ids come in no order, as hashes
+	// do. Starting a new list keeps insertion cheap, and lets the set forget its oldest ids first instead of its
+	// lowest.
 	older []runs
-	// unordered says that this has happened. Low ids may then be yet to come, so the floor must not rise.
+	// unordered is set once a second list has been started. Low ids may then still come, so the floor must not
+	// rise.
 	unordered bool
 }
 

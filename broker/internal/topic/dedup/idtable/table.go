@@ -22,7 +22,7 @@ type Limits struct {
 // DefaultLimits are those of a topic.
 var DefaultLimits = Limits{Runs: 100_000, Depth: 4000, Marks: 16_000, Items: 1_000_000, Producers: 10_000}
 
-// LossKind is a way in which a table gives up knowledge to stay within its limits.
+// LossKind is a way in which a table forgets something to stay within its limits.
 type LossKind int
 
 // The kinds of loss. Only RaisedFloor can cause a new message to be dropped.
@@ -41,7 +41,7 @@ const (
 
 // Table holds the producers of one topic.
 type Table struct {
-	// OnLoss, if set, is told what is given up. The name is empty if it concerns many producers.
+	// OnLoss, if set, is told what the table forgets. The name is empty if it concerns many producers.
 	OnLoss func(kind LossKind, name string, count int)
 
 	limits                     Limits
@@ -102,9 +102,9 @@ func (t *Table) Current(text string) *Producer {
 	return t.Claim(text, "")
 }
 
-// Attach claims a name and keeps it from being forgotten. A new client, as opposed to one that
-// reconnects, will go on from [Producer.Last]. If claimed is true, a replay would take the
-// producer's frames for another role's, so the caller must record the claim before it adds any.
+// Attach claims a name and keeps it from being forgotten. A new client, unlike one that reconnects, will go on
+// from [Producer.Last]. If claimed is true, the caller must store the claim before it adds a frame. Otherwise a
+// replay would attribute the producer's frames to another role.
 func (t *Table) Attach(text, role string, newClient bool) (p *Producer, claimed bool) {
 	if n := t.names[text]; n != nil && len(n.roles) > 0 {
 		claimed = n.roles[len(n.roles)-1].role != role
@@ -149,9 +149,9 @@ func (n *name) items() int {
 	return items
 }
 
-// LimitProducers forgets the producers that have been silent longest, if there are too many. A
-// client of a forgotten name counts from 0 again, so the caller must see to it that no later
-// load brings back the frames below the returned sequence.
+// LimitProducers forgets the producers that have been silent longest, if there are too many. A client of a
+// forgotten name counts from 0 again, so the caller must make sure that no later load replays the frames below
+// the returned sequence.
 func (t *Table) LimitProducers() (below int64, forgot bool) {
 	if !overflows(t.producers-t.attached, t.limits.Producers) {
 		return 0, false
@@ -175,8 +175,8 @@ func (t *Table) LimitProducers() (below int64, forgot bool) {
 	return below, t.producers < before
 }
 
-// limitItems shortens the longest lists if all together are too long. It raises no floor, since
-// a list may then be shorter than its client's window.
+// limitItems shortens the longest lists if the table has too many items. It raises no floor, because a shortened
+// list may cover fewer ids than its client has in flight, and a floor would drop the late ones.
 func (t *Table) limitItems() {
 	if !overflows(t.items, t.limits.Items) {
 		return

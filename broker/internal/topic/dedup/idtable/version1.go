@@ -7,8 +7,8 @@ import (
 	"github.com/weir/weir/broker/internal/strictjson"
 )
 
-// recordV1 is the first release's record. Its Producers may include frames from Through on, which
-// that release replays to no effect.
+// recordV1 is the first release's record. Its Producers may already reflect frames from Through on; replaying
+// those again changes nothing in that release.
 type recordV1 struct {
 	Through   int64                 `json:"through"`
 	Producers map[string]producerV1 `json:"producers"`
@@ -49,24 +49,24 @@ func DecodeV1(data []byte, limits Limits) (t *Table, through int64, err error) {
 	return t, record.Through, nil
 }
 
-// Recall takes a frame from below the through of a record of format 1.
+// Recall remembers the content of a frame whose sequence is below the Through of a record of format 1.
 func (t *Table) Recall(text string, f *Frame) {
 	n := t.names[text]
 	if n == nil || f.ID < 0 || f.HighestID > n.highest.ID || f.reach() > n.highest.Reach {
 		return // The record doesn't cover it, so deduplication was off.
 	}
-	t.recognize(&n.loaded, f, n.seen)
+	t.remember(&n.loaded, f, n.seen)
 	for _, m := range f.Members {
 		n.loadedLast = max(n.loadedLast, m.SequenceID)
 	}
 }
 
-// ReplayV1 takes a frame from the through of a record of format 1 on.
+// ReplayV1 adds a frame whose sequence is at or above the Through of a record of format 1.
 func (t *Table) ReplayV1(text string, f *Frame, sequence int64) {
 	p := t.Current(text)
 	t.Add(p, f, sequence)
 	if f.ID >= 0 {
-		t.recognize(&p.name.loaded, f, sequence)
+		t.remember(&p.name.loaded, f, sequence)
 	}
 }
 
@@ -80,6 +80,6 @@ func (t *Table) EndReplayV1() {
 	}
 }
 
-// LastV1 is [Producer.Last] for as long as the first release may serve the topic again. That release
-// knows no roles, and would drop all ids up to the highest of any role.
+// LastV1 replaces [Producer.Last] while the cluster can still go back to the first release. That release knows no
+// roles, and would drop all ids up to the highest of any role.
 func (p *Producer) LastV1() int64 { return max(p.Last(), p.name.highest.ID) }

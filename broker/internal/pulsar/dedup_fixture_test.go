@@ -138,7 +138,7 @@ func (s *sentMessages) send(m *pulsar.ProducerMessage) {
 	})
 }
 
-func (s *sentMessages) awaitReceipts() {
+func (s *sentMessages) waitForReceipts() {
 	s.t.Helper()
 	brokertest.Eventually(s.t, "every message to "+s.producer.Topic()+" has a receipt",
 		func() bool { return s.waiting.Load() == 0 })
@@ -187,7 +187,7 @@ func sendIDs(t *testing.T, client pulsar.Client, options pulsar.ProducerOptions,
 		sent.send(&pulsar.ProducerMessage{Payload: fmt.Append(nil, text, id), SequenceID: new(id)})
 	}
 	must(t, sent.producer.FlushWithCtx(brokertest.Context(t)))
-	sent.awaitReceipts()
+	sent.waitForReceipts()
 }
 
 func expectStored(t *testing.T, n *brokertest.Node, want int64) {

@@ -7,8 +7,8 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
-// startTwins gives two connections to a relaying node, and a consumer to subscribe on both.
-func startTwins(t *testing.T, sharing wire.CommandSubscribe_SubType) (n *brokertest.Node, first, second *raw, s *wire.CommandSubscribe) {
+// startDuplicates gives two connections to a relaying node, and a consumer to subscribe on both.
+func startDuplicates(t *testing.T, sharing wire.CommandSubscribe_SubType) (n *brokertest.Node, first, second *raw, s *wire.CommandSubscribe) {
 	t.Helper()
 	n = brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
 	s = subscription("t", 1, sharing)
@@ -21,7 +21,7 @@ func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
 	for _, sharing := range []wire.CommandSubscribe_SubType{wire.CommandSubscribe_Shared, wire.CommandSubscribe_Key_Shared, wire.CommandSubscribe_Failover} {
 		t.Run(sharing.String(), func(t *testing.T) {
 			t.Parallel()
-			n, first, second, s := startTwins(t, sharing)
+			n, first, second, s := startDuplicates(t, sharing)
 			attach := func(r *raw) *wire.MessageIdData {
 				r.subscribe(s)
 				if sharing == wire.CommandSubscribe_Failover {
@@ -39,9 +39,9 @@ func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
 	}
 }
 
-func TestAnIdleTwinKeepsNothingThatComesLater(t *testing.T) {
+func TestAnIdleDuplicateAttachmentKeepsNothingThatComesLater(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
+	n, first, second, s := startDuplicates(t, wire.CommandSubscribe_Shared)
 	first.subscribe(s)
 	first.flow(1, 10)
 	first.sync()
@@ -52,15 +52,15 @@ func TestAnIdleTwinKeepsNothingThatComesLater(t *testing.T) {
 	second.delivery()
 }
 
-func TestAShelvedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
+func TestADetachedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
 	t.Parallel()
 	for name, sign := range map[string]func(first, second *raw){
-		"it speaks":       func(first, _ *raw) { first.flow(1, 1) },
-		"its twin leaves": func(_, second *raw) { second.socket.Close() },
+		"it speaks":            func(first, _ *raw) { first.flow(1, 1) },
+		"the later one leaves": func(_, second *raw) { second.socket.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
+			_, first, second, s := startDuplicates(t, wire.CommandSubscribe_Shared)
 			first.subscribe(s)
 			second.subscribe(s)
 			sign(first, second)
@@ -71,7 +71,7 @@ func TestAShelvedConsumerOfAnotherClientIsBroughtBack(t *testing.T) {
 
 func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.CommandSubscribe_Shared)
+	n, first, second, s := startDuplicates(t, wire.CommandSubscribe_Shared)
 	first.subscribe(s)
 	second.subscribe(s)
 	for range 3 {
@@ -85,9 +85,9 @@ func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
 	}
 }
 
-func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
+func TestAnExclusiveConsumerGivesWayToItsDuplicateOnlyAfterASilence(t *testing.T) {
 	t.Parallel()
-	n, first, second, s := startTwins(t, wire.CommandSubscribe_Exclusive)
+	n, first, second, s := startDuplicates(t, wire.CommandSubscribe_Exclusive)
 	fill(t, n, "t", 1, batch(1, 1))
 	first.subscribe(s)
 	first.flow(1, 10)
@@ -105,7 +105,7 @@ func TestAnExclusiveConsumerGivesWayToItsTwinOnlyAfterASilence(t *testing.T) {
 	second.send(wire.TypeSubscribe, s)
 	second.expectFailure(wire.ServerError_ServiceNotReady, "on another connection")
 
-	brokertest.Eventually(t, "the twin gets in", func() bool {
+	brokertest.Eventually(t, "the second consumer is attached", func() bool {
 		second.send(wire.TypeSubscribe, s)
 		f, err := second.in.Next(1 << 20)
 		must(t, err)
@@ -127,7 +127,7 @@ func TestAProducerThatReconnectsTwiceReplacesItselfQuietly(t *testing.T) {
 	for name, namedByUser := range map[string]bool{"its user's name": true, "a name made up": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, first, second, _ := startTwins(t, wire.CommandSubscribe_Shared)
+			_, first, second, _ := startDuplicates(t, wire.CommandSubscribe_Shared)
 			publish := func(r *raw, sequenceID uint64, answer wire.Type) {
 				t.Helper()
 				r.write(sendFrame(1, sequenceID, batch(1, 1)))
