@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
@@ -21,14 +22,14 @@ var challenge = wire.Encode(wire.TypeAuthChallenge, &wire.CommandAuthChallenge{
 // doesn't trust the relaying node to name the role.
 func (c *conn) authenticate(connect *wire.CommandConnect) (auth.Identity, error) {
 	if err := gate.Refusal(c.socket); err != nil {
-		return auth.Identity{}, refuse(wire.ServerError_TooManyRequests, "%v", err)
+		return auth.Identity{}, errkind.TooManyRequests.Errorf("%v", err)
 	}
 	id, err := c.server.config.Guard.Authenticate(string(connect.AuthData))
 	method := connect.GetAuthMethodName()
 	if err != nil && method != tokenMethod && method != "none" && method != "" {
-		return id, refuse(wire.ServerError_AuthenticationError, "Weir authenticates by token, not by %.20q", method)
+		return id, errkind.Unauthenticated.Errorf("Weir authenticates by token, not by %.20q", method)
 	} else if err != nil {
-		return id, refuse(wire.ServerError_AuthenticationError, "%v", err)
+		return id, errkind.Unauthenticated.Errorf("%v", err)
 	}
 	return id, nil
 }
@@ -36,11 +37,11 @@ func (c *conn) authenticate(connect *wire.CommandConnect) (auth.Identity, error)
 // closeUnauthorized ends a connection whose token or rights are no longer valid. The client reconnects, and can
 // then do whatever it is still allowed to.
 func (c *conn) closeUnauthorized(cause error) {
-	code := wire.ServerError_AuthenticationError
+	kind := errkind.Unauthenticated
 	if _, denied := errors.AsType[*auth.Denial](cause); denied {
-		code = wire.ServerError_AuthorizationError
+		kind = errkind.Forbidden
 	}
-	c.logEnd(c.refuseConnection(refuse(code, "%v", cause)))
+	c.logEnd(c.refuseConnection(kind.Errorf("%v", cause)))
 	c.cancel()
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
@@ -126,11 +127,11 @@ func (c *conn) readConnect() (wire.Frame, *wire.CommandConnect, error) {
 		c.redirectHTTP()
 		return frame, nil, io.EOF
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return frame, nil, refuse(wire.ServerError_NotAllowedError, "no CONNECT within %v", handshakeTimeout)
+		return frame, nil, errkind.InvalidRequest.Errorf("no CONNECT within %v", handshakeTimeout)
 	case err != nil:
 		return frame, nil, err
 	case frame.Type != wire.TypeConnect || frame.PayloadSize > 0:
-		return frame, nil, c.refuseConnection(refuse(wire.ServerError_NotAllowedError, "the first command must be a plain CONNECT, not one of type %d", frame.Type))
+		return frame, nil, c.refuseConnection(errkind.InvalidRequest.Errorf("the first command must be a plain CONNECT, not one of type %d", frame.Type))
 	}
 	_ = c.socket.SetDeadline(time.Time{})
 	connect := new(wire.CommandConnect)
@@ -157,7 +158,7 @@ func (c *conn) refuseConnection(err error) error {
 // handle acts on one command. An error ends the connection.
 func (c *conn) handle(f wire.Frame) error {
 	if f.PayloadSize > 0 && f.Type != wire.TypeSend {
-		return refuse(wire.ServerError_NotAllowedError, "a command of type %d can't have a payload", f.Type)
+		return errkind.InvalidRequest.Errorf("a command of type %d can't have a payload", f.Type)
 	}
 	switch f.Type {
 	case wire.TypeSend:
@@ -204,11 +205,11 @@ func (c *conn) handle(f wire.Frame) error {
 	}
 	if feature := f.Type.Feature(); feature != "" {
 		return decode(f, func(r *wire.UnsupportedRequest, _ int) {
-			c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "Weir doesn't support %s", feature))
+			c.answer(r.GetRequestId(), errkind.InvalidRequest.Errorf("Weir doesn't support %s", feature))
 		})
 	}
 	// Without a request id to answer, closing is the only way not to leave the client waiting.
-	return c.refuseConnection(refuse(wire.ServerError_NotAllowedError, "Weir doesn't serve commands of type %d on an open connection", f.Type))
+	return c.refuseConnection(errkind.InvalidRequest.Errorf("Weir doesn't serve commands of type %d on an open connection", f.Type))
 }
 
 // decode hands a frame's command, and its size, to a handler.
@@ -260,10 +261,11 @@ func (c *conn) info(properties []*wire.KeyValue) topic.ClientInfo {
 	return topic.ClientInfo{Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties)}
 }
 
-// logEnd logs why a connection ends. It warns only if the client is at fault.
+// logEnd logs why a connection ends. It warns only if the client is at fault. An error with a kind
+// counts as that, because only the server's own refusals have one here.
 func (c *conn) logEnd(cause error) {
 	level := zap.DebugLevel
-	if _, refused := errors.AsType[*refusal](cause); refused || errors.Is(cause, wire.ErrMalformed) {
+	if _, refused := errors.AsType[*errkind.Error](cause); refused || errors.Is(cause, wire.ErrMalformed) {
 		level = zap.WarnLevel
 		c.server.faults.Add(1)
 	} else if errors.Is(cause, io.ErrUnexpectedEOF) {

@@ -91,7 +91,7 @@ func (c *conn) consumer(id uint64) (*consumer, error) {
 		con.duplicate.markHeard()
 		return con, nil
 	}
-	return nil, refuse(wire.ServerError_ConsumerNotFound, "consumer %d is not open on this connection", id)
+	return nil, errkind.ConsumerNotFound.Errorf("consumer %d is not open on this connection", id)
 }
 
 func (c *conn) closeConsumer(r *wire.CommandCloseConsumer, size int) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
-// codes maps each kind of topic error to the code that makes clients do the right thing.
+// codes maps each kind of error to the code that makes clients do the right thing.
 var codes = map[errkind.Kind]wire.ServerError{
 	errkind.Unavailable:          wire.ServerError_ServiceNotReady,
 	errkind.NotOwner:             wire.ServerError_ServiceNotReady,
@@ -29,21 +28,15 @@ var codes = map[errkind.Kind]wire.ServerError{
 	errkind.Terminated:           wire.ServerError_TopicTerminatedError,
 	errkind.QuotaHeld:            wire.ServerError_ProducerBlockedQuotaExceededError,
 	errkind.QuotaRefused:         wire.ServerError_ProducerBlockedQuotaExceededException,
+	errkind.ConsumerNotFound:     wire.ServerError_ConsumerNotFound,
+	errkind.Unauthenticated:      wire.ServerError_AuthenticationError,
+	errkind.Forbidden:            wire.ServerError_AuthorizationError,
+	errkind.TooManyRequests:      wire.ServerError_TooManyRequests,
+	errkind.Unreadable:           wire.ServerError_ChecksumError,
+	errkind.Internal:             wire.ServerError_UnknownError,
 }
 
-// refusal is an error that the server itself raises.
-type refusal struct {
-	code wire.ServerError
-	text string
-}
-
-func (r *refusal) Error() string { return r.text }
-
-func refuse(code wire.ServerError, format string, args ...any) error {
-	return &refusal{code, fmt.Sprintf(format, args...)}
-}
-
-var errTransactions = refuse(wire.ServerError_NotAllowedError, "Weir doesn't support transactions")
+var errTransactions = errkind.InvalidRequest.Errorf("Weir doesn't support transactions")
 
 // codeNames matches the names that the Go client looks for in an error's text to decide that it must not retry.
 // The text may quote a topic or a subscription with such a name, so explain puts them in lower case.
@@ -53,9 +46,7 @@ var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated
 // explain returns the code and the text that tell a client of err.
 func explain(err error) (*wire.ServerError, *string) {
 	code, text := codes[errkind.Of(err)], cmp.Or(err.Error(), "failed")
-	if r, ok := errors.AsType[*refusal](err); ok {
-		code = r.code
-	} else if _, denied := errors.AsType[*auth.Denial](err); denied {
+	if _, denied := errors.AsType[*auth.Denial](err); denied {
 		code = wire.ServerError_AuthorizationError
 	} else if errors.Is(err, context.DeadlineExceeded) {
 		text = "the broker gave up waiting for the topic's owner or its storage; its /readyz says why: " + text

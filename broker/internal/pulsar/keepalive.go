@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
@@ -79,7 +80,7 @@ func (k *keepAlive) check() {
 		c.out.Send(pong)
 		k.timer.Reset(pausedPongInterval)
 	case silence >= dropAfter:
-		c.logEnd(refuse(wire.ServerError_UnknownError, "the client has been silent for %v, and has not answered a ping", dropAfter))
+		c.logEnd(errkind.Internal.Errorf("the client has been silent for %v, and has not answered a ping", dropAfter))
 		c.cancel()
 	case silence >= pingAfter:
 		c.out.Send(ping)

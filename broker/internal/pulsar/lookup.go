@@ -90,7 +90,7 @@ func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 		frame := wire.Encode(wire.TypeGetTopicsOfNamespaceResponse, answer)
 		if limit := c.server.config.MaxMessageSize; len(frame) > limit+wire.Padding {
 			// The client would drop the connection at a frame of this size.
-			c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "the names of the %d topics in %s take more than --max-message-size, %d",
+			c.answer(r.GetRequestId(), errkind.InvalidRequest.Errorf("the names of the %d topics in %s take more than --max-message-size, %d",
 				len(answer.Topics), r.GetNamespace(), limit))
 			return
 		}

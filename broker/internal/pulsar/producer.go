@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -47,7 +48,7 @@ type producer struct {
 func (c *conn) openProducer(r *wire.CommandProducer, size int) {
 	access, known := accessModes[r.GetProducerAccessMode()]
 	if !known {
-		c.answer(r.GetRequestId(), refuse(wire.ServerError_NotAllowedError, "unknown producer access mode %d", r.GetProducerAccessMode()))
+		c.answer(r.GetRequestId(), errkind.InvalidRequest.Errorf("unknown producer access mode %d", r.GetProducerAccessMode()))
 		return
 	}
 	relayed := c.relaying()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
@@ -25,13 +26,13 @@ func (c *conn) publish(f wire.Frame) error {
 	switch {
 	case p == nil && (!c.producers.used || send.ProducerID > c.producers.highest):
 		// Only the reader writes used and highest, so it needs no lock to read them.
-		return refuse(wire.ServerError_NotAllowedError, "a SEND for producer %d, which was never opened", send.ProducerID)
+		return errkind.InvalidRequest.Errorf("a SEND for producer %d, which was never opened", send.ProducerID)
 	case p == nil: // The SEND was in flight when the producer was closed. The client will send it again.
 		return c.in.Discard(f.PayloadSize)
 	case send.Transactional:
 		return p.reject(send, errTransactions)
 	case f.PayloadSize > c.maxStoredFrame():
-		return p.reject(send, refuse(wire.ServerError_NotAllowedError, "a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
+		return p.reject(send, errkind.InvalidRequest.Errorf("a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
 	}
 
 	e, err := c.readEntry(f.PayloadSize)
@@ -46,11 +47,11 @@ func (c *conn) publish(f wire.Frame) error {
 	}
 	if err != nil {
 		c.server.memory.Publishes.Release(int64(len(e)))
-		code := wire.ServerError_NotAllowedError
+		kind := errkind.InvalidRequest
 		if errors.Is(err, message.ErrChecksum) {
-			code = wire.ServerError_ChecksumError
+			kind = errkind.Unreadable
 		}
-		return p.reject(send, refuse(code, "%v", err))
+		return p.reject(send, kind.Errorf("%v", err))
 	}
 	if p.mayBeDuplicate() {
 		p.lastPublish.Store(int64(time.Since(p.since)))
@@ -136,12 +137,12 @@ func (c *conn) readLarge(payload []byte, cost int64) error {
 		return err
 	}
 	if !memory.Stalled.TryAcquire(cost) {
-		return refuse(wire.ServerError_UnknownError, "a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
+		return errkind.Internal.Errorf("a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
 	}
 	defer memory.Stalled.Release(cost)
 	_, err = c.readWithin(publishTimeout, payload[n:])
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return refuse(wire.ServerError_UnknownError, "a message of %d bytes took over %v to arrive", len(payload), publishTimeout)
+		return errkind.Internal.Errorf("a message of %d bytes took over %v to arrive", len(payload), publishTimeout)
 	} else if err != nil {
 		return err
 	}

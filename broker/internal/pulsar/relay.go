@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
@@ -46,7 +47,7 @@ func (c *conn) relayTarget(address string) (string, error) {
 	if target == "" && address != relayLabel(config.Self) {
 		// This node's metadata may be stale, or the member was just removed. The client must retry, and after a
 		// NotAllowedError a consumer never would.
-		return "", refuse(wire.ServerError_ServiceNotReady, "%.200q is not a member of this cluster, as far as this node knows", address)
+		return "", errkind.Unavailable.Errorf("%.200q is not a member of this cluster, as far as this node knows", address)
 	}
 	return target, nil
 }
@@ -58,7 +59,7 @@ func (c *conn) relay(node string, connect wire.Frame) error {
 	defer cancel()
 	owner, err := c.server.config.Peers.Dial(ctx, node, peer.Relay)
 	if err != nil {
-		return c.refuseConnection(refuse(wire.ServerError_ServiceNotReady, "can't relay the connection: %v", err))
+		return c.refuseConnection(errkind.Unavailable.Errorf("can't relay the connection: %v", err))
 	}
 	defer owner.Close()
 	defer context.AfterFunc(c.ctx, func() { owner.Close() })()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/catalog"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/metadata"
@@ -76,5 +77,5 @@ func (c *conn) findSchema(ctx context.Context, r *wire.CommandGetSchema) (metada
 	case versionSize:
 		return c.server.config.Catalog.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.SchemaVersion)))
 	}
-	return metadata.Schema{}, refuse(wire.ServerError_TopicNotFound, "a schema version has %d bytes, not %d", versionSize, len(r.SchemaVersion))
+	return metadata.Schema{}, errkind.NotFound.Errorf("a schema version has %d bytes, not %d", versionSize, len(r.SchemaVersion))
 }

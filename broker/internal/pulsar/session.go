@@ -77,13 +77,13 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	former := table.byID[id]
 	switch {
 	case former != nil && former.topic != name:
-		c.answer(request, refuse(wire.ServerError_NotAllowedError, "%s id %d is in use for topic %s", table.noun, id, former.topic))
+		c.answer(request, errkind.InvalidRequest.Errorf("%s id %d is in use for topic %s", table.noun, id, former.topic))
 	// A repeated request for a producer gets the same answer again. A consumer is attached anew instead, because
 	// its client has dropped its queued messages and its permits.
 	case former != nil && former.attachment != nil && table != &c.consumers && !former.superseded.Load():
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
-		c.answer(request, refuse(wire.ServerError_NotAllowedError, "the connection has its limit of %d %ss", maxSessions, table.noun))
+		c.answer(request, errkind.InvalidRequest.Errorf("the connection has its limit of %d %ss", maxSessions, table.noun))
 	default:
 		ctx, cancel := context.WithCancel(c.ctx)
 		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, openDone: make(chan struct{})}

@@ -43,7 +43,7 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 			c.server.duplicates.record(key, con)
 		case hasDuplicate && (kind == errkind.ConsumerBusy || kind == errkind.RangeConflict):
 			// After either of these errors the Go client would never retry.
-			err = refuse(wire.ServerError_ServiceNotReady, "subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
+			err = errkind.Unavailable.Errorf("subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
 		}
 		return con, err
 	})
@@ -52,7 +52,7 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 func (c *conn) subscribeOptions(r *wire.CommandSubscribe) (topic.SubscribeOptions, error) {
 	kind, known := subscriptionTypes[r.GetSubType()]
 	if !known {
-		return topic.SubscribeOptions{}, refuse(wire.ServerError_NotAllowedError, "unknown subscription type %d", r.GetSubType())
+		return topic.SubscribeOptions{}, errkind.InvalidRequest.Errorf("unknown subscription type %d", r.GetSubType())
 	}
 	ranges, err := slotRanges(r.KeySharedMeta)
 	return topic.SubscribeOptions{
@@ -74,13 +74,13 @@ func slotRanges(keys *wire.KeySharedMeta) ([]dispatcher.SlotRange, error) {
 		return nil, nil
 	}
 	if len(keys.HashRanges) == 0 {
-		return nil, refuse(wire.ServerError_ConsumerAssignError, "a sticky consumer must claim a range of keys")
+		return nil, errkind.RangeConflict.Errorf("a sticky consumer must claim a range of keys")
 	}
 	ranges := make([]dispatcher.SlotRange, len(keys.HashRanges))
 	for i, slots := range keys.HashRanges {
 		first, last := slots.GetStart(), slots.GetEnd()
 		if min(first, last) < 0 || max(first, last) > math.MaxUint16 {
-			return nil, refuse(wire.ServerError_ConsumerAssignError, "key range [%d, %d] is outside [0, %d]", first, last, math.MaxUint16)
+			return nil, errkind.RangeConflict.Errorf("key range [%d, %d] is outside [0, %d]", first, last, math.MaxUint16)
 		}
 		ranges[i] = dispatcher.SlotRange{First: uint16(first), Last: uint16(last)}
 	}
@@ -108,7 +108,7 @@ func seekPosition(r *wire.CommandSeek) (topic.Position, error) {
 	case r.MessagePublishTime != nil:
 		return topic.Position{Time: time.UnixMilli(min(max(r.GetMessagePublishTime(), 0), lastMillis))}, nil
 	}
-	return topic.Position{}, refuse(wire.ServerError_NotAllowedError, "a seek needs a message id or a time")
+	return topic.Position{}, errkind.InvalidRequest.Errorf("a seek needs a message id or a time")
 }
 
 func toID(p *wire.MessageIdData) topic.ID {
