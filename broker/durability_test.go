@@ -30,10 +30,7 @@ func cutPower(n *brokertest.Node, disk **memfs.FS) {
 
 func durableStats(t *testing.T, n *brokertest.Node) topic.Stats {
 	t.Helper()
-	loaded, err := n.Topics.Open(brokertest.Context(t), durableTopic, false)
-	if err != nil {
-		t.Fatal(err)
-	}
+	loaded := must(n.Topics.Open(brokertest.Context(t), durableTopic, false))
 	return loaded.Stats()
 }
 
@@ -187,9 +184,7 @@ func TestMemoryIsGivenBackOnceClientsAreGone(t *testing.T) {
 		consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"})
 		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
 		// Larger than the whole share for publishes, and than the one for reads.
-		if _, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, 4<<20)}); err != nil {
-			t.Fatal(err)
-		}
+		must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, 4<<20)}))
 		if message, err := consumer.Receive(brokertest.Context(t)); err != nil || len(message.Payload()) != 4<<20 {
 			t.Fatalf("%s gave %v", name, err)
 		}

@@ -27,7 +27,6 @@ var writeFixture = flag.Bool("write-fixture", false, "make testdata/format-1 ane
 
 const (
 	fixtureArchive = "testdata/format-1/data.zip"
-	fixtureTopics  = "persistent://public/default/"
 	fixtureOrders  = 300
 	fixtureEvents  = 10
 )
@@ -66,9 +65,9 @@ func makeFixture(t *testing.T) {
 	ctx := brokertest.Context(t)
 	for _, command := range []metadata.Command{
 		metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: fixturePolicies},
-		metadata.SetPartitions{Name: fixtureTopics + "parts", Partitions: 2},
-		metadata.CreateTopic{Name: fixtureTopics + "orders"},
-		metadata.UpdatePolicies{Target: fixtureTopics + "orders", Set: metadata.Policies{Deduplication: new(true)}},
+		metadata.SetPartitions{Name: inDefault + "parts", Partitions: 2},
+		metadata.CreateTopic{Name: inDefault + "orders"},
+		metadata.UpdatePolicies{Target: inDefault + "orders", Set: metadata.Policies{Deduplication: new(true)}},
 	} {
 		succeeds(t, "propose", n.Group.Propose(ctx, command))
 	}
@@ -145,10 +144,10 @@ func checkFixture(t *testing.T, n *brokertest.Node) {
 	ctx, state := brokertest.Context(t), n.Group.State()
 	want := fixturePolicies
 	want.Deduplication = new(true)
-	if got := state.PoliciesOf(fixtureTopics + "orders"); !reflect.DeepEqual(got, want) {
+	if got := state.PoliciesOf(inDefault + "orders"); !reflect.DeepEqual(got, want) {
 		t.Errorf("the policies are %+v", got)
 	}
-	if len(state.Schemas(fixtureTopics+"orders")) != 1 {
+	if len(state.Schemas(inDefault+"orders")) != 1 {
 		t.Error("the schema is gone")
 	}
 
@@ -164,7 +163,7 @@ func checkFixture(t *testing.T, n *brokertest.Node) {
 		}
 	}
 	brokertest.Expect(t, billing, fixtureOrders, fixtureOrders+1)
-	if counted := must(n.Topics.Open(ctx, fixtureTopics+"orders", false)).Stats().Messages; counted != fixtureOrders+1 {
+	if counted := must(n.Topics.Open(ctx, inDefault+"orders", false)).Stats().Messages; counted != fixtureOrders+1 {
 		t.Errorf("the topic counts %d messages", counted)
 	}
 	partitions := must(client.TopicPartitions("parts"))

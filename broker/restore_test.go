@@ -38,10 +38,7 @@ func startBackups(t *testing.T, size int, replication metadata.Replication, opti
 }
 
 func (b *backups) health(n *brokertest.Node) string {
-	response, err := http.Get(n.HTTPURL() + "/weir/v1/cluster/health")
-	succeeds(b.t, "ask for health", err)
-	defer response.Body.Close()
-	return strings.TrimSpace(string(must(io.ReadAll(response.Body))))
+	return strings.TrimSpace(fetchPage(b.t, n, "/weir/v1/cluster/health"))
 }
 
 func (b *backups) waitForHealth() {

@@ -53,14 +53,8 @@ func TestPeerPortOfALoneNodeIsNoWayAroundTokens(t *testing.T) {
 				n.Config.ClusterSecret = ""
 			}
 		})
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		guest, err := peer.New(peer.Config{Listener: listener, Node: "guest", Peers: map[string]string{"n1": n.PeerAddr()}, Log: n.Config.Logger})
-		if err != nil {
-			t.Fatal(err)
-		}
+		listener := must(net.Listen("tcp", "127.0.0.1:0"))
+		guest := must(peer.New(peer.Config{Listener: listener, Node: "guest", Peers: map[string]string{"n1": n.PeerAddr()}, Log: n.Config.Logger}))
 		if _, err := guest.Dial(brokertest.Context(t), "n1", peer.Admin); (err != nil) != tokens {
 			t.Errorf("tokens %v: %v", tokens, err)
 		}
@@ -84,9 +78,7 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
 		brokertest.Publish(t, producer, 0, 200)
 		large := bytes.Repeat([]byte("x"), 2<<20)
-		if _, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: large}); err != nil {
-			t.Fatal(err)
-		}
+		must(producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: large}))
 		brokertest.Expect(t, consumer, 0, 200) // at the address that the move named
 		if m, err := consumer.Receive(brokertest.Context(t)); err != nil || !bytes.Equal(m.Payload(), large) {
 			t.Fatalf("the large message: %v", err)
@@ -112,10 +104,7 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
 	old, fresh := brokertest.NewCertificate(t), brokertest.NewCertificate(t)
 	n := brokertest.Start(t, old.Serve)
-	open, err := nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(), nats.Timeout(brokertest.Patience))
-	if err != nil {
-		t.Fatal(err)
-	}
+	open := must(nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(), nats.Timeout(brokertest.Patience)))
 	defer open.Close()
 	serves := func(addr string, c brokertest.Certificate) bool {
 		conn, err := tls.Dial("tcp", addr, c.Trust)
@@ -168,10 +157,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) {
 		n.Hooks.Limits = func(l *gate.Limits) { *l = gate.Limits{Messaging: 1, HTTP: 1} }
 	})
-	holder, err := nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Patience))
-	if err != nil {
-		t.Fatal(err)
-	}
+	holder := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Patience)))
 	defer holder.Close()
 	client := &http.Client{Transport: &http.Transport{}}
 	response, err := client.Get(n.HTTPURL() + "/healthz")

@@ -15,10 +15,7 @@ import (
 
 func TestStartNamesTheCauseInOneLine(t *testing.T) {
 	running := brokertest.Start(t)
-	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	taken := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
 
 	for want, change := range map[string]func(*broker.Config){
@@ -74,10 +71,7 @@ func TestNodeWithoutOneOfItsDirectoriesRefusesToStart(t *testing.T) {
 
 func TestCloseLeavesNoGoroutine(t *testing.T) {
 	before := goleak.IgnoreCurrent()
-	node, err := broker.Start(t.Context(), broker.Config{DataDir: t.TempDir()})
-	if err != nil {
-		t.Fatal(err)
-	}
+	node := must(broker.Start(t.Context(), broker.Config{DataDir: t.TempDir()}))
 	if err := node.WaitReady(brokertest.Context(t)); err != nil {
 		t.Error(err)
 	}

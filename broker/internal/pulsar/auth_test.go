@@ -99,13 +99,20 @@ func TestRefusedSessionGivesNoHoldOnItsTopic(t *testing.T) {
 	r.expectFailure(wire.ServerError_ConsumerNotFound, "")
 }
 
-func TestStockClientAgainstEveryRoleThroughARelay(t *testing.T) {
-	certificate := brokertest.NewCertificate(t)
-	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens, certificate.Serve, func(n *brokertest.Node) { n.Config.Relay = true })
+// startRelayWithRoles starts a relaying cluster, and returns a node that doesn't own topic t, and the owner.
+func startRelayWithRoles(t *testing.T, options ...brokertest.Option) (*brokertest.Node, metadata.Node) {
+	options = append(options, brokertest.WithTokens, func(n *brokertest.Node) { n.Config.Relay = true })
+	cluster := brokertest.StartCluster(t, 3, options...)
 	cluster[0].GrantRoles()
 	owner, err := cluster[0].Balancer.Owner(brokertest.Context(t), "persistent://public/default/t")
 	must(t, err)
-	front := cluster[slices.IndexFunc(cluster, func(n *brokertest.Node) bool { return n.Config.NodeID != owner.Node.Name })]
+	front := slices.IndexFunc(cluster, func(n *brokertest.Node) bool { return n.Config.NodeID != owner.Node.Name })
+	return cluster[front], owner.Node
+}
+
+func TestStockClientAgainstEveryRoleThroughARelay(t *testing.T) {
+	certificate := brokertest.NewCertificate(t)
+	front, _ := startRelayWithRoles(t, certificate.Serve)
 	for _, role := range brokertest.Roles {
 		client := brokertest.PulsarClientAs(t, front.PulsarURL(), certificate.Trust, brokertest.As(role))
 		check := func(what, roles string, opened interface{ Close() }, err error) {
@@ -135,14 +142,10 @@ func TestStockClientAgainstEveryRoleThroughARelay(t *testing.T) {
 }
 
 func TestOwnerOfARelayedConnectionEndsItWithItsGrant(t *testing.T) {
-	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens, func(n *brokertest.Node) { n.Config.Relay = true })
-	cluster[0].GrantRoles()
-	owner, err := cluster[0].Balancer.Owner(brokertest.Context(t), "persistent://public/default/t")
-	must(t, err)
-	front := cluster[slices.IndexFunc(cluster, func(n *brokertest.Node) bool { return n.Config.NodeID != owner.Node.Name })]
+	front, owner := startRelayWithRoles(t)
 	via := func(token string) *wire.CommandConnect {
 		connect := offer(token)
-		connect.ProxyToBrokerUrl = &owner.Node.PulsarAddr
+		connect.ProxyToBrokerUrl = &owner.PulsarAddr
 		return connect
 	}
 	for cause, token := range map[string]string{

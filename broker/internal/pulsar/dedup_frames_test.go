@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
-	"sync"
 	"testing"
 	"time"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
-	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
 
@@ -55,7 +53,7 @@ func (r *raw) sendAs(name string, attempt uint64, frames ...[]byte) (last int64)
 	for range frames {
 		r.next(wire.TypeSendReceipt)
 	}
-	r.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: new(uint64(0)), RequestId: request})
+	r.closeProducer(0)
 	r.next(wire.TypeSuccess)
 	return last
 }
@@ -132,50 +130,23 @@ func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
 	})
 }
 
-// pausedDisk syncs none of the files that it has made while syncs is locked.
-type pausedDisk struct {
-	vfs.OS
-	syncs *sync.RWMutex
-}
-
-type pausedFile struct {
-	vfs.File
-	syncs *sync.RWMutex
-}
-
-func (d pausedDisk) Create(path string) (vfs.File, error) {
-	f, err := d.OS.Create(path)
-	return pausedFile{f, d.syncs}, err
-}
-
-func (d pausedDisk) Edit(path string) (vfs.File, error) {
-	f, err := d.OS.Edit(path)
-	return pausedFile{f, d.syncs}, err
-}
-
-func (f pausedFile) Sync() error {
-	f.syncs.RLock()
-	defer f.syncs.RUnlock()
-	return f.File.Sync()
-}
-
 func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
-		var syncs sync.RWMutex
+		disk := new(brokertest.SlowDisk)
 		n := brokertest.Start(t, version, func(n *brokertest.Node) {
-			n.Hooks.Store = func(c *store.Config) { c.FS = pausedDisk{syncs: &syncs} }
+			n.Hooks.Store = func(c *store.Config) { c.FS = disk }
 		})
 		r, open := connect(t, n), producerRequest("t", 0)
 		open.ProducerName = new("p")
 		r.openProducer(open)
 		frame := func(id uint64) []byte { return sendFrame(0, id, singleFrame("p", id, 1, "x")) }
-		syncs.Lock()
+		disk.Delay(time.Hour)
 		r.write(frame(0))
 		r.sync()
 		setDeduplication(t, n, true)
 		_, confirmed := openTopic(t, n, "t").View().Bounds()
-		syncs.Unlock()
+		disk.Delay(0)
 		if confirmed != 0 {
 			t.Fatal("the publish was not in flight")
 		}
@@ -192,9 +163,9 @@ func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
 // Until its claim is durable, a replay would take a role's messages for those of the role before it.
 func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 	t.Parallel()
-	var syncs sync.RWMutex
+	disk := new(brokertest.SlowDisk)
 	n := brokertest.Start(t, func(n *brokertest.Node) {
-		n.Hooks.Store = func(c *store.Config) { c.FS = pausedDisk{syncs: &syncs} }
+		n.Hooks.Store = func(c *store.Config) { c.FS = disk }
 	})
 	setDeduplication(t, n, true)
 	connect(t, n).sendAs("p", 0, singleFrame("p", 0, 1, "x"))
@@ -208,9 +179,9 @@ func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 		}
 		return err
 	}
-	syncs.Lock()
+	disk.Delay(time.Hour)
 	first, second := attach(50*time.Millisecond), attach(50*time.Millisecond)
-	syncs.Unlock()
+	disk.Delay(0)
 	if first == nil || second == nil {
 		t.Errorf("while the disk syncs nothing, the attempts gave %v and %v", first, second)
 	}

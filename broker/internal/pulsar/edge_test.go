@@ -14,58 +14,40 @@ import (
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/vfs"
-	"github.com/weir/weir/metadata"
 )
+
+// expectStoredAfter sends one batch with these ids, and checks how many messages the topic has had.
+func (s stock) expectStoredAfter(want int64, ids ...int64) {
+	s.Helper()
+	sendIDs(s.T, s.client, pulsar.ProducerOptions{}, "x", ids...)
+	expectStored(s.T, s.node, want)
+}
 
 // The Go and C++ clients name only the first sequence id of a batch.
 func TestDeduplicationKeepsThePartOfABatchThatIsNotStored(t *testing.T) {
 	s := start(t)
-	must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{Target: "public/default", Set: metadata.Policies{Deduplication: new(true)}}))
-	expectEnd := func(from, to, want int64) {
-		t.Helper()
-		p := s.producer(pulsar.ProducerOptions{Name: "p", BatchingMaxPublishDelay: time.Hour})
-		defer p.Close()
-		for id := from; id < to; id++ {
-			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
-		}
-		must(t, p.FlushWithCtx(brokertest.Context(t)))
-		if _, end := openTopic(t, s.node, "t").View().Bounds(); end != want {
-			t.Fatalf("after the ids [%d, %d) the topic has %d messages, want %d", from, to, end, want)
-		}
-	}
-	expectEnd(0, 3, 3)
-	expectEnd(0, 3, 3)
-	expectEnd(0, 5, 5)
+	setDeduplication(t, s.node, true)
+	s.expectStoredAfter(3, 0, 1, 2)
+	s.expectStoredAfter(3, 0, 1, 2)
+	s.expectStoredAfter(5, 0, 1, 2, 3, 4)
 	s.node.Restart() // replays the messages
-	expectEnd(0, 5, 5)
+	s.expectStoredAfter(5, 0, 1, 2, 3, 4)
 	openTopic(t, s.node, "t").Unload(brokertest.Context(t)) // writes a snapshot
-	expectEnd(0, 5, 5)
-	expectEnd(5, 6, 6)
+	s.expectStoredAfter(5, 0, 1, 2, 3, 4)
+	s.expectStoredAfter(6, 5)
 }
 
 func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	s := start(t)
-	must(t, s.node.Group.Propose(brokertest.Context(t), metadata.UpdatePolicies{Target: "public/default", Set: metadata.Policies{Deduplication: new(true)}}))
-	expectEnd := func(want int64, ids ...int64) {
-		t.Helper()
-		p := s.producer(pulsar.ProducerOptions{Name: "p", BatchingMaxPublishDelay: time.Hour})
-		defer p.Close()
-		for _, id := range ids {
-			p.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte("x"), SequenceID: new(id)}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
-		}
-		must(t, p.FlushWithCtx(brokertest.Context(t)))
-		if _, end := openTopic(t, s.node, "t").View().Bounds(); end != want {
-			t.Fatalf("after the ids %v the topic has %d messages, want %d", ids, end, want)
-		}
-	}
-	expectEnd(3, 100, 150, 200)
-	expectEnd(4, 100, 250)
+	setDeduplication(t, s.node, true)
+	s.expectStoredAfter(3, 100, 150, 200)
+	s.expectStoredAfter(4, 100, 250)
 	s.node.Restart()
-	expectEnd(4, 100, 250)
+	s.expectStoredAfter(4, 100, 250)
 
 	// What the client sends again after a reconnect is the very same frame.
 	loaded := openTopic(t, s.node, "t")
-	expectEnd(6, 300, 400)
+	s.expectStoredAfter(6, 300, 400)
 	last, err := loaded.View().Last(brokertest.Context(t))
 	must(t, err)
 	r, request := connect(t, s.node), producerRequest("t", 0)
@@ -73,7 +55,7 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	r.openProducer(request)
 	r.write(sendFrame(0, 300, last.Body()))
 	r.next(wire.TypeSendReceipt)
-	expectEnd(6)
+	s.expectStoredAfter(6)
 }
 
 func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
@@ -105,7 +87,7 @@ func TestStickyConsumerGetsItsRangesBackFromItsDeadConnection(t *testing.T) {
 	join := func(slot int32) *raw {
 		r, s := connect(t, n), subscription("t", 0, wire.CommandSubscribe_Key_Shared)
 		s.ConsumerName = new(fmt.Sprint("c", slot))
-		s.KeySharedMeta = &wire.KeySharedMeta{KeySharedMode: wire.KeySharedMode_STICKY.Enum(), HashRanges: []*wire.IntRange{{Start: &slot, End: &slot}}}
+		s.KeySharedMeta = stickyRange(slot, slot)
 		r.subscribe(s)
 		return r
 	}

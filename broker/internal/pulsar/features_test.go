@@ -50,8 +50,7 @@ func TestDelayedMessageOutlivesACrashAndTheAcksAroundIt(t *testing.T) {
 	send(t, p, &pulsar.ProducerMessage{Payload: []byte("delayed"), DeliverAt: due})
 	send(t, p, &pulsar.ProducerMessage{Payload: []byte("prompt")})
 	for prompt := false; !prompt; { // On a slow machine the delayed one is due already.
-		m, err := consumer.Receive(brokertest.Context(t))
-		must(t, err)
+		m := receive(t, consumer)
 		if string(m.Payload()) == "prompt" {
 			must(t, consumer.Ack(m))
 			prompt = true
@@ -61,8 +60,7 @@ func TestDelayedMessageOutlivesACrashAndTheAcksAroundIt(t *testing.T) {
 	consumer.Close()
 	s.node.Restart()
 
-	m, err := s.consumer(options).Receive(brokertest.Context(t))
-	must(t, err)
+	m := receive(t, s.consumer(options))
 	if string(m.Payload()) != "delayed" || time.Now().Before(due) {
 		t.Fatalf("got %q, %v before it is due", m.Payload(), time.Until(due))
 	}

@@ -46,9 +46,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		waitForLog(t, n, cause)
 	}
 	bystander.sync()
-	if _, end := openTopic(t, n, "t").View().Bounds(); end != 0 {
-		t.Errorf("%d messages were stored", end)
-	}
+	expectStored(t, n, 0)
 	waitForMemoryRelease(t, n)
 }
 
@@ -68,9 +66,7 @@ func TestBadChecksumFailsAfterEarlierReceiptsAndStoresNothingLater(t *testing.T)
 	}
 	r.expectEnd()
 	waitForLog(t, n, "fails its checksum")
-	if _, end := openTopic(t, n, "t").View().Bounds(); end != 1 {
-		t.Errorf("%d messages were stored, want 1", end)
-	}
+	expectStored(t, n, 1)
 }
 
 func TestSendWithoutAChecksumGetsOne(t *testing.T) {
@@ -141,7 +137,7 @@ func TestRequestsThatCantBeServedAreAnswered(t *testing.T) {
 	r.send(wire.TypeSubscribe, subscription("t", 0, 9))
 	r.expectFailure(wire.ServerError_NotAllowedError, "subscription type 9")
 	sticky := subscription("t", 0, wire.CommandSubscribe_Key_Shared)
-	sticky.KeySharedMeta = &wire.KeySharedMeta{KeySharedMode: wire.KeySharedMode_STICKY.Enum(), HashRanges: []*wire.IntRange{{Start: new(int32(0)), End: new(int32(1 << 16))}}}
+	sticky.KeySharedMeta = stickyRange(0, 1<<16)
 	r.send(wire.TypeSubscribe, sticky)
 	r.expectFailure(wire.ServerError_ConsumerAssignError, "outside")
 	existing := subscription("t", 0, wire.CommandSubscribe_Shared)

@@ -190,9 +190,6 @@ func TestAccessModes(t *testing.T) {
 		open.ProducerAccessMode = &access
 		return open
 	}
-	closeProducer := func(r *raw, id uint64) {
-		r.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: &id, RequestId: request})
-	}
 	a, b := connect(t, n), connect(t, n)
 	first := a.openProducer(with(0, wire.ProducerAccessMode_Exclusive))
 
@@ -200,12 +197,12 @@ func TestAccessModes(t *testing.T) {
 		t.Fatal("ready beside an exclusive producer")
 	}
 	b.sync() // The wait doesn't hold the connection up, and a close ends it.
-	closeProducer(b, 0)
+	b.closeProducer(0)
 	b.next(wire.TypeError)
 	b.next(wire.TypeSuccess)
 
 	b.openProducer(with(1, wire.ProducerAccessMode_WaitForExclusive))
-	closeProducer(a, 0)
+	a.closeProducer(0)
 	a.next(wire.TypeSuccess)
 	var second wire.CommandProducerSuccess
 	b.expect(wire.TypeProducerSuccess, &second)

@@ -38,10 +38,7 @@ func dial(t *testing.T, n *brokertest.Node) *raw {
 
 func connectAs(t *testing.T, n *brokertest.Node, version string) *raw {
 	t.Helper()
-	r := dial(t, n)
-	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: &version, ProtocolVersion: new(int32(21))})
-	r.expect(wire.TypeConnected, new(wire.CommandConnected))
-	return r
+	return connectWith(t, n, &wire.CommandConnect{ClientVersion: &version, ProtocolVersion: new(int32(21))})
 }
 
 func connect(t *testing.T, n *brokertest.Node) *raw { return connectAs(t, n, "raw") }
@@ -127,6 +124,17 @@ func (r *raw) openProducer(open *wire.CommandProducer) *wire.CommandProducerSucc
 	opened := new(wire.CommandProducerSuccess)
 	r.expect(wire.TypeProducerSuccess, opened)
 	return opened
+}
+
+func (r *raw) closeProducer(id uint64) {
+	r.t.Helper()
+	r.send(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: &id, RequestId: request})
+}
+
+func stickyRange(start, end int32) *wire.KeySharedMeta {
+	return &wire.KeySharedMeta{
+		KeySharedMode: wire.KeySharedMode_STICKY.Enum(), HashRanges: []*wire.IntRange{{Start: &start, End: &end}},
+	}
 }
 
 func subscription(name string, id uint64, sharing wire.CommandSubscribe_SubType) *wire.CommandSubscribe {

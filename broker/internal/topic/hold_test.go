@@ -1,6 +1,7 @@
 package topic_test
 
 import (
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -114,13 +115,7 @@ func TestHoldStopsEveryKindOfRemoval(t *testing.T) {
 		"max-msgs": {MaxMsgs: 1}, "max-bytes": {MaxBytes: 200}, "max-age": {MaxAge: time.Second},
 		"interest": {Retention: jetstream.InterestPolicy}, "work-queue": {Retention: jetstream.WorkQueuePolicy},
 	}
-	var names []string
-	for name := range policies {
-		names = append(names, name)
-	}
-	for name := range streams {
-		names = append(names, name)
-	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(policies)), maps.Keys(streams))
 	for _, name := range names {
 		s.subscribe(name, "lost", marked)
 		s.publish(name, 0, 10)
@@ -176,19 +171,12 @@ func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
 		nodes, cluster := newNodes(t, 3, version...)
 		cluster.Start()
-		ctx, first := brokertest.Context(t), nodes[0]
+		first := nodes[0]
 		first.moveTo("t")
 		first.subscribe("t", "lost", nil)
 		first.publish("t", 0, 10)
 		first.seal("t")
-		record := first.record("t")
-		bundle, _ := first.Group.State().BundleOf(record.Name)
-		l := record.State.Ledgers[0]
-		first.must(first.Group.Propose(ctx, metadata.AcceptLoss{
-			Log:   metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: metadata.StateLog},
-			Epoch: bundle.Epoch, Ledger: l.ID, Revision: l.Revision,
-			Lost: []metadata.Gap{{ToIndex: l.Entries, FromSequence: l.FirstSequence, ToSequence: l.EndSequence}},
-		}))
+		first.loseStateLedger("t", first.record("t").State.Ledgers[0])
 		first.setPolicies("t", metadata.Policies{Retention: &metadata.Retention{}})
 		first.expectHeld("t", 10, "after the loss")
 
@@ -211,10 +199,15 @@ func (s testNode) loseCommit(name string, before, lost, after func(*topic.Topic)
 	s.seal(name)
 	lost(s.open(name))
 	s.seal(name)
-	record := s.record(name)
-	l := record.State.Ledgers[len(record.State.Ledgers)-1]
+	ledgers := s.record(name).State.Ledgers
 	after(s.open(name))
 	s.seal(name)
+	s.loseStateLedger(name, ledgers[len(ledgers)-1])
+}
+
+// loseStateLedger records that all of a sealed ledger of a topic's state log is lost.
+func (s testNode) loseStateLedger(name string, l metadata.Ledger) {
+	record := s.record(name)
 	bundle, _ := s.Group.State().BundleOf(record.Name)
 	s.must(s.Group.Propose(brokertest.Context(s.t), metadata.AcceptLoss{
 		Log:   metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: metadata.StateLog},
