@@ -70,9 +70,11 @@ func TestClusterSplitsWithoutDisconnecting(t *testing.T) {
 	}
 	before := loaded()
 
-	succeeds(t, "create topics", n.Group.Propose(ctx, metadata.SetPartitions{Name: "persistent://public/default/many", Partitions: 40}))
+	succeeds(t, "create topics", n.Group.Propose(ctx, metadata.SetPartitions{Name: inDefault + "many", Partitions: 40}))
 	brokertest.Eventually(t, "no bundle is over the limit", func() bool {
-		return !slices.ContainsFunc(n.Balancer.Status().Bundles, func(b balance.BundleStatus) bool { return b.Topics > limit })
+		return !slices.ContainsFunc(n.Balancer.Status().Bundles, func(b balance.BundleStatus) bool {
+			return b.Topics > limit
+		})
 	})
 	bundles := len(defaultBundles(n))
 	succeeds(t, "split by hand", cluster[1].Balancer.Split(ctx, metadata.DefaultNamespace, 0, 0))
@@ -81,7 +83,8 @@ func TestClusterSplitsWithoutDisconnecting(t *testing.T) {
 	}
 	brokertest.Eventually(t, "all nodes list the same splits", func() bool {
 		events := n.Balancer.Events()
-		return len(events) > 1 && slices.Equal(events, cluster[1].Balancer.Events()) && slices.Equal(events, cluster[2].Balancer.Events())
+		return len(events) > 1 && slices.Equal(events, cluster[1].Balancer.Events()) &&
+			slices.Equal(events, cluster[2].Balancer.Events())
 	})
 
 	// A topic closes its clients only by being unloaded, and a redelivery or a resend would show too.
@@ -106,7 +109,8 @@ func TestClusterUnloadsAndDrains(t *testing.T) {
 	was := defaultBundles(asked)[0]
 	succeeds(t, "unload", asked.Balancer.Unload(ctx, metadata.DefaultNamespace, was.Lower, ""))
 	if now := defaultBundles(asked)[0]; now.Owner == was.Owner || now.Epoch <= was.Epoch {
-		t.Errorf("an unload took the bundle from %s at epoch %d to %s at %d", was.Owner, was.Epoch, now.Owner, now.Epoch)
+		t.Errorf("an unload took the bundle from %s at epoch %d to %s at %d",
+			was.Owner, was.Epoch, now.Owner, now.Epoch)
 	}
 	giveBundle(t, drained, 1)
 	giveBundle(t, drained, 2)
@@ -164,15 +168,20 @@ func TestClusterRemovesANode(t *testing.T) {
 		leaving.Kill()
 		brokertest.Eventually(t, "its bundles have moved", func() bool { return bundlesOwnedBy(leaving, rest[0]) == 0 })
 		brokertest.Eventually(t, "it counts as down", func() bool {
-			return slices.ContainsFunc(rest[0].Balancer.Status().Nodes, func(n balance.NodeStatus) bool { return !n.Alive })
+			return slices.ContainsFunc(rest[0].Balancer.Status().Nodes, func(n balance.NodeStatus) bool {
+				return !n.Alive
+			})
 		})
-		if err := rest[0].Balancer.Remove(ctx, leaving.Config.NodeID); err == nil || !strings.Contains(err.Error(), "no copy") {
+		err := rest[0].Balancer.Remove(ctx, leaving.Config.NodeID)
+		if err == nil || !strings.Contains(err.Error(), "no copy") {
 			t.Fatalf("removing it while it is down gave %v", err)
 		}
 
 		leaving.Restart()
 		succeeds(t, "remove", rest[0].Balancer.Remove(ctx, leaving.Config.NodeID))
-		brokertest.Eventually(t, "the node has stopped", func() bool { return errors.Is(leaving.Err(), metadata.ErrRemoved) })
+		brokertest.Eventually(t, "the node has stopped", func() bool {
+			return errors.Is(leaving.Err(), metadata.ErrRemoved)
+		})
 		tr.finish()
 	})
 	t.Run("that is dead", func(t *testing.T) {
@@ -182,7 +191,8 @@ func TestClusterRemovesANode(t *testing.T) {
 		dead := cluster[2]
 		dead.Kill()
 		succeeds(t, "remove", cluster[0].Balancer.Remove(brokertest.Context(t), dead.Config.NodeID))
-		if members := cluster[0].Group.Members(); len(members) != 2 || cluster[0].Ledgers.LedgersOn(dead.Store.Identity()) > 0 {
+		members := cluster[0].Group.Members()
+		if len(members) != 2 || cluster[0].Ledgers.LedgersOn(dead.Store.Identity()) > 0 {
 			t.Errorf("got the members %+v and the ledgers %+v", members, allLedgers(cluster[0]))
 		}
 		tr.finish()
@@ -247,7 +257,9 @@ func TestClusterRelaysThroughOneAddress(t *testing.T) {
 
 func TestClusterSecretKeepsStrangersOut(t *testing.T) {
 	t.Parallel()
-	cluster := brokertest.StartCluster(t, 3, steady, func(n *brokertest.Node) { n.Config.ClusterSecret = "what the three nodes share" })
+	cluster := brokertest.StartCluster(t, 3, steady, func(n *brokertest.Node) {
+		n.Config.ClusterSecret = "what the three nodes share"
+	})
 	stranger := brokertest.New(t, "n4", func(n *brokertest.Node) {
 		n.Config.ClusterSecret = "what the fourth one guesses"
 		n.Config.Peers = map[string]string{"n1": cluster[0].Config.PeerAddr, "n4": n.Config.PeerAddr}

@@ -80,7 +80,8 @@ func TestClusterStripesOverTheStoresThatAreUp(t *testing.T) {
 		t.Helper()
 		for _, s := range tr.streams {
 			brokertest.Eventually(t, fmt.Sprintf("%s writes 2 copies over %d stores", s.topic, stores), func() bool {
-				return slices.ContainsFunc(cluster[0].Group.State().Topic(s.topic).Messages.Ledgers, func(l metadata.Ledger) bool {
+				ledgers := cluster[0].Group.State().Topic(s.topic).Messages.Ledgers
+				return slices.ContainsFunc(ledgers, func(l metadata.Ledger) bool {
 					return !l.Sealed && len(l.Stores) == stores && l.WriteQuorum == 2 && l.AckQuorum == 2
 				})
 			})
@@ -110,7 +111,9 @@ func TestClusterHoldsPublishesWhileStoresAreTooFew(t *testing.T) {
 	receipt := make(chan error, 1)
 	producer.SendAsync(t.Context(), &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(10))},
 		func(_ pulsar.MessageID, _ *pulsar.ProducerMessage, err error) { receipt <- err })
-	brokertest.Eventually(t, "readiness names the cause", func() bool { return errors.Is(whyNotReady(owner), ledger.ErrTooFewStores) })
+	brokertest.Eventually(t, "readiness names the cause", func() bool {
+		return errors.Is(whyNotReady(owner), ledger.ErrTooFewStores)
+	})
 	brokertest.Eventually(t, "the node counts as down", func() bool { return !owner.Balancer.Status().Nodes[2].Alive })
 	if len(receipt) > 0 {
 		t.Fatalf("a publish ended with two of three stores: %v", <-receipt)
@@ -119,7 +122,8 @@ func TestClusterHoldsPublishesWhileStoresAreTooFew(t *testing.T) {
 	cluster[2].Restart()
 	brokertest.Eventually(t, "the publish ends", func() bool { return len(receipt) > 0 })
 	succeeds(t, "the publish that waited", <-receipt)
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "held", SubscriptionName: "s"}), 0, 11)
+	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "held", SubscriptionName: "s"})
+	brokertest.Expect(t, consumer, 0, 11)
 }
 
 func whyNotReady(n *brokertest.Node) error {
@@ -141,8 +145,10 @@ func TestClusterRefillsWipedNodes(t *testing.T) {
 		}
 		n.Restart()
 		members := n.Group.Members()
-		if !slices.Contains(members, metadata.Member{Name: n.Config.NodeID, Store: n.Store.Identity(), Voter: true}) || n.Store.Identity() == former {
-			t.Fatalf("%s is ready with store %s, once %s, among %+v", n.Config.NodeID, n.Store.Identity(), former, members)
+		if !slices.Contains(members, metadata.Member{Name: n.Config.NodeID, Store: n.Store.Identity(), Voter: true}) ||
+			n.Store.Identity() == former {
+			t.Fatalf("%s is ready with store %s, once %s, among %+v",
+				n.Config.NodeID, n.Store.Identity(), former, members)
 		}
 		waitForCopies(t, n, 3)
 	}
@@ -163,10 +169,12 @@ func TestClusterStoresAResendOnceAcrossFailover(t *testing.T) {
 	// Whether the kill catches a receipt on its way is chance, so this producer resends for certain.
 	send := func(from, to int) {
 		t.Helper()
-		producer := brokertest.Producer(t, tr.client, pulsar.ProducerOptions{Topic: "once", Name: "resender", DisableBatching: true})
+		producer := brokertest.Producer(t, tr.client,
+			pulsar.ProducerOptions{Topic: "once", Name: "resender", DisableBatching: true})
 		defer producer.Close()
 		for i := from; i < to; i++ {
-			_, err := producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(i)), SequenceID: new(int64(i))})
+			_, err := producer.Send(ctx,
+				&pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(i)), SequenceID: new(int64(i))})
 			succeeds(t, "publish", err)
 		}
 	}
@@ -174,5 +182,6 @@ func TestClusterStoresAResendOnceAcrossFailover(t *testing.T) {
 	owner.Kill()
 	tr.finish()
 	send(5, 15)
-	brokertest.Expect(t, brokertest.Consumer(t, tr.client, pulsar.ConsumerOptions{Topic: "once", SubscriptionName: "s"}), 0, 15)
+	consumer := brokertest.Consumer(t, tr.client, pulsar.ConsumerOptions{Topic: "once", SubscriptionName: "s"})
+	brokertest.Expect(t, consumer, 0, 15)
 }

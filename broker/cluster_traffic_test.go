@@ -73,7 +73,8 @@ func startTrafficOn(t *testing.T, url string, topics []string, payloadBytes int)
 		tr.streams = append(tr.streams, s)
 		consumer := brokertest.Consumer(t, tr.client, pulsar.ConsumerOptions{Topic: topic, SubscriptionName: "live"})
 		// Batches of one: without batching, the client's sends race with its own reconnection.
-		producer := brokertest.Producer(t, tr.client, pulsar.ProducerOptions{Topic: topic, BatchingMaxMessages: 1, SendTimeout: -1})
+		producer := brokertest.Producer(t, tr.client,
+			pulsar.ProducerOptions{Topic: topic, BatchingMaxMessages: 1, SendTimeout: -1})
 		receivers.Go(func() { s.consume(receiving, t, consumer) })
 		tr.senders.Go(func() { s.produce(sending, producer, make([]byte, payloadBytes)) })
 	}
@@ -129,7 +130,9 @@ func (tr *traffic) progress() {
 	for _, s := range tr.streams {
 		target := s.sent.Load() + trafficWindow
 		brokertest.Eventually(tr.t, s.topic+" takes writes", func() bool { return s.acked.Load() >= target })
-		brokertest.Eventually(tr.t, s.topic+" delivers", func() bool { return s.consumed.Load() >= target || tr.t.Failed() })
+		brokertest.Eventually(tr.t, s.topic+" delivers", func() bool {
+			return s.consumed.Load() >= target || tr.t.Failed()
+		})
 	}
 }
 
@@ -156,7 +159,9 @@ func (tr *traffic) verify(client pulsar.Client) {
 	t.Helper()
 	ctx := brokertest.Context(t)
 	for _, s := range tr.streams {
-		reader, err := client.CreateReader(pulsar.ReaderOptions{Topic: s.topic, StartMessageID: pulsar.EarliestMessageID()})
+		reader, err := client.CreateReader(pulsar.ReaderOptions{
+			Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(),
+		})
 		if err != nil {
 			t.Fatalf("read %s: %v", s.topic, err)
 		}
@@ -176,7 +181,8 @@ func (tr *traffic) verify(client pulsar.Client) {
 		for number, id := range s.ids {
 			// The receipt of a duplicate names no entry.
 			if got, ok := stored[id.EntryID()]; (!ok || got != number) && (id.EntryID() >= 0 || !tr.exactlyOnce) {
-				t.Fatalf("message %d of %s was acknowledged as %v, which holds %d (found: %v)", number, s.topic, id, got, ok)
+				t.Fatalf("message %d of %s was acknowledged as %v, which holds %d (found: %v)",
+					number, s.topic, id, got, ok)
 			}
 		}
 	}
@@ -218,7 +224,9 @@ func defaultBundles(n *brokertest.Node) []metadata.Bundle {
 }
 
 func bundlesOwnedBy(owner, asked *brokertest.Node) int {
-	return len(slices.DeleteFunc(slices.Clone(defaultBundles(asked)), func(b metadata.Bundle) bool { return b.Owner != owner.Config.NodeID }))
+	return len(slices.DeleteFunc(slices.Clone(defaultBundles(asked)), func(b metadata.Bundle) bool {
+		return b.Owner != owner.Config.NodeID
+	}))
 }
 
 // giveBundle moves the default namespace's bundle of that index to a node.
@@ -227,7 +235,8 @@ func giveBundle(t *testing.T, n *brokertest.Node, index int) {
 	var err error
 	brokertest.Eventually(t, "a bundle has moved to "+n.Config.NodeID, func() bool {
 		// A move is refused while another is under way, or until the owner has seen the node return.
-		err = n.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace, defaultBundles(n)[index].Lower, n.Config.NodeID)
+		err = n.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace,
+			defaultBundles(n)[index].Lower, n.Config.NodeID)
 		return !metadata.Rejected(err, metadata.Conflict)
 	})
 	succeeds(t, "unload", err)
@@ -260,7 +269,9 @@ func waitForCopies(t *testing.T, n *brokertest.Node, copies int) {
 	succeeds(t, "sync", n.Group.Sync(brokertest.Context(t)))
 	brokertest.Eventually(t, fmt.Sprintf("every ledger has %d copies", copies), func() bool {
 		gone := func(store string) bool {
-			return !slices.ContainsFunc(n.Group.State().Nodes(), func(node *metadata.Node) bool { return node.Store == store })
+			return !slices.ContainsFunc(n.Group.State().Nodes(), func(node *metadata.Node) bool {
+				return node.Store == store
+			})
 		}
 		return !slices.ContainsFunc(allLedgers(n), func(l metadata.Ledger) bool {
 			return l.WriteQuorum != copies || l.Suspect || l.Unchecked > 0 || slices.ContainsFunc(l.Stores, gone)

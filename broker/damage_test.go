@@ -75,7 +75,8 @@ func TestDamagedLastWriteIsReportedAndItsIDIsNotReused(t *testing.T) {
 			options := pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s", AckWithResponse: true}
 			client := brokertest.PulsarClient(t, n.PulsarURL())
 			brokertest.Consumer(t, client, options).Close()
-			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic, DisableBatching: true})
+			producer := brokertest.Producer(t, client,
+				pulsar.ProducerOptions{Topic: durableTopic, DisableBatching: true})
 			brokertest.Publish(t, producer, 0, before)
 			lost := sendText(t, producer, victim)
 			client.Close()
@@ -136,19 +137,22 @@ func TestStreamGoesOnAfterADamagedLastWrite(t *testing.T) {
 			publish(before, 5)
 			stream = must(js.Stream(ctx, "events"))
 			worker := must(stream.Consumer(ctx, "worker"))
-			if held, pending := stream.CachedInfo().State.Msgs, worker.CachedInfo().NumPending; held != 5 || pending != 5 {
+			held, pending := stream.CachedInfo().State.Msgs, worker.CachedInfo().NumPending
+			if held != 5 || pending != 5 {
 				t.Errorf("the stream has %d messages, and %d are pending; want 5", held, pending)
 			}
 			for i := range 5 {
 				message := must(worker.Next(jetstream.FetchMaxWait(brokertest.Patience)))
-				if sequence := must(message.Metadata()).Sequence.Stream; string(message.Data()) != brokertest.Payload(i) || sequence == lost {
+				sequence := must(message.Metadata()).Sequence.Stream
+				if string(message.Data()) != brokertest.Payload(i) || sequence == lost {
 					t.Fatalf("message %d is %q, at sequence %d", i, message.Data(), sequence)
 				}
 				succeeds(t, "ack", message.DoubleAck(ctx))
 			}
 			publish(5, 9) // The limit moves the start of the stream across the gap.
 			state := must(stream.Info(ctx)).State
-			if first := must(stream.GetMsg(ctx, state.FirstSeq)); state.Msgs != 5 || string(first.Data) != brokertest.Payload(4) {
+			first := must(stream.GetMsg(ctx, state.FirstSeq))
+			if state.Msgs != 5 || string(first.Data) != brokertest.Payload(4) {
 				t.Errorf("the stream has %d messages, from %q on", state.Msgs, first.Data)
 			}
 		})
@@ -165,7 +169,8 @@ func TestDamagedLastWriteIsReportedAtVersion1(t *testing.T) {
 		t.Fatalf("the inspection found %+v", found)
 	}
 	n.Restart()
-	if n.Logs.FilterMessageSnippet("last write is torn or damaged").Len() != 1 || n.Store.Stats().Format != store.Format1 {
+	if n.Logs.FilterMessageSnippet("last write is torn or damaged").Len() != 1 ||
+		n.Store.Stats().Format != store.Format1 {
 		t.Errorf("nothing was logged, or the store writes format %d", n.Store.Stats().Format)
 	}
 }
@@ -195,7 +200,9 @@ func fetchPage(t *testing.T, n *brokertest.Node, path string) string {
 }
 
 func TestScrubMendsABitThatNobodyReads(t *testing.T) {
-	for name, options := range map[string][]brokertest.Option{"version 1": {brokertest.AtVersion1, smallJournal}, "version 2": {smallJournal}} {
+	for name, options := range map[string][]brokertest.Option{
+		"version 1": {brokertest.AtVersion1, smallJournal}, "version 2": {smallJournal},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := brokertest.StartCluster(t, 3, options...)

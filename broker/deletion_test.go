@@ -83,16 +83,21 @@ func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
 		client.Close()
 		n.Restart()
 		client, js := brokertest.PulsarClient(t, n.PulsarURL()), fixtureJetStream(t, n)
-		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"}).Close() // now a plain topic
-		produce := func(name string) error { return errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: name})) }
+		// This makes t a plain topic.
+		brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"}).Close()
+		produce := func(name string) error {
+			return errorOf(client.CreateProducer(pulsar.ProducerOptions{Topic: name}))
+		}
 		for what, err := range map[string]error{
 			"producer":       produce("t-partition-0"),
 			"non-persistent": produce("non-persistent://public/default/t-partition-0"),
 			"namespace":      produce("public/gone/t-partition-0"),
-			"consumer":       errorOf(client.Subscribe(pulsar.ConsumerOptions{Topic: "t-partition-1", SubscriptionName: "s"})),
-			"stream":         errorOf(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "t-partition-2"})),
-			"REST":           adminCall(t, n, "PUT", "persistent/public/default/t-partition-2", ""),
-			"subscription":   adminCall(t, n, "PUT", "persistent/public/default/t-partition-2/subscription/s", ""),
+			"consumer": errorOf(client.Subscribe(pulsar.ConsumerOptions{
+				Topic: "t-partition-1", SubscriptionName: "s",
+			})),
+			"stream":       errorOf(js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "t-partition-2"})),
+			"REST":         adminCall(t, n, "PUT", "persistent/public/default/t-partition-2", ""),
+			"subscription": adminCall(t, n, "PUT", "persistent/public/default/t-partition-2/subscription/s", ""),
 		} {
 			refusedWith(t, what, err, "which was deleted")
 		}
@@ -103,7 +108,9 @@ func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
 		// The partitioned topic can be made again, and a name that only looks like a partition is any topic's.
 		succeeds(t, "delete", adminCall(t, n, "DELETE", "persistent/public/default/t?force=true", ""))
 		succeeds(t, "create again", adminCall(t, n, "PUT", "persistent/public/default/t/partitions", "2"))
-		for _, name := range []string{"t-partition-1", "u-partition-7", "non-persistent://public/default/u-partition-7"} {
+		for _, name := range []string{
+			"t-partition-1", "u-partition-7", "non-persistent://public/default/u-partition-7",
+		} {
 			brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}), 0, 1)
 		}
 	})
@@ -118,7 +125,8 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 			var users sync.WaitGroup
 			for i := range 3 {
 				users.Go(func() {
-					for partition := naming.Topic(metadata.PartitionName(name, i)); n.Group.State().PartitionedTopic(name) != nil; {
+					partition := naming.Topic(metadata.PartitionName(name, i))
+					for n.Group.State().PartitionedTopic(name) != nil {
 						_, _ = n.Topics.Open(ctx, partition, true) // what counts is what is left
 					}
 				})
@@ -136,7 +144,9 @@ func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
 }
 
 // startCabledCluster returns a cluster's leader, another node, and the cables between the two.
-func startCabledCluster(t *testing.T, options ...brokertest.Option) (leader, other *brokertest.Node, between []*cable.Cable) {
+func startCabledCluster(
+	t *testing.T, options ...brokertest.Option,
+) (leader, other *brokertest.Node, between []*cable.Cable) {
 	cluster := brokertest.NewCluster(t, 3, append(options, steady)...)
 	cables := map[[2]*brokertest.Node]*cable.Cable{}
 	for _, from := range cluster {
@@ -197,7 +207,10 @@ func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 			remove func() error
 		}{
 			{inDefault + "plain", publisher("plain"), func() error { return topics.Delete(ctx, inDefault+"plain") }},
-			{inDefault + "parts-partition-0", publisher("parts"), func() error { return topics.Delete(ctx, inDefault+"parts") }},
+			{
+				inDefault + "parts-partition-0", publisher("parts"),
+				func() error { return topics.Delete(ctx, inDefault+"parts") },
+			},
 			{
 				"persistent://public/other/t", publisher("public/other/t"),
 				func() error { return topics.DeleteNamespace(ctx, "public/other", true) },

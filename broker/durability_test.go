@@ -46,7 +46,8 @@ func TestReceiptsSurvivePowerCuts(t *testing.T) {
 		client.Close()
 	}
 	client := brokertest.PulsarClient(t, n.PulsarURL())
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"}), 0, rounds*each)
+	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"})
+	brokertest.Expect(t, consumer, 0, rounds*each)
 	if end := durableStats(t, n).End; end != rounds*each {
 		t.Errorf("the topic ends at %d, want %d", end, rounds*each)
 	}
@@ -58,7 +59,9 @@ func TestAcksWithReceiptsSurviveAPowerCutWithAllTheirHoles(t *testing.T) {
 	client := brokertest.PulsarClient(t, n.PulsarURL())
 	const count = 60_000
 	brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic}), 0, count)
-	options := pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s", AckWithResponse: true, EnableBatchIndexAcknowledgment: true}
+	options := pulsar.ConsumerOptions{
+		Topic: durableTopic, SubscriptionName: "s", AckWithResponse: true, EnableBatchIndexAcknowledgment: true,
+	}
 	consumer := brokertest.Consumer(t, client, options)
 	var even []pulsar.MessageID
 	for i, message := range brokertest.Expect(t, consumer, 0, count) {
@@ -87,7 +90,8 @@ func TestStateLogStaysShortAndLosesNothingOverManyRestarts(t *testing.T) {
 	for i := range restarts {
 		loaded, err := n.Topics.Open(brokertest.Context(t), durableTopic, true)
 		if err == nil {
-			err = loaded.CreateSubscription(brokertest.Context(t), fmt.Sprint("s", i), topic.Position{ID: topic.Earliest}, nil)
+			err = loaded.CreateSubscription(brokertest.Context(t), fmt.Sprint("s", i),
+				topic.Position{ID: topic.Earliest}, nil)
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -107,7 +111,8 @@ func TestStateLogStaysShortAndLosesNothingOverManyRestarts(t *testing.T) {
 func TestFailedSyncStopsTheNodeWithoutAReceipt(t *testing.T) {
 	disk := memfs.New(3)
 	n := brokertest.Start(t, onDisk(&disk))
-	producer := brokertest.Producer(t, brokertest.PulsarClient(t, n.PulsarURL()), pulsar.ProducerOptions{Topic: durableTopic, SendTimeout: -1})
+	client := brokertest.PulsarClient(t, n.PulsarURL())
+	producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic, SendTimeout: -1})
 	brokertest.Publish(t, producer, 0, 1)
 
 	disk.FailNextSync(syscall.EIO)
@@ -134,7 +139,8 @@ func TestFullDiskHoldsPublishesUntilAcksFreeIt(t *testing.T) {
 	disk.SetCapacity(48 << 20)
 	n := brokertest.Start(t, onDisk(&disk), func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
 	client := brokertest.PulsarClient(t, n.PulsarURL())
-	producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: durableTopic, SendTimeout: -1, MaxPendingMessages: 20})
+	producer := brokertest.Producer(t, client,
+		pulsar.ProducerOptions{Topic: durableTopic, SendTimeout: -1, MaxPendingMessages: 20})
 
 	const count = 600
 	padding := strings.Repeat(".", 100<<10)

@@ -41,13 +41,15 @@ func fixtureAcked(i int) bool { return i < 100 || i%3 == 0 }
 
 func fixtureProducer(t *testing.T, client pulsar.Client) pulsar.Producer {
 	return brokertest.Producer(t, client, pulsar.ProducerOptions{
-		Topic: "orders", Name: "till", Schema: pulsar.NewStringSchema(nil), BatchingMaxMessages: 7, CompressionType: pulsar.LZ4,
+		Topic: "orders", Name: "till", Schema: pulsar.NewStringSchema(nil), BatchingMaxMessages: 7,
+		CompressionType: pulsar.LZ4,
 	})
 }
 
 func fixtureConsumer(t *testing.T, client pulsar.Client, topic, subscription string) pulsar.Consumer {
 	return brokertest.Consumer(t, client, pulsar.ConsumerOptions{
-		Topic: topic, SubscriptionName: subscription, Type: pulsar.Shared, EnableBatchIndexAcknowledgment: true, AckWithResponse: true,
+		Topic: topic, SubscriptionName: subscription, Type: pulsar.Shared,
+		EnableBatchIndexAcknowledgment: true, AckWithResponse: true,
 	})
 }
 
@@ -94,7 +96,9 @@ func makeFixture(t *testing.T) {
 	js := fixtureJetStream(t, n)
 	stream := must(js.CreateStream(ctx, jetstream.StreamConfig{Name: "events", Subjects: []string{"events.>"}}))
 	for i := range fixtureEvents {
-		must(js.PublishMsg(ctx, &nats.Msg{Subject: "events.eu", Header: nats.Header{"Kind": {"test"}}, Data: []byte(brokertest.Payload(i))}))
+		must(js.PublishMsg(ctx, &nats.Msg{
+			Subject: "events.eu", Header: nats.Header{"Kind": {"test"}}, Data: []byte(brokertest.Payload(i)),
+		}))
 	}
 	worker := must(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "worker", FilterSubject: "events.eu"}))
 	for range 4 {
@@ -134,7 +138,8 @@ func startFromFixture(t *testing.T) *brokertest.Node {
 		t.Fatalf("the inspection found %+v", found)
 	}
 	if held := must(store.Inspect(vfs.OS{}, n.Config.DataDir, "")); held.Segments == 0 || held.JournalRecords == 0 {
-		t.Fatalf("the fixture has %d segments and %d records in its journal; it needs both", held.Segments, held.JournalRecords)
+		t.Fatalf("the fixture has %d segments and %d records in its journal; it needs both",
+			held.Segments, held.JournalRecords)
 	}
 	n.Restart()
 	return n
@@ -153,7 +158,9 @@ func checkFixture(t *testing.T, n *brokertest.Node) {
 
 	client := brokertest.PulsarClient(t, n.PulsarURL())
 	producer := fixtureProducer(t, client)
-	must(producer.Send(ctx, &pulsar.ProducerMessage{Payload: []byte("a resend, which is dropped"), SequenceID: new(int64(2 * fixtureOrders / 3))}))
+	must(producer.Send(ctx, &pulsar.ProducerMessage{
+		Payload: []byte("a resend, which is dropped"), SequenceID: new(int64(2 * fixtureOrders / 3)),
+	}))
 	brokertest.Publish(t, producer, fixtureOrders, fixtureOrders+1)
 	brokertest.Expect(t, fixtureConsumer(t, client, "orders", "audit"), 0, fixtureOrders+1)
 	billing := fixtureConsumer(t, client, "orders", "billing")
@@ -177,7 +184,8 @@ func checkFixture(t *testing.T, n *brokertest.Node) {
 	worker := must(fixtureJetStream(t, n).Consumer(ctx, "events", "worker"))
 	for i := 4; i < fixtureEvents; i++ {
 		m := must(worker.Next(jetstream.FetchMaxWait(time.Minute)))
-		if got := []string{m.Subject(), m.Headers().Get("Kind"), string(m.Data())}; !slices.Equal(got, []string{"events.eu", "test", brokertest.Payload(i)}) {
+		got := []string{m.Subject(), m.Headers().Get("Kind"), string(m.Data())}
+		if !slices.Equal(got, []string{"events.eu", "test", brokertest.Payload(i)}) {
 			t.Fatalf("event %d is %q", i, got)
 		}
 	}

@@ -22,7 +22,9 @@ func (n *Node) ready() error {
 
 func (n *Node) storeHealth() balance.StoreHealth {
 	health := n.store.Health()
-	return balance.StoreHealth{LowDisk: health.LowDisk, InDoubt: health.InDoubt, UnderReplicated: n.ledgers.Health().UnderReplicated}
+	return balance.StoreHealth{
+		LowDisk: health.LowDisk, InDoubt: health.InDoubt, UnderReplicated: n.ledgers.Health().UnderReplicated,
+	}
 }
 
 // anyLowDisk reports whether a live node is low on disk. It ignores nodes that are down, because their last

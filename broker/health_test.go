@@ -20,7 +20,9 @@ func TestLowDiskOfADeadNodeDoesNotShortenRetention(t *testing.T) {
 	cluster.Start()
 	brokertest.Eventually(t, "the low disk is known", lowDisk)
 	low.Kill()
-	brokertest.Eventually(t, "the death is noticed", func() bool { return !watcher.Balancer.Peer(low.Config.NodeID).Alive })
+	brokertest.Eventually(t, "the death is noticed", func() bool {
+		return !watcher.Balancer.Peer(low.Config.NodeID).Alive
+	})
 	if lowDisk() {
 		t.Error("the dead node's disk still counts as low")
 	}

@@ -64,7 +64,8 @@ func Inspect(config Config) (*Inspection, error) {
 	if errors.Is(replicaErr, fs.ErrNotExist) {
 		_, err := os.Stat(filepath.Join(config.DataDir, "segments"))
 		if err != nil && errors.Is(storeErr, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%s is not the data directory of a Weir node; name one with --data-dir", config.DataDir)
+			return nil, fmt.Errorf(
+				"%s is not the data directory of a Weir node; name one with --data-dir", config.DataDir)
 		}
 		replicaErr = fmt.Errorf("%s holds no metadata", config.MetadataDir)
 	}
@@ -79,7 +80,8 @@ func Inspect(config Config) (*Inspection, error) {
 			in.Members = append(in.Members, member.Name)
 		}
 	}
-	if stored != nil && replica != nil && (stored.Identity != replica.Store || stored.ClusterID != "" && stored.ClusterID != replica.ClusterID) {
+	if stored != nil && replica != nil &&
+		(stored.Identity != replica.Store || stored.ClusterID != "" && stored.ClusterID != replica.ClusterID) {
 		topics, replicaErr = nil, fmt.Errorf("%s belongs to store %s of cluster %s, and %s to store %s of cluster %s",
 			config.MetadataDir, replica.Store, replica.ClusterID, config.DataDir, stored.Identity, stored.ClusterID)
 	}
@@ -134,7 +136,8 @@ func (in *Inspection) checkLedgers(stored *store.Report, topics []*metadata.Topi
 		in.Damage, in.torn = append(in.Damage, describe(*stored.Torn)), true
 	}
 	if stored.Doubt != "" {
-		in.Damage = append(in.Damage, Damage{Cause: "earlier damage is yet to be repaired: " + stored.Doubt, Topics: slices.Compact(doubted)})
+		cause := "earlier damage is yet to be repaired: " + stored.Doubt
+		in.Damage = append(in.Damage, Damage{Cause: cause, Topics: slices.Compact(doubted)})
 	}
 	if missing > 0 {
 		cause := fmt.Sprintf("the store lacks %d of the entries that the metadata expects here", missing)
@@ -166,7 +169,8 @@ func entriesExpected(ledger metadata.Ledger, identity string) int64 {
 func (in *Inspection) advice() string {
 	const (
 		check  = "Check that every directory is mounted and named as it is for weir serve. "
-		refill = "once the other nodes are healthy, move this node's directories aside and start it blank, to have it refilled"
+		refill = "once the other nodes are healthy, move this node's directories aside " +
+			"and start it blank, to have it refilled"
 	)
 	switch {
 	case len(in.Damage) == 0:
@@ -183,5 +187,6 @@ func (in *Inspection) advice() string {
 	case len(in.Members) > 1:
 		return "Start the node: its scrub finds the damage, and it is mended from other copies."
 	}
-	return "There is no other copy. Restore a backup, or start the node and run weir topic accept-loss on each topic touched."
+	return "There is no other copy. Restore a backup, " +
+		"or start the node and run weir topic accept-loss on each topic touched."
 }

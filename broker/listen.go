@@ -32,7 +32,8 @@ type portSpec struct {
 func (p *ports) specs(c Config) []portSpec {
 	var client, peer error
 	if !c.AllowAnonymous && !c.authenticates() {
-		client = errors.New("anyone who can reach it could read and write every topic; ask for tokens with --token-secret-key or --token-public-key, or pass --allow-anonymous if that is meant")
+		client = errors.New("anyone who can reach it could read and write every topic; " +
+			"ask for tokens with --token-secret-key or --token-public-key, or pass --allow-anonymous if that is meant")
 	}
 	if c.ClusterSecret == "" {
 		peer = errors.New("anyone who can reach it could join the cluster; give every node the same --cluster-secret")

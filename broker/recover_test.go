@@ -18,7 +18,9 @@ import (
 
 func recoverAlone(t *testing.T, n *brokertest.Node) []broker.TopicLoss {
 	t.Helper()
-	losses, err := broker.Recover(brokertest.Context(t), n.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil })
+	losses, err := broker.Recover(brokertest.Context(t), n.Config, broker.OnlySurvivor, func(*broker.Inspection) error {
+		return nil
+	})
 	succeeds(t, "recover", err)
 	return losses
 }
@@ -26,7 +28,8 @@ func recoverAlone(t *testing.T, n *brokertest.Node) []broker.TopicLoss {
 func TestStreamLimitsDontCountSkippedSequences(t *testing.T) {
 	n, ctx := brokertest.Start(t), brokertest.Context(t)
 	configs := []jetstream.StreamConfig{
-		{Name: "old", MaxMsgs: 12}, {Name: "new", MaxMsgs: 15, Discard: jetstream.DiscardNew}, {Name: "sized", MaxBytes: 13_500},
+		{Name: "old", MaxMsgs: 12}, {Name: "new", MaxMsgs: 15, Discard: jetstream.DiscardNew},
+		{Name: "sized", MaxBytes: 13_500},
 	}
 	publish := func(js jetstream.JetStream, name string, count int) {
 		for range count {
@@ -70,7 +73,8 @@ func TestRecoverKeepsALedgerWhosePolicyNeedsMoreNodes(t *testing.T) {
 	}
 	cluster.Start()
 	client = brokertest.PulsarClient(t, n.PulsarURL())
-	brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"}), 0, 100)
+	consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: durableTopic, SubscriptionName: "s"})
+	brokertest.Expect(t, consumer, 0, 100)
 }
 
 // A recovery isn't told the cluster's limits, and bundles are never merged again.
@@ -84,7 +88,9 @@ func TestRecoverSplitsNoBundle(t *testing.T) {
 	n.Kill()
 	before := len(n.Group.State().Namespace(metadata.DefaultNamespace).Bundles)
 
-	ctx := hooks.With(brokertest.Context(t), hooks.Hooks{Balance: func(c *balance.Config) { c.Tuning.Round = time.Millisecond }})
+	ctx := hooks.With(brokertest.Context(t), hooks.Hooks{Balance: func(c *balance.Config) {
+		c.Tuning.Round = time.Millisecond
+	}})
 	_, err := broker.Recover(ctx, n.Config, broker.OnlySurvivor, func(*broker.Inspection) error { return nil })
 	succeeds(t, "recover", err)
 	replica := must(metadata.ReadReplica(filepath.Join(n.Config.DataDir, "metadata")))

@@ -32,7 +32,8 @@ func startBackups(t *testing.T, size int, replication metadata.Replication, opti
 	options = append(options, func(n *brokertest.Node) {
 		n.Config.Replication = replication
 		n.Hooks.Ledger = func(c *ledger.Config) { c.SweepEvery = 50 * time.Millisecond }
-		n.Hooks.Store = func(c *store.Config) { c.JournalFileBytes, c.WriteCacheBytes = 512<<10, 256<<10 } // less to copy
+		// Small files leave less to copy.
+		n.Hooks.Store = func(c *store.Config) { c.JournalFileBytes, c.WriteCacheBytes = 512<<10, 256<<10 }
 	})
 	return &backups{t, brokertest.StartCluster(t, size, options...), map[*brokertest.Node]string{}}
 }
@@ -111,7 +112,8 @@ func (b *backups) readAll() (payloads []string) {
 	const last = 1000
 	b.publish(last, last+1)
 	client := brokertest.PulsarClient(b.t, b.PulsarURL())
-	consumer := brokertest.Consumer(b.t, client, pulsar.ConsumerOptions{Topic: restoredTopic, SubscriptionName: "audit"})
+	consumer := brokertest.Consumer(b.t, client,
+		pulsar.ConsumerOptions{Topic: restoredTopic, SubscriptionName: "audit"})
 	for ctx := brokertest.Context(b.t); ; {
 		message, err := consumer.Receive(ctx)
 		if err != nil {

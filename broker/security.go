@@ -16,13 +16,15 @@ func (c Config) authenticates() bool { return c.TokenSecretKey != nil || c.Token
 func (n *Node) loadKeys() (err error) {
 	c := n.config
 	n.guard, err = auth.New(auth.Config{
-		SecretKey: c.TokenSecretKey, PublicKeys: c.TokenPublicKey, Superusers: c.Superusers, AllowAnonymous: c.AllowAnonymous,
+		SecretKey: c.TokenSecretKey, PublicKeys: c.TokenPublicKey, Superusers: c.Superusers,
+		AllowAnonymous: c.AllowAnonymous,
 	})
 	var secure *tls.Config
 	switch {
 	case err != nil:
 	case c.authenticates() && c.ClusterSecret == "" && len(c.Peers) > 0:
-		err = errors.New("with a token key the peer port needs --cluster-secret too, or it would be a way in without a token")
+		err = errors.New("with a token key the peer port needs --cluster-secret too, " +
+			"or it would be a way in without a token")
 	case (c.TLSCertFile == "") != (c.TLSKeyFile == ""):
 		err = errors.New("--tls-cert and --tls-key go together; one file may hold both")
 	case c.TLSCertFile != "":

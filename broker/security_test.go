@@ -54,7 +54,9 @@ func TestPeerPortOfALoneNodeIsNoWayAroundTokens(t *testing.T) {
 			}
 		})
 		listener := must(net.Listen("tcp", "127.0.0.1:0"))
-		guest := must(peer.New(peer.Config{Listener: listener, Node: "guest", Peers: map[string]string{"n1": n.PeerAddr()}, Log: n.Config.Logger}))
+		guest := must(peer.New(peer.Config{
+			Listener: listener, Node: "guest", Peers: map[string]string{"n1": n.PeerAddr()}, Log: n.Config.Logger,
+		}))
 		if _, err := guest.Dial(brokertest.Context(t), "n1", peer.Admin); (err != nil) != tokens {
 			t.Errorf("tokens %v: %v", tokens, err)
 		}
@@ -72,7 +74,8 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 		name := fmt.Sprint("persistent://public/default/t", i)
 		consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"})
 		bundle, _ := first.Group.State().BundleOf(name)
-		if err := first.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace, bundle.Lower, ""); err != nil {
+		err := first.Balancer.Unload(brokertest.Context(t), metadata.DefaultNamespace, bundle.Lower, "")
+		if err != nil {
 			t.Fatal(err)
 		}
 		producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name})
@@ -85,7 +88,8 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 		}
 	}
 	// A client that only knows nats:// learns from INFO that it must use TLS.
-	conn, err := nats.Connect("nats://"+first.Config.NATSAddr, nats.Token(brokertest.As("admin")()), nats.Timeout(brokertest.Patience),
+	conn, err := nats.Connect("nats://"+first.Config.NATSAddr, nats.Token(brokertest.As("admin")()),
+		nats.Timeout(brokertest.Patience),
 		func(o *nats.Options) error { o.TLSConfig = certificate.Trust; return nil })
 	if err != nil || !conn.TLSRequired() || !strings.HasPrefix(first.NATSURL(), "tls://") {
 		t.Fatal(first.NATSURL(), err)
@@ -94,7 +98,8 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 	brokertest.Eventually(t, "the client knows the other nodes", func() bool { return len(conn.Servers()) == 3 })
 	for _, n := range cluster {
 		for _, line := range n.Logs.All() {
-			if text := fmt.Sprint(line.Message, line.ContextMap()); strings.Contains(text, "eyJ") || strings.Contains(text, n.Config.ClusterSecret) {
+			text := fmt.Sprint(line.Message, line.ContextMap())
+			if strings.Contains(text, "eyJ") || strings.Contains(text, n.Config.ClusterSecret) {
 				t.Errorf("a secret in the log: %s", text)
 			}
 		}
@@ -104,7 +109,8 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
 	old, fresh := brokertest.NewCertificate(t), brokertest.NewCertificate(t)
 	n := brokertest.Start(t, old.Serve)
-	open := must(nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(), nats.Timeout(brokertest.Patience)))
+	open := must(nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(),
+		nats.Timeout(brokertest.Patience)))
 	defer open.Close()
 	serves := func(addr string, c brokertest.Certificate) bool {
 		conn, err := tls.Dial("tcp", addr, c.Trust)
@@ -127,8 +133,11 @@ func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
 	keepsOld("does not match")
 	write(n.Config.TLSCertFile, slices.Concat(fresh.CertPEM, old.CertPEM[:100]))
 	keepsOld("cut short")
-	write(n.Config.TLSCertFile, slices.Concat([]byte("\ufeff"), bytes.ReplaceAll(fresh.CertPEM, []byte("\n"), []byte("\r\n"))))
-	brokertest.Eventually(t, "the new certificate is served", func() bool { return serves(n.Config.PulsarAddr, fresh) && serves(n.Config.HTTPAddr, fresh) })
+	write(n.Config.TLSCertFile,
+		slices.Concat([]byte("\ufeff"), bytes.ReplaceAll(fresh.CertPEM, []byte("\n"), []byte("\r\n"))))
+	brokertest.Eventually(t, "the new certificate is served", func() bool {
+		return serves(n.Config.PulsarAddr, fresh) && serves(n.Config.HTTPAddr, fresh)
+	})
 	later, err := nats.Connect(n.NATSURL(), nats.Secure(fresh.Trust), nats.Timeout(brokertest.Patience))
 	if err = errors.Join(err, open.FlushTimeout(brokertest.Patience)); err != nil {
 		t.Fatal(err)
@@ -168,11 +177,16 @@ func TestConnectionsAreLimited(t *testing.T) {
 	response.Body.Close()
 	const get = "GET /healthz HTTP/1.0\r\n\r\n"
 	for _, c := range []struct{ addr, input, want string }{
-		{n.Config.PulsarAddr, string(wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("")})), "limit of 1 Pulsar and NATS connections"},
+		{
+			n.Config.PulsarAddr, string(wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("")})),
+			"limit of 1 Pulsar and NATS connections",
+		},
 		{n.Config.NATSAddr, "CONNECT {}\r\n", "maximum connections exceeded"},
 		{n.Config.HTTPAddr, get, "limit of 1 HTTP connections"},
 	} {
-		brokertest.Eventually(t, "the refusal says "+c.want, func() bool { return strings.Contains(exchange(t, c.addr, []byte(c.input)), c.want) })
+		brokertest.Eventually(t, "the refusal says "+c.want, func() bool {
+			return strings.Contains(exchange(t, c.addr, []byte(c.input)), c.want)
+		})
 	}
 	holder.Close()
 	client.CloseIdleConnections()

@@ -56,7 +56,9 @@ func TestNodeWithoutOneOfItsDirectoriesRefusesToStart(t *testing.T) {
 		"data":     func(c *broker.Config) { c.DataDir = t.TempDir() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.JournalDir, n.Config.MetadataDir = t.TempDir(), t.TempDir() })
+			n := brokertest.Start(t, func(n *brokertest.Node) {
+				n.Config.JournalDir, n.Config.MetadataDir = t.TempDir(), t.TempDir()
+			})
 			n.Kill()
 			whole := n.Config
 			lose(&n.Config)

@@ -25,8 +25,9 @@ func (n *Node) followVersion() {
 		case <-registered:
 			registered = nil
 			if state.Version() < highest {
-				n.log.Warn("the cluster could be upgraded: once every node runs this release and none needs to go back, "+
-					"run `weir cluster upgrade`", zap.Int("version", state.Version()), zap.Int("maxVersion", highest))
+				n.log.Warn("the cluster could be upgraded: "+
+					"once every node runs this release and none needs to go back, run `weir cluster upgrade`",
+					zap.Int("version", state.Version()), zap.Int("maxVersion", highest))
 			}
 		case <-changed:
 		case <-n.life.Done():

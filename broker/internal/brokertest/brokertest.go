@@ -74,7 +74,8 @@ func (n *Node) printLogs() {
 	lines := n.Logs.All()
 	var text strings.Builder
 	for _, line := range lines[max(0, len(lines)-most):] {
-		fmt.Fprintln(&text, line.Time.Format("15:04:05.000"), line.Level, line.LoggerName, line.Message, line.ContextMap())
+		fmt.Fprintln(&text, line.Time.Format("15:04:05.000"), line.Level, line.LoggerName,
+			line.Message, line.ContextMap())
 	}
 	n.t.Logf("log of node %s:\n%s", n.Config.NodeID, &text)
 }

@@ -24,7 +24,8 @@ var secretKey = []byte(rand.Text() + rand.Text())
 
 // WithTokens makes a node ask for tokens, with root as its superuser.
 func WithTokens(n *Node) {
-	n.Config.TokenSecretKey, n.Config.Superusers, n.Config.ClusterSecret = secretKey, []string{"root"}, "known to the nodes alone"
+	n.Config.TokenSecretKey, n.Config.Superusers = secretKey, []string{"root"}
+	n.Config.ClusterSecret = "known to the nodes alone"
 }
 
 // Token returns a token for nodes that run WithTokens. It lasts for ever if expiry is zero.
@@ -33,7 +34,7 @@ func Token(role string, expiry time.Time) string {
 	if !expiry.IsZero() {
 		claims.ExpiresAt = jwt.NewNumericDate(expiry)
 	}
-	token, _ := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(secretKey) // can't fail with bytes for a key
+	token, _ := jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString(secretKey) // can't fail
 	return token
 }
 
@@ -47,7 +48,9 @@ func (n *Node) GrantRoles() {
 	for _, command := range []metadata.Command{
 		metadata.PutTenant{Tenant: metadata.Tenant{Name: "public", AdminRoles: []string{"owner"}}},
 		metadata.PutTenant{Tenant: metadata.Tenant{Name: "publi", AdminRoles: []string{"stranger"}}},
-		metadata.CreateNamespace{Name: "public/other", Grants: map[string][]metadata.Action{"stranger": {metadata.Administer}}},
+		metadata.CreateNamespace{
+			Name: "public/other", Grants: map[string][]metadata.Action{"stranger": {metadata.Administer}},
+		},
 	} {
 		if err := n.Group.Propose(Context(n.t), command); err != nil {
 			n.t.Fatal(err)
@@ -61,7 +64,8 @@ func (n *Node) GrantRoles() {
 // Grant replaces a role's rights on public/default.
 func (n *Node) Grant(role string, actions ...metadata.Action) {
 	n.t.Helper()
-	if err := n.Group.Propose(Context(n.t), metadata.SetGrant{Namespace: metadata.DefaultNamespace, Role: role, Actions: actions}); err != nil {
+	grant := metadata.SetGrant{Namespace: metadata.DefaultNamespace, Role: role, Actions: actions}
+	if err := n.Group.Propose(Context(n.t), grant); err != nil {
 		n.t.Fatal(err)
 	}
 }
@@ -77,7 +81,9 @@ type Certificate struct {
 func NewCertificate(t testing.TB) Certificate {
 	t.Helper()
 	key, _ := ecdsa.GenerateKey(elliptic.P256(), rand.Reader) // crypto/rand doesn't fail
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(24 * time.Hour)}
+	template := &x509.Certificate{
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(24 * time.Hour),
+	}
 	certDER, certErr := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	keyDER, keyErr := x509.MarshalPKCS8PrivateKey(key)
 	if err := errors.Join(certErr, keyErr); err != nil {
@@ -96,7 +102,9 @@ func NewCertificate(t testing.TB) Certificate {
 func (c Certificate) Serve(n *Node) {
 	dir := n.t.TempDir()
 	n.Config.TLSCertFile, n.Config.TLSKeyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
-	if err := errors.Join(os.WriteFile(n.Config.TLSCertFile, c.CertPEM, 0o600), os.WriteFile(n.Config.TLSKeyFile, c.KeyPEM, 0o600)); err != nil {
+	err := errors.Join(os.WriteFile(n.Config.TLSCertFile, c.CertPEM, 0o600),
+		os.WriteFile(n.Config.TLSKeyFile, c.KeyPEM, 0o600))
+	if err != nil {
 		n.t.Fatal(err)
 	}
 }

@@ -46,12 +46,17 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 	n.GrantRoles()
 	// These can name only what the connection has itself opened, or nothing.
 	known := []wire.Type{
-		wire.TypePing, wire.TypePong, wire.TypeAuthResponse, wire.TypeSend, wire.TypeCloseProducer, wire.TypeAck, wire.TypeFlow,
-		wire.TypeCloseConsumer, wire.TypeUnsubscribe, wire.TypeRedeliverUnacknowledgedMessages, wire.TypeSeek, wire.TypeGetLastMessageID, wire.TypeConsumerStats,
+		wire.TypePing, wire.TypePong, wire.TypeAuthResponse, wire.TypeSend, wire.TypeCloseProducer,
+		wire.TypeAck, wire.TypeFlow, wire.TypeCloseConsumer, wire.TypeUnsubscribe, wire.TypeSeek,
+		wire.TypeRedeliverUnacknowledgedMessages, wire.TypeGetLastMessageID, wire.TypeConsumerStats,
+	}
+	list := func(namespace string) wire.Body {
+		return &wire.CommandGetTopicsOfNamespace{Namespace: &namespace, RequestId: request}
 	}
 	schema := &wire.Schema{Name: new("s"), SchemaData: []byte{}, Type: new(int32(1))}
 	for _, role := range brokertest.Roles {
 		name := new("of-" + role)
+		partitions := &wire.CommandPartitionedTopicMetadata{Topic: name, RequestId: request}
 		withSubscription := producerRequest(*name, 1)
 		withSubscription.InitialSubscriptionName = new("first")
 		for _, c := range []struct {
@@ -59,12 +64,15 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 			body    wire.Body
 			roles   string
 		}{
-			{wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: name, RequestId: request}, anyRight},
+			{wire.TypePartitionedMetadata, partitions, anyRight},
 			{wire.TypeLookup, &wire.CommandLookupTopic{Topic: name, RequestId: request}, anyRight},
-			{wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{Namespace: new(metadata.DefaultNamespace), RequestId: request}, anyRight},
-			{wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{Namespace: new("no/such"), RequestId: request}, "root"},
+			{wire.TypeGetTopicsOfNamespace, list(metadata.DefaultNamespace), anyRight},
+			{wire.TypeGetTopicsOfNamespace, list("no/such"), "root"},
 			{wire.TypeGetSchema, &wire.CommandGetSchema{Topic: name, RequestId: request}, anyRight},
-			{wire.TypeGetOrCreateSchema, &wire.CommandGetOrCreateSchema{Topic: name, RequestId: request, Schema: schema}, producing},
+			{
+				wire.TypeGetOrCreateSchema,
+				&wire.CommandGetOrCreateSchema{Topic: name, RequestId: request, Schema: schema}, producing,
+			},
 			{wire.TypeProducer, producerRequest(*name, 1), producing},
 			{wire.TypeProducer, withSubscription, "root owner admin"},
 			{wire.TypeProducer, producerRequest("non-persistent://public/default/t", 1), producing},
@@ -73,12 +81,15 @@ func TestEveryCommandAgainstEveryRole(t *testing.T) {
 			known = append(known, c.command)
 			r := connectWith(t, n, offer(brokertest.As(role)()))
 			r.send(c.command, c.body)
-			if answer := r.answer(); strings.Contains(answer, `role "`) == slices.Contains(strings.Fields(c.roles), role) {
+			answer := r.answer()
+			if strings.Contains(answer, `role "`) == slices.Contains(strings.Fields(c.roles), role) {
 				t.Errorf("command %d, %v, as %s: %q", c.command, c.body, role, answer)
 			}
 		}
 	}
-	if state := n.Group.State(); state.Topic("persistent://public/default/of-stranger") != nil || len(state.Schemas("persistent://public/default/of-consumer")) > 0 {
+	state := n.Group.State()
+	if state.Topic("persistent://public/default/of-stranger") != nil ||
+		len(state.Schemas("persistent://public/default/of-consumer")) > 0 {
 		t.Error("a refused command left something behind")
 	}
 	for command := wire.Type(1); command < 128; command++ {
@@ -116,7 +127,8 @@ func TestStockClientAgainstEveryRoleThroughARelay(t *testing.T) {
 	for _, role := range brokertest.Roles {
 		client := brokertest.PulsarClientAs(t, front.PulsarURL(), certificate.Trust, brokertest.As(role))
 		check := func(what, roles string, opened interface{ Close() }, err error) {
-			if allowed := slices.Contains(strings.Fields(roles), role); allowed && err != nil || !allowed && !strings.Contains(fmt.Sprint(err), "AuthorizationError") {
+			allowed := slices.Contains(strings.Fields(roles), role)
+			if allowed && err != nil || !allowed && !strings.Contains(fmt.Sprint(err), "AuthorizationError") {
 				t.Errorf("%s as %s: %v", what, role, err)
 			} else if err == nil {
 				opened.Close()
@@ -149,7 +161,8 @@ func TestOwnerOfARelayedConnectionEndsItWithItsGrant(t *testing.T) {
 		return connect
 	}
 	for cause, token := range map[string]string{
-		"needs a token": "", "expired": brokertest.Token("root", time.Now()), "not signed": brokertest.As("root")() + "A",
+		"needs a token": "", "expired": brokertest.Token("root", time.Now()),
+		"not signed": brokertest.As("root")() + "A",
 	} {
 		r := dial(t, front)
 		r.send(wire.TypeConnect, via(token))
@@ -214,7 +227,8 @@ func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
 			continue // The token ran out first.
 		}
 		r = connectWith(t, n, offer(brokertest.As("stranger")()))
-		r.send(wire.TypeAuthResponse, &wire.CommandAuthResponse{Response: &wire.AuthData{AuthData: []byte(brokertest.As("root")())}})
+		r.send(wire.TypeAuthResponse,
+			&wire.CommandAuthResponse{Response: &wire.AuthData{AuthData: []byte(brokertest.As("root")())}})
 		r.expectFailure(wire.ServerError_AuthenticationError, `belongs to "stranger"`)
 		r.expectEnd()
 		return

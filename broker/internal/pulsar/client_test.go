@@ -52,7 +52,8 @@ func (s stock) publishBatches(count, size int) {
 	s.Helper()
 	p := s.producer(pulsar.ProducerOptions{BatchingMaxPublishDelay: time.Hour})
 	for i := range count * size {
-		p.SendAsync(s.Context(), &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(i))}, func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
+		p.SendAsync(s.Context(), &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(i))},
+			func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 		if (i+1)%size == 0 {
 			must(s.T, p.FlushWithCtx(brokertest.Context(s.T)))
 		}
@@ -84,7 +85,9 @@ var unbatched = pulsar.ProducerOptions{DisableBatching: true}
 
 func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 	s := start(t)
-	for _, compression := range []pulsar.CompressionType{pulsar.NoCompression, pulsar.LZ4, pulsar.ZLib, pulsar.ZSTD, pulsar.SNAPPY} {
+	for _, compression := range []pulsar.CompressionType{
+		pulsar.NoCompression, pulsar.LZ4, pulsar.ZLib, pulsar.ZSTD, pulsar.SNAPPY,
+	} {
 		for _, single := range []bool{false, true} {
 			name := fmt.Sprint("t-", compression, "-", single)
 			p := s.producer(pulsar.ProducerOptions{Topic: name, CompressionType: compression, DisableBatching: single})
@@ -95,7 +98,8 @@ func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 
 			c := s.consumer(pulsar.ConsumerOptions{Topic: name})
 			if got := receive(t, c); !bytes.Equal(got.Payload(), sent.Payload) || got.Key() != "k" ||
-				!maps.Equal(got.Properties(), sent.Properties) || got.ID().LedgerID() != id.LedgerID() || got.ID().EntryID() != id.EntryID() {
+				!maps.Equal(got.Properties(), sent.Properties) || got.ID().LedgerID() != id.LedgerID() ||
+				got.ID().EntryID() != id.EntryID() {
 				t.Fatalf("%s: got %v", name, got)
 			}
 			brokertest.Expect(t, c, 0, 10)
@@ -104,7 +108,9 @@ func TestEveryCompressionWithAndWithoutBatching(t *testing.T) {
 			must(t, err)
 			unpacked, err := message.Unpack(entries[0].Body(), 1<<20)
 			must(t, err)
-			if m := unpacked[0]; !bytes.Equal(m.Payload, sent.Payload) || string(m.Key) != "k" || m.EventTime != 12345 || len(m.Properties) != 1 {
+			m := unpacked[0]
+			if !bytes.Equal(m.Payload, sent.Payload) || string(m.Key) != "k" || m.EventTime != 12345 ||
+				len(m.Properties) != 1 {
 				t.Fatalf("%s: unpacked %+v", name, m)
 			}
 		}
@@ -131,7 +137,8 @@ func TestExclusiveRefusesASecondConsumerAndFailoverHandsOver(t *testing.T) {
 	s := start(t)
 	brokertest.Publish(t, s.producer(unbatched), 0, 10)
 	exclusive := s.consumer(pulsar.ConsumerOptions{})
-	if _, err := s.client.Subscribe(pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"}); err == nil || !strings.Contains(err.Error(), "ConsumerBusy") {
+	_, err := s.client.Subscribe(pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"})
+	if err == nil || !strings.Contains(err.Error(), "ConsumerBusy") {
 		t.Fatalf("second consumer: %v", err)
 	}
 	must(t, exclusive.AckCumulative(brokertest.Expect(t, exclusive, 0, 10)[2]))
@@ -150,7 +157,9 @@ func TestSharedAndKeySharedDeliverEachMessageOnce(t *testing.T) {
 	for _, kind := range []pulsar.SubscriptionType{pulsar.Shared, pulsar.KeyShared} {
 		name, merged := fmt.Sprint("t", kind), make(chan pulsar.ConsumerMessage, count)
 		for i := range 3 {
-			s.consumer(pulsar.ConsumerOptions{Topic: name, Type: kind, Name: fmt.Sprint(i), MessageChannel: merged, ReceiverQueueSize: 10})
+			s.consumer(pulsar.ConsumerOptions{
+				Topic: name, Type: kind, Name: fmt.Sprint(i), MessageChannel: merged, ReceiverQueueSize: 10,
+			})
 		}
 		p := s.producer(pulsar.ProducerOptions{Topic: name, DisableBatching: true})
 		for i := range count {
@@ -161,8 +170,10 @@ func TestSharedAndKeySharedDeliverEachMessageOnce(t *testing.T) {
 			select {
 			case m := <-merged:
 				before, again := last[m.Key()]
-				if seen[m.ID().EntryID()] || kind == pulsar.KeyShared && again && (before.Name() != m.Name() || before.ID().EntryID() > m.ID().EntryID()) {
-					t.Fatalf("%s: message %v came twice, out of order, or to another consumer than its key", name, m.ID())
+				misplaced := again && (before.Name() != m.Name() || before.ID().EntryID() > m.ID().EntryID())
+				if seen[m.ID().EntryID()] || kind == pulsar.KeyShared && misplaced {
+					t.Fatalf("%s: message %v came twice, out of order, or to another consumer than its key",
+						name, m.ID())
 				}
 				seen[m.ID().EntryID()], users[m.Name()], last[m.Key()] = true, true, m
 				must(t, m.Ack(m.Message))
@@ -212,8 +223,10 @@ func TestClientsCarryOnAcrossAnUnloadAndARestart(t *testing.T) {
 func TestNacksCountUpToTheDeadLetterTopic(t *testing.T) {
 	s := start(t)
 	brokertest.Publish(t, s.producer(unbatched), 0, 1)
-	c := s.consumer(pulsar.ConsumerOptions{Type: pulsar.Shared, NackRedeliveryDelay: time.Millisecond, NackPrecisionBit: new(int64(1)),
-		DLQ: &pulsar.DLQPolicy{MaxDeliveries: 3, DeadLetterTopic: "dead", InitialSubscriptionName: "kept"}})
+	c := s.consumer(pulsar.ConsumerOptions{
+		Type: pulsar.Shared, NackRedeliveryDelay: time.Millisecond, NackPrecisionBit: new(int64(1)),
+		DLQ: &pulsar.DLQPolicy{MaxDeliveries: 3, DeadLetterTopic: "dead", InitialSubscriptionName: "kept"},
+	})
 	for want := range uint32(3) {
 		m := receive(t, c)
 		if m.RedeliveryCount() != want {
@@ -254,12 +267,15 @@ func TestReadersStartAnywhereAndKnowTheEnd(t *testing.T) {
 	read(pulsar.ReaderOptions{StartMessageID: middle, StartMessageIDInclusive: true}, 14, 30)
 	read(pulsar.ReaderOptions{StartMessageID: pulsar.LatestMessageID()}, 30, 30)
 	read(pulsar.ReaderOptions{StartMessageID: pulsar.LatestMessageID(), StartMessageIDInclusive: true}, 29, 30)
-	brokertest.Eventually(t, "the readers have left nothing", func() bool { return len(openTopic(t, s.node, "t").Stats().Subscriptions) == 1 })
+	brokertest.Eventually(t, "the readers have left nothing", func() bool {
+		return len(openTopic(t, s.node, "t").Stats().Subscriptions) == 1
+	})
 }
 
 func TestSeekByIDAndByTime(t *testing.T) {
 	s := start(t)
-	p, c := s.producer(unbatched), s.consumer(pulsar.ConsumerOptions{StartMessageIDInclusive: true, AckWithResponse: true})
+	p := s.producer(unbatched)
+	c := s.consumer(pulsar.ConsumerOptions{StartMessageIDInclusive: true, AckWithResponse: true})
 	brokertest.Publish(t, p, 0, 5)
 	boundary := time.Now().Truncate(time.Millisecond).Add(time.Millisecond)
 	brokertest.Eventually(t, "the clock has moved on", func() bool { return time.Now().After(boundary) })
@@ -330,7 +346,8 @@ func TestSchemasAreVersionedAndServed(t *testing.T) {
 	s := start(t)
 	type order struct{ ID int }
 	schema := func(name string) pulsar.Schema {
-		return pulsar.NewJSONSchema(`{"type":"record","name":"`+name+`","fields":[{"name":"ID","type":"int"}]}`, map[string]string{"a": "b"})
+		return pulsar.NewJSONSchema(`{"type":"record","name":"`+name+`","fields":[{"name":"ID","type":"int"}]}`,
+			map[string]string{"a": "b"})
 	}
 	first := s.producer(pulsar.ProducerOptions{Schema: schema("A")})
 	send(t, first, &pulsar.ProducerMessage{Value: order{0}})
@@ -361,18 +378,22 @@ func TestPatternSubscriptionFindsPartitionsAndSkipsOthers(t *testing.T) {
 	for _, name := range []string{"other", "non-persistent://public/default/logs-c", "logs-a", "logs-b"} {
 		brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Topic: name, DisableBatching: true}), 0, 3)
 	}
-	c, from := s.consumer(pulsar.ConsumerOptions{TopicsPattern: "persistent://public/default/logs-.*"}), map[string]int{}
+	c := s.consumer(pulsar.ConsumerOptions{TopicsPattern: "persistent://public/default/logs-.*"})
+	from := map[string]int{}
 	for range 6 {
 		from[strings.TrimPrefix(receive(t, c).Topic(), "persistent://public/default/")]++
 	}
-	if want := map[string]int{"logs-a-partition-0": 1, "logs-a-partition-1": 1, "logs-a-partition-2": 1, "logs-b": 3}; !maps.Equal(from, want) {
+	want := map[string]int{"logs-a-partition-0": 1, "logs-a-partition-1": 1, "logs-a-partition-2": 1, "logs-b": 3}
+	if !maps.Equal(from, want) {
 		t.Errorf("received from %v", from)
 	}
 
 	r := connect(t, s.node)
 	for namespace, want := range map[string]int{"public/default": 1, "no/such": 0} {
 		var answer wire.CommandGetTopicsOfNamespaceResponse
-		r.send(wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{RequestId: request, Namespace: &namespace, Mode: wire.CommandGetTopicsOfNamespace_NON_PERSISTENT.Enum()})
+		r.send(wire.TypeGetTopicsOfNamespace, &wire.CommandGetTopicsOfNamespace{
+			RequestId: request, Namespace: &namespace, Mode: wire.CommandGetTopicsOfNamespace_NON_PERSISTENT.Enum(),
+		})
 		r.expect(wire.TypeGetTopicsOfNamespaceResponse, &answer)
 		if len(answer.Topics) != want {
 			t.Errorf("non-persistent topics of %s: %v", namespace, answer.Topics)

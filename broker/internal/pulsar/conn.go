@@ -131,7 +131,9 @@ func (c *conn) readConnect() (wire.Frame, *wire.CommandConnect, error) {
 	case err != nil:
 		return frame, nil, err
 	case frame.Type != wire.TypeConnect || frame.PayloadSize > 0:
-		return frame, nil, c.refuseConnection(errkind.InvalidRequest.Errorf("the first command must be a plain CONNECT, not one of type %d", frame.Type))
+		err := errkind.InvalidRequest.Errorf("the first command must be a plain CONNECT, not one of type %d",
+			frame.Type)
+		return frame, nil, c.refuseConnection(err)
 	}
 	_ = c.socket.SetDeadline(time.Time{})
 	connect := new(wire.CommandConnect)
@@ -209,7 +211,8 @@ func (c *conn) handle(f wire.Frame) error {
 		})
 	}
 	// Without a request id to answer, closing is the only way not to leave the client waiting.
-	return c.refuseConnection(errkind.InvalidRequest.Errorf("Weir doesn't serve commands of type %d on an open connection", f.Type))
+	err := errkind.InvalidRequest.Errorf("Weir doesn't serve commands of type %d on an open connection", f.Type)
+	return c.refuseConnection(err)
 }
 
 // decode hands a frame's command, and its size, to a handler.
@@ -258,7 +261,9 @@ func (c *conn) acquire(share *budget.Share, size int64) error {
 func (c *conn) send(t wire.Type, body wire.Body) { c.out.Send(wire.Encode(t, body)) }
 
 func (c *conn) info(properties []*wire.KeyValue) topic.ClientInfo {
-	return topic.ClientInfo{Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties)}
+	return topic.ClientInfo{
+		Address: c.socket.RemoteAddr().String(), Version: c.clientVersion, Properties: toMap(properties),
+	}
 }
 
 // logEnd logs why a connection ends. It warns only if the client is at fault. An error with a kind
@@ -271,7 +276,8 @@ func (c *conn) logEnd(cause error) {
 	} else if errors.Is(cause, io.ErrUnexpectedEOF) {
 		level, cause = zap.InfoLevel, errors.New("the client left in the middle of a frame")
 	}
-	c.server.config.Log.Log(level, "closing a Pulsar connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
+	c.server.config.Log.Log(level, "closing a Pulsar connection",
+		zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(cause))
 }
 
 func toMap(pairs []*wire.KeyValue) map[string]string {

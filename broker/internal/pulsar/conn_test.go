@@ -22,7 +22,10 @@ import (
 
 func pipeToServer(t *testing.T) (client net.Conn, s *Server) {
 	memory := budget.Divide(16 << 20)
-	s = &Server{config: Config{Guard: new(auth.Guard), Outboxes: outbox.NewPool(memory, zap.NewNop()), Log: zap.NewNop()}, memory: memory, ctx: t.Context()}
+	s = &Server{
+		config: Config{Guard: new(auth.Guard), Outboxes: outbox.NewPool(memory, zap.NewNop()), Log: zap.NewNop()},
+		memory: memory, ctx: t.Context(),
+	}
 	client, socket := net.Pipe()
 	s.workers.Go(newConn(s, socket, false).run)
 	t.Cleanup(s.workers.Wait)

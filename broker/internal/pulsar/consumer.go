@@ -34,7 +34,8 @@ func (con *consumer) detach(done func()) { con.handle.Close(done) }
 // Deliver implements topic.ConsumerClient.
 func (con *consumer) Deliver(d topic.Delivery) bool {
 	command := wire.CommandMessage{
-		ConsumerID: con.id, MessageID: wire.ID(d.ID), Partition: con.partition, RedeliveryCount: uint32(d.Redeliveries), AckSet: d.Unacked,
+		ConsumerID: con.id, MessageID: wire.ID(d.ID), Partition: con.partition,
+		RedeliveryCount: uint32(d.Redeliveries), AckSet: d.Unacked,
 	}
 	if d.Epoch != nil {
 		command.ConsumerEpoch, command.HasConsumerEpoch = *d.Epoch, true
@@ -74,7 +75,8 @@ func (c *conn) resumeConsumers() {
 
 // ActiveChanged implements topic.ConsumerClient.
 func (con *consumer) ActiveChanged(active bool) {
-	con.notify(wire.Encode(wire.TypeActiveConsumerChange, &wire.CommandActiveConsumerChange{ConsumerId: &con.id, IsActive: &active}))
+	con.notify(wire.Encode(wire.TypeActiveConsumerChange,
+		&wire.CommandActiveConsumerChange{ConsumerId: &con.id, IsActive: &active}))
 }
 
 // EndOfTopic implements topic.ConsumerClient. Only the Java client handles this command; the others would drop
@@ -228,7 +230,9 @@ func (c *conn) lastID(r *wire.CommandGetLastMessageId, size int) {
 				last.BatchIndex = new(int32(info.Count - 1))
 			}
 		}
-		c.send(wire.TypeGetLastMessageIDResponse, &wire.CommandGetLastMessageIdResponse{RequestId: r.RequestId, LastMessageId: last, ConsumerMarkDeletePosition: con.position(acked)})
+		c.send(wire.TypeGetLastMessageIDResponse, &wire.CommandGetLastMessageIdResponse{
+			RequestId: r.RequestId, LastMessageId: last, ConsumerMarkDeletePosition: con.position(acked),
+		})
 		return nil
 	})
 }
@@ -241,7 +245,8 @@ func (c *conn) consumerStats(r *wire.CommandConsumerStats, _ int) {
 	con, err := c.consumer(r.GetConsumerId())
 	if err != nil {
 		code, text := explain(err)
-		c.send(wire.TypeConsumerStatsResponse, &wire.CommandConsumerStatsResponse{RequestId: r.RequestId, ErrorCode: code, ErrorMessage: text})
+		c.send(wire.TypeConsumerStatsResponse,
+			&wire.CommandConsumerStatsResponse{RequestId: r.RequestId, ErrorCode: code, ErrorMessage: text})
 		return
 	}
 	stats, subscription := con.handle.Stats()

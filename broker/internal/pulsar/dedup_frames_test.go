@@ -207,7 +207,9 @@ func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 			r.next(wire.TypeSendReceipt)
 		}
 		r.socket.Close()
-		brokertest.Eventually(t, "the producers have left", func() bool { return s.node.Topics.Totals().Producers == 0 })
+		brokertest.Eventually(t, "the producers have left", func() bool {
+			return s.node.Topics.Totals().Producers == 0
+		})
 		connect(t, s.node).sendAs("one too many", 0)
 		if got := s.node.Dedup.Totals().ForgottenProducers; got != others+1-10_000 {
 			t.Errorf("%d producers count as forgotten", got)

@@ -49,7 +49,8 @@ func newKeys(t *testing.T, bits int) crypto.KeyReader {
 		must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return path
 	}
-	return crypto.NewFileKeyReader(save("PUBLIC KEY", public), save("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key)))
+	return crypto.NewFileKeyReader(save("PUBLIC KEY", public),
+		save("RSA PRIVATE KEY", x509.MarshalPKCS1PrivateKey(key)))
 }
 
 func workloads(keys crypto.KeyReader) []workload {
@@ -65,7 +66,9 @@ func workloads(keys crypto.KeyReader) []workload {
 		},
 		{
 			name: "shared-zlib", unbatched: true, messages: 4000, senders: 8,
-			options: pulsar.ProducerOptions{DisableBatching: true, CompressionType: pulsar.ZLib, MaxPendingMessages: 4000},
+			options: pulsar.ProducerOptions{
+				DisableBatching: true, CompressionType: pulsar.ZLib, MaxPendingMessages: 4000,
+			},
 		},
 		{
 			name: "key-based", messages: 20, senders: 1, shape: keyed,
@@ -164,7 +167,8 @@ func (r *dedupRun) resendAfter(event func()) {
 	}
 	r.eachTopic(func(w workload, end func() int64) {
 		if end() != r.sequences(w) {
-			r.t.Fatalf("%s: after round %d the topic has %d sequences, want %d", w.name, r.rounds, end(), r.sequences(w))
+			r.t.Fatalf("%s: after round %d the topic has %d sequences, want %d",
+				w.name, r.rounds, end(), r.sequences(w))
 		}
 	})
 }
@@ -272,7 +276,9 @@ func TestDeduplicationCutsBatchesOfEveryCompression(t *testing.T) {
 		}))
 		for _, batch := range [][]int64{{2, 3}, {1, 2, 3, 4}, {5, 5, 6, 5}, {7, 1}, {8, 9}, {0, 9}} {
 			for _, id := range batch {
-				sent.send(&pulsar.ProducerMessage{Payload: bytes.Repeat(fmt.Append(nil, id), 1000), SequenceID: new(id)})
+				sent.send(&pulsar.ProducerMessage{
+					Payload: bytes.Repeat(fmt.Append(nil, id), 1000), SequenceID: new(id),
+				})
 			}
 			must(t, sent.producer.FlushWithCtx(brokertest.Context(t)))
 		}
@@ -288,7 +294,9 @@ func TestNewProducerGoesOnFromAnIDThatIsFree(t *testing.T) {
 		want := int64(0)
 		unload := func() { openTopic(t, s.node, "t").Unload(t.Context()) }
 		for _, between := range []func(){func() {}, s.node.Restart, unload} {
-			for _, encryption := range []*pulsar.ProducerEncryptionInfo{nil, {KeyReader: keys, Keys: []string{"k"}}, nil} {
+			for _, encryption := range []*pulsar.ProducerEncryptionInfo{
+				nil, {KeyReader: keys, Keys: []string{"k"}}, nil,
+			} {
 				sent := newSentMessages(t, s.producer(pulsar.ProducerOptions{
 					Name: "p", Encryption: encryption,
 					BatcherBuilderType: pulsar.KeyBasedBatchBuilder, BatchingMaxPublishDelay: time.Hour,

@@ -42,8 +42,8 @@ type duplicateKey struct {
 	consumer           uint64
 }
 
-// attachHistory describes the consumers that have attached under one key. It expires duplicateWindow after its last use.
-// duplicateTracker.mu guards it.
+// attachHistory describes the consumers that have attached under one key. It expires duplicateWindow after its
+// last use. duplicateTracker.mu guards it.
 type attachHistory struct {
 	latest          *consumer
 	falseDuplicates int // how often a detached consumer turned out to be in use

@@ -8,7 +8,9 @@ import (
 )
 
 // startDuplicates gives two connections to a relaying node, and a consumer to subscribe on both.
-func startDuplicates(t *testing.T, sharing wire.CommandSubscribe_SubType) (n *brokertest.Node, first, second *raw, s *wire.CommandSubscribe) {
+func startDuplicates(
+	t *testing.T, sharing wire.CommandSubscribe_SubType,
+) (n *brokertest.Node, first, second *raw, s *wire.CommandSubscribe) {
 	t.Helper()
 	n = brokertest.Start(t, func(n *brokertest.Node) { n.Config.Relay = true })
 	s = subscription("t", 1, sharing)
@@ -18,7 +20,9 @@ func startDuplicates(t *testing.T, sharing wire.CommandSubscribe_SubType) (n *br
 
 func TestWhatAConsumerHeldOnItsFirstConnectionComesOnItsSecond(t *testing.T) {
 	t.Parallel()
-	for _, sharing := range []wire.CommandSubscribe_SubType{wire.CommandSubscribe_Shared, wire.CommandSubscribe_Key_Shared, wire.CommandSubscribe_Failover} {
+	for _, sharing := range []wire.CommandSubscribe_SubType{
+		wire.CommandSubscribe_Shared, wire.CommandSubscribe_Key_Shared, wire.CommandSubscribe_Failover,
+	} {
 		t.Run(sharing.String(), func(t *testing.T) {
 			t.Parallel()
 			n, first, second, s := startDuplicates(t, sharing)

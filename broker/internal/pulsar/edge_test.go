@@ -73,7 +73,8 @@ func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
 			r.next(wire.TypeSendReceipt)
 		}
 		for i, stamp := range stamps {
-			if id, err := openTopic(t, n, name).View().Find(brokertest.Context(t), stamp); err != nil || id.Entry != int64(i) {
+			id, err := openTopic(t, n, name).View().Find(brokertest.Context(t), stamp)
+			if err != nil || id.Entry != int64(i) {
 				t.Errorf("with a clock off by %v, the time of message %d leads to %d, %v", skew, i, id.Entry, err)
 			}
 		}

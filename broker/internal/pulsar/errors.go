@@ -40,8 +40,8 @@ var errTransactions = errkind.InvalidRequest.Errorf("Weir doesn't support transa
 
 // codeNames matches the names that the Go client looks for in an error's text to decide that it must not retry.
 // The text may quote a topic or a subscription with such a name, so explain puts them in lower case.
-var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated|Consumer(Busy|Assign)|Producer(Fenced|Blocked)|` +
-	`InvalidTopicName|IncompatibleSchema|(NotAllowed|Authorization)Error`)
+var codeNames = regexp.MustCompile(`(Topic|Subscription)NotFound|TopicTerminated|Consumer(Busy|Assign)|` +
+	`Producer(Fenced|Blocked)|InvalidTopicName|IncompatibleSchema|(NotAllowed|Authorization)Error`)
 
 // explain returns the code and the text that tell a client of err.
 func explain(err error) (*wire.ServerError, *string) {

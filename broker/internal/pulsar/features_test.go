@@ -15,8 +15,10 @@ import (
 func TestEncryptedBatchesPassThrough(t *testing.T) {
 	s := start(t)
 	keys := newKeys(t, 2048)
-	brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Encryption: &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}}), 0, 100)
-	brokertest.Expect(t, s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}}), 0, 100)
+	encryption := &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}
+	brokertest.Publish(t, s.producer(pulsar.ProducerOptions{Encryption: encryption}), 0, 100)
+	consumer := s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}})
+	brokertest.Expect(t, consumer, 0, 100)
 
 	stored, err := openTopic(t, s.node, "t").View().Last(brokertest.Context(t))
 	must(t, err)
@@ -32,7 +34,9 @@ func TestTableViewHoldsTheLastValueOfEachKey(t *testing.T) {
 	for _, pair := range [][2]string{{"a", "old"}, {"b", "kept"}, {"a", "new"}} {
 		send(t, p, &pulsar.ProducerMessage{Key: pair[0], Value: pair[1]})
 	}
-	view, err := s.client.CreateTableView(pulsar.TableViewOptions{Topic: "t", Schema: schema, SchemaValueType: reflect.TypeFor[*string]()})
+	view, err := s.client.CreateTableView(pulsar.TableViewOptions{
+		Topic: "t", Schema: schema, SchemaValueType: reflect.TypeFor[*string](),
+	})
 	must(t, err)
 	defer view.Close()
 	if a, _ := view.Get("a").(*string); view.Size() != 2 || a == nil || *a != "new" {

@@ -27,8 +27,11 @@ func TestEntriesReadStayNearPermitsOverTheAverage(t *testing.T) {
 			}
 			r.sync()
 			stats := openTopic(t, n, name).Stats().Subscriptions[0]
-			if consumer := stats.Consumers[0]; stats.EntriesRead > uint64(wanted*round+1) || consumer.Permits != 0 || consumer.MessagesPerEntry != float64(size) {
-				t.Fatalf("%s, round %d: read %d entries to deliver %d; %+v", name, round, stats.EntriesRead, wanted*round, consumer)
+			consumer := stats.Consumers[0]
+			if stats.EntriesRead > uint64(wanted*round+1) || consumer.Permits != 0 ||
+				consumer.MessagesPerEntry != float64(size) {
+				t.Fatalf("%s, round %d: read %d entries to deliver %d; %+v",
+					name, round, stats.EntriesRead, wanted*round, consumer)
 			}
 		}
 	}
@@ -44,7 +47,8 @@ func TestBatchLargerThanThePermitsOverdrawsThem(t *testing.T) {
 	r.delivery()
 	r.flow(0, 9)
 	r.sync()
-	if stats := openTopic(t, n, "t").Stats().Subscriptions[0].Consumers[0]; stats.Permits != 0 || stats.Delivered != 10 {
+	stats := openTopic(t, n, "t").Stats().Subscriptions[0].Consumers[0]
+	if stats.Permits != 0 || stats.Delivered != 10 {
 		t.Fatalf("%+v", stats)
 	}
 	r.flow(0, 1)
@@ -82,7 +86,9 @@ func TestTailCacheServesOnlyConsumersThatKeepUp(t *testing.T) {
 	if after := n.Ledgers.Stats(); after.TailHits < before.TailHits+100 || after.StoreReads != before.StoreReads {
 		t.Fatalf("once caught up: %+v, then %+v", before, after)
 	}
-	brokertest.Eventually(t, "what was passed has left the cache", func() bool { return n.Ledgers.Stats().TailBytes == 0 })
+	brokertest.Eventually(t, "what was passed has left the cache", func() bool {
+		return n.Ledgers.Stats().TailBytes == 0
+	})
 }
 
 func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
@@ -135,7 +141,9 @@ func TestTrickledPublishGivesWayAndIsStillStored(t *testing.T) {
 	slow := connect(t, n)
 	slow.openProducer(producerRequest("t", 0))
 	slow.write(frame[:100])
-	brokertest.Eventually(t, "it holds memory", func() bool { return n.Memory.Publishes.Used()+n.Memory.Stalled.Used() > 0 })
+	brokertest.Eventually(t, "it holds memory", func() bool {
+		return n.Memory.Publishes.Used()+n.Memory.Stalled.Used() > 0
+	})
 	fill(t, n, "t", 2, batch(1, 1))
 	slow.write(frame[100:])
 	slow.next(wire.TypeSendReceipt)

@@ -33,7 +33,7 @@ func TestBadFrameCostsOnlyItsConnection(t *testing.T) {
 		"required field":                  wire.AppendFrame(nil, wire.TypeSubscribe, nil, 0),
 		"ACK is garbled":                  wire.AppendFrame(nil, wire.TypeAck, nil, 0),
 		"can't have a payload":            append(wire.AppendFrame(nil, wire.TypePing, nil, 1), 0),
-		"commands of type 2 ":             wire.Encode(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("again")}),
+		"commands of type 2 ":             wire.Encode(wire.TypeConnect, offer("")),
 		"commands of type 999":            wire.AppendFrame(nil, 999, nil, 0),
 		"producer 5, which was never":     sendFrame(5, 0, batch(1, 1)),
 		"no header":                       sendFrame(0, 0, nil),
@@ -76,7 +76,8 @@ func TestSendWithoutAChecksumGetsOne(t *testing.T) {
 	for _, size := range sizes {
 		fill(t, n, "t", 1, batch(1, size)[message.ChecksumSize:])
 	}
-	consumer := brokertest.Consumer(t, brokertest.PulsarClient(t, n.PulsarURL()), pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"})
+	consumer := brokertest.Consumer(t, brokertest.PulsarClient(t, n.PulsarURL()),
+		pulsar.ConsumerOptions{Topic: "t", SubscriptionName: "s"})
 	for _, size := range sizes {
 		if got := len(receive(t, consumer).Payload()); got != size {
 			t.Errorf("received %d bytes, want %d", got, size)
@@ -88,7 +89,9 @@ func TestBadNamesGetTheProtocolsError(t *testing.T) {
 	t.Parallel()
 	n := brokertest.Start(t)
 	r := connect(t, n)
-	for _, name := range []string{"", "a/b", "../../etc/passwd", "http://public/default/t", "t\n", strings.Repeat("t", 2000)} {
+	for _, name := range []string{
+		"", "a/b", "../../etc/passwd", "http://public/default/t", "t\n", strings.Repeat("t", 2000),
+	} {
 		r.send(wire.TypeProducer, producerRequest(name, 0))
 		r.expectFailure(wire.ServerError_InvalidTopicName, "")
 		r.send(wire.TypeSubscribe, subscription(name, 0, wire.CommandSubscribe_Shared))
@@ -100,7 +103,8 @@ func TestBadNamesGetTheProtocolsError(t *testing.T) {
 		var partitions wire.CommandPartitionedTopicMetadataResponse
 		r.send(wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: &name, RequestId: request})
 		r.expect(wire.TypePartitionedMetadataResponse, &partitions)
-		if lookup.GetResponse() != wire.CommandLookupTopicResponse_Failed || lookup.GetError() != wire.ServerError_InvalidTopicName ||
+		if lookup.GetResponse() != wire.CommandLookupTopicResponse_Failed ||
+			lookup.GetError() != wire.ServerError_InvalidTopicName ||
 			partitions.GetResponse() != wire.CommandPartitionedTopicMetadataResponse_Failed ||
 			partitions.GetError() != wire.ServerError_InvalidTopicName {
 			t.Errorf("%.20q: %v; %v", name, &lookup, &partitions)
@@ -130,7 +134,8 @@ func TestRequestsThatCantBeServedAreAnswered(t *testing.T) {
 		r.next(wire.TypeSuccess)
 	}
 	r.flow(9, 1)
-	if answer := r.ack(9, &wire.MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(0))}); answer.GetError() != wire.ServerError_ConsumerNotFound || answer.GetMessage() == "" {
+	answer := r.ack(9, &wire.MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(0))})
+	if answer.GetError() != wire.ServerError_ConsumerNotFound || answer.GetMessage() == "" {
 		t.Errorf("ack for an unknown consumer: %v", answer)
 	}
 

@@ -32,7 +32,9 @@ func (c *conn) partitions(r *wire.CommandPartitionedTopicMetadata, size int) {
 // lookup answers with the topic's owner. It never redirects, because every node knows the owner.
 func (c *conn) lookup(r *wire.CommandLookupTopic, size int) {
 	c.background(size, lookupTimeout, func(ctx context.Context) {
-		answer := &wire.CommandLookupTopicResponse{RequestId: r.RequestId, Response: wire.CommandLookupTopicResponse_Connect.Enum()}
+		answer := &wire.CommandLookupTopicResponse{
+			RequestId: r.RequestId, Response: wire.CommandLookupTopicResponse_Connect.Enum(),
+		}
 		if owner, err := c.owner(ctx, r.GetTopic()); err != nil {
 			answer.Response = wire.CommandLookupTopicResponse_Failed.Enum()
 			answer.Error, answer.Message = explainLookup(err)
@@ -82,16 +84,20 @@ func (c *conn) listTopics(r *wire.CommandGetTopicsOfNamespace, size int) {
 			return
 		}
 		answer := &wire.CommandGetTopicsOfNamespaceResponse{RequestId: r.RequestId}
+		all := r.GetMode() == wire.CommandGetTopicsOfNamespace_ALL
+		persistent := r.GetMode() == wire.CommandGetTopicsOfNamespace_PERSISTENT
 		for _, name := range names {
-			if kinds := r.GetMode(); kinds == wire.CommandGetTopicsOfNamespace_ALL || name.Persistent() == (kinds == wire.CommandGetTopicsOfNamespace_PERSISTENT) {
+			if all || name.Persistent() == persistent {
 				answer.Topics = append(answer.Topics, string(name))
 			}
 		}
 		frame := wire.Encode(wire.TypeGetTopicsOfNamespaceResponse, answer)
 		if limit := c.server.config.MaxMessageSize; len(frame) > limit+wire.Padding {
 			// The client would drop the connection at a frame of this size.
-			c.answer(r.GetRequestId(), errkind.InvalidRequest.Errorf("the names of the %d topics in %s take more than --max-message-size, %d",
-				len(answer.Topics), r.GetNamespace(), limit))
+			err = errkind.InvalidRequest.Errorf(
+				"the names of the %d topics in %s take more than --max-message-size, %d",
+				len(answer.Topics), r.GetNamespace(), limit)
+			c.answer(r.GetRequestId(), err)
 			return
 		}
 		c.out.Send(frame)

@@ -48,11 +48,12 @@ type producer struct {
 func (c *conn) openProducer(r *wire.CommandProducer, size int) {
 	access, known := accessModes[r.GetProducerAccessMode()]
 	if !known {
-		c.answer(r.GetRequestId(), errkind.InvalidRequest.Errorf("unknown producer access mode %d", r.GetProducerAccessMode()))
+		err := errkind.InvalidRequest.Errorf("unknown producer access mode %d", r.GetProducerAccessMode())
+		c.answer(r.GetRequestId(), err)
 		return
 	}
 	relayed := c.relaying()
-	c.open(&c.producers, r.GetProducerId(), r.GetRequestId(), r.GetTopic(), size, func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
+	attach := func(ctx context.Context, s *session, waitLong func()) (attachment, error) {
 		if r.GetInitialSubscriptionName() != "" {
 			if err := c.access.Check(ctx, auth.Consume, s.topic.Namespace()); err != nil {
 				return nil, err
@@ -62,7 +63,9 @@ func (c *conn) openProducer(r *wire.CommandProducer, size int) {
 		if err != nil {
 			return nil, err
 		}
-		p := &producer{session: s, attempt: r.GetEpoch(), namedByUser: r.GetUserProvidedProducerName(), relayed: relayed}
+		p := &producer{
+			session: s, attempt: r.GetEpoch(), namedByUser: r.GetUserProvidedProducerName(), relayed: relayed,
+		}
 		if p.schemaVersion, err = c.registerSchema(ctx, s.topic, r.Schema); err != nil {
 			return nil, err
 		}
@@ -80,11 +83,15 @@ func (c *conn) openProducer(r *wire.CommandProducer, size int) {
 			Info:                c.info(r.Metadata),
 			OnWait: func(name string) {
 				waitLong()
-				c.send(wire.TypeProducerSuccess, &wire.CommandProducerSuccess{RequestId: r.RequestId, ProducerName: &name, SchemaVersion: p.schemaVersion, ProducerReady: new(false)})
+				c.send(wire.TypeProducerSuccess, &wire.CommandProducerSuccess{
+					RequestId: r.RequestId, ProducerName: &name, SchemaVersion: p.schemaVersion,
+					ProducerReady: new(false),
+				})
 			},
 		}, p)
 		return p, err
-	})
+	}
+	c.open(&c.producers, r.GetProducerId(), r.GetRequestId(), r.GetTopic(), size, attach)
 }
 
 func (c *conn) closeProducer(r *wire.CommandCloseProducer, size int) {

@@ -17,13 +17,16 @@ func TestAnswersCarryTheOptionalFieldsThatClientsNeed(t *testing.T) {
 	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("future"), ProtocolVersion: new(int32(99))})
 	var connected wire.CommandConnected
 	r.expect(wire.TypeConnected, &connected)
-	if connected.GetProtocolVersion() != 21 || connected.GetMaxMessageSize() != 5<<20 || !connected.FeatureFlags.GetSupportsGetPartitionedMetadataWithoutAutoCreation() {
+	if connected.GetProtocolVersion() != 21 || connected.GetMaxMessageSize() != 5<<20 ||
+		!connected.FeatureFlags.GetSupportsGetPartitionedMetadataWithoutAutoCreation() {
 		t.Errorf("got %v", &connected)
 	}
 
 	for _, mayCreate := range []bool{true, false} {
 		var answer wire.CommandPartitionedTopicMetadataResponse
-		r.send(wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{Topic: new("t"), RequestId: request, MetadataAutoCreationEnabled: &mayCreate})
+		r.send(wire.TypePartitionedMetadata, &wire.CommandPartitionedTopicMetadata{
+			Topic: new("t"), RequestId: request, MetadataAutoCreationEnabled: &mayCreate,
+		})
 		r.expect(wire.TypePartitionedMetadataResponse, &answer)
 		failed := answer.GetResponse() == wire.CommandPartitionedTopicMetadataResponse_Failed
 		if answer.Partitions == nil || answer.Response == nil || failed == mayCreate ||
@@ -33,7 +36,8 @@ func TestAnswersCarryTheOptionalFieldsThatClientsNeed(t *testing.T) {
 	}
 
 	opened := r.openProducer(producerRequest("t", 0))
-	if opened.SchemaVersion == nil || len(opened.SchemaVersion) != 0 || opened.GetLastSequenceId() != -1 || opened.GetProducerName() == "" {
+	if opened.SchemaVersion == nil || len(opened.SchemaVersion) != 0 ||
+		opened.GetLastSequenceId() != -1 || opened.GetProducerName() == "" {
 		t.Errorf("got %v", opened)
 	}
 	if again := r.openProducer(producerRequest("t", 0)); again.GetProducerName() != opened.GetProducerName() {
@@ -64,7 +68,8 @@ func TestAnswersCarryTheOptionalFieldsThatClientsNeed(t *testing.T) {
 	var stats wire.CommandConsumerStatsResponse
 	r.send(wire.TypeConsumerStats, &wire.CommandConsumerStats{ConsumerId: new(uint64(0)), RequestId: request})
 	r.expect(wire.TypeConsumerStatsResponse, &stats)
-	if stats.GetMsgBacklog() != 6 || stats.GetUnackedMessages() != 3 || stats.GetAvailablePermits() != 0 || stats.GetType() != "Exclusive" {
+	if stats.GetMsgBacklog() != 6 || stats.GetUnackedMessages() != 3 ||
+		stats.GetAvailablePermits() != 0 || stats.GetType() != "Exclusive" {
 		t.Errorf("stats %v", &stats)
 	}
 }
@@ -86,8 +91,10 @@ func TestRedeliveryCarriesTheMaskAndTheEpoch(t *testing.T) {
 			t.Fatal(answer)
 		}
 	}
-	r.send(wire.TypeRedeliverUnacknowledgedMessages, &wire.CommandRedeliverUnacknowledgedMessages{ConsumerId: new(uint64(0)), ConsumerEpoch: new(uint64(1))})
-	if again := r.delivery(); again.epoch == nil || *again.epoch != 1 || !slices.Equal(again.unacked, []uint64{0b1010}) {
+	r.send(wire.TypeRedeliverUnacknowledgedMessages,
+		&wire.CommandRedeliverUnacknowledgedMessages{ConsumerId: new(uint64(0)), ConsumerEpoch: new(uint64(1))})
+	again := r.delivery()
+	if again.epoch == nil || *again.epoch != 1 || !slices.Equal(again.unacked, []uint64{0b1010}) {
 		t.Fatalf("second delivery %+v", again)
 	}
 }
@@ -175,7 +182,8 @@ func TestCloseOfAProducerFollowsItsReceipts(t *testing.T) {
 	r := connect(t, brokertest.Start(t))
 	r.openProducer(producerRequest("t", 0))
 	r.write(slices.Concat(slices.Repeat(sendFrame(0, 0, batch(1, 1)), 50),
-		wire.Encode(wire.TypeCloseProducer, &wire.CommandCloseProducer{ProducerId: new(uint64(0)), RequestId: request})))
+		wire.Encode(wire.TypeCloseProducer,
+			&wire.CommandCloseProducer{ProducerId: new(uint64(0)), RequestId: request})))
 	for range 50 {
 		r.next(wire.TypeSendReceipt)
 	}
@@ -206,7 +214,8 @@ func TestAccessModes(t *testing.T) {
 	a.next(wire.TypeSuccess)
 	var second wire.CommandProducerSuccess
 	b.expect(wire.TypeProducerSuccess, &second)
-	if !second.GetProducerReady() || second.GetRequestId() != *request || second.GetTopicEpoch() <= first.GetTopicEpoch() {
+	if !second.GetProducerReady() || second.GetRequestId() != *request ||
+		second.GetTopicEpoch() <= first.GetTopicEpoch() {
 		t.Fatalf("first %v, second %v", first, &second)
 	}
 

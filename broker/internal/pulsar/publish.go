@@ -32,7 +32,8 @@ func (c *conn) publish(f wire.Frame) error {
 	case send.Transactional:
 		return p.reject(send, errTransactions)
 	case f.PayloadSize > c.maxStoredFrame():
-		return p.reject(send, errkind.InvalidRequest.Errorf("a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit))
+		err := errkind.InvalidRequest.Errorf("a message of %d bytes; --max-message-size is %d", f.PayloadSize, limit)
+		return p.reject(send, err)
 	}
 
 	e, err := c.readEntry(f.PayloadSize)
@@ -56,7 +57,8 @@ func (c *conn) publish(f wire.Frame) error {
 	if p.mayBeDuplicate() {
 		p.lastPublish.Store(int64(time.Since(p.since)))
 	}
-	if pause := p.handle.Publish(e, info, topic.Tag{SequenceID: send.SequenceID, HighestSequenceID: send.HighestSequenceID}); pause > 0 {
+	tag := topic.Tag{SequenceID: send.SequenceID, HighestSequenceID: send.HighestSequenceID}
+	if pause := p.handle.Publish(e, info, tag); pause > 0 {
 		defer c.keepAlive.pause()()
 		select {
 		case <-time.After(pause):
@@ -84,7 +86,9 @@ func (p *producer) reject(send wire.CommandSend, cause error) error {
 	select {
 	case <-answered:
 		code, text := explain(cause)
-		p.conn.send(wire.TypeSendError, &wire.CommandSendError{ProducerId: &send.ProducerID, SequenceId: &send.SequenceID, Error: code, Message: text})
+		p.conn.send(wire.TypeSendError, &wire.CommandSendError{
+			ProducerId: &send.ProducerID, SequenceId: &send.SequenceID, Error: code, Message: text,
+		})
 	case <-time.After(readerTimeout):
 	case <-p.conn.ctx.Done():
 	}
@@ -137,7 +141,8 @@ func (c *conn) readLarge(payload []byte, cost int64) error {
 		return err
 	}
 	if !memory.Stalled.TryAcquire(cost) {
-		return errkind.Internal.Errorf("a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
+		return errkind.Internal.Errorf(
+			"a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
 	}
 	defer memory.Stalled.Release(cost)
 	_, err = c.readWithin(publishTimeout, payload[n:])

@@ -138,7 +138,10 @@ func stickyRange(start, end int32) *wire.KeySharedMeta {
 }
 
 func subscription(name string, id uint64, sharing wire.CommandSubscribe_SubType) *wire.CommandSubscribe {
-	return &wire.CommandSubscribe{Topic: &name, Subscription: new("s"), SubType: &sharing, ConsumerId: &id, RequestId: request, InitialPosition: wire.CommandSubscribe_Earliest.Enum()}
+	return &wire.CommandSubscribe{
+		Topic: &name, Subscription: new("s"), SubType: &sharing, ConsumerId: &id,
+		RequestId: request, InitialPosition: wire.CommandSubscribe_Earliest.Enum(),
+	}
 }
 
 func (r *raw) subscribe(s *wire.CommandSubscribe) {

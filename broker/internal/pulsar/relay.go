@@ -47,7 +47,8 @@ func (c *conn) relayTarget(address string) (string, error) {
 	if target == "" && address != relayLabel(config.Self) {
 		// This node's metadata may be stale, or the member was just removed. The client must retry, and after a
 		// NotAllowedError a consumer never would.
-		return "", errkind.Unavailable.Errorf("%.200q is not a member of this cluster, as far as this node knows", address)
+		return "", errkind.Unavailable.Errorf(
+			"%.200q is not a member of this cluster, as far as this node knows", address)
 	}
 	return target, nil
 }

@@ -13,19 +13,24 @@ import (
 func TestOneReachableAddressIsEnoughWithRelay(t *testing.T) {
 	t.Parallel()
 	nowhere := brokertest.FreeAddr(t)
-	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) { n.Config.Relay, n.Config.AdvertisePulsar = true, nowhere })
+	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) {
+		n.Config.Relay, n.Config.AdvertisePulsar = true, nowhere
+	})
 	client := brokertest.PulsarClient(t, "pulsar://"+cluster[0].Config.PulsarAddr)
-	for i := 0; len(cluster[0].Topics.Loaded()) == 0 || len(cluster[1].Topics.Loaded())+len(cluster[2].Topics.Loaded()) == 0; i++ {
+	loaded := func(node int) int { return len(cluster[node].Topics.Loaded()) }
+	for i := 0; loaded(0) == 0 || loaded(1)+loaded(2) == 0; i++ {
 		if i == 100 {
 			t.Fatal("one node owns every topic")
 		}
 		name := fmt.Sprint("t", i)
 		brokertest.Publish(t, brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: name}), 0, 100)
-		brokertest.Expect(t, brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"}), 0, 100)
+		consumer := brokertest.Consumer(t, client, pulsar.ConsumerOptions{Topic: name, SubscriptionName: "s"})
+		brokertest.Expect(t, consumer, 0, 100)
 	}
 
 	r := dial(t, cluster[0])
-	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[0].Config.HTTPAddr})
+	r.send(wire.TypeConnect,
+		&wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[0].Config.HTTPAddr})
 	r.expectFailure(wire.ServerError_ServiceNotReady, "is not a member")
 	r.expectEnd()
 }
@@ -36,7 +41,8 @@ func TestARelayThatIsBehindLetsTheClientTryAgain(t *testing.T) {
 	cluster := brokertest.NewCluster(t, 2, func(n *brokertest.Node) { n.Config.Relay = true })
 	cluster[0].Launch()
 	r := dial(t, cluster[0])
-	r.send(wire.TypeConnect, &wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[1].Config.PulsarAddr})
+	r.send(wire.TypeConnect,
+		&wire.CommandConnect{ClientVersion: new("raw"), ProxyToBrokerUrl: &cluster[1].Config.PulsarAddr})
 	r.expectFailure(wire.ServerError_ServiceNotReady, "is not a member")
 }
 
@@ -50,7 +56,8 @@ func TestLookupIsHeldUntilThereIsAnOwner(t *testing.T) {
 	cluster[1].Launch()
 	var answer wire.CommandLookupTopicResponse
 	r.expect(wire.TypeLookupResponse, &answer)
-	if url := answer.GetBrokerServiceUrl(); url != cluster[0].PulsarURL() && url != cluster[1].PulsarURL() || answer.GetProxyThroughServiceUrl() {
+	url := answer.GetBrokerServiceUrl()
+	if url != cluster[0].PulsarURL() && url != cluster[1].PulsarURL() || answer.GetProxyThroughServiceUrl() {
 		t.Fatalf("got %v", &answer)
 	}
 }

@@ -57,9 +57,12 @@ func (c *conn) getSchema(r *wire.CommandGetSchema, size int) {
 			answer.ErrorCode, answer.ErrorMessage = explain(err)
 		} else {
 			answer.SchemaVersion = encodeVersion(schema.Version)
-			answer.Schema = &wire.Schema{Name: &schema.Name, Type: &schema.Type, SchemaData: append([]byte{}, schema.Data...)}
+			answer.Schema = &wire.Schema{
+				Name: &schema.Name, Type: &schema.Type, SchemaData: append([]byte{}, schema.Data...),
+			}
 			for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
-				answer.Schema.Properties = append(answer.Schema.Properties, &wire.KeyValue{Key: &name, Value: new(schema.Properties[name])})
+				property := &wire.KeyValue{Key: &name, Value: new(schema.Properties[name])}
+				answer.Schema.Properties = append(answer.Schema.Properties, property)
 			}
 		}
 		c.send(wire.TypeGetSchemaResponse, answer)
@@ -77,5 +80,6 @@ func (c *conn) findSchema(ctx context.Context, r *wire.CommandGetSchema) (metada
 	case versionSize:
 		return c.server.config.Catalog.Schema(ctx, name, int64(binary.BigEndian.Uint64(r.SchemaVersion)))
 	}
-	return metadata.Schema{}, errkind.NotFound.Errorf("a schema version has %d bytes, not %d", versionSize, len(r.SchemaVersion))
+	return metadata.Schema{}, errkind.NotFound.Errorf(
+		"a schema version has %d bytes, not %d", versionSize, len(r.SchemaVersion))
 }

@@ -77,13 +77,15 @@ func (c *conn) open(table *sessions, id, request uint64, topicText string, size 
 	former := table.byID[id]
 	switch {
 	case former != nil && former.topic != name:
-		c.answer(request, errkind.InvalidRequest.Errorf("%s id %d is in use for topic %s", table.noun, id, former.topic))
+		err = errkind.InvalidRequest.Errorf("%s id %d is in use for topic %s", table.noun, id, former.topic)
+		c.answer(request, err)
 	// A repeated request for a producer gets the same answer again. A consumer is attached anew instead, because
 	// its client has dropped its queued messages and its permits.
 	case former != nil && former.attachment != nil && table != &c.consumers && !former.superseded.Load():
 		c.out.Send(former.attachment.opened(request))
 	case former == nil && len(table.byID) >= maxSessions:
-		c.answer(request, errkind.InvalidRequest.Errorf("the connection has its limit of %d %ss", maxSessions, table.noun))
+		err = errkind.InvalidRequest.Errorf("the connection has its limit of %d %ss", maxSessions, table.noun)
+		c.answer(request, err)
 	default:
 		ctx, cancel := context.WithCancel(c.ctx)
 		s := &session{conn: c, table: table, id: id, topic: name, cancel: cancel, openDone: make(chan struct{})}

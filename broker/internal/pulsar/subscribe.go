@@ -27,7 +27,7 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 		c.answer(r.GetRequestId(), err)
 		return
 	}
-	c.open(&c.consumers, r.GetConsumerId(), r.GetRequestId(), r.GetTopic(), size, func(ctx context.Context, s *session, _ func()) (attachment, error) {
+	attach := func(ctx context.Context, s *session, _ func()) (attachment, error) {
 		t, err := c.server.config.Topics.Open(ctx, s.topic, r.GetForceTopicCreation())
 		if err != nil {
 			return nil, err
@@ -43,10 +43,13 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 			c.server.duplicates.record(key, con)
 		case hasDuplicate && (kind == errkind.ConsumerBusy || kind == errkind.RangeConflict):
 			// After either of these errors the Go client would never retry.
-			err = errkind.Unavailable.Errorf("subscription %q has just got a consumer of this name and id on another connection", options.Subscription)
+			err = errkind.Unavailable.Errorf(
+				"subscription %q has just got a consumer of this name and id on another connection",
+				options.Subscription)
 		}
 		return con, err
-	})
+	}
+	c.open(&c.consumers, r.GetConsumerId(), r.GetRequestId(), r.GetTopic(), size, attach)
 }
 
 func (c *conn) subscribeOptions(r *wire.CommandSubscribe) (topic.SubscribeOptions, error) {
@@ -64,7 +67,8 @@ func (c *conn) subscribeOptions(r *wire.CommandSubscribe) (topic.SubscribeOption
 		Epoch:        r.ConsumerEpoch,
 		Info:         c.info(r.Metadata),
 		Consumer: dispatcher.ConsumerOptions{
-			Name: r.GetConsumerName(), Priority: int(r.GetPriorityLevel()), Ranges: ranges, AllowOutOfOrder: r.KeySharedMeta.GetAllowOutOfOrderDelivery(),
+			Name: r.GetConsumerName(), Priority: int(r.GetPriorityLevel()), Ranges: ranges,
+			AllowOutOfOrder: r.KeySharedMeta.GetAllowOutOfOrderDelivery(),
 		},
 	}, err
 }
@@ -80,7 +84,8 @@ func slotRanges(keys *wire.KeySharedMeta) ([]dispatcher.SlotRange, error) {
 	for i, slots := range keys.HashRanges {
 		first, last := slots.GetStart(), slots.GetEnd()
 		if min(first, last) < 0 || max(first, last) > math.MaxUint16 {
-			return nil, errkind.RangeConflict.Errorf("key range [%d, %d] is outside [0, %d]", first, last, math.MaxUint16)
+			return nil, errkind.RangeConflict.Errorf(
+				"key range [%d, %d] is outside [0, %d]", first, last, math.MaxUint16)
 		}
 		ranges[i] = dispatcher.SlotRange{First: uint16(first), Last: uint16(last)}
 	}
@@ -92,7 +97,8 @@ func slotRanges(keys *wire.KeySharedMeta) ([]dispatcher.SlotRange, error) {
 func startPosition(r *wire.CommandSubscribe, now time.Time) topic.Position {
 	switch {
 	case r.GetStartMessageRollbackDurationSec() > 0:
-		return topic.Position{Time: now.Add(-time.Duration(min(r.GetStartMessageRollbackDurationSec(), uint64(now.Unix()))) * time.Second)}
+		seconds := min(r.GetStartMessageRollbackDurationSec(), uint64(now.Unix()))
+		return topic.Position{Time: now.Add(-time.Duration(seconds) * time.Second)}
 	case !r.GetDurable() && r.StartMessageId != nil && r.StartMessageId.GetLedgerId() != topic.Latest.Ledger:
 		return topic.Position{ID: toID(r.StartMessageId)}
 	case r.GetInitialPosition() != wire.CommandSubscribe_Latest:

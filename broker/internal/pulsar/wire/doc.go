@@ -9,4 +9,5 @@
 package wire
 
 // Needs protoc, protoc-gen-go and protoc-gen-go-vtproto on the PATH, the last two at the versions in go.mod.
-//go:generate protoc --go_out=. --go_opt=paths=source_relative --go-vtproto_out=. --go-vtproto_opt=paths=source_relative,features=marshal+unmarshal+size commands.proto
+//go:generate protoc --go_out=paths=source_relative:. commands.proto
+//go:generate protoc --go-vtproto_out=paths=source_relative,features=marshal+unmarshal+size:. commands.proto

@@ -70,7 +70,8 @@ func TestBadFramesNameTheirCause(t *testing.T) {
 		"\x00\x00\x00\x08\x00\x00\x00\x04\x08\x02\x1a\x00": "type 2 with a body of type 3",
 		"\x00\x00\x00\x08\x00\x00\x00\x04\x08":             "unexpected EOF",
 	} {
-		if _, err := NewReader(strings.NewReader(stream)).Next(1000); err == nil || !strings.Contains(err.Error(), cause) {
+		_, err := NewReader(strings.NewReader(stream)).Next(1000)
+		if err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: %v, want %q", stream, err, cause)
 		}
 	}
@@ -85,13 +86,15 @@ func TestAckMasksMayBePackedOrNot(t *testing.T) {
 
 	var ack CommandAck
 	want := []AckedID{{ID: ID{1, -1}}, {ID{1, 2}, []uint64{1 << 63, 5}}, {ID{1, 3}, []uint64{6, 300}}}
-	if err := ack.Decode(body); err != nil || ack.ConsumerID != 4 || ack.HasRequestID || !reflect.DeepEqual(ack.MessageIDs, want) {
+	err := ack.Decode(body)
+	if err != nil || ack.ConsumerID != 4 || ack.HasRequestID || !reflect.DeepEqual(ack.MessageIDs, want) {
 		t.Fatalf("Decode = %+v, %v", ack, err)
 	}
 }
 
 func TestHotCommandsDoNotAllocate(t *testing.T) {
-	acks := ackBody(t, slices.Repeat([]*MessageIdData{{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}}, 2000)...)
+	id := &MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}
+	acks := ackBody(t, slices.Repeat([]*MessageIdData{id}, 2000)...)
 	pair := field.AppendNumber(field.AppendNumber(nil, tagSession, 1), tagSendSequenceID, 2)
 	var ack CommandAck
 	allocs := testing.AllocsPerRun(10, func() {
@@ -111,7 +114,8 @@ func TestHotCommandsDoNotAllocate(t *testing.T) {
 
 func FuzzReader(f *testing.F) {
 	f.Add(Encode(TypeConnect, &CommandConnect{ClientVersion: new("v")}))
-	f.Add(AppendFrame(nil, TypeAck, ackBody(f, &MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}), 0))
+	id := &MessageIdData{LedgerId: new(int64(1)), EntryId: new(int64(2)), AckSet: []uint64{3}}
+	f.Add(AppendFrame(nil, TypeAck, ackBody(f, id), 0))
 	f.Add(append(AppendFrame(nil, TypeSend, []byte{8, 1, 16, 2}, 3), "abc"...))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		const limit = 1 << 17
@@ -126,8 +130,11 @@ func FuzzReader(f *testing.F) {
 			}
 			_, sendErr := DecodeSend(frame.Body)
 			_, _, flowErr := DecodeFlow(frame.Body)
-			for _, err := range []error{sendErr, flowErr, new(CommandAck).Decode(frame.Body), frame.Decode(new(CommandConnect)),
-				frame.Decode(new(CommandSubscribe)), frame.Decode(new(CommandProducer)), frame.Decode(new(CommandRedeliverUnacknowledgedMessages))} {
+			for _, err := range []error{
+				sendErr, flowErr, new(CommandAck).Decode(frame.Body), frame.Decode(new(CommandConnect)),
+				frame.Decode(new(CommandSubscribe)), frame.Decode(new(CommandProducer)),
+				frame.Decode(new(CommandRedeliverUnacknowledgedMessages)),
+			} {
 				if err != nil && !errors.Is(err, ErrMalformed) {
 					t.Fatalf("an error of no known kind: %v", err)
 				}

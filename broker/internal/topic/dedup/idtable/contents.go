@@ -31,8 +31,8 @@ func (c *contents) items() int { return len(c.frames) + len(c.messages) }
 func (c *contents) doubts(id int64) bool { return c.doubtAbove < id && id <= c.doubtUpTo }
 
 func (c *contents) doubtsAny(f *Frame) bool {
-	return c.doubtAbove < c.doubtUpTo &&
-		(c.doubts(f.ID) || slices.ContainsFunc(f.Members, func(m message.Member) bool { return c.doubts(m.SequenceID) }))
+	inDoubt := func(m message.Member) bool { return c.doubts(m.SequenceID) }
+	return c.doubtAbove < c.doubtUpTo && (c.doubts(f.ID) || slices.ContainsFunc(f.Members, inDoubt))
 }
 
 func (c *contents) hasFrame(f *Frame) bool {

@@ -92,7 +92,8 @@ func appendSigned(b []byte, numbers ...int64) []byte {
 func Decode(data []byte, limits Limits) (t *Table, through int64, err error) {
 	d, t := decoder{rest: data}, NewTable(limits)
 	if got := d.number(math.MaxInt64); !d.broken && got != format {
-		return nil, 0, fmt.Errorf("deduplication state has format %d, and this version of Weir reads format %d", got, format)
+		return nil, 0, fmt.Errorf(
+			"deduplication state has format %d, and this version of Weir reads format %d", got, format)
 	}
 	through, t.gaps = d.number(math.MaxInt64), d.runs()
 	for range d.count() {

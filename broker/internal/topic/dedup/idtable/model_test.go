@@ -137,7 +137,8 @@ func (w *world) step(exact bool) {
 	}
 	for _, id := range s.ids {
 		if stored[id] == 0 && (id >= floor || w.losses[RaisedFloor] == 0) || exact && stored[id] != 1 {
-			w.Fatalf("after %v sent %v, id %d is stored %d times; the floor was %d", s.key, s.ids, id, stored[id], floor)
+			w.Fatalf("after %v sent %v, id %d is stored %d times; the floor was %d",
+				s.key, s.ids, id, stored[id], floor)
 		}
 	}
 }

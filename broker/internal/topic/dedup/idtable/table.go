@@ -162,7 +162,9 @@ func (t *Table) LimitProducers() (below int64, forgot bool) {
 			idle = append(idle, n)
 		}
 	}
-	slices.SortFunc(idle, func(a, b *name) int { return cmp.Or(cmp.Compare(a.seen, b.seen), cmp.Compare(a.text, b.text)) })
+	slices.SortFunc(idle, func(a, b *name) int {
+		return cmp.Or(cmp.Compare(a.seen, b.seen), cmp.Compare(a.text, b.text))
+	})
 	before := t.producers
 	for _, n := range idle {
 		if t.producers-t.attached <= t.limits.Producers {

@@ -30,7 +30,8 @@ func TestSparseIDsMayComeAWholeWindowLate(t *testing.T) {
 	}
 	p, window := attached(table, "p"), int64(DefaultLimits.Runs-1)
 	for i := range 3 * window {
-		if publish(table, p, single(i*1000, ""), i) == nil || i >= window && p.Check(single((i-window)*1000+1, "")) != New {
+		if publish(table, p, single(i*1000, ""), i) == nil ||
+			i >= window && p.Check(single((i-window)*1000+1, "")) != New {
 			t.Fatalf("message %d, or one that comes a window behind it, was dropped", i)
 		}
 	}
@@ -150,7 +151,8 @@ func TestOnlyIdleProducersAreForgotten(t *testing.T) {
 // loadV1 loads a record that has one producer, with the frames below its through and those after it.
 func loadV1(t *testing.T, id, reach int64, before, after []*Frame) *Table {
 	t.Helper()
-	record := fmt.Sprintf(`{"through":9,"producers":{"p":{"stored":{"id":%d,"reach":%d,"frame":7},"seen":1}}}`, id, reach)
+	record := fmt.Sprintf(`{"through":9,"producers":{"p":{"stored":{"id":%d,"reach":%d,"frame":7},"seen":1}}}`,
+		id, reach)
 	table, through, err := DecodeV1([]byte(record), DefaultLimits)
 	if err != nil {
 		t.Fatal(err)
