@@ -18,6 +18,7 @@ import (
 
 // Clients can reach the owner throughout, so it is the owner that must send them away.
 func TestClusterReplacesAnOwnerThatIsCutOff(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 3, detectsSilence)
 	owner := cluster[0]
@@ -52,6 +53,7 @@ func TestClusterReplacesAnOwnerThatIsCutOff(t *testing.T) {
 }
 
 func TestClusterSplitsWithoutDisconnecting(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	const limit = 2
 	cluster := brokertest.StartCluster(t, 3, tuned(func(c *balance.Config) {
@@ -99,6 +101,7 @@ func TestClusterSplitsWithoutDisconnecting(t *testing.T) {
 }
 
 func TestClusterUnloadsAndDrains(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady)
 	ctx, drained := brokertest.Context(t), raftLeader(t, cluster)
@@ -132,6 +135,7 @@ func TestClusterUnloadsAndDrains(t *testing.T) {
 }
 
 func TestClusterRollingRestart(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	for _, writeQuorum := range []int{3, 2} {
 		t.Run(fmt.Sprintf("3-%d-2", writeQuorum), func(t *testing.T) {
@@ -156,6 +160,7 @@ func TestClusterRollingRestart(t *testing.T) {
 }
 
 func TestClusterRemovesANode(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	t.Run("that holds the only copies", func(t *testing.T) {
 		t.Parallel()
@@ -200,6 +205,7 @@ func TestClusterRemovesANode(t *testing.T) {
 }
 
 func TestClusterGrowsFromOneNodeToThree(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 3, steady)
 	first := cluster[0]
@@ -216,6 +222,7 @@ func TestClusterGrowsFromOneNodeToThree(t *testing.T) {
 }
 
 func TestClusterShedsFromAHotNode(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	const payloadBytes = 8 << 10
 	cluster := brokertest.StartCluster(t, 3, tuned(func(c *balance.Config) {
@@ -241,6 +248,7 @@ func TestClusterShedsFromAHotNode(t *testing.T) {
 }
 
 func TestClusterRelaysThroughOneAddress(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, func(n *brokertest.Node) {
 		n.Config.Relay, n.Config.AdvertisePulsar = true, brokertest.FreeAddr(t) // where nothing listens
@@ -256,6 +264,7 @@ func TestClusterRelaysThroughOneAddress(t *testing.T) {
 }
 
 func TestClusterSecretKeepsStrangersOut(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, func(n *brokertest.Node) {
 		n.Config.ClusterSecret = "what the three nodes share"

@@ -15,6 +15,7 @@ import (
 )
 
 func TestClusterFormsAndReturnsInAnyOrder(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 3, detectsSilence)
 	cluster[2].Launch()
@@ -50,6 +51,7 @@ func TestClusterFormsAndReturnsInAnyOrder(t *testing.T) {
 }
 
 func TestClusterLosesNothingWithAnyNode(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	for _, writeQuorum := range []int{3, 2} {
 		t.Run(fmt.Sprintf("3-%d-2", writeQuorum), func(t *testing.T) {
@@ -73,6 +75,7 @@ func TestClusterLosesNothingWithAnyNode(t *testing.T) {
 }
 
 func TestClusterStripesOverTheStoresThatAreUp(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, replicated(3, 2, 2))
 	tr := startTraffic(t, cluster.PulsarURL(), cluster[0])
@@ -97,6 +100,7 @@ func TestClusterStripesOverTheStoresThatAreUp(t *testing.T) {
 }
 
 func TestClusterHoldsPublishesWhileStoresAreTooFew(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, replicated(3, 3, 3))
 	owner := cluster[0]
@@ -134,6 +138,7 @@ func whyNotReady(n *brokertest.Node) error {
 
 // Once each disk has been wiped in turn, only copies that repair made are left.
 func TestClusterRefillsWipedNodes(t *testing.T) {
+	brokertest.Slow(t, "it runs traffic through a cluster for seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady)
 	tr := startTraffic(t, cluster.PulsarURL(), cluster[0])

@@ -200,6 +200,7 @@ func fetchPage(t *testing.T, n *brokertest.Node, path string) string {
 }
 
 func TestScrubMendsABitThatNobodyReads(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	for name, options := range map[string][]brokertest.Option{
 		"version 1": {brokertest.AtVersion1, smallJournal}, "version 2": {smallJournal},
 	} {
@@ -220,6 +221,7 @@ func TestScrubMendsABitThatNobodyReads(t *testing.T) {
 }
 
 func TestScrubOfASingleNodeReportsWhatItCannotMend(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	n := brokertest.Start(t, smallJournal)
 	damageASegment(t, n.PulsarURL(), n)
 	brokertest.Eventually(t, "health names the topic", func() bool {

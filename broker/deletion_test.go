@@ -177,6 +177,7 @@ func assignAll(t *testing.T, owner *brokertest.Node) {
 
 // The owner still reaches the third node's store, which with its own is a quorum.
 func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		leader, owner, cables := startCabledCluster(t, version)
 		ctx, topics := brokertest.Context(t), leader.Catalog
@@ -244,6 +245,7 @@ func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 }
 
 func TestATopicWhoseOnlyStoreIsDeadCanBeDeleted(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady, replicated(1, 1, 1))
 	client := brokertest.PulsarClient(t, cluster.PulsarURL())
@@ -282,6 +284,7 @@ func TestALateDeletionOfAPartitionedTopicIsRefused(t *testing.T) {
 }
 
 func TestABoundReachesEveryKindOfClient(t *testing.T) {
+	brokertest.Slow(t, "it stores schemas of a megabyte")
 	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
 		n := brokertest.Start(t, version, func(n *brokertest.Node) { n.Config.MaxTopics = 1 })
 		addSchema := func(topic string, i int) error {

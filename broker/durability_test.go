@@ -54,6 +54,7 @@ func TestReceiptsSurvivePowerCuts(t *testing.T) {
 }
 
 func TestAcksWithReceiptsSurviveAPowerCutWithAllTheirHoles(t *testing.T) {
+	brokertest.Slow(t, "it sends thousands of messages")
 	disk := memfs.New(2)
 	n := brokertest.Start(t, onDisk(&disk))
 	client := brokertest.PulsarClient(t, n.PulsarURL())
@@ -85,6 +86,7 @@ func TestAcksWithReceiptsSurviveAPowerCutWithAllTheirHoles(t *testing.T) {
 }
 
 func TestStateLogStaysShortAndLosesNothingOverManyRestarts(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	n := brokertest.Start(t)
 	const restarts = 8
 	for i := range restarts {
@@ -135,6 +137,7 @@ func TestFailedSyncStopsTheNodeWithoutAReceipt(t *testing.T) {
 // The producer and the consumer share one connection, so this also shows that a producer that
 // waits doesn't hold up the acks that would free the disk.
 func TestFullDiskHoldsPublishesUntilAcksFreeIt(t *testing.T) {
+	brokertest.Slow(t, "it moves tens of megabytes")
 	disk := memfs.New(4)
 	disk.SetCapacity(48 << 20)
 	n := brokertest.Start(t, onDisk(&disk), func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
@@ -184,6 +187,7 @@ func TestFullDiskHoldsPublishesUntilAcksFreeIt(t *testing.T) {
 }
 
 func TestMemoryIsGivenBackOnceClientsAreGone(t *testing.T) {
+	brokertest.Slow(t, "it sends thousands of messages")
 	n := brokertest.Start(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
 	client := brokertest.PulsarClient(t, n.PulsarURL())
 	for _, name := range []string{durableTopic, "non-persistent://public/default/volatile"} {

@@ -135,6 +135,7 @@ func payloadsUpTo(end int) (payloads []string) {
 
 // The last 30 messages come after two of the copies were made, so a third of them are in none.
 func TestRestoreNamesWhatNoCopyHolds(t *testing.T) {
+	brokertest.Slow(t, "it copies and restores three nodes")
 	t.Parallel()
 	for name, test := range map[string]struct {
 		sealed  bool
@@ -172,6 +173,7 @@ func TestRestoreNamesWhatNoCopyHolds(t *testing.T) {
 
 // Two old copies deny the entries that the third holds, which would end the log in a takeover.
 func TestRestoreKeepsAllThatOneCopyHoldsOfAnOpenLedger(t *testing.T) {
+	brokertest.Slow(t, "it copies and restores three nodes")
 	t.Parallel()
 	b := startBackups(t, 3, metadata.Replication{Ensemble: 3, WriteQuorum: 3, AckQuorum: 2})
 	b.publish(0, 10)
@@ -208,6 +210,7 @@ func heldEntries(n *brokertest.Node, id uint64) (count int64) {
 }
 
 func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
+	brokertest.Slow(t, "it copies and restores three nodes")
 	t.Parallel()
 	b := startBackups(t, 3, metadata.Replication{Ensemble: 3, WriteQuorum: 3, AckQuorum: 3})
 	b.publish(0, 30)
@@ -231,6 +234,7 @@ func TestRestoreRefillsANewerCopyThatHasDeletedALedger(t *testing.T) {
 
 // A copy knows nothing of a later subscription, so trimming must wait for an operator.
 func TestRecoveryHoldsEachTopic(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	t.Parallel()
 	for name, test := range map[string]struct{ subscribed, closed bool }{
 		"no state ledger": {false, true}, "a sealed state ledger": {true, true}, "an open state ledger": {true, false},

@@ -107,6 +107,7 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 }
 
 func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	old, fresh := brokertest.NewCertificate(t), brokertest.NewCertificate(t)
 	n := brokertest.Start(t, old.Serve)
 	open := must(nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(),
@@ -198,6 +199,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 }
 
 func TestClientThatNeverFinishesItsHandshakeIsClosed(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel() // It waits out the handshake timeout.
 	var clients sync.WaitGroup
 	for _, n := range []*brokertest.Node{brokertest.Start(t), brokertest.Start(t, brokertest.NewCertificate(t).Serve)} {

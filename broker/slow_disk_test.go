@@ -52,6 +52,7 @@ func TestReceiptsKeepComingWhileRaftCannotWrite(t *testing.T) {
 }
 
 func TestClusterGoesOnPastALeaderWhoseDiskStalls(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	t.Parallel()
 	for name, place := range map[string]int{"another node owns the topic": 1, "the leader owns it": 0} {
 		t.Run(name, func(t *testing.T) {

@@ -24,6 +24,14 @@ import (
 // tests are busy; no test that passes waits it out.
 const Patience = 60 * time.Second
 
+// Slow skips a test under -short. The reason says what makes it slow.
+func Slow(t testing.TB, reason string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip(reason)
+	}
+}
+
 // Option changes a node before its first start.
 type Option func(*Node)
 

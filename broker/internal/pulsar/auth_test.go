@@ -185,6 +185,7 @@ func TestOwnerOfARelayedConnectionEndsItWithItsGrant(t *testing.T) {
 }
 
 func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	n := brokertest.Start(t, brokertest.WithTokens)
 	// On a busy machine a short token may expire before it is used, so each try gets a longer one.
 	for life := 3 * time.Second; ; life *= 2 {
@@ -217,6 +218,7 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 }
 
 func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	n := brokertest.Start(t, brokertest.WithTokens)
 	for life := 3 * time.Second; life < brokertest.Patience; life *= 2 {
 		connect := offer(brokertest.Token("stranger", time.Now().Add(life)))
@@ -237,6 +239,7 @@ func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
 }
 
 func TestConsumersOfAConnectionAreLimited(t *testing.T) {
+	brokertest.Slow(t, "it opens thousands of producers or consumers")
 	r := connect(t, brokertest.Start(t))
 	const step = 200
 	for id := range uint64(20_000) {

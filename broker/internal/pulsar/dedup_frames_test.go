@@ -189,6 +189,7 @@ func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 }
 
 func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
+	brokertest.Slow(t, "it opens thousands of producers or consumers")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)

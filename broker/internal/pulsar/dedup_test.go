@@ -208,6 +208,7 @@ func (r *dedupRun) check() {
 }
 
 func TestDeduplicationKeepsEveryMessageThatComesOutOfOrder(t *testing.T) {
+	brokertest.Slow(t, "it sends thousands of messages")
 	t.Parallel()
 	r := startDedupRun(t, 1)
 	for i, w := range r.workloads {
@@ -218,6 +219,7 @@ func TestDeduplicationKeepsEveryMessageThatComesOutOfOrder(t *testing.T) {
 }
 
 func TestDeduplicationStoresOnceAfterABrokenConnection(t *testing.T) {
+	brokertest.Slow(t, "it sends thousands of messages")
 	t.Parallel()
 	r := startDedupRun(t, 1)
 	r.resendAfter(func() {})
@@ -233,6 +235,7 @@ func (r *dedupRun) lighten() *dedupRun {
 }
 
 func TestDeduplicationStoresOnceAfterAnUnloadAndARestart(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		r := startDedupRun(t, 1, version).lighten()
@@ -244,6 +247,7 @@ func TestDeduplicationStoresOnceAfterAnUnloadAndARestart(t *testing.T) {
 }
 
 func TestDeduplicationStoresOnceAcrossTheUpgrade(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	t.Parallel()
 	r := startDedupRun(t, 1, brokertest.AtVersion1).lighten()
 	r.resendAfter(r.restart(r.nodes[0].RestartAsNewest))
@@ -253,6 +257,7 @@ func TestDeduplicationStoresOnceAcrossTheUpgrade(t *testing.T) {
 }
 
 func TestDeduplicationStoresOnceAfterAFailover(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		r := startDedupRun(t, 3, version).lighten()
@@ -328,6 +333,7 @@ func TestIDsAreKeptFromTheMomentThatDeduplicationIsOn(t *testing.T) {
 }
 
 func TestTurningDeduplicationOffForgetsForGood(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
@@ -355,6 +361,7 @@ func startWithTwoRoles(t *testing.T, version brokertest.Option) *brokertest.Node
 }
 
 func TestRolesDoNotShareAProducerName(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		n := startWithTwoRoles(t, version)
@@ -377,6 +384,7 @@ func TestRolesDoNotShareAProducerName(t *testing.T) {
 }
 
 func TestRolesStayApartAfterAFailover(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	nodes := brokertest.StartCluster(t, 3, brokertest.WithTokens)
 	for _, n := range nodes {
@@ -397,6 +405,7 @@ func TestRolesStayApartAfterAFailover(t *testing.T) {
 }
 
 func TestTrimmingGoesOnWithDeduplication(t *testing.T) {
+	brokertest.Slow(t, "version 1 keeps messages for 30 s")
 	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		var skew atomic.Int64
 		s := start(t, version, func(n *brokertest.Node) {

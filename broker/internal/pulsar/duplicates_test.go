@@ -90,6 +90,7 @@ func TestTwoClientsThatLookTheSameEndUpBothAttached(t *testing.T) {
 }
 
 func TestAnExclusiveConsumerGivesWayToItsDuplicateOnlyAfterASilence(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	n, first, second, s := startDuplicates(t, wire.CommandSubscribe_Exclusive)
 	fill(t, n, "t", 1, batch(1, 1))

@@ -38,6 +38,7 @@ func TestDeduplicationKeepsThePartOfABatchThatIsNotStored(t *testing.T) {
 }
 
 func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	s := start(t)
 	setDeduplication(t, s.node, true)
 	s.expectStoredAfter(3, 100, 150, 200)
@@ -83,6 +84,7 @@ func TestSeekByTimeFollowsTheProducersClock(t *testing.T) {
 
 // The Go client gives up for good when its ranges are refused.
 func TestStickyConsumerGetsItsRangesBackFromItsDeadConnection(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	n := brokertest.Start(t)
 	join := func(slot int32) *raw {
@@ -136,6 +138,7 @@ func (f stuckFile) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func TestReadsThatHangHoldUpNeitherOtherTopicsNorASeek(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	disk := &stuckDisk{}
 	s := start(t, func(n *brokertest.Node) {
 		n.Config.MemoryLimit = 16 << 20

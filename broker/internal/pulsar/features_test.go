@@ -47,6 +47,7 @@ func TestTableViewHoldsTheLastValueOfEachKey(t *testing.T) {
 }
 
 func TestDelayedMessageOutlivesACrashAndTheAcksAroundIt(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	s := start(t)
 	options := pulsar.ConsumerOptions{Type: pulsar.Shared, AckWithResponse: true}
 	consumer, p := s.consumer(options), s.producer(pulsar.ProducerOptions{})

@@ -92,6 +92,7 @@ func TestTailCacheServesOnlyConsumersThatKeepUp(t *testing.T) {
 }
 
 func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
+	brokertest.Slow(t, "it moves tens of megabytes")
 	t.Parallel()
 	n := brokertest.Start(t, smallMemory)
 	const entries = 200
@@ -134,6 +135,7 @@ func TestAtTheMemoryLimitAPublishWaitsAndItsConnectionIsKeptAlive(t *testing.T) 
 }
 
 func TestTrickledPublishGivesWayAndIsStillStored(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	n := brokertest.Start(t, smallMemory)
 	payload := batch(1, 4<<20) // more than the whole share

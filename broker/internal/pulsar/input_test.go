@@ -164,6 +164,7 @@ func TestHTTPOnThePulsarPortIsToldWhereToGo(t *testing.T) {
 }
 
 func TestProducersOfAConnectionAreLimited(t *testing.T) {
+	brokertest.Slow(t, "it opens thousands of producers or consumers")
 	t.Parallel()
 	r := connect(t, brokertest.Start(t))
 	const limit, step = 20_000, 500

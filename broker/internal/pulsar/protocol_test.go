@@ -228,6 +228,7 @@ func TestAccessModes(t *testing.T) {
 }
 
 func TestExclusiveConsumerKeepsItsPlaceOnlyWhileItAnswers(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	t.Parallel()
 	n := brokertest.Start(t)
 	holder, rival := connect(t, n), connect(t, n)

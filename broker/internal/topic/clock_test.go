@@ -20,6 +20,7 @@ func (s testNode) stampError(name string, sequence int64) time.Duration {
 }
 
 func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	nodes, cluster := newNodes(t, 3)
 	s := nodes[0]
 	s.setClock(year)
@@ -75,6 +76,7 @@ func TestNoClockIsSentAtVersion1(t *testing.T) {
 }
 
 func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
 			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
@@ -159,6 +161,7 @@ func (s testNode) isDuplicate(js jetstream.JetStream, id string) bool {
 }
 
 func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	const off = 3 * time.Minute
 	for name, skews := range map[string][2]time.Duration{
 		"old owner behind": {-off, 0}, "old owner ahead": {off, 0},
@@ -209,6 +212,7 @@ func (s testNode) hasMessages(name string) bool {
 }
 
 func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
 		const window = time.Second
 		nodes, cluster := newNodes(t, 3, version...)

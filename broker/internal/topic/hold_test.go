@@ -168,6 +168,7 @@ func (s testNode) hasExpired(name string) bool {
 }
 
 func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
+	brokertest.Slow(t, "it starts several clusters")
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
 		nodes, cluster := newNodes(t, 3, version...)
 		cluster.Start()

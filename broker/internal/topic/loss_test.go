@@ -20,6 +20,7 @@ func (s testNode) sendID(name string, id int64) bool {
 }
 
 func TestMessagesOfAnAcceptedLossCanBeSentAgain(t *testing.T) {
+	brokertest.Slow(t, "it restarts nodes many times")
 	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
 		s := startNode(t, version...)
 		s.open("t")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestUnreadableFirstEntryStopsNoMaintenance(t *testing.T) {
+	brokertest.Slow(t, "it waits for timers that take seconds")
 	s := startNode(t)
 	ctx := brokertest.Context(t)
 	names := []string{"ttl", "quota", "young", "max-age", "max-bytes"}
