@@ -145,6 +145,7 @@ func TestDenialDoesNotSayWhatExists(t *testing.T) {
 }
 
 func TestForwardedRequestsFollowGrantsAndNoHeader(t *testing.T) {
+	skipIfShort(t, "starts a cluster")
 	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens)
 	client := func(n *brokertest.Node, role string) pulsaradmin.Client {
 		c, err := pulsaradmin.NewClient(&pulsaradmin.Config{WebServiceURL: n.HTTPURL(), Token: brokertest.As(role)()})

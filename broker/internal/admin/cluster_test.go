@@ -157,6 +157,7 @@ func TestReplicationPolicy(t *testing.T) {
 }
 
 func TestBundles(t *testing.T) {
+	skipIfShort(t, "starts a cluster")
 	r := start(t)
 	r.publish("t", 0, 1)
 	r.ok(r.admin.Namespaces().SplitNamespaceBundle("public/default", "0x00000000_0x40000000", false))

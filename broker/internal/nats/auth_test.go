@@ -118,6 +118,7 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 }
 
 func TestJetStreamWithLeastRightsThroughEveryNode(t *testing.T) {
+	skipIfShort(t, "starts a cluster")
 	certificate := brokertest.NewCertificate(t)
 	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens, certificate.Serve)
 	cluster[0].GrantRoles()

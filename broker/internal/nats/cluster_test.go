@@ -240,6 +240,7 @@ func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
 }
 
 func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
+	skipIfShort(t, "starts a cluster")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
 	cluster[2].Kill()

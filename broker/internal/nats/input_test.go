@@ -143,6 +143,7 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 }
 
 func TestLargeAnswersWaitForTheirClient(t *testing.T) {
+	skipIfShort(t, "sends very large messages")
 	t.Parallel()
 	node := brokertest.Start(t)
 	r := connect(t, node.NATSURL())
