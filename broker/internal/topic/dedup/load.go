@@ -83,7 +83,7 @@ func (x *extension) Load(ctx context.Context) error {
 		// These only save duplicates, so the load goes on without those that can't be read.
 		ctx, cancel := env.Sched.WithTimeout(ctx, lookBackTimeout)
 		from := lookBackStart(view.Ledgers(), end)
-		_ = view.Scan(ctx, from, s.end, func(e entry.Entry) { withFrame(e, s.table.Recall) })
+		_ = view.Scan(ctx, from, s.end, func(e entry.Entry) { withFrame(e, s.table.RebuildV1) })
 		cancel()
 	}
 	scan := func(visit func(entry.Entry)) error { return view.Scan(ctx, s.end, end, visit) }

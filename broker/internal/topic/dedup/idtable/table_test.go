@@ -158,7 +158,7 @@ func loadV1(t *testing.T, id, reach int64, before, after []*Frame) *Table {
 		t.Fatal(err)
 	}
 	for _, f := range before {
-		table.Recall("p", f)
+		table.RebuildV1("p", f)
 	}
 	for _, f := range after {
 		table.ReplayV1("p", f, through)
@@ -180,7 +180,7 @@ func TestVersion1TrustsOnlyWhatItHasRead(t *testing.T) {
 func TestVersion1KeepsTheIDsThatTheReleaseGaveOutAgain(t *testing.T) {
 	batch := batchOf("m", 1, 0, 1, 2)
 	for name, table := range map[string]*Table{
-		"replayed": loadV1(t, 0, 2, nil, []*Frame{batch}), "recalled": loadV1(t, 0, 2, []*Frame{batch}, nil),
+		"replayed": loadV1(t, 0, 2, nil, []*Frame{batch}), "rebuilt": loadV1(t, 0, 2, []*Frame{batch}, nil),
 	} {
 		table, _, _ = Decode(table.Encode(99), DefaultLimits) // The doubt outlasts the upgrade.
 		p, _ := table.Attach("p", "", false)

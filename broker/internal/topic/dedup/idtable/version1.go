@@ -35,7 +35,7 @@ func (t *Table) EncodeV1(through int64) []byte {
 }
 
 // DecodeV1 reads a record of format 1. The caller gives the table the frames just below through
-// with Recall, then all later ones with ReplayV1, and then calls EndReplayV1.
+// with RebuildV1, then all later ones with ReplayV1, and then calls EndReplayV1.
 func DecodeV1(data []byte, limits Limits) (t *Table, through int64, err error) {
 	var record recordV1
 	if err := strictjson.Unmarshal(data, &record); err != nil {
@@ -49,8 +49,8 @@ func DecodeV1(data []byte, limits Limits) (t *Table, through int64, err error) {
 	return t, record.Through, nil
 }
 
-// Recall remembers the content of a frame whose sequence is below the Through of a record of format 1.
-func (t *Table) Recall(text string, f *Frame) {
+// RebuildV1 remembers the content of a frame whose sequence is below the Through of a record of format 1.
+func (t *Table) RebuildV1(text string, f *Frame) {
 	n := t.names[text]
 	if n == nil || f.ID < 0 || f.HighestID > n.highest.ID || f.reach() > n.highest.Reach {
 		return // The record doesn't cover it, so deduplication was off.
