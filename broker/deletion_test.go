@@ -51,14 +51,9 @@ func refusedWith(t *testing.T, what string, err error, texts ...string) {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-func atBothVersions(t *testing.T, test func(t *testing.T, version brokertest.Option)) {
-	t.Parallel()
-	t.Run("version 1", func(t *testing.T) { t.Parallel(); test(t, brokertest.AtVersion1) })
-	t.Run("newest", func(t *testing.T) { t.Parallel(); test(t, func(*brokertest.Node) {}) })
-}
-
 func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
-	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
 		n := brokertest.Start(t, version)
 		client := brokertest.PulsarClient(t, n.PulsarURL())
 		for _, domain := range []string{"persistent", "non-persistent"} {
@@ -117,7 +112,8 @@ func TestPartitionsOfADeletedTopicAreNotCreated(t *testing.T) {
 }
 
 func TestNoPartitionOutlivesItsTopicInARace(t *testing.T) {
-	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
 		n, ctx := brokertest.Start(t, version), brokertest.Context(t)
 		for round := range 10 {
 			name := fmt.Sprint(inDefault, round)
@@ -178,7 +174,8 @@ func assignAll(t *testing.T, owner *brokertest.Node) {
 // The owner still reaches the third node's store, which with its own is a quorum.
 func TestAnOwnerThatMissesADeletionGivesNoReceipt(t *testing.T) {
 	brokertest.Slow(t, "it starts several clusters")
-	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
 		leader, owner, cables := startCabledCluster(t, version)
 		ctx, topics := brokertest.Context(t), leader.Catalog
 		succeeds(t, "namespace", adminCall(t, leader, "PUT", "namespaces/public/other", ""))
@@ -285,7 +282,8 @@ func TestALateDeletionOfAPartitionedTopicIsRefused(t *testing.T) {
 
 func TestABoundReachesEveryKindOfClient(t *testing.T) {
 	brokertest.Slow(t, "it stores schemas of a megabyte")
-	atBothVersions(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		t.Parallel()
 		n := brokertest.Start(t, version, func(n *brokertest.Node) { n.Config.MaxTopics = 1 })
 		addSchema := func(topic string, i int) error {
 			body := fmt.Sprintf(`{"type":"JSON","schema":"%d %s"}`, i, strings.Repeat("x", 1_000_000))

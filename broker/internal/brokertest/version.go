@@ -1,6 +1,17 @@
 package brokertest
 
-import "github.com/weir/weir/metadata"
+import (
+	"testing"
+
+	"github.com/weir/weir/metadata"
+)
+
+// AtEachVersion runs a parallel test twice: with the option [AtVersion1], and with one that changes nothing.
+func AtEachVersion(t *testing.T, test func(t *testing.T, version Option)) {
+	t.Parallel()
+	t.Run("version 1", func(t *testing.T) { test(t, AtVersion1) })
+	t.Run("newest", func(t *testing.T) { test(t, func(*Node) {}) })
+}
 
 // AtVersion1 makes a node claim to understand only version 1, so that the cluster that it founds
 // starts there, as one made by the first release does.

@@ -88,13 +88,6 @@ func setDeduplication(t *testing.T, n *brokertest.Node, on bool) {
 		metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: metadata.Policies{Deduplication: &on}}))
 }
 
-// atEachVersion runs a test with the option that starts a cluster at version 1, and with none.
-func atEachVersion(t *testing.T, test func(t *testing.T, version brokertest.Option)) {
-	t.Parallel()
-	t.Run("version 1", func(t *testing.T) { test(t, brokertest.AtVersion1) })
-	t.Run("version 2", func(t *testing.T) { test(t, func(*brokertest.Node) {}) })
-}
-
 // ownedTopic returns a topic from whichever running node serves it.
 func ownedTopic(t *testing.T, nodes brokertest.Cluster, text string) (*topic.Topic, *brokertest.Node) {
 	t.Helper()

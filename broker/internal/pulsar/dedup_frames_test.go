@@ -60,7 +60,7 @@ func (r *raw) sendAs(name string, attempt uint64, frames ...[]byte) (last int64)
 
 // Some consumers give a message up if one of its chunks comes twice.
 func TestResentChunksAreStoredOnce(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
 		chunks := func(text string, published uint64, numbers ...int) (frames [][]byte) {
@@ -91,7 +91,7 @@ func TestResentChunksAreStoredOnce(t *testing.T) {
 
 // A client may number only its batches, so the ids of their members can't be inferred.
 func TestBatchesWithoutMemberIDsMatchOnlyThemselves(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
 		unnumbered := func(id int64, payload string) []byte {
@@ -111,7 +111,7 @@ func TestBatchesWithoutMemberIDsMatchOnlyThemselves(t *testing.T) {
 }
 
 func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		n := startWithTwoRoles(t, version)
 		as := func(role string) *raw {
@@ -131,7 +131,7 @@ func TestAFrameCannotUseUpTheIDsOfAnotherName(t *testing.T) {
 }
 
 func TestPublishesInFlightAtTheSwitchAreRemembered(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		disk := new(brokertest.SlowDisk)
 		n := brokertest.Start(t, version, func(n *brokertest.Node) {
@@ -190,7 +190,7 @@ func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 
 func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {
 	brokertest.Slow(t, "it opens thousands of producers or consumers")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
 		r := connect(t, s.node)
@@ -265,7 +265,7 @@ func TestClientThatCountsFromTheStartAgainLosesNothingInClosedBatches(t *testing
 
 // The first release knows no roles, so after a rollback it would drop the ids below another role's.
 func TestOnlyVersion1TellsARoleToGoOnFromAnothersID(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		n := brokertest.Start(t, version, brokertest.WithTokens)
 		n.Grant("billing", metadata.Produce)

@@ -236,7 +236,7 @@ func (r *dedupRun) lighten() *dedupRun {
 
 func TestDeduplicationStoresOnceAfterAnUnloadAndARestart(t *testing.T) {
 	brokertest.Slow(t, "it restarts nodes many times")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		r := startDedupRun(t, 1, version).lighten()
 		r.resendAfter(r.restart(r.nodes[0].Restart))
@@ -258,7 +258,7 @@ func TestDeduplicationStoresOnceAcrossTheUpgrade(t *testing.T) {
 
 func TestDeduplicationStoresOnceAfterAFailover(t *testing.T) {
 	brokertest.Slow(t, "it starts several clusters")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		r := startDedupRun(t, 3, version).lighten()
 		r.resendAfter(func() {
@@ -293,7 +293,7 @@ func TestDeduplicationCutsBatchesOfEveryCompression(t *testing.T) {
 }
 
 func TestNewProducerGoesOnFromAnIDThatIsFree(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s, keys := start(t, version), newKeys(t, 1024)
 		setDeduplication(t, s.node, true)
 		want := int64(0)
@@ -320,7 +320,7 @@ func TestNewProducerGoesOnFromAnIDThatIsFree(t *testing.T) {
 }
 
 func TestIDsAreKeptFromTheMomentThatDeduplicationIsOn(t *testing.T) {
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		p := s.producer(pulsar.ProducerOptions{Name: "p"})
 		send(t, p, &pulsar.ProducerMessage{SequenceID: new(int64(1))})
@@ -334,7 +334,7 @@ func TestIDsAreKeptFromTheMomentThatDeduplicationIsOn(t *testing.T) {
 
 func TestTurningDeduplicationOffForgetsForGood(t *testing.T) {
 	brokertest.Slow(t, "it restarts nodes many times")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := start(t, version)
 		setDeduplication(t, s.node, true)
 		sendIDs(t, s.client, pulsar.ProducerOptions{DisableBatching: true}, "m", 0, 1, 2, 3)
@@ -362,7 +362,7 @@ func startWithTwoRoles(t *testing.T, version brokertest.Option) *brokertest.Node
 
 func TestRolesDoNotShareAProducerName(t *testing.T) {
 	brokertest.Slow(t, "it restarts nodes many times")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		t.Parallel()
 		n := startWithTwoRoles(t, version)
 		billing := brokertest.PulsarClientAs(t, n.PulsarURL(), nil, brokertest.As("billing"))
@@ -406,7 +406,7 @@ func TestRolesStayApartAfterAFailover(t *testing.T) {
 
 func TestTrimmingGoesOnWithDeduplication(t *testing.T) {
 	brokertest.Slow(t, "version 1 keeps messages for 30 s")
-	atEachVersion(t, func(t *testing.T, version brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		var skew atomic.Int64
 		s := start(t, version, func(n *brokertest.Node) {
 			n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 1 << 10 }

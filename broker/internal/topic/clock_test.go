@@ -79,8 +79,8 @@ func TestTopicRecoversFromAStampThatIsAYearAhead(t *testing.T) {
 	brokertest.Slow(t, "it waits for timers that take seconds")
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart ", restart), func(t *testing.T) {
-			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-				s := startNode(t, version...)
+			brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+				s := startNode(t, version)
 				ctx := brokertest.Context(t)
 				s.subscribe("t", "s", nil)
 				s.subscribe("idle", "s", nil)
@@ -168,8 +168,8 @@ func TestResendIsStoredOnceAcrossAFailoverWithAWrongClock(t *testing.T) {
 		"new owner behind": {0, -off}, "new owner ahead": {0, off},
 	} {
 		t.Run(name, func(t *testing.T) {
-			atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-				nodes, cluster := newNodes(t, 3, version...)
+			brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+				nodes, cluster := newNodes(t, 3, version)
 				old, next := nodes[0], nodes[1]
 				old.setClock(skews[0])
 				next.setClock(skews[1])
@@ -213,9 +213,9 @@ func (s testNode) hasMessages(name string) bool {
 
 func TestIDIsStoredAgainAfterItsWindowAcrossAFailover(t *testing.T) {
 	brokertest.Slow(t, "it starts several clusters")
-	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		const window = time.Second
-		nodes, cluster := newNodes(t, 3, version...)
+		nodes, cluster := newNodes(t, 3, version)
 		cluster.Start()
 		old := nodes[0]
 		old.moveTo("s")

@@ -48,12 +48,6 @@ func startNode(t *testing.T, options ...brokertest.Option) testNode {
 	return nodes[0]
 }
 
-func atBothVersions(t *testing.T, test func(t *testing.T, version ...brokertest.Option)) {
-	t.Parallel()
-	t.Run("version 1", func(t *testing.T) { test(t, brokertest.AtVersion1) })
-	t.Run("version 2", func(t *testing.T) { test(t) })
-}
-
 // got returns the value, or panics with the error. The panic's trace shows the call that failed.
 func got[T any](value T, err error) T {
 	if err != nil {

@@ -40,8 +40,8 @@ func (s testNode) expectHeld(name string, messages int64, when string) {
 }
 
 func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
-	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startNode(t, version...)
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := startNode(t, version)
 		s.subscribe("t", "billing", marked)
 		s.publish("t", 0, 1000)
 		s.setClock(25 * time.Hour)
@@ -64,7 +64,7 @@ func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
 			}
 			s.expectHeld("t", 1000, "after another load")
 		}
-		if len(version) > 0 {
+		if s.Group.State().Version() == 1 {
 			brokertest.Cluster{s.Node}.Upgrade()
 			s.expectHeld("t", 1000, "after the upgrade")
 		}
@@ -169,8 +169,8 @@ func (s testNode) hasExpired(name string) bool {
 
 func TestHoldSurvivesAMoveAndAFailover(t *testing.T) {
 	brokertest.Slow(t, "it starts several clusters")
-	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		nodes, cluster := newNodes(t, 3, version...)
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		nodes, cluster := newNodes(t, 3, version)
 		cluster.Start()
 		first := nodes[0]
 		first.moveTo("t")
@@ -294,8 +294,8 @@ func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
 
 // The lost entries said that the ids were forgotten, after which a producer may use them again.
 func TestHoleInAStateLogBringsNoForgottenIDsBack(t *testing.T) {
-	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startNode(t, version...)
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := startNode(t, version)
 		deduplicate := func(on bool) {
 			s.setPolicies("t", metadata.Policies{Deduplication: &on})
 			s.sendID("other", 0) // waits until the change is durable

@@ -21,8 +21,8 @@ func (s testNode) sendID(name string, id int64) bool {
 
 func TestMessagesOfAnAcceptedLossCanBeSentAgain(t *testing.T) {
 	brokertest.Slow(t, "it restarts nodes many times")
-	atBothVersions(t, func(t *testing.T, version ...brokertest.Option) {
-		s := startNode(t, version...)
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		s := startNode(t, version)
 		s.open("t")
 		s.setPolicies("t", metadata.Policies{Deduplication: new(true)})
 		s.sendID("earlier", 0)
