@@ -22,6 +22,16 @@ type action struct {
 
 func here(serve handler) action { return action{serve: serve} }
 
+// synced is here for a route that run doesn't sync metadata for, and that must see every earlier change.
+func synced(serve handler) action {
+	return here(func(r *request) (any, error) {
+		if err := r.Group.Sync(r.ctx); err != nil {
+			return nil, err
+		}
+		return serve(r)
+	})
+}
+
 // topicHandler works on a topic that this node serves.
 type topicHandler func(*request, *topic.Topic) (any, error)
 
@@ -35,15 +45,21 @@ func loaded(work topicHandler) handler {
 	}
 }
 
+// viaOwners has work done on each topic that serve asks for.
+func viaOwners(serve handler, work topicHandler) action {
+	return action{serve: serve, atOwner: loaded(work)}
+}
+
+// onlyOnce works on one topic, and is never repeated if it may have taken effect.
+func onlyOnce(work handler) action { return action{serve: askOwner, atOwner: work, once: true} }
+
 // onTopic works on one topic, which can't be a partitioned one.
-func onTopic(work topicHandler) action { return action{serve: askOwner, atOwner: loaded(work)} }
+func onTopic(work topicHandler) action { return viaOwners(askOwner, work) }
 
 func askOwner(r *request) (any, error) { return r.ask(r.topic) }
 
 // onPartitions works on a topic or on each of its partitions, of which some may lack the subscription.
-func onPartitions(work topicHandler) action {
-	return action{serve: askPartitions, atOwner: loaded(work)}
-}
+func onPartitions(work topicHandler) action { return viaOwners(askPartitions, work) }
 
 func askPartitions(r *request) (any, error) {
 	_, err := r.askEach(r.Catalog.Parts(r.topic), http.StatusNotFound)

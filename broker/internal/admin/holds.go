@@ -35,9 +35,6 @@ func (r *request) warnings(nodes []balance.NodeStatus) []string {
 
 // listHolds names the topics that remove no messages, after a loss in their state logs.
 func listHolds(r *request) (any, error) {
-	if err := r.Group.Sync(r.ctx); err != nil {
-		return nil, err
-	}
 	return append([]naming.Topic{}, r.Catalog.Held()...), nil
 }
 

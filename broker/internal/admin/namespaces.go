@@ -19,8 +19,7 @@ type tenantJSON struct {
 }
 
 func listTenants(r *request) (any, error) {
-	err := r.Group.Sync(r.ctx)
-	return collect(r.state.Tenants(), func(t *metadata.Tenant) string { return t.Name }), err
+	return collect(r.state.Tenants(), func(t *metadata.Tenant) string { return t.Name }), nil
 }
 
 func getTenant(r *request) (any, error) {

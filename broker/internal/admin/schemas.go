@@ -71,9 +71,6 @@ func getSchema(r *request) (any, error) {
 }
 
 func listSchemas(r *request) (any, error) {
-	if err := r.Group.Sync(r.ctx); err != nil {
-		return nil, err
-	}
 	_, err := r.Catalog.Namespace(r.namespace)
 	return map[string]any{"getSchemaResponses": collect(r.state.Schemas(string(r.topic)), encodeSchema)}, err
 }

@@ -17,11 +17,8 @@ func lookUp(r *request) (any, error) {
 }
 
 func lookUpBundle(r *request) (any, error) {
-	err := r.Group.Sync(r.ctx)
-	bundle, ok := r.state.BundleOf(string(r.topic))
-	if err == nil && !ok {
-		err = errkind.NotFound.Errorf("namespace %s does not exist", r.namespace)
-	}
+	bundle, _ := r.state.BundleOf(string(r.topic))
+	_, err := r.Catalog.Namespace(r.namespace)
 	return textReply(bundle.String()), err
 }
 
@@ -37,9 +34,6 @@ func (r *request) inDomain(name naming.Topic) bool {
 func listTopics(r *request) (any, error) { return r.topicsWhere(r.inDomain) }
 
 func listPartitionedTopics(r *request) (any, error) {
-	if err := r.Group.Sync(r.ctx); err != nil {
-		return nil, err
-	}
 	names := collect(r.state.PartitionedTopics(r.namespace), func(p *metadata.PartitionedTopic) naming.Topic {
 		return naming.Topic(p.Name)
 	})
