@@ -25,43 +25,43 @@ var retentions = []metadata.StreamRetention{metadata.KeepWithinLimits, metadata.
 
 // TopicOf returns the topic of the stream with that name.
 func TopicOf(name string) (naming.Topic, error) {
-	if err := checkStreamName(BadStreamConfig, "stream", name); err != nil {
+	if err := checkStreamName(errkind.BadStreamConfig, "stream", name); err != nil {
 		return "", err
 	}
 	return naming.Topic("persistent://" + metadata.DefaultNamespace + "/" + name), nil
 }
 
 // checkStreamName keeps the name of a stream or a consumer fit to be one token of a subject.
-func checkStreamName(rule Rule, what, name string) error {
+func checkStreamName(rule errkind.Kind, what, name string) error {
 	if naming.Check(errkind.InvalidName, what, name) != nil || len(name) > maxStreamName ||
 		strings.TrimSpace(name) != name || strings.ContainsAny(name, " .*>/\\") {
-		return Refusef(rule, "%s name %.300q must have 1 to %d bytes, and no blank or any of . * > / \\",
+		return rule.Errorf("%s name %.300q must have 1 to %d bytes, and no blank or any of . * > / \\",
 			what, name, maxStreamName)
 	}
 	return nil
 }
 
-func checkNotes(rule Rule, description string, notes map[string]string) error {
+func checkNotes(rule errkind.Kind, description string, notes map[string]string) error {
 	if len(description) > maxDescription {
-		return Refusef(rule, "the description has %d bytes; the limit is %d", len(description), maxDescription)
+		return rule.Errorf("the description has %d bytes; the limit is %d", len(description), maxDescription)
 	}
 	if err := naming.CheckProperties(notes); err != nil {
-		return Refusef(rule, "metadata: %v", err)
+		return rule.Errorf("metadata: %v", err)
 	}
 	return nil
 }
 
 // checkFilters checks a list of subjects, in which no two may overlap.
-func checkFilters(invalid, overlapping Rule, filters []string) error {
+func checkFilters(invalid, overlapping errkind.Kind, filters []string) error {
 	if len(filters) > maxSubjects {
-		return Refusef(invalid, "%d subjects; the limit is %d", len(filters), maxSubjects)
+		return invalid.Errorf("%d subjects; the limit is %d", len(filters), maxSubjects)
 	}
 	for i, filter := range filters {
 		if !subject.ValidFilter(filter) {
-			return Refusef(invalid, "%.300q is not a valid subject", filter)
+			return invalid.Errorf("%.300q is not a valid subject", filter)
 		}
 		if overlaps(filters[:i], filter) {
-			return Refusef(overlapping, "subject %q overlaps another in the list", filter)
+			return overlapping.Errorf("subject %q overlaps another in the list", filter)
 		}
 	}
 	return nil
@@ -95,25 +95,25 @@ func completeStream(env *topic.Env, c *metadata.StreamConfig) (naming.Topic, err
 	c.DuplicateWindow = cmp.Or(c.DuplicateWindow, min(cmp.Or(c.MaxAge, defaultIDWindow), defaultIDWindow))
 	switch {
 	case !slices.Contains(retentions, c.Retention):
-		err = Refusef(BadStreamConfig, "retention %.100q is none of limits, interest and workqueue", c.Retention)
+		err = errkind.BadStreamConfig.Errorf("retention %.100q is none of limits, interest and workqueue", c.Retention)
 	case c.Discard != metadata.DiscardOld && c.Discard != metadata.DiscardNew:
-		err = Refusef(BadStreamConfig, "discard %.100q is neither old nor new", c.Discard)
+		err = errkind.BadStreamConfig.Errorf("discard %.100q is neither old nor new", c.Discard)
 	case c.Storage != "file" && c.Storage != "memory":
-		err = Refusef(BadStreamConfig, "storage %.100q is neither file nor memory", c.Storage)
+		err = errkind.BadStreamConfig.Errorf("storage %.100q is neither file nor memory", c.Storage)
 	case c.MaxAge < 0 || c.DuplicateWindow < 0 || c.Replicas < 0:
-		err = Refusef(BadStreamConfig, "max_age, duplicate_window and num_replicas can't be negative")
+		err = errkind.BadStreamConfig.Errorf("max_age, duplicate_window and num_replicas can't be negative")
 	case c.MaxAge > 0 && c.DuplicateWindow > c.MaxAge:
-		err = Refusef(BadStreamConfig, "duplicates window can not be larger than max age")
+		err = errkind.BadStreamConfig.Errorf("duplicates window can not be larger than max age")
 	case overlaps(c.Subjects, reservedSubjects):
-		err = Refusef(BadStreamConfig, "a stream's subjects can't overlap %s", reservedSubjects)
+		err = errkind.BadStreamConfig.Errorf("a stream's subjects can't overlap %s", reservedSubjects)
 	}
-	return name, cmp.Or(err, checkFilters(BadStreamConfig, BadStreamConfig, c.Subjects),
-		checkNotes(BadStreamConfig, c.Description, c.Metadata), checkReplicas(env, name, c.Replicas))
+	return name, cmp.Or(err, checkFilters(errkind.BadStreamConfig, errkind.BadStreamConfig, c.Subjects),
+		checkNotes(errkind.BadStreamConfig, c.Description, c.Metadata), checkReplicas(env, name, c.Replicas))
 }
 
 func checkReplicas(env *topic.Env, name naming.Topic, wanted int) error {
 	if copies := env.Ledgers.Replication(string(name)).WriteQuorum; wanted > copies {
-		return Refusef(TooFewReplicas, "%d replicas were asked for, and topic %s keeps %d; "+
+		return errkind.TooFewReplicas.Errorf("%d replicas were asked for, and topic %s keeps %d; "+
 			"add nodes or raise its replication", wanted, name, copies)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/cursor"
 	"github.com/weir/weir/dispatcher"
@@ -18,7 +19,7 @@ const (
 	infoReadsAhead = 64
 )
 
-var errNoConsumer = Refusef(NoConsumer, "consumer not found")
+var errNoConsumer = errkind.ConsumerNotFound.Errorf("consumer not found")
 
 // subscriptionFields are what the settings of a subscription keep for JetStream in the state log.
 type subscriptionFields struct {

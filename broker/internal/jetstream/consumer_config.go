@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
@@ -37,7 +38,7 @@ var ackPolicies = map[string]dispatcher.AckPolicy{
 	"explicit": dispatcher.AckExplicit, "all": dispatcher.AckAll, "none": dispatcher.AckNone,
 }
 
-// ConsumerConfig is what a user sets for a pull consumer, under JetStream's names.
+// ConsumerConfig is what a user sets for a pull consumer. It is stored, so its tags are a format.
 type ConsumerConfig struct {
 	Name        string            `json:"name"`
 	Durable     string            `json:"durable_name,omitempty"`
@@ -104,30 +105,30 @@ func (c *ConsumerConfig) complete() error {
 	}
 	switch {
 	case c.Durable != "" && c.Durable != c.Name:
-		return Refusef(BadConsumerConfig, "consumer durable and name have to be equal if both are provided")
+		return errkind.BadConsumerConfig.Errorf("consumer durable and name have to be equal if both are provided")
 	case !slices.Contains(deliverPolicies, c.DeliverPolicy):
-		return Refusef(Unsupported, "deliver_policy %.100q is not supported", c.DeliverPolicy)
+		return errkind.Unsupported.Errorf("deliver_policy %.100q is not supported", c.DeliverPolicy)
 	case c.ReplayPolicy != "instant":
-		return Refusef(Unsupported, "replay_policy %.100q is not supported", c.ReplayPolicy)
+		return errkind.Unsupported.Errorf("replay_policy %.100q is not supported", c.ReplayPolicy)
 	case !knownPolicy:
-		return Refusef(Unsupported, "ack_policy %.100q is not supported", c.AckPolicy)
+		return errkind.Unsupported.Errorf("ack_policy %.100q is not supported", c.AckPolicy)
 	case (c.DeliverPolicy == deliverFromSequence) != (c.StartSequence > 0),
 		(c.DeliverPolicy == deliverFromTime) == c.StartTime.IsZero():
-		return Refusef(BadConsumerConfig,
+		return errkind.BadConsumerConfig.Errorf(
 			"opt_start_seq goes with deliver_policy by_start_sequence, and opt_start_time with by_start_time")
 	case policy == dispatcher.AckNone && c.MaxAckPending > 0:
-		return Refusef(BadConsumerConfig, "max_ack_pending needs an ack_policy other than none")
+		return errkind.BadConsumerConfig.Errorf("max_ack_pending needs an ack_policy other than none")
 	case min(c.AckWait, c.MaxExpires, c.IdleLimit) < 0, min(c.MaxWaiting, c.MaxBatch, c.Replicas) < 0, c.MaxBytes < 0:
-		return Refusef(BadConsumerConfig,
+		return errkind.BadConsumerConfig.Errorf(
 			"of a consumer's numbers, only max_deliver and max_ack_pending can be negative")
 	case c.Filter != "" && len(c.Filters) > 0:
-		return Refusef(TwoFilterForms, "consumer cannot have both FilterSubject and FilterSubjects specified")
+		return errkind.TwoFilterForms.Errorf("consumer cannot have both FilterSubject and FilterSubjects specified")
 	case slices.Contains(c.Filters, ""):
-		return Refusef(EmptyFilter, "consumer filter in FilterSubjects cannot be empty")
+		return errkind.EmptyFilter.Errorf("consumer filter in FilterSubjects cannot be empty")
 	}
-	return cmp.Or(checkStreamName(BadConsumerConfig, "consumer", c.Name),
-		checkNotes(BadConsumerConfig, c.Description, c.Metadata),
-		checkFilters(BadConsumerConfig, OverlappingFilters, c.filters()))
+	return cmp.Or(checkStreamName(errkind.BadConsumerConfig, "consumer", c.Name),
+		checkNotes(errkind.BadConsumerConfig, c.Description, c.Metadata),
+		checkFilters(errkind.BadConsumerConfig, errkind.OverlappingFilters, c.filters()))
 }
 
 // PutMode says whether a consumer may or must exist already.
@@ -187,15 +188,16 @@ func (s *lockedStream) putConsumer(config ConsumerConfig, mode PutMode, start in
 	c := consumerOf(sub)
 	switch {
 	case sub != nil && c == nil:
-		return nil, Refusef(BadConsumerConfig, "topic %s has a Pulsar subscription named %q", t.Name(), config.Name)
+		return nil, errkind.BadConsumerConfig.Errorf("topic %s has a Pulsar subscription named %q",
+			t.Name(), config.Name)
 	case c != nil && reflect.DeepEqual(*c.config(), config):
 		return c, nil
 	case c != nil && mode == CreateOnly:
-		return nil, Refusef(ConsumerExists, "consumer already exists")
+		return nil, errkind.ConsumerExists.Errorf("consumer already exists")
 	case c == nil && mode == UpdateOnly:
-		return nil, Refusef(NoConsumerToUpdate, "consumer does not exist")
+		return nil, errkind.NoConsumerToUpdate.Errorf("consumer does not exist")
 	case c == nil && s.MaxConsumers > 0 && len(s.consumers()) >= s.MaxConsumers:
-		return nil, Refusef(TooManyConsumers, "maximum consumers limit reached")
+		return nil, errkind.TooManyConsumers.Errorf("maximum consumers limit reached")
 	}
 	if err := s.checkQueueConsumer(&config); err != nil {
 		return nil, err
@@ -208,7 +210,7 @@ func (s *lockedStream) putConsumer(config ConsumerConfig, mode PutMode, start in
 	stored := config.Durable != "" || !config.InMemory || s.Retention != metadata.KeepWithinLimits
 	sub, err := s.topic.Subscriptions.Create(config.Name, nil, start, stored)
 	if err != nil {
-		return nil, Refusef(TooManyConsumers, "%v", err)
+		return nil, errkind.TooManyConsumers.Errorf("%v", err)
 	}
 	saved := &savedConsumer{Config: config, Created: t.Env().Clock.Now().UTC()}
 	sub.Extra.Fields = &subscriptionFields{Stream: s.ID, Pull: saved}
@@ -223,18 +225,18 @@ func (s *lockedStream) checkQueueConsumer(config *ConsumerConfig) error {
 	case s.Retention != metadata.KeepUntilDone:
 		return nil
 	case ackPolicies[config.AckPolicy] != dispatcher.AckExplicit:
-		return Refusef(QueueNeedsAcks, "workqueue stream requires explicit ack")
+		return errkind.QueueNeedsAcks.Errorf("workqueue stream requires explicit ack")
 	case config.DeliverPolicy != deliverAll:
-		return Refusef(QueueNeedsAll, "consumer must be deliver all on workqueue stream")
+		return errkind.QueueNeedsAll.Errorf("consumer must be deliver all on workqueue stream")
 	}
 	for _, other := range s.consumers() {
 		isTaken := func(filter string) bool { return overlaps(other.filters, filter) }
 		switch {
 		case other.Name() == config.Name:
 		case len(config.filters()) == 0:
-			return Refusef(QueueHasConsumer, "multiple non-filtered consumers not allowed on workqueue stream")
+			return errkind.QueueHasConsumer.Errorf("multiple non-filtered consumers not allowed on workqueue stream")
 		case len(other.filters) == 0 || slices.ContainsFunc(config.filters(), isTaken):
-			return Refusef(QueueFilterTaken, "filtered consumer not unique on workqueue stream")
+			return errkind.QueueFilterTaken.Errorf("filtered consumer not unique on workqueue stream")
 		}
 	}
 	return nil
@@ -245,7 +247,7 @@ func (c *consumer) reconfigure(config ConsumerConfig) error {
 	if old.Durable != config.Durable || old.InMemory != config.InMemory || old.AckPolicy != config.AckPolicy ||
 		old.DeliverPolicy != config.DeliverPolicy || old.StartSequence != config.StartSequence ||
 		!old.StartTime.Equal(config.StartTime) {
-		return Refusef(BadConsumerConfig,
+		return errkind.BadConsumerConfig.Errorf(
 			"a consumer's durability, storage, ack policy, deliver policy and start can not be updated")
 	}
 	c.saved.Pull.Config = config

@@ -52,9 +52,9 @@ func (s *lockedStream) checkRoom(messages, bytes int64) error {
 	switch {
 	case s.Discard != metadata.DiscardNew:
 	case s.MaxMessages > 0 && messages > s.MaxMessages:
-		return Refusef(StreamFull, "maximum messages exceeded")
+		return errkind.StreamFull.Errorf("maximum messages exceeded")
 	case s.MaxBytes > 0 && bytes > s.MaxBytes:
-		return Refusef(StreamFull, "maximum bytes exceeded")
+		return errkind.StreamFull.Errorf("maximum bytes exceeded")
 	}
 	return nil
 }
@@ -180,11 +180,11 @@ func (h *Stream) Purge(ctx context.Context, p Purge) (purged int64, err error) {
 	err = h.with(func(s *lockedStream) error {
 		switch {
 		case s.DenyPurge:
-			return Refusef(PurgeDenied, "stream purge not permitted")
+			return errkind.PurgeDenied.Errorf("stream purge not permitted")
 		case s.topic.State.Held():
-			return Refusef(PurgeDenied, "%s", topic.HoldNotice(h.topic.Name()))
+			return errkind.PurgeDenied.Errorf("%s", topic.HoldNotice(h.topic.Name()))
 		case p.Filter != "" && p.Filter != ">":
-			return Refusef(Unsupported, "purging by subject is not supported")
+			return errkind.Unsupported.Errorf("purging by subject is not supported")
 		}
 		_, end := s.view.Bounds()
 		before, _ := s.usage(end)

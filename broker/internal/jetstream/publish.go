@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 )
 
@@ -137,11 +138,11 @@ func (p *Publication) storedSize() int {
 // blocked says why the stream takes no publishes, or returns nil.
 func (s *lockedStream) blocked() error {
 	if s.topic.Producers.Exclusive() {
-		return Refusef(StreamFull, "topic %s has an exclusive producer", s.handle.topic.Name())
+		return errkind.StreamFull.Errorf("topic %s has an exclusive producer", s.handle.topic.Name())
 	}
 	// A full stream refuses each message for itself, in the words that clients know.
 	if err := s.topic.Appends.Blocked(); err != nil && s.checkFull() == nil {
-		return Refusef(StreamFull, "%v", err)
+		return errkind.StreamFull.Errorf("%v", err)
 	}
 	return nil
 }
@@ -150,20 +151,20 @@ func (s *lockedStream) blocked() error {
 func (s *lockedStream) checkMessage(p *Publication) error {
 	switch {
 	case s.MaxMessageSize > 0 && p.Size > s.MaxMessageSize:
-		return Refusef(MessageTooLarge, "message size exceeds maximum allowed")
+		return errkind.TooLarge.Errorf("message size exceeds maximum allowed")
 	case s.MaxBytes > 0 && int64(p.storedSize()) > s.MaxBytes:
-		return Refusef(StreamFull, "message is larger than the stream's max_bytes")
+		return errkind.StreamFull.Errorf("message is larger than the stream's max_bytes")
 	case len(p.Properties) > maxHeaders:
-		return Refusef(BadRequest, "the message has %d headers; the limit is %d", len(p.Properties), maxHeaders)
+		return errkind.BadRequest.Errorf("the message has %d headers; the limit is %d", len(p.Properties), maxHeaders)
 	}
 	for _, h := range p.Properties {
 		isPrefix := func(prefix string) bool { return strings.HasPrefix(h.Name, prefix) }
 		switch {
 		case h.Name == expectedStreamHeader && h.Value != s.Name:
-			return Refusef(WrongStream, "expected stream does not match")
+			return errkind.WrongStream.Errorf("expected stream does not match")
 		case h.Name == expectedStreamHeader, h.Name == expectedLastHeader:
 		case slices.ContainsFunc(unsupportedHeaders, isPrefix):
-			return Refusef(Unsupported, "the header %.100s is not supported", h.Name)
+			return errkind.Unsupported.Errorf("the header %.100s is not supported", h.Name)
 		}
 	}
 	return nil
@@ -177,7 +178,7 @@ func checkLastSequence(p *Publication, sequence int64) error {
 			continue
 		}
 		if expected, err := strconv.ParseInt(h.Value, 10, 64); err != nil || expected != sequence {
-			return Refusef(WrongLastSequence, "wrong last sequence: %d", sequence)
+			return errkind.WrongLastSequence.Errorf("wrong last sequence: %d", sequence)
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package jetstream
 import (
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/dispatcher"
@@ -11,15 +12,15 @@ import (
 // minHeartbeat keeps a pull from asking for a timer that fires without pause.
 const minHeartbeat = 10 * time.Millisecond
 
-// PullRequest is what a pull asks for, under JetStream's names.
+// PullRequest is what a pull asks for.
 type PullRequest struct {
-	Batch    int   `json:"batch"`
-	MaxBytes int64 `json:"max_bytes"`
+	Batch    int
+	MaxBytes int64
 	// Expires is how long it waits, or 0 for ever.
-	Expires time.Duration `json:"expires"`
+	Expires time.Duration
 	// NoWait ends it once no more is at hand. With Expires it first waits for one message.
-	NoWait    bool          `json:"no_wait"`
-	Heartbeat time.Duration `json:"idle_heartbeat"`
+	NoWait    bool
+	Heartbeat time.Duration
 }
 
 // PullEnd is why a pull has ended.
@@ -81,13 +82,13 @@ func (h *Stream) StartPull(name string, pull *Pull) error {
 	return h.withConsumer(name, func(c *consumer) error {
 		switch config := c.config(); {
 		case config.MaxBatch > 0 && pull.Batch > config.MaxBatch:
-			return Refusef(PullLimit, "Exceeded MaxRequestBatch of %d", config.MaxBatch)
+			return errkind.PullLimit.Errorf("Exceeded MaxRequestBatch of %d", config.MaxBatch)
 		case config.MaxExpires > 0 && pull.Expires > config.MaxExpires:
-			return Refusef(PullLimit, "Exceeded MaxRequestExpires of %v", config.MaxExpires)
+			return errkind.PullLimit.Errorf("Exceeded MaxRequestExpires of %v", config.MaxExpires)
 		case config.MaxBytes > 0 && pull.MaxBytes > config.MaxBytes:
-			return Refusef(PullLimit, "Exceeded MaxRequestMaxBytes of %d", config.MaxBytes)
+			return errkind.PullLimit.Errorf("Exceeded MaxRequestMaxBytes of %d", config.MaxBytes)
 		case c.pulls.Len() >= config.MaxWaiting:
-			return Refusef(PullLimit, "Exceeded MaxWaiting")
+			return errkind.PullLimit.Errorf("Exceeded MaxWaiting")
 		}
 		c.lastID++
 		if err := c.dispatcher.Add(c.lastID, dispatcher.ConsumerOptions{MaxBytes: pull.MaxBytes}); err != nil {

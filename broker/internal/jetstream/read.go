@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/subject"
@@ -23,7 +24,7 @@ type StoredMessage struct {
 	Time     time.Time
 }
 
-var errNoMessage = Refusef(NoMessage, "no message found")
+var errNoMessage = errkind.NoMessage.Errorf("no message found")
 
 // matches reports whether any of the filters takes a subject. No filter at all takes every one.
 func matches(filters []string, s []byte) bool {

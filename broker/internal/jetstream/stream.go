@@ -3,13 +3,14 @@ package jetstream
 import (
 	"strings"
 
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
 const pulsarSubjectWord = "pulsar"
 
-var errNoStream = Refusef(NoStream, "stream not found")
+var errNoStream = errkind.NoStream.Errorf("stream not found")
 
 // Stream is a loaded topic as JetStream sees it. Its methods fail if the topic has stopped or is no longer a stream.
 type Stream struct {

@@ -107,7 +107,7 @@ func TestAnAckCountsOnlyForWhatWasDelivered(t *testing.T) {
 	r.equal("ack for a deleted consumer", stale[0].DoubleAck(r.Context()), nats.ErrNoResponders)
 	c := r.consumer(s, consumerConfig{Durable: "c"})
 	r.doubleAck(stale[1])
-	r.equal("its namesake gets", sequences(r.fetch(c, 2)), "[1 2]")
+	r.equal("the new consumer of that name gets", sequences(r.fetch(c, 2)), "[1 2]")
 }
 
 func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
