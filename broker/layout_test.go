@@ -25,6 +25,7 @@ var layers = [][]string{
 	{"broker/internal/registry"},
 	{"broker/internal/catalog"},
 	{"broker/internal/topic/dedup", "broker/internal/topic/retention"}, // so the core can't import an extension
+	{"broker/internal/topic/age"},
 	{"broker/internal/topic"},
 	{"broker/internal/statelog"},
 	{"broker/internal/balance"},

@@ -123,6 +123,9 @@ func (p *puller) rebuildTimers() {
 // expire queues a message for another delivery, or gives up on it if it has reached MaxDeliver.
 func (p *puller) expire(seq int64, r retry) {
 	if limit := p.config.Pull.MaxDeliver; limit > 0 && r.deliveries >= limit {
+		if p.onGiveUp != nil {
+			p.onGiveUp(seq)
+		}
 		p.acknowledge(seq, seq+1)
 		return
 	}

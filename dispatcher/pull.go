@@ -11,6 +11,7 @@ type puller struct {
 	*Dispatcher
 	average  average // kept for the subscription, since one pull is too short to measure it
 	finished []FinishedPull
+	onGiveUp func(seq int64) // or nil
 
 	lastConsumerSeq int64
 	delivered       int64 // one past the highest sequence delivered

@@ -33,13 +33,13 @@ const (
 func formatTime(t time.Time) string { return t.UTC().Format(timeFormat) }
 
 func lastMessageID(r *request, t *topic.Topic) (any, error) {
-	e, err := t.View().Last(r.ctx)
+	e, sequence, err := t.View().Last(r.ctx)
 	if err != nil || e == nil {
 		return r.idJSON(topic.Earliest), err
 	}
 	id := r.idJSON(t.ID(e.First()))
 	if info, _ := message.Peek(e.Body()); info.Batched {
-		id.Batch = int64(e.Count() - 1)
+		id.Batch = sequence - e.First()
 	}
 	return id, nil
 }
@@ -73,7 +73,7 @@ func peek(r *request, t *topic.Topic) (any, error) {
 		return nil, err
 	}
 	seen := int64(0)
-	for e, err := range t.Browse(r.ctx, r.subscription, 0) {
+	for e, err := range browse(r.ctx, t, r.subscription, 0) {
 		if err != nil {
 			return nil, err
 		}
@@ -170,7 +170,7 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 	}
 	list, size, subscription := []messageJSON{}, 0, r.query.Get("subscription")
 	first, _ := t.View().Bounds()
-	for e, err := range t.Browse(r.ctx, subscription, from) {
+	for e, err := range browse(r.ctx, t, subscription, from) {
 		if err != nil {
 			return nil, err
 		}
@@ -178,6 +178,9 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 		members, unpackErr := message.Unpack(e.Body(), maxUnpackedBytes)
 		for sequence := max(e.First(), from, first); sequence < e.End(); sequence++ {
 			if next, err := t.NextUnacked(subscription, sequence); err == nil && next != sequence {
+				continue
+			}
+			if t.Removed().Has(sequence) {
 				continue
 			}
 			index := sequence - e.First()

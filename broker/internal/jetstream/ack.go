@@ -115,7 +115,7 @@ func (h *Stream) Ack(name string, acks []Ack, receipt func(error)) error {
 	return h.withConsumer(name, func(c *consumer) error {
 		c.usedAt = c.now()
 		_, end := c.stream.view.Bounds()
-		delivered, q := min(max(c.dispatcher.Position(), c.inherited), end), c.stream.queue()
+		delivered := min(max(c.dispatcher.Position(), c.inherited), end)
 		for _, ack := range acks {
 			switch {
 			case ack.Sequence < 0 || ack.Sequence >= delivered || !c.isOwn(ack):
@@ -125,16 +125,10 @@ func (h *Stream) Ack(name string, acks []Ack, receipt func(error)) error {
 				c.dispatcher.InProgress(ack.Sequence, c.usedAt)
 			default:
 				c.dispatcher.Ack(ack.Sequence, ack.Sequence+1)
-				if q != nil {
-					q.Cursor().Ack(ack.Sequence, ack.Sequence+1)
-				}
+				c.acked(ack.Sequence)
 			}
 		}
 		c.Acked()
-		if q != nil {
-			q.Acked()
-		}
-		c.stream.applyLimits()
 		if receipt != nil {
 			c.WhenDurable(receipt)
 		}

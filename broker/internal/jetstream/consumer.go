@@ -1,6 +1,7 @@
 package jetstream
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -14,9 +15,10 @@ import (
 
 const (
 	// A filtered consumer reads this far ahead to count its messages: with each read for
-	// delivery, and when it is asked.
-	readsAhead     = 4
-	infoReadsAhead = 64
+	// delivery, when it is asked, and in each round of an interest stream's maintenance.
+	readsAhead            = 4
+	infoReadsAhead        = 64
+	maintenanceReadsAhead = 256
 )
 
 var errNoConsumer = errkind.ConsumerNotFound.Errorf("consumer not found")
@@ -25,7 +27,7 @@ var errNoConsumer = errkind.ConsumerNotFound.Errorf("consumer not found")
 type subscriptionFields struct {
 	// Stream is the id of the stream that the subscription belongs to.
 	Stream uint64 `json:"stream,omitempty"`
-	// Pull is nil for a work queue's record.
+	// Pull is nil in a work queue's record of its acks.
 	Pull *savedConsumer `json:"pull,omitempty"`
 }
 
@@ -57,6 +59,7 @@ type consumer struct {
 	delivered timeSpan
 	mark      Mark
 	usedAt    time.Time
+	givenUp   *givenUp
 	ahead     *lookAhead // nil until it is needed
 	// cut is the entry of which a pull took only part. Prepare uses it without the lock.
 	cut *unpacked
@@ -74,6 +77,8 @@ func (s *lockedStream) serve(sub *topic.Subscription) *consumer {
 	c := &consumer{Subscription: sub, stream: s, saved: fieldsOf(sub)}
 	c.filters, c.mark, c.usedAt = c.config().filters(), c.saved.Pull.Mark, c.now()
 	c.dispatcher = sub.Serve(c, dispatcher.Config{Type: dispatcher.Pull, Pull: c.config().forDispatcher()})
+	c.dispatcher.OnGiveUp(c.gaveUp)
+	c.givenUp = cmp.Or(s.handle.restored[c.recordName()], new(givenUp))
 	return c
 }
 
@@ -112,13 +117,12 @@ func (h *Stream) withConsumer(name string, use func(*consumer) error) error {
 
 // excluded marks the messages of an entry that aren't for this consumer, as a mask.
 func (c *consumer) excluded(e *unpacked) (mask []uint64) {
-	q := c.stream.queue()
-	if q == nil && len(c.filters) == 0 {
+	if c.stream.handle.queue.done == nil && len(c.filters) == 0 {
 		return nil
 	}
 	mask = make([]uint64, (e.Count()+63)/64)
 	for i := range e.messages {
-		if !matches(c.filters, e.messages[i].Subject) || q != nil && q.Cursor().Acked(e.First()+int64(i)) {
+		if !matches(c.filters, e.messages[i].Subject) || c.stream.isDone(e.First()+int64(i)) {
 			mask[i/64] |= 1 << (i % 64)
 		}
 	}
@@ -128,14 +132,12 @@ func (c *consumer) excluded(e *unpacked) (mask []uint64) {
 // pending counts the messages that have yet to be delivered. What a filtered consumer hasn't
 // looked at counts as wanted.
 func (c *consumer) pending() int64 {
-	done := c.Cursor()
-	if q := c.stream.queue(); c.ahead != nil {
+	done := cmp.Or(c.stream.handle.queue.done, c.Cursor())
+	if c.ahead != nil {
 		done = c.ahead.unwanted
-	} else if q != nil {
-		done = q.Cursor()
 	}
 	_, end := c.stream.view.Bounds()
-	return done.Unacked(c.dispatcher.Position(), end)
+	return c.stream.sizes.removed.Backlog(done, c.dispatcher.Position(), end)
 }
 
 // countAhead has a consumer take note of entries that were just read, and of up to that many more reads.
@@ -168,6 +170,7 @@ func (c *consumer) note(entries []*unpacked) int64 {
 	a.unwanted.TakeDelta() // nobody stores it
 	a.through = max(a.through, position)
 	for _, e := range entries {
+		a.through = c.stream.sizes.removed.Next(a.through)
 		if e.First() > a.through || e.End() <= a.through {
 			continue
 		}
@@ -177,6 +180,7 @@ func (c *consumer) note(entries []*unpacked) int64 {
 			}
 		}
 	}
+	a.through = c.stream.sizes.removed.Next(a.through)
 	return a.through
 }
 
@@ -190,6 +194,7 @@ type ConsumerInfo struct {
 
 func (c *consumer) info() ConsumerInfo {
 	_, end := c.stream.view.Bounds()
+	c.PassRemoved()
 	c.dispatcher.NextRead(c.now(), end) // acts on the deadlines that passed while no pull waited
 	c.SaveCursor()
 	return ConsumerInfo{c.dispatcher.PullInfo(), *c.config(), c.saved.Pull.Created, c.pending()}

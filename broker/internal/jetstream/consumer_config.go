@@ -32,10 +32,12 @@ const (
 	deliverFromTime     = "by_start_time"
 )
 
+const ackAll = "all"
+
 var deliverPolicies = []string{deliverAll, deliverLast, deliverNew, deliverFromSequence, deliverFromTime}
 
 var ackPolicies = map[string]dispatcher.AckPolicy{
-	"explicit": dispatcher.AckExplicit, "all": dispatcher.AckAll, "none": dispatcher.AckNone,
+	"explicit": dispatcher.AckExplicit, ackAll: dispatcher.AckAll, "none": dispatcher.AckNone,
 }
 
 // ConsumerConfig is what a user sets for a pull consumer. It is stored, so its tags are a format.

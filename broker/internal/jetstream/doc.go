@@ -2,7 +2,8 @@
 // ids, and the sink for its pull consumers. It knows nothing of the NATS wire protocol.
 //
 // Invariants:
-//   - A stream's sequence is its topic's. Limits, retention and purges only move the topic's start.
+//   - A stream's sequence is its topic's. Limits, retention and purges only add to its removed sequences.
+//   - An interest stream or a work queue removes a message only when no holder wants it. See retention.go.
 //   - A consumer is a subscription of the topic, which belongs to one stream by id and goes with it.
 //   - A publish is answered only once it is confirmed, and a duplicate never ahead of its original.
 //   - Messages within the duplicate window are not trimmed unless disk is low, since only they hold their ids.

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
@@ -78,7 +80,12 @@ func (x *extension) Configure(t *topic.Locked, record *metadata.Topic) {
 			_, s.serve(sub).inherited = s.view.Bounds()
 		}
 	}
-	x.Confirmed(t)
+	x.restored = nil
+	x.dropQueueRecord(t)
+	if s != nil {
+		s.checkedEnd = 0
+		s.applyLimits()
+	}
 }
 
 // subscriptions returns those that belong to this or an earlier stream of the topic.
@@ -98,7 +105,8 @@ func (x *extension) Blocked(*topic.Locked) error {
 
 func (x *extension) Appended(_ *topic.Locked, e entry.Entry) {
 	if x.current != nil {
-		x.current.sizes.extend(e.End(), int64(len(e)))
+		x.current.sizes.appended(e)
+		x.current.filterAppended(e)
 	}
 }
 
@@ -109,40 +117,67 @@ func (x *extension) Confirmed(*topic.Locked) {
 }
 
 func (x *extension) Permit(t *topic.Locked, name string, use topic.Use) error {
+	if use == topic.Create && x.current != nil {
+		x.current.acksSuffice = false
+	}
 	invalid := errkind.InvalidRequest
 	switch {
-	case use == topic.Create && name == queueName: // A work queue made later would take it for its own.
+	case use == topic.Create && name == QueueName: // A work queue made later would take it for its own.
 		return invalid.Errorf("the subscription name %s is kept for work queues; choose another", name)
 	case use == topic.Consume && fieldsOf(t.Subscriptions.Get(name)) != nil:
 		return invalid.Errorf("subscription %q belongs to JetStream; choose another name", name)
-	case use == topic.Manage && name == queueName && x.current != nil && x.current.queue() != nil:
+	case use == topic.Manage && name == QueueName && x.current.isQueue():
 		return invalid.Errorf("subscription %s is the work queue's record of what is done, "+
 			"and can't be deleted or moved", name)
 	}
 	return nil
 }
 
-// Tick keeps a stream from ever being idle, since its consumers and its ids time out within seconds.
-func (x *extension) Tick(*topic.Locked, bool) time.Duration {
+func (x *extension) Tick(t *topic.Locked, _ bool) time.Duration {
 	s := x.current
 	if s == nil {
 		return topic.Never
 	}
 	s.ids.forget(x.topic.Env().Clock.Uptime() - s.DuplicateWindow)
+	// Acks through Pulsar, deliveries that need no ack and deleted consumers tell retention nothing.
+	s.removeUnwanted(0, math.MaxInt64)
 	s.applyLimits()
-	stored, end := x.topic.Stored().Bounds()
-	first, _ := s.view.Bounds()
-	if stored < first || s.MaxAge > 0 && stored < end || s.MaxBytes > 0 && s.sizes.rough > 0 {
+	x.dropQueueRecord(t)
+
+	first, end := s.view.Bounds()
+	if s.MaxBytes > 0 && s.sizes.rough > 0 || s.unfilteredFrom(nil) < end {
 		return 0
 	}
-	return topic.TickInterval
+	due := topic.Never
+	if s.MaxAge > 0 && first < end && !t.State.Held() {
+		stored, known := s.oldest.Of(first)
+		if clock := x.topic.Env().Clock; known && !ledger.FromFuture(stored, clock.Now()) {
+			due = max(stored.Sub(clock.Cutoff(s.MaxAge)), 0)
+		} else {
+			return 0
+		}
+	}
+	if len(s.ids.order) > 0 {
+		due = min(due, topic.TickInterval)
+	}
+	for _, c := range s.consumers() {
+		c.givenUp.remove(0, first)
+		if c.needsTicks() {
+			due = min(due, topic.TickInterval)
+		}
+	}
+	return due
 }
 
-// Maintain gives each of its steps half the time, so that one that hangs doesn't stop the other.
-func (x *extension) Maintain(ctx context.Context) error {
-	ageCtx, cancel := x.topic.Env().Sched.WithTimeout(ctx, topic.MaintenanceTimeout/2)
-	defer cancel()
-	return errors.Join(x.limitAge(ageCtx), x.measure(ctx))
+// Maintain gives each of its steps a part of the time, so that one that hangs doesn't stop the others.
+func (x *extension) Maintain(ctx context.Context) (err error) {
+	filter := func(ctx context.Context) error { return x.filterStored(ctx, maintenanceReadsAhead) }
+	for _, step := range []func(context.Context) error{x.limitAge, filter} {
+		ctx, cancel := x.topic.Env().Sched.WithTimeout(ctx, topic.MaintenanceTimeout/3)
+		err = errors.Join(err, step(ctx))
+		cancel()
+	}
+	return errors.Join(err, x.measure(ctx))
 }
 
 // Needs keeps all from the stream's start on, and the duplicate window, whose ids the next owner finds nowhere else.

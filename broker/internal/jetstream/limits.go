@@ -2,49 +2,24 @@ package jetstream
 
 import (
 	"context"
-	"math"
-	"sort"
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
 )
 
-// A stream's limits, retention and purges all do one thing: they move the topic's start up, which
-// acknowledges what lies below for every subscription. The log is trimmed once that is durable.
+// A stream's limits, retention and purges all do one thing: they add to the topic's removed sequences.
 
-// queueName is the subscription in which a work queue records what its consumers have
-// acknowledged. Their own cursors can't say: those also pass what is filtered out or given up.
-// No consumer can have a name with a dot.
-const queueName = "$JS.workqueue"
-
-// queue returns a work queue's record of what is done, or nil for any other stream.
-func (s *lockedStream) queue() *topic.Subscription {
-	if s.Retention != metadata.KeepUntilDone {
-		return nil
-	}
-	q := s.topic.Subscriptions.Get(queueName)
-	if q == nil {
-		q = s.topic.Subscriptions.Add(queueName, 0, true)
-		q.Extra.Fields = &subscriptionFields{Stream: s.ID}
-	}
-	return q
-}
-
-// usage returns what the stream holds below a sequence.
+// usage returns what the stream holds below a sequence, which is the confirmed end or that of the appends in flight.
 func (s *lockedStream) usage(end int64) (messages, bytes int64) {
-	first, _ := s.view.Bounds()
-	messages, bytes = s.view.Count(first, end), s.sizes.offset(end)-s.sizes.offset(first)
-	q := s.queue()
-	if q == nil || messages <= 0 {
-		return messages, bytes
+	_, confirmed := s.view.Bounds()
+	s.sizes.confirm(min(end, confirmed))
+	bytes = s.sizes.bytes
+	if end > confirmed {
+		bytes += s.sizes.unconfirmedBytes
 	}
-	left := q.Cursor().Unacked(first, end)
-	if s.MaxBytes > 0 && bytes > s.MaxBytes { // An average could be on the wrong side of the limit.
-		_, bytes = s.sizes.newest(q.Cursor(), end, math.MaxInt64)
-		return left, bytes
-	}
-	return left, scale(bytes, left, messages)
+	return s.view.Count(0, end), bytes
 }
 
 // checkRoom says why the stream can't grow to that size, or returns nil.
@@ -76,57 +51,33 @@ func (s *lockedStream) applyLimits() {
 	if s.topic.Stopped() != nil || s.topic.State.Held() {
 		return
 	}
+	s.removeNewlyUnwanted()
 	_, end := s.view.Bounds()
-	q := s.queue()
-	if s.Retention != metadata.KeepWithinLimits {
-		wanted := end
-		for sub := range s.topic.Subscriptions.All {
-			if q == nil || sub.Durable() && consumerOf(sub) == nil {
-				wanted = min(wanted, sub.Cursor().Floor())
-			}
-		}
-		s.startAt(wanted)
-	}
-	if s.Discard != metadata.DiscardOld || s.MaxMessages <= 0 && s.MaxBytes <= 0 {
+	messages, _ := s.usage(end)
+	if s.Discard != metadata.DiscardOld {
 		return
 	}
-	messages, bytes := s.usage(end)
 	if s.MaxMessages > 0 && messages > s.MaxMessages {
-		s.startAt(s.startOfLastMessages(s.MaxMessages, end))
-		_, bytes = s.usage(end)
-	}
-	if s.MaxBytes <= 0 || bytes <= s.MaxBytes {
-		return
-	}
-	var keep int64
-	if q != nil {
-		keep, _ = s.sizes.newest(q.Cursor(), end, s.MaxBytes)
-	} else {
-		keep = s.view.Count(s.sizes.sequence(s.sizes.offset(end)-s.MaxBytes), end)
+		s.remove(0, startOfLast(s.sizes.removed, s.MaxMessages, end))
 	}
 	// Sizes are guesses within the ledger that has yet to be measured, but all of it may go.
-	if start := s.startOfLastMessages(keep, end); start >= s.sizes.rough {
-		s.startAt(start)
+	if s.MaxBytes > 0 && s.sizes.bytes > s.MaxBytes {
+		if start := s.sizes.startWithin(s.MaxBytes); start >= s.sizes.rough {
+			s.remove(0, start)
+		}
 	}
 }
 
-// startOfLastMessages returns the sequence from which that many messages are left below end.
-func (s *lockedStream) startOfLastMessages(count, end int64) int64 {
-	counted := s.view.Count
-	if q := s.queue(); q != nil { // What is done doesn't count.
-		counted = q.Cursor().Unacked
-	} else if len(s.view.Gaps()) == 0 {
-		return end - count
+// remove removes the confirmed messages of [from, to), and returns their number.
+func (s *lockedStream) remove(from, to int64) (count int64) {
+	first, end := s.view.Bounds()
+	from, to = max(from, first), min(to, end)
+	s.sizes.confirm(end)
+	count = s.topic.Remove(from, to)
+	if count > 0 {
+		s.sizes.subtract(from, to, count)
 	}
-	first, _ := s.view.Bounds()
-	fits := func(i int) bool { return counted(first+int64(i), end) <= count }
-	return first + int64(sort.Search(int(end-first), fits))
-}
-
-func (s *lockedStream) startAt(sequence int64) {
-	if s.topic.StartAt(sequence) {
-		s.sizes.dropBelow(sequence)
-	}
+	return count
 }
 
 // limitAge applies max_age, if the topic is a stream.
@@ -139,9 +90,9 @@ func (h *Stream) limitAge(ctx context.Context) (err error) {
 	}
 	config := s.Stream
 	start, _ := s.view.Bounds()
-	t.Unlocked(func() { start, err = s.view.FirstYounger(ctx, start, config.MaxAge, &s.oldest) })
+	t.Unlocked(func() { start, err = age.FirstYounger(ctx, h.topic, start, config.MaxAge, &s.oldest) })
 	if t.Stopped() == nil && h.current == s && s.Stream == config {
-		s.startAt(start)
+		s.remove(0, start)
 	}
 	return err
 }
@@ -156,8 +107,8 @@ func (h *Stream) measure(ctx context.Context) (err error) {
 	}
 	var measured *sizes
 	rough := s.sizes.rough
-	t.Unlocked(func() { measured, err = readSizes(ctx, s.view, rough) })
-	if err == nil && h.current == s {
+	t.Unlocked(func() { measured, err = readSizes(ctx, h.topic, rough) })
+	if err == nil && h.current == s && s.sizes.rough == rough {
 		s.sizes.refine(measured)
 		s.applyLimits()
 	}
@@ -168,7 +119,7 @@ func (h *Stream) measure(ctx context.Context) (err error) {
 type Purge struct {
 	// Keep, if it is positive, is how many of the newest stay. Otherwise those below Before go.
 	Before, Keep int64
-	// Filter must take every subject, the stream's former ones too, since a log has no holes.
+	// Filter must take every subject, the stream's former ones too.
 	Filter string
 }
 
@@ -187,15 +138,13 @@ func (h *Stream) Purge(ctx context.Context, p Purge) (purged int64, err error) {
 			return errkind.Unsupported.Errorf("purging by subject is not supported")
 		}
 		_, end := s.view.Bounds()
-		before, _ := s.usage(end)
 		if p.Keep > 0 {
-			s.startAt(s.startOfLastMessages(p.Keep, end))
-		} else {
-			s.startAt(min(p.Before, end))
+			p.Before = startOfLast(s.sizes.removed, p.Keep, end)
 		}
-		s.applyLimits()
-		after, _ := s.usage(end)
-		purged = before - after
+		purged = s.remove(0, p.Before)
+		for sub := range s.topic.Subscriptions.All {
+			sub.Wake() // What it had out may be gone.
+		}
 		return s.topic.Await(ctx, s.topic.State.WhenDurable)
 	})
 	return purged, err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -67,11 +68,10 @@ func (h *Stream) findMessage(ctx context.Context, from, to int64, filters []stri
 			return found, cmp.Or(err, result)
 		}
 		err = h.with(func(s *lockedStream) error {
-			q := s.queue()
 			for _, e := range entries {
 				for from = max(from, e.First()); from < e.End() && searching(); from++ {
 					m := e.messages[from-e.First()]
-					if matches(filters, m.Subject) && (q == nil || !q.Cursor().Acked(from)) {
+					if matches(filters, m.Subject) && !h.topic.Removed().Has(from) && !s.isDone(from) {
 						found, result = StoredMessage{m, from, e.Time()}, nil
 					}
 				}
@@ -105,8 +105,9 @@ func (h *Stream) catchUp(ctx context.Context) error {
 		return err
 	}
 	// A limit that can't be applied is left for maintenance to report, and fails no request.
-	_, _ = h.limitAge(ctx), h.measure(ctx)
+	_, _, _ = h.limitAge(ctx), h.measure(ctx), h.filterStored(ctx, infoReadsAhead)
 	return h.with(func(s *lockedStream) error {
+		s.removeUnwanted(0, math.MaxInt64)
 		s.applyLimits()
 		return ctx.Err()
 	})

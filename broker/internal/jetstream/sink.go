@@ -45,6 +45,12 @@ func (c *consumer) Tick(time.Duration) {
 	}
 }
 
+// needsTicks reports whether Tick may yet release something, or delete the consumer.
+func (c *consumer) needsTicks() bool {
+	recent := c.now().Sub(c.usedAt) < 2*topic.TickInterval
+	return recent || c.config().IdleLimit > 0
+}
+
 func (c *consumer) Evict(metadata.Node) {
 	reason := PullInterrupted
 	if t := c.stream.handle.topic; c.Clients() > 0 && configOf(t.Env(), t.Name()) == nil {

@@ -9,121 +9,179 @@ import (
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
-	"github.com/weir/weir/cursor"
+	"github.com/weir/weir/broker/internal/topic/removed"
+	"github.com/weir/weir/metadata"
 )
 
-// maxMarks bounds what a stream remembers of its sizes. Past it, half are dropped.
-const maxMarks = 2048
+// maxSpans bounds what a stream remembers of its sizes. Past it, neighbours are merged until about half are left.
+const maxSpans = 2048
 
-// sizes tells how many bytes of a log lie between two sequences. It is exact at its marks, and
-// takes the messages between two marks to be of one size.
+// sizes counts the bytes of the messages that a stream holds. It divides them into spans, at first one for each
+// entry, and takes the messages of a span to be of one size.
 type sizes struct {
-	marks []mark // rising, never empty; the last is where the next append goes
+	removed *removed.Set
+	// spans are confirmed, and bytes is their sum.
+	spans []span
+	bytes int64
+	// unconfirmed are the appends in flight, and next is the sequence of the next append.
+	unconfirmed      []span
+	unconfirmedBytes int64
+	next             int64
 	// rough is the end of the first ledger until that has been measured, and then 0. Part of it may
-	// lie below the start, and a guess at how much could evict messages that fit.
+	// be removed, and a guess at how much could evict messages that fit.
 	rough int64
 }
 
-type mark struct{ sequence, offset int64 }
+// span is the messages of [from, to) that are not removed.
+type span struct{ from, to, messages, bytes int64 }
 
-func (s *sizes) end() int64 { return s.marks[len(s.marks)-1].sequence }
+// shrinkTo takes messages of average size out of a span until that many are left, and returns their bytes.
+func (s *span) shrinkTo(messages int64) (freed int64) {
+	if messages < s.messages {
+		freed = s.bytes - scale(s.bytes, messages, s.messages)
+		s.messages, s.bytes = messages, s.bytes-freed
+	}
+	return freed
+}
 
-func (s *sizes) extend(end, bytes int64) {
-	last := s.marks[len(s.marks)-1]
-	if end <= last.sequence {
+func spanOf(e entry.Entry) span { return span{e.First(), e.End(), int64(e.Count()), int64(len(e))} }
+
+// end returns the sequence of the next append.
+func (s *sizes) end() int64 { return s.next }
+
+func (s *sizes) appended(e entry.Entry) {
+	s.unconfirmed = append(s.unconfirmed, spanOf(e))
+	s.unconfirmedBytes, s.next = s.unconfirmedBytes+int64(len(e)), e.End()
+}
+
+// confirm counts the appends below a sequence.
+func (s *sizes) confirm(end int64) {
+	for ; len(s.unconfirmed) > 0 && s.unconfirmed[0].to <= end; s.unconfirmed = s.unconfirmed[1:] {
+		s.unconfirmedBytes -= s.unconfirmed[0].bytes
+		s.add(s.unconfirmed[0])
+	}
+	if len(s.unconfirmed) == 0 {
+		s.unconfirmed = nil
+	}
+}
+
+// add appends what is not removed of a span.
+func (s *sizes) add(next span) {
+	next.shrinkTo(s.removed.Count(next.from, next.to))
+	if next.messages == 0 {
 		return
 	}
-	if len(s.marks) >= maxMarks {
-		spacing, kept := (last.offset-s.marks[0].offset)/(maxMarks/2)+1, s.marks[:1]
-		for _, m := range s.marks[1:] {
-			if m == last || m.offset-kept[len(kept)-1].offset >= spacing {
-				kept = append(kept, m)
-			}
-		}
-		s.marks = kept
+	if len(s.spans) >= maxSpans {
+		s.merge()
 	}
-	s.marks = append(s.marks, mark{end, last.offset + bytes})
+	s.spans, s.bytes = append(s.spans, next), s.bytes+next.bytes
 }
 
-// above returns the index of the first mark above a sequence.
+// merge drops the spans that are empty, and if too many are left, joins the small ones.
+func (s *sizes) merge() {
+	s.spans = slices.DeleteFunc(s.spans, func(one span) bool { return one.messages == 0 })
+	if len(s.spans) < maxSpans*3/4 {
+		return
+	}
+	size, kept := s.bytes/(maxSpans/2)+1, s.spans[:1]
+	for _, one := range s.spans[1:] {
+		if last := &kept[len(kept)-1]; last.bytes < size {
+			last.to, last.messages, last.bytes = one.to, last.messages+one.messages, last.bytes+one.bytes
+		} else {
+			kept = append(kept, one)
+		}
+	}
+	s.spans = kept
+}
+
+// above returns the index of the first span that ends above a sequence.
 func (s *sizes) above(sequence int64) int {
-	return sort.Search(len(s.marks), func(i int) bool { return s.marks[i].sequence > sequence })
+	return sort.Search(len(s.spans), func(i int) bool { return s.spans[i].to > sequence })
 }
 
-func (s *sizes) dropBelow(sequence int64) { s.marks = s.marks[max(s.above(sequence)-1, 0):] }
-
-// offset returns the bytes ahead of a sequence, counted from an arbitrary origin.
-func (s *sizes) offset(sequence int64) int64 {
-	i := s.above(sequence)
-	if i == 0 || i == len(s.marks) {
-		return s.marks[max(i-1, 0)].offset
-	}
-	a, b := s.marks[i-1], s.marks[i]
-	return a.offset + scale(b.offset-a.offset, sequence-a.sequence, b.sequence-a.sequence)
-}
-
-// sequence returns the first sequence at or past an offset.
-func (s *sizes) sequence(offset int64) int64 {
-	first := s.marks[0].sequence
-	reached := func(i int) bool { return s.offset(first+int64(i)) >= offset }
-	return first + int64(sort.Search(int(s.end()-first), reached))
-}
-
-// newest counts the last messages below end that aren't done, as far as they fit in a limit.
-func (s *sizes) newest(done *cursor.Cursor, end, limit int64) (messages, bytes int64) {
-	for i := len(s.marks) - 1; i > 0; i-- {
-		a, b := s.marks[i-1], s.marks[i]
-		left := done.Unacked(min(a.sequence, end), min(b.sequence, end))
-		size := scale(b.offset-a.offset, left, b.sequence-a.sequence)
-		if size > limit-bytes {
-			return messages + scale(left, limit-bytes, size), limit
+// subtract follows the removal of count messages from [from, to), which is confirmed.
+func (s *sizes) subtract(from, to, count int64) {
+	for i := s.above(from); i < len(s.spans) && s.spans[i].from < to; i++ {
+		if one := &s.spans[i]; one.from <= from && to <= one.to {
+			s.bytes -= one.shrinkTo(one.messages - count)
+		} else {
+			s.bytes -= one.shrinkTo(s.removed.Count(one.from, one.to))
 		}
-		messages, bytes = messages+left, bytes+size
 	}
-	return messages, bytes
+	for len(s.spans) > 0 && s.spans[0].messages == 0 {
+		s.spans = s.spans[1:]
+	}
+	if len(s.spans) == 0 {
+		s.spans = nil
+	}
 }
 
-// refine puts what was measured in the place of the marks that it covers.
-func (s *sizes) refine(measured *sizes) {
-	end := measured.end()
-	shift := s.offset(end) - measured.offset(end)
-	for i := range measured.marks {
-		measured.marks[i].offset += shift
+// startWithin returns the first sequence from which the confirmed messages fit in a limit.
+func (s *sizes) startWithin(limit int64) (start int64) {
+	excess := s.bytes - limit
+	for i := 0; excess > 0 && i < len(s.spans); i++ {
+		one := s.spans[i]
+		if one.bytes > excess {
+			return startOfLast(s.removed, scale(one.messages, one.bytes-excess, one.bytes), one.to)
+		}
+		start, excess = one.to, excess-one.bytes
 	}
-	s.marks, s.rough = slices.Concat(measured.marks, s.marks[s.above(end):]), 0
+	return start
+}
+
+// startOfLast returns the sequence from which that many messages are left below end.
+func startOfLast(set *removed.Set, count, end int64) int64 {
+	if !set.HasHoles() {
+		return end - count
+	}
+	start := set.Start()
+	fits := func(i int) bool { return set.Count(start+int64(i), end) <= count }
+	return start + int64(sort.Search(int(end-start), fits))
 }
 
 // estimateSizes starts from what is known without reading: the ledgers and the appends in flight.
 func (s *lockedStream) estimateSizes() sizes {
-	stored, end := s.handle.topic.Stored().Bounds()
-	estimate := sizes{marks: []mark{{sequence: stored}}}
-	first, _ := s.view.Bounds()
-	for _, l := range s.view.Ledgers() {
-		estimate.extend(ledger.FilledEnd(l), l.Bytes)
-		estimate.extend(l.EndSequence, 0)
-		if estimate.rough == 0 && l.EndSequence > first {
+	estimate := sizes{removed: s.handle.topic.Removed()}
+	ledgers := s.view.Ledgers()
+	_, estimate.next = s.view.Bounds()
+	// The log may have confirmed entries that the topic has yet to answer. The ledgers count some of those.
+	var counted int64
+	for _, l := range ledgers {
+		estimate.add(span{l.FirstSequence, l.EndSequence, storedMessages(l), l.Bytes})
+		if estimate.rough == 0 && len(estimate.spans) > 0 {
 			estimate.rough = l.EndSequence
 		}
+		counted = l.EndSequence
 	}
-	estimate.extend(end, 0)
+	estimate.next = max(estimate.next, counted)
 	for e := range s.topic.Appends.Unanswered {
-		estimate.extend(e.End(), int64(len(e)))
+		if e.First() >= counted {
+			estimate.appended(e)
+		}
 	}
 	return estimate
 }
 
-// readSizes reads the sizes from a view's start up to a sequence.
-func readSizes(ctx context.Context, view topic.View, to int64) (*sizes, error) {
-	from, _ := view.Bounds()
-	s := &sizes{marks: []mark{{sequence: min(from, to)}}}
-	err := view.Scan(ctx, from, to, func(e entry.Entry) {
-		s.extend(e.First(), 0) // past a gap
-		s.extend(e.End(), scale(int64(len(e)), e.End()-max(e.First(), from), int64(e.Count())))
-	})
-	if err == nil {
-		s.extend(to, 0) // past a gap at the end
+func storedMessages(l metadata.Ledger) int64 {
+	return ledger.FilledEnd(l) - l.FirstSequence
+}
+
+// readSizes reads the sizes from a topic's start up to a sequence.
+func readSizes(ctx context.Context, t *topic.Topic, to int64) (*sizes, error) {
+	measured := &sizes{removed: t.Removed()}
+	return measured, t.View().Scan(ctx, 0, to, func(e entry.Entry) { measured.add(spanOf(e)) })
+}
+
+// refine puts what was measured below rough in the place of the guess. More may have been removed meanwhile.
+func (s *sizes) refine(measured *sizes) {
+	rest := s.spans[s.above(s.rough):]
+	if len(rest) > 0 {
+		rest[0].from = max(rest[0].from, s.rough)
 	}
-	return s, err
+	s.spans, s.bytes, s.rough = nil, 0, 0
+	for _, one := range slices.Concat(measured.spans, rest) {
+		s.add(one)
+	}
 }
 
 // scale returns value*part/whole, rounded down, without overflow.

@@ -3,29 +3,51 @@ package jetstream
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/weir/weir/broker/internal/topic/removed"
 )
 
-func TestSizesStayCloseWithFewMarks(t *testing.T) {
+func (s *sizes) remove(from, to int64) { s.subtract(from, to, s.removed.Add(from, to)) }
+
+func TestSizesStayCloseWithFewSpans(t *testing.T) {
 	const entries, kept, largest = 100_000, 20_000, 1000
 	random := rand.New(rand.NewPCG(1, 2))
-	s, exact := sizes{marks: []mark{{}}}, []int64{0}
+	s, exact := sizes{removed: new(removed.Set)}, []int64{0}
 	for end := int64(1); end <= entries; end++ {
 		size := 1 + random.Int64N(largest)*(end/3000%2) // runs of tiny and of large entries
 		exact = append(exact, exact[end-1]+size)
-		s.extend(end, size)
+		s.add(span{end - 1, end, 1, size})
 		first := max(end-kept, 0)
-		s.dropBelow(first)
-		from := first + random.Int64N(end-first)
-		got, want := s.offset(end)-s.offset(from), exact[end]-exact[from]
-		tolerance := int64(kept*largest/maxMarks*2 + largest)
-		if end < maxMarks {
+		s.remove(0, first)
+		tolerance := int64(kept*largest/maxSpans*2 + largest)
+		if end < maxSpans {
 			tolerance = 0
 		}
-		if len(s.marks) > maxMarks || max(got-want, want-got) > tolerance {
-			t.Fatalf("[%d, %d) has %d bytes, and %d marks say %d", from, end, want, len(s.marks), got)
+		if want := exact[end] - exact[first]; len(s.spans) > maxSpans || max(s.bytes-want, want-s.bytes) > tolerance {
+			t.Fatalf("[%d, %d) has %d bytes, and %d spans say %d", first, end, want, len(s.spans), s.bytes)
 		}
-		if at := s.sequence(s.offset(from)); at > from || s.offset(at) != s.offset(from) {
-			t.Fatalf("the offset of %d leads back to %d", from, at)
+		if end%100 == 0 {
+			limit := 1 + random.Int64N(s.bytes)
+			start := max(s.startWithin(limit), first)
+			if left := exact[end] - exact[start]; left > limit+tolerance || left < limit-tolerance-largest {
+				t.Fatalf("a limit of %d bytes leaves %d", limit, left)
+			}
 		}
+	}
+}
+
+func TestFewSurvivorsKeepTheirExactSizes(t *testing.T) {
+	s, want := sizes{removed: new(removed.Set)}, int64(0)
+	for i := range int64(50 * maxSpans) {
+		if i%1000 == 0 {
+			s.add(span{i, i + 1, 1, 7})
+			want += 7
+		} else {
+			s.add(span{i, i + 1, 1, 5000})
+			s.remove(i, i+1)
+		}
+	}
+	if s.bytes != want {
+		t.Errorf("the survivors have %d bytes, and are counted as %d", want, s.bytes)
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
 )
 
@@ -24,6 +25,9 @@ type Stream struct {
 	saved   topicFields
 	// consumersDeleted counts as saved.ConsumersDeleted does, but at version 1 too.
 	consumersDeleted uint64
+	queue            queueRecord
+	// restored has what the state log gave for each consumer, until the stream is configured.
+	restored map[string]*givenUp
 }
 
 // topicFields are what the topic's record in the state log keeps for JetStream.
@@ -43,8 +47,12 @@ type lockedStream struct {
 	// pulsarSubject is the subject of the messages that have none of their own.
 	pulsarSubject []byte
 	sizes         sizes
-	oldest        topic.MessageTime // of the first message
+	oldest        age.MessageTime // of the first message
 	ids           messageIDs
+	// checkedEnd is how far retention has looked at new messages.
+	checkedEnd int64
+	// acksSuffice remembers that a work queue needs no record of its acks, until a subscription is created.
+	acksSuffice bool
 }
 
 // Topic returns the stream's topic.
@@ -73,3 +81,6 @@ func pulsarSubject(subjects []string) []byte {
 	}
 	return []byte(strings.Join(tokens, "."))
 }
+
+// isQueue may be called on nil.
+func (s *lockedStream) isQueue() bool { return s != nil && s.Retention == metadata.KeepUntilDone }

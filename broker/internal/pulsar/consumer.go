@@ -219,7 +219,7 @@ func (c *conn) lastID(r *wire.CommandGetLastMessageId, size int) {
 		if err != nil {
 			return err
 		}
-		e, err := t.View().Last(ctx)
+		e, sequence, err := t.View().Last(ctx)
 		if err != nil {
 			return err
 		}
@@ -227,7 +227,7 @@ func (c *conn) lastID(r *wire.CommandGetLastMessageId, size int) {
 		if e != nil {
 			last = con.position(t.ID(e.First()))
 			if info, err := message.Peek(e.Body()); err == nil && info.Batched {
-				last.BatchIndex = new(int32(info.Count - 1))
+				last.BatchIndex = new(int32(sequence - e.First()))
 			}
 		}
 		c.send(wire.TypeGetLastMessageIDResponse, &wire.CommandGetLastMessageIdResponse{

@@ -49,7 +49,7 @@ func TestDeduplicationLooksIntoBatchesWhoseIDsHaveGaps(t *testing.T) {
 	// What the client sends again after a reconnect is the very same frame.
 	loaded := openTopic(t, s.node, "t")
 	s.expectStoredAfter(6, 300, 400)
-	last, err := loaded.View().Last(brokertest.Context(t))
+	last, _, err := loaded.View().Last(brokertest.Context(t))
 	must(t, err)
 	r, request := connect(t, s.node), producerRequest("t", 0)
 	request.ProducerName = new("p")

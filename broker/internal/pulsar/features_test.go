@@ -20,7 +20,7 @@ func TestEncryptedBatchesPassThrough(t *testing.T) {
 	consumer := s.consumer(pulsar.ConsumerOptions{Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}})
 	brokertest.Expect(t, consumer, 0, 100)
 
-	stored, err := openTopic(t, s.node, "t").View().Last(brokertest.Context(t))
+	stored, _, err := openTopic(t, s.node, "t").View().Last(brokertest.Context(t))
 	must(t, err)
 	if bytes.Contains(stored, []byte(brokertest.Payload(99))) {
 		t.Error("the payload is stored in the clear")

@@ -63,6 +63,9 @@ func (s *Subscription) applyAcks(ctx context.Context, c *Consumer, acks []Ack, c
 				return err
 			case c.detached:
 				return errDetached
+			case e == nil && cumulative: // It may be removed, with messages before it that are not.
+				s.ackBelow(first)
+				continue
 			case e == nil, e.First() != first && !cumulative:
 				continue
 			}

@@ -68,6 +68,7 @@ func (a *Appends) add(item pending) (pause time.Duration) {
 	t := a.topic.topic
 	a.rate.Spend(item.since, item.entry.Count(), len(item.entry.Body()))
 	a.pending = append(a.pending, item)
+	a.topic.markBusy()
 	t.log.Append(item.entry, a.onAppended)
 	for _, x := range t.extensions {
 		x.Appended(a.topic, item.entry)

@@ -190,7 +190,7 @@ func (c *Consumer) Unsubscribe(ctx context.Context, force bool) error {
 // MarkDeleted returns the id of the last entry before the first that the subscription still needs.
 func (c *Consumer) MarkDeleted(ctx context.Context) (ID, error) {
 	l := c.topic.Lock()
-	floor := c.sink.cursor.Floor()
+	floor := c.sink.nextUnacked(0)
 	l.Unlock()
 	return c.topic.Stored().IDBefore(ctx, floor)
 }

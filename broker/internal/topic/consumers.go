@@ -71,7 +71,6 @@ func (cs *consumers) attach(c *Consumer, options SubscribeOptions) (rival *Consu
 			Type: options.Type, Partition: t.name.Partition(), ImpreciseReads: t.env.ImpreciseReads,
 		})
 	}
-	cs.topic.markBusy()
 	cs.lastID++
 	switch err := cs.dispatcher.Add(cs.lastID, options.Consumer); {
 	case errors.Is(err, dispatcher.ErrRanges):

@@ -31,6 +31,8 @@ type Extension interface {
 	Configure(t *Locked, record *metadata.Topic)
 	// Drain runs before the last commit of a topic that stops gracefully.
 	Drain(t *Locked)
+	// Release runs once when the topic has stopped or failed to load, to give back the memory that is counted.
+	Release(t *Locked)
 
 	// Attach and Detach follow the producers. If Attach reports true, the producer is answered only once the state
 	// log holds all changes so far.
@@ -94,8 +96,8 @@ var NoNeeds = Needs{KeepFrom: math.MaxInt64, ReplayFrom: math.MaxInt64}
 
 // Trim is a trim of the message log.
 type Trim struct {
-	// The messages below Below are about to go. Those up to Wanted stay only for a ReplayFrom, so the extension
-	// that has it should save its state.
+	// The messages below Wanted are removed, and those below Below are about to leave the disk. The others stay for
+	// a ReplayFrom, whose extension should save its state, or until their ledger is rewritten.
 	Below, Wanted int64
 	LowDisk       bool
 }
@@ -105,6 +107,7 @@ type Base struct{}
 
 func (Base) Load(context.Context) error              { return nil }
 func (Base) Configure(*Locked, *metadata.Topic)      {}
+func (Base) Release(*Locked)                         {}
 func (Base) Drain(*Locked)                           {}
 func (Base) Attach(*Locked, *Producer) bool          { return false }
 func (Base) Detach(*Locked, *Producer)               {}

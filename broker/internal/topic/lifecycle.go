@@ -72,7 +72,7 @@ func (t *Topic) openMessageLog(ctx context.Context) error {
 	options := ledger.Options{Share: t.env.Memory.Publishes, OnConfirm: t.confirmed}
 	log, err := t.openLog(ctx, metadata.MessageLog, options)
 	if err == nil {
-		t.log, t.gaps = log, ledger.NewGapIndex(log.Gaps())
+		t.log, t.gaps = log, log.Gaps()
 	}
 	return err
 }
@@ -109,7 +109,7 @@ func (t *Topic) openLog(ctx context.Context, kind metadata.LogKind, options ledg
 // restore puts what the state log has given the sections into use.
 func (t *Topic) restore(ctx context.Context) error {
 	l := t.Lock()
-	t.start.Store(l.persistent.Start)
+	l.restoreRemoved()
 	l.Subscriptions.adoptRestored()
 	l.Unlock()
 	for _, x := range t.extensions {
@@ -222,6 +222,11 @@ func (t *Topic) release() {
 		t.log.Abandon()
 	}
 	t.locked.State.Abandon()
+	l := t.Lock()
+	for _, x := range t.extensions {
+		x.Release(l)
+	}
+	l.Unlock()
 	t.host.Forget(t)
 }
 

@@ -22,6 +22,8 @@ const (
 	warningInterval = time.Minute
 	// openLedgerGrace keeps a busy topic whose consumers keep up from rolling at every trim.
 	openLedgerGrace = 10 * time.Second
+	// maxUnneededBytes is how much that nothing needs stays readable for the sake of the rest of its ledger.
+	maxUnneededBytes = 2 << 20
 )
 
 // Tick does what the topic would otherwise need timers for. Rates are measured over elapsed. It returns in how long
@@ -42,6 +44,10 @@ func (t *Topic) Tick(elapsed time.Duration, lowDisk bool) (due time.Duration) {
 	}
 	for _, s := range l.Subscriptions.byName.Values() {
 		s.out.Sample(elapsed)
+		if t.removed.Has(s.cursor.Floor()) {
+			s.PassRemoved()
+			s.Wake() // That may have made room for more to be out.
+		}
 		if s.sink != nil {
 			s.sink.Tick(elapsed)
 		}
@@ -67,14 +73,22 @@ func (l *Locked) hasOwnMaintenance() bool {
 		return first < end
 	}
 	record := l.topic.Record()
-	return record != nil && l.State.CanTrim(record.State.Ledgers)
+	if record == nil || l.State.Held() {
+		return false
+	}
+	// The first ledger can go once the start has passed it.
+	first, end := l.topic.View().Bounds()
+	ledgers := record.Messages.Ledgers
+	passed := len(ledgers) > 0 && (first >= end || ledgers[0].Sealed && ledgers[0].EndSequence <= first)
+	return passed || l.State.CanTrim(record.State.Ledgers)
 }
 
 // Idle reports whether the topic has no client, no rate yet to fall to zero, and no work within the next tick.
 func (t *Topic) Idle() bool { return t.idle.Load() }
 
 func (l *Locked) markBusy() {
-	if l.topic.idle.Swap(false) {
+	if idle := &l.topic.idle; idle.Load() {
+		idle.Store(false)
 		l.topic.host.Wake(l.topic)
 	}
 }
@@ -127,22 +141,32 @@ func (t *Topic) trimMessages(ctx context.Context, lowDisk bool) error {
 		x.Trimming(l, trim)
 	}
 	// From here on a new subscription or a seek can't choose what is about to go.
-	t.start.Store(max(t.start.Load(), trim.Below))
+	t.removed.AddLost(0, trim.Wanted)
+	if trim.Wanted > trim.Below {
+		l.saveStart()
+	}
 	l.Unlock()
 	return t.log.Trim(ctx, trim.Below)
 }
 
-// planTrim takes the minimum of all that the subscriptions and the extensions need, and rounds it down to a ledger.
-func (l *Locked) planTrim(lowDisk bool) Trim {
-	t, needs := l.topic, NoNeeds
+// needs takes the minimum of all that the subscriptions and the extensions need.
+func (l *Locked) needs(lowDisk bool) Needs {
+	needs := NoNeeds
 	needs.KeepFrom, _ = l.Subscriptions.DurableFloor()
-	for _, x := range t.extensions {
+	for _, x := range l.topic.extensions {
 		own := x.Needs(l, lowDisk)
 		needs = Needs{min(needs.KeepFrom, own.KeepFrom), min(needs.ReplayFrom, own.ReplayFrom)}
 	}
+	needs.KeepFrom = max(needs.KeepFrom, l.DurableStart()) // Nobody needs what is removed.
+	return needs
+}
+
+// planTrim rounds what is needed down to a ledger, unless that would keep much that isn't.
+func (l *Locked) planTrim(lowDisk bool) Trim {
+	t, needs, ledgers := l.topic, l.needs(lowDisk), l.topic.Stored().Ledgers()
 	first, _ := t.log.Bounds()
 	trim := Trim{Below: first, Wanted: first, LowDisk: lowDisk}
-	for _, ledger := range t.log.Ledgers() {
+	for _, ledger := range ledgers {
 		if ledger.EndSequence > needs.KeepFrom || !ledger.Sealed && !lowDisk && t.env.Age(ledger) < openLedgerGrace {
 			break
 		}
@@ -150,6 +174,9 @@ func (l *Locked) planTrim(lowDisk bool) Trim {
 		if ledger.EndSequence <= needs.ReplayFrom {
 			trim.Below = ledger.EndSequence
 		}
+	}
+	if ledgers.BytesFrom(trim.Wanted)-ledgers.BytesFrom(needs.KeepFrom) >= maxUnneededBytes {
+		trim.Wanted = needs.KeepFrom
 	}
 	return trim
 }

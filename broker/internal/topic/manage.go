@@ -1,19 +1,15 @@
 package topic
 
 import (
+	"cmp"
 	"context"
-	"iter"
 	"time"
 
-	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 )
 
 // This file holds what is done to a subscription by its name, with no consumer.
-
-// browseEntries is how many entries Browse reads at a time.
-const browseEntries = 64
 
 // CheckSubscription checks that a topic could have a durable subscription of that name.
 func CheckSubscription(topic naming.Topic, name string) error {
@@ -53,10 +49,7 @@ func (t *Topic) CreateSubscription(
 func (t *Topic) updateSubscription(ctx context.Context, name string, change func(*Subscription) error) error {
 	return t.Update(ctx, func(l *Locked) error {
 		s, err := l.Subscriptions.find(name)
-		if err != nil {
-			return err
-		}
-		if err := l.Subscriptions.permit(name, Manage); err != nil {
+		if err := cmp.Or(l.Subscriptions.permit(name, Manage), err); err != nil {
 			return err
 		}
 		return change(s)
@@ -94,9 +87,9 @@ func (t *Topic) Skip(ctx context.Context, name string, count int64) error {
 		below := max(first, s.cursor.Floor())
 		// Each step covers as many sequences as are still wanted; some may be acknowledged already.
 		for count > 0 && below < end {
-			from := min(s.cursor.NextUnacked(below), end)
+			from := min(s.nextUnacked(below), end)
 			below = from + min(count, end-from)
-			count -= s.cursor.Unacked(from, below)
+			count -= s.backlog(from, below)
 		}
 		s.ackBelow(below)
 		s.Acked()
@@ -126,32 +119,5 @@ func (t *Topic) NextUnacked(name string, from int64) (int64, error) {
 		return 0, err
 	}
 	first, _ := t.View().Bounds()
-	return s.cursor.NextUnacked(max(from, first)), nil
-}
-
-// Browse yields the entries from the one that holds a sequence, and moves no cursor. If a
-// subscription is named, it leaves out those that the subscription has wholly acknowledged.
-func (t *Topic) Browse(ctx context.Context, subscription string, from int64) iter.Seq2[entry.Entry, error] {
-	return func(yield func(entry.Entry, error) bool) {
-		var ahead []entry.Entry
-		for next := from; ; next, ahead = ahead[0].End(), ahead[1:] {
-			var err error
-			if subscription != "" {
-				next, err = t.NextUnacked(subscription, next)
-			}
-			for len(ahead) > 0 && ahead[0].End() <= next {
-				ahead = ahead[1:]
-			}
-			if err == nil && len(ahead) == 0 {
-				ahead, err = t.View().Read(ctx, next, browseEntries)
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if len(ahead) == 0 || !yield(ahead[0], nil) {
-				return
-			}
-		}
-	}
+	return s.nextUnacked(max(from, first)), nil
 }

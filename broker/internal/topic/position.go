@@ -7,7 +7,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/errkind"
-	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/topic/seek"
 )
 
 // ID names an entry as Pulsar clients do.
@@ -34,19 +34,13 @@ type Position struct {
 	Time time.Time
 }
 
-// A seek by time looks this far back, and this many entries on, for the producer's clock to agree.
-const (
-	maxClockLead        = time.Hour
-	maxClockSkewEntries = 10_000
-)
-
 // ID returns the id of the entry that starts at a sequence.
 func (t *Topic) ID(first int64) ID { return ID{Ledger: int64(t.incarnation), Entry: first} }
 
 // resolve turns a position into the sequence of the next message to deliver.
 func (v View) resolve(ctx context.Context, p Position) (int64, error) {
 	if !p.Time.IsZero() {
-		return v.sequenceAt(ctx, p.Time)
+		return seek.ByPublishTime(ctx, v, p.Time)
 	}
 	first, end := v.Bounds()
 	switch ledger := int64(v.topic.incarnation); {
@@ -71,57 +65,9 @@ func (v View) resolve(ctx context.Context, p Position) (int64, error) {
 	return sequence, nil
 }
 
-// sequenceAt finds the first entry published at or after a time. The log's index goes by the
-// broker's clock, which is never quite that of the producer, and clients seek to
-// times that they read from messages; so the producer's stamp decides among the neighbours.
-func (v View) sequenceAt(ctx context.Context, at time.Time) (int64, error) {
-	found, err := v.findTimeWithLead(ctx, at)
-	if err != nil {
-		return 0, err
-	}
-	first, end := v.Bounds()
-	found = max(found, first)
-	sequence := found
-	for seen := 0; seen < maxClockSkewEntries; {
-		if sequence >= end {
-			return end, nil
-		}
-		entries, err := v.Read(ctx, sequence, maxClockSkewEntries-seen)
-		if err != nil || len(entries) == 0 {
-			return sequence, err
-		}
-		for _, e := range entries {
-			if info, err := message.Peek(e.Body()); err != nil || info.PublishTime >= at.UnixMilli() {
-				return max(e.First(), first), nil
-			}
-			sequence = e.End()
-		}
-		seen += len(entries)
-	}
-	return found, nil
-}
-
-// findTimeWithLead goes back from a time, in steps that double, for as long as a producer whose
-// clock is ahead has stamped the entry before with that time or a later one.
-func (v View) findTimeWithLead(ctx context.Context, at time.Time) (int64, error) {
-	for lead := time.Duration(0); ; lead = min(2*lead+time.Millisecond, maxClockLead) {
-		found, err := v.topic.Stored().FindTime(ctx, at.Add(-lead))
-		if err != nil || lead == maxClockLead {
-			return found, err
-		}
-		e, err := v.topic.Stored().Holding(ctx, found-1)
-		if e == nil {
-			return found, err
-		}
-		if info, _ := message.Peek(e.Body()); info.PublishTime < at.UnixMilli() {
-			return found, nil
-		}
-	}
-}
-
 // Find returns the id of the first entry that was published at or after a time.
 func (v View) Find(ctx context.Context, at time.Time) (ID, error) {
-	sequence, err := v.sequenceAt(ctx, at)
+	sequence, err := seek.ByPublishTime(ctx, v, at)
 	if _, end := v.Bounds(); err == nil && sequence >= end {
 		err = errkind.NotFound.Errorf("topic %s has no message from %s on",
 			v.topic.name, at.UTC().Format(time.RFC3339Nano))
@@ -145,7 +91,7 @@ func (v View) IDBefore(ctx context.Context, sequence int64) (ID, error) {
 func (v View) Entry(ctx context.Context, id ID) (entry.Entry, error) {
 	if id.Ledger == int64(v.topic.incarnation) {
 		e, err := v.topic.Stored().Holding(ctx, id.Entry)
-		if first, _ := v.Bounds(); err != nil || e != nil && e.First() == id.Entry && e.End() > first {
+		if err != nil || e != nil && e.First() == id.Entry && v.Count(e.First(), e.End()) > 0 {
 			return e, err
 		}
 	}

@@ -66,6 +66,7 @@ func (s *Subscription) nextRead() (dispatcher.Read, bool) {
 	if s.clients() == 0 || s.topic.stopped != nil {
 		return dispatcher.Read{}, false
 	}
+	s.PassRemoved()
 	now := s.topic.now()
 	_, end := s.topic.topic.View().Bounds()
 	if s.follower != nil {
@@ -145,6 +146,7 @@ func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
 		s.readSince = l.now()
 	}
 	var deliver func(dispatcher.Read)
+	var entries []entry.Entry
 	var end int64
 	l.Unlocked(func() {
 		size := int64(t.env.MaxReadBytes())
@@ -155,7 +157,6 @@ func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
 		_, end = t.View().Bounds()
 		ctx, cancel := t.env.Sched.WithTimeout(t.ctx, readTimeout)
 		defer cancel()
-		var entries []entry.Entry
 		entries, err = t.View().Read(ctx, read.From, read.MaxEntries)
 		if len(entries) > 0 {
 			deliver = sink.Prepare(t.ctx, entries)
@@ -169,10 +170,10 @@ func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
 	case d != s.dispatcher || s.clients() == 0 || l.stopped != nil:
 		return nil
 	case deliver != nil:
+		t.removed.EachRun(entries[0].First(), entries[len(entries)-1].End(), d.Discard)
 		deliver(read)
 	case read.From < end:
-		// Nothing is left of [read.From, end): it was trimmed, or its loss was accepted.
-		d.Ack(read.From, end)
+		d.Discard(read.From, end) // All of that is removed.
 	}
 	s.SaveCursor()
 	return nil

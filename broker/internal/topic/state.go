@@ -9,16 +9,16 @@ import (
 // The kinds of record that the topic itself writes.
 const (
 	topicRecord        statelog.Kind = 'f' // the persistent state, as JSON
-	subscriptionRecord statelog.Kind = 's' // the named subscription's settings, as JSON
-	cursorRecord       statelog.Kind = 'c' // a snapshot or a delta of the named subscription's cursor
-	removalRecord      statelog.Kind = 'r' // the named subscription is gone
+	SubscriptionRecord statelog.Kind = 's' // the named subscription's settings, as JSON
+	CursorRecord       statelog.Kind = 'c' // a snapshot or a delta of the named subscription's cursor
+	RemovalRecord      statelog.Kind = 'r' // the named subscription is gone
 )
 
 // persistentState is the section for what the state log keeps about the topic as a whole.
 type persistentState struct {
 	ProducerEpoch uint64 `json:"producerEpoch,omitempty"`
 	Terminated    bool   `json:"terminated,omitempty"`
-	// Start is where an extension has moved the first sequence.
+	// Start is that of the removed set.
 	Start int64 `json:"start,omitempty"`
 
 	extra   statelog.Extra
@@ -58,24 +58,6 @@ func (l *Locked) SaveState() {
 	l.persistent.changed = true
 	l.State.Changed()
 }
-
-// StartAt makes a sequence the first that anyone can read, and acknowledges what lies below it for every
-// subscription. It does nothing if the topic starts there or later already, or is held.
-func (l *Locked) StartAt(sequence int64) (moved bool) {
-	if first, _ := l.topic.View().Bounds(); sequence <= first || l.State.Held() {
-		return false
-	}
-	l.topic.start.Store(sequence)
-	l.persistent.Start = sequence
-	l.SaveState()
-	for s := range l.Subscriptions.All {
-		s.ExpireBelow(sequence)
-	}
-	return true
-}
-
-// DurableStart returns the highest sequence given to StartAt that a crash would bring back.
-func (l *Locked) DurableStart() int64 { return l.persistent.durableStart }
 
 // checkExtras fails on stored fields that no extension has claimed in its Load.
 func (l *Locked) checkExtras() error {

@@ -45,7 +45,7 @@ func TestUnknownFieldsAreRefusedByName(t *testing.T) {
 		}
 	}
 
-	if err := l.Subscriptions.Apply(subscriptionRecord, "s", []byte(`{"filter":"x"}`)); err != nil {
+	if err := l.Subscriptions.Apply(SubscriptionRecord, "s", []byte(`{"filter":"x"}`)); err != nil {
 		t.Fatal(err)
 	}
 	l.Subscriptions.byName.Set("s", &Subscription{Extra: l.Subscriptions.restored["s"].extra})
@@ -55,8 +55,8 @@ func TestUnknownFieldsAreRefusedByName(t *testing.T) {
 }
 
 func FuzzSubscriptionRecord(f *testing.F) {
-	f.Add(byte(cursorRecord), cursor.New(7).Snapshot())
-	f.Add(byte(subscriptionRecord), []byte(`{"properties":{"a":"b"},"stream":1}`))
+	f.Add(byte(CursorRecord), cursor.New(7).Snapshot())
+	f.Add(byte(SubscriptionRecord), []byte(`{"properties":{"a":"b"},"stream":1}`))
 	f.Fuzz(func(t *testing.T, kind byte, data []byte) {
 		var section Subscriptions
 		if section.Apply(statelog.Kind(kind), "s", data) != nil {

@@ -112,6 +112,7 @@ func (t *Topic) Stats() Stats {
 }
 
 func (s *Subscription) stats(ledgers ledger.List) SubscriptionStats {
+	s.PassRemoved()
 	first, end := s.topic.topic.View().Bounds()
 	floor, now := s.cursor.NextUnacked(first), s.topic.now()
 	stats := SubscriptionStats{
@@ -120,7 +121,7 @@ func (s *Subscription) stats(ledgers ledger.List) SubscriptionStats {
 		Properties:   s.settings.Properties,
 		Floor:        floor,
 		Position:     floor,
-		Backlog:      s.cursor.Unacked(floor, end),
+		Backlog:      s.backlog(floor, end),
 		BacklogBytes: ledgers.BytesFrom(floor),
 		Expired:      s.expired,
 		Out:          s.out.Traffic,
@@ -198,7 +199,7 @@ func (t *Topic) Backlog() (messages int64) {
 	first, end := t.View().Bounds()
 	for s := range l.Subscriptions.All {
 		if s.durable {
-			messages += s.cursor.Unacked(first, end)
+			messages += s.backlog(first, end)
 		}
 	}
 	return messages

@@ -93,7 +93,8 @@ func (s *Subscription) Remove() {
 
 // Follow says that a client has come, so that the tail cache keeps entries for the subscription.
 func (s *Subscription) Follow() {
-	if log, persistent := s.topic.topic.log.(*ledger.Log); persistent && s.follower == nil {
+	s.topic.markBusy()
+	if log := s.topic.topic.Log(); log != nil && s.follower == nil {
 		s.follower = log.Follow()
 	}
 }
@@ -113,6 +114,7 @@ func (s *Subscription) markChanged() {
 		s.changed = true
 		l.Subscriptions.changed = append(l.Subscriptions.changed, s)
 		l.State.Changed()
+		l.markBusy()
 	}
 }
 
@@ -146,12 +148,22 @@ func (s *Subscription) WhenDurable(answer func(error)) {
 	}
 }
 
-// ackGaps keeps the sequences that were skipped for an accepted loss out of the backlog. It is called when nothing
-// is dispatched, so the dispatcher need not know.
-func (s *Subscription) ackGaps() {
-	for _, gap := range s.topic.topic.gaps.Runs {
-		s.cursor.Ack(gap.FromSequence, gap.ToSequence)
+// PassRemoved moves the cursor's floor past removed messages. A removal tells no subscription, so this comes before
+// whatever looks at the floor or at what is out.
+func (s *Subscription) PassRemoved() {
+	set := &s.topic.topic.removed
+	for floor := s.cursor.Floor(); set.Has(floor); floor = s.cursor.Floor() {
+		s.expired += min(s.cursor.Unacked(floor, set.Start()), set.Total()) // Total leaves out a gap.
+		s.ackBelow(set.Next(floor))
 	}
+}
+
+func (s *Subscription) nextUnacked(from int64) int64 {
+	return s.topic.topic.removed.NextUnacked(s.cursor, from)
+}
+
+func (s *Subscription) backlog(from, to int64) int64 {
+	return s.topic.topic.removed.Backlog(s.cursor, from, to)
 }
 
 func (s *Subscription) ackBelow(sequence int64) {
@@ -165,7 +177,7 @@ func (s *Subscription) ackBelow(sequence int64) {
 // ExpireBelow acknowledges all before a sequence on behalf of a policy.
 func (s *Subscription) ExpireBelow(sequence int64) {
 	if floor := s.cursor.Floor(); floor < sequence {
-		s.expired += s.cursor.Unacked(floor, sequence)
+		s.expired += s.backlog(floor, sequence)
 		s.ackBelow(sequence)
 		s.Acked()
 	}
@@ -182,6 +194,5 @@ func (s *Subscription) seek(sequence int64) {
 	} else {
 		s.cursor.Reset(sequence)
 	}
-	s.ackGaps()
 	s.markChanged()
 }

@@ -111,7 +111,6 @@ func (ss *Subscriptions) insert(name string, c *cursor.Cursor, durable bool) *Su
 	rate := throttle.Retune(nil, ss.topic.policies.SubscriptionRate)
 	s := &Subscription{topic: ss.topic, name: name, cursor: c, durable: durable, durableFloor: c.Floor(), rate: rate}
 	ss.byName.Set(name, s)
-	s.ackGaps()
 	return s
 }
 
@@ -132,7 +131,7 @@ func (ss *Subscriptions) BacklogFloor() int64 {
 	first, floor := ss.topic.topic.View().Bounds()
 	for s := range ss.All {
 		if s.durable {
-			floor = min(floor, s.cursor.Floor())
+			floor = min(floor, s.nextUnacked(0))
 		}
 	}
 	return max(first, floor)
@@ -158,7 +157,7 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 	changed, removals := ss.changed, len(ss.removed)
 	// Removals come first, since a name may have been taken again.
 	for _, name := range ss.removed {
-		c.Add(removalRecord, name, nil)
+		c.Add(RemovalRecord, name, nil)
 	}
 	ss.changed, ss.removed = nil, nil
 	if snapshot {
@@ -170,11 +169,11 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 		switch delta := s.cursor.TakeDelta(); {
 		case ss.Get(s.name) != s:
 		case snapshot || !s.saved:
-			c.Add(subscriptionRecord, s.name, s.Extra.EncodeWith(s.settings))
-			c.Add(cursorRecord, s.name, s.cursor.Snapshot())
+			c.Add(SubscriptionRecord, s.name, s.Extra.EncodeWith(s.settings))
+			c.Add(CursorRecord, s.name, s.cursor.Snapshot())
 			s.saved = true
 		case delta != nil:
-			c.Add(cursorRecord, s.name, delta)
+			c.Add(CursorRecord, s.name, delta)
 		}
 	}
 	// Once the commit is durable, trimming may go up to what it says.
@@ -189,13 +188,13 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 // Apply implements statelog.Section.
 func (ss *Subscriptions) Apply(kind statelog.Kind, name string, data []byte) error {
 	switch kind {
-	case subscriptionRecord:
+	case SubscriptionRecord:
 		s := ss.restoredAs(name)
 		s.settings, s.hasSettings = subscriptionSettings{}, true
 		return s.extra.DecodeWith(data, &s.settings, "properties")
-	case cursorRecord:
+	case CursorRecord:
 		return ss.restoredAs(name).cursor.Apply(data)
-	case removalRecord:
+	case RemovalRecord:
 		delete(ss.restored, name)
 		return nil
 	}

@@ -8,11 +8,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/statelog"
 	"github.com/weir/weir/broker/internal/topic/meter"
+	"github.com/weir/weir/broker/internal/topic/removed"
 	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/metadata"
 )
@@ -31,10 +31,9 @@ type Topic struct {
 
 	// Load sets these.
 	log  messageLog
-	gaps ledger.GapIndex
+	gaps []metadata.Gap
 
-	// start is the first sequence that may be read, if it is above the log's first.
-	start atomic.Int64
+	removed removed.Set
 	// idle says that the topic has no client and no work within the next tick. It is set with the lock held.
 	idle atomic.Bool
 
@@ -86,6 +85,7 @@ func New(ctx context.Context, env *Env, host Host, record *metadata.Topic, epoch
 		Name: record.Name, Context: t.ctx, Lock: &t.mu, Sched: env.Sched, Memory: env.Memory.State, OnFail: t.fail,
 	})
 	l.State.Register(&l.persistent)
+	l.State.Register(t.removedSection())
 	for _, feature := range env.Features {
 		x := feature.Extend(t)
 		if x != nil {

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
@@ -19,7 +20,6 @@ type messageLog interface {
 	Bounds() (first, end int64)
 	Ledgers() []metadata.Ledger
 	Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([]entry.Entry, error)
-	Last(ctx context.Context) (entry.Entry, error)
 	FindTime(ctx context.Context, at time.Time) (int64, error)
 	Trim(ctx context.Context, below int64) error
 	Close(ctx context.Context) error
@@ -30,11 +30,11 @@ type messageLog interface {
 // methods that take a context may wait, and so need the topic's lock to be free. The others may be called anywhere.
 type View struct {
 	topic *Topic
-	// stored includes the messages below the topic's start that have yet to be trimmed.
+	// stored includes the removed messages that are still on disk.
 	stored bool
 }
 
-// View returns the messages that clients may read.
+// View returns the messages that clients may read, which are those that are not removed.
 func (t *Topic) View() View { return View{topic: t} }
 
 // Stored returns all the messages that the log still has, for rebuilding state and for naming positions.
@@ -44,25 +44,38 @@ func (t *Topic) Stored() View { return View{topic: t, stored: true} }
 func (v View) Bounds() (first, end int64) {
 	first, end = v.topic.log.Bounds()
 	if !v.stored {
-		first = max(first, v.topic.start.Load())
+		first = max(first, v.topic.removed.Start())
 	}
 	return first, end
 }
 
-// Count returns how many of the sequences [from, to) are not in a gap.
-func (v View) Count(from, to int64) int64 { return v.topic.gaps.Count(from, to) }
+// Count returns how many messages of [from, to) are not removed.
+func (v View) Count(from, to int64) int64 { return v.topic.removed.Count(from, to) }
 
 // Gaps returns the sequences that hold no message, since a loss or a recovery skipped them.
-func (v View) Gaps() []metadata.Gap { return v.topic.gaps.Runs }
+func (v View) Gaps() []metadata.Gap { return v.topic.gaps }
 
 // Ledgers returns the ledgers that hold the messages. The open one shows what it has confirmed.
 func (v View) Ledgers() ledger.List { return v.topic.log.Ledgers() }
 
 // Read returns entries from the one that holds a sequence, or from the next that there is. It returns at least one
-// unless the sequence is at the end.
+// unless there is none. It leaves out entries that are wholly removed, but an entry may be partly so.
 func (v View) Read(ctx context.Context, from int64, maxEntries int) ([]entry.Entry, error) {
-	first, _ := v.Bounds()
-	return v.topic.log.Read(ctx, max(from, first), maxEntries, v.topic.env.MaxReadBytes())
+	t := v.topic
+	if v.stored {
+		return t.log.Read(ctx, from, maxEntries, t.env.MaxReadBytes())
+	}
+	for {
+		entries, err := t.log.Read(ctx, t.removed.Next(from), maxEntries, t.env.MaxReadBytes())
+		if len(entries) == 0 || !t.removed.HasHoles() {
+			return entries, err
+		}
+		from = entries[len(entries)-1].End()
+		entries = slices.DeleteFunc(entries, func(e entry.Entry) bool { return t.removed.Next(e.First()) >= e.End() })
+		if len(entries) > 0 {
+			return entries, nil
+		}
+	}
 }
 
 // Scan visits the entries that hold the sequences [from, to).
@@ -95,12 +108,14 @@ func (v View) Holding(ctx context.Context, sequence int64) (entry.Entry, error) 
 	return entries[0], nil
 }
 
-// Last returns the newest entry, or nil if there is none.
-func (v View) Last(ctx context.Context) (entry.Entry, error) {
-	if first, end := v.Bounds(); first >= end {
-		return nil, nil
+// Last returns the last message that can be delivered: its entry, or nil if there is none, and its sequence.
+func (v View) Last(ctx context.Context) (e entry.Entry, sequence int64, err error) {
+	_, end := v.Bounds()
+	sequence, found := v.topic.removed.Last(end)
+	if found {
+		e, err = v.topic.Stored().Holding(ctx, sequence)
 	}
-	return v.topic.log.Last(ctx)
+	return e, sequence, err
 }
 
 // FindTime returns the first sequence that the broker stored at or after a time, or else the end.
@@ -108,51 +123,4 @@ func (v View) FindTime(ctx context.Context, at time.Time) (int64, error) {
 	found, err := v.topic.log.FindTime(ctx, at)
 	first, _ := v.Bounds()
 	return max(found, first), err
-}
-
-// MessageTime remembers when one message was stored, so that [View.FirstYounger] needs a read only when the sequence
-// that it starts from has changed.
-type MessageTime struct {
-	sequence int64
-	time     time.Time
-}
-
-// FirstYounger returns the first sequence, from the one given, that has not reached an age. The topic's lock guards
-// oldest.
-//
-// The result is safe to use even with an error: it then passes only ledgers that are wholly too
-// old, so that an unreadable entry delays expiry by no more than its ledger.
-func (v View) FirstYounger(ctx context.Context, from int64, age time.Duration, oldest *MessageTime) (int64, error) {
-	if _, end := v.Bounds(); from >= end {
-		return from, nil
-	}
-	clock := v.topic.env.Clock
-	cutoff := clock.Cutoff(age)
-	l := v.topic.Lock()
-	known := *oldest
-	l.Unlock()
-	if known.sequence != from || known.time.IsZero() {
-		known = MessageTime{sequence: from}
-		// If this read fails, the search below may do without the entry.
-		if entries, _ := v.Read(ctx, from, 1); len(entries) > 0 {
-			known.time = entries[0].Time()
-		}
-		l = v.topic.Lock()
-		*oldest = known
-		l.Unlock()
-	}
-	if !known.time.Before(cutoff) && !ledger.FromFuture(known.time, clock.Now()) {
-		return from, nil
-	}
-	found, err := v.topic.Stored().FindTime(ctx, cutoff)
-	if err != nil {
-		found = from
-		for _, l := range v.Ledgers() {
-			if !time.Unix(0, l.LastTime).Before(cutoff) {
-				break
-			}
-			found = l.EndSequence
-		}
-	}
-	return max(from, found), err
 }

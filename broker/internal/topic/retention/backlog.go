@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
 )
 
@@ -65,7 +66,7 @@ func (x *extension) limitAge(
 ) (over bool, err error) {
 	view, floor := x.topic.View(), t.Subscriptions.BacklogFloor()
 	var below int64
-	t.Unlocked(func() { below, err = view.FirstYounger(ctx, floor, limit, &x.oldest) })
+	t.Unlocked(func() { below, err = age.FirstYounger(ctx, x.topic, floor, limit, &x.oldest) })
 	over = view.Count(floor, below) > 0 // A search goes past a gap, but a gap has no age.
 	if over && evict {
 		expireBelow(t, below)

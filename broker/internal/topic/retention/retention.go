@@ -15,6 +15,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
 )
 
@@ -58,7 +59,7 @@ type extension struct {
 	// The topic's lock guards the rest.
 	isStream  bool
 	overQuota error
-	oldest    topic.MessageTime // of the backlog
+	oldest    age.MessageTime // of the backlog
 }
 
 func (x *extension) Configure(_ *topic.Locked, record *metadata.Topic) {

@@ -149,15 +149,6 @@ func (l *Log) Read(_ context.Context, from int64, maxEntries, maxBytes int) ([]e
 	return slices.Clone(entries[:count]), nil
 }
 
-func (l *Log) Last(context.Context) (entry.Entry, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.entries) == 0 {
-		return nil, nil
-	}
-	return l.entries[len(l.entries)-1], nil
-}
-
 func (l *Log) FindTime(_ context.Context, at time.Time) (int64, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
