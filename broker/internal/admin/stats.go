@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/dispatcher"
@@ -129,6 +130,13 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 	}
 	if s.Blocked != nil {
 		stats.Blocked = s.Blocked.Error()
+	}
+	// Programs watch a work queue's backlog under the name of the subscription that the first release kept for it.
+	if record := t.Record(); record != nil && record.Stream != nil && record.Stream.Retention == metadata.KeepUntilDone {
+		s.Subscriptions = append(s.Subscriptions, topic.SubscriptionStats{
+			Name: jetstream.QueueName, Durable: true, Floor: s.First, Position: s.First,
+			Backlog: s.Messages, BacklogBytes: s.StoredBytes,
+		})
 	}
 	for _, sub := range s.Subscriptions {
 		stall, _ := explainStall(sub)

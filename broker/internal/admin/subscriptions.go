@@ -137,7 +137,7 @@ func (r *request) eachSubscription(t *topic.Topic, change func(name string) erro
 		return change(r.subscription)
 	}
 	for _, name := range durableSubscriptions(t) {
-		// Pass over one that has just gone, and one that can't be moved: a work queue's record.
+		// Pass over one that has just gone.
 		err := change(name)
 		kind := errkind.Of(err)
 		if err != nil && kind != errkind.SubscriptionNotFound && kind != errkind.InvalidRequest {

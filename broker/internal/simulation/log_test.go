@@ -29,6 +29,7 @@ type payload struct {
 	copies []*stored
 	// checkCopy is the rule of its workload for a copy that is about to be added.
 	checkCopy func(*stored)
+	subject   string
 }
 
 const startMark, endMark = "<<payload ", ">>"
@@ -42,6 +43,8 @@ type stored struct {
 	entry entry.Entry
 	// deduplicated is the period of deduplication that certainly covered its append, or 0.
 	deduplicated int
+	// removed says that some load has removed it from above its start.
+	removed bool
 }
 
 // logModel is all that was ever stored in one topic.
@@ -244,6 +247,7 @@ func (l *load) catchUp() {
 		l.model.add(l.unconfirmed[0])
 	}
 	l.model.highestStart = max(l.model.highestStart, first)
+	l.checkRemoved()
 }
 
 func (l *load) Tick(*topic.Locked, bool) time.Duration {

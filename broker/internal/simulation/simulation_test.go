@@ -37,7 +37,7 @@ func addPulsarTopic(s *simulation) {
 // rareEvents must each be reached by some seed of a large run.
 var rareEvents = slices.Concat(
 	[]string{"version 1", "version 2", "upgrade", "takeover", "power cut inside a write", "idle minutes"},
-	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents,
+	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents, removedEvents,
 )
 
 func TestSimulation(t *testing.T) { world.RunSeeds(t, simulate, rareEvents) }

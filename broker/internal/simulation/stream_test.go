@@ -24,6 +24,7 @@ type stream struct {
 	config metadata.StreamConfig
 	// kept stands for a stream of the kind "limits", which needs every message as a subscription would.
 	kept    *subscriptionModel
+	pullers []*puller
 	sent    []*publication
 	pending []*publication
 	owesOne bool
@@ -42,7 +43,7 @@ func addStream(s *simulation) {
 	w, m := s.World, s.addLog()
 	name := fmt.Sprint("t", len(s.logs)-1)
 	st := &stream{log: m, config: metadata.StreamConfig{
-		Name: name, Subjects: []string{name}, Storage: "file", Replicas: 1,
+		Name: name, Subjects: []string{name + ".*"}, Storage: "file", Replicas: 1,
 		Retention:       world.Pick(w, metadata.KeepWithinLimits, metadata.KeepWhileWanted, metadata.KeepUntilDone),
 		Discard:         world.Pick(w, metadata.DiscardOld, metadata.DiscardOld, metadata.DiscardNew),
 		DuplicateWindow: world.Pick(w, 4*time.Second, time.Minute),
@@ -72,7 +73,17 @@ func addStream(s *simulation) {
 		if st.config.Retention == metadata.KeepUntilDone { // A work queue keeps its messages without a consumer too.
 			p.exists, p.deletes = true, false
 		}
-		s.workloads = append(s.workloads, p)
+		if s.Chance(0.4) {
+			p.filter = name + ".a"
+			s.Reached["filtered out"]++
+		}
+		if s.Chance(0.4) {
+			p.maxDeliver = world.Pick(w, 1, 2)
+		}
+		s.workloads, st.pullers = append(s.workloads, p), append(st.pullers, p)
+	}
+	if s.Chance(0.25) {
+		s.workloads = append(s.workloads, newConsumers(m))
 	}
 }
 
@@ -118,7 +129,7 @@ func (st *stream) unfinished() string {
 		return fmt.Sprintf("%d publishes to %s have no answer", len(st.pending), st.log.name)
 	}
 	if !st.withinLimits {
-		return fmt.Sprintf("%s is over its limit of messages", st.log.name)
+		return fmt.Sprintf("%s is over its limit, or holds a message that nobody wants", st.log.name)
 	}
 	return ""
 }
@@ -139,6 +150,7 @@ func (st *stream) newPublication() *publication {
 			m.failf("message %s is stored at %d and again at %d", p.id, last.sequence, again.sequence)
 		}
 	})
+	p.subject = st.config.Name + world.Pick(m.sim.World, ".a", ".b")
 	st.sent = append(st.sent, p)
 	return p
 }
@@ -167,7 +179,7 @@ func (st *stream) publish(n *node, l *load) {
 	batch := jetstream.Batch{Outcomes: make([]jetstream.Outcome, len(sent)), Held: 50}
 	for _, p := range sent {
 		p.sends++
-		m := message.Message{Subject: []byte(st.config.Name), Payload: p.data}
+		m := message.Message{Subject: []byte(p.subject), Payload: p.data}
 		if p.id != "" {
 			m.Properties = []message.Property{{Name: "Nats-Msg-Id", Value: p.id}}
 		}
@@ -231,8 +243,11 @@ func (st *stream) checkLimits(l *load) {
 			m.failf("the stream has dropped sequence %d, which is within its limits", message.sequence)
 		}
 	}
-	counted := c.Discard == metadata.DiscardOld && c.MaxMessages > 0 && c.Retention != metadata.KeepUntilDone
-	st.withinLimits = !counted || int64(len(m.between(first, end))) <= c.MaxMessages
+	counted := c.Discard == metadata.DiscardOld && c.MaxMessages > 0
+	st.withinLimits = !counted || l.topic.View().Count(first, end) <= c.MaxMessages
+	if c.Retention != metadata.KeepWithinLimits && st.holdsUnwanted(l, c.Retention == metadata.KeepUntilDone) {
+		st.withinLimits = false
+	}
 }
 
 func (st *stream) purge(n *node, l *load) {
@@ -273,6 +288,9 @@ type pulled struct {
 
 func (p *puller) start() {
 	p.emptyAt = -1
+	if p.stream.config.Retention == metadata.KeepWhileWanted && p.log.sim.Truth.Version() < 2 {
+		p.maxDeliver = 0 // Version 1 can't store what an interest stream has given up.
+	}
 	p.log.sim.startClient(p.log, 200*time.Millisecond, finishing, p.visit)
 }
 
@@ -293,6 +311,7 @@ func (p *puller) visit(n *node, l *load) {
 	defer cancel()
 	if p.createdAt == nil {
 		config := jetstream.ConsumerConfig{Durable: p.name, AckPolicy: "explicit", AckWait: 700 * time.Millisecond}
+		config.Filter, config.MaxDeliver = p.filter, p.maxDeliver
 		promised := p.promiser()
 		err := p.create(l, false, func() error {
 			_, err := h.PutConsumer(ctx, config, "")

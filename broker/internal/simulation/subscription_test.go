@@ -21,8 +21,12 @@ type subscriptionModel struct {
 	resetTick   int
 	acks        map[*stored]ackTicks
 	done        map[*stored]bool
-	// delivered has what was ever delivered, and serves only to count events.
+	// delivered has what was ever delivered.
 	delivered map[*stored]bool
+
+	// filter is the one subject that it takes, or empty. With maxDeliver it may stop delivering what it is owed.
+	filter     string
+	maxDeliver int
 
 	// generation rises when a reset, which is a seek or a removal, starts or ends. resets counts those under way.
 	generation, resets int
@@ -49,15 +53,20 @@ func (m *logModel) addSubscription() *subscriptionModel {
 	return sub
 }
 
+func (sub *subscriptionModel) matches(message *stored) bool {
+	return sub.filter == "" || sub.filter == message.subject
+}
+
 func (sub *subscriptionModel) owes(message *stored) bool {
 	_, acked := sub.acks[message]
-	return !acked && sub.covers(message) && !sub.log.policies.mayHaveRemoved(message)
+	return !acked && sub.covers(message) && sub.matches(message) && !sub.log.policies.mayHaveRemoved(message)
 }
 
 // owesAfterCrash reports whether a message would be owed if all changes since a tick were lost.
 func (sub *subscriptionModel) owesAfterCrash(message *stored, durableTick int) bool {
 	ticks, acked := sub.acks[message]
 	covered := sub.covers(message) || sub.resetTick > durableTick && sub.beforeReset.covers(message)
+	covered = covered && sub.matches(message)
 	return covered && (!acked || ticks.first > durableTick) && !sub.log.policies.mayHaveRemoved(message)
 }
 
@@ -67,7 +76,9 @@ func (sub *subscriptionModel) unfinished() string {
 		return fmt.Sprintf("%s of %s can't be created", sub.name, sub.log.name)
 	}
 	for _, message := range sub.log.from(sub.owedFrom) {
-		if sub.owes(message) {
+		if sub.owes(message) && sub.maxDeliver > 0 && sub.delivered[message] {
+			sub.log.sim.Reached["given up"]++
+		} else if sub.owes(message) {
 			return fmt.Sprintf("%s of %s never gets sequence %d", sub.name, sub.log.name, message.sequence)
 		}
 	}
@@ -95,6 +106,7 @@ func (sub *subscriptionModel) create(l *load, atLatest bool, request func() erro
 		if atLatest {
 			sub.owedFrom = m.end
 		}
+		sub.excuseRemoved()
 		m.sim.Notef("%s of %s exists from %d", sub.name, m.name, sub.owedFrom)
 	}
 	return nil
@@ -106,6 +118,9 @@ func (sub *subscriptionModel) deliver(l *load, message *stored) {
 	s.Notef("%s delivers %d to %s", l.node.Name, message.sequence, sub.name)
 	if sub.done[message] && l.isNewest() {
 		sub.log.failf("sequence %d returns to %s after it was durably acknowledged", message.sequence, sub.name)
+	}
+	if !sub.matches(message) {
+		sub.log.failf("%s gets sequence %d, which its filter rejects", sub.name, message.sequence)
 	}
 	s.Reached["delivery"]++
 	if sub.delivered[message] {
@@ -167,6 +182,7 @@ func (sub *subscriptionModel) seek(l *load, to int64, request func() error) {
 		return
 	}
 	sub.owedFrom = max(to, m.highestStart)
+	sub.excuseRemoved()
 	m.sim.Notef("%s of %s is at %d", sub.name, m.name, sub.owedFrom)
 	for _, message := range m.between(0, to) {
 		sub.done[message] = true
