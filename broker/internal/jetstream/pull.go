@@ -69,6 +69,8 @@ type PullClient interface {
 type Pull struct {
 	PullRequest
 	Client PullClient
+	// Full, if set, is asked before each dispatch. True counts as a Deliver that reported a full connection.
+	Full func() bool
 
 	// The topic's lock guards the rest.
 	consumer          *consumer // nil unless it is waiting
@@ -139,6 +141,16 @@ func (h *Stream) ResumePull(pull *Pull) {
 		pull.consumer.dispatcher.SetWritable(pull.id, true)
 		pull.consumer.Wake()
 	})
+}
+
+// blockFull holds back the pulls whose connections were filled by others during a read.
+func (c *consumer) blockFull() {
+	for id, pull := range c.pulls.Scan {
+		if pull.Full != nil && pull.Full() {
+			pull.blocked = true
+			c.dispatcher.SetWritable(id, false)
+		}
+	}
 }
 
 func (pull *Pull) leave() {

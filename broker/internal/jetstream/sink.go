@@ -100,6 +100,7 @@ func (c *consumer) Prepare(ctx context.Context, entries []entry.Entry) func(disp
 
 // deliver gives the waiting pulls what they can take of entries.
 func (c *consumer) deliver(read dispatcher.Read, entries []*unpacked) {
+	c.blockFull()
 	now := c.now()
 	deliveries := c.dispatcher.Dispatch(read, c.describe(now, entries), now)
 	pending := c.pending()

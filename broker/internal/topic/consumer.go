@@ -50,6 +50,8 @@ type SubscribeOptions struct {
 	// Epoch is stamped on deliveries, for clients that use it to drop those from before a rewind.
 	Epoch *uint64
 	Info  ClientInfo
+	// Full, if set, is asked before each dispatch. True counts as a Deliver that reported a full connection.
+	Full func() bool
 }
 
 // Consumer receives messages from one subscription.
@@ -59,6 +61,7 @@ type Consumer struct {
 	name   string
 	info   ClientInfo
 	since  time.Time
+	full   func() bool
 
 	// The topic's lock guards the rest.
 	sink     *consumers
@@ -91,7 +94,8 @@ func (t *Topic) Subscribe(ctx context.Context, options SubscribeOptions, client 
 	}
 	l := t.Lock()
 	defer l.Unlock()
-	c := &Consumer{topic: t, client: client, name: name, info: options.Info, since: l.now(), epoch: options.Epoch}
+	c := &Consumer{topic: t, client: client, name: name, info: options.Info, since: l.now(), epoch: options.Epoch,
+		full: options.Full}
 	rival, err := l.Subscriptions.attachConsumer(c, options, start)
 	if rival != nil {
 		// What is in the way may be this same client, behind a connection that has died.

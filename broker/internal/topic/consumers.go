@@ -135,6 +135,11 @@ func (cs *consumers) Prepare(_ context.Context, entries []entry.Entry) func(disp
 }
 
 func (cs *consumers) deliver(read dispatcher.Read, entries []entry.Entry) {
+	for id, c := range cs.byID.Scan {
+		if c.full != nil && c.full() {
+			cs.dispatcher.SetWritable(id, false)
+		}
+	}
 	t, now := cs.topic.topic, cs.topic.now()
 	messages, bytes := 0, 0
 	for _, d := range cs.dispatcher.Dispatch(read, cs.Describe(now, entries), cs.DispatchTime(now)) {
