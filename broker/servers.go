@@ -17,6 +17,10 @@ func (n *Node) startServers() error {
 		return nil
 	}
 	n.outboxes = outbox.NewPool(n.memory, n.log)
+	n.outboxes.SpillTo(n.config.DataDir, func() int64 {
+		disk := n.store.Stats()
+		return disk.DiskFree - disk.ReserveBytes
+	})
 	n.guard.Follow(n.life, n.group)
 	n.onClose(n.startPulsar(n.messagingGate.Guard(n.ports.pulsar)))
 	n.onClose(n.startNATS(n.messagingGate.Guard(n.ports.nats)))

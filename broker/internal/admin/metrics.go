@@ -100,7 +100,8 @@ func collectClients(s ClientStats, out sink) {
 	emit(out, "connections", "Open client connections.", s.Pulsar, "protocol", "pulsar")
 	emit(out, "connections", "Open client connections.", s.NATS, "protocol", "nats")
 	emit(out, "stalled_connections", "Connections whose client isn't reading.", s.Stalled)
-	emit(out, "evicted_connections_total", "Stalled connections that were closed to free memory.", s.Evicted)
+	emit(out, "evicted_connections_total", "Connections that were closed for what they left unread.", s.Evicted)
+	emit(out, "spill_bytes", "The size of the file that holds what slow clients have yet to read.", s.SpillBytes)
 	emit(out, "pulsar_relayed_connections", "Connections that are passed on to another node.", s.PulsarRelayed)
 	emit(out, "pulsar_faults_total", "Connections that were closed for what their client sent or failed to.",
 		s.PulsarFaults)

@@ -83,6 +83,8 @@ type conn struct {
 	forwarding atomic.Int32
 	// silences counts the ping intervals since the last input, and is negative before the first.
 	silences atomic.Int32
+	// readSoFar belongs to checkSilence.
+	readSoFar outbox.Progress
 
 	// Only the reader uses these.
 	started    bool
@@ -105,7 +107,7 @@ func (srv *Server) newConn(socket net.Conn, r role) *conn {
 		subscriptions: map[string]*subscription{},
 		pulls:         map[*pull]struct{}{},
 	}
-	c.out = srv.config.Outboxes.New(socket, c.resumePulls)
+	c.out = srv.config.Outboxes.New(socket, nil)
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	if srv.ctx.Err() != nil {
@@ -259,6 +261,9 @@ func (c *conn) publish(m *wire.Message) {
 }
 
 func (c *conn) checkSilence() {
+	if c.out.Advanced(&c.readSoFar) { // A ping would wait behind what the client is still reading.
+		c.silences.Store(0)
+	}
 	switch silences := c.silences.Add(1); {
 	case silences == 0 || silences > maxPings+1:
 		c.refuse("Stale Connection")

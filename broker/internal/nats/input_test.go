@@ -119,7 +119,8 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 	s := r.stream("s", streamConfig{})
 	r.consumer(s, consumerConfig{Durable: "slow", AckPolicy: jetstream.AckNonePolicy})
 	subscriber, puller := dialRaw(t, node.NATSURL()), dialRaw(t, node.NATSURL())
-	subscriber.send("SUB s.a 1", "PING")
+	// Five copies of each message take it past the 64 MiB that may be queued for it.
+	subscriber.send("SUB s.a 1", "SUB s.a 2", "SUB s.a 3", "SUB s.a 4", "SUB s.a 5", "PING")
 	subscriber.linesUntil("PONG")
 	const count, size = 200, 100_000
 	var last jetstream.PubAckFuture

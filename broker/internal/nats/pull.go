@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/jetstream"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/nats/wire"
+	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/subject"
 )
 
@@ -34,6 +35,7 @@ type pull struct {
 	topic     *jetstream.Stream
 	state     jetstream.Pull
 	ackPrefix []byte
+	turn      outbox.Turn
 	// What it has been sent, as its client counts.
 	messages, bytes int64
 }
@@ -66,6 +68,8 @@ func (c *conn) startPull(q *streamQueue, m *wire.Message) error {
 	p := &pull{conn: c, inbox: bytes.Clone(m.Reply), topic: q.topic,
 		ackPrefix: slices.Concat([]byte(ackPrefix), names, []byte("."))}
 	p.state = jetstream.Pull{PullRequest: jetstream.PullRequest(request), Client: p}
+	p.state.Full = func() bool { return c.out.Full(&p.turn) }
+	p.turn.Resume = func() { p.topic.ResumePull(&p.state) }
 	p.cancel = func() { p.topic.CancelPull(&p.state) }
 	if c.addPull(p) > maxPulls {
 		err = errkind.PullLimit.Errorf("Exceeded MaxWaiting of a connection")
@@ -86,6 +90,7 @@ func (c *conn) addPull(p *pull) (count int) {
 }
 
 func (c *conn) removePull(p *pull) {
+	c.out.Leave(&p.turn)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.pulls, p)
@@ -102,14 +107,6 @@ func (c *conn) cancelPulls(unwanted func(*pull) bool) {
 		if unwanted(p) {
 			p.cancel()
 			c.removePull(p)
-		}
-	}
-}
-
-func (c *conn) resumePulls() {
-	for _, p := range c.waitingPulls() {
-		if p.topic != nil {
-			p.topic.ResumePull(&p.state)
 		}
 	}
 }
@@ -148,12 +145,39 @@ func (p *pull) Deliver(run jetstream.Run) (writable bool) {
 			Subject: stored.Subject, Reply: appendAckNumbers(prefix, &run, i, stamp),
 			Header: wire.AppendHeader(headerSpace[:0], stored), Payload: stored.Payload,
 		}
-		b.bytes = c.appendFor(b.bytes, listeners, &m)
+		for j := range listeners {
+			if len(b.bytes) >= maxPooledBuffer/2 {
+				c.deliverPulled(b)
+			}
+			b.bytes = c.appendFor(b.bytes, listeners[j:j+1], &m)
+		}
 		p.bytes += int64(m.Size())
 	}
 	p.messages += int64(len(run.Messages))
-	c.server.config.Topics.Env().Memory.Reads.Force(int64(len(b.bytes)))
-	return c.out.Deliver(int64(len(b.bytes)), b.bytes)
+	writable = c.deliverPulled(b)
+	if !writable {
+		c.out.Wait(&p.turn)
+	}
+	return writable
+}
+
+// deliverPulled queues the frames in a buffer, and empties it.
+//
+// Frames may take many times the memory of the entry that was read for them. Once they have filled Reads twice over
+// they are no longer charged to it, and then the outbox spills them as they come.
+func (c *conn) deliverPulled(b *buffer) (writable bool) {
+	frames, reads := b.bytes, c.server.config.Topics.Env().Memory.Reads
+	charge := int64(len(frames))
+	if reads.Used() > 2*reads.Limit() && !c.out.Writable() {
+		charge = 0
+	}
+	reads.Force(charge)
+	if cap(frames) > maxPooledBuffer { // It won't be used again, so it needs no copy.
+		b.bytes = nil
+		return c.out.Deliver(charge, nil, frames)
+	}
+	b.bytes = frames[:0]
+	return c.out.Deliver(charge, frames)
 }
 
 // Heartbeat implements jetstream.PullClient.

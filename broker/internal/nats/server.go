@@ -86,7 +86,7 @@ func Start(config Config) *Server {
 		warnings:   rate.Sometimes{First: 10, Interval: time.Second},
 		interests:  newInterests(),
 		caughtUp:   make(chan struct{}),
-		maxPending: max(min(config.Topics.Env().Memory.Stalled.Limit(), 64<<20), 2*int64(config.MaxPayload)),
+		maxPending: max(64<<20, 2*int64(config.MaxPayload)),
 		conns:      map[*conn]struct{}{},
 		links:      map[net.Conn]link{},
 		dialled:    map[string]bool{},

@@ -1,10 +1,11 @@
 package outbox
 
 import (
-	"container/list"
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,41 +21,47 @@ const (
 	answersLimit = 16 << 20
 	// maxAnswerWeight is the most that one answer counts for, since it may carry a message of any size.
 	maxAnswerWeight = answersLimit / 8
-	// stallAfter is how long one write may take before its connection counts as stalled.
-	stallAfter = 200 * time.Millisecond
 )
 
 // ErrOverflow is why a connection that left too many answers unread was closed.
 var ErrOverflow = errors.New("the client left more than 16 MiB of answers unread")
 
 // Outbox queues frames for one connection. All its methods are safe for concurrent use.
+//
+// The queue is the spool, then the current batch, then the pending one.
 type Outbox struct {
 	pool       *Pool
 	conn       net.Conn
+	raw        syscall.RawConn // nil unless conn is a plain socket
 	onWritable func()
 
-	mu       sync.Mutex
-	progress sync.Cond // signalled after each write, and on close
-	err      error     // set once closed
-	pending  *batch
-	running  bool  // the writer's goroutine exists
-	queued   int64 // bytes not yet written
-	largest  int64 // the size of the largest frame since the queue was empty
-	answers  int64 // the weight of what came through Send, until its whole batch is written
-	refused  bool  // a caller was told that the outbox isn't writable, and is owed a callback
+	// front is held to take bytes off the front of the queue, for the socket or for the spill file. It guards the
+	// spool and the contents of the current batch. It comes before mu, and is never held while waiting for the client.
+	front sync.Mutex
+	spool Spool
 
-	reads   int64 // held in Plan.Reads
-	moved   int64 // charges of the oldest segments, which a stall has released early
-	parked  int64 // held in Plan.Stalled, for the oldest bytes
-	since   time.Time
-	watch   *time.Timer // runs while a write is under way, which began at since
-	stalled *list.Element
+	mu               sync.Mutex
+	progress         sync.Cond // signalled when answers or the last bytes are written, and on close
+	err              error     // set once closed
+	current, pending *batch
+	running          bool         // the writer's goroutine exists
+	queued           atomic.Int64 // bytes not yet written; it changes under mu
+	written          int64
+	largest          int64 // the size of the largest frame since the queue was empty
+	answers          int64 // the weight of what came through Send, until its whole batch is written
+	answerEnds       []answerEnd
+	refused          bool // a caller was told that the outbox isn't writable, and is owed a callback
+	line             line
+	watch            watch
 }
 
+// answerEnd says that answers of some weight have left once that many bytes are written.
+type answerEnd struct{ written, weight int64 }
+
 // New returns the outbox of conn, which it will close. Once Deliver or Writable has returned false,
-// onWritable is called when there is room again, on a goroutine of its own.
+// onWritable is called when there is room again, on a goroutine of its own. It is nil if all senders have a [Turn].
 func (p *Pool) New(conn net.Conn, onWritable func()) *Outbox {
-	o := &Outbox{pool: p, conn: conn, onWritable: onWritable}
+	o := &Outbox{pool: p, conn: conn, raw: rawSocket(conn), onWritable: onWritable, spool: Spool{spill: &p.spill}}
 	o.progress.L = &o.mu
 	return o
 }
@@ -62,17 +69,22 @@ func (p *Pool) New(conn net.Conn, onWritable func()) *Outbox {
 // Send queues a copy of an answer, or of any other frame that is not a delivery.
 func (o *Outbox) Send(frame []byte) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
 	if o.answers > answersLimit && o.err == nil {
 		o.drop(ErrOverflow)
 	}
 	if o.err != nil {
+		o.mu.Unlock()
 		return
 	}
-	o.open().copy(frame)
-	size := int64(len(frame))
-	o.queued, o.largest = o.queued+size, max(o.largest, size)
-	o.answers += min(size, maxAnswerWeight)
+	b, size := o.open(), int64(len(frame))
+	b.copy(frame)
+	weight := min(size, maxAnswerWeight)
+	b.answers, o.answers = b.answers+weight, o.answers+weight
+	overflows := o.added(size)
+	o.mu.Unlock()
+	if overflows {
+		o.spill()
+	}
 }
 
 // Deliver queues a copy of head and then the parts of body, which must never change afterwards.
@@ -80,22 +92,25 @@ func (o *Outbox) Send(frame []byte) {
 // the high-water mark; the result is that of Writable.
 func (o *Outbox) Deliver(charge int64, head []byte, body ...[]byte) (writable bool) {
 	o.mu.Lock()
-	defer o.mu.Unlock()
 	if o.err != nil {
+		o.mu.Unlock()
 		o.pool.memory.Reads.Release(charge)
 		return false
 	}
-	b := o.open()
+	b, size := o.open(), len(head)
 	b.copy(head)
-	size := int64(len(head))
 	for _, part := range body {
 		b.refer(part)
-		size += int64(len(part))
+		size += len(part)
 	}
-	o.queued, o.largest = o.queued+size, max(o.largest, size)
-	b.charge(charge)
-	o.reads += charge
-	return o.writable()
+	b.reads += charge
+	overflows := o.added(int64(size))
+	writable = o.writable()
+	o.mu.Unlock()
+	if overflows {
+		o.spill()
+	}
+	return writable
 }
 
 // Writable reports whether more deliveries may be queued.
@@ -106,8 +121,8 @@ func (o *Outbox) Writable() bool {
 }
 
 func (o *Outbox) writable() bool {
-	if o.err != nil || o.stalled != nil || o.queued >= highWater {
-		o.refused = true
+	if o.err != nil || o.queued.Load() >= highWater {
+		o.refused = o.onWritable != nil
 		return false
 	}
 	return true
@@ -115,11 +130,7 @@ func (o *Outbox) writable() bool {
 
 // Queued returns the bytes that wait to be written. It is for a sender that can't hold deliveries back, and so must
 // enforce a limit of its own.
-func (o *Outbox) Queued() int64 {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.queued
-}
+func (o *Outbox) Queued() int64 { return o.queued.Load() }
 
 // WaitRoom blocks while many answers are unwritten; deliveries don't count. A connection's reader
 // calls it before each request. It returns why the outbox is closed, if it is.
@@ -146,14 +157,14 @@ func (o *Outbox) Close(linger time.Duration) {
 	defer o.mu.Unlock()
 	if linger > 0 && o.running {
 		defer time.AfterFunc(linger, func() { o.Close(0) }).Stop()
-		for o.err == nil && o.queued > 0 {
+		for o.err == nil && o.queued.Load() > 0 {
 			o.progress.Wait()
 		}
 	}
 	o.fail(net.ErrClosed)
 }
 
-// open returns the batch to add to, and makes sure that the addition will be written, or counted as stalled.
+// open returns the batch to add to, and makes sure that the addition will be written.
 func (o *Outbox) open() *batch {
 	if o.pending == nil {
 		o.pending = batches.Get().(*batch)
@@ -161,121 +172,42 @@ func (o *Outbox) open() *batch {
 	if !o.running {
 		o.running = true
 		go o.write()
-	} else if o.stalled != nil {
-		o.watch.Reset(0)
 	}
 	return o.pending
 }
 
-// write is the writer's goroutine. It holds the lock except while it writes to the socket.
-func (o *Outbox) write() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for o.pending != nil {
-		b, answers := o.pending, o.answers
-		o.pending = nil
-		for o.err == nil && !b.done() {
-			// Use a timer, because a TLS connection can't be used again after a write deadline has passed.
-			o.since = time.Now()
-			if o.watch == nil {
-				o.watch = time.AfterFunc(stallAfter, o.park)
-			} else {
-				o.watch.Reset(stallAfter)
-			}
-			o.mu.Unlock()
-			size, charge, err := b.writePiece(o.conn)
-			o.mu.Lock()
-			o.watch.Stop()
-			o.since = time.Time{}
-			if err != nil {
-				o.fail(err)
-			} else if o.err == nil {
-				o.wrote(int64(size), charge)
-			}
-		}
-		o.answers -= answers
-		b.recycle()
-		o.progress.Broadcast()
+// added counts a frame that was put in the pending batch. If it reports an overflow the caller must spill, which
+// slows it to the pace of the disk.
+func (o *Outbox) added(size int64) (overflows bool) {
+	o.queued.Add(size)
+	o.largest = max(o.largest, size)
+	o.unsettle()
+	b, share := o.pending, o.pool.memory.Stalled
+	uncounted := b.size - b.reads - b.parked
+	if uncounted < maxUncounted {
+		return false
 	}
-	o.running, o.largest = false, 0
-}
-
-func (o *Outbox) wrote(size, charge int64) {
-	o.queued -= size
-	early := min(charge, o.moved)
-	o.moved -= early
-	o.release(charge-early, min(size, o.parked))
-	if o.refused && o.queued <= highWater/2 {
-		o.refused = false
-		go o.onWritable()
-	}
-}
-
-// release gives bytes back to Reads and to Stalled, and ends a stall.
-func (o *Outbox) release(reads, parked int64) {
-	if reads > 0 {
-		o.reads -= reads
-		o.pool.memory.Reads.Release(reads)
-	}
-	if parked > 0 {
-		o.parked -= parked
-		o.pool.memory.Stalled.Release(parked)
-	}
-	if o.stalled != nil {
-		o.pool.removeStalled(o.stalled)
-		o.stalled = nil
-	}
-}
-
-// park moves all that is queued from Reads to Stalled, if the write under way is overdue.
-func (o *Outbox) park() {
-	o.mu.Lock()
-	if o.err != nil || o.since.IsZero() || time.Since(o.since) < stallAfter {
-		o.mu.Unlock()
-		return
-	}
-	o.pool.memory.Stalled.Force(o.queued - o.parked)
-	o.pool.memory.Reads.Release(o.reads)
-	o.parked, o.moved, o.reads = o.queued, o.moved+o.reads, 0
-	if o.stalled == nil {
-		o.stalled = o.pool.addStalled(o)
-	}
-	o.mu.Unlock()
-	o.pool.evict()
-}
-
-// evict closes a connection that is still stalled. Like any share of memory, Stalled allows one item of any size.
-// So if the connection is the only stalled one, its largest frame doesn't count against it.
-func (o *Outbox) evict(alone bool) (spared bool) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	spared = alone && o.parked-o.largest <= o.pool.memory.Stalled.Limit()
-	if o.stalled != nil && !spared {
-		o.drop(ErrStalled)
-	}
-	return spared
+	share.Force(uncounted)
+	b.parked, b.forced = b.parked+uncounted, true
+	return share.Used() > share.Limit()
 }
 
 // drop closes the connection of a client that doesn't read.
 func (o *Outbox) drop(cause error) {
 	o.pool.log.Warn("closing a client connection", zap.Stringer("client", o.conn.RemoteAddr()),
-		zap.Error(cause), zap.Int64("queued_bytes", o.queued))
-	o.pool.mu.Lock()
-	o.pool.evicted++
-	o.pool.mu.Unlock()
+		zap.Error(cause), zap.Int64("queued_bytes", o.queued.Load()))
+	o.pool.evicted.Add(1)
 	o.fail(cause)
 }
 
+// fail closes the connection. That ends the writer, which frees what is queued.
 func (o *Outbox) fail(cause error) {
 	if o.err != nil {
 		return
 	}
-	o.err, o.queued = cause, 0
-	if o.pending != nil {
-		o.pending.recycle()
-		o.pending = nil
-	}
-	o.release(o.reads, o.parked)
+	o.err = cause
+	o.queued.Store(0)
+	o.stopWatching()
 	o.progress.Broadcast()
 	go o.conn.Close() // Closing a TLS connection writes, so it may block.
 }

@@ -32,6 +32,29 @@ func run(t *testing.T, test func(f fixture)) {
 	})
 }
 
+// allowSpill gives the pool a spill file of up to limit bytes.
+func (f fixture) allowSpill(limit int64) {
+	f.SpillTo(f.TempDir(), func() int64 { return 4*limit - f.Stats().SpillBytes })
+}
+
+// trickle reads size bytes at a rate in bytes a second.
+func trickle(client io.Reader, size, rate int) ([]byte, error) {
+	var all bytes.Buffer
+	for all.Len() < size {
+		if _, err := io.CopyN(&all, client, int64(min(rate, size-all.Len()))); err != nil {
+			return nil, err
+		}
+		time.Sleep(time.Second)
+	}
+	return all.Bytes(), nil
+}
+
+func noise(seed byte, size int) []byte {
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b)
+	return b
+}
+
 func (f fixture) open(onWritable func()) (*Outbox, net.Conn) {
 	near, far := net.Pipe()
 	o := f.New(near, onWritable)
@@ -55,7 +78,14 @@ func (f fixture) wantHeld(reads, stalled int64) {
 }
 
 func TestFramesLeaveInOrderAcrossStalls(t *testing.T) {
+	for name, spill := range map[string]int64{"no spill file": 0, "one that fills": 300 << 10, "a large one": 1 << 30} {
+		t.Run(name, func(t *testing.T) { framesLeaveInOrder(t, spill) })
+	}
+}
+
+func framesLeaveInOrder(t *testing.T, spill int64) {
 	run(t, func(f fixture) {
+		f.allowSpill(spill)
 		o, client := f.open(func() {})
 		got := make(chan []byte)
 		go func() {
@@ -65,7 +95,7 @@ func TestFramesLeaveInOrderAcrossStalls(t *testing.T) {
 					got <- all.Bytes()
 					return
 				}
-				time.Sleep(time.Duration(pause%3) * stallAfter)
+				time.Sleep(time.Duration(pause%3) * setAsideAfter)
 			}
 		}()
 		source := rand.NewChaCha8([32]byte{})
@@ -89,6 +119,9 @@ func TestFramesLeaveInOrderAcrossStalls(t *testing.T) {
 			f.Fatalf("read %d bytes that are not the %d queued", len(all), len(want))
 		}
 		f.wantHeld(0, 0)
+		if stats := f.Stats(); stats != (Stats{}) {
+			f.Errorf("%+v", stats)
+		}
 	})
 }
 
@@ -96,56 +129,24 @@ func TestWritableAgainOnceTheClientReads(t *testing.T) {
 	run(t, func(f fixture) {
 		calls := make(chan struct{}, 10)
 		o, client := f.open(func() { calls <- struct{}{} })
-		if !f.deliver(o, nil, make([]byte, highWater-1)) || f.deliver(o, nil, make([]byte, 1)) {
+		if !f.deliver(o, nil, make([]byte, highWater-1)) || f.deliver(o, nil, make([]byte, copyBelow+1)) {
 			f.Fatal("the outbox must be writable up to the high-water mark, and no further")
 		}
-		f.wantHeld(highWater, 0)
-		time.Sleep(stallAfter)
-		f.wantHeld(0, highWater)
-		f.deliver(o, nil, make([]byte, 10)) // from a read that was already under way
-		time.Sleep(time.Millisecond)
-		f.wantHeld(0, highWater+10)
+		f.wantHeld(highWater+copyBelow, 0)
+		time.Sleep(setAsideAfter)
+		f.wantHeld(0, highWater+copyBelow)
+		f.deliver(o, nil, make([]byte, copyBelow)) // from a read that was already under way
+		time.Sleep(setAsideAfter)
+		f.wantHeld(0, highWater+2*copyBelow)
 		if len(calls) != 0 {
 			f.Fatal("called back while stalled")
 		}
-		if _, err := io.CopyN(io.Discard, client, highWater+10); err != nil {
+		if _, err := io.CopyN(io.Discard, client, highWater+2*copyBelow); err != nil {
 			f.Fatal(err)
 		}
 		f.wantHeld(0, 0)
 		if len(calls) != 1 || !o.Writable() || f.Stats() != (Stats{}) {
 			f.Fatalf("%d callbacks; writable: %v; %+v", len(calls), o.Writable(), f.Stats())
-		}
-	})
-}
-
-func TestClientsThatStopReadingMakeWayForOneThatReads(t *testing.T) {
-	run(t, func(f fixture) {
-		body := make([]byte, 1<<20)
-		var stuck []*Outbox
-		for range 200 {
-			o, _ := f.open(func() {})
-			stuck = append(stuck, o)
-			f.deliver(o, nil, body)
-			time.Sleep(time.Millisecond)
-			if used := f.memory.Stalled.Used(); used > f.memory.Stalled.Limit()+1<<20 {
-				f.Fatalf("Stalled holds %d", used)
-			}
-		}
-		reading, client := f.open(func() {})
-		go func() { _, _ = io.Copy(io.Discard, client) }()
-		for range 50 {
-			f.deliver(reading, nil, body)
-		}
-		time.Sleep(stallAfter)
-		f.wantHeld(0, 3<<20)
-		for i, o := range stuck {
-			if err := o.WaitRoom(); errors.Is(err, ErrStalled) != (i < 197) {
-				f.Errorf("connection %d: %v; all but the last 3 to stall must be closed", i, err)
-			}
-		}
-		err := reading.WaitRoom()
-		if err != nil || f.logs.Len() != 197 || f.Stats() != (Stats{Stalled: 3, Evicted: 197}) {
-			f.Errorf("the reader: %v; %d log lines; %+v", err, f.logs.Len(), f.Stats())
 		}
 	})
 }
@@ -188,29 +189,12 @@ func TestBrokenConnectionReleasesAll(t *testing.T) {
 	})
 }
 
-func TestOneStalledClientIsBoundedButMayHoldAMessageOfAnySize(t *testing.T) {
-	run(t, func(f fixture) {
-		o, _ := f.open(func() {})
-		f.deliver(o, nil, make([]byte, 8<<20))
-		time.Sleep(stallAfter)
-		f.wantHeld(0, 8<<20)
-		for range 4 { // for other consumers of that connection
-			f.deliver(o, nil, make([]byte, 1<<20))
-		}
-		time.Sleep(stallAfter)
-		f.wantHeld(0, 0)
-		if err := o.Err(); !errors.Is(err, ErrStalled) {
-			f.Fatal(err)
-		}
-	})
-}
-
 func TestOneAnswerOfAnySizeCostsNoConnection(t *testing.T) {
 	run(t, func(f fixture) {
 		o, client := f.open(func() {})
 		o.Send(make([]byte, 2*answersLimit))
 		o.Send([]byte("next"))
-		time.Sleep(2 * stallAfter)
+		time.Sleep(2 * behindAfter)
 		if _, err := io.CopyN(io.Discard, client, 2*answersLimit+4); err != nil {
 			f.Fatal(err, o.Err())
 		}

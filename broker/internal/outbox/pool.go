@@ -1,72 +1,52 @@
 package outbox
 
 import (
-	"container/list"
-	"errors"
-	"sync"
+	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/budget"
 )
 
-// ErrStalled is why a connection that had stopped reading was closed.
-var ErrStalled = errors.New("the client stopped reading, and the memory for such clients ran out")
-
 // Pool is what the outboxes of one node share, whatever their protocol.
 type Pool struct {
 	memory *budget.Plan
 	log    *zap.Logger
+	spill  spillFile
 
-	mu      sync.Mutex // taken after an Outbox's, never before
-	stalled list.List  // of *Outbox, longest stalled first
-	evicted uint64
+	// shortAt is when a queue last found room neither in memory nor in the spill file.
+	shortAt atomic.Pointer[time.Time]
+	stalled atomic.Int64
+	evicted atomic.Uint64
 }
 
 // NewPool returns a pool that counts queued bytes in the Reads and Stalled shares of memory.
 func NewPool(memory *budget.Plan, log *zap.Logger) *Pool {
-	return &Pool{memory: memory, log: log}
+	return &Pool{memory: memory, log: log, spill: spillFile{log: log}}
 }
 
-// Stats describes the clients that don't read.
+// SpillTo gives the pool a spill file in dir. It must come before any use. spare returns the free bytes of that
+// disk that storage doesn't keep in reserve.
+func (p *Pool) SpillTo(dir string, spare func() int64) { p.spill.dir, p.spill.spare = dir, spare }
+
+// Stats describes the slow clients.
 type Stats struct {
-	// Stalled is the number of connections whose socket is not accepting writes.
+	// Stalled is the number of connections whose client has taken nothing for a second.
 	Stalled int
-	// Evicted is the number that have been closed for it.
+	// Evicted is the number that have been closed for what they left unread.
 	Evicted uint64
+	// SpillBytes is the size of the spill file.
+	SpillBytes int64
 }
 
 // Stats returns the current figures.
 func (p *Pool) Stats() Stats {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return Stats{Stalled: p.stalled.Len(), Evicted: p.evicted}
+	return Stats{Stalled: int(p.stalled.Load()), Evicted: p.evicted.Load(), SpillBytes: p.spill.size.Load()}
 }
 
-func (p *Pool) addStalled(o *Outbox) *list.Element {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.stalled.PushBack(o)
-}
-
-func (p *Pool) removeStalled(e *list.Element) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.stalled.Remove(e)
-}
-
-// evict closes connections until Stalled is within its limit.
-func (p *Pool) evict() {
-	for {
-		p.mu.Lock()
-		if p.stalled.Len() == 0 || p.memory.Stalled.Used() <= p.memory.Stalled.Limit() {
-			p.mu.Unlock()
-			return
-		}
-		oldest, alone := p.stalled.Front().Value.(*Outbox), p.stalled.Len() == 1
-		p.mu.Unlock()
-		if spared := oldest.evict(alone); spared {
-			return
-		}
-	}
+// shortOfRoom reports whether some queue is waiting to be set aside.
+func (p *Pool) shortOfRoom() bool {
+	at := p.shortAt.Load()
+	return at != nil && time.Since(*at) < checkInterval
 }

@@ -1,15 +1,12 @@
 package outbox
 
-import (
-	"net"
-	"sync"
-)
+import "sync"
 
 const (
 	chunkSize = 32 << 10
 	// copyBelow is the size under which copying a body costs less than another element of a writev.
 	copyBelow = 2 << 10
-	// pieceSize is the most that one write takes. It is also the least that counts as progress.
+	// pieceSize is the most that one write takes.
 	pieceSize = 256 << 10
 )
 
@@ -18,21 +15,24 @@ var (
 	batches = sync.Pool{New: func() any { return new(batch) }}
 )
 
-// segment is a run of bytes to write, and the Reads bytes to release after it.
-type segment struct {
-	data   []byte
-	charge int64
-}
-
 // batch is what was queued between two turns of the writer. Small frames are copied into
 // chunks, where neighbours make one segment; large bodies are segments of their own.
 type batch struct {
-	segments []segment
+	segments [][]byte
 	written  int // segments that the writer is done with
 	chunks   []*[chunkSize]byte
 	free     []byte // the unused end of the last chunk
 	growing  bool   // the last segment ends where free starts
-	vector   net.Buffers
+	vector   [][]byte
+
+	// size is the memory that the batch keeps alive. All of it counts until the last byte is written.
+	size int64
+	// reads and parked are what it holds in Plan.Reads and in Plan.Stalled.
+	reads, parked int64
+	// forced says that some of parked was taken without asking for room.
+	forced bool
+	// answers is the weight of what came through Send.
+	answers int64
 }
 
 func (b *batch) copy(data []byte) {
@@ -40,13 +40,14 @@ func (b *batch) copy(data []byte) {
 		if len(b.free) == 0 {
 			chunk := chunks.Get().(*[chunkSize]byte)
 			b.chunks, b.free, b.growing = append(b.chunks, chunk), chunk[:], false
+			b.size += chunkSize
 		}
 		if !b.growing {
-			b.segments, b.growing = append(b.segments, segment{data: b.free[:0]}), true
+			b.segments, b.growing = append(b.segments, b.free[:0]), true
 		}
 		n := copy(b.free, data)
 		last := &b.segments[len(b.segments)-1]
-		last.data = last.data[:len(last.data)+n]
+		*last = (*last)[:len(*last)+n]
 		b.free, data = b.free[n:], data[n:]
 	}
 }
@@ -56,37 +57,37 @@ func (b *batch) refer(data []byte) {
 		b.copy(data)
 		return
 	}
-	b.segments, b.growing = append(b.segments, segment{data: data}), false
-}
-
-// charge records n bytes of Reads to release once everything added so far has been written.
-func (b *batch) charge(n int64) {
-	if len(b.segments) == 0 {
-		b.segments = append(b.segments, segment{})
-	}
-	b.segments[len(b.segments)-1].charge += n
+	b.segments, b.growing = append(b.segments, data), false
+	b.size += int64(len(data))
 }
 
 func (b *batch) done() bool { return b.written == len(b.segments) }
 
-// writePiece writes the next pieceSize bytes at most, and returns the charges that they complete.
-func (b *batch) writePiece(conn net.Conn) (size int, charge int64, err error) {
-	vector := b.vector[:0]
-	for !b.done() && size < pieceSize {
-		s := &b.segments[b.written]
-		n := min(len(s.data), pieceSize-size)
-		vector, s.data, size = append(vector, s.data[:n]), s.data[n:], size+n
-		if len(s.data) == 0 {
-			charge += s.charge
-			*s = segment{}
-			b.written++
+// peek returns the next limit bytes at most. They are valid until discard.
+func (b *batch) peek(limit int) [][]byte {
+	b.vector = b.vector[:0]
+	for _, s := range b.segments[b.written:] {
+		n := min(len(s), limit)
+		b.vector, limit = append(b.vector, s[:n]), limit-n
+		if limit == 0 {
+			break
 		}
 	}
-	b.vector = vector
-	_, err = b.vector.WriteTo(conn)
-	clear(vector)
-	b.vector = vector
-	return size, charge, err
+	return b.vector
+}
+
+// discard drops n bytes from the front.
+func (b *batch) discard(n int) {
+	clear(b.vector)
+	for n > 0 {
+		s := &b.segments[b.written]
+		if n < len(*s) {
+			*s = (*s)[n:]
+			return
+		}
+		n, *s = n-len(*s), nil
+		b.written++
+	}
 }
 
 func (b *batch) recycle() {
@@ -95,6 +96,6 @@ func (b *batch) recycle() {
 	}
 	clear(b.chunks)
 	clear(b.segments)
-	*b = batch{segments: b.segments[:0], chunks: b.chunks[:0], vector: b.vector}
+	*b = batch{segments: b.segments[:0], chunks: b.chunks[:0], vector: b.vector[:0]}
 	batches.Put(b)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/dispatcher"
@@ -20,8 +21,9 @@ type consumer struct {
 	*session
 	handle    *topic.Consumer
 	partition int32
-	// paused says that the topic may have been told that the connection is full.
-	paused    atomic.Bool
+	turn      outbox.Turn
+	// flowing is set by the first permits, which come after handle is set.
+	flowing   atomic.Bool
 	duplicate duplicateState
 }
 
@@ -29,7 +31,10 @@ func (con *consumer) opened(request uint64) []byte {
 	return wire.Encode(wire.TypeSuccess, &wire.CommandSuccess{RequestId: &request})
 }
 
-func (con *consumer) detach(done func()) { con.handle.Close(done) }
+func (con *consumer) detach(done func()) {
+	con.handle.Close(done)
+	con.conn.out.Leave(&con.turn)
+}
 
 // Deliver implements topic.ConsumerClient.
 func (con *consumer) Deliver(d topic.Delivery) bool {
@@ -49,29 +54,15 @@ func (con *consumer) Deliver(d topic.Delivery) bool {
 		command.AckSet = nil
 		head = command.Append(room[:0], len(body))
 	}
-	// Set paused first, because the outbox may call resumeConsumers before Deliver returns.
-	was := con.paused.Swap(true)
 	writable := con.conn.out.Deliver(int64(len(d.Entry)), head, body)
-	if writable && !was {
-		con.paused.Store(false)
+	if !writable {
+		con.conn.out.Wait(&con.turn)
 	}
 	return writable
 }
 
-// resumeConsumers is called when the outbox has room again.
-func (c *conn) resumeConsumers() {
-	var paused []*consumer
-	c.mu.Lock()
-	for _, s := range c.consumers.byID { // in random order, so none is always first
-		if con, ok := s.attachment.(*consumer); ok && con.paused.Swap(false) {
-			paused = append(paused, con)
-		}
-	}
-	c.mu.Unlock()
-	for _, con := range paused {
-		con.handle.Writable()
-	}
-}
+// full reports whether the connection's other consumers have filled it. If so, this one waits for its turn.
+func (con *consumer) full() bool { return con.flowing.Load() && con.conn.out.Full(&con.turn) }
 
 // ActiveChanged implements topic.ConsumerClient.
 func (con *consumer) ActiveChanged(active bool) {
@@ -106,6 +97,7 @@ func (c *conn) flow(f wire.Frame) error {
 		return err
 	}
 	if con, err := c.consumer(id); err == nil {
+		con.flowing.Store(true)
 		con.handle.Flow(int(permits))
 	}
 	return nil

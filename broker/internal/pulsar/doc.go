@@ -8,6 +8,7 @@
 //   - A client hears nothing about a producer or a consumer before the answer that opens it.
 //   - Bad input ends only the connection that sent it, and the cause is logged.
 //   - While the broker itself has paused a reader, it keeps that connection alive.
+//   - No timeout ends a connection whose client is still reading a backlog, or still sending a message.
 //
 // Every command passes through conn.handle, and every topic name through conn.topicName or
 // session.authorize, which ask package auth.

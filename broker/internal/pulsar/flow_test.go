@@ -108,7 +108,7 @@ func TestClientsThatStopReadingDontHoldUpOneThatReads(t *testing.T) {
 	for i := range 12 {
 		stuck = append(stuck, follow(fmt.Sprint("stuck", i)))
 	}
-	waitForLog(t, n, "the client stopped reading")
+	brokertest.Eventually(t, "their queues are set aside", func() bool { return n.Memory.Stalled.Used() > 0 })
 	reading := follow("reading")
 	for i := range int64(entries) {
 		if got := reading.delivery().id.GetEntryId(); got != i {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
@@ -30,6 +31,10 @@ type keepAlive struct {
 
 	mu    sync.Mutex
 	timer *time.Timer // nil unless running
+	// read is how far the client had read at the last check, and readAt the age of the connection when it was last
+	// seen to work through a backlog. It can't answer a ping before it is through.
+	read   outbox.Progress
+	readAt time.Duration
 }
 
 // Read reads from the socket. Any byte is a sign of life, even of a frame that is still arriving.
@@ -71,7 +76,11 @@ func (k *keepAlive) pause() (resume func()) {
 func (k *keepAlive) check() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	c, silence := k.conn, time.Since(k.started)-time.Duration(k.heard.Load())
+	c, age := k.conn, time.Since(k.started)
+	if c.out.Advanced(&k.read) {
+		k.readAt = age
+	}
+	silence := age - max(time.Duration(k.heard.Load()), k.readAt)
 	switch {
 	case k.timer == nil:
 	case c.out.Err() != nil:
@@ -90,11 +99,13 @@ func (k *keepAlive) check() {
 	}
 }
 
-// probe reports whether the client answers a ping.
+// probe reports whether the client answers a ping, or is reading what is queued ahead of it.
 func (k *keepAlive) probe(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	before := k.heard.Load()
+	var read outbox.Progress
+	k.conn.out.Advanced(&read)
 	k.conn.out.Send(ping)
 	poll := time.NewTicker(probePoll)
 	defer poll.Stop()
@@ -106,7 +117,7 @@ func (k *keepAlive) probe(ctx context.Context) bool {
 		case <-ctx.Done():
 			// A paused reader can't read the pong. But if the socket were closed, writing the ping would have
 			// failed by now, so the client counts as alive.
-			return k.paused.Load()
+			return k.paused.Load() || k.conn.out.Advanced(&read)
 		}
 	}
 	return true

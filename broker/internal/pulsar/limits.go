@@ -36,9 +36,11 @@ const (
 	readerTimeout = 5 * time.Second
 
 	// A large publish that takes longer than slowPublish to arrive gives its memory back to other producers. One
-	// that takes longer than publishTimeout ends its connection.
+	// of which nothing arrives for publishTimeout ends its connection.
 	slowPublish    = time.Second
 	publishTimeout = time.Minute
+	// spoolPiece is how much of a slow publish is read at a time on its way to the spill file.
+	spoolPiece = 8 << 10
 
 	// A silent client is pinged after pingAfter and dropped after dropAfter.
 	pingAfter = 30 * time.Second

@@ -119,7 +119,7 @@ func (c *conn) readEntry(size int) (entry.Entry, error) {
 	if small {
 		copy(e.Body()[missing:], start)
 		_ = c.in.Discard(size) // can't fail on buffered bytes
-	} else if err := c.readLarge(e.Body()[missing:], cost); err != nil {
+	} else if e, err = c.readLarge(e, missing); err != nil {
 		return nil, err
 	}
 	if missing > 0 {
@@ -128,35 +128,64 @@ func (c *conn) readEntry(size int) (entry.Entry, error) {
 	return e, nil
 }
 
-// readLarge fills payload from the socket. The caller holds cost in the Publishes share, and still does after a
-// success. If the client is slow, the cost moves to the Stalled share until the rest has arrived.
-func (c *conn) readLarge(payload []byte, cost int64) error {
-	memory := c.server.memory
-	n, err := c.readWithin(slowPublish, payload)
+// readLarge fills an entry's body, from an offset on, and returns that entry or a new one. The caller holds its length
+// in the Publishes share, and still does after a success. If the client is slow, the entry waits for the rest in the
+// Stalled share, or else in the spill file.
+func (c *conn) readLarge(e entry.Entry, offset int) (entry.Entry, error) {
+	memory, cost, size := c.server.memory, int64(len(e)), len(e.Body())
+	_ = c.socket.SetReadDeadline(time.Now().Add(slowPublish)) // A dead socket fails the read too.
+	defer func() { _ = c.socket.SetReadDeadline(time.Time{}) }()
+	n, err := io.ReadFull(c.in, e.Body()[offset:])
 	if err == nil {
-		return nil
+		return e, nil
 	}
-	memory.Publishes.Release(cost)
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		return err
+		memory.Publishes.Release(cost)
+		return nil, err
 	}
-	if !memory.Stalled.TryAcquire(cost) {
-		return errkind.Internal.Errorf(
-			"a message of %d bytes is arriving slowly, and the memory for slow clients has run out", len(payload))
+	arrived := offset + n
+	if memory.Stalled.TryAcquire(cost) {
+		defer memory.Stalled.Release(cost)
+		memory.Publishes.Release(cost)
+		if _, err := io.ReadFull(trickle{c}, e.Body()[arrived:]); err != nil {
+			return nil, err
+		}
+		return e, c.acquire(memory.Publishes, cost)
 	}
-	defer memory.Stalled.Release(cost)
-	_, err = c.readWithin(publishTimeout, payload[n:])
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return errkind.Internal.Errorf("a message of %d bytes took over %v to arrive", len(payload), publishTimeout)
-	} else if err != nil {
-		return err
+
+	spool := c.server.config.Outboxes.NewSpool()
+	defer spool.Reset()
+	_, err = spool.Write(e.Body()[:arrived])
+	memory.Publishes.Release(cost)
+	for piece := make([]byte, min(size, spoolPiece)); err == nil && spool.Len() < size; {
+		if n, err = (trickle{c}).Read(piece[:min(len(piece), size-spool.Len())]); err != nil {
+			return nil, err
+		}
+		_, err = spool.Write(piece[:n])
 	}
-	return c.acquire(memory.Publishes, cost)
+	if err != nil {
+		return nil, errkind.Internal.Errorf(
+			"a message of %d bytes is arriving slowly, and the room for slow clients has run out: %v", size, err)
+	}
+	if err := c.acquire(memory.Publishes, cost); err != nil {
+		return nil, err
+	}
+	e = entry.Alloc(size)
+	if _, err := io.ReadFull(spool, e.Body()); err != nil {
+		memory.Publishes.Release(cost)
+		return nil, err
+	}
+	return e, nil
 }
 
-func (c *conn) readWithin(limit time.Duration, b []byte) (int, error) {
-	_ = c.socket.SetReadDeadline(time.Now().Add(limit)) // A dead socket fails the read too.
-	n, err := io.ReadFull(c.in, b)
-	_ = c.socket.SetReadDeadline(time.Time{})
+// trickle reads the rest of a message for as long as some of it keeps arriving.
+type trickle struct{ conn *conn }
+
+func (t trickle) Read(b []byte) (int, error) {
+	_ = t.conn.socket.SetReadDeadline(time.Now().Add(publishTimeout)) // A dead socket fails the read too.
+	n, err := t.conn.in.Read(b)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = errkind.Internal.Errorf("nothing more of a message has arrived for %v", publishTimeout)
+	}
 	return n, err
 }

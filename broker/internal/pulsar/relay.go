@@ -5,11 +5,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"net"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/outbox"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
@@ -78,17 +79,52 @@ func (c *conn) relay(node string, connect wire.Frame) error {
 		}
 		_ = owner.SetReadDeadline(time.Now().Add(probeTimeout))
 	})
-	if _, err = io.Copy(timeoutWriter{c.socket}, owner); err != nil {
+	if _, err = io.Copy(&watchedWriter{conn: c}, owner); err != nil {
 		c.socket.Close()
 		_, _ = io.Copy(io.Discard, owner)
 	}
 	return err
 }
 
-// timeoutWriter writes to a socket, and fails if the client reads nothing for dropAfter.
-type timeoutWriter struct{ socket net.Conn }
+// watchedWriter writes to a client's socket, and closes it if the client reads nothing for dropAfter. A deadline
+// would not do, since one write may wait far longer than that for a client that reads slowly.
+type watchedWriter struct {
+	conn *conn
 
-func (w timeoutWriter) Write(b []byte) (int, error) {
-	_ = w.socket.SetWriteDeadline(time.Now().Add(dropAfter)) // A dead socket fails the write too.
-	return w.socket.Write(b)
+	mu      sync.Mutex
+	timer   *time.Timer
+	writing bool
+	read    outbox.Progress
+}
+
+func (w *watchedWriter) Write(b []byte) (int, error) {
+	w.setWriting(true)
+	defer w.setWriting(false)
+	return w.conn.socket.Write(b)
+}
+
+func (w *watchedWriter) setWriting(writing bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writing = writing
+	switch {
+	case !writing:
+		w.timer.Stop()
+	case w.timer == nil:
+		w.timer = time.AfterFunc(dropAfter, w.check)
+	default:
+		w.timer.Reset(dropAfter)
+	}
+}
+
+func (w *watchedWriter) check() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case !w.writing:
+	case w.conn.out.Advanced(&w.read):
+		w.timer.Reset(dropAfter)
+	default:
+		w.conn.out.Close(0)
+	}
 }

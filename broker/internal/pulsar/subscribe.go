@@ -36,6 +36,7 @@ func (c *conn) subscribe(r *wire.CommandSubscribe, size int) {
 		exclusive := options.Type == dispatcher.Exclusive || options.Consumer.Ranges != nil
 		hasDuplicate := c.server.duplicates.makeWay(key, c, exclusive)
 		con := &consumer{session: s, partition: int32(s.topic.Partition())}
+		con.turn.Resume, options.Full = func() { con.handle.Writable() }, con.full
 		con.handle, err = t.Subscribe(ctx, options, con)
 		kind := errkind.Of(err)
 		switch {

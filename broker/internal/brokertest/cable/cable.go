@@ -1,4 +1,4 @@
-// Package cable gives tests a loopback TCP proxy that can be cut.
+// Package cable gives tests a loopback TCP proxy that can be cut or slowed.
 package cable
 
 import (
@@ -6,7 +6,10 @@ import (
 	"net"
 	"sync"
 	"testing"
+	"time"
 )
+
+const throttledBuffer = 128 << 10
 
 // Cable carries the connections made to its address to a target. While it is cut it carries
 // nothing and reports nothing, as a network that drops packets does.
@@ -17,6 +20,7 @@ type Cable struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	target  string
+	rate    int
 	cut     bool
 	closed  bool
 	conns   map[net.Conn]struct{}
@@ -58,6 +62,9 @@ func (c *Cable) Addr() string { return c.listener.Addr().String() }
 // Plug sends new connections to target.
 func (c *Cable) Plug(target string) { c.update(func() { c.target = target }) }
 
+// Throttle limits each new connection to that many bytes a second, each way.
+func (c *Cable) Throttle(rate int) { c.update(func() { c.rate = rate }) }
+
 // Cut holds back all bytes, both ways.
 func (c *Cable) Cut() { c.update(func() { c.cut = true }) }
 
@@ -95,15 +102,20 @@ func (c *Cable) carry(near net.Conn) {
 		return
 	}
 	defer far.Close()
-	c.update(func() { c.conns[near], c.conns[far] = struct{}{}, struct{}{} })
+	var rate int
+	c.update(func() { c.conns[near], c.conns[far], rate = struct{}{}, struct{}{}, c.rate })
+	if rate > 0 { // Or else the kernel would take megabytes at once, which no slow link does.
+		_ = near.(*net.TCPConn).SetReadBuffer(throttledBuffer)
+		_ = far.(*net.TCPConn).SetReadBuffer(throttledBuffer)
+	}
 	defer c.update(func() { delete(c.conns, near); delete(c.conns, far) })
 	if c.waitUntilMended() != "" {
-		c.workers.Go(func() { c.copy(far, near) })
-		c.copy(near, far)
+		c.workers.Go(func() { c.copy(far, near, rate) })
+		c.copy(near, far, rate)
 	}
 }
 
-func (c *Cable) copy(to io.WriteCloser, from io.Reader) {
+func (c *Cable) copy(to io.WriteCloser, from io.Reader, rate int) {
 	defer to.Close()
 	buffer := make([]byte, 32<<10)
 	for {
@@ -111,6 +123,9 @@ func (c *Cable) copy(to io.WriteCloser, from io.Reader) {
 		c.waitUntilMended()
 		if _, err := to.Write(buffer[:n]); err != nil || readErr != nil {
 			return
+		}
+		if rate > 0 {
+			time.Sleep(time.Duration(n) * time.Second / time.Duration(rate))
 		}
 	}
 }
