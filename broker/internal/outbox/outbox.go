@@ -80,7 +80,7 @@ func (o *Outbox) Send(frame []byte) {
 	b.copy(frame)
 	weight := min(size, maxAnswerWeight)
 	b.answers, o.answers = b.answers+weight, o.answers+weight
-	overflows := o.added(size)
+	overflows := o.added(size, false)
 	o.mu.Unlock()
 	if overflows {
 		o.spill()
@@ -104,7 +104,7 @@ func (o *Outbox) Deliver(charge int64, head []byte, body ...[]byte) (writable bo
 		size += len(part)
 	}
 	b.reads += charge
-	overflows := o.added(int64(size))
+	overflows := o.added(int64(size), charge > 0)
 	writable = o.writable()
 	o.mu.Unlock()
 	if overflows {
@@ -178,7 +178,7 @@ func (o *Outbox) open() *batch {
 
 // added counts a frame that was put in the pending batch. If it reports an overflow the caller must spill, which
 // slows it to the pace of the disk.
-func (o *Outbox) added(size int64) (overflows bool) {
+func (o *Outbox) added(size int64, charged bool) (overflows bool) {
 	o.queued.Add(size)
 	o.largest = max(o.largest, size)
 	o.unsettle()
@@ -188,7 +188,7 @@ func (o *Outbox) added(size int64) (overflows bool) {
 		return false
 	}
 	share.Force(uncounted)
-	b.parked, b.forced = b.parked+uncounted, true
+	b.parked, b.forced = b.parked+uncounted, b.forced || !charged
 	return share.Used() > share.Limit()
 }
 

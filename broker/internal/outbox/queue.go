@@ -29,7 +29,7 @@ type batch struct {
 	size int64
 	// reads and parked are what it holds in Plan.Reads and in Plan.Stalled.
 	reads, parked int64
-	// forced says that some of parked was taken without asking for room.
+	// forced says that some of parked was taken, without asking for room, for frames that had no charge.
 	forced bool
 	// answers is the weight of what came through Send.
 	answers int64
