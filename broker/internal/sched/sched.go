@@ -43,7 +43,26 @@ func (Real) Now() time.Time { return time.Now() }
 func (Real) Go(task func()) { go task() }
 
 // AfterFunc implements Scheduler.
-func (Real) AfterFunc(d time.Duration, task func()) Timer { return time.AfterFunc(d, task) }
+func (Real) AfterFunc(d time.Duration, task func()) Timer {
+	t := &realTimer{task: task}
+	t.timer = time.AfterFunc(d, func() { t.task() })
+	return t
+}
+
+// realTimer lets go of its task when it is stopped. The runtime keeps a stopped timer until it is due, or until such
+// timers are a quarter of all. With a timer for each connection that may be thousands, and their tasks hold messages.
+type realTimer struct {
+	timer *time.Timer
+	task  func()
+}
+
+func (t *realTimer) Stop() bool {
+	stopped := t.timer.Stop()
+	if stopped {
+		t.task = nil
+	}
+	return stopped
+}
 
 // Spawn implements Scheduler.
 func (Real) Spawn(task func()) { go task() }
