@@ -17,19 +17,19 @@ func smallMemory(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 }
 func TestPullsOnSlowLinksAreNeverClosed(t *testing.T) {
 	brokertest.Slow(t, "it moves large messages over slow links")
 	t.Parallel()
-	node := brokertest.Start(t, smallMemory)
-	r := connect(t, node.NATSURL())
+	nodes := brokertest.StartCluster(t, 3, smallMemory)
+	r := connect(t, nodes[0].NATSURL())
 	s := r.stream("s", streamConfig{})
 	const count = 2
 	payload := bytes.Repeat([]byte("0123456"), 600_000)
 	for range count {
 		must(r.js.Publish(r.Context(), "s.a", payload))
 	}
-	link := cable.New(t)
-	link.Plug(node.Config.NATSAddr)
-	link.Throttle(3 << 20)
 	var batches []jetstream.MessageBatch
-	for i := range 4 {
+	for i := range 2 * len(nodes) { // Two are at the stream's owner, and the others' pulls are forwarded.
+		link := cable.New(t)
+		link.Plug(nodes[i%len(nodes)].Config.NATSAddr)
+		link.Throttle(3 << 20)
 		name := fmt.Sprint("slow", i)
 		r.consumer(s, consumerConfig{Durable: name})
 		slow := connect(t, link.Addr(), nats.NoReconnect())
