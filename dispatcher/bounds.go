@@ -1,7 +1,15 @@
 package dispatcher
 
-// boundsSweepInterval is how far the floor moves before the entries below it are forgotten.
-const boundsSweepInterval = 1 << 15
+import "github.com/weir/weir/cursor"
+
+const (
+	// boundsSweepInterval is how far the floor moves before the entries below it are forgotten.
+	boundsSweepInterval = 1 << 15
+	// boundsCheckInterval is how many entries are added between two looks at the size of the marks, and
+	// smallBounds the size in bytes up to which they are left as they are.
+	boundsCheckInterval = 1 << 12
+	smallBounds         = 32 << 10
+)
 
 // entryBounds remembers where dispatched entries start and end. Each sequence has two marks:
 // 2*seq if it starts an entry and 2*seq+1 if it ends one. That costs under ten bytes for a batch
@@ -10,14 +18,21 @@ const boundsSweepInterval = 1 << 15
 type entryBounds struct {
 	marks seqSet
 	swept int64 // entries below it are forgotten, and all of them are acknowledged
+
+	unchecked     int // entries added since the size was looked at
+	compactedSize int // in bytes, after the last compaction or any smaller since
 }
 
 func (b *entryBounds) add(e *Entry) {
 	if e.First >= b.swept {
 		b.marks.add(2 * e.First)
 		b.marks.add(2*e.end() - 1)
+		b.unchecked++
 	}
 }
+
+// addUnbatched adds an entry for each sequence of [from, to).
+func (b *entryBounds) addUnbatched(from, to int64) { b.marks.addRange(2*max(from, b.swept), 2*to) }
 
 // endOf returns the end of the entry that holds seq.
 func (b *entryBounds) endOf(seq int64) (int64, bool) {
@@ -42,9 +57,18 @@ func (b *entryBounds) find(seq int64) (first, end int64, ok bool) {
 	return start / 2, mark/2 + 1, true
 }
 
-// startsIn counts the entries that start in [from, to), where from is between two entries.
-func (b *entryBounds) startsIn(from, to int64) int {
-	return (b.marks.count(2*from, 2*to) + 1) / 2
+// countUpTo counts the entries that start in [from, to), where from is between two entries, but stops once it is
+// past a limit. A sequence that is in no known entry counts as one.
+func (b *entryBounds) countUpTo(from, to, limit int64) (count int64) {
+	for from < to && count <= limit {
+		first, end, ok := b.find(from)
+		if !ok || first >= to {
+			return count + to - from
+		}
+		count += first - from + 1
+		from = end
+	}
+	return count
 }
 
 // sweep forgets the entries that lie wholly below the floor.
@@ -57,5 +81,36 @@ func (b *entryBounds) sweep(floor int64) {
 	if ok {
 		b.swept = (mark + 1) / 2
 		b.marks.removeBelow(2 * b.swept)
+	}
+}
+
+// compact forgets the acknowledged entries above the floor, once the marks have doubled in size. Otherwise one
+// message that holds the floor, such as a delayed one, would keep the marks of all that come after it.
+//
+// Each of their sequences becomes an entry of its own. So EntryEnd still has an answer, and the marks form one run.
+func (b *entryBounds) compact(c *cursor.Cursor, position int64) {
+	if b.unchecked < boundsCheckInterval {
+		return
+	}
+	size := b.marks.bytes()
+	b.unchecked, b.compactedSize = 0, min(b.compactedSize, size)
+	if size <= max(smallBounds, 2*b.compactedSize) {
+		return
+	}
+	for from := c.NextAcked(c.Floor()); from < position; {
+		to := c.NextUnacked(from)
+		b.flatten(from, to)
+		from = c.NextAcked(to)
+	}
+	b.marks.compress()
+	b.compactedSize = b.marks.bytes()
+}
+
+// flatten makes an entry of each sequence from the first known edge in [from, to) to the last.
+func (b *entryBounds) flatten(from, to int64) {
+	first, hasFirst := b.marks.next(2 * from)
+	last, hasLast := b.marks.previous(2*to - 1)
+	if hasFirst && hasLast {
+		b.addUnbatched((first+1)/2, (last+1)/2)
 	}
 }

@@ -46,6 +46,9 @@ type Config struct {
 	ImpreciseReads bool
 	// Pull applies to that type only.
 	Pull PullConfig
+	// Delays is optional, and applies to Shared and KeyShared. Without it the dispatcher reads each delayed entry
+	// and keeps its time. It should be a pointer, so that configurations can be compared.
+	Delays DelayIndex
 
 	// Only tests set these limits; withDefaults has their values.
 
@@ -58,7 +61,7 @@ type Config struct {
 	// 100 bytes each. At the limit nothing new is read until some have gone.
 	lookAhead int
 	// maxDelayed is the number of entries that may wait for their time, at about 20 bytes each.
-	// At the limit nothing new is read until some are due.
+	// At the limit nothing new is read until some are due. It doesn't apply with a DelayIndex.
 	maxDelayed int
 }
 

@@ -163,6 +163,7 @@ func (d *Dispatcher) Dispatch(read Read, entries []Entry, now time.Time) []Deliv
 	clear(d.served)
 	d.served = d.served[:0]
 	d.bounds.sweep(d.cursor.Floor())
+	d.bounds.compact(d.cursor, d.position)
 	return d.deliveries
 }
 

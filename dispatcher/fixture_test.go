@@ -1,7 +1,6 @@
 package dispatcher
 
 import (
-	"math"
 	"runtime"
 	"slices"
 	"sort"
@@ -125,7 +124,12 @@ func (r *fixture) waiting() (count int) {
 	return count
 }
 
-func (s *seqSet) len() int { return s.count(0, math.MaxInt64) }
+func (s *seqSet) len() (n int) {
+	for _, p := range s.pages {
+		n += int(p.bits.GetCardinality())
+	}
+	return n
+}
 
 func seqs(s ...int64) []int64 { return s }
 

@@ -134,7 +134,8 @@ type pushModel struct {
 	latest     int64 // the clock may step back; this is the furthest it has been, in milliseconds
 	sticky     bool
 	outOfOrder bool
-	chunked    [2]Entry // the messages whose chunks are being published
+	chunked    [2]Entry     // the messages whose chunks are being published
+	index      *fickleIndex // or nil
 }
 
 type member struct {
@@ -171,7 +172,7 @@ func (m *pushModel) publishSome() {
 	if m.oneIn(40) {
 		e.Count = 70
 	}
-	if m.oneIn(6) {
+	if m.oneIn(6) || m.index != nil && m.oneIn(2) {
 		e.DeliverAt = m.now.UnixMilli() + m.rng.Int64N(50) - 5
 	}
 	if m.oneIn(4) {
@@ -270,6 +271,9 @@ func (m *pushModel) forgetAcked() {
 
 func (m *pushModel) event() {
 	defer m.forgetAcked()
+	if m.index != nil {
+		m.index.event()
+	}
 	ids := m.ids()
 	if len(ids) == 0 {
 		m.joinSome()
@@ -402,7 +406,7 @@ func (m *pushModel) checkState() {
 func (m *pushModel) checkIdle() {
 	limited := false
 	if s, ok := m.strategy.(*shared); ok {
-		limited = !s.canReadOn()
+		limited = !s.canReadOn() || m.index != nil && m.index.reading
 	}
 	for _, e := range m.log {
 		if m.unacked(e) == 0 || m.out[e.First].holder != 0 {
@@ -411,7 +415,7 @@ func (m *pushModel) checkIdle() {
 		if m.Stall(m.end) == StallNone {
 			m.t.Fatalf("%+v is undelivered, and no reason is given", e)
 		}
-		if m.isShared() && (limited || e.Chunk != 0 || e.DeliverAt != 0) {
+		if m.isShared() && (limited || e.Chunk != 0 || e.DeliverAt > m.now.UnixMilli()) {
 			continue
 		}
 		for _, c := range m.Stats().Consumers {
@@ -439,6 +443,9 @@ func (m *pushModel) drain() {
 		m.sticky = false
 	}
 	m.now = m.now.Add(time.Second)
+	if m.index != nil {
+		m.index.reading = false
+	}
 	for id, c := range m.members {
 		m.SetWritable(id, true)
 		m.Flow(id, 1<<20)
@@ -454,6 +461,9 @@ func (m *pushModel) drain() {
 	equal(m.t, "floor", m.cursor.Floor(), m.end)
 	if s, ok := m.strategy.(*shared); ok {
 		left := len(s.tracks) + s.held + len(s.chunks) + len(s.delayed) + m.waiting()
+		if m.index != nil {
+			left += len(m.index.held)
+		}
 		if s.keys != nil {
 			left += len(s.keys.holds) + len(s.keys.blocked)
 		}
@@ -464,32 +474,38 @@ func (m *pushModel) drain() {
 func TestPushTypesMatchModel(t *testing.T) {
 	for kind, seeds := range map[Type]uint64{Exclusive: 40, Failover: 40, Shared: 100, KeyShared: 150} {
 		for seed := range seedCount(seeds) {
-			t.Run(fmt.Sprint(kind, " seed ", seed), func(t *testing.T) {
-				m := &pushModel{members: map[ConsumerID]*member{}, out: map[int64]outEntry{}, nacks: map[int64]int{}}
-				m.world = newWorld(t, seed, func(rng *rand.Rand) Config {
-					return Config{
-						Type: kind, Partition: rng.IntN(3), maxUnacked: 3 << rng.IntN(6),
-						lookAhead: 2 << rng.IntN(8), maxDelayed: 1 << rng.IntN(7), ImpreciseReads: rng.IntN(5) == 0,
-					}
-				})
-				m.sticky = (kind == KeyShared || kind == Exclusive) && m.oneIn(4)
-				m.outOfOrder = m.oneIn(4)
-				m.publishSome()
-				for range 300 {
-					m.event()
-					event := m.event
-					if m.oneIn(2) {
-						event = nil
-					}
-					if m.oneIn(2) && !m.step(event) {
-						m.checkIdle()
-					}
-					if m.oneIn(8) {
-						m.checkState()
-					}
-				}
-				m.drain()
-			})
+			t.Run(fmt.Sprint(kind, " seed ", seed), func(t *testing.T) { runPushModel(t, kind, seed, nil) })
 		}
 	}
+}
+
+func runPushModel(t *testing.T, kind Type, seed uint64, index *fickleIndex) {
+	m := &pushModel{members: map[ConsumerID]*member{}, out: map[int64]outEntry{}, nacks: map[int64]int{}, index: index}
+	m.world = newWorld(t, seed, func(rng *rand.Rand) Config {
+		config := Config{
+			Type: kind, Partition: rng.IntN(3), maxUnacked: 3 << rng.IntN(6),
+			lookAhead: 2 << rng.IntN(8), maxDelayed: 1 << rng.IntN(7), ImpreciseReads: rng.IntN(5) == 0,
+		}
+		if index != nil {
+			index.world, config.Delays = &m.world, index
+		}
+		return config
+	})
+	m.sticky = (kind == KeyShared || kind == Exclusive) && m.oneIn(4)
+	m.outOfOrder = m.oneIn(4)
+	m.publishSome()
+	for range 300 {
+		m.event()
+		event := m.event
+		if m.oneIn(2) {
+			event = nil
+		}
+		if m.oneIn(2) && !m.step(event) {
+			m.checkIdle()
+		}
+		if m.oneIn(8) {
+			m.checkState()
+		}
+	}
+	m.drain()
 }

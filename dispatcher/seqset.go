@@ -19,7 +19,12 @@ type seqPage struct {
 	bits *roaring.Bitmap
 }
 
-const pageSpan = 1 << 32
+const (
+	pageSpan = 1 << 32
+	// shortRange is the length up to which a range is added one number at a time, since AddRange copies a whole
+	// container of runs.
+	shortRange = 16
+)
 
 // search returns the index of the first page that isn't wholly below n, and whether it spans n.
 // There is rarely more than one.
@@ -39,12 +44,28 @@ func (s *seqSet) has(n int64) bool {
 	return ok && s.pages[i].bits.Contains(uint32(n))
 }
 
-func (s *seqSet) add(n int64) {
+func (s *seqSet) add(n int64) { s.pageFor(n).bits.Add(uint32(n)) }
+
+// pageFor returns the page that spans n. If it is new, the caller must add to it.
+func (s *seqSet) pageFor(n int64) seqPage {
 	i, ok := s.search(n)
 	if !ok {
 		s.pages = slices.Insert(s.pages, i, seqPage{base: n &^ (pageSpan - 1), bits: roaring.New()})
 	}
-	s.pages[i].bits.Add(uint32(n))
+	return s.pages[i]
+}
+
+func (s *seqSet) addRange(from, to int64) {
+	if to-from <= shortRange {
+		for ; from < to; from++ {
+			s.add(from)
+		}
+	}
+	for from < to {
+		p := s.pageFor(from)
+		p.bits.AddRange(p.offset(from), p.offset(to))
+		from = p.base + pageSpan
+	}
 }
 
 func (s *seqSet) remove(n int64) {
@@ -53,11 +74,27 @@ func (s *seqSet) remove(n int64) {
 	}
 }
 
-func (s *seqSet) removeBelow(n int64) {
+func (s *seqSet) removeBelow(n int64) { s.removeRange(0, n) }
+
+func (s *seqSet) removeRange(from, to int64) {
 	s.pages = slices.DeleteFunc(s.pages, func(p seqPage) bool {
-		p.bits.RemoveRange(0, p.offset(n))
+		p.bits.RemoveRange(p.offset(from), p.offset(to))
 		return p.bits.IsEmpty()
 	})
+}
+
+// compress stores runs of members as such, where that is smaller.
+func (s *seqSet) compress() {
+	for _, p := range s.pages {
+		p.bits.RunOptimize()
+	}
+}
+
+func (s *seqSet) bytes() (n int) {
+	for _, p := range s.pages {
+		n += int(p.bits.GetSizeInBytes())
+	}
+	return n
 }
 
 // offset returns the place of n in the page, clamped to the page's span.
@@ -90,13 +127,4 @@ func (s *seqSet) previous(n int64) (int64, bool) {
 // hasBelow reports whether any member is less than n.
 func (s *seqSet) hasBelow(n int64) bool {
 	return !s.empty() && s.pages[0].base+int64(s.pages[0].bits.Minimum()) < n
-}
-
-// count returns the number of members in [from, to).
-func (s *seqSet) count(from, to int64) int {
-	var n uint64
-	for _, p := range s.pages {
-		n += p.bits.CardinalityInRange(p.offset(from), p.offset(to))
-	}
-	return int(n)
 }

@@ -24,7 +24,7 @@ func TestSeqSetMatchesSortedSlice(t *testing.T) {
 			i, has := slices.BinarySearch(want, n)
 			equal(t, "has", set.has(n), has)
 			equal(t, "hasBelow", set.hasBelow(n), i > 0)
-			equal(t, "count", set.count(n, base+span), len(want)-i)
+			equal(t, "length", set.len(), len(want))
 			next, ok := set.next(n)
 			equal(t, "next is right", ok == (i < len(want)) && (!ok || next == want[i]), true)
 			previous, ok := set.previous(n - 1)
@@ -33,6 +33,19 @@ func TestSeqSetMatchesSortedSlice(t *testing.T) {
 			case round%1000 == 999:
 				set.removeBelow(n)
 				want = want[i:]
+			case round%500 == 250:
+				to := n + rng.Int64N(1<<rng.IntN(18))
+				j, _ := slices.BinarySearch(want, to)
+				want = slices.Delete(want, i, j)
+				if round%1000 == 250 {
+					set.removeRange(n, to)
+					break
+				}
+				set.addRange(n, to)
+				for added := n; added < to; added++ {
+					want = append(want, added)
+				}
+				slices.Sort(want)
 			case has && round%8 == 0:
 				set.remove(n)
 				want = slices.Delete(want, i, i+1)

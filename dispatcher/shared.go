@@ -5,9 +5,14 @@ import (
 	"time"
 )
 
+// maxAckWalk is the length of an acknowledged range above which it may be quicker to look at every track than at
+// every entry in the range.
+const maxAckWalk = 1 << 16
+
 // shared serves Shared and KeyShared. An unacknowledged entry below the position is in exactly one of three places:
 // it has a track, it is delayed, or it has come due and is in the common queue. Entries in the last two have no
-// track, so that millions of them stay cheap.
+// track, so that millions of them stay cheap. A [DelayIndex] releases entries to all its dispatchers alike, so with
+// one the common queue may also name entries that are elsewhere. They are dropped when they reach its head.
 type shared struct {
 	*Dispatcher
 	tracks map[int64]*track // by first sequence
@@ -15,8 +20,12 @@ type shared struct {
 	queue  seqSet           // entries that have come due, and those that any consumer may take
 	turn   int              // the index in consumers at which the rotation goes on
 
-	delayed timers // in Unix milliseconds
-	clock   int64  // the time up to which delayed entries have moved to the queue
+	// Without a DelayIndex, delayed has the entries that wait for their time, in Unix milliseconds, and clock is
+	// the time up to which they have moved to the queue.
+	delayed timers
+	clock   int64
+	// amongDelayed says that the last entry that was looked at had to wait, so that the next ones may have to.
+	amongDelayed bool
 
 	chunks map[uint64]trackList // the unacknowledged chunks of each message
 	keys   *keyTable            // nil for Shared
@@ -33,7 +42,7 @@ func newShared(d *Dispatcher) *shared {
 
 func (s *shared) reset() {
 	s.tracks, s.chunks = map[int64]*track{}, map[uint64]trackList{}
-	s.held, s.queue, s.delayed = 0, seqSet{}, nil
+	s.held, s.queue, s.delayed, s.amongDelayed = 0, seqSet{}, nil, false
 	for _, c := range s.consumers {
 		c.unacked, c.queue = 0, seqSet{}
 	}
@@ -92,20 +101,6 @@ func (s *shared) redeliver(c *consumer, firsts []int64) {
 	s.takeBack(returned)
 }
 
-func (s *shared) advance(now time.Time) {
-	s.clock = now.UnixMilli()
-	for t, ok := s.delayed.popDue(s.clock); ok; t, ok = s.delayed.popDue(s.clock) {
-		s.queue.add(t.seq)
-	}
-}
-
-func (s *shared) deadline() (time.Time, bool) {
-	if len(s.delayed) == 0 {
-		return time.Time{}, false
-	}
-	return time.UnixMilli(s.delayed[0].at), true
-}
-
 // canTrack reports whether the look-ahead has room for one more entry.
 func (s *shared) canTrack() bool { return len(s.tracks)-s.held < s.config.lookAhead }
 
@@ -134,27 +129,49 @@ func (s *shared) plan(end int64) (Read, bool) {
 		oldest, oldestWanted = &s.queue, wanted
 	}
 	if oldest != nil {
-		return s.replayRead(oldest, oldestWanted), true
+		read := s.replayRead(oldest, oldestWanted)
+		if s.tracks[read.From] == nil && s.leaveToIndex(read.From) {
+			return Read{}, false
+		}
+		return read, true
 	}
 	if !s.canReadOn() {
 		return Read{}, false
 	}
-	return s.freshRead(wanted, end)
+	read, ok := s.freshReadAroundHeld(wanted, end)
+	if !ok || s.leaveToIndex(read.From) {
+		return Read{}, false
+	}
+	return read, true
 }
 
 // canTakeQueued reports whether the common queue may be read. For KeyShared its entries may turn
 // out to be for a consumer that is stuck, so they are subject to the look-ahead.
 func (s *shared) canTakeQueued() bool { return s.keys == nil || s.canTrack() }
 
-// queueHead returns the first entry of the common queue, after dropping any that were
-// acknowledged while they had no track.
+// queueHead returns the first entry of the common queue, after dropping any that don't belong there.
 func (s *shared) queueHead() (int64, bool) {
 	for {
 		first, ok := s.queue.next(0)
-		if !ok || !s.entryAcked(first) {
-			return first, ok
+		if !ok {
+			return 0, false
 		}
-		s.queue.remove(first)
+		if t := s.tracks[first]; t != nil {
+			if t.state == queued && t.consumer == nil {
+				return first, true
+			}
+			s.queue.remove(first)
+			continue
+		}
+		switch start, end, held := s.nextHeld(first); {
+		case held && start == first: // They were released early, and will be released again.
+			s.queue.removeRange(start, end)
+			s.amongDelayed = true
+		case s.entryAcked(first):
+			s.queue.remove(first)
+		default:
+			return first, true
+		}
 	}
 }
 
@@ -205,13 +222,12 @@ func (s *shared) startTracking(e *Entry) *track {
 	unacked := s.cursor.Unacked(e.First, e.end())
 	switch {
 	case unacked == 0:
-	case e.DeliverAt > 0 && e.DeliverAt > s.clock:
-		// The clock is that of the last NextRead, so that an entry can't overtake one with the same delivery time
-		// that is still among the delayed.
-		s.delayed.push(timer{at: e.DeliverAt, seq: e.First})
+	case s.delay(e):
+		s.amongDelayed = true
 	case e.DeliverAt > 0 && s.queue.hasBelow(e.First):
 		s.queue.add(e.First) // it must not overtake an earlier entry that has already come due
 	default:
+		s.amongDelayed = false
 		return s.newTrack(e, unacked)
 	}
 	return nil
@@ -239,6 +255,12 @@ func (s *shared) ack(from, to int64) {
 		s.ackTrack(t, t.unacked)
 		return
 	}
+	if to-from > max(maxAckWalk, int64(len(s.tracks))) {
+		for _, t := range s.tracksWhere(func(t *track) bool { return t.first < to && from < t.end }) {
+			s.ackTrack(t, s.cursor.Unacked(max(t.first, from), min(t.end, to)))
+		}
+		return
+	}
 	for seq := from; seq < to && len(s.tracks) > 0; {
 		first, end, ok := s.bounds.find(seq)
 		if !ok || first >= to {
@@ -252,7 +274,7 @@ func (s *shared) ack(from, to int64) {
 }
 
 func (s *shared) stall(end int64) Stall {
-	if i := slices.IndexFunc(s.consumers, func(c *consumer) bool { return !c.queue.empty() }); i >= 0 {
+	if i := slices.IndexFunc(s.consumers, func(c *consumer) bool { return !c.queue.empty() && !s.ready(c) }); i >= 0 {
 		return s.obstacle(s.consumers[i])
 	}
 	if _, queued := s.queueHead(); (queued || s.Position() < end) && s.firstReady() < 0 {
@@ -261,14 +283,14 @@ func (s *shared) stall(end int64) Stall {
 	if s.keys != nil && len(s.keys.blocked) > 0 {
 		return s.keys.stall()
 	}
-	if len(s.delayed) > 0 {
+	if _, queued := s.queueHead(); s.countDelayed() > 0 || s.amongDelayed && (queued || s.position < end) {
 		return StallDelayed
 	}
 	return StallNone
 }
 
 func (s *shared) count(stats *Stats) {
-	stats.Delayed = len(s.delayed)
+	stats.Delayed = s.countDelayed()
 	for _, c := range s.consumers {
 		stats.Unacked += c.unacked
 	}

@@ -73,11 +73,11 @@ func (d *Dispatcher) replayRead(queue *seqSet, entries int) Read {
 		if !known || !ok {
 			break
 		}
-		step := max(d.bounds.startsIn(end, next+1), 1)
-		if step > maxReplayGap+1 || read.MaxEntries+step > d.config.maxReadEntries {
+		step := max(d.bounds.countUpTo(end, next+1, maxReplayGap+1), 1)
+		if step > maxReplayGap+1 || read.MaxEntries+int(step) > d.config.maxReadEntries {
 			break
 		}
-		read.MaxEntries += step
+		read.MaxEntries += int(step)
 		seq = next
 	}
 	return read
