@@ -24,6 +24,7 @@ var layers = [][]string{
 	{"broker/internal/jetstream"},
 	{"broker/internal/registry"},
 	{"broker/internal/catalog"},
+	{"broker/internal/topic/delay"},
 	{"broker/internal/topic/dedup", "broker/internal/topic/retention"}, // so the core can't import an extension
 	{"broker/internal/topic/age"},
 	{"broker/internal/topic"},

@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/delay"
 	"github.com/weir/weir/broker/internal/topic/retention"
 	"github.com/weir/weir/metadata"
 )
@@ -195,7 +196,7 @@ func (n *Node) serveTopics() error {
 		Clock:           n.clock,
 		Sched:           sched.Real{},
 		Log:             n.log.Named("topic"),
-		Features:        []topic.Feature{&n.dedup, retention.Feature{}, new(jetstream.Feature)},
+		Features:        []topic.Feature{&n.dedup, retention.Feature{}, new(delay.Feature), new(jetstream.Feature)},
 	}
 	n.topics = registry.New(hooks.Apply(n.hooks.Registry, registry.Config{
 		Self:    n.config.NodeID,

@@ -145,7 +145,7 @@ func collectMemory(srv *Server, out sink) {
 	}
 	for name, s := range map[string]*budget.Share{
 		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled,
-		"volatile": plan.Volatile,
+		"volatile": plan.Volatile, "delays": plan.Delays,
 	} {
 		share(name, s.Used(), s.Limit())
 	}

@@ -14,6 +14,9 @@ type Plan struct {
 	Stalled *Share
 	// Volatile holds the recent messages of non-persistent topics.
 	Volatile *Share
+	// Delays holds the indexes of delayed messages, on top of the limit. Nobody waits for it: an index that has no
+	// room reads more.
+	Delays *Share
 
 	// The caches keep their own counts, in bytes.
 	WriteCache, TailCache, ReadCache int64
@@ -28,6 +31,7 @@ func Divide(limit int64) *Plan {
 		Reads:      NewShare(percent(12)),
 		Stalled:    NewShare(percent(13)),
 		Volatile:   NewShare(percent(2)),
+		Delays:     NewShare(percent(5)),
 		WriteCache: percent(25),
 		TailCache:  percent(15),
 		ReadCache:  percent(10),

@@ -20,6 +20,12 @@ type consumers struct {
 	lastID, active dispatcher.ConsumerID
 }
 
+// delayIndex is the extension that keeps the delivery times for all of a topic's subscriptions.
+type delayIndex interface {
+	Extension
+	dispatcher.DelayIndex
+}
+
 // attachConsumer makes one attempt. On failure it may name a consumer that is in the way.
 func (ss *Subscriptions) attachConsumer(c *Consumer, o SubscribeOptions, start int64) (rival *Consumer, err error) {
 	l, s := ss.topic, ss.Get(o.Subscription)
@@ -69,6 +75,7 @@ func (cs *consumers) attach(c *Consumer, options SubscribeOptions) (rival *Consu
 		}
 		cs.Serve(cs, dispatcher.Config{
 			Type: options.Type, Partition: t.name.Partition(), ImpreciseReads: t.env.ImpreciseReads,
+			Delays: ExtensionOf[delayIndex](t),
 		})
 	}
 	cs.lastID++

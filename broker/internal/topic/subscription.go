@@ -62,6 +62,9 @@ func (s *Subscription) Cursor() *cursor.Cursor { return s.cursor }
 // Sink returns what takes the subscription's messages, or nil.
 func (s *Subscription) Sink() Sink { return s.sink }
 
+// Dispatcher returns what Serve last returned, or nil.
+func (s *Subscription) Dispatcher() *dispatcher.Dispatcher { return s.dispatcher }
+
 // Serve gives the subscription to a sink, and returns a new dispatcher over its cursor.
 func (s *Subscription) Serve(sink Sink, config dispatcher.Config) *dispatcher.Dispatcher {
 	config.Cursor = s.cursor
