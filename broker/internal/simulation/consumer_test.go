@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/simulation/world"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/dispatcher"
@@ -15,7 +14,7 @@ import (
 
 var consumerEvents = []string{
 	"Exclusive", "Failover", "Shared", "Key_Shared", "cumulative ack", "partial ack", "partial delivery",
-	"negative ack", "full connection", "empty backlog", "delayed delivery",
+	"negative ack", "full connection", "empty backlog",
 }
 
 var subscriptionTypes = map[dispatcher.Type]string{
@@ -128,12 +127,7 @@ func (c *consumer) Deliver(d topic.Delivery) bool {
 		m.failf("%s gets sequence %d out of order, or once it is closed", c.name, d.Entry.First())
 	}
 	c.next = d.Entry.End()
-	if info, _ := message.Peek(d.Entry.Body()); info.DeliverAt > 0 && !c.ordered() { // Its producer has checked it.
-		s.Reached["delayed delivery"]++
-		if n.Sched.Now().UnixMilli() < info.DeliverAt {
-			m.failf("%s gets sequence %d before its time", c.name, d.Entry.First())
-		}
-	}
+	c.checkDeliveryTime(d)
 	for i, message := range m.checkEntry(d.Entry) {
 		if d.Unacked != nil && d.Unacked[0]&(1<<i) == 0 {
 			s.Reached["partial delivery"]++

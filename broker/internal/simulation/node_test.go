@@ -14,6 +14,7 @@ import (
 	"github.com/weir/weir/broker/internal/simulation/world"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/dedup"
+	"github.com/weir/weir/broker/internal/topic/delay"
 	"github.com/weir/weir/broker/internal/topic/retention"
 	"github.com/weir/weir/metadata"
 )
@@ -51,7 +52,9 @@ func (s *simulation) startNode(p *world.Process) {
 	env := &topic.Env{
 		State: p.State(), MetadataChanged: p.Changed, Ledgers: p.Ledgers, Memory: p.Memory,
 		Clock: p.Clock, Sched: p.Sched, Log: p.Log,
-		Features: []topic.Feature{new(dedup.Feature), retention.Feature{}, new(jetstream.Feature), observers{n}},
+		Features: []topic.Feature{
+			new(dedup.Feature), retention.Feature{}, new(delay.Feature), new(jetstream.Feature), observers{n},
+		},
 	}
 	n.topics = registry.New(registry.Config{
 		Self: p.Name, Env: env, Catalog: n.catalog, Owner: n.owner, LowDisk: s.lowDisk,

@@ -33,6 +33,7 @@ type producer struct {
 	name, role string
 	// Some clients give the highest id of a batch, and some applications choose ids with gaps and out of order.
 	givesHighestID, shuffles bool
+	delays                   delays
 
 	nextID int64
 	// skipped has the ids that it has passed over, and may use later.
@@ -69,6 +70,7 @@ func addProducers(m *logModel) {
 	}...) {
 		s.workloads = append(s.workloads, &producer{
 			log: m, name: nameAndRole[0], role: nameAndRole[1], givesHighestID: s.Chance(0.5), shuffles: s.Chance(0.6),
+			delays: drawDelays(s.World),
 		})
 	}
 }
@@ -151,8 +153,9 @@ func (p *producer) encode(members []*numbered) []byte {
 		if p.givesHighestID {
 			head = number(head, highestID, highest)
 		}
-	} else if s.Chance(0.2) {
-		head = number(head, deliverAt, s.Sim.Now().Add(s.UpTo(2*time.Second)).UnixMilli())
+	}
+	if at, ok := p.delays.next(s); ok {
+		head = number(head, deliverAt, at.UnixMilli())
 	}
 	data := binary.BigEndian.AppendUint32(make([]byte, message.ChecksumSize), uint32(len(head)))
 	data = slices.Concat(data, head, body)

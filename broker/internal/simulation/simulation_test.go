@@ -37,7 +37,8 @@ func addPulsarTopic(s *simulation) {
 // rareEvents must each be reached by some seed of a large run.
 var rareEvents = slices.Concat(
 	[]string{"version 1", "version 2", "upgrade", "takeover", "power cut inside a write", "idle minutes"},
-	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents, removedEvents,
+	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents,
+	removedEvents, delayEvents,
 )
 
 func TestSimulation(t *testing.T) { world.RunSeeds(t, simulate, rareEvents) }
@@ -140,6 +141,9 @@ func (s *simulation) finishRound() {
 		for _, n := range s.Nodes {
 			if n.Up != nil && n.Up.Ledgers.Stats().TailBytes > 0 {
 				return n.Name + " holds entries in its tail cache"
+			}
+			if n.Up != nil && n.Up.Memory.Delays.Used() > 0 {
+				return n.Name + " keeps an index of delayed messages"
 			}
 			for i := 0; n.Up != nil && i < len(n.Up.Memory.Shares()); i++ {
 				if used := n.Up.Memory.Shares()[i].Used(); used > 0 {
