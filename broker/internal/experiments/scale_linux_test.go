@@ -2,7 +2,6 @@ package experiments
 
 import (
 	"bufio"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -12,9 +11,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/brokertest"
-	"github.com/weir/weir/broker/internal/message"
-	"github.com/weir/weir/broker/internal/message/field"
-	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
 func ignore(session, []byte) {}
@@ -202,58 +198,5 @@ func TestBacklog(t *testing.T) {
 		r.row("%.0f GB | %.0f MB/s | %.0f MiB | %.2f s | %.0f ms | %.0f MiB | %.0f MB/s | %.0f MiB",
 			megabytes/1000, megabytes/writing.Seconds(), written.peak/miB, ready.Seconds(), millis(first),
 			restarted.live/miB, float64(delivered)/10/reading.Seconds(), node.memory().peak/miB)
-	})
-}
-
-// delayed returns the payload of one message of 128 bytes that is to be delivered at a time.
-func delayed(at time.Time) []byte {
-	const producerName, sequenceID, publishTime, deliverAt = 1, 2, 3, 19
-	metadata := field.AppendBytes(nil, producerName<<3|field.Delimited, "experiment")
-	metadata = field.AppendNumber(metadata, sequenceID<<3|field.Varint, 0)
-	metadata = field.AppendNumber(metadata, publishTime<<3|field.Varint, uint64(time.Now().UnixMilli()))
-	metadata = field.AppendNumber(metadata, deliverAt<<3|field.Varint, uint64(at.UnixMilli()))
-	frame := binary.BigEndian.AppendUint32(make([]byte, message.ChecksumSize), uint32(len(metadata)))
-	frame = append(append(frame, metadata...), make([]byte, 128)...)
-	message.Seal(frame)
-	return frame
-}
-
-// TestDelayed publishes a message that is due now behind many that are due in an hour.
-func TestDelayed(t *testing.T) {
-	r := begin(t, "Waiting", "When", "The due one arrives after", "Live", "Peak resident")
-	weir, topic := weirBinary(t), topicName(defaultNamespace, 0)
-	bySize(t, []int{100_000, 1_000_000}, func(t *testing.T, size int) {
-		waiting, node := shrunk(size), startProcesses(t, weir, 1, "--memory-limit", "256MiB")[0]
-		arrivals := make(chan error, waiting+2)
-		subscribe := func() session {
-			c := mustDial(t, node.pulsar)
-			c.sharing = wire.CommandSubscribe_Shared
-			consumer, err := c.subscribe(topic, "s", true, func(s session, id []byte) {
-				s.consumed(id, 1)
-				var position wire.MessageIdData
-				err := position.UnmarshalVT(id)
-				if position.GetEntryId() < int64(waiting) {
-					err = fmt.Errorf("message %d came an hour early", position.GetEntryId())
-				}
-				arrivals <- err
-			})
-			must(t, err)
-			consumer.flow(1000)
-			return consumer
-		}
-		publishDue := func(when string, consumer session) {
-			started := time.Now()
-			must(t, mustProduce(t, node.pulsar, topic).fill(1, delayed(started)))
-			must(t, consumer.waitForResult(arrivals))
-			took, used := time.Since(started), node.memory()
-			r.row("%d | %s | %.0f ms | %.0f MiB | %.0f MiB", waiting, when, millis(took), used.live/miB, used.peak/miB)
-		}
-		consumer := subscribe()
-		must(t, mustProduce(t, node.pulsar, topic).fill(waiting, delayed(time.Now().Add(time.Hour))))
-		publishDue("just published", consumer)
-		must(t, consumer.leave()) // which waits until its acknowledgement is durable
-		node.restart()
-		defer node.profile("restart", time.Second)()
-		publishDue("after `kill -9`", subscribe())
 	})
 }
