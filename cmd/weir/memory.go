@@ -1,14 +1,12 @@
 package main
 
 import (
-	"io/fs"
 	"os"
-	"path"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
-	"strconv"
-	"strings"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
 )
 
 const (
@@ -24,33 +22,17 @@ const (
 )
 
 // defaultMemoryLimit is a quarter of what the machine or container allows, at most 1 GiB.
-func defaultMemoryLimit() int64 {
-	allowed := cgroupMemory(os.DirFS("/"), physicalMemory())
-	return min(max(allowed/4, minDefaultMemory), maxDefaultMemory)
-}
+func defaultMemoryLimit() int64 { return quarterOfLeast(memlimit.FromSystem, memlimit.FromCgroup) }
 
-// cgroupMemory lowers allowed to the tightest limit on this process's control group and its ancestors.
-func cgroupMemory(root fs.FS, allowed int64) int64 {
-	memberships, _ := fs.ReadFile(root, "proc/self/cgroup")
-	for line := range strings.Lines(string(memberships)) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		mount, file := "sys/fs/cgroup", "memory.max"
-		if len(fields) == 3 && strings.Contains(fields[1], "memory") {
-			mount, file = "sys/fs/cgroup/memory", "memory.limit_in_bytes"
-		} else if len(fields) != 3 || fields[1] != "" {
-			continue
-		}
-		for group := path.Join("/", fields[2]); ; group = path.Dir(group) {
-			text, _ := fs.ReadFile(root, path.Join(mount, group, file))
-			if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit > 0 {
-				allowed = min(allowed, limit)
-			}
-			if group == "/" {
-				break
-			}
+// quarterOfLeast passes over a source that fails, as the control group does where there is none or it has no limit.
+func quarterOfLeast(sources ...memlimit.Provider) int64 {
+	limit := uint64(maxDefaultMemory)
+	for _, source := range sources {
+		if allowed, err := source(); err == nil {
+			limit = min(limit, allowed/4)
 		}
 	}
-	return allowed
+	return max(int64(limit), minDefaultMemory)
 }
 
 // paceGC keeps resident memory under twice the limit. Go's runtime gets 1.5 times the limit, and the rest is for the
@@ -75,12 +57,18 @@ func followScanWork(most int) {
 	runtime.AddCleanup(new(*byte), followScanWork, most)
 }
 
-// followHeap sets Go's soft limit, now and after each collection. The memory limit doesn't cover topics and
-// connections, and if the soft limit were below what they need, Go would collect without pause. So for each byte
-// that is needed beyond the memory limit, the soft limit allows one more byte of garbage.
+// followHeap sets Go's soft limit, now and after each collection.
 func followHeap(limit int64) {
-	debug.SetMemoryLimit(max(limit+max(limit/2, minHeapHeadroom), 2*neededMemory()-limit))
+	debug.SetMemoryLimit(softLimit(limit, neededMemory()))
 	runtime.AddCleanup(new(*byte), followHeap, limit) // the next collection finds it unreachable
+}
+
+// softLimit is 1.5 times the memory limit for as long as that leaves room for garbage. It must stay above what is
+// needed, or Go would collect without pause. So it always allows an eighth of the limit as garbage. What is needed
+// beyond that is topics and connections, which are costly to scan, so each byte of it allows a byte of garbage.
+func softLimit(limit, needed int64) int64 {
+	usual := limit + max(limit/2, minHeapHeadroom)
+	return max(usual, needed+max(limit/8, minHeapHeadroom/2, needed-usual))
 }
 
 // neededMemory is what counts against the soft limit and is not garbage.

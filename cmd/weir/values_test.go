@@ -4,7 +4,6 @@ import (
 	"maps"
 	"strings"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	"github.com/weir/weir/metadata"
@@ -74,33 +73,6 @@ func FuzzFlagValues(f *testing.F) {
 			t.Errorf("position %v", p)
 		}
 	})
-}
-
-func TestCgroupMemory(t *testing.T) {
-	for name, c := range map[string]struct {
-		files map[string]string
-		want  int64
-	}{
-		"none": {nil, 1000},
-		"v2, limited by a parent": {map[string]string{
-			"proc/self/cgroup": "0::/a/b\n", "sys/fs/cgroup/a/b/memory.max": "max\n",
-			"sys/fs/cgroup/a/memory.max": "300\n",
-		}, 300},
-		"v2, above the machine": {map[string]string{
-			"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "5000\n",
-		}, 1000},
-		"v1, mounted at its own group": {map[string]string{
-			"proc/self/cgroup": "5:cpu:/x\n4:memory:/docker/x\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "200\n",
-		}, 200},
-	} {
-		root := fstest.MapFS{}
-		for path, content := range c.files {
-			root[path] = &fstest.MapFile{Data: []byte(content)}
-		}
-		if got := cgroupMemory(root, 1000); got != c.want {
-			t.Errorf("%s: got %d, want %d", name, got, c.want)
-		}
-	}
 }
 
 func TestPrintable(t *testing.T) {
