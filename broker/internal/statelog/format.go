@@ -3,6 +3,7 @@ package statelog
 import (
 	"encoding/binary"
 	"encoding/json"
+	"iter"
 	"slices"
 
 	"github.com/weir/weir/broker/internal/entry"
@@ -32,13 +33,37 @@ const (
 type Kind byte
 
 // Commit is records that become durable together.
-type Commit struct{ data []byte }
+type Commit struct {
+	// Its bytes are those of parts, and then data.
+	parts [][]byte
+	data  []byte
+}
 
 // Add appends a record.
 func (c *Commit) Add(kind Kind, name string, data []byte) {
+	c.addHead(kind, name, len(data))
+	c.data = append(c.data, data...)
+}
+
+// AddShared appends a record whose data is the parts, without copying them. So they must never change.
+func (c *Commit) AddShared(kind Kind, name string, parts ...[]byte) {
+	c.addHead(kind, name, totalSize(parts))
+	c.parts, c.data = append(append(c.parts, c.data), parts...), nil
+}
+
+func (c *Commit) addHead(kind Kind, name string, size int) {
 	c.data = append(c.data, byte(kind))
 	c.data = append(binary.AppendUvarint(c.data, uint64(len(name))), name...)
-	c.data = append(binary.AppendUvarint(c.data, uint64(len(data))), data...)
+	c.data = binary.AppendUvarint(c.data, uint64(size))
+}
+
+func (c *Commit) size() int { return totalSize(c.parts) + len(c.data) }
+
+func totalSize(parts [][]byte) (size int) {
+	for _, part := range parts {
+		size += len(part)
+	}
+	return size
 }
 
 // JSON encodes the data of a record. It panics if the value has a field that JSON can't hold.
@@ -50,21 +75,33 @@ func JSON(value any) []byte {
 	return data
 }
 
-// pieces returns the entries of a commit, which must not be empty.
-func (c *Commit) pieces(snapshot bool) []entry.Entry {
-	var entries []entry.Entry
-	for piece := range slices.Chunk(c.data, pieceBytes) {
-		e := entry.Alloc(headerSize + len(piece))
-		e.Body()[0] = format
-		if snapshot {
-			e.Body()[1] = snapshotPiece
+// pieces yields the entries of a commit, and makes each only when it is asked for.
+func (c *Commit) pieces(snapshot bool) iter.Seq[entry.Entry] {
+	return func(yield func(entry.Entry) bool) {
+		parts, flags := append(slices.Clone(c.parts), c.data), firstPiece
+		for left := c.size(); left > 0; flags = 0 {
+			size := min(left, pieceBytes)
+			left -= size
+			if left == 0 {
+				flags |= lastPiece
+			}
+			if snapshot {
+				flags |= snapshotPiece
+			}
+			e := entry.Alloc(headerSize + size)
+			e.Body()[0], e.Body()[1] = format, flags
+			for room := e.Body()[headerSize:]; len(room) > 0; {
+				n := copy(room, parts[0])
+				room, parts[0] = room[n:], parts[0][n:]
+				if len(parts[0]) == 0 {
+					parts = parts[1:]
+				}
+			}
+			if !yield(e) {
+				return
+			}
 		}
-		copy(e.Body()[headerSize:], piece)
-		entries = append(entries, e)
 	}
-	entries[0].Body()[1] |= firstPiece
-	entries[len(entries)-1].Body()[1] |= lastPiece
-	return entries
 }
 
 // cutField splits a field that has its length in front from what follows it.

@@ -28,7 +28,7 @@ func (n *names) Apply(kind Kind, name string, _ []byte) error {
 func commitOf(kind Kind, name string, pieces int, snapshot bool) []entry.Entry {
 	var c Commit
 	c.Add(kind, name, make([]byte, (pieces-1)*pieceBytes))
-	return c.pieces(snapshot)
+	return slices.Collect(c.pieces(snapshot))
 }
 
 func replayPieces(commits ...[]entry.Entry) (restored names, err error) {
@@ -62,6 +62,24 @@ func TestCommitCountsOnlyOnceItIsWhole(t *testing.T) {
 		if got, err := replayPieces(test.log...); err != nil || !slices.Equal(got, test.want) {
 			t.Errorf("%s: got %v and %v, want %v", name, got, err, test.want)
 		}
+	}
+}
+
+func TestSharedRecordsHaveTheBytesOfCopiedOnes(t *testing.T) {
+	long := []byte(strings.Repeat("0123456", pieceBytes/3))
+	var copied, shared Commit
+	for _, name := range []string{"a", "b"} {
+		copied.Add('n', name, long)
+		shared.AddShared('n', name, long[:10], nil, long[10:])
+		copied.Add('n', "between", long[:5])
+		shared.Add('n', "between", long[:5])
+	}
+	pieces := slices.Collect(shared.pieces(true))
+	if !slices.EqualFunc(pieces, slices.Collect(copied.pieces(true)), slices.Equal) {
+		t.Error("the entries differ")
+	}
+	if got, err := replayPieces(pieces); err != nil || !slices.Equal(got, names{"a", "between", "b", "between"}) {
+		t.Errorf("restored %v and %v", got, err)
 	}
 }
 

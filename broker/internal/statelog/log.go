@@ -120,6 +120,12 @@ func (l *Log) Changed() {
 	})
 }
 
+// WantSnapshot makes the next commit a snapshot, so that what a section has forgotten leaves the log.
+func (l *Log) WantSnapshot() {
+	l.snapshotWanted = true
+	l.Changed()
+}
+
 func (l *Log) stopTimer() {
 	if l.timer != nil {
 		l.timer.Stop()
@@ -177,14 +183,14 @@ func (l *Log) commit() error {
 			callbacks = append(callbacks, onDurable)
 		}
 	}
-	if len(c.data) == 0 {
+	if c.size() == 0 {
 		return nil
 	}
 	start, end, err := l.write(&c, snapshot)
 	if err != nil {
 		return err
 	}
-	l.layout.add(start, end, len(c.data), snapshot)
+	l.layout.add(start, end, c.size(), snapshot)
 	for _, onDurable := range callbacks {
 		onDurable()
 	}
@@ -195,15 +201,19 @@ func (l *Log) commit() error {
 func (l *Log) write(c *Commit, snapshot bool) (start, end int64, err error) {
 	l.config.Lock.Unlock()
 	defer l.config.Lock.Lock()
-	pieces := c.pieces(snapshot)
+	var first, last entry.Entry
 	// The storage answers in order and fails all that follows a failure, so the last answer stands for all.
 	err = sched.AwaitError(context.Background(), l.config.Sched, func(done func(error)) {
-		for i, piece := range pieces {
+		for piece := range c.pieces(snapshot) {
 			if err := l.config.Memory.Acquire(l.config.Context, int64(len(piece))); err != nil {
 				done(err)
 				return
 			}
-			if i < len(pieces)-1 {
+			if first == nil {
+				first = piece
+			}
+			last = piece
+			if piece.Body()[1]&lastPiece == 0 {
 				l.storage.Append(piece, func(error) {})
 			} else {
 				l.storage.Append(piece, done)
@@ -213,7 +223,7 @@ func (l *Log) write(c *Commit, snapshot bool) (start, end int64, err error) {
 	if err != nil {
 		return 0, 0, errkind.NotOwner.Errorf("write the state log of topic %s: %v", l.config.Name, err)
 	}
-	return pieces[0].First(), pieces[len(pieces)-1].End(), nil
+	return first.First(), last.End(), nil
 }
 
 func (l *Log) snapshotDue() bool {

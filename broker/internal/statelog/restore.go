@@ -46,8 +46,8 @@ func (l *Log) Restore(ctx context.Context, storage Storage) error {
 type replay struct {
 	sections []Section
 	layout   layout
-	// commit is the one being put together, which began at start. Its next piece must have the sequence next.
-	commit      []byte
+	// pieces are those of the commit that began at start. Its next piece must have the sequence next.
+	pieces      [][]byte
 	start, next int64
 }
 
@@ -104,21 +104,21 @@ func (r *replay) addPiece(e entry.Entry) error {
 		return fmt.Errorf("its flags %#x are from a newer version of Weir", unknown)
 	}
 	if flags&firstPiece != 0 {
-		r.commit, r.start = r.commit[:0], e.First() // This drops a commit that a crash cut short.
-	} else if len(r.commit) == 0 || e.First() != r.next {
+		r.pieces, r.start = nil, e.First() // This drops a commit that a crash cut short.
+	} else if len(r.pieces) == 0 || e.First() != r.next {
 		return nil // The commit's start was trimmed or lost.
 	}
-	r.commit, r.next = append(r.commit, body[headerSize:]...), e.End()
+	r.pieces, r.next = append(r.pieces, body[headerSize:]), e.End()
 	if flags&lastPiece == 0 {
 		return nil
 	}
-	commit := r.commit
-	r.commit = r.commit[:0]
-	r.layout.add(r.start, e.End(), len(commit), flags&snapshotPiece != 0)
+	pieces := r.pieces
+	r.pieces = nil
+	r.layout.add(r.start, e.End(), totalSize(pieces), flags&snapshotPiece != 0)
 	if flags&snapshotPiece != 0 {
 		r.resetSections()
 	}
-	return r.applyCommit(commit)
+	return r.applyCommit(pieces...)
 }
 
 func (r *replay) resetSections() {
@@ -127,19 +127,35 @@ func (r *replay) resetSections() {
 	}
 }
 
-func (r *replay) applyCommit(commit []byte) error {
-	for len(commit) > 0 {
-		name, rest, nameOK := cutField(commit[1:])
-		data, rest, dataOK := cutField(rest)
-		if !nameOK || !dataOK {
-			return errors.New("a record is cut short")
+// applyCommit lets go of each piece as it goes, so that a large snapshot and its state aren't both in memory.
+func (r *replay) applyCommit(pieces ...[]byte) (err error) {
+	var rest []byte
+	for i := range pieces {
+		rest, pieces[i] = append(rest, pieces[i]...), nil
+		if rest, err = r.applyRecords(rest); err != nil {
+			return err
 		}
-		if err := r.applyRecord(Kind(commit[0]), string(name), data); err != nil {
-			return fmt.Errorf("record %q: %w", commit[0], err)
-		}
-		commit = rest
+	}
+	if len(rest) > 0 {
+		return errors.New("a record is cut short")
 	}
 	return nil
+}
+
+// applyRecords applies the whole records that b starts with, and returns what follows them.
+func (r *replay) applyRecords(b []byte) ([]byte, error) {
+	for len(b) > 0 {
+		name, rest, nameOK := cutField(b[1:])
+		data, rest, dataOK := cutField(rest)
+		if !nameOK || !dataOK {
+			break
+		}
+		if err := r.applyRecord(Kind(b[0]), string(name), data); err != nil {
+			return nil, fmt.Errorf("record %q: %w", b[0], err)
+		}
+		b = rest
+	}
+	return b, nil
 }
 
 func (r *replay) applyRecord(kind Kind, name string, data []byte) error {
