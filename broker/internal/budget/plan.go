@@ -20,6 +20,17 @@ type Plan struct {
 
 	// The caches keep their own counts, in bytes.
 	WriteCache, TailCache, ReadCache int64
+
+	// The rest comes on top of the limit, out of the second half of the bound on the process.
+
+	// Unpacking holds what is read and decompressed so that the broker can look into it. Whoever holds some of it
+	// waits for no share and no client.
+	Unpacking *Share
+	// HTTP holds the large bodies of requests and of answers.
+	HTTP *Share
+	// MessageIDs holds the ids that streams remember, and SequenceIDs the tables of deduplication. Nobody waits
+	// for these two: their users are [Holder]s.
+	MessageIDs, SequenceIDs *Share
 }
 
 // Divide splits limit bytes into a plan.
@@ -35,17 +46,22 @@ func Divide(limit int64) *Plan {
 		WriteCache: percent(25),
 		TailCache:  percent(15),
 		ReadCache:  percent(10),
+
+		Unpacking:   NewShare(percent(6)),
+		HTTP:        NewShare(percent(4)),
+		MessageIDs:  NewShare(percent(50)),
+		SequenceIDs: NewShare(percent(10)),
 	}
 }
 
 // UseScheduler makes those who wait for a share do so through a simulation's scheduler. It must come before any use.
 func (p *Plan) UseScheduler(s sched.Scheduler) {
-	for _, share := range p.Shares() {
+	for _, share := range append(p.Shares(), p.MessageIDs, p.SequenceIDs) {
 		share.sched = s
 	}
 }
 
-// Shares returns all the shares.
+// Shares returns the shares that hold work in progress, and so are empty on a node that is at rest.
 func (p *Plan) Shares() []*Share {
-	return []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile}
+	return []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile, p.Unpacking, p.HTTP}
 }

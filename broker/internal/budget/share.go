@@ -21,6 +21,9 @@ type Share struct {
 	mu      sync.Mutex
 	used    int64
 	waiters []*waiter
+	// holders are those that can shed.
+	holders  []*Holder
+	shedding bool
 }
 
 type waiter struct {

@@ -89,3 +89,11 @@ func (e Entry) Time() time.Time { return time.Unix(0, int64(binary.LittleEndian.
 
 // Body returns what follows the header: a Pulsar frame in a message log, records in a state log.
 func (e Entry) Body() []byte { return e[HeaderSize:] }
+
+// Size returns the bytes that entries take together.
+func Size(entries []Entry) (size int64) {
+	for _, e := range entries {
+		size += int64(len(e))
+	}
+	return size
+}
