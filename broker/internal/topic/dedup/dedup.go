@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/dedup/idtable"
 	"github.com/weir/weir/metadata"
@@ -76,6 +77,8 @@ type extension struct {
 	// changed has all records written with the next commit, and otherwise it gets just newClaims.
 	changed   bool
 	newClaims []claim
+	memory    budget.Holder
+	released  bool
 }
 
 // producer is what deduplication keeps of an attached producer.
@@ -128,6 +131,7 @@ func (x *extension) setState(s *state) {
 	if s != nil {
 		s.table.OnLoss = x.reportLoss
 	}
+	x.count()
 }
 
 // attach reports whether the producer's role is new under its name.
@@ -153,6 +157,7 @@ func (x *extension) Detach(_ *topic.Locked, p *topic.Producer) {
 	if s := x.state; s != nil {
 		s.table.Detach(s.producers[p].ids)
 		delete(s.producers, p)
+		x.count()
 	}
 }
 
@@ -161,6 +166,7 @@ func (x *extension) limitProducers(t *topic.Locked) {
 		x.state.replayNoLower(below)
 		x.saveFirst(t)
 	}
+	x.count()
 }
 
 func (x *extension) LastSequenceID(_ *topic.Locked, p *topic.Producer) int64 {

@@ -18,6 +18,9 @@ const (
 	snapshotRatio   = 4
 	// maxClaims is how many claims make a snapshot due, which then replaces them.
 	maxClaims = 1000
+	// A snapshot is also due once the replay has kept maxPinnedBytes on disk for pinDelay.
+	maxPinnedBytes = 1 << 20
+	pinDelay       = 5 * time.Second
 
 	// At version 1 a load knows only the ids that it replays. So the replay starts heldBackSnapshots
 	// earlier than it could, which covers the 64 MiB that a stock client holds for resending.
@@ -46,6 +49,8 @@ type state struct {
 	version int
 	// taking counts the snapshots that wait for their appends.
 	taking int
+	// pinnedSince is when the replay was first seen to keep much on disk, or zero.
+	pinnedSince time.Time
 
 	// record is the latest snapshot whose appends are all confirmed, and claims are those made
 	// since it was taken. claimsDropped counts the earlier ones.
@@ -130,6 +135,7 @@ func (x *extension) snapshot(t *topic.Locked) {
 		if err == nil && x.state == s {
 			s.record, s.claims, s.claimsDropped = record, slices.Clone(s.claims[covered-s.claimsDropped:]), covered
 			x.markChanged(t)
+			x.count()
 		}
 	})
 }
@@ -167,6 +173,25 @@ func (x *extension) claimName(t *topic.Locked, name, role string) {
 	t.State.WhenDurable(func(error) { s.unsavedClaims-- })
 }
 
+// Tick takes a snapshot once the replay has kept much on disk for some seconds, since that may be removed already.
+func (x *extension) Tick(t *topic.Locked, _ bool) time.Duration {
+	s := x.state
+	if s == nil || x.version() == 1 {
+		return topic.Never
+	}
+	switch now := x.topic.Env().Sched.Now(); {
+	case s.bytes < max(maxPinnedBytes, len(s.record.data)):
+		s.pinnedSince = time.Time{}
+		return topic.Never
+	case s.pinnedSince.IsZero():
+		s.pinnedSince = now
+	case now.Sub(s.pinnedSince) >= pinDelay && s.taking == 0:
+		s.pinnedSince = time.Time{}
+		x.snapshot(t)
+	}
+	return topic.TickInterval
+}
+
 // Drain saves the next owner a replay.
 func (x *extension) Drain(t *topic.Locked) {
 	if s := x.state; s != nil && s.end > s.record.through {
@@ -193,6 +218,9 @@ func (x *extension) Trimming(t *topic.Locked, trim topic.Trim) {
 		if below <= s.durable {
 			continue
 		}
+		if below > trim.Wanted {
+			return
+		}
 		if trim.LowDisk || x.topic.Env().Age(ledger) >= resendWindow {
 			s.replayNoLower(min(below, trim.Wanted))
 		}
@@ -214,7 +242,7 @@ func (x *extension) Encode(c *statelog.Commit, all bool) (onDurable func()) {
 		c.Add(snapshotRecordV1, "", nil)
 		return nil
 	default:
-		c.Add(s.record.kind, "", s.record.data)
+		c.AddShared(s.record.kind, "", s.record.data)
 		through := s.record.through
 		claims, onDurable = s.claims, func() { s.durable = max(s.durable, through) }
 	}

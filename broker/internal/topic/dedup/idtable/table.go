@@ -47,6 +47,8 @@ type Table struct {
 	limits                     Limits
 	names                      map[string]*name
 	items, producers, attached int
+	// textBytes is the length of all names and roles.
+	textBytes int
 	// hasRoles says that some name has had a role, here or in the records that were loaded.
 	hasRoles bool
 	// gaps are the sequences that the log is known to lack. The table has no ids from them.
@@ -75,6 +77,7 @@ func (t *Table) name(text string) *name {
 	if n == nil {
 		n = &name{text: text, seen: -1, highest: highestIDs{ID: -1, Reach: -1}, loadedLast: -1}
 		t.names[text] = n
+		t.textBytes += len(text)
 	}
 	return n
 }
@@ -89,6 +92,7 @@ func (t *Table) Claim(text, role string) *Producer {
 		n.roles = slices.Delete(n.roles, i, i+1)
 	} else {
 		t.producers++
+		t.textBytes += len(role)
 	}
 	n.roles = append(n.roles, p)
 	return p
@@ -138,6 +142,10 @@ func (t *Table) Detach(p *Producer) {
 func (t *Table) drop(n *name) {
 	t.items -= n.items()
 	t.producers -= len(n.roles)
+	t.textBytes -= len(n.text)
+	for _, p := range n.roles {
+		t.textBytes -= len(p.role)
+	}
 	delete(t.names, n.text)
 }
 
@@ -180,11 +188,14 @@ func (t *Table) LimitProducers() (below int64, forgot bool) {
 // limitItems shortens the longest lists if the table has too many items. It raises no floor, because a shortened
 // list may cover fewer ids than its client has in flight, and a floor would drop the late ones.
 func (t *Table) limitItems() {
-	if !overflows(t.items, t.limits.Items) {
-		return
+	if overflows(t.items, t.limits.Items) {
+		t.shortenTo(t.limits.Items)
 	}
+}
+
+func (t *Table) shortenTo(items int) {
 	runs, checksums := 0, 0
-	for length := t.limits.Runs; t.items > t.limits.Items; length = length * 3 / 4 {
+	for length := t.limits.Runs; t.items > items; length = length * 3 / 4 {
 		t.items = 0
 		for _, n := range t.names {
 			checksums += n.loaded.keepLast(length)
