@@ -20,6 +20,20 @@ const (
 	compressionSnappy
 )
 
+// maxRatio is the most that each format can make of one byte.
+var maxRatio = [...]int64{compressionLZ4: 255, compressionZlib: 1032, compressionZstd: 32768, compressionSnappy: 32}
+
+// claimsTooMuch reports whether no payload of this size can decompress to what the frame states. A chunk states the
+// size of its whole message.
+func (p *parsed) claimsTooMuch() bool {
+	return p.Compressed && p.Chunks == 0 && p.compression <= compressionSnappy &&
+		p.PlainSize > int64(len(p.payload))*maxRatio[p.compression]
+}
+
+func (p *parsed) errClaim() error {
+	return malformed("%d compressed bytes can't hold %d", len(p.payload), p.PlainSize)
+}
+
 // zstdDecoder is made on first use, since its tables would take memory on every idle node.
 var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(true))

@@ -105,6 +105,8 @@ func Check(frame []byte) (Info, error) {
 		return Info{}, malformed("unknown compression %d", p.compression)
 	case p.Batched && int64(p.Count)*minMemberSize > room:
 		return Info{}, malformed("%d bytes can't hold a batch of %d messages", room, p.Count)
+	case p.Batched && p.claimsTooMuch():
+		return Info{}, p.errClaim()
 	case p.Chunks > 0 && (p.ChunkID < 0 || p.ChunkID >= p.Chunks):
 		return Info{}, malformed("chunk %d of %d", p.ChunkID, p.Chunks)
 	case p.Chunks > 0 && p.Count > 1:
