@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/broker/internal/clock"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/hooks"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/nats"
 	"github.com/weir/weir/broker/internal/outbox"
@@ -56,6 +57,7 @@ type Node struct {
 	catalog  *catalog.Catalog
 	topics   *registry.Registry
 	dedup    dedup.Feature
+	ids      msgid.Feature
 	outboxes *outbox.Pool
 	pulsar   *pulsar.Server
 	nats     *nats.Server

@@ -78,19 +78,20 @@ func (n *Node) startNATS(listener net.Listener) (stop func()) {
 
 func (n *Node) startHTTP(listener net.Listener) (stop func()) {
 	return admin.Start(admin.Config{
-		Group:    n.group,
-		Cluster:  n.cluster(),
-		Store:    n.store,
-		Ledgers:  n.ledgers,
-		Balancer: n.balancer,
-		Catalog:  n.catalog,
-		Topics:   n.topics,
-		Dedup:    &n.dedup,
-		Guard:    n.guard,
-		Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
-		Ready:    n.ready,
-		Clients:  n.clientStats,
-		Log:      n.log.Named("admin"),
+		Group:      n.group,
+		Cluster:    n.cluster(),
+		Store:      n.store,
+		Ledgers:    n.ledgers,
+		Balancer:   n.balancer,
+		Catalog:    n.catalog,
+		Topics:     n.topics,
+		Dedup:      &n.dedup,
+		MessageIDs: &n.ids,
+		Guard:      n.guard,
+		Loopback:   listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
+		Ready:      n.ready,
+		Clients:    n.clientStats,
+		Log:        n.log.Named("admin"),
 	}, listener).Close
 }
 

@@ -32,6 +32,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 	}
 	n := &Node{config: config, hooks: hooks.From(ctx), log: config.Logger, memory: budget.Divide(config.MemoryLimit)}
 	n.life, n.end = context.WithCancelCause(context.Background())
+	n.ids.Limits = n.hooks.MessageIDs
 	n.machine = n.openMachine()
 	if n.hooks.WallClock != nil {
 		n.machine.wallClock = n.hooks.WallClock
@@ -55,7 +56,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		n.hooks.Started(&hooks.Parts{
 			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer,
 			Catalog: n.catalog, Topics: n.topics,
-			Streams: n.streams(), Dedup: &n.dedup,
+			Streams: n.streams(), Dedup: &n.dedup, MessageIDs: &n.ids,
 			Kill: func() { n.stop(false) },
 		})
 	}
@@ -196,7 +197,9 @@ func (n *Node) serveTopics() error {
 		Clock:           n.clock,
 		Sched:           sched.Real{},
 		Log:             n.log.Named("topic"),
-		Features:        []topic.Feature{&n.dedup, retention.Feature{}, new(delay.Feature), new(jetstream.Feature)},
+		Features: []topic.Feature{
+			&n.dedup, retention.Feature{}, new(delay.Feature), &n.ids, new(jetstream.Feature),
+		},
 	}
 	n.topics = registry.New(hooks.Apply(n.hooks.Registry, registry.Config{
 		Self:    n.config.NodeID,

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
@@ -63,7 +64,7 @@ func getEntry(r *request, t *topic.Topic) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return entryReply(t.ID(first), e)
+	return r.unpacking(e, func() (any, error) { return entryReply(t.ID(first), e) })
 }
 
 // peek returns the entry at a position, from 1, among those that a subscription has yet to finish.
@@ -79,7 +80,7 @@ func peek(r *request, t *topic.Topic) (any, error) {
 		}
 		seen++
 		if seen == position {
-			return entryReply(t.ID(e.First()), e)
+			return r.unpacking(e, func() (any, error) { return entryReply(t.ID(e.First()), e) })
 		}
 	}
 	return nil, errkind.NotFound.Errorf("the backlog of subscription %q has only %d entries", r.subscription, seen)
@@ -88,7 +89,11 @@ func peek(r *request, t *topic.Topic) (any, error) {
 // entryReply puts an entry's payload in the body, and the rest in headers, as Pulsar does.
 func entryReply(id topic.ID, e entry.Entry) (any, error) {
 	info, infoErr := message.Peek(e.Body())
-	whole, err := message.Whole(e.Body(), maxUnpackedBytes)
+	var whole message.Message
+	err := message.CheckProperties(e.Body())
+	if err == nil {
+		whole, err = message.Whole(e.Body(), maxUnpackedBytes)
+	}
 	if err := cmp.Or(infoErr, err); err != nil {
 		return nil, errkind.Unreadable.Errorf("entry %s can't be shown: %v", formatID(id), err)
 	}
@@ -168,39 +173,76 @@ func listMessages(r *request, t *topic.Topic) (any, error) {
 	if err := cmp.Or(fromErr, err); err != nil {
 		return nil, err
 	}
-	list, size, subscription := []messageJSON{}, 0, r.query.Get("subscription")
-	first, _ := t.View().Bounds()
-	for e, err := range browse(r.ctx, t, subscription, from) {
+	l := listing{
+		topic: t, subscription: r.query.Get("subscription"), from: from, count: int(count), list: []messageJSON{},
+	}
+	for e, err := range browse(r.ctx, t, l.subscription, from) {
 		if err != nil {
 			return nil, err
 		}
-		info, _ := message.Peek(e.Body())
-		members, unpackErr := message.Unpack(e.Body(), maxUnpackedBytes)
-		for sequence := max(e.First(), from, first); sequence < e.End(); sequence++ {
-			if next, err := t.NextUnacked(subscription, sequence); err == nil && next != sequence {
-				continue
+		answer, err := r.unpacking(e, func() (any, error) {
+			if l.add(e) {
+				return encode(l.list, nil), nil // A large message ends the list, so it is encoded while it counts.
 			}
-			if t.Removed().Has(sequence) {
-				continue
-			}
-			index := sequence - e.First()
-			m := messageJSON{ID: formatID(t.ID(e.First())), Sequence: sequence, Time: formatTime(e.Time())}
-			if info.Batched {
-				m.ID += ":" + strconv.Itoa(r.topic.Partition()) + ":" + strconv.FormatInt(index, 10)
-			}
-			if unpackErr != nil {
-				m.Unreadable = unpackErr.Error()
-			} else if index < int64(len(members)) {
-				member := members[index]
-				m.Subject, m.Key = string(member.Subject), string(member.Key)
-				m.Properties, m.Payload = propertyMap(member.Properties), member.Payload
-			}
-			// A payload keeps its whole entry in memory, so count the larger of the two.
-			size += max(len(m.Payload), len(e)/e.Count())
-			if list = append(list, m); len(list) == int(count) || size > maxListBytes {
-				return list, nil
-			}
+			return nil, nil
+		})
+		if answer != nil || err != nil {
+			return answer, err
 		}
 	}
-	return list, nil
+	return l.list, nil
+}
+
+// listing is a list of messages that is being put together.
+type listing struct {
+	topic        *topic.Topic
+	subscription string
+	from         int64
+	count, size  int
+	list         []messageJSON
+}
+
+// add lists the messages of an entry, and reports whether the list is full.
+func (l *listing) add(e entry.Entry) (full bool) {
+	t := l.topic
+	info, _ := message.Peek(e.Body())
+	index, unpackErr := message.NewIndex(e.Body(), maxUnpackedBytes)
+	members := index.Messages(e.Body())
+	start := len(l.list)
+	for sequence := max(e.First(), l.from); sequence < e.End(); sequence++ {
+		next, err := t.NextUnacked(l.subscription, sequence)
+		if err == nil && next != sequence || t.Removed().Has(sequence) {
+			continue
+		}
+		i := int(sequence - e.First())
+		m := messageJSON{ID: formatID(t.ID(e.First())), Sequence: sequence, Time: formatTime(e.Time())}
+		if info.Batched {
+			m.ID += ":" + strconv.Itoa(t.Name().Partition()) + ":" + strconv.Itoa(i)
+		}
+		if unpackErr != nil {
+			m.Unreadable = unpackErr.Error()
+		} else {
+			member := members.At(i)
+			m.Subject, m.Key = string(member.Subject), string(member.Key)
+			m.Properties, m.Payload = propertyMap(member.Properties), member.Payload
+		}
+		l.list, l.size = append(l.list, m), l.size+m.size()
+		if len(l.list) == l.count || l.size > maxListBytes {
+			return true
+		}
+	}
+	// A payload would keep all that its entry unpacks to in memory.
+	for i := start; i < len(l.list); i++ {
+		l.list[i].Payload = bytes.Clone(l.list[i].Payload)
+	}
+	return false
+}
+
+func (m *messageJSON) size() int {
+	const propertyOverhead = 48
+	size := len(m.Subject) + len(m.Key) + len(m.Payload)
+	for name, value := range m.Properties {
+		size += len(name) + len(value) + propertyOverhead
+	}
+	return size
 }

@@ -135,6 +135,10 @@ func collectTopics(srv *Server, out sink) {
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenRuns, "kind", "runs")
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenBatches, "kind", "batches")
 	emit(out, "dedup_forgotten_total", forgotten, dedup.ForgottenProducers, "kind", "producers")
+	emit(out, "message_ids", "The message ids that streams have in memory.", srv.MessageIDs.Remembered())
+	emit(out, "message_ids_forgotten_total",
+		"Message ids that were forgotten within their duplicate window. A resend of one is stored again.",
+		srv.MessageIDs.Forgotten())
 }
 
 func collectMemory(srv *Server, out sink) {
@@ -146,6 +150,7 @@ func collectMemory(srv *Server, out sink) {
 	for name, s := range map[string]*budget.Share{
 		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled,
 		"volatile": plan.Volatile, "delays": plan.Delays,
+		"unpacking": plan.Unpacking, "http": plan.HTTP, "message_ids": plan.MessageIDs, "sequence_ids": plan.SequenceIDs,
 	} {
 		share(name, s.Used(), s.Limit())
 	}

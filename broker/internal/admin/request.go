@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/auth"
-	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 )
 
@@ -39,6 +38,7 @@ type request struct {
 	ctx   context.Context
 	query url.Values
 	body  []byte
+	held  int64 // of the HTTP share
 
 	tenant       string
 	namespace    string // tenant/namespace
@@ -69,7 +69,7 @@ func (r *request) run(w http.ResponseWriter) (any, error) {
 			return nil, err
 		}
 	}
-	return r.route.serve(r)
+	return r.answer(r.route.serve), nil
 }
 
 func (r *request) parse(w http.ResponseWriter) (err error) {
@@ -84,11 +84,8 @@ func (r *request) parse(w http.ResponseWriter) (err error) {
 	if r.flag("isGlobal") || r.flag("replicated") {
 		return unsupported(geoReplication)
 	}
-	if r.body, err = io.ReadAll(http.MaxBytesReader(w, r.http.Body, maxBodyBytes)); err != nil {
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return errkind.TooLarge.Errorf("the request's body is over the limit of %d bytes", maxBodyBytes)
-		}
-		return badRequest("can't read the request's body: %v", err)
+	if err := r.readBody(w); err != nil {
+		return err
 	}
 	// Pulsar's clients escape a subscription's name twice.
 	r.subscription = r.http.PathValue("subscription")

@@ -15,9 +15,11 @@ import (
 
 	"github.com/weir/weir/broker/internal/auth"
 	"github.com/weir/weir/broker/internal/balance"
+	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/gate"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/peer"
 	"github.com/weir/weir/broker/internal/registry"
@@ -37,15 +39,16 @@ const (
 
 // Config holds the parts of the node that the server calls.
 type Config struct {
-	Group    *metadata.Group
-	Cluster  *cluster.Cluster
-	Store    *store.Store
-	Ledgers  *ledger.Manager
-	Balancer *balance.Balancer
-	Catalog  *catalog.Catalog
-	Topics   *registry.Registry
-	Dedup    *dedup.Feature
-	Guard    *auth.Guard
+	Group      *metadata.Group
+	Cluster    *cluster.Cluster
+	Store      *store.Store
+	Ledgers    *ledger.Manager
+	Balancer   *balance.Balancer
+	Catalog    *catalog.Catalog
+	Topics     *registry.Registry
+	Dedup      *dedup.Feature
+	MessageIDs *msgid.Feature
+	Guard      *auth.Guard
 	// Loopback says that only this machine can reach the port.
 	Loopback bool
 	// Ready returns nil, or the reasons why the node should not be given clients.
@@ -61,6 +64,8 @@ type Server struct {
 	state   *metadata.State
 	toPeers *http.Transport
 	metrics *metrics
+	// browsers counts the requests that read stored messages.
+	browsers *budget.Share
 
 	ctx     context.Context
 	cancel  context.CancelFunc
@@ -72,6 +77,7 @@ type Server struct {
 func Start(config Config, listener net.Listener) *Server {
 	srv := &Server{Config: config, self: config.Group.Self().Name, state: config.Group.State()}
 	srv.ctx, srv.cancel = context.WithCancel(context.Background())
+	srv.browsers = budget.NewShare(maxBrowsers)
 	srv.toPeers = newPeerTransport(config.Cluster.Peers)
 	srv.metrics = newMetrics(srv)
 	srv.listen(listener, srv.router(clientRoutes(), false))
@@ -156,6 +162,7 @@ func (srv *Server) router(routes []route, fromPeer bool) http.Handler {
 }
 
 func (srv *Server) serve(w http.ResponseWriter, r *request) {
+	defer func() { srv.Topics.Env().Memory.HTTP.Release(r.held) }()
 	answer := encode(r.run(w))
 	if !r.fromPeer {
 		srv.metrics.count(answer.status)

@@ -11,6 +11,7 @@ import (
 	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/gate"
 	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
@@ -27,6 +28,8 @@ type Hooks struct {
 	Balance  func(*balance.Config)
 	Registry func(*registry.Config)
 	Limits   func(*gate.Limits)
+	// MessageIDs replaces the bounds on a stream's ids, unless it is zero.
+	MessageIDs msgid.Limits
 	// WallClock replaces the time of day that the node reads. Timers and timeouts are not affected.
 	WallClock func() time.Time
 	// Started is given the node's parts.
@@ -35,15 +38,16 @@ type Hooks struct {
 
 // Parts are the insides of a running node.
 type Parts struct {
-	Memory   *budget.Plan
-	Store    *store.Store
-	Group    *metadata.Group
-	Ledgers  *ledger.Manager
-	Balancer *balance.Balancer
-	Catalog  *catalog.Catalog
-	Topics   *registry.Registry
-	Streams  jetstream.Service
-	Dedup    *dedup.Feature
+	Memory     *budget.Plan
+	Store      *store.Store
+	Group      *metadata.Group
+	Ledgers    *ledger.Manager
+	Balancer   *balance.Balancer
+	Catalog    *catalog.Catalog
+	Topics     *registry.Registry
+	Streams    jetstream.Service
+	Dedup      *dedup.Feature
+	MessageIDs *msgid.Feature
 	// Kill stops the node with no drain, as a crash of its process would.
 	Kill func()
 }

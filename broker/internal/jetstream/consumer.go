@@ -61,8 +61,6 @@ type consumer struct {
 	usedAt    time.Time
 	givenUp   *givenUp
 	ahead     *lookAhead // nil until it is needed
-	// cut is the entry of which a pull took only part. Prepare uses it without the lock.
-	cut *unpacked
 }
 
 // lookAhead is what a filtered consumer knows of the messages that it has yet to reach.
@@ -121,8 +119,8 @@ func (c *consumer) excluded(e *unpacked) (mask []uint64) {
 		return nil
 	}
 	mask = make([]uint64, (e.Count()+63)/64)
-	for i := range e.messages {
-		if !matches(c.filters, e.messages[i].Subject) || c.stream.isDone(e.First()+int64(i)) {
+	for i := range e.Count() {
+		if !matches(c.filters, e.subject(i)) || c.stream.isDone(e.First()+int64(i)) {
 			mask[i/64] |= 1 << (i % 64)
 		}
 	}
@@ -140,24 +138,27 @@ func (c *consumer) pending() int64 {
 	return c.stream.sizes.removed.Backlog(done, c.dispatcher.Position(), end)
 }
 
-// countAhead has a consumer take note of entries that were just read, and of up to that many more reads.
-func (h *Stream) countAhead(ctx context.Context, c *consumer, entries []*unpacked, reads int) {
-	for ; ; reads-- {
+// countAhead has a consumer take note of up to that many reads.
+func (h *Stream) countAhead(ctx context.Context, c *consumer, reads int) {
+	var entries []unpacked
+	for held := int64(0); ; reads-- {
 		t := h.topic.Lock()
 		from := c.note(entries)
 		t.Unlock()
+		h.releaseUnpacked(held)
 		if _, end := h.topic.View().Bounds(); reads == 0 || from >= end {
 			return
 		}
 		// After a failure the count is just less exact.
-		if entries, _ = h.readUnpacked(ctx, from, scanEntries); len(entries) == 0 {
+		if entries, held, _ = h.readUnpacked(ctx, from, scanEntries); len(entries) == 0 {
+			h.releaseUnpacked(held)
 			return
 		}
 	}
 }
 
 // note adds entries to the look-ahead if they adjoin it, and returns where it goes on.
-func (c *consumer) note(entries []*unpacked) int64 {
+func (c *consumer) note(entries []unpacked) int64 {
 	if _, end := c.stream.view.Bounds(); len(c.filters) == 0 {
 		return end
 	}
@@ -169,7 +170,8 @@ func (c *consumer) note(entries []*unpacked) int64 {
 	a.unwanted.AckBelow(position)
 	a.unwanted.TakeDelta() // nobody stores it
 	a.through = max(a.through, position)
-	for _, e := range entries {
+	for i := range entries {
+		e := &entries[i]
 		a.through = c.stream.sizes.removed.Next(a.through)
 		if e.First() > a.through || e.End() <= a.through {
 			continue
@@ -206,7 +208,7 @@ func (h *Stream) ConsumerInfo(ctx context.Context, name string) (info ConsumerIn
 		return info, err
 	}
 	err = h.withConsumer(name, func(c *consumer) error {
-		c.stream.topic.Unlocked(func() { h.countAhead(ctx, c, nil, infoReadsAhead) })
+		c.stream.topic.Unlocked(func() { h.countAhead(ctx, c, infoReadsAhead) })
 		if h.current == nil {
 			return errNoStream
 		}

@@ -176,11 +176,11 @@ func (h *Stream) consumerStart(ctx context.Context, config *ConsumerConfig) (int
 	case deliverFromTime:
 		return h.topic.View().FindTime(ctx, config.StartTime)
 	case deliverLast:
-		m, err := h.LastMessage(ctx, config.filters()...)
+		sequence, err := h.lastSequence(ctx, config.filters())
 		if errors.Is(err, errNoMessage) {
 			return end, nil
 		}
-		return m.Sequence, err
+		return sequence, err
 	}
 	return 0, nil
 }

@@ -10,21 +10,18 @@ import (
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
 // Feature is JetStream's part in the topics of one node.
-type Feature struct{ unpacked unpackedCache }
+type Feature struct{ indexes indexCache }
 
 // Extend implements topic.Feature.
 func (f *Feature) Extend(t *topic.Topic) topic.Extension {
-	x := &extension{Stream: Stream{topic: t, feature: f}}
-	if record := t.Record(); record != nil && record.Messages.Open() != nil {
-		x.takenOver = record.Messages.Open().ID
-	}
-	return x
+	return &extension{Stream: Stream{topic: t, feature: f}}
 }
 
 // NeedsLoad implements topic.Feature.
@@ -41,6 +38,7 @@ type extension struct {
 func (x *extension) Load(context.Context) error {
 	t := x.topic.Lock()
 	defer t.Unlock()
+	x.ids = msgid.Of(x.topic, &x.saved.MessageIDs)
 	err := t.Extra().Claim(&x.saved)
 	for sub := range t.Subscriptions.All {
 		if sub.Extra.CheckClaimed() != nil {
@@ -138,7 +136,6 @@ func (x *extension) Tick(t *topic.Locked, _ bool) time.Duration {
 	if s == nil {
 		return topic.Never
 	}
-	s.ids.forget(x.topic.Env().Clock.Uptime() - s.DuplicateWindow)
 	// Acks through Pulsar, deliveries that need no ack and deleted consumers tell retention nothing.
 	s.removeUnwanted(0, math.MaxInt64)
 	s.applyLimits()
@@ -156,9 +153,6 @@ func (x *extension) Tick(t *topic.Locked, _ bool) time.Duration {
 		} else {
 			return 0
 		}
-	}
-	if len(s.ids.order) > 0 {
-		due = min(due, topic.TickInterval)
 	}
 	for _, c := range s.consumers() {
 		c.givenUp.remove(0, first)
@@ -180,23 +174,11 @@ func (x *extension) Maintain(ctx context.Context) (err error) {
 	return errors.Join(err, x.measure(ctx))
 }
 
-// Needs keeps all from the stream's start on, and the duplicate window, whose ids the next owner finds nowhere else.
-func (x *extension) Needs(t *topic.Locked, lowDisk bool) topic.Needs {
+// Needs keeps all from the stream's start on.
+func (x *extension) Needs(t *topic.Locked, _ bool) topic.Needs {
 	needs := topic.NoNeeds
-	if x.current == nil {
-		return needs
-	}
-	needs.KeepFrom = t.DurableStart()
-	if !x.saved.MessageIDs || lowDisk {
-		return needs
-	}
-	ledgers := x.topic.Stored().Ledgers()
-	window, limit := x.duplicateWindow(ledgers, x.current.DuplicateWindow), ledgers.StartOfLast(maxRebuildBytes)
-	for _, l := range ledgers {
-		if window.reaches(l) && l.EndSequence > limit {
-			needs.ReplayFrom = l.FirstSequence
-			break
-		}
+	if x.current != nil {
+		needs.KeepFrom = t.DurableStart()
 	}
 	return needs
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/message"
 )
 
@@ -18,6 +19,8 @@ const (
 
 	// maxHeaders keeps a message of the largest size within the frame that Pulsar clients take.
 	maxHeaders = 1000
+	// maxPooledBytes keeps the buffer of one large message from living on uncounted.
+	maxPooledBytes = 1 << 20
 )
 
 // unsupportedHeaders start the headers that ask for something, and so must not pass as data.
@@ -60,8 +63,9 @@ type Batch struct {
 // After an error nothing is stored and Done isn't called. The pause is how long the publish rate
 // would have the server stop reading; the server caps it.
 func (h *Stream) Store(ctx context.Context, b Batch) (pause time.Duration, err error) {
-	if b.hasIDs() {
-		if err := h.with(func(s *lockedStream) error { return s.rebuildIDs(ctx) }); err != nil {
+	ids := b.hashIDs()
+	if ids != nil {
+		if err := h.with(func(s *lockedStream) error { return h.ids.CatchUp(ctx, s.topic) }); err != nil {
 			return 0, err
 		}
 	}
@@ -72,7 +76,9 @@ func (h *Stream) Store(ctx context.Context, b Batch) (pause time.Duration, err e
 	}
 	defer share.Release(b.Bytes)
 	builder := builders.Get().(*message.Builder)
-	defer builders.Put(builder)
+	if b.Bytes <= maxPooledBytes {
+		defer builders.Put(builder)
+	}
 
 	held, answer := b.Held, b.Done
 	done := func(err error) {
@@ -81,7 +87,7 @@ func (h *Stream) Store(ctx context.Context, b Batch) (pause time.Duration, err e
 	}
 	err = h.with(func(s *lockedStream) error {
 		first := s.sizes.end()
-		s.gather(b, builder)
+		s.gather(b, ids, builder)
 		if builder.Count() == 0 {
 			s.topic.Appends.After(done)
 			return nil
@@ -97,22 +103,41 @@ func (h *Stream) Store(ctx context.Context, b Batch) (pause time.Duration, err e
 	return pause, err
 }
 
+// hashIDs returns the hash of each publication's id, or nil if none has one.
+func (b *Batch) hashIDs() (ids []msgid.Hash) {
+	for i := range b.Publications {
+		headers := b.Publications[i].Properties
+		at := slices.IndexFunc(headers, func(h message.Property) bool { return h.Name == msgid.Header })
+		if at < 0 || headers[at].Value == "" {
+			continue
+		}
+		if ids == nil {
+			ids = make([]msgid.Hash, len(b.Publications))
+		}
+		ids[i] = msgid.HashOf(headers[at].Value)
+	}
+	return ids
+}
+
 // gather decides each publication's outcome, and adds those that are to be stored.
-func (s *lockedStream) gather(b Batch, builder *message.Builder) {
+func (s *lockedStream) gather(b Batch, ids []msgid.Hash, builder *message.Builder) {
 	first, blocked := s.sizes.end(), s.blocked()
 	messages, size := s.usage(first)
-	uptime := s.handle.topic.Env().Clock.Uptime()
-	s.ids.forget(uptime - s.DuplicateWindow)
+	known := s.handle.ids.Begin()
+	defer known.End()
 	for i := range b.Publications {
 		p, outcome := &b.Publications[i], &b.Outcomes[i]
 		if outcome.Err != nil {
 			continue
 		}
-		id, added := messageID(&p.Message), int64(builder.Count())
+		id, added := msgid.Hash{}, int64(builder.Count())
+		if ids != nil {
+			id = ids[i]
+		}
 		if outcome.Err = s.checkMessage(p); outcome.Err != nil {
 			continue
 		}
-		if outcome.Sequence, outcome.Duplicate = s.ids.find(id); outcome.Duplicate {
+		if outcome.Sequence, outcome.Duplicate = known.Find(id); outcome.Duplicate {
 			continue
 		}
 		outcome.Sequence, outcome.Err = first+added, blocked
@@ -124,7 +149,7 @@ func (s *lockedStream) gather(b Batch, builder *message.Builder) {
 		}
 		if outcome.Err == nil {
 			builder.Add(p.Message)
-			s.ids.add(id, outcome.Sequence, uptime)
+			known.Add(id, outcome.Sequence)
 		}
 	}
 }

@@ -57,8 +57,8 @@ type Run struct {
 type PullClient interface {
 	// Size returns no less than what a message counts for in a limit of bytes.
 	Size(m *message.Message) int
-	// Deliver queues messages. If it reports that the connection is full, the server calls
-	// Stream.ResumePull when there is room again.
+	// Deliver queues messages, and doesn't keep the slice. If it reports that the connection is full, the server
+	// calls Stream.ResumePull when there is room again.
 	Deliver(run Run) (writable bool)
 	Heartbeat()
 	// End is the last call. None is made for a pull that is cancelled.

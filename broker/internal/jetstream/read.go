@@ -33,69 +33,96 @@ func matches(filters []string, s []byte) bool {
 	return len(filters) == 0 || slices.ContainsFunc(filters, takes)
 }
 
-// FirstMessage returns the first message in [from, to) that the filters take.
+// FirstMessage returns the first message in [from, to) that the filters take. A large one counts against the memory
+// limit until ctx ends, and others may wait for that. So the caller ends ctx as soon as it has queued its answer.
 func (h *Stream) FirstMessage(ctx context.Context, from, to int64, filters ...string) (StoredMessage, error) {
 	if err := h.catchUp(ctx); err != nil {
 		return StoredMessage{}, err
 	}
-	return h.findMessage(ctx, from, to, filters, false)
+	var m StoredMessage
+	held, err := h.search(ctx, from, to, filters, func(e *unpacked, sequence int64) bool {
+		m = StoredMessage{e.message(int(sequence - e.First())), sequence, e.Time()}
+		return false
+	})
+	if env := h.topic.Env(); held > int64(env.MaxReadBytes()) {
+		env.Sched.Spawn(func() {
+			_ = env.Sched.Wait(ctx, make(chan struct{})) // Only ctx ends this.
+			h.releaseUnpacked(held)
+		})
+	} else {
+		h.releaseUnpacked(held)
+	}
+	if held == 0 {
+		return m, cmp.Or(err, errNoMessage)
+	}
+	return m, nil
 }
 
-// LastMessage returns the last message that the filters take.
+// LastMessage is FirstMessage for the last message that the filters take.
 func (h *Stream) LastMessage(ctx context.Context, filters ...string) (StoredMessage, error) {
-	if err := h.catchUp(ctx); err != nil {
-		return StoredMessage{}, err
-	}
-	// A log is read forwards, so this looks at ever larger stretches from its end.
-	first, to := h.topic.View().Bounds()
-	for span := int64(1); to > first; to, span = to-span, span*2 {
-		if m, err := h.findMessage(ctx, to-span, to, filters, true); !errors.Is(err, errNoMessage) {
+	for {
+		sequence, err := h.lastSequence(ctx, filters)
+		if err != nil {
+			return StoredMessage{}, err
+		}
+		// It may have been removed since.
+		if m, err := h.FirstMessage(ctx, sequence, sequence+1); !errors.Is(err, errNoMessage) {
 			return m, err
 		}
 	}
-	return StoredMessage{}, errNoMessage
 }
 
-// findMessage returns the first or the last message in [from, to) that the filters take.
-func (h *Stream) findMessage(ctx context.Context, from, to int64, filters []string, last bool) (StoredMessage, error) {
-	first, end := h.topic.View().Bounds()
-	from, to = max(from, first), min(to, end)
-	found, result := StoredMessage{}, errNoMessage
-	searching := func() bool { return from < to && (last || result != nil) }
-	for searching() {
-		entries, err := h.readUnpacked(ctx, from, int(min(to-from, scanEntries)))
-		if err != nil || len(entries) == 0 {
-			return found, cmp.Or(err, result)
+// lastSequence returns that of the last message that the filters take.
+func (h *Stream) lastSequence(ctx context.Context, filters []string) (int64, error) {
+	if err := h.catchUp(ctx); err != nil {
+		return 0, err
+	}
+	// A log is read forwards, so this looks at ever larger stretches from its end.
+	first, to := h.topic.View().Bounds()
+	for span, last := int64(1), int64(-1); to > first; to, span = to-span, span*2 {
+		_, err := h.search(ctx, to-span, to, filters, func(_ *unpacked, sequence int64) bool {
+			last = sequence
+			return true
+		})
+		if err != nil || last >= 0 {
+			return last, err
 		}
-		err = h.with(func(s *lockedStream) error {
-			for _, e := range entries {
-				for from = max(from, e.First()); from < e.End() && searching(); from++ {
-					m := e.messages[from-e.First()]
-					if matches(filters, m.Subject) && !h.topic.Removed().Has(from) && !s.isDone(from) {
-						found, result = StoredMessage{m, from, e.Time()}, nil
+	}
+	return 0, errNoMessage
+}
+
+// search calls visit, with the lock held, for each message in [from, to) that the filters take. If visit returns
+// false the search ends, and the caller takes over the held bytes of that last read.
+func (h *Stream) search(
+	ctx context.Context, from, to int64, filters []string, visit func(e *unpacked, sequence int64) (more bool),
+) (held int64, err error) {
+	first, end := h.topic.View().Bounds()
+	for from, to = max(from, first), min(to, end); from < to; {
+		entries, held, err := h.readUnpacked(ctx, from, int(min(to-from, scanEntries)))
+		more := true
+		if len(entries) > 0 {
+			err = h.with(func(s *lockedStream) error {
+				for i := range entries {
+					e := &entries[i]
+					for from = max(from, e.First()); from < min(e.End(), to) && more; from++ {
+						wanted := matches(filters, e.subject(int(from-e.First())))
+						if wanted && !h.topic.Removed().Has(from) && !s.isDone(from) {
+							more = visit(e, from)
+						}
 					}
 				}
-			}
-			return nil
-		})
-		if err != nil {
-			return found, err
+				return nil
+			})
+		}
+		if !more {
+			return held, nil
+		}
+		h.releaseUnpacked(held)
+		if err != nil || len(entries) == 0 {
+			return 0, err
 		}
 	}
-	return found, result
-}
-
-func (h *Stream) readUnpacked(ctx context.Context, from int64, maxEntries int) ([]*unpacked, error) {
-	var u unpacker
-	err := h.with(func(s *lockedStream) error {
-		u = s.unpacker()
-		return ctx.Err()
-	})
-	if err != nil {
-		return nil, err
-	}
-	entries, err := h.topic.View().Read(ctx, from, maxEntries)
-	return u.all(entries, nil), err
+	return 0, nil
 }
 
 // catchUp waits for the appends so far and applies the limits, so that an answer reflects all that

@@ -7,7 +7,6 @@ import (
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
-	"github.com/weir/weir/broker/internal/subject"
 	"github.com/weir/weir/cursor"
 	"github.com/weir/weir/metadata"
 )
@@ -145,23 +144,18 @@ func (s *lockedStream) filterAppended(e entry.Entry) {
 	if info, _ := message.Peek(e.Body()); info.Compressed {
 		return
 	}
-	messages, err := message.Unpack(e.Body(), 0)
+	index, err := message.NewIndex(e.Body(), 0)
 	if err != nil {
 		return
 	}
-	for i := range messages {
-		if !subject.Valid(messages[i].Subject) {
-			messages[i].Subject = s.pulsarSubject
-		}
-	}
-	entries := []*unpacked{{Entry: e, messages: messages}}
+	entries := []unpacked{{Entry: e, messages: index.Messages(e.Body()), pulsarSubject: s.pulsarSubject}}
 	for _, c := range filtered {
 		c.note(entries)
 	}
 }
 
 // unfilteredFrom gives entries to the filtered consumers, and returns the first sequence that one has yet to see.
-func (s *lockedStream) unfilteredFrom(entries []*unpacked) int64 {
+func (s *lockedStream) unfilteredFrom(entries []unpacked) int64 {
 	from := int64(math.MaxInt64)
 	for _, c := range s.filteredConsumers() {
 		from = min(from, c.note(entries))
@@ -171,17 +165,20 @@ func (s *lockedStream) unfilteredFrom(entries []*unpacked) int64 {
 
 // filterStored reads what the filtered consumers of an interest stream have yet to see, for at most that many reads.
 func (h *Stream) filterStored(ctx context.Context, reads int) error {
-	for entries := []*unpacked(nil); ; reads-- {
+	var entries []unpacked
+	for held := int64(0); ; reads-- {
 		var from, end int64
 		err := h.with(func(s *lockedStream) error {
 			from = s.unfilteredFrom(entries)
 			_, end = s.view.Bounds()
 			return nil
 		})
+		h.releaseUnpacked(held)
 		if err != nil || from >= end || reads == 0 {
 			return nil // It has stopped, is no stream, or is done.
 		}
-		if entries, err = h.readUnpacked(ctx, from, scanEntries); len(entries) == 0 {
+		if entries, held, err = h.readUnpacked(ctx, from, scanEntries); len(entries) == 0 {
+			h.releaseUnpacked(held)
 			return err
 		}
 	}

@@ -2,9 +2,11 @@ package jetstream
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
+	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
@@ -36,7 +38,7 @@ func (c *consumer) Tick(time.Duration) {
 	if c.Clients() > 0 || c.Pumping() || idle < topic.TickInterval {
 		return
 	}
-	c.releaseCaches()
+	c.Unfollow()
 	if c.dispatcher.PullInfo().AckPending > 0 {
 		idle -= min(idle, c.config().AckWait) // Its client may be at work on them.
 	}
@@ -69,37 +71,38 @@ func (c *consumer) endPulls(reason PullEnd) {
 		pull.end(reason)
 	}
 	c.ahead = nil
-	c.releaseCaches()
-}
-
-func (c *consumer) releaseCaches() {
 	c.Unfollow()
-	if !c.Pumping() {
-		c.cut = nil
-	}
 }
 
-// Prepare unpacks the entries, and counts ahead for a filter. It runs without the lock.
-func (c *consumer) Prepare(ctx context.Context, entries []entry.Entry) func(dispatcher.Read) {
+// Prepare counts ahead for a filter, and unpacks the entries. It runs without the lock.
+func (c *consumer) Prepare(ctx context.Context, entries []entry.Entry) (deliver func(dispatcher.Read), release func()) {
 	var u unpacker
 	var filtered bool
-	var all []*unpacked
 	h := c.stream.handle
 	err := h.with(func(s *lockedStream) error {
 		u, filtered = s.unpacker(), len(c.filters) > 0
 		return nil
 	})
-	if err == nil {
-		all = u.all(entries, c.cut)
+	if err != nil {
+		return func(read dispatcher.Read) { c.deliver(read, nil) }, nil
 	}
-	if filtered {
-		h.countAhead(ctx, c, all, readsAhead)
+	entries, size := u.fit(entries)
+	if _, end := h.topic.View().Bounds(); filtered && entries[len(entries)-1].End() < end {
+		h.countAhead(ctx, c, readsAhead)
 	}
-	return func(read dispatcher.Read) { c.deliver(read, all) }
+	if size > 0 {
+		if u.env.Memory.Unpacking.Acquire(ctx, size) != nil {
+			return func(dispatcher.Read) {}, nil // The topic has stopped.
+		}
+		release = func() { h.releaseUnpacked(size) }
+	}
+	all := u.all(entries)
+	return func(read dispatcher.Read) { c.deliver(read, all) }, release
 }
 
 // deliver gives the waiting pulls what they can take of entries.
-func (c *consumer) deliver(read dispatcher.Read, entries []*unpacked) {
+func (c *consumer) deliver(read dispatcher.Read, entries []unpacked) {
+	c.note(entries)
 	c.blockFull()
 	now := c.now()
 	deliveries := c.dispatcher.Dispatch(read, c.describe(now, entries), now)
@@ -112,24 +115,20 @@ func (c *consumer) deliver(read dispatcher.Read, entries []*unpacked) {
 	messages, bytes := 0, 0
 	for _, d := range deliveries {
 		pull, _ := c.pulls.Get(d.Consumer)
-		e := entries[d.Index]
+		e := &entries[d.Index]
 		if d.Redeliveries == 0 {
 			pending -= int64(d.Messages)
 		}
 		pull.served, c.delivered = true, c.delivered.with(e.Time().UnixNano())
 		run := Run{
-			Messages: e.messages[d.First-e.First():][:d.Messages], Sequence: d.First, ConsumerSequence: d.ConsumerSeq,
+			Sequence: d.First, ConsumerSequence: d.ConsumerSeq,
 			Deliveries: d.Redeliveries + 1, Time: e.Time(), Pending: pending, Mark: c.mark,
 		}
-		if !pull.Client.Deliver(run) {
+		if !deliverRun(pull.Client, run, e, d.Messages) {
 			pull.blocked = true
 			c.dispatcher.SetWritable(pull.id, false)
 		}
 		messages, bytes = messages+d.Messages, bytes+len(e.Body())*d.Messages/e.Count()
-		c.cut = nil
-		if d.First+int64(d.Messages) < e.End() {
-			c.cut = e
-		}
 	}
 	for _, f := range c.dispatcher.Finished() {
 		if pull, _ := c.pulls.Get(f.Consumer); f.OutOfBytes {
@@ -141,8 +140,41 @@ func (c *consumer) deliver(read dispatcher.Read, entries []*unpacked) {
 	c.Sent(now, messages, bytes)
 }
 
+// A client is given a run in parts of at most maxPartMessages, and of about maxPartBytes.
+const (
+	maxPartMessages = 256
+	maxPartBytes    = 256 << 10
+	// propertyBytes is the size of a message.Property.
+	propertyBytes = 32
+)
+
+var parts = sync.Pool{New: func() any { return new([maxPartMessages]message.Message) }}
+
+// deliverRun decodes that many messages of an entry for a client, a part at a time.
+func deliverRun(client PullClient, run Run, e *unpacked, count int) (writable bool) {
+	space := parts.Get().(*[maxPartMessages]message.Message)
+	defer parts.Put(space)
+	pending := run.Pending
+	for count > 0 {
+		n := 0
+		for size := 0; n < min(count, maxPartMessages) && size < maxPartBytes; n++ {
+			space[n] = e.message(int(run.Sequence-e.First()) + n)
+			size += len(space[n].Payload) + len(space[n].Properties)*propertyBytes
+		}
+		count -= n
+		run.Messages, run.Pending = space[:n], pending
+		if run.Deliveries == 1 {
+			run.Pending += int64(count)
+		}
+		writable = client.Deliver(run)
+		clear(space[:n])
+		run.Sequence, run.ConsumerSequence = run.Sequence+int64(n), run.ConsumerSequence+int64(n)
+	}
+	return writable
+}
+
 // describe adds to the subscription's description what a filter excludes, and the sizes if a pull limits its bytes.
-func (c *consumer) describe(now time.Time, entries []*unpacked) []dispatcher.Entry {
+func (c *consumer) describe(now time.Time, entries []unpacked) []dispatcher.Entry {
 	var sizer PullClient
 	for _, pull := range c.pulls.Scan {
 		if pull.MaxBytes > 0 {
@@ -150,18 +182,20 @@ func (c *consumer) describe(now time.Time, entries []*unpacked) []dispatcher.Ent
 		}
 	}
 	stored := make([]entry.Entry, len(entries))
-	for i, e := range entries {
-		stored[i] = e.Entry
+	for i := range entries {
+		stored[i] = entries[i].Entry
 	}
 	described := c.Describe(now, stored)
 	for i := range described {
-		described[i].Excluded = c.excluded(entries[i])
+		described[i].Excluded = c.excluded(&entries[i])
 		if sizer == nil {
 			continue
 		}
 		described[i].Sizes = make([]int32, described[i].Count)
-		for j := range entries[i].messages {
-			described[i].Sizes[j] = int32(sizer.Size(&entries[i].messages[j]))
+		m := new(message.Message)
+		for j := range described[i].Sizes {
+			*m = entries[i].message(j)
+			described[i].Sizes[j] = int32(sizer.Size(m))
 		}
 	}
 	return described

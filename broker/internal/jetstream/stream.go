@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
@@ -17,8 +18,7 @@ var errNoStream = errkind.NoStream.Errorf("stream not found")
 type Stream struct {
 	topic   *topic.Topic
 	feature *Feature
-	// takenOver is the ledger that the former owner left open, or 0.
-	takenOver uint64
+	ids     *msgid.IDs
 
 	// The topic's lock guards the rest.
 	current *lockedStream // nil while the topic isn't a stream
@@ -32,7 +32,7 @@ type Stream struct {
 
 // topicFields are what the topic's record in the state log keeps for JetStream.
 type topicFields struct {
-	// MessageIDs says that a publisher has given one, so the log must keep the duplicate window.
+	// MessageIDs says that a publisher has given one, so a load must look for them.
 	MessageIDs bool `json:"messageIds,omitempty"`
 	// ConsumersDeleted counts the consumers that were deleted. It is stored from version 2 on.
 	ConsumersDeleted uint64 `json:"consumersDeleted,omitempty"`
@@ -48,7 +48,6 @@ type lockedStream struct {
 	pulsarSubject []byte
 	sizes         sizes
 	oldest        age.MessageTime // of the first message
-	ids           messageIDs
 	// checkedEnd is how far retention has looked at new messages.
 	checkedEnd int64
 	// acksSuffice remembers that a work queue needs no record of its acks, until a subscription is created.

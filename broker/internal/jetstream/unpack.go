@@ -1,11 +1,12 @@
 package jetstream
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
+	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/subject"
@@ -15,118 +16,184 @@ import (
 const (
 	// maxUnpackedBytes bounds what one compressed entry may grow to when the broker looks into it.
 	maxUnpackedBytes = 16 << 20
-	// messageOverhead is about the size of a message.Message, and propertyOverhead of a message.Property.
-	messageOverhead  = 112
-	propertyOverhead = 32
+	// An uncompressed entry of at most smallBatch messages has an index that is quick to make, and smaller than the
+	// entry. So that is neither cached nor counted.
+	smallBatch = 256
+	// indexOverhead is about what the cache takes for an index, besides its contents.
+	indexOverhead = 200
 
 	// unreadableHeader marks the placeholder for a message that NATS readers can't be given.
 	unreadableHeader = "Weir-Unreadable"
 )
 
-// unpacked is an entry as NATS readers see it: one message, with a valid subject, for each sequence.
+// unpacked is an entry as NATS readers see it: one message, with a valid subject, for each sequence. Each is decoded
+// only when it is asked for, since a million of them may lie in a few hundred bytes.
 type unpacked struct {
 	entry.Entry
-	messages []message.Message
-	size     int
+	messages message.Messages
+	// placeholder stands for each of the messages if they can't be read.
+	placeholder   *message.Message
+	pulsarSubject []byte
 }
 
-type unpackedKey struct {
-	stream uint64
-	first  int64
+func (e *unpacked) message(i int) (m message.Message) {
+	if e.placeholder != nil {
+		m = *e.placeholder
+	} else {
+		m = e.messages.At(i)
+	}
+	m.Subject = e.validSubject(m.Subject)
+	return m
 }
 
-// unpackedCache keeps the latest compressed entries of a node, so that each is unpacked once
-// however many consumers read it.
-type unpackedCache struct {
+func (e *unpacked) subject(i int) []byte { return e.validSubject(e.messages.Subject(i)) }
+
+// validSubject is needed because a Pulsar producer can put anything in the subject's field.
+func (e *unpacked) validSubject(own []byte) []byte {
+	if subject.Valid(own) {
+		return own
+	}
+	return e.pulsarSubject
+}
+
+// indexed is the outcome of looking into an entry.
+type indexed struct {
+	index message.Index
+	err   error
+	size  int64
+}
+
+// indexKey has the checksum, since a rewrite may change an entry.
+type indexKey struct {
+	stream   uint64
+	first    int64
+	checksum uint32
+}
+
+// indexCache keeps the latest indexes of a node, so that an entry is decompressed once however many consumers read
+// it, and in however small pulls. It admits one index of any size.
+type indexCache struct {
 	mu      sync.Mutex
-	entries map[unpackedKey]*unpacked
-	order   []unpackedKey
-	bytes   int
+	indexes map[indexKey]indexed
+	order   []indexKey
+	bytes   int64
 }
 
-func (c *unpackedCache) get(key unpackedKey) *unpacked {
+// get returns an index of that size, and builds it if need be.
+func (c *indexCache) get(key indexKey, size, limit int64, build func() indexed) indexed {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.entries[key]
+	if cached, found := c.indexes[key]; found {
+		return cached
+	}
+	c.makeRoom(limit - size) // This comes first, so that two large ones aren't in memory at once.
+	c.mu.Unlock()
+	built := build()
+	c.mu.Lock()
+	if _, found := c.indexes[key]; !found {
+		c.makeRoom(limit - size)
+		if c.indexes == nil {
+			c.indexes = map[indexKey]indexed{}
+		}
+		built.size = size
+		c.indexes[key], c.order, c.bytes = built, append(c.order, key), c.bytes+size
+	}
+	return built
 }
 
-func (c *unpackedCache) put(key unpackedKey, u *unpacked, limit int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.entries[key] != nil {
-		return
+func (c *indexCache) makeRoom(keep int64) {
+	for ; len(c.order) > 0 && c.bytes > keep; c.order = c.order[1:] {
+		c.bytes -= c.indexes[c.order[0]].size
+		delete(c.indexes, c.order[0])
 	}
-	for ; len(c.order) > 0 && c.bytes+u.size > limit; c.order = c.order[1:] {
-		c.bytes -= c.entries[c.order[0]].size
-		delete(c.entries, c.order[0])
-	}
-	if c.entries == nil {
-		c.entries = map[unpackedKey]*unpacked{}
-	}
-	c.entries[key], c.order, c.bytes = u, append(c.order, key), c.bytes+u.size
 }
 
 // unpacker turns a stream's entries into messages. It needs no lock.
 type unpacker struct {
 	env           *topic.Env
-	cache         *unpackedCache
+	cache         *indexCache
 	stream        uint64
 	pulsarSubject []byte
 }
 
 func (s *lockedStream) unpacker() unpacker {
-	return unpacker{s.handle.topic.Env(), &s.handle.feature.unpacked, s.ID, s.pulsarSubject}
+	return unpacker{s.handle.topic.Env(), &s.handle.feature.indexes, s.ID, s.pulsarSubject}
 }
 
-// all unpacks the first of entries, and more while they stay near the size of a read.
-// It spares itself the work for known, which may be nil.
-func (u unpacker) all(entries []entry.Entry, known *unpacked) []*unpacked {
-	all, size := make([]*unpacked, 0, len(entries)), 0
-	for _, e := range entries {
-		one := known
-		if known == nil || known.First() != e.First() {
-			one = u.one(e)
+// indexSize returns what an entry's index counts for.
+func indexSize(e entry.Entry) int64 {
+	info, _ := message.Peek(e.Body()) // It passed Check when it was published.
+	if !info.Compressed && info.Count <= smallBatch {
+		return 0
+	}
+	return message.IndexSize(&info, maxUnpackedBytes) + indexOverhead
+}
+
+// fit returns the first of entries, and more while their indexes stay near the size of a read. size is that of
+// the indexes.
+func (u unpacker) fit(entries []entry.Entry) (fitting []entry.Entry, size int64) {
+	for i, e := range entries {
+		own := indexSize(e)
+		if i > 0 && size+own > 2*int64(u.env.MaxReadBytes()) {
+			return entries[:i], size
 		}
-		all, size = append(all, one), size+one.size
-		if size > 2*u.env.MaxReadBytes() {
-			break
+		size += own
+	}
+	return entries, size
+}
+
+// all unpacks entries whose indexes the caller has counted.
+func (u unpacker) all(entries []entry.Entry) []unpacked {
+	all := make([]unpacked, len(entries))
+	for i, e := range entries {
+		build := func() (ix indexed) {
+			ix.index, ix.err = message.NewIndex(e.Body(), maxUnpackedBytes)
+			return ix
+		}
+		var ix indexed
+		if size := indexSize(e); size > 0 {
+			key := indexKey{u.stream, e.First(), message.Checksum(e.Body())}
+			ix = u.cache.get(key, size, u.env.Memory.Unpacking.Limit()/2, build)
+		} else {
+			ix = build()
+		}
+		all[i] = unpacked{Entry: e, messages: ix.index.Messages(e.Body()), pulsarSubject: u.pulsarSubject}
+		if ix.err != nil {
+			all[i].placeholder = new(placeholder(e, ix.err))
 		}
 	}
 	return all
 }
 
-func (u unpacker) one(e entry.Entry) *unpacked {
-	info, _ := message.Peek(e.Body()) // it passed Check when it was published
-	key, cache := unpackedKey{u.stream, e.First()}, u.cache
-	if info.Compressed {
-		if cached := cache.get(key); cached != nil {
-			return cached
-		}
-		e = slices.Clone(e) // so that the cache doesn't keep the block around it alive
-	}
-	messages, err := message.Unpack(e.Body(), maxUnpackedBytes)
+// readUnpacked reads and unpacks entries from a sequence on. They count in the Unpacking share until the caller
+// releases held bytes, which it does before it waits for anything but the topic's lock.
+func (h *Stream) readUnpacked(ctx context.Context, from int64, maxEntries int) (all []unpacked, held int64, err error) {
+	var u unpacker
+	err = h.with(func(s *lockedStream) error {
+		u = s.unpacker()
+		return ctx.Err()
+	})
 	if err != nil {
-		messages = slices.Repeat([]message.Message{placeholder(e, info, err)}, e.Count())
+		return nil, 0, err
 	}
-	result := &unpacked{Entry: e, messages: messages, size: len(e) + len(messages)*messageOverhead}
-	for i := range messages {
-		// A Pulsar producer can put anything in the subject's field.
-		if m := &messages[i]; !subject.Valid(m.Subject) {
-			m.Subject = u.pulsarSubject
-		}
-		result.size += len(messages[i].Properties) * propertyOverhead
-	}
-	if info.Compressed {
-		result.size += int(min(info.PlainSize, maxUnpackedBytes))
-		cache.put(key, result, int(u.env.Memory.Reads.Limit()/4))
-	}
-	return result
+	entries, held, err := budget.Fetch(ctx, u.env.Memory.Unpacking, 0, func() ([]entry.Entry, int64, error) {
+		// A second try holds its room, which others wait for, so it must not hang on a store.
+		ctx, cancel := u.env.Sched.WithTimeout(ctx, topic.MaintenanceTimeout)
+		defer cancel()
+		entries, err := h.topic.View().Read(ctx, from, maxEntries)
+		size := entry.Size(entries)
+		entries, indexes := u.fit(entries)
+		return entries, size + indexes, err
+	})
+	return u.all(entries), held, err
 }
+
+func (h *Stream) releaseUnpacked(held int64) { h.topic.Env().Memory.Unpacking.Release(held) }
 
 // placeholder returns the message that says why the real one can't be shown. It has the stored bytes
 // where those belong to one message alone.
-func placeholder(e entry.Entry, info message.Info, cause error) message.Message {
-	var m message.Message
+func placeholder(e entry.Entry, cause error) (m message.Message) {
+	info, _ := message.Peek(e.Body())
 	reason := "malformed"
 	switch {
 	case errors.Is(cause, message.ErrTooLarge):
@@ -136,7 +203,7 @@ func placeholder(e entry.Entry, info message.Info, cause error) message.Message 
 	case info.Chunks > 0:
 		reason = fmt.Sprintf("chunk %d of %d", info.ChunkID+1, info.Chunks)
 	}
-	if info.Count == 1 && (info.Encrypted || info.Chunks > 0) {
+	if info.Count == 1 && (info.Encrypted || info.Chunks > 0) && message.CheckProperties(e.Body()) == nil {
 		m, _ = message.Whole(e.Body(), 0) // it can fail only where Check would have
 	}
 	m.Properties = append(m.Properties, message.Property{Name: unreadableHeader, Value: reason})

@@ -8,6 +8,7 @@ import (
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/catalog"
 	"github.com/weir/weir/broker/internal/jetstream"
+	"github.com/weir/weir/broker/internal/jetstream/msgid"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/sched"
@@ -49,11 +50,13 @@ func (s *simulation) startNode(p *world.Process) {
 	n.catalog = catalog.New(catalog.Config{
 		Group: group{p}, Ledgers: p.Ledgers, OnDeleted: func(name naming.Topic) { n.topics.Reconcile(name) },
 	})
+	saveBytes := world.Pick[int64](s.World, 1, 2000, 1<<20)
+	ids := &msgid.Feature{Limits: msgid.Limits{Guaranteed: 10_000, Most: 10_000, SaveBytes: saveBytes}}
 	env := &topic.Env{
 		State: p.State(), MetadataChanged: p.Changed, Ledgers: p.Ledgers, Memory: p.Memory,
 		Clock: p.Clock, Sched: p.Sched, Log: p.Log,
 		Features: []topic.Feature{
-			new(dedup.Feature), retention.Feature{}, new(delay.Feature), new(jetstream.Feature), observers{n},
+			new(dedup.Feature), retention.Feature{}, new(delay.Feature), ids, new(jetstream.Feature), observers{n},
 		},
 	}
 	n.topics = registry.New(registry.Config{

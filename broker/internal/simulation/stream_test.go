@@ -15,7 +15,7 @@ import (
 
 var streamEvents = []string{
 	"limits", "interest", "workqueue", "stream ack", "duplicate message id", "message id past its window",
-	"stream full", "purge", "pull", "nak", "ack at another load",
+	"duplicate of a trimmed message", "stream full", "purge", "pull", "nak", "ack at another load",
 }
 
 // stream publishes to a stream, purges it and changes its limits.
@@ -216,6 +216,9 @@ func (st *stream) checkOutcomes(sent []*publication, outcomes []jetstream.Outcom
 			m.failf("%s is acknowledged with sequence %d, which is another message's", p, outcome.Sequence)
 		case outcome.Duplicate:
 			s.Reached["duplicate message id"]++
+			if outcome.Sequence < m.trimmed {
+				s.Reached["duplicate of a trimmed message"]++
+			}
 			st.checkNotStored(p)
 		default:
 			s.Reached["stream ack"]++

@@ -137,8 +137,8 @@ func (cs *consumers) Clients() int { return cs.byID.Len() }
 // DispatchTime is the time of day, since that is what a delayed message names.
 func (cs *consumers) DispatchTime(time.Time) time.Time { return cs.topic.topic.env.Clock.Now() }
 
-func (cs *consumers) Prepare(_ context.Context, entries []entry.Entry) func(dispatcher.Read) {
-	return func(read dispatcher.Read) { cs.deliver(read, entries) }
+func (cs *consumers) Prepare(_ context.Context, entries []entry.Entry) (func(dispatcher.Read), func()) {
+	return func(read dispatcher.Read) { cs.deliver(read, entries) }, nil
 }
 
 func (cs *consumers) deliver(read dispatcher.Read, entries []entry.Entry) {

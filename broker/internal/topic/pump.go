@@ -7,6 +7,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/sched"
@@ -36,7 +37,8 @@ type Sink interface {
 	// DispatchTime returns the time that the dispatcher goes by, given the scheduler's.
 	DispatchTime(now time.Time) time.Time
 	// Prepare does the costly part of delivering entries, and returns the rest, which runs with the lock held.
-	Prepare(ctx context.Context, entries []entry.Entry) (deliver func(dispatcher.Read))
+	// That may not be called, but release is, unless it is nil.
+	Prepare(ctx context.Context, entries []entry.Entry) (deliver func(dispatcher.Read), release func())
 	// NothingToRead says that the dispatcher wants no more for now.
 	NothingToRead()
 	// Tick is called with the topic's.
@@ -140,8 +142,13 @@ func (s *Subscription) pump() {
 // readAndDeliver releases the lock while it waits for memory and for the log.
 func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
 	l, t, sink, d := s.topic, s.topic.topic, s.sink, s.dispatcher
-	share, reserved := t.env.Memory.Reads, int64(0)
-	defer func() { share.Release(reserved) }()
+	share, reserved, release := t.env.Memory.Reads, int64(0), (func())(nil)
+	defer func() {
+		share.Release(reserved)
+		if release != nil {
+			release()
+		}
+	}()
 	if s.readSince.IsZero() {
 		s.readSince = l.now()
 	}
@@ -149,17 +156,18 @@ func (s *Subscription) readAndDeliver(read dispatcher.Read) (err error) {
 	var entries []entry.Entry
 	var end int64
 	l.Unlocked(func() {
-		size := int64(t.env.MaxReadBytes())
-		if err = share.Acquire(t.ctx, size); err != nil {
-			return
-		}
-		reserved = size
-		_, end = t.View().Bounds()
-		ctx, cancel := t.env.Sched.WithTimeout(t.ctx, readTimeout)
-		defer cancel()
-		entries, err = t.View().Read(ctx, read.From, read.MaxEntries)
+		// An entry may be larger than a read. The last read is the best guess at that.
+		guess := max(int64(t.env.MaxReadBytes()), s.lastReadBytes)
+		entries, reserved, err = budget.Fetch(t.ctx, share, guess, func() ([]entry.Entry, int64, error) {
+			_, end = t.View().Bounds()
+			ctx, cancel := t.env.Sched.WithTimeout(t.ctx, readTimeout)
+			defer cancel()
+			entries, err := t.View().Read(ctx, read.From, read.MaxEntries)
+			return entries, entry.Size(entries), err
+		})
+		s.lastReadBytes = entry.Size(entries)
 		if len(entries) > 0 {
-			deliver = sink.Prepare(t.ctx, entries)
+			deliver, release = sink.Prepare(t.ctx, entries)
 		}
 	})
 	if err != nil {

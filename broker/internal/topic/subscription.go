@@ -45,6 +45,8 @@ type Subscription struct {
 	lastRead  time.Duration // how long the one before took
 	timer     sched.Timer
 	wakeAt    time.Time
+	// lastReadBytes belongs to the pump, which uses it without the lock.
+	lastReadBytes int64
 
 	out     meter.Meter
 	expired int64

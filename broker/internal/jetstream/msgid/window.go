@@ -1,11 +1,10 @@
-package jetstream
+package msgid
 
 import (
 	"math"
 	"time"
 
 	"github.com/weir/weir/broker/internal/clock"
-	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/metadata"
 )
 
@@ -23,13 +22,13 @@ type duplicateWindow struct {
 	skewedFrom int64
 }
 
-func (h *Stream) duplicateWindow(ledgers []metadata.Ledger, length time.Duration) duplicateWindow {
+func (x *IDs) duplicateWindow(ledgers []metadata.Ledger) duplicateWindow {
 	// A takeover may have moved all the entries of the open ledger to another.
-	ids := []uint64{h.takenOver}
+	ids := []uint64{x.takenOver}
 	for _, l := range ledgers {
 		ids = append(ids, l.ID)
 	}
-	c := h.topic.Env().Clock
+	c, length := x.topic.Env().Clock, x.window
 	w := duplicateWindow{clock: c, cutoff: c.Cutoff(length), start: c.Uptime() - length, skewed: c.Runs(ids),
 		skewedFrom: math.MaxInt64}
 	for _, run := range w.skewed {
@@ -45,12 +44,12 @@ func (w duplicateWindow) reaches(l metadata.Ledger) bool {
 	return time.Unix(0, l.LastTime).After(w.cutoff) || l.EndSequence > w.skewedFrom
 }
 
-// storedAt returns the uptime at which an entry was stored.
-func (w duplicateWindow) storedAt(e entry.Entry) time.Duration {
+// storedAt returns the uptime at which the entry with that sequence and stamp was stored.
+func (w duplicateWindow) storedAt(sequence int64, stamp time.Time) time.Duration {
 	for _, run := range w.skewed {
-		if arrival, found := run.Arrival(e.First(), e.Time()); found {
+		if arrival, found := run.Arrival(sequence, stamp); found {
 			return arrival
 		}
 	}
-	return w.clock.UptimeAt(e.Time())
+	return w.clock.UptimeAt(stamp)
 }

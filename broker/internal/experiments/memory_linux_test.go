@@ -1,0 +1,217 @@
+package experiments
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/message/field"
+)
+
+// TestMemoryBound reports the peak resident memory of a node at --memory-limit 128MiB, under traffic that is meant to
+// make it grow. Each load has a node of its own, but for the last, which runs them all on one.
+func TestMemoryBound(t *testing.T) {
+	r := begin(t, "Traffic", "Peak resident", "Live afterwards")
+	weir := weirBinary(t)
+	loads := []struct {
+		name string
+		run  func(*testing.T, *process)
+	}{
+		{"ids", manyMessageIDs},
+		{"million-message batches", millionMessageBatches},
+		{"compressed batches", compressedBatches},
+		{"large to Pulsar", largeToPulsarReaders},
+		{"large from NATS", largeFromNATSPublishers},
+		{"large to NATS", largeToNATSReaders},
+	}
+	measure := func(name string, run func(*testing.T, *process)) {
+		t.Run(name, func(t *testing.T) {
+			node := startProcesses(t, weir, 1, "--memory-limit", "128MiB")[0]
+			defer func() {
+				m := node.memory()
+				r.row("%s | %.0f MiB | %.0f MiB", name, m.peak/miB, m.live/miB)
+				if m.peak > 256*miB {
+					t.Errorf("the node took %.0f MiB", m.peak/miB)
+				}
+			}()
+			run(t, node)
+		})
+	}
+	for _, load := range loads {
+		measure(load.name, load.run)
+	}
+	measure("restored ids", func(t *testing.T, node *process) {
+		manyMessageIDs(t, node)
+		node.restart()
+		resendFirstIDs(t, node)
+	})
+	measure("all in turn", func(t *testing.T, node *process) {
+		for _, load := range loads {
+			load.run(t, node)
+		}
+	})
+}
+
+// streamClient opens a connection, which the caller closes.
+func streamClient(t *testing.T, node *process) jetstream.JetStream {
+	conn, err := nats.Connect("nats://"+node.nats, nats.NoReconnect(), nats.Timeout(brokertest.Patience))
+	must(t, err)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Patience))
+	must(t, err)
+	return js
+}
+
+func makeStream(t *testing.T, node *process, config jetstream.StreamConfig) (topic string) {
+	js := streamClient(t, node)
+	defer js.Conn().Close()
+	_, err := js.CreateStream(t.Context(), config)
+	must(t, err)
+	return "persistent://public/default/" + config.Name
+}
+
+// idCounts has 4.4 million ids in all. One stream has more than it is guaranteed.
+var idCounts = []int{800_000, 450_000, 450_000, 450_000, 450_000, 450_000, 450_000, 450_000, 450_000}
+
+func manyMessageIDs(t *testing.T, node *process) {
+	each(t, len(idCounts), len(idCounts), func(i int) error {
+		name := fmt.Sprint("ids", i)
+		makeStream(t, node, jetstream.StreamConfig{Name: name, Duplicates: time.Hour, MaxBytes: miB})
+		js := streamClient(t, node)
+		defer js.Conn().Close()
+		for id := range shrunk(idCounts[i]) { // These ask for no answer, so that the client isn't the limit.
+			m := &nats.Msg{Subject: name, Header: nats.Header{jetstream.MsgIDHeader: {strconv.Itoa(id)}}}
+			if err := js.Conn().PublishMsg(m); err != nil {
+				return err
+			}
+		}
+		ack, err := js.Publish(t.Context(), name, nil)
+		if err == nil && ack.Sequence != uint64(shrunk(idCounts[i]))+1 {
+			err = fmt.Errorf("stream %s ends at %d", name, ack.Sequence)
+		}
+		return err
+	})
+	resendFirstIDs(t, node)
+}
+
+func resendFirstIDs(t *testing.T, node *process) {
+	each(t, len(idCounts), len(idCounts), func(i int) error {
+		js := streamClient(t, node)
+		defer js.Conn().Close()
+		ack, err := js.Publish(t.Context(), fmt.Sprint("ids", i), nil, jetstream.WithMsgID("0"))
+		if err == nil && (!ack.Duplicate || ack.Sequence != 1) {
+			t.Errorf("the resend of the first id of stream %d gets %+v", i, ack)
+		}
+		return err
+	})
+}
+
+// zstdBatch is batch, compressed.
+func zstdBatch(count, size int) []byte {
+	plain := batch(count, size)
+	payload := message.Payload(plain)
+	const compressionField, zstdKind, metadataStart = 8<<3 | field.Varint, 3, message.ChecksumSize + 4
+	head := field.AppendNumber(slices.Clone(plain[:len(plain)-len(payload)]), compressionField, zstdKind)
+	binary.BigEndian.PutUint32(head[message.ChecksumSize:], uint32(len(head)-metadataStart))
+	frame := zstd.EncodeTo(head, payload)
+	message.Seal(frame)
+	return frame
+}
+
+// readEveryWay has readers start at different entries, and take a message by a pull, by a get and over HTTP.
+func readEveryWay(t *testing.T, node *process, stream string, readers, entries, perEntry, size int) {
+	each(t, shrunk(readers), readers, func(i int) error {
+		js, ctx := streamClient(t, node), brokertest.Context(t)
+		defer js.Conn().Close()
+		sequence := uint64(i%entries*perEntry + 1)
+		s, err := js.Stream(ctx, stream)
+		if err != nil {
+			return err
+		}
+		consumer, err := s.CreateConsumer(ctx, jetstream.ConsumerConfig{
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence, InactiveThreshold: time.Minute,
+		})
+		if err != nil {
+			return err
+		}
+		pulled, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Patience))
+		if err != nil || len(pulled.Data()) != size {
+			return errors.Join(errors.New("a pull fails"), err)
+		}
+		if i%4 == 0 {
+			if got, err := s.GetMsg(ctx, sequence); err != nil || len(got.Data) != size {
+				return errors.Join(errors.New("a get fails"), err)
+			}
+		} else if i%4 == 1 {
+			_, err = node.request(http.MethodGet, fmt.Sprintf(
+				"/weir/v1/topics/persistent/public/default/%s/messages?count=1&from=%d", stream, sequence-1), "")
+		}
+		return err
+	})
+}
+
+func millionMessageBatches(t *testing.T, node *process) {
+	const entries, readers = 10, 40
+	topic := makeStream(t, node, jetstream.StreamConfig{Name: "million"})
+	must(t, mustProduce(t, node.pulsar, topic).fill(entries, zstdBatch(message.MaxCount, 0)))
+	readEveryWay(t, node, "million", readers, entries, message.MaxCount, 0)
+}
+
+func compressedBatches(t *testing.T, node *process) {
+	const entries, readers, count, size = 50, 100, 250, 64 * kiB
+	topic := makeStream(t, node, jetstream.StreamConfig{Name: "compressed"})
+	must(t, mustProduce(t, node.pulsar, topic).fill(entries, zstdBatch(count, size)))
+	readEveryWay(t, node, "compressed", readers, entries, count, size)
+}
+
+const largeMessage = 5*miB - kiB
+
+func largeToPulsarReaders(t *testing.T, node *process) {
+	const topics, readers, entries = 20, 100, 3
+	for i := range topics {
+		producer := mustProduce(t, node.pulsar, topicName(defaultNamespace, i))
+		_, err := producer.subscribe(topicName(defaultNamespace, i), "keep", true, nil)
+		must(t, err)
+		must(t, producer.fill(entries, batch(1, largeMessage)))
+	}
+	each(t, shrunk(readers), readers, func(i int) error {
+		c, arrived := mustDial(t, node.pulsar), make(chan error, entries)
+		defer c.close()
+		s, err := c.subscribe(topicName(defaultNamespace, i%topics), fmt.Sprint("s", i), true,
+			func(session, []byte) { arrived <- nil })
+		s.flow(entries)
+		for n := 0; n < entries && err == nil; n++ {
+			err = c.waitForResult(arrived)
+		}
+		return err
+	})
+}
+
+func publishLarge(t *testing.T, node *process, stream string, publishers int) {
+	makeStream(t, node, jetstream.StreamConfig{Name: stream})
+	payload := make([]byte, largeMessage)
+	each(t, publishers, publishers, func(int) error {
+		js := streamClient(t, node)
+		defer js.Conn().Close()
+		_, err := js.Publish(t.Context(), stream, payload)
+		return err
+	})
+}
+
+func largeFromNATSPublishers(t *testing.T, node *process) { publishLarge(t, node, "from", shrunk(60)) }
+
+func largeToNATSReaders(t *testing.T, node *process) {
+	const entries, readers = 4, 60
+	publishLarge(t, node, "to", entries)
+	readEveryWay(t, node, "to", readers, entries, 1, largeMessage)
+}
