@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -160,6 +161,54 @@ func TestCompressedBatchesForManyReadersAreUnpackedInTurn(t *testing.T) {
 	}
 	if got := answers(); got >= 2*size {
 		t.Errorf("HTTP answers held %d bytes, and have room for one", got)
+	}
+	awaitEmptyShares(t, n)
+}
+
+func TestLargeNATSMessagesWaitForMemoryAndASlowOneGivesWay(t *testing.T) {
+	t.Parallel()
+	const size = 1 << 20 // The share has room for one.
+	n := brokertest.Start(t, leastMemory)
+	conn, err := nats.Connect(n.NATSURL())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	messages, _ := conn.SubscribeSync("s")
+	_ = conn.Flush()
+	peak := watchPeak(n.Memory.Arrivals)
+	payload := bytes.Repeat([]byte("0123456789abcdef"), size/16)
+	frame := fmt.Appendf(nil, "CONNECT {\"verbose\":false}\r\nPUB s %d\r\n%s\r\n", size, payload)
+	send := func(part []byte) net.Conn {
+		socket, err := net.Dial("tcp", n.Config.NATSAddr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { socket.Close() })
+		go socket.Write(part) //nolint:errcheck // A failed write shows as a message that doesn't come.
+		return socket
+	}
+	expect := func(count int) {
+		for range count {
+			if m, err := messages.NextMsg(brokertest.Patience); err != nil || !bytes.Equal(m.Data, payload) {
+				t.Fatalf("a message is missing or changed: %v", err)
+			}
+		}
+	}
+	slow := send(frame[:size/2])
+	brokertest.Eventually(t, "the slow message counts", func() bool {
+		return n.Memory.Arrivals.Used()+n.Memory.Stalled.Used() >= size
+	})
+	for range 2 {
+		send(frame)
+	}
+	expect(2)
+	if _, err := slow.Write(frame[size/2:]); err != nil {
+		t.Fatal(err)
+	}
+	expect(1)
+	if got := peak(); got < size || got > n.Memory.Arrivals.Limit() {
+		t.Errorf("arrivals held %d bytes of a share of %d", got, n.Memory.Arrivals.Limit())
 	}
 	awaitEmptyShares(t, n)
 }

@@ -150,7 +150,8 @@ func collectMemory(srv *Server, out sink) {
 	for name, s := range map[string]*budget.Share{
 		"publishes": plan.Publishes, "state": plan.State, "reads": plan.Reads, "stalled": plan.Stalled,
 		"volatile": plan.Volatile, "delays": plan.Delays,
-		"unpacking": plan.Unpacking, "http": plan.HTTP, "message_ids": plan.MessageIDs, "sequence_ids": plan.SequenceIDs,
+		"unpacking": plan.Unpacking, "arrivals": plan.Arrivals, "http": plan.HTTP,
+		"message_ids": plan.MessageIDs, "sequence_ids": plan.SequenceIDs,
 	} {
 		share(name, s.Used(), s.Limit())
 	}

@@ -26,6 +26,8 @@ type Plan struct {
 	// Unpacking holds what is read and decompressed so that the broker can look into it. Whoever holds some of it
 	// waits for no share and no client.
 	Unpacking *Share
+	// Arrivals holds the large messages of NATS clients until they are published, which may wait for Publishes.
+	Arrivals *Share
 	// HTTP holds the large bodies of requests and of answers.
 	HTTP *Share
 	// MessageIDs holds the ids that streams remember, and SequenceIDs the tables of deduplication. Nobody waits
@@ -48,6 +50,7 @@ func Divide(limit int64) *Plan {
 		ReadCache:  percent(10),
 
 		Unpacking:   NewShare(percent(6)),
+		Arrivals:    NewShare(percent(8)),
 		HTTP:        NewShare(percent(4)),
 		MessageIDs:  NewShare(percent(50)),
 		SequenceIDs: NewShare(percent(10)),
@@ -63,5 +66,5 @@ func (p *Plan) UseScheduler(s sched.Scheduler) {
 
 // Shares returns the shares that hold work in progress, and so are empty on a node that is at rest.
 func (p *Plan) Shares() []*Share {
-	return []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile, p.Unpacking, p.HTTP}
+	return []*Share{p.Publishes, p.State, p.Reads, p.Stalled, p.Volatile, p.Unpacking, p.Arrivals, p.HTTP}
 }

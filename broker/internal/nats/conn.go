@@ -125,12 +125,15 @@ func (c *conn) serve() {
 	c.pinger = time.AfterFunc(gate.HandshakeTimeout, c.checkSilence)
 	c.mu.Unlock()
 	reader := &wire.Reader{Source: c.socket, MaxLine: maxPeerLine, MaxPayload: maxPeerPayload}
+	large := &arrival{conn: c}
 	if c.role == client {
 		c.greet(reader)
+		reader.ReadLarge = large.read
 	}
-	err := c.read(reader)
+	err := c.read(reader, large)
 	c.access.close()
 	c.flush()
+	large.release()
 	if breach, ok := errors.AsType[wire.Error](err); ok {
 		c.server.warn("closing a NATS connection", zap.Stringer("client", c.socket.RemoteAddr()), zap.Error(err))
 		c.refuse(breach)
@@ -138,7 +141,7 @@ func (c *conn) serve() {
 	c.close()
 }
 
-func (c *conn) read(reader *wire.Reader) error {
+func (c *conn) read(reader *wire.Reader, large *arrival) error {
 	var op wire.Op
 	for {
 		ok, err := reader.Next(&op)
@@ -146,6 +149,7 @@ func (c *conn) read(reader *wire.Reader) error {
 			err = c.handle(&op)
 		} else if err == nil {
 			c.flush() // operations alias the buffer that Fill reuses
+			large.release()
 			c.router.pauseIfCongested()
 			if c.role != route {
 				_ = c.out.WaitRoom() // a closed outbox has closed the socket, which Fill reports

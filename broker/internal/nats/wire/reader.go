@@ -1,7 +1,7 @@
 // Package wire reads and writes the NATS protocol.
 //
-// Invariants: no input causes a panic; a buffer grows only as bytes arrive, and never past the
-// limits given; no token that a Reader returns holds a blank or a line end; and no property can
+// Invariants: no input causes a panic; its own buffer grows only as bytes arrive, and never past
+// the limits given; no token that a Reader returns holds a blank or a line end; and no property can
 // end a header line.
 package wire
 
@@ -71,6 +71,9 @@ type Reader struct {
 	Source io.Reader
 	// MaxLine bounds a control line, and MaxPayload a message's header and payload together.
 	MaxLine, MaxPayload int
+	// ReadLarge, if set, is given the start of a message that has filled the largest usual buffer. It reads the rest
+	// from Source, and returns all size bytes. The reader lets go of them when Next finds no more.
+	ReadLarge func(start []byte, size int) ([]byte, error)
 
 	buffer     []byte
 	start, end int
@@ -82,12 +85,16 @@ type Reader struct {
 func (r *Reader) Fill() error {
 	held, size := r.buffer[r.start:r.end], len(r.buffer)
 	switch {
+	case r.ReadLarge != nil && len(held) >= busyBuffer && r.need > len(held):
+		whole, err := r.ReadLarge(held, r.need)
+		if err == nil {
+			r.buffer, r.start, r.end = whole, 0, len(whole)
+		}
+		return err
 	case len(held) == size:
 		size = max(idleBuffer, min(2*size, max(r.need, r.MaxLine+2, busyBuffer)))
 	case r.end == size && size < busyBuffer:
 		size *= 2
-	case len(held) == 0 && size > busyBuffer:
-		size = busyBuffer
 	case len(held) == 0 && size > idleBuffer && r.smallReads >= shrinkAfter:
 		size, r.smallReads = size/2, 0
 	}
@@ -111,7 +118,11 @@ func (r *Reader) Fill() error {
 
 // Next parses the next operation into op, if the buffer holds all of it.
 func (r *Reader) Next(op *Op) (ok bool, err error) {
+	*op = Op{} // Otherwise it would keep the last message in memory while the connection is idle.
 	held := r.buffer[r.start:r.end]
+	if len(held) == 0 && len(r.buffer) > busyBuffer {
+		r.buffer, r.start, r.end = nil, 0, 0
+	}
 	if len(held) < r.need {
 		return false, nil
 	}
@@ -121,7 +132,6 @@ func (r *Reader) Next(op *Op) (ok bool, err error) {
 	} else if lineEnd < 0 {
 		return false, nil
 	}
-	*op = Op{}
 	header, total, err := op.parseLine(held[:lineEnd])
 	size := lineEnd + 1
 	switch {

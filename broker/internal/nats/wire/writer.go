@@ -81,7 +81,11 @@ func ParseHeader(block []byte) ([]message.Property, error) {
 	if !versioned {
 		return nil, errors.New("the header block must start with a line that is just " + headerVersion)
 	}
-	fields := make([]message.Property, 0, min(strings.Count(text, lineEnd), 16))
+	lines := strings.Count(text, lineEnd)
+	if lines > message.MaxProperties { // Parsed, they would take many times the size of the block.
+		return nil, fmt.Errorf("the header block has %d lines; the limit is %d", lines, message.MaxProperties)
+	}
+	fields := make([]message.Property, 0, min(lines, 16))
 	for text != lineEnd {
 		line, rest, ended := strings.Cut(text, lineEnd)
 		name, value, named := strings.Cut(line, ":")
