@@ -13,7 +13,7 @@ func Fetch[T any](ctx context.Context, s *Share, guess int64, fetch func() (T, i
 	var none T
 	for held = guess; ; {
 		if held > 0 {
-			if err := s.Acquire(ctx, held); err != nil {
+			if err := s.acquireInTurn(ctx, held); err != nil {
 				return none, 0, err
 			}
 		}
@@ -27,6 +27,24 @@ func Fetch[T any](ctx context.Context, s *Share, guess int64, fetch func() (T, i
 		}
 		held = size
 	}
+}
+
+// acquireInTurn lets only one large request at a time stand in line, so that a small one doesn't wait behind them all.
+func (s *Share) acquireInTurn(ctx context.Context, size int64) error {
+	if size <= s.limit/16 {
+		return s.Acquire(ctx, size)
+	}
+	s.mu.Lock()
+	if s.largeTurn == nil {
+		s.largeTurn = &Share{limit: 1, sched: s.sched}
+	}
+	turn := s.largeTurn
+	s.mu.Unlock()
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer turn.Release(1)
+	return s.Acquire(ctx, size)
 }
 
 // grow raises what one user holds to size, if that needs no wait.

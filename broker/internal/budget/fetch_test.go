@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"testing/synctest"
 )
 
 func TestFetchNeverKeepsMoreThanTheShare(t *testing.T) {
@@ -37,4 +38,24 @@ func TestFetchHoldsNothingWithoutRoom(t *testing.T) {
 	if !errors.Is(err, context.Canceled) || held != 0 || s.Used() != 60 {
 		t.Errorf("holds %d of %d in use: %v", held, s.Used(), err)
 	}
+}
+
+func TestSmallFetchWaitsBehindOneLargeOneAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := NewShare(160)
+		s.Force(160)
+		served := make(chan int64, 4)
+		for _, size := range []int64{150, 150, 150, 10} {
+			go Fetch(t.Context(), s, size, func() (int, int64, error) { //nolint:errcheck // Only the order matters.
+				served <- size
+				return 0, size, nil
+			})
+			synctest.Wait()
+		}
+		s.Release(160)
+		synctest.Wait()
+		if len(served) != 2 || <-served+<-served != 160 {
+			t.Error("the small one is not served with the first large one")
+		}
+	})
 }

@@ -21,6 +21,8 @@ type Share struct {
 	mu      sync.Mutex
 	used    int64
 	waiters []*waiter
+	// largeTurn is held by the large Fetch that may wait in line.
+	largeTurn *Share
 	// holders are those that can shed.
 	holders  []*Holder
 	shedding bool
