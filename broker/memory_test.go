@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/budget"
+	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/naming"
 )
 
@@ -70,6 +72,39 @@ func sendAll(t *testing.T, n *brokertest.Node, options pulsar.ProducerOptions, c
 			t.Fatal(err)
 		}
 	}
+}
+
+func liveHeap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+func TestTinyPublishesInFlightCountForWhatTheyTake(t *testing.T) {
+	const count = 20_000
+	cluster, disks := brokertest.StartClusterOnSlowDisks(t, 1)
+	n, share := cluster[0], cluster[0].Memory.Publishes
+	sendAll(t, n, pulsar.ProducerOptions{Topic: "t"}, 1, 1) // This opens a ledger.
+	loaded, err := n.Topics.Open(brokertest.Context(t), "persistent://public/default/t", false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	disks[n].Delay(brokertest.Patience)
+	before, l := liveHeap(), loaded.Lock()
+	var b message.Builder
+	for range count {
+		b.Add(message.Message{})
+		e := b.Finish("p", 0, time.Now())
+		share.Force(int64(len(e)))
+		l.Appends.Add(e, func(error) {})
+	}
+	l.Unlock()
+	if live, counted := liveHeap()-before, share.Used(); live > counted*3/2 {
+		t.Errorf("a publish takes %d bytes, and counts as %d", live/count, counted/count)
+	}
+	disks[n].Delay(0)
+	awaitEmptyShares(t, n)
 }
 
 func TestLargeMessagesToManyReadersWaitForMemory(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/message/field"
+	"github.com/weir/weir/broker/internal/pulsar/wire"
 )
 
 // TestMemoryBound reports the peak resident memory of a node at --memory-limit 128MiB, under traffic that is meant to
@@ -31,6 +32,7 @@ func TestMemoryBound(t *testing.T) {
 		{"ids", manyMessageIDs},
 		{"million-message batches", millionMessageBatches},
 		{"compressed batches", compressedBatches},
+		{"small from Pulsar", smallFromPulsarProducers},
 		{"large to Pulsar", largeToPulsarReaders},
 		{"large from NATS", largeFromNATSPublishers},
 		{"large to NATS", largeToNATSReaders},
@@ -172,6 +174,25 @@ func compressedBatches(t *testing.T, node *process) {
 	topic := makeStream(t, node, jetstream.StreamConfig{Name: "compressed"})
 	must(t, mustProduce(t, node.pulsar, topic).fill(entries, zstdBatch(count, size)))
 	readEveryWay(t, node, "compressed", readers, entries, count, size)
+}
+
+func smallFromPulsarProducers(t *testing.T, node *process) {
+	const producers, count = 4, 200_000
+	each(t, producers, producers, func(i int) error {
+		s := mustProduce(t, node.pulsar, fmt.Sprint("persistent://public/default/small", i))
+		payload, last := batch(1, 16), make(chan error, 1)
+		var frames []byte // They are written at once, so that the client isn't the limit.
+		s.mu.Lock()
+		for range shrunk(count) {
+			id := s.ids.Add(1)
+			s.answers[id] = func(error) {}
+			frames = append(wire.AppendFrame(frames, wire.TypeSend, numbers(s.id, id), len(payload)), payload...)
+		}
+		s.mu.Unlock()
+		s.write(frames)
+		s.publish(payload, func(err error) { last <- err })
+		return s.waitForResult(last)
+	})
 }
 
 const largeMessage = 5*miB - kiB

@@ -10,6 +10,10 @@ import (
 	"github.com/weir/weir/broker/internal/topic/throttle"
 )
 
+// pendingBytes is about what this queue, the log and a store keep for each item until it is confirmed. It counts in
+// the Publishes share, since it outweighs a small entry.
+const pendingBytes = 512
+
 // Appends is the queue of entries that are on their way to the stores, and of the steps that wait for the entries
 // ahead of them. One queue for both keeps every answer in order.
 type Appends struct {
@@ -67,7 +71,7 @@ func (a *Appends) Add(e entry.Entry, done func(error)) (pause time.Duration) {
 func (a *Appends) add(item pending) (pause time.Duration) {
 	t := a.topic.topic
 	a.rate.Spend(item.since, item.entry.Count(), len(item.entry.Body()))
-	a.pending = append(a.pending, item)
+	a.push(item)
 	a.topic.markBusy()
 	t.log.Append(item.entry, a.onAppended)
 	for _, x := range t.extensions {
@@ -82,7 +86,7 @@ func (a *Appends) After(done func(error)) {
 		done(a.err)
 		return
 	}
-	a.pending = append(a.pending, pending{done: done})
+	a.push(pending{done: done})
 }
 
 // Unanswered yields the entries that have no receipt yet, in order, each with its producer if it has one.
@@ -165,7 +169,13 @@ func (a *Appends) fail(cause error) {
 	}
 }
 
+func (a *Appends) push(item pending) {
+	a.topic.topic.env.Memory.Publishes.Force(pendingBytes)
+	a.pending = append(a.pending, item)
+}
+
 func (a *Appends) pop() pending {
+	a.topic.topic.env.Memory.Publishes.Release(pendingBytes)
 	item := a.pending[0]
 	a.pending[0] = pending{}
 	a.pending = a.pending[1:]
