@@ -2,7 +2,6 @@ package experiments
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -61,6 +60,8 @@ func TestMemoryBound(t *testing.T) {
 	measure("all in turn", func(t *testing.T, node *process) {
 		for _, load := range loads {
 			load.run(t, node)
+			m := node.memory()
+			t.Logf("after %s: a peak of %.0f MiB, and %.0f MiB live", load.name, m.peak/miB, m.live/miB)
 		}
 	})
 }
@@ -148,11 +149,11 @@ func readEveryWay(t *testing.T, node *process, stream string, readers, entries, 
 		}
 		pulled, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Patience))
 		if err != nil || len(pulled.Data()) != size {
-			return errors.Join(errors.New("a pull fails"), err)
+			return fmt.Errorf("a pull fails or is cut short: %w", err)
 		}
 		if i%4 == 0 {
 			if got, err := s.GetMsg(ctx, sequence); err != nil || len(got.Data) != size {
-				return errors.Join(errors.New("a get fails"), err)
+				return fmt.Errorf("a get fails or is cut short: %w", err)
 			}
 		} else if i%4 == 1 {
 			_, err = node.request(http.MethodGet, fmt.Sprintf(

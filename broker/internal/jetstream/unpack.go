@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/broker/internal/budget"
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/subject"
 	"github.com/weir/weir/broker/internal/topic"
 )
@@ -21,6 +23,8 @@ const (
 	smallBatch = 256
 	// indexOverhead is about what the cache takes for an index, besides its contents.
 	indexOverhead = 200
+	// largeIndexTime is how long the cache keeps an index that is above its limit.
+	largeIndexTime = 2 * time.Second
 
 	// unreadableHeader marks the placeholder for a message that NATS readers can't be given.
 	unreadableHeader = "Weir-Unreadable"
@@ -71,16 +75,18 @@ type indexKey struct {
 }
 
 // indexCache keeps the latest indexes of a node, so that an entry is decompressed once however many consumers read
-// it, and in however small pulls. It admits one index of any size.
+// it, and in however small pulls. It admits one index of any size, for a while.
 type indexCache struct {
 	mu      sync.Mutex
 	indexes map[indexKey]indexed
 	order   []indexKey
 	bytes   int64
+	shrink  sched.Timer
 }
 
 // get returns an index of that size, and builds it if need be.
-func (c *indexCache) get(key indexKey, size, limit int64, build func() indexed) indexed {
+func (c *indexCache) get(env *topic.Env, key indexKey, size int64, build func() indexed) indexed {
+	limit := env.Memory.Unpacking.Limit() / 2
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if cached, found := c.indexes[key]; found {
@@ -97,6 +103,16 @@ func (c *indexCache) get(key indexKey, size, limit int64, build func() indexed) 
 		}
 		built.size = size
 		c.indexes[key], c.order, c.bytes = built, append(c.order, key), c.bytes+size
+	}
+	if c.bytes > limit {
+		if c.shrink != nil {
+			c.shrink.Stop()
+		}
+		c.shrink = env.Sched.AfterFunc(largeIndexTime, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.makeRoom(limit)
+		})
 	}
 	return built
 }
@@ -153,7 +169,7 @@ func (u unpacker) all(entries []entry.Entry) []unpacked {
 		var ix indexed
 		if size := indexSize(e); size > 0 {
 			key := indexKey{u.stream, e.First(), message.Checksum(e.Body())}
-			ix = u.cache.get(key, size, u.env.Memory.Unpacking.Limit()/2, build)
+			ix = u.cache.get(u.env, key, size, build)
 		} else {
 			ix = build()
 		}

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/message"
 	"github.com/weir/weir/broker/internal/message/field"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/topic"
 )
 
@@ -38,7 +41,7 @@ func compressed(m message.Message, count int, spoil func([]byte) []byte) entry.E
 }
 
 func newUnpacker() unpacker {
-	return unpacker{env: &topic.Env{Memory: budget.Divide(128 << 20)}, cache: new(indexCache)}
+	return unpacker{env: &topic.Env{Memory: budget.Divide(128 << 20), Sched: sched.Real{}}, cache: new(indexCache)}
 }
 
 func allocated(work func()) int64 {
@@ -70,6 +73,21 @@ func TestUnpackingAllocatesNoMoreThanIsCounted(t *testing.T) {
 			t.Errorf("%s: a second reader allocated %d bytes", what, got)
 		}
 	}
+}
+
+func TestNothingKeepsALargeBatchOnceItIsRead(t *testing.T) {
+	const size = 8 << 20
+	e, u := compressed(message.Message{Payload: make([]byte, size)}, 1, nil), newUnpacker()
+	synctest.Test(t, func(t *testing.T) {
+		first := weak.Make(&u.all([]entry.Entry{e})[0].message(0).Payload[0])
+		time.Sleep(largeIndexTime)
+		synctest.Wait()
+		runtime.GC()
+		if first.Value() != nil {
+			t.Error("the payload is still in memory")
+		}
+	})
+	runtime.KeepAlive(u)
 }
 
 func TestAFewBytesThatClaimAMillionMessagesAreRefused(t *testing.T) {

@@ -34,10 +34,15 @@ func (p *parsed) errClaim() error {
 	return malformed("%d compressed bytes can't hold %d", len(p.payload), p.PlainSize)
 }
 
+// maxSharedDecode is the most that the shared decoder is used for, since it keeps its last few outputs in memory.
+const maxSharedDecode = 1 << 20
+
 // zstdDecoder is made on first use, since its tables would take memory on every idle node.
-var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
+var zstdDecoder = sync.OnceValues(newZstdDecoder)
+
+func newZstdDecoder() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(true))
-})
+}
 
 // zstdEncoder serves only batches that are cut, which are rare, so it is set to stay small.
 var zstdEncoder = sync.OnceValues(func() (*zstd.Encoder, error) {
@@ -92,8 +97,12 @@ func decompress(compression uint64, dst, src []byte) error {
 			n, err = io.ReadFull(r, dst)
 		}
 	case compressionZstd:
+		getDecoder := zstdDecoder
+		if len(dst) > maxSharedDecode {
+			getDecoder = newZstdDecoder // Without a stream it has no goroutine to close.
+		}
 		var decoder *zstd.Decoder
-		if decoder, err = zstdDecoder(); err == nil {
+		if decoder, err = getDecoder(); err == nil {
 			var out []byte
 			out, err = decoder.DecodeAll(src, dst[:0:len(dst)])
 			n = copy(dst, out)
