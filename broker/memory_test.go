@@ -68,7 +68,8 @@ func httpBody(method, url string, body []byte) (status int, answer []byte, err e
 func sendAll(t *testing.T, n *brokertest.Node, options pulsar.ProducerOptions, count, size int) {
 	producer := brokertest.Producer(t, brokertest.PulsarClient(t, n.PulsarURL()), options)
 	for range count {
-		if _, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, size)}); err != nil {
+		_, err := producer.Send(brokertest.Context(t), &pulsar.ProducerMessage{Payload: make([]byte, size)})
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -171,8 +172,8 @@ func TestCompressedBatchesForManyReadersAreUnpackedInTurn(t *testing.T) {
 		},
 		"listing": func(i int) (int, error) {
 			var list []struct{ Payload []byte }
-			_, body, err := httpBody(http.MethodGet,
-				fmt.Sprint(n.HTTPURL(), "/weir/v1/topics/persistent/public/default/s/messages?count=1&from=", i%count), nil)
+			const path = "/weir/v1/topics/persistent/public/default/s/messages?count=1&from="
+			_, body, err := httpBody(http.MethodGet, fmt.Sprint(n.HTTPURL(), path, i%count), nil)
 			if err != nil || json.Unmarshal(body, &list) != nil {
 				return 0, fmt.Errorf("%.100s: %w", body, err)
 			}
@@ -291,14 +292,16 @@ func TestDeduplicationStaysWithinItsShareOfTheNode(t *testing.T) {
 			producer.SendAsync(ctx, &pulsar.ProducerMessage{SequenceID: new(2 * id)},
 				func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 		}
-		if _, err := producer.Send(ctx, &pulsar.ProducerMessage{SequenceID: new(int64(2 * (count - 1000)))}); err != nil {
+		resend := &pulsar.ProducerMessage{SequenceID: new(int64(2 * (count - 1000)))}
+		if _, err := producer.Send(ctx, resend); err != nil {
 			t.Fatal(err)
 		}
 		producer.Close()
 	}
 	brokertest.Eventually(t, "the tables are within their share", func() bool { return share.Excess() == 0 })
 	totals := n.Dedup.Totals()
-	if totals.ForgottenRuns == 0 || totals.SkippedGaps > 0 || totals.Duplicates != topics || share.Used() < share.Limit()/2 {
+	if totals.ForgottenRuns == 0 || totals.SkippedGaps > 0 || totals.Duplicates != topics ||
+		share.Used() < share.Limit()/2 {
 		t.Errorf("the tables have %d of %d bytes, after %+v", share.Used(), share.Limit(), totals)
 	}
 	for i := range topics {

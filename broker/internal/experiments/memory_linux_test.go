@@ -142,7 +142,8 @@ func readEveryWay(t *testing.T, node *process, stream string, readers, entries, 
 			return err
 		}
 		consumer, err := s.CreateConsumer(ctx, jetstream.ConsumerConfig{
-			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence, InactiveThreshold: time.Minute,
+			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: sequence,
+			InactiveThreshold: time.Minute,
 		})
 		if err != nil {
 			return err
@@ -151,11 +152,12 @@ func readEveryWay(t *testing.T, node *process, stream string, readers, entries, 
 		if err != nil || len(pulled.Data()) != size {
 			return fmt.Errorf("a pull fails or is cut short: %w", err)
 		}
-		if i%4 == 0 {
+		switch i % 4 {
+		case 0:
 			if got, err := s.GetMsg(ctx, sequence); err != nil || len(got.Data) != size {
 				return fmt.Errorf("a get fails or is cut short: %w", err)
 			}
-		} else if i%4 == 1 {
+		case 1:
 			_, err = node.request(http.MethodGet, fmt.Sprintf(
 				"/weir/v1/topics/persistent/public/default/%s/messages?count=1&from=%d", stream, sequence-1), "")
 		}

@@ -47,7 +47,8 @@ func (c client) publish(stream string, from, to, size int) (duplicates int) {
 	for ; from < to; from += window {
 		var answers []jetstream.PubAckFuture
 		for i := from; i < min(from+window, to); i++ {
-			answers = append(answers, must(c.js.PublishAsync(stream, make([]byte, size), jetstream.WithMsgID(fmt.Sprint(i)))))
+			id := jetstream.WithMsgID(fmt.Sprint(i))
+			answers = append(answers, must(c.js.PublishAsync(stream, make([]byte, size), id)))
 		}
 		for i, answer := range answers {
 			select {
