@@ -231,18 +231,21 @@ func TestLargeNATSMessagesWaitForMemoryAndASlowOneGivesWay(t *testing.T) {
 			}
 		}
 	}
-	slow := send(frame[:size/2])
-	brokertest.Eventually(t, "the slow message counts", func() bool {
-		return n.Memory.Arrivals.Used()+n.Memory.Stalled.Used() >= size
+	// The Stalled share has room for one of these, and the others go to the spill file.
+	slow := []net.Conn{send(frame[:size/2]), send(frame[:size/2]), send(frame[:size/2])}
+	brokertest.Eventually(t, "the slow messages have given way", func() bool {
+		return n.Memory.Stalled.Used() >= size && n.Memory.Arrivals.Used() == 0
 	})
 	for range 2 {
 		send(frame)
 	}
 	expect(2)
-	if _, err := slow.Write(frame[size/2:]); err != nil {
-		t.Fatal(err)
+	for _, socket := range slow {
+		if _, err := socket.Write(frame[size/2:]); err != nil {
+			t.Fatal(err)
+		}
+		expect(1)
 	}
-	expect(1)
 	if got := peak(); got < size || got > n.Memory.Arrivals.Limit() {
 		t.Errorf("arrivals held %d bytes of a share of %d", got, n.Memory.Arrivals.Limit())
 	}

@@ -33,12 +33,11 @@ func (a *arrival) read(start []byte, size int) ([]byte, error) {
 	return whole, err
 }
 
-// readSlowly waits for the rest of a message in the Stalled share, if that has room.
+// readSlowly waits for the rest of a message in the Stalled share, or else in the spill file.
 func (a *arrival) readSlowly(whole []byte, arrived int) ([]byte, error) {
 	size, stalled := len(whole), a.conn.server.config.Topics.Env().Memory.Stalled
 	if !stalled.TryAcquire(int64(size)) {
-		_, err := io.ReadFull(a, whole[arrived:])
-		return whole, err
+		return a.spool(whole[:arrived], size)
 	}
 	defer stalled.Release(int64(size))
 	a.release()
@@ -46,6 +45,27 @@ func (a *arrival) readSlowly(whole []byte, arrived int) ([]byte, error) {
 		return nil, err
 	}
 	return whole, a.acquire(size)
+}
+
+func (a *arrival) spool(start []byte, size int) ([]byte, error) {
+	spool := a.conn.server.config.Outboxes.NewSpool()
+	defer spool.Reset()
+	arrived := len(start)
+	if _, err := spool.Write(start); err != nil { // The file has no room, so others have to wait.
+		spool.Reset()
+		_, err := io.ReadFull(a, start[arrived:size])
+		return start[:size], err
+	}
+	a.release()
+	if _, err := io.CopyN(spool, a, int64(size-arrived)); err != nil {
+		return nil, err
+	}
+	if err := a.acquire(size); err != nil {
+		return nil, err
+	}
+	whole := make([]byte, size)
+	_, err := io.ReadFull(spool, whole)
+	return whole, err
 }
 
 // Read reads from the socket, and notes that the client is alive.
