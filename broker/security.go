@@ -32,6 +32,7 @@ func (n *Node) loadKeys() (err error) {
 	}
 	limits := hooks.Apply(n.hooks.Limits, gate.DefaultLimits())
 	n.messagingGate = &gate.Gate{Noun: "Pulsar and NATS", Limit: limits.Messaging, TLS: secure}
+	n.messagingGate.Sockets = &gate.Sockets{Limit: limits.Sockets}
 	n.httpGate = &gate.Gate{Noun: "HTTP", Limit: limits.HTTP, TLS: secure}
 	return err
 }

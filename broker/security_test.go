@@ -165,7 +165,7 @@ func exchange(t *testing.T, addr string, input []byte) string {
 
 func TestConnectionsAreLimited(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) {
-		n.Hooks.Limits = func(l *gate.Limits) { *l = gate.Limits{Messaging: 1, HTTP: 1} }
+		n.Hooks.Limits = func(l *gate.Limits) { l.Messaging, l.HTTP = 1, 1 }
 	})
 	holder := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Patience)))
 	defer holder.Close()

@@ -58,6 +58,8 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 			Catalog: n.catalog, Topics: n.topics,
 			Streams: n.streams(), Dedup: &n.dedup, MessageIDs: &n.ids,
 			Kill: func() { n.stop(false) },
+
+			Sockets: n.messagingGate.Sockets,
 		})
 	}
 	go func() {
@@ -114,6 +116,7 @@ func (n *Node) joinCluster() (err error) {
 		Node:     n.config.NodeID,
 		Peers:    n.config.Peers,
 		Secret:   n.config.peerSecret(),
+		Sockets:  n.messagingGate.Sockets,
 		Log:      n.log.Named("peer"),
 	})
 	if err != nil {

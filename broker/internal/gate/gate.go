@@ -10,6 +10,7 @@ package gate
 import (
 	"crypto/tls"
 	"fmt"
+	"math"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -23,6 +24,8 @@ const (
 
 	maxMessaging = 50_000
 	maxHTTP      = 4_000
+	// maxKeptBack bounds the descriptors that only storage and the calls between nodes may use.
+	maxKeptBack = 1024
 	// maxRefusals connections past the limit may be open, each for refusalTime.
 	maxRefusals = 64
 	refusalTime = 2 * time.Second
@@ -33,13 +36,22 @@ type Limits struct {
 	// Messaging is for the Pulsar and NATS ports together. HTTP has its own, so that an operator
 	// can still get in.
 	Messaging, HTTP int64
+	// Sockets is for the Pulsar and NATS connections and the links between nodes that carry clients' traffic.
+	Sockets int64
 }
 
 // DefaultLimits shrink with the process's limit on open files.
 func DefaultLimits() Limits {
 	files := syscall.Rlimit{Cur: 1 << 20}
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // can't fail for this resource
-	return Limits{Messaging: int64(min(files.Cur/3*2, maxMessaging)), HTTP: int64(min(files.Cur/16, maxHTTP))}
+	return LimitsFor(int64(min(files.Cur, math.MaxInt64)))
+}
+
+// LimitsFor returns the limits of a process that may have so many open files.
+func LimitsFor(files int64) Limits {
+	limits := Limits{Messaging: min(files/3*2, maxMessaging), HTTP: min(files/16, maxHTTP)}
+	limits.Sockets = files - limits.HTTP - min(files/8, maxKeptBack)
+	return limits
 }
 
 // Gate admits the connections of one or more ports.
@@ -47,6 +59,8 @@ type Gate struct {
 	// Noun names the connections in a refusal.
 	Noun  string
 	Limit int64
+	// Sockets, if set, must have room for a connection too.
+	Sockets *Sockets
 	// TLS is nil for plain ports.
 	TLS *tls.Config
 
@@ -73,13 +87,11 @@ func (l listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &conn{TCPConn: socket.(*net.TCPConn), count: &g.admitted}
-		if c.count.Add(1) <= g.Limit {
+		c := &conn{TCPConn: socket.(*net.TCPConn), gate: g, refusal: g.admit()}
+		if c.refusal == nil {
 			return c, nil
 		}
-		c.count.Add(-1)
-		c.count, c.refusal = &g.refused, fmt.Errorf("the node has its limit of %d %s connections", g.Limit, g.Noun)
-		if c.count.Add(1) <= maxRefusals {
+		if g.refused.Add(1) <= maxRefusals {
 			time.AfterFunc(refusalTime, func() { c.Close() })
 			return c, nil
 		}
@@ -87,16 +99,36 @@ func (l listener) Accept() (net.Conn, error) {
 	}
 }
 
+// admit counts a connection, or says why there is no room for it.
+func (g *Gate) admit() (refusal error) {
+	if g.admitted.Add(1) > g.Limit {
+		refusal = fmt.Errorf("the node has its limit of %d %s connections", g.Limit, g.Noun)
+	} else {
+		refusal = g.Sockets.Take()
+	}
+	if refusal != nil {
+		g.admitted.Add(-1)
+	}
+	return refusal
+}
+
 // conn embeds the concrete TCP type, so that net.Buffers can still use vectored writes.
 type conn struct {
 	*net.TCPConn
-	count   *atomic.Int64
+	gate    *Gate
 	refusal error
 	closing sync.Once
 }
 
 func (c *conn) Close() error {
-	c.closing.Do(func() { c.count.Add(-1) })
+	c.closing.Do(func() {
+		if c.refusal != nil {
+			c.gate.refused.Add(-1)
+			return
+		}
+		c.gate.admitted.Add(-1)
+		c.gate.Sockets.Release()
+	})
 	return c.TCPConn.Close()
 }
 

@@ -50,6 +50,8 @@ type Parts struct {
 	MessageIDs *msgid.Feature
 	// Kill stops the node with no drain, as a crash of its process would.
 	Kill func()
+	// Sockets counts the clients and the links that carry their traffic.
+	Sockets *gate.Sockets
 }
 
 type key struct{}

@@ -8,7 +8,7 @@
 //
 // Nodes speak the client protocol to each other too. One route joins each pair and carries core
 // interest and messages. A forwarder belongs to one connection, so back-pressure reaches only that
-// client, and replies need no interest to find it.
+// client, and replies need no interest to find it. From cluster version 2, package peer carries them on shared sockets.
 //
 // Invariants:
 //   - A publish is acknowledged only when it is confirmed, and a double ack only when durable.

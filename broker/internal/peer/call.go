@@ -146,7 +146,7 @@ func (t *Transport) link(r route) (*link, error) {
 }
 
 func (t *Transport) runLink(l *link) error {
-	c, err := t.dial(t.ctx, l.node, l.channel)
+	c, err := t.dial(t.ctx, l.route, false)
 	if err != nil {
 		return err
 	}

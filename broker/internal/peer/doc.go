@@ -2,8 +2,11 @@
 //
 // Nodes are addressed by name. Every connection opens with a handshake that agrees on the protocol version and
 // checks the cluster, the name of the node dialled and, if there is one, the cluster secret. The connection then
-// becomes either a raw stream or a link that carries calls. It keeps the version that was agreed, and is closed if
-// the cluster is upgraded past that version.
+// becomes either a carrier of raw streams or a link that carries calls. It keeps the version that was agreed, and is
+// closed if the cluster is upgraded past that version.
+//
+// From version 2, the raw streams of one channel from one node to another share a connection, through yamux. Each has
+// a window of its own, so a stream that nobody reads holds a bounded amount and delays no other.
 //
 // Calls keep these rules:
 //

@@ -41,6 +41,8 @@ type hello struct {
 	From     string       `json:"from"`
 	To       string       `json:"to"`
 	Channel  Channel      `json:"channel"`
+	// Shared says that the connection carries many raw streams. It is set only from version 2.
+	Shared bool `json:"shared,omitempty"`
 }
 
 type helloReply struct {
@@ -50,14 +52,14 @@ type helloReply struct {
 }
 
 // handshakeAsDialler is the dialler's half of the handshake.
-func (t *Transport) handshakeAsDialler(c *conn, node string, channel Channel) error {
+func (t *Transport) handshakeAsDialler(c *conn, node string, channel Channel, shared bool) error {
 	if err := t.secure(c, tls.Client); err != nil {
 		return err
 	}
 	t.mu.Lock()
 	cluster, versions := t.cluster, t.versions
 	t.mu.Unlock()
-	if err := writeJSON(c, hello{versions, cluster, t.config.Node, node, channel}); err != nil {
+	if err := writeJSON(c, hello{versions, cluster, t.config.Node, node, channel, shared}); err != nil {
 		return err
 	}
 	var answer helloReply
@@ -110,6 +112,9 @@ func (t *Transport) checkHello(c *conn, h hello) (helloReply, error) {
 	}
 	if l := t.listener(h.Channel); !h.Channel.carriesCalls() && (l == nil || l.ctx.Err() != nil) {
 		return helloReply{}, fmt.Errorf("node %q does not serve the channel %q", self, h.Channel)
+	}
+	if c.release, err = t.takeSocket(h.Channel, h.Shared); err != nil {
+		return helloReply{}, err
 	}
 	return helloReply{Version: version, Cluster: cluster}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 )
 
@@ -26,14 +27,18 @@ var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interva
 // Dial opens an authenticated stream to the node's listener for the channel.
 // The context bounds only the opening.
 func (t *Transport) Dial(ctx context.Context, node string, channel Channel) (net.Conn, error) {
-	c, err := t.dial(ctx, node, channel)
+	if t.sharesConnections() {
+		return t.dialShared(ctx, route{node, channel})
+	}
+	c, err := t.dial(ctx, route{node, channel}, false)
 	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*conn, error) {
+func (t *Transport) dial(ctx context.Context, r route, shared bool) (*conn, error) {
+	node := r.node
 	if t.ctx.Err() != nil {
 		return nil, errClosed
 	}
@@ -41,14 +46,21 @@ func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*co
 	if err != nil {
 		return nil, err
 	}
+	// The socket is counted before it exists, so that a burst of dials can't pass the limit.
+	release, err := t.takeSocket(r.channel, shared)
+	if err != nil {
+		return nil, fmt.Errorf("cannot dial node %s: %w", node, err)
+	}
 	dialer := net.Dialer{Timeout: dialTimeout}
 	socket, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
+		release()
 		return nil, fmt.Errorf("cannot reach node %s: %w", node, err)
 	}
 	c := t.track(socket)
+	c.release = release
 	stop := context.AfterFunc(ctx, func() { socket.Close() })
-	err = t.handshakeAsDialler(c, node, channel)
+	err = t.handshakeAsDialler(c, node, r.channel, shared)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -59,11 +71,29 @@ func (t *Transport) dial(ctx context.Context, node string, channel Channel) (*co
 	return c, nil
 }
 
+// takeSocket counts a connection that carries raw streams. A shared one is never refused: there are few, and many
+// clients depend on each. Nor is one for the HTTP API, by which an operator must still get in.
+func (t *Transport) takeSocket(channel Channel, shared bool) (release func(), err error) {
+	switch sockets := t.config.Sockets; {
+	case channel.carriesCalls():
+		return func() {}, nil
+	case shared || channel == Admin:
+		sockets.Force()
+	default:
+		err = sockets.Take()
+	}
+	if err != nil {
+		return func() {}, err
+	}
+	return sync.OnceFunc(t.config.Sockets.Release), nil
+}
+
 // conn is a connection that the transport closes when it closes.
 type conn struct {
 	net.Conn // the socket, or TLS over it
 	socket   net.Conn
 	owner    *Transport
+	release  func() // stops counting the socket; set during the handshake
 	cluster  string // the other end's; guarded by owner.mu
 	version  int    // the agreed one, or 0 during the handshake; guarded by owner.mu
 }
@@ -72,7 +102,7 @@ func (t *Transport) track(socket net.Conn) *conn {
 	if tcp, ok := socket.(*net.TCPConn); ok {
 		_ = tcp.SetKeepAliveConfig(keepAlive) // fails only on a socket that is already dead
 	}
-	c := &conn{Conn: socket, socket: socket, owner: t}
+	c := &conn{Conn: socket, socket: socket, owner: t, release: func() {}}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.conns[c] = struct{}{}
@@ -87,6 +117,7 @@ func (c *conn) Close() error {
 	c.owner.mu.Lock()
 	delete(c.owner.conns, c)
 	c.owner.mu.Unlock()
+	c.release()
 	return c.socket.Close()
 }
 

@@ -12,6 +12,8 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
+
+	"github.com/weir/weir/broker/internal/gate"
 )
 
 // maxHandshakes bounds the connections that have not yet said who they are.
@@ -30,7 +32,9 @@ type Config struct {
 	Peers map[string]string
 	// Secret, if set, turns on mutual TLS. Every node needs the same one.
 	Secret string
-	Log    *zap.Logger
+	// Sockets, if set, counts the connections that carry raw streams.
+	Sockets *gate.Sockets
+	Log     *zap.Logger
 
 	versions versionRange // tests fake another release
 }
@@ -52,6 +56,7 @@ type Transport struct {
 	conns     map[*conn]struct{}
 	listeners map[Channel]*listener
 	links     map[route]*link
+	shared    map[route]*sharedConn
 }
 
 // New starts to accept connections. Until a method has a handler or a channel
@@ -72,6 +77,7 @@ func New(config Config) (*Transport, error) {
 		conns:     make(map[*conn]struct{}),
 		listeners: make(map[Channel]*listener),
 		links:     make(map[route]*link),
+		shared:    make(map[route]*sharedConn),
 	}
 	if config.Secret != "" {
 		var err error
@@ -162,6 +168,8 @@ func (t *Transport) accept() {
 				c.Close()
 			case peerHello.Channel.carriesCalls():
 				t.serve(c, peerHello.From)
+			case peerHello.Shared:
+				t.serveShared(c, peerHello.Channel)
 			default:
 				t.listener(peerHello.Channel).offer(c)
 			}

@@ -351,7 +351,7 @@ func FuzzFrames(f *testing.F) {
 
 func FuzzHello(f *testing.F) {
 	var seed bytes.Buffer
-	_ = writeJSON(&seed, hello{supportedVersions, "", "a", "b", control})
+	_ = writeJSON(&seed, hello{supportedVersions, "", "a", "b", control, false})
 	f.Add(seed.Bytes())
 	b := start(f, Config{Node: "b"})
 	f.Fuzz(func(t *testing.T, data []byte) {
