@@ -268,6 +268,10 @@ func (c *conn) checkSilence() {
 	if c.out.Advanced(&c.readSoFar) { // A ping would wait behind what the client is still reading.
 		c.silences.Store(0)
 	}
+	// A forwarder answers no ping while it waits for its slow client. If its node is lost, maintainLinks closes it.
+	if c.forwarding.Load() != forwardingOff {
+		c.silences.Store(0)
+	}
 	switch silences := c.silences.Add(1); {
 	case silences == 0 || silences > maxPings+1:
 		c.refuse("Stale Connection")
