@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"text/tabwriter"
 	"time"
 
@@ -58,6 +59,9 @@ func run(ctx context.Context, o *options, stdout, stderr io.Writer) error {
 	}
 	result.Passed = result.Failure == nil && result.Verdict.Passed()
 	printVerdict(stdout, result)
+	if r.reclaimed != nil {
+		fmt.Fprintln(stdout, "seen on the nodes:", r.reclaimed.Total())
+	}
 	return save(stdout, dir, result)
 }
 
@@ -103,7 +107,9 @@ type runner struct {
 	cluster  cluster.Cluster
 	recorder *history.Recorder
 	progress *log.Logger
-	loaded   time.Duration // when all clients had started, from which the schedule counts
+	// reclaimed is nil unless the workload poison runs.
+	reclaimed *cluster.ReclaimCounter
+	loaded    time.Duration // when all clients had started, from which the schedule counts
 }
 
 func (r *runner) say(format string, args ...any) {
@@ -141,6 +147,9 @@ func (r *runner) execute(ctx context.Context, steps []fault.Step) (*history.Hist
 	defer load.Close()
 	showing, stopShowing := context.WithCancel(ctx)
 	defer stopShowing()
+	if slices.Contains(r.Workloads, workload.Poison) {
+		r.reclaimed = cluster.CountReclaimed(showing, r.cluster.Nodes())
+	}
 	go r.showProgress(showing)
 	if r.upgrading() {
 		err = r.upgrade(ctx, admins, load, newBinary)
@@ -171,6 +180,10 @@ func (r *runner) runFaults(ctx context.Context, admins []cluster.Admin, load *wo
 		Timeout: r.Patience, Report: r.showFault,
 	}
 	err := r.inject(ctx, injector, steps)
+	if err == nil && r.reclaimed != nil {
+		// The load goes on meanwhile, since a short run may not have written enough yet.
+		err = fault.Retry(ctx, r.Patience, func() error { return r.reclaimed.Total().Missing() })
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -239,7 +252,11 @@ func (r *runner) showProgress(ctx context.Context) {
 		if err := r.recorder.CaughtUp(r.recorder.Now()-progressInterval, false); err != nil {
 			behind = "; " + err.Error()
 		}
-		r.say("  %d acknowledged, %d waiting%s", acknowledged, unanswered, behind)
+		reclaimed := ""
+		if r.reclaimed != nil {
+			reclaimed = "; " + r.reclaimed.Total().String()
+		}
+		r.say("  %d acknowledged, %d waiting%s%s", acknowledged, unanswered, reclaimed, behind)
 	}
 }
 

@@ -22,8 +22,10 @@ const (
 	Size = 3
 	// RaftFile is where Raft's log and snapshot are, in a node's data directory.
 	RaftFile = "metadata/raft.db"
-	// memoryLimit is small, so that a short run fills journals, writes segments and misses caches.
-	memoryLimit = "32MiB"
+	// MemoryLimit is small, so that a short run fills journals, writes segments and misses caches.
+	MemoryLimit = "32MiB"
+	// UnloadSoon has a node unload a topic within a short run. It is a variable, which an older release ignores.
+	UnloadSoon = "WEIR_UNLOAD_AFTER=2s"
 	// stopTimeout is how long a node may take to drain.
 	stopTimeout = 30 * time.Second
 )

@@ -40,7 +40,7 @@ func (c *Compose) Up(ctx context.Context) error {
 	c.project = "weir-chaos-" + strings.ToLower(rand.Text()[:8])
 	c.env = []string{
 		"WEIR_PROJECT=" + c.project, "WEIR_IMAGE=" + c.image(), "WEIR_CLUSTER_SECRET=" + rand.Text(),
-		"WEIR_REPLICATION=" + c.Replication, "WEIR_MEMORY_LIMIT=" + memoryLimit,
+		"WEIR_REPLICATION=" + c.Replication, "WEIR_MEMORY_LIMIT=" + MemoryLimit,
 	}
 	for node := range Size {
 		n := Node{Name: Name(node)}

@@ -42,15 +42,18 @@ func (p *Processes) Up(ctx context.Context) (err error) {
 		p.Binary = p.built
 	}
 	if p.Single {
-		if p.servers, err = localcluster.NewWeir(p.Binary, p.Dir, 1, "--memory-limit", memoryLimit); err != nil {
+		if p.servers, err = localcluster.NewWeir(p.Binary, p.Dir, 1, "--memory-limit", MemoryLimit); err != nil {
 			return err
 		}
 		return p.servers.Start(ctx)
 	}
 	p.servers, err = localcluster.NewWeir(p.Binary, p.Dir, Size+1,
-		"--replication", p.Replication, "--memory-limit", memoryLimit)
+		"--replication", p.Replication, "--memory-limit", MemoryLimit)
 	if err != nil {
 		return err
+	}
+	for _, s := range p.servers {
+		s.Env = []string{UnloadSoon}
 	}
 	var proxying context.Context
 	proxying, p.stopProxies = context.WithCancel(context.Background())

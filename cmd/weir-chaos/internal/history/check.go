@@ -86,6 +86,7 @@ func Check(h *History, limits Limits) Verdict {
 		{"duplicates", "with deduplication, no message is stored twice", c.duplicates},
 		{"deletions", "a deleted topic gives no more receipts", c.deletions},
 		{"acks", "an ack with a receipt never comes back", c.acks},
+		{"leftovers", "a queue holds all that is unacknowledged, and nothing else", c.leftovers},
 		{"phantoms", "nothing appears that was never sent or was refused", c.phantoms},
 		{"keys", "a key's messages come in order, at one consumer at a time", c.keys},
 		{"delays", "a delayed message is never early", c.delays},
@@ -176,7 +177,11 @@ func (c *checker) loss(r *Result) {
 		lastDeleted[d.Topic] = max(lastDeleted[d.Topic], d.To)
 	}
 	c.eachExpected(func(p *Publish, s Subscription, f deliveryState) {
-		r.expect(f.delivered && (f.acked || s.Reader) || p.Sent < lastDeleted[p.Topic], func() string {
+		if s.Leftovers {
+			return
+		}
+		consumed := f.delivered && (f.acked || s.Reader || p.Poisons == s.Name)
+		r.expect(consumed || p.Sent < lastDeleted[p.Topic], func() string {
 			if f.delivered {
 				return fmt.Sprintf("%s was dropped by a client of %s, and never came again", p.Message, s.Group)
 			}
@@ -340,6 +345,41 @@ func (c *checker) acks(r *Result) {
 			})
 		}
 	}
+}
+
+// leftovers checks what is read back from a work queue or an interest stream. A message must be there if some
+// subscription never sent its ack, and must be gone if every subscription has a receipt for its ack.
+func (c *checker) leftovers(r *Result) {
+	confirmed := map[Group]map[Message]bool{}
+	for _, s := range c.Subscriptions {
+		confirmed[s.Group] = map[Message]bool{}
+	}
+	for _, a := range c.Acks {
+		for _, m := range a.Messages {
+			confirmed[a.Group][m.Message] = confirmed[a.Group][m.Message] || a.Receipt > 0
+		}
+	}
+	c.eachExpected(func(p *Publish, reader Subscription, read deliveryState) {
+		if !reader.Leftovers {
+			return
+		}
+		needed, released := false, true
+		for _, s := range c.Subscriptions {
+			if s.Topic == p.Topic && !s.Reader {
+				needed = needed || !c.states[s.Group][p.Message].acked
+				released = released && confirmed[s.Group][p.Message]
+			}
+		}
+		if needed {
+			r.expect(read.delivered, func() string {
+				return fmt.Sprintf("%s, stored as %v, is gone though a consumer never sent its ack", p.Message, p.ID)
+			})
+		} else if released {
+			r.expect(!read.delivered, func() string {
+				return fmt.Sprintf("%s, stored as %v, is there though every ack had a receipt", p.Message, p.ID)
+			})
+		}
+	})
 }
 
 func (c *checker) phantoms(r *Result) {

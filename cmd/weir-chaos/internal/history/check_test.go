@@ -115,6 +115,17 @@ func (h *History) sendLate(incarnation int64) {
 	}
 }
 
+// queue makes the topic a work queue in which message 1 is poison to one subscription. It alone is read back.
+func queue(change func(*History)) func(*History) {
+	return func(h *History) {
+		h.Subscriptions[2].Leftovers, h.Publishes[1].Poisons = true, exclusive.Name
+		h.ack(exclusive, 1).Messages = copies(0)
+		h.undeliver(readBack, 0)
+		h.undeliver(readBack, 2)
+		change(h)
+	}
+}
+
 func lostTo(deletion Period) func(*History) {
 	return func(h *History) { h.undeliver(exclusive, 2); h.Deletions = []Period{deletion} }
 }
@@ -250,6 +261,17 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 			h.resend(nil)
 			h.undeliver(exclusive, 1)
 		}},
+
+		{"a queue holds just its poison", "", queue(func(*History) {})},
+		{"poison is gone from a queue", "leftovers", queue(func(h *History) { h.undeliver(readBack, 1) })},
+		{"poison is never delivered", "loss", queue(func(h *History) { h.undeliver(exclusive, 1) })},
+		{"a finished job is back in its queue", "leftovers", queue(func(h *History) {
+			h.deliver(delivery(readBack, "r", 2, 6*time.Second))
+		})},
+		{"a job stays whose ack had no receipt", "", queue(func(h *History) {
+			h.ack(keyed, 2).Receipt = 0
+			h.deliver(delivery(readBack, "r", 2, 6*time.Second))
+		})},
 
 		{"a deletion takes a message", "", lostTo(Period{"t", 350 * ms, 360 * ms})},
 		{"a deletion takes a message that was sent during it", "", lostTo(Period{"t", 250 * ms, 301 * ms})},

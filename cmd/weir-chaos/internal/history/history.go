@@ -86,7 +86,9 @@ type Publish struct {
 	// the client library or the partitions reorder its messages.
 	Lane string `json:"lane,omitempty"`
 	// Resend is set where the application sends an earlier message again, with the same sequence id.
-	Resend   bool          `json:"resend,omitempty"`
+	Resend bool `json:"resend,omitempty"`
+	// Poisons names the subscription that never acknowledges the message, if there is one.
+	Poisons  string        `json:"poisons,omitempty"`
 	Key      string        `json:"key,omitempty"`
 	Due      time.Duration `json:"due,omitempty"` // it may not be delivered before this
 	Sent     time.Duration `json:"sent"`
@@ -124,6 +126,9 @@ type Subscription struct {
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Reader is set where nothing is acknowledged.
 	Reader bool `json:"reader,omitempty"`
+	// Leftovers is set for the reader of a topic that holds only what some subscription has yet to acknowledge.
+	// It reads once the others are done.
+	Leftovers bool `json:"leftovers,omitempty"`
 	// Skew is set if the consumers don't share a connection. It is how long a delivery to one consumer may still be
 	// in transit after another has got the receipt for acknowledging that message.
 	Skew time.Duration `json:"skew,omitempty"`

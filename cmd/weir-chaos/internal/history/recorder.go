@@ -138,6 +138,9 @@ func (r *Recorder) Deliver(d Delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.history.Deliveries = append(r.history.Deliveries, d)
+	if index, found := r.unacked[d.Group][d.Message]; found && r.history.Publishes[index].Poisons == d.Name {
+		delete(r.unacked[d.Group], d.Message)
+	}
 }
 
 // Ack records that an acknowledgement is about to be sent, and returns the function that records its receipt.

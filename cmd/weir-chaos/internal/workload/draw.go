@@ -40,6 +40,7 @@ var workloads = []struct {
 	{"mixed", 4, drawing.mixed},
 	{"policies", 1, drawing.policies},
 	{"deletions", 1, drawing.deletions},
+	{Poison, 1, drawing.poison},
 }
 
 // Names lists the workloads.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 )
@@ -29,6 +30,8 @@ type topic struct {
 	// A stream is written by NATS publishers and read by pulls, in place of producers and consumers.
 	stream     bool
 	publishers int
+	// retention is that of a stream. Unless it is by limits, the stream's consumers leave poison behind.
+	retention jetstream.RetentionPolicy
 
 	// lifetime is how long the topic lasts before it is deleted and made again. Zero is for ever.
 	lifetime time.Duration
@@ -139,6 +142,7 @@ func (t traits) String() string { return strings.Join(t, ", ") }
 func (t topic) describe() traits {
 	d := traits{fmt.Sprintf("%.0f messages a second", t.rate)}
 	d.add(t.stream, "a stream with %d NATS publishers", t.publishers)
+	d.add(t.poisoned(), "%s retention, poison", t.retention)
 	d.add(t.partitions > 0, "%d partitions", t.partitions)
 	d.add(!t.stream, "%s", cluster.Deduplication(t.deduplicated))
 	d.add(t.schema, "a schema")

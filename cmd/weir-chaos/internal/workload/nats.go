@@ -65,6 +65,7 @@ func (l *Load) createStream(t topic, generation int) error {
 	return l.manageStreams(func(ctx context.Context, client jetstream.JetStream) error {
 		_, err := client.CreateStream(ctx, jetstream.StreamConfig{
 			Name: t.name, Subjects: []string{subjects(t, generation) + "*"}, Duplicates: time.Hour,
+			Retention: t.retention,
 		})
 		return err
 	})
@@ -80,6 +81,9 @@ func (s *session) openStream(t topic, generation int) error {
 		}
 		clients = append(clients, client)
 	}
+	if t.poisoned() {
+		return s.openPoisoned(t, clients)
+	}
 	group := history.Group{Topic: t.name, Name: "pull"}
 	s.Recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder, Interrupted: t.lifetime > 0})
 	for i := range pullers {
@@ -88,7 +92,7 @@ func (s *session) openStream(t topic, generation int) error {
 		if err != nil {
 			return err
 		}
-		go s.pull(consumer, group, fmt.Sprint("consumer-", i))
+		go s.pull(t, consumer, fmt.Sprint("consumer-", i), func() bool { return true })
 	}
 	// A publisher has one message in flight, since a resend could otherwise overtake the next.
 	for i := range t.publishers {
@@ -122,7 +126,7 @@ func (s *session) publish(client jetstream.JetStream, t topic, m history.Message
 	if m.Number%refuseEvery == refuseEvery-1 {
 		options = append(options, jetstream.WithExpectLastSequence(math.MaxInt32))
 	}
-	answer := s.Recorder.Publish(history.Publish{Topic: t.name, Message: m})
+	answer := s.Recorder.Publish(history.Publish{Topic: t.name, Message: m, Poisons: poisons(t, m)})
 	for {
 		ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
 		ack, err := client.Publish(ctx, m.Producer, payload(m), options...)
@@ -144,8 +148,14 @@ func (s *session) publish(client jetstream.JetStream, t topic, m history.Message
 }
 
 // pull records each delivery at the time of its request, which is the earliest that the broker can have sent it.
-func (s *session) pull(consumer jetstream.Consumer, group history.Group, name string) {
+// It sends no request while it isn't wanted.
+func (s *session) pull(t topic, consumer jetstream.Consumer, name string, wanted func() bool) {
+	group := history.Group{Topic: t.name, Name: consumer.CachedInfo().Name}
 	for s.ctx.Err() == nil {
+		if !wanted() {
+			pause(s.ctx, retryPause)
+			continue
+		}
 		asked := s.Recorder.Now()
 		batch, err := consumer.Fetch(fetchSize, jetstream.FetchMaxWait(fetchWait))
 		if err == nil {
@@ -156,6 +166,10 @@ func (s *session) pull(consumer jetstream.Consumer, group history.Group, name st
 					d.ID = history.ID{Ledger: generationOf(m.Subject()), Entry: int64(metadata.Sequence.Stream)}
 				}
 				s.Recorder.Deliver(d)
+				if poisons(t, d.Message) == group.Name {
+					_ = m.Nak() // if this is lost, the ack wait does the same
+					continue
+				}
 				receipt := s.Recorder.Ack(group, []history.Copy{{Message: d.Message, ID: d.ID}})
 				acks.Go(func() {
 					ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)

@@ -5,16 +5,23 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
 )
 
+const sizeMark = "~"
+
 // payload is 30 to 400 bytes, and now and then 20 KiB. It compresses to about half, so that a
-// compressed message can still need several chunks.
+// compressed message can still need several chunks. A sender whose name ends in sizeMark and a number sends that size.
 func payload(m history.Message) []byte {
 	size := 30 + m.Number*37%370
 	if m.Number%211 == 210 {
 		size = 20 << 10
+	}
+	if _, digits, sized := strings.Cut(m.Producer, sizeMark); sized {
+		asked, _ := strconv.Atoi(digits) // a garbled name gives a payload that doesn't match
+		size = min(asked, maxJobSize)
 	}
 	unit := fmt.Appendf(nil, "%s %d ", m.Producer, m.Number)
 	for random := rand.NewPCG(uint64(m.Number), 0); len(unit) < size/2; {

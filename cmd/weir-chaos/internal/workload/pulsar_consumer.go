@@ -172,7 +172,9 @@ func untilRepeat(ids []pulsar.MessageID) int {
 // the two protocols must agree on every sequence.
 func (s *session) readBack(ctx context.Context, t topic, generation int) error {
 	group := history.Group{Topic: t.name, Name: "read-back"}
-	s.Recorder.Subscribe(history.Subscription{Group: group, Order: history.TotalOrder, Reader: true})
+	s.Recorder.Subscribe(history.Subscription{
+		Group: group, Order: history.TotalOrder, Reader: true, Leftovers: t.poisoned(),
+	})
 	for _, part := range t.parts() {
 		err := s.read(ctx, part, func(c history.Copy) {
 			if t.stream {
