@@ -1,5 +1,5 @@
 // Weir-chaos starts a cluster, keeps stock clients busy while it injects faults or upgrades the
-// cluster, and checks that the cluster kept its promises.
+// cluster, and checks that the cluster kept its promises. With --soak it checks that what the nodes use levels off.
 package main
 
 import (
@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -23,6 +24,7 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	defaultRate = 2000
 	// maxMessages bounds a run, since its history is kept in memory at about 2 KiB a message.
 	maxMessages = 5_000_000
 )
@@ -33,12 +35,14 @@ type options struct {
 	Target      string        `enum:"processes,compose" default:"processes" help:"What to start the nodes as: ${enum}."`
 	Binary      string        `type:"existingfile" placeholder:"FILE" help:"Run this weir binary, and build none. Faults of disks and clocks need one built with the tag faults."`
 	Faults      []string      `placeholder:"NAME" help:"Only these faults, or none: ${faults}."`
-	Workloads   []string      `enum:"${workloads}" default:"${workloads}" help:"The workloads to run."`
-	Rate        int           `default:"2000" help:"Messages a second, over all workloads."`
+	Workloads   []string      `enum:"${workloads}" placeholder:"NAME" help:"Only these workloads: ${workloads}."`
+	Rate        int           `default:"${rate}" help:"Messages a second, over all workloads."`
 	Replication string        `enum:"seed,3/3/2,3/2/2,2/2/2" default:"seed" help:"${enum}. The seed gives 3/3/2 if it is even, and else 3/2/2."`
 	Patience    time.Duration `default:"30s" help:"The longest wait allowed for a failover, a recovery or the final drain."`
 	Out         string        `placeholder:"DIR" help:"Make the run's directory in this one. Default: the temporary directory."`
 	Plan        bool          `help:"Print the mix and the schedule, and stop."`
+
+	Soak bool `help:"In place of faults, keep three nodes with small disks under a steady load for --duration, and check that disk, heap, goroutines, ledgers and Raft's file level off. It needs Linux."`
 
 	UpgradeFrom string        `type:"existingfile" placeholder:"FILE" help:"In place of faults, roll the cluster from this older weir binary to the new one, back and forward again, and upgrade it."`
 	Nodes       int           `enum:"1,3" default:"3" help:"The number of nodes: 3, or with --upgrade-from also 1."`
@@ -49,11 +53,15 @@ func (o *options) Validate() error {
 	switch {
 	case o.Duration <= 0 || o.Rate <= 0 || o.Patience <= 0 || o.MaxStall <= 0:
 		return errors.New("--duration, --rate, --patience and --max-stall must be above 0")
-	case o.Duration.Seconds()*float64(o.Rate) > maxMessages:
+	case o.Soak && (o.compose() || o.upgrading() || o.Plan ||
+		len(o.Faults)+len(o.Workloads) > 0 || o.Rate != defaultRate):
+		return errors.New("--soak has a load of its own on processes, so leave out " +
+			"--target, --faults, --workloads, --rate, --plan and --upgrade-from")
+	case !o.Soak && o.Duration.Seconds()*float64(o.Rate) > maxMessages:
 		return fmt.Errorf("--duration and --rate make over %d messages, whose history would fill the memory; "+
 			"run several seeds instead", maxMessages)
-	case len(o.Workloads) == 0:
-		return errors.New("--workloads is empty")
+	case slices.Contains(o.Workloads, workload.Poison) && (o.compose() || o.upgrading()):
+		return errors.New("the workload poison needs --target processes, and no --upgrade-from")
 	case o.compose() && (o.Binary != "" || o.upgrading()):
 		return errors.New("--binary and --upgrade-from need --target processes, since compose builds its own image")
 	case o.upgrading() && len(o.Faults) > 0:
@@ -126,8 +134,17 @@ func parse(args []string) (*options, error) {
 		kong.Name("weir-chaos"),
 		kong.Description("Starts a cluster, injects faults under load, and checks that nothing was lost. "+
 			"Run it inside Weir's source."),
-		kong.Vars{"faults": strings.Join(fault.Names(false), ", "), "workloads": strings.Join(workload.Names(), ",")},
+		kong.Vars{
+			"faults": strings.Join(fault.Names(false), ", "), "workloads": strings.Join(workload.Names(), ","),
+			"rate": strconv.Itoa(defaultRate),
+		},
 	).Parse(args)
+	if len(o.Workloads) == 0 && !o.Soak {
+		// An old release neither rewrites nor unloads, and the containers unload only after minutes.
+		o.Workloads = slices.DeleteFunc(workload.Names(), func(name string) bool {
+			return name == workload.Poison && (o.compose() || o.upgrading())
+		})
+	}
 	if o.Replication == "seed" && o.Nodes > 1 {
 		o.Replication = fault.Replication(o.Seed)
 	}
@@ -143,7 +160,11 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	signal.Ignore(syscall.SIGPIPE)
-	err = run(ctx, o, os.Stdout, os.Stderr)
+	if o.Soak {
+		err = runSoak(ctx, o, os.Stdout, os.Stderr)
+	} else {
+		err = run(ctx, o, os.Stdout, os.Stderr)
+	}
 	if ctx.Err() != nil {
 		exit(exitFailure, errors.New("interrupted"))
 	} else if err != nil {

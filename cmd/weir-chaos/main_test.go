@@ -18,8 +18,10 @@ func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 		"--binary main.go --target compose":    "need --target processes",
 		"--upgrade-from main.go --faults wipe": "leave --faults out",
 		"--upgrade-from main.go --nodes 1 --replication 2/2/2": "leave --replication out",
-		"--rate 0":       "must be above 0",
-		"--duration 24h": "run several seeds",
+		"--soak --faults wipe":                                 "has a load of its own",
+		"--workloads poison --target compose":                  "needs --target processes",
+		"--rate 0":                                             "must be above 0",
+		"--duration 24h":                                       "run several seeds",
 	} {
 		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)
