@@ -44,17 +44,20 @@ func TestOnlyASeriesThatStopsRisingLevelsOff(t *testing.T) {
 
 func TestARunFailsForEachReason(t *testing.T) {
 	for want, change := range map[string]func(i int, s *sample){
-		"":                         func(int, *sample) {},
-		"n2's heap":                func(i int, s *sample) { s.nodes[1].values[heap] += float64(i) },
-		"n3's Raft file":           func(i int, s *sample) { s.nodes[2].values[raft] += float64(i) },
-		"n1's disk was low":        func(i int, s *sample) { s.nodes[0].lowDisk = i == 7 },
-		"no ledger was rewritten":  func(_ int, s *sample) { s.rewrites = 0 },
-		"no topic was unloaded":    func(_ int, s *sample) { s.unloads = 0 },
-		"which is too little to s": func(_ int, s *sample) { s.written /= 100 },
+		"":                        func(int, *sample) {},
+		"n2's heap":               func(i int, s *sample) { s.nodes[1].values[heap] += float64(i) },
+		"n3's Raft file":          func(i int, s *sample) { s.nodes[2].values[raft] += float64(i) },
+		"n1's disk was low":       func(i int, s *sample) { s.nodes[0].lowDisk = i == 7 },
+		"no ledger was rewritten": func(_ int, s *sample) { s.rewrites = 0 },
+		"no topic was unloaded":   func(_ int, s *sample) { s.unloads = 0 },
+		"stayed loaded":           func(_ int, s *sample) { s.unloads /= 2 },
+		"too little to show":      func(_ int, s *sample) { s.written /= 100 },
 	} {
 		samples := make([]sample, sampleCount)
 		for i := range samples {
-			samples[i] = sample{at: time.Duration(i) * time.Second, written: int64(i) << 24, rewrites: 1, unloads: 1}
+			samples[i] = sample{
+				at: time.Duration(i) * time.Second, written: int64(i) << 24, rewrites: 1, unloads: 400,
+			}
 			change(i, &samples[i])
 		}
 		err := judge(&strings.Builder{}, samples)
