@@ -88,6 +88,10 @@ var storedCommands = map[string]Command{
 	"SuspectLedger":  SuspectLedger{},
 	"RepairLedger":   RepairLedger{},
 	"AcceptLoss":     AcceptLoss{},
+
+	"ReserveRewrite": ReserveRewrite{},
+	"CancelRewrite":  CancelRewrite{},
+	"CommitRewrite":  CommitRewrite{},
 }
 
 // storedName returns a command's key in storedCommands, or "".

@@ -82,6 +82,11 @@ type Ledger struct {
 	Lost []Gap `json:"lost,omitempty"`
 	// Revision rises with each repair and each accepted loss.
 	Revision uint64 `json:"revision,omitempty"`
+	// Rewritten says that the ledger holds what survived of others. Its entries may skip sequences, and it may have
+	// none. Its sequences and times are those of the ledgers that it replaced, whatever its entries' are.
+	Rewritten bool `json:"rewritten,omitempty"`
+	// Messages is how many messages still had their content when the ledger was rewritten.
+	Messages int64 `json:"messages,omitempty"`
 }
 
 // Gap is a run of a ledger's entries of which no copy is left, and the sequences skipped for them.

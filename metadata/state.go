@@ -37,6 +37,8 @@ type cluster struct {
 	Ledger      uint64 `json:"ledger"`
 	Incarnation uint64 `json:"incarnation"`
 	Epoch       uint64 `json:"epoch"`
+	// Rewrites has at most one reservation for each log. The list is replaced, never modified.
+	Rewrites []reservation `json:"rewrites,omitempty"`
 }
 
 // Revisions tell a watcher which parts may have changed since it last looked. They are local
