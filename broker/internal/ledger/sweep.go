@@ -160,8 +160,13 @@ func ledgersOf(topics []*metadata.Topic) iter.Seq2[metadata.LogRef, *metadata.Le
 }
 
 // liveLedgers yields the ids that stores must keep.
-func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
+func liveLedgers(topics []*metadata.Topic, reserved []uint64) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
+		for _, id := range reserved {
+			if !yield(id) {
+				return
+			}
+		}
 		for _, ledger := range ledgersOf(topics) {
 			if !yield(ledger.ID) {
 				return
@@ -185,9 +190,9 @@ func slotOf(ledger *metadata.Ledger, identity string) int {
 // the number of topics that it saw, and whether there is repair or collection to be done.
 func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	m := s.m
-	topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
+	topics, reserved, nextLedger := m.cfg.Metadata.State().LedgersInUse()
 	dead := nextLedger
-	for range liveLedgers(topics) {
+	for range liveLedgers(topics, reserved) {
 		dead--
 	}
 	doubtsAll, doubtList, _ := m.cfg.Local.Doubts()
@@ -286,8 +291,8 @@ func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
 		s.mu.Lock()
 		s.caughtUp = true
 		s.mu.Unlock()
-		topics, nextLedger := m.cfg.Metadata.State().LedgerHolders()
-		live := slices.Sorted(liveLedgers(topics))
+		topics, reserved, nextLedger := m.cfg.Metadata.State().LedgersInUse()
+		live := slices.Sorted(liveLedgers(topics, reserved))
 		dead := nextLedger - uint64(len(live))
 		m.cfg.Local.Collect(nextLedger, roaring64.BitmapOf(live...), func(err error) { finish(dead, err) })
 	})
