@@ -16,6 +16,8 @@ type block struct {
 	key     blockKey
 	entries []entry.Entry
 	bytes   int64
+	// to is the sequence after its last entry. A block with no entry says that its ledger has none left below to.
+	to int64
 }
 
 // blockKey is a ledger and the index of a block's first entry, which name the same entry for ever.
@@ -165,9 +167,11 @@ type blockIndex struct {
 	fetching map[int64][]func(*block, error)
 }
 
+// span is the sequences that a block answers for. In a rewritten ledger it may start before the first entry.
 type span struct {
 	from, to int64
 	key      blockKey
+	entries  int
 }
 
 // after returns the position of the first span that starts after a sequence.
@@ -191,9 +195,17 @@ func (bi *blockIndex) passed(sequence int64) (blockKey, bool) {
 	return bi.find(sequence - 1)
 }
 
-// add notes a block in place of those that it covers.
-func (bi *blockIndex) add(b *block) {
-	s := span{from: b.entries[0].First(), to: b.entries[len(b.entries)-1].End(), key: b.key}
+// indexAt returns the index in a ledger that follows the block which ends at a sequence, or unknownIndex.
+func (bi *blockIndex) indexAt(ledger uint64, sequence int64) int64 {
+	if i := bi.after(sequence-1) - 1; i >= 0 && bi.spans[i].to == sequence && bi.spans[i].key.ledger == ledger {
+		return bi.spans[i].key.index + int64(bi.spans[i].entries)
+	}
+	return unknownIndex
+}
+
+// add notes a block that was fetched for a sequence, in place of those that it covers.
+func (bi *blockIndex) add(b *block, from int64) {
+	s := span{from: min(from, b.entries[0].First()), to: b.to, key: b.key, entries: len(b.entries)}
 	start := bi.after(s.from - 1)
 	end := start
 	for end < len(bi.spans) && (bi.spans[end].to <= s.to || bi.spans[end].from == s.from) {
@@ -206,8 +218,10 @@ func (bi *blockIndex) add(b *block) {
 	}
 }
 
-func (bi *blockIndex) dropBelow(sequence int64) {
-	if bi.spans = slices.DeleteFunc(bi.spans, func(s span) bool { return s.to <= sequence }); len(bi.spans) == 0 {
+// drop forgets the blocks that lie within [from, to).
+func (bi *blockIndex) drop(from, to int64) {
+	bi.spans = slices.DeleteFunc(bi.spans, func(s span) bool { return from <= s.from && s.to <= to })
+	if len(bi.spans) == 0 {
 		bi.spans = nil
 	}
 }

@@ -23,6 +23,8 @@ var (
 	ErrFenced = errors.New("the log has passed to another writer")
 	// ErrLost reports entries of which no store has a good copy. Only [Manager.AcceptLoss] gets past it.
 	ErrLost = errors.New("data may be lost")
+	// ErrChanged reports a rewrite whose ledgers were trimmed or changed under it. It had no effect.
+	ErrChanged = errors.New("the ledgers have changed")
 	// ErrLowDisk is a reason why publishes must wait.
 	ErrLowDisk = errors.New("too few stores have free disk")
 	// ErrTooFewStores is a reason why publishes, reads or a takeover must wait.
@@ -115,6 +117,8 @@ type Config struct {
 	QuarantineRatio float64
 	// RepairRate (64 MiB) is the bytes that repair copies in a second.
 	RepairRate int64
+	// RewriteRate (32 MiB) is the bytes that the node's rewrites copy in a second.
+	RewriteRate int64
 	// ReplaceAfter (10 min) is how long a node may be down before its copies are restored elsewhere.
 	ReplaceAfter time.Duration
 	// SweepEvery (500 ms) is the pause between sweeps. It grows with the number of topics.
@@ -146,6 +150,7 @@ func (c Config) withDefaults() Config {
 	c.ActiveEntries = cmp.Or(c.ActiveEntries, 1000)
 	c.QuarantineRatio = cmp.Or(c.QuarantineRatio, 1)
 	c.RepairRate = cmp.Or(c.RepairRate, 64<<20)
+	c.RewriteRate = cmp.Or(c.RewriteRate, 32<<20)
 	c.ReplaceAfter = cmp.Or(c.ReplaceAfter, 10*time.Minute)
 	c.SweepEvery = cmp.Or(c.SweepEvery, 500*time.Millisecond)
 	c.BlockBytes = cmp.Or(c.BlockBytes, 256<<10)

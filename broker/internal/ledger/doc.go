@@ -13,11 +13,13 @@
 //   - Every change of metadata is a compare-and-set. Safety rests on no clock and no lease.
 //   - A sequence that was confirmed names the same entry for ever, or none after an accepted loss
 //     or a torn end. Only a state log may use the sequences of a torn end again.
+//   - A rewrite may drop an entry, or replace its body, and changes no sequence or time. Only adjacent indexes, or
+//     a ledger's first or last, prove that it has no entry at a sequence. A store's lack of one proves nothing.
 //   - An idle log has no goroutine and no timer.
 //
 // The logic never waits: it runs in callbacks from stores, metadata and a [sched.Scheduler], and
 // depends on no map order, so a simulation can replay it from a seed. The methods that take a
-// context are thin wrappers that wait for a callback.
+// context are thin wrappers that wait for a callback. A rewrite and an accepted loss are sequences of such waits.
 //
 // Lock order: a Log, then any one of the Manager, its tracker and its caches. Callers' callbacks
 // run with no lock held.

@@ -118,10 +118,22 @@ func (f *fetch) step(event func() (overdue bool)) {
 		f.m.sweeper.suspect(f.ledger.ID)
 	}
 	if picked == nil {
-		f.done(nil, f.failure())
+		f.fail()
 		return
 	}
 	f.done(picked, nil)
+}
+
+// fail ends a fetch that found nothing. While the log is being rewritten, the stores may have learnt of the commit
+// before this node, and have deleted the ledger. So metadata must catch up before that counts as a loss.
+func (f *fetch) fail() {
+	meta := f.m.cfg.Metadata
+	_, _, rewriting := meta.State().RewriteOf(f.ref) // first, since the commit ends it
+	if err := f.failure(); !rewriting || !errors.Is(err, ErrLost) {
+		f.done(nil, err)
+		return
+	}
+	meta.Sync(func(err error) { f.done(nil, cmp.Or(err, f.failure())) })
 }
 
 // sawDamage reports whether a store lacks an entry that it should hold according to metadata.
@@ -155,7 +167,7 @@ func (f *fetch) sawDamage(picked []store.Stored) bool {
 
 func (f *fetch) failure() error {
 	err := explainAnswers(f.layout, f.answers, f.all())
-	// Repair may have moved the ledger, or a trim dropped it, in which case another try goes elsewhere.
+	// Repair may have moved the ledger, or a trim or a rewrite dropped it. Then another try goes elsewhere.
 	now := f.m.ledgerOf(f.ref, f.ledger.ID)
 	if now == nil || now.Revision != f.ledger.Revision || now.Sealed != f.ledger.Sealed {
 		return fmt.Errorf("ledger %d changed while it was read", f.ledger.ID)

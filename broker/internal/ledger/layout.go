@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"math/bits"
+	"slices"
 	"sort"
 
 	"github.com/weir/weir/metadata"
@@ -69,6 +70,18 @@ func keptIndex(ledger *metadata.Ledger, index int64) int64 {
 		return ledger.Lost[i].ToIndex
 	}
 	return index
+}
+
+// lastKeptIndex returns the last index that wasn't given up as lost, or -1.
+func lastKeptIndex(ledger *metadata.Ledger) int64 {
+	end := ledger.Entries
+	for _, gap := range slices.Backward(ledger.Lost) {
+		if gap.ToIndex < end {
+			break
+		}
+		end = gap.FromIndex
+	}
+	return end - 1
 }
 
 // keptSequence is keptIndex for sequences.

@@ -45,6 +45,7 @@ type Log struct {
 	draining       []*writer
 	roll           rollState
 	checkScheduled bool
+	rewriting      bool
 	closing        bool
 	closers        []func(error)
 	err            error
@@ -141,6 +142,17 @@ func (l *Log) Gaps() []metadata.Gap {
 	return gaps
 }
 
+// Seal rolls the open ledger now, so that what it holds can be trimmed or rewritten. Appends go on, and wait only
+// while the roll is committed. It does nothing if the open ledger has confirmed no entry.
+func (l *Log) Seal(ctx context.Context) error {
+	return sched.AwaitError(ctx, l.m.cfg.Sched, func(done func(error)) {
+		l.sealIf(func(w *writer) bool {
+			l.roll.early = w.confirmed > 0
+			return l.roll.early
+		}, done)
+	})
+}
+
 // Trim drops the ledgers that lie wholly below a sequence. If the open one does, it is sealed first.
 func (l *Log) Trim(ctx context.Context, below int64) error {
 	_, err := retry(ctx, l.m.cfg.Sched, func() (struct{}, error) {
@@ -156,7 +168,7 @@ func (l *Log) trim(below int64, done func(error)) {
 			if log, _, missing := l.m.cfg.Metadata.State().Log(l.ref); missing == nil {
 				l.mu.Lock()
 				l.first.Store(max(l.first.Load(), min(firstOf(log), l.end.Load())))
-				l.blocks.dropBelow(l.first.Load())
+				l.blocks.drop(0, l.first.Load())
 				l.mu.Unlock()
 			}
 			done(asFenced(err))

@@ -21,7 +21,7 @@ const gapsPerCommand = 20_000
 // Loss is a run of sequences that was given up.
 type Loss struct {
 	Ledger uint64
-	// From and To bound the sequences that are skipped.
+	// From and To bound the sequences that are skipped. In a rewritten ledger some may have been removed earlier.
 	From, To int64
 	// Entries is how many entries are known to be gone.
 	Entries int64
@@ -91,7 +91,11 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 	gap := metadata.Gap{FromSequence: ledger.FirstSequence}
 	closeGap := func(index, sequence int64, openEnded bool) {
 		gap.ToIndex, gap.ToSequence = index, sequence
-		if keptSequence(&ledger, gap.FromSequence) < sequence {
+		missing := keptSequence(&ledger, gap.FromSequence) < sequence
+		if ledger.Rewritten { // Its entries skip sequences, so only an index can be missing.
+			missing = keptIndex(&ledger, gap.FromIndex) < index
+		}
+		if missing {
 			gaps = append(gaps, gap)
 			losses = append(losses, Loss{Ledger: ledger.ID, From: gap.FromSequence, To: sequence,
 				Entries: index - gap.FromIndex, OpenEnded: openEnded})

@@ -26,6 +26,7 @@ type Manager struct {
 	tail      *tailCache
 	blocks    *blockCache
 	takeovers takeovers
+	rewrites  rewrites
 	sweeper   sweeper
 	counters  counters
 	closed    atomic.Bool
@@ -58,6 +59,7 @@ func NewManager(cfg Config) *Manager {
 		writing: map[uint64]*Log{},
 	}
 	m.tracker = newTracker(m)
+	m.rewrites.start(m)
 	m.sweeper.start(m)
 	return m
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sort"
@@ -69,13 +70,13 @@ func (e extent) at(i int) metadata.Ledger {
 	return ledger
 }
 
-// locate returns the first sequence from the one given that is in an entry, and its ledger.
+// locate returns the first sequence from the one given that may be in an entry, and its ledger.
 func (e extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
 	i := sort.Search(len(e.ledgers), func(i int) bool { return e.ledgers[i].FirstSequence > sequence })
 	for i = max(i-1, 0); i < len(e.ledgers); i++ {
 		ledger := e.at(i)
 		sequence = keptSequence(&ledger, max(sequence, ledger.FirstSequence))
-		if sequence < min(ledger.EndSequence, e.end) {
+		if sequence < min(ledger.EndSequence, e.end) && (!ledger.Rewritten || lastKeptIndex(&ledger) >= 0) {
 			return sequence, ledger, true
 		}
 	}
@@ -83,8 +84,10 @@ func (e extent) locate(sequence int64) (int64, metadata.Ledger, bool) {
 }
 
 // Read returns consecutive entries from the one that holds a sequence, or from the first after it
-// if it was trimmed or lost. It returns at least one unless there is none, and may stop short of
+// if it was trimmed, lost or dropped. It returns at least one unless there is none, and may stop short of
 // the limits. It waits for stores until ctx ends. The entries must not be changed.
+//
+// Entries skip the sequences that a rewrite dropped. The tail cache may still have those as they were written.
 func (l *Log) Read(ctx context.Context, from int64, maxEntries, maxBytes int) ([]entry.Entry, error) {
 	limits := readLimits{maxEntries, maxBytes}
 	if entries, ok := l.readCached(from, limits); ok {
@@ -161,11 +164,16 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 	}
 	waiters := l.blocks.fetching[from]
 	l.blocks.fetching[from] = append(waiters, func(b *block, err error) {
+		if err == nil && len(b.entries) == 0 {
+			l.readStored(b.to, limits, done)
+			return
+		}
 		entries := b.read(from, limits)
 		l.m.counters.storeReads.Add(uint64(len(entries)))
 		done(entries, err)
 	})
 	behind, passed := l.blocks.passed(from)
+	index := l.blocks.indexAt(ledger.ID, from)
 	l.mu.Unlock()
 	if len(waiters) > 0 {
 		return
@@ -177,19 +185,18 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 	}
 
 	maxEntries := readAhead * min(max(limits.entries, 1), store.MaxReadEntries/readAhead)
-	req := store.Request{By: store.BySequence, Key: from, MaxEntries: maxEntries,
-		MaxBytes: max(l.m.cfg.BlockBytes*ledger.WriteQuorum/len(ledger.Stores), 1)}
-	l.m.fetch(l.ref, ledger, req, func(entries []store.Stored) []store.Stored {
-		return runAt(entries, func(s store.Stored) bool { return s.Entry.First() <= from && from < s.Entry.End() })
-	}, func(run []store.Stored, err error) {
+	l.m.fetchFrom(l.ref, ledger, position{from, index}, maxEntries, func(run []store.Stored, err error) {
 		var b *block
 		if err == nil {
 			b = newBlock(&ledger, run, extent.end)
+		}
+		filled := b != nil && len(b.entries) > 0
+		if filled {
 			l.m.blocks.put(b)
 		}
 		l.mu.Lock()
-		if b != nil && l.err == nil {
-			l.blocks.add(b)
+		if filled && l.err == nil && l.m.ledgerOf(l.ref, ledger.ID) != nil {
+			l.blocks.add(b, from)
 		}
 		waiters := l.blocks.fetching[from]
 		delete(l.blocks.fetching, from)
@@ -205,12 +212,15 @@ func (l *Log) readStored(from int64, limits readLimits, done func([]entry.Entry,
 
 // newBlock keeps the entries of a run that start below end and weren't given up.
 func newBlock(ledger *metadata.Ledger, run []store.Stored, end int64) *block {
-	b := &block{key: blockKey{ledger.ID, run[0].Index}, entries: make([]entry.Entry, 0, len(run))}
+	if len(run) == 0 {
+		return &block{to: ledger.EndSequence}
+	}
+	b := &block{key: blockKey{ledger.ID, run[0].Index}, to: end, entries: make([]entry.Entry, 0, len(run))}
 	for _, s := range run {
 		if s.Entry.First() >= end || keptIndex(ledger, s.Index) != s.Index {
 			break
 		}
-		b.entries = append(b.entries, s.Entry)
+		b.entries, b.to = append(b.entries, s.Entry), s.Entry.End()
 	}
 	b.bytes = sizeOf(b.entries)
 	if ledger.WriteQuorum < len(ledger.Stores) {
@@ -221,24 +231,26 @@ func newBlock(ledger *metadata.Ledger, run []store.Stored, end int64) *block {
 
 // Last returns the last confirmed entry that is retained, or nil.
 func (l *Log) Last(ctx context.Context) (entry.Entry, error) {
-	extent, err := l.extent()
-	if err != nil {
-		return nil, err
-	}
-	end := extent.end
-	for _, ledger := range slices.Backward(extent.ledgers) {
-		for _, gap := range slices.Backward(ledger.Lost) {
-			if gap.ToSequence == end {
-				end = gap.FromSequence
+	return retry(ctx, l.m.cfg.Sched, func() (entry.Entry, error) {
+		extent, err := l.extent()
+		if err != nil {
+			return nil, err
+		}
+		for i := range slices.Backward(extent.ledgers) {
+			ledger := extent.at(i)
+			index := lastKeptIndex(&ledger)
+			if index < 0 || ledger.FirstSequence >= extent.end {
+				continue
 			}
+			if ledger.Rewritten {
+				return l.m.entryAt(ctx, l.ref, ledger, index)
+			}
+			entries, err := l.Read(ctx, min(FilledEnd(ledger), extent.end)-1, 1, 1)
+			if len(entries) == 0 {
+				return nil, cmp.Or(err, ErrChanged) // a trim or a rewrite has dropped it, so look again
+			}
+			return entries[0], nil
 		}
-		if ledger.FirstSequence < end {
-			break
-		}
-	}
-	entries, err := l.Read(ctx, end-1, 1, 1)
-	if len(entries) == 0 {
-		return nil, err
-	}
-	return entries[0], nil
+		return nil, nil
+	})
 }

@@ -15,6 +15,8 @@ const rollRetry = 50 * time.Millisecond
 type rollState struct {
 	// wanted says that the open ledger is to be sealed though nothing is wrong with it.
 	wanted bool
+	// early says that Seal asked for it, so the ledger may go on while Raft is timed.
+	early bool
 	// waiters are called once it is sealed.
 	waiters []func(error)
 	// proposed is set from a proposal until metadata has answered it.
@@ -33,7 +35,9 @@ func (l *Log) advance() {
 		if l.rollIsDue() && !l.roll.postponed {
 			switch l.rollTiming() {
 			case rollSoon:
-				return
+				if !l.roll.early {
+					return
+				}
 			case rollNow:
 				if w != nil && w.dropped == 0 && l.sent > 0 && l.m.cfg.Metadata.HasLeader() {
 					return // a sound ledger finishes what it was sent, so that nothing is written twice

@@ -33,6 +33,19 @@ func (ledgers List) StartOfLast(bytes int64) (sequence int64) {
 	return sequence
 }
 
+// StoredMessages returns how many messages a ledger has the content of. Metadata doesn't know that of an open
+// ledger, so that one must come from [Log.Ledgers]. After a loss in a rewritten ledger it is an upper bound.
+func StoredMessages(l metadata.Ledger) int64 {
+	messages := max(l.EndSequence-l.FirstSequence, 0)
+	for _, gap := range l.Lost {
+		messages -= gap.ToSequence - gap.FromSequence
+	}
+	if l.Rewritten {
+		return min(messages, l.Messages)
+	}
+	return messages
+}
+
 // FilledEnd is where a ledger's bytes end. Sequences that were skipped after them take no room.
 func FilledEnd(l metadata.Ledger) int64 {
 	if n := len(l.Lost); n > 0 && l.Lost[n-1].ToSequence == l.EndSequence {

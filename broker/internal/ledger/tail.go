@@ -38,8 +38,10 @@ type tail struct {
 
 func (t *tail) start(log metadata.Log) {
 	t.end, t.perEntry = log.Next, 1
-	if n := len(log.Ledgers); n > 0 && log.Ledgers[n-1].Entries > 0 && len(log.Ledgers[n-1].Lost) == 0 {
-		ledger := &log.Ledgers[n-1]
+	if len(log.Ledgers) == 0 {
+		return
+	}
+	if ledger := &log.Ledgers[len(log.Ledgers)-1]; ledger.Entries > 0 && len(ledger.Lost) == 0 && !ledger.Rewritten {
 		t.perEntry = float64(ledger.EndSequence-ledger.FirstSequence) / float64(ledger.Entries)
 	}
 }
