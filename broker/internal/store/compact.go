@@ -8,35 +8,6 @@ import (
 	"github.com/weir/weir/broker/internal/vfs"
 )
 
-// mergeWidth is the most segments that one compaction reads, and the number of small ones that is worth one.
-const mergeWidth = 8
-
-// pickCompaction returns neighbouring segments to rewrite as one. Only neighbours are merged, and the
-// result takes their place, so a ledger's blocks stay in order.
-func (s *Store) pickCompaction() []*segment {
-	full, room := min(s.cfg.JournalFileBytes, s.cfg.WriteCacheBytes/2), s.disk.data.Free/2
-	keepPercent := int64(50)
-	if s.lowDisk() {
-		keepPercent = 90
-	}
-	wasteful := func(seg *segment) bool { return seg.liveBytes*100 < seg.dataBytes*keepPercent }
-	for i := range s.segments {
-		run, bytes := s.segments[i:i], int64(0)
-		for _, seg := range s.segments[i:min(i+mergeWidth, len(s.segments))] {
-			bytes += seg.liveBytes
-			if seg.damaged != nil || !wasteful(seg) && seg.liveBytes >= full/mergeWidth ||
-				len(run) > 0 && bytes > min(full, room) {
-				break
-			}
-			run = run[:len(run)+1]
-		}
-		if len(run) == mergeWidth || len(run) > 0 && wasteful(run[0]) {
-			return run
-		}
-	}
-	return nil
-}
-
 // compact copies the live blocks of run to a new segment. It doesn't look inside them: damage is
 // carried along, and stays as visible as it was.
 func (s *Store) compact(run []*segment) error {

@@ -137,6 +137,9 @@ func (s *Store) sweep() error {
 	s.unswept = roaring64.AndNot(s.unswept, dead)
 	s.segments = slices.DeleteFunc(slices.Clone(segments), func(seg *segment) bool {
 		seg.liveBytes -= freed[seg]
+		if seg.under(settledPercent) && seg.wastefulSince.IsZero() {
+			seg.wastefulSince = s.cfg.Sched.Now()
+		}
 		if empty[seg] {
 			s.obsolete, s.unsaved = append(s.obsolete, seg), true
 		}

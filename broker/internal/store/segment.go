@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/RoaringBitmap/roaring/v2/roaring64"
 
@@ -118,6 +119,8 @@ type segment struct {
 
 	// Store.mu guards the rest.
 	liveBytes int64
+	// wastefulSince is when the live bytes fell under settledPercent, or zero.
+	wastefulSince time.Time
 	// damaged is nil until damage is found, and then has the ledgers that it is known to touch.
 	damaged *roaring64.Bitmap
 	// listedIntact counts, for the blocks of a damaged segment, the entries that a list has reported.

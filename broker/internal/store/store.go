@@ -74,6 +74,8 @@ type Store struct {
 	obsolete []*segment
 	// mendTimer is set while mending waits after a failure.
 	mendTimer sched.Timer
+	// settleTimer is set while compaction waits for a segment to settle.
+	settleTimer sched.Timer
 
 	scrubber scrubber
 
@@ -280,7 +282,7 @@ func (s *Store) Close() error {
 		s.saveScrubProgress()
 	}
 	s.closed = true
-	for _, timer := range []sched.Timer{s.idleTimer, s.retryTimer, s.mendTimer, s.scrubber.timer} {
+	for _, timer := range []sched.Timer{s.idleTimer, s.retryTimer, s.mendTimer, s.settleTimer, s.scrubber.timer} {
 		if timer != nil {
 			timer.Stop()
 		}

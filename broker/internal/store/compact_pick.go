@@ -1,0 +1,103 @@
+package store
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// mergeWidth is the most segments that one compaction reads, and the number of small ones that is worth one.
+	mergeWidth = 8
+
+	// A segment is compacted once less than this part of it is live: at once, on a low disk, or after settleTime
+	// while less than that part of the whole store is live.
+	promptPercent  = 50
+	lowDiskPercent = 90
+	settledPercent = 80
+	// settleTime spares the copying of ledgers that are about to be deleted too.
+	settleTime = 5 * time.Second
+)
+
+// under reports whether less than a part of the segment is live.
+func (seg *segment) under(percent int64) bool { return seg.liveBytes*100 < seg.dataBytes*percent }
+
+// fullSegmentBytes is about the size of a segment that a flush writes.
+func (s *Store) fullSegmentBytes() int64 { return min(s.cfg.JournalFileBytes, s.cfg.WriteCacheBytes/2) }
+
+// deadSlack is how many dead bytes a store may keep beyond those that settledPercent allows.
+func (s *Store) deadSlack() int64 { return s.fullSegmentBytes() / 4 }
+
+// pickCompaction returns neighbouring segments to rewrite as one. Only neighbours are merged, and the
+// result takes their place, so a ledger's blocks stay in order.
+func (s *Store) pickCompaction() []*segment {
+	wasteful := s.wastefulTest()
+	if i := s.mostWasteful(wasteful); i >= 0 {
+		return s.runFrom(i, wasteful)
+	}
+	for i := range s.segments {
+		if run := s.runFrom(i, wasteful); len(run) == mergeWidth {
+			return run
+		}
+	}
+	return nil
+}
+
+// wastefulTest returns the test for the segments that are worth compacting now. If others will be once they have
+// settled, it arranges to look again.
+func (s *Store) wastefulTest() func(*segment) bool {
+	if s.lowDisk() {
+		return func(seg *segment) bool { return seg.under(lowDiskPercent) }
+	}
+	var live, data int64
+	for _, seg := range s.segments {
+		live, data = live+seg.liveBytes, data+seg.dataBytes
+	}
+	if live*100 >= (data-s.deadSlack())*settledPercent {
+		return func(seg *segment) bool { return seg.under(promptPercent) }
+	}
+	now := s.cfg.Sched.Now()
+	settling := func(seg *segment) bool { return seg.under(settledPercent) && now.Sub(seg.wastefulSince) < settleTime }
+	if s.settleTimer == nil && slices.ContainsFunc(s.segments, settling) {
+		s.settleTimer = s.after(settleTime/5, func() {
+			s.settleTimer = nil
+			s.wakeMaintenance()
+		})
+	}
+	return func(seg *segment) bool {
+		return seg.under(promptPercent) || seg.under(settledPercent) && !settling(seg)
+	}
+}
+
+// mostWasteful returns the position of the wasteful segment that frees the most for each byte copied, or -1.
+// One whose copy has room on the disk goes before one whose copy hasn't, and may make room for it.
+func (s *Store) mostWasteful(wasteful func(*segment) bool) int {
+	best, bestCost := -1, 0.0
+	for i, seg := range s.segments {
+		if seg.damaged != nil || !wasteful(seg) {
+			continue
+		}
+		cost := float64(seg.liveBytes) / float64(seg.dataBytes)
+		if seg.liveBytes > s.disk.data.Free {
+			cost++
+		}
+		if best < 0 || cost < bestCost {
+			best, bestCost = i, cost
+		}
+	}
+	return best
+}
+
+// runFrom returns the wasteful or small segments from a position on, as many as make one that is full.
+func (s *Store) runFrom(i int, wasteful func(*segment) bool) []*segment {
+	full := s.fullSegmentBytes()
+	run, bytes := s.segments[i:i], int64(0)
+	for _, seg := range s.segments[i:min(i+mergeWidth, len(s.segments))] {
+		bytes += seg.liveBytes
+		if seg.damaged != nil || !wasteful(seg) && seg.liveBytes >= full/mergeWidth ||
+			len(run) > 0 && bytes > min(full, s.disk.data.Free/2) {
+			break
+		}
+		run = run[:len(run)+1]
+	}
+	return run
+}
