@@ -114,7 +114,7 @@ func (c *cluster) start(name string, disk *memfs.FS) *node {
 	c.mu.Lock()
 	c.nodes[name] = n
 	c.mu.Unlock()
-	self := metadata.Node{Name: name, Store: n.store.Identity(), Boot: n.boot}
+	self := metadata.Node{Name: name, Store: n.store.Identity(), Boot: n.boot, MaxVersion: 2}
 	c.must(c.state.Apply(metadata.RegisterNode{Node: self}))
 	return n
 }

@@ -27,11 +27,7 @@ type rewriteTarget struct {
 	cost  int64
 }
 
-// add queues an entry, and reports whether the batch is full.
-func (t *rewriteTarget) add(e entry.Entry) (full bool) {
-	t.batch, t.cost = append(t.batch, e), t.cost+copyCost(e)
-	return t.cost >= rewriteBatchBytes
-}
+func (t *rewriteTarget) add(e entry.Entry) { t.batch, t.cost = append(t.batch, e), t.cost+copyCost(e) }
 
 // write returns once each entry of the batch is synced on Qa stores at least.
 func (t *rewriteTarget) write(ctx context.Context, m *Manager, ledger uint64) error {

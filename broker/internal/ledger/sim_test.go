@@ -26,13 +26,20 @@ func TestSimulationReplaysExactly(t *testing.T) { world.CheckReplays(t, simulate
 type simulation struct {
 	*world.World
 	logs []*history
+	// rewrites says that the clients remove entries, and rewrite ledgers.
+	rewrites bool
 }
 
-// simulate runs one seed: faults under load, then a healed cluster that must make progress and repair itself.
-func simulate(w *world.World) {
-	s := &simulation{World: w}
+func simulate(w *world.World) { (&simulation{World: w}).run() }
+
+// run runs one seed: faults under load, then a healed cluster that must make progress and repair itself.
+func (s *simulation) run() {
+	w := s.World
 	w.Configure()
 	s.createLogs()
+	if s.rewrites {
+		s.configureRewrites()
+	}
 	w.OnStart, w.OnCommit = s.startClients, s.checkCommit
 	w.Start(1500 * time.Millisecond)
 	w.InjectFaults()
@@ -69,10 +76,14 @@ func (s *simulation) startClients(p *world.Process) {
 		c := &client{Process: p, history: h}
 		p.Writers = append(p.Writers, c)
 		c.act()
+		if s.rewrites {
+			c.reclaim()
+		}
 	}
 }
 
 func (s *simulation) checkCommit(c metadata.Command, err error) {
+	s.countRewrite(c, err)
 	for _, h := range s.logs {
 		if takeover, ok := c.(metadata.CommitTakeover); ok && err == nil && takeover.Log == h.ref {
 			h.noteSkip(takeover)
@@ -133,6 +144,8 @@ func (s *simulation) unfinishedWork() string {
 			return m.Name + " holds memory"
 		case p.Ledgers.CountsLag():
 			return m.Name + " counts lag"
+		case s.rewrites && stats.Ledgers > p.Ledgers.Health().Ledgers:
+			return m.Name + " keeps ledgers that no log lists"
 		}
 	}
 	wanted := min(len(members), 3)

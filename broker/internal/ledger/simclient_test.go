@@ -30,6 +30,8 @@ type history struct {
 	trimmed int64
 	// skips are the sequences that takeovers skipped after a torn end, in order.
 	skips []store.Range
+	// removed has the first sequences of the entries that a rewrite may drop, and shrunk of those that it may replace.
+	removed, shrunk map[int64]bool
 	// verified is set once a client has confirmed an entry and read the whole log after the healing.
 	verified bool
 }
@@ -61,9 +63,18 @@ func (h *history) noteSkip(c metadata.CommitTakeover) {
 	h.skips = append(h.skips, store.Range{From: end, To: c.SkipTo})
 }
 
-// kept returns the first sequence from the one given that was neither trimmed nor skipped.
+// kept returns the first sequence from the one given that was not trimmed, skipped or removed.
 func (h *history) kept(sequence int64) int64 {
-	sequence = max(sequence, h.trimmed)
+	for {
+		next := h.passRemoved(h.passSkips(max(sequence, h.trimmed)))
+		if next == sequence {
+			return sequence
+		}
+		sequence = next
+	}
+}
+
+func (h *history) passSkips(sequence int64) int64 {
 	for _, skip := range h.skips {
 		if skip.From <= sequence && sequence < skip.To {
 			sequence = skip.To
@@ -74,7 +85,7 @@ func (h *history) kept(sequence int64) int64 {
 
 // observe checks that an entry was written, that its sequences name nothing else, and that time doesn't fall.
 func (h *history) observe(e entry.Entry) {
-	w := h.world
+	w, e := h.world, h.original(e)
 	if e.Verify() != nil || !bytes.Equal(h.written[binary.LittleEndian.Uint64(e.Body())], e) {
 		w.Failf("%s has an entry at %d that was never appended", h.ref, e.First())
 	}
@@ -117,7 +128,8 @@ type client struct {
 	log      *ledger.Log
 	follower *ledger.Follower
 	// busy is set while it opens, closes or verifies.
-	busy bool
+	busy      bool
+	rewriting bool
 }
 
 func (c *client) share() *budget.Share {
@@ -253,7 +265,8 @@ func (c *client) read(from int64, done func([]entry.Entry)) {
 			_, end := log.Bounds()
 			follows := e.End() > from && e.First() <= c.kept(from)
 			if i > 0 {
-				follows = e.First() == entries[i-1].End()
+				after := entries[i-1].End()
+				follows = e.First() == after || c.removed != nil && e.First() > after && e.First() <= c.kept(after)
 			}
 			if !follows || e.End() > end {
 				w.Failf("a read of %s at %d gave [%d, %d) in place %d; it ends at %d",
@@ -280,7 +293,8 @@ func (c *client) findTime() {
 		}
 		for _, e := range c.from(c.trimmed) {
 			early := e.Time().Before(t)
-			if (e.First() < found && !early) || (e.First() >= found && e.First() < end && early) {
+			missed := e.First() < found && !early && !c.removed[e.First()]
+			if missed || (e.First() >= found && e.First() < end && early) {
 				w.Failf("a search of %s by time gave %d, on the wrong side of %d", c.ref, found, e.First())
 			}
 		}
