@@ -37,7 +37,8 @@ func TestCommitRewriteSwapsARun(t *testing.T) {
 	f, commit := newRewriteFixture(t)
 	reserve, before := ReserveRewrite{Log: f.ref, First: 1, Token: 9}, f.current()
 	f.accepts(reserve)
-	f.accepts(RollLog{Log: f.ref, Version: before.Version, Token: 5, Seal: &Seal{Ledger: 3, Entries: 1, EndSequence: 21}})
+	f.accepts(RollLog{Log: f.ref, Version: before.Version, Token: 5,
+		Seal: &Seal{Ledger: 3, Entries: 1, EndSequence: 21}})
 	var snapshot bytes.Buffer
 	if err := f.snapshot().encode(&snapshot); err != nil || f.restore(&snapshot) != nil {
 		t.Fatal("can't restore a snapshot", err)
@@ -48,7 +49,8 @@ func TestCommitRewriteSwapsARun(t *testing.T) {
 	f.lists(4, 3)
 	f.reserves()
 	want := Ledger{ID: 4, Stores: []string{"s1"}, WriteQuorum: 1, AckQuorum: 1, Sealed: true, Entries: 3, Bytes: 90,
-		EndSequence: 20, LastTime: 8, Unchecked: 3, Lost: []Gap{{1, 1, 4, 5}, {3, 3, 14, 15}}, Rewritten: true, Messages: 2}
+		EndSequence: 20, LastTime: 8, Unchecked: 3, Lost: []Gap{{1, 1, 4, 5}, {3, 3, 14, 15}},
+		Rewritten: true, Messages: 2}
 	if got := f.current(); !reflect.DeepEqual(got.Ledgers[0], want) || got.Version != version {
 		t.Errorf("the log is %+v", got)
 	}

@@ -311,5 +311,6 @@ func (rw *rewrite) swap(ctx context.Context) error {
 }
 
 func (rw *rewrite) propose(ctx context.Context, c metadata.Command) error {
-	return asFenced(sched.AwaitError(ctx, rw.m.cfg.Sched, func(done func(error)) { rw.m.cfg.Metadata.Propose(c, done) }))
+	propose := func(done func(error)) { rw.m.cfg.Metadata.Propose(c, done) }
+	return asFenced(sched.AwaitError(ctx, rw.m.cfg.Sched, propose))
 }

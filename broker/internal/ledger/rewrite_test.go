@@ -117,7 +117,8 @@ func TestRewriteKeepsOnlySurvivors(t *testing.T) {
 				l.expectOnly(60, want...)
 
 				now := c.ledgers(ref)
-				if g := now[0]; len(now) != 1 || g.FirstSequence != 0 || g.EndSequence != 60 || StoredMessages(g) != 7 ||
+				g := now[0]
+				if len(now) != 1 || g.FirstSequence != 0 || g.EndSequence != 60 || StoredMessages(g) != 7 ||
 					g.FirstTime != old[0].FirstTime || g.LastTime != old[2].LastTime || g.Bytes != 7*old[0].Bytes/20 {
 					t.Errorf("%+v became %+v", old, now)
 				}
@@ -169,7 +170,8 @@ func TestRewriteReplacesEntriesAndSkipsDeadStretches(t *testing.T) {
 		}
 		shift = 0
 		c.must(l.Rewrite(ctx, r))
-		if g, read := c.ledgers(ref)[0], n.store.Stats().ReadBytes; StoredMessages(g) != 0 || g.Bytes != 29 || read > 2000 {
+		g, read := c.ledgers(ref)[0], n.store.Stats().ReadBytes
+		if StoredMessages(g) != 0 || g.Bytes != 29 || read > 2000 {
 			t.Errorf("reading %d bytes gave %+v", read, g)
 		}
 		l.expectOnly(1000, 700)
@@ -191,7 +193,8 @@ func TestRewriteRefusesBadRuns(t *testing.T) {
 		l.put(1)
 		refuses := func(cause string, ids ...uint64) {
 			t.Helper()
-			if err := l.Rewrite(c.context(), Rewrite{Ledgers: ids}); err == nil || !strings.Contains(err.Error(), cause) {
+			err := l.Rewrite(c.context(), Rewrite{Ledgers: ids})
+			if err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("a rewrite of %v gave %v, want %q", ids, err, cause)
 			}
 		}
@@ -419,6 +422,25 @@ func TestAppendsGoOnWhileSealTimesRaft(t *testing.T) {
 		c.must(<-sealed)
 		if ledgers := c.ledgers(ref); len(ledgers) != 1 || !ledgers[0].Sealed || StoredMessages(ledgers[0]) != 2 {
 			t.Errorf("the ledgers are %+v", ledgers)
+		}
+	})
+}
+
+func TestRewriteNeedsAQuorumOfEveryEntry(t *testing.T) {
+	upgraded(t, 3, nil, func(t *testing.T, c *cluster) {
+		ref := c.topic("a")
+		l := c.node("n1").open(ref)
+		l.fill(10)
+		c.setIntercept(func(call call) bool {
+			lost := call.Op == store.OpAdd && call.Index == 7
+			if lost {
+				call.fail()
+			}
+			return lost
+		})
+		err := l.Rewrite(c.context(), l.keeping(all))
+		if !errors.Is(err, ErrTooFewStores) || c.ledgers(ref)[0].Rewritten {
+			t.Errorf("with one copy of an entry, a rewrite gave %v and %+v", err, c.ledgers(ref))
 		}
 	})
 }

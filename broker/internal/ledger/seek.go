@@ -58,7 +58,8 @@ func (s *seek) search(minIndex int64) {
 	first := keptIndex(&s.ledger, 0)
 	s.m.fetch(s.ref, s.ledger, s.req, func(entries []store.Stored) []store.Stored {
 		for i, e := range slices.Backward(entries) {
-			if e.Index >= minIndex && keptIndex(&s.ledger, e.Index) == e.Index && (!s.startsAfter(e) || e.Index == first) {
+			kept := keptIndex(&s.ledger, e.Index) == e.Index
+			if kept && e.Index >= minIndex && (!s.startsAfter(e) || e.Index == first) {
 				return runAt(entries[i:], func(store.Stored) bool { return true })
 			}
 		}
