@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sort"
 	"time"
@@ -47,13 +48,17 @@ type extent struct {
 func (l *Log) extent() (extent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	log, _, missing := l.m.cfg.Metadata.State().Log(l.ref)
+	log, epoch, missing := l.m.cfg.Metadata.State().Log(l.ref)
 	extent := extent{ledgers: log.Ledgers, end: l.end.Load(), appendedAt: l.appendedAt}
 	if l.open != nil {
 		extent.open = l.open.seal()
 	}
 	if l.err != nil {
 		return extent, l.err
+	}
+	// A later owner's rewrite may have dropped or replaced what this owner doesn't know to be removed.
+	if epoch > l.epoch && slices.ContainsFunc(log.Ledgers, func(g metadata.Ledger) bool { return g.Rewritten }) {
+		return extent, fmt.Errorf("%w: %s is at epoch %d, not %d", ErrFenced, l.ref, epoch, l.epoch)
 	}
 	return extent, asFenced(missing)
 }

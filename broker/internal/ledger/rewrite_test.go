@@ -444,3 +444,15 @@ func TestRewriteNeedsAQuorumOfEveryEntry(t *testing.T) {
 		}
 	})
 }
+
+func TestADeposedOwnerDoesNotReadALaterRewrite(t *testing.T) {
+	upgraded(t, 2, func(c *cluster) { c.config.SweepEvery = time.Hour }, func(t *testing.T, c *cluster) {
+		ref := c.topic("a")
+		deposed := c.node("n1").open(ref)
+		deposed.fill(10)
+		c.node("n2").open(ref).rewrite(only(5))
+		if entries, err := deposed.Read(c.context(), 0, 1, 1); !errors.Is(err, ErrFenced) {
+			t.Errorf("the read gave %q (%v)", entries, err)
+		}
+	})
+}
