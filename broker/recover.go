@@ -36,6 +36,7 @@ const (
 type TopicLoss struct {
 	Topic string `json:"topic"`
 	// Messages counts the messages that are known to be lost, and Sequences are their half-open ranges.
+	// Where a rewrite has dropped removed messages, both may include some of those.
 	Messages  int64      `json:"messages"`
 	Sequences [][2]int64 `json:"sequences,omitempty"`
 	// UnknownFrom is where the node's knowledge of the topic ends: any number of messages from that
@@ -131,15 +132,17 @@ func (n *Node) giveUpLost(ctx context.Context, t *metadata.Topic) (TopicLoss, er
 			return result, err
 		}
 		for _, loss := range losses {
+			messages := loss.To - loss.From
 			if record := t.Log(kind).Ledger(loss.Ledger); record != nil && record.Sealed {
 				loss.To = min(loss.To, record.EndSequence)
+				messages = min(loss.To-loss.From, ledger.StoredMessages(*record))
 			}
 			switch {
 			case loss.OpenEnded:
 			case kind == metadata.StateLog:
 				result.Subscriptions = true
 			default:
-				result.Messages += loss.To - loss.From
+				result.Messages += messages
 				result.Sequences = append(result.Sequences, [2]int64{loss.From, loss.To})
 			}
 		}
