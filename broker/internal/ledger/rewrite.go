@@ -243,7 +243,7 @@ func (rw *rewrite) copyEntry(ctx context.Context, e entry.Entry) error {
 	c.Entries, c.Bytes, c.Messages = c.Entries+1, c.Bytes+int64(len(kept)), c.Messages+int64(messages)
 	// The local store's write cache keeps the entry, and must not keep the whole block with it.
 	rw.target.add(slices.Clone(kept))
-	if rw.target.cost >= int64(min(rewriteBatchBytes, rw.m.cfg.BlockBytes)) {
+	if rw.target.full(&rw.m.cfg) {
 		return rw.flush(ctx)
 	}
 	return nil

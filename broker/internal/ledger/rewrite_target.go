@@ -4,14 +4,15 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 )
 
-// rewriteBatchBytes is how much a rewrite writes at once. It is small because the publishes that share a group of the
-// journal with a batch wait for all of it.
+// rewriteBatchBytes is what a rewrite writes at once to fast stores. It is small because the publishes
+// that share a group of the journal with a batch wait for all of it.
 const rewriteBatchBytes = 64 << 10
 
 // rewriteTarget fills the new ledger of a rewrite, one batch at a time.
@@ -25,6 +26,14 @@ type rewriteTarget struct {
 	batch []entry.Entry
 	next  int64
 	cost  int64
+	// quickest is the least time that a batch has taken.
+	quickest time.Duration
+}
+
+// full reports whether the batch should be written. Where syncs are slow, it grows up to a block to keep half the rate.
+func (t *rewriteTarget) full(cfg *Config) bool {
+	size := max(rewriteBatchBytes, int64(t.quickest.Seconds()*float64(cfg.RewriteRate)/2))
+	return t.cost >= min(size, int64(cfg.BlockBytes))
 }
 
 func (t *rewriteTarget) add(e entry.Entry) { t.batch, t.cost = append(t.batch, e), t.cost+copyCost(e) }
@@ -37,6 +46,7 @@ func (t *rewriteTarget) write(ctx context.Context, m *Manager, ledger uint64) er
 	if err := m.rewrites.pace(ctx, t.cost); err != nil {
 		return err
 	}
+	began := m.cfg.Sched.Now()
 	refusals, err := sched.Await(ctx, m.cfg.Sched, func(done func([]store.Response, error)) {
 		t.send(m, ledger, func(refusals []store.Response) { done(refusals, nil) })
 	})
@@ -55,6 +65,9 @@ func (t *rewriteTarget) write(ctx context.Context, m *Manager, ledger uint64) er
 			}
 			return fmt.Errorf("write ledger %d: %w (%w)", ledger, kind, refusal(t.stores[slot], r))
 		}
+	}
+	if took := m.cfg.Sched.Now().Sub(began); t.next == 0 || took < t.quickest {
+		t.quickest = took
 	}
 	m.counters.rewrittenBytes.Add(uint64(sizeOf(t.batch)))
 	clear(t.batch)

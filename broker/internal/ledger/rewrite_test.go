@@ -456,3 +456,20 @@ func TestADeposedOwnerDoesNotReadALaterRewrite(t *testing.T) {
 		}
 	})
 }
+
+func TestRewriteKeepsHalfItsRateWhenSyncsAreSlow(t *testing.T) {
+	upgraded(t, 2, nil, func(t *testing.T, c *cluster) {
+		l := c.node("n1").open(c.topic("a"))
+		l.size = 4 << 10
+		l.fill(1024)
+		c.setIntercept(func(call call) bool {
+			time.AfterFunc(10*time.Millisecond, call.pass)
+			return true
+		})
+		began := time.Now()
+		l.rewrite(all)
+		if took := time.Since(began); took > 350*time.Millisecond {
+			t.Errorf("4 MiB took %s", took)
+		}
+	})
+}
