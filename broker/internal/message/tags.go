@@ -26,13 +26,14 @@ const (
 	tagChunkID           = 29<<3 | field.Varint
 
 	// The metadata of one member of a batch.
-	tagMemberProperty    = 1<<3 | field.Delimited
-	tagMemberKey         = 2<<3 | field.Delimited
-	tagMemberSize        = 3<<3 | field.Varint
-	tagMemberEventTime   = 5<<3 | field.Varint
-	tagMemberKeyIsBase64 = 6<<3 | field.Varint
-	tagMemberSequenceID  = 8<<3 | field.Varint
-	tagMemberSubject     = 1000<<3 | field.Delimited
+	tagMemberProperty     = 1<<3 | field.Delimited
+	tagMemberKey          = 2<<3 | field.Delimited
+	tagMemberSize         = 3<<3 | field.Varint
+	tagMemberCompactedOut = 4<<3 | field.Varint
+	tagMemberEventTime    = 5<<3 | field.Varint
+	tagMemberKeyIsBase64  = 6<<3 | field.Varint
+	tagMemberSequenceID   = 8<<3 | field.Varint
+	tagMemberSubject      = 1000<<3 | field.Delimited
 
 	// A property or an encryption key; only the latter has pairs of its own.
 	tagPairName  = 1<<3 | field.Delimited
