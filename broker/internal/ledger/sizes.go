@@ -6,6 +6,9 @@ import (
 	"github.com/weir/weir/metadata"
 )
 
+// MaxLedgerBytes returns the size at which a message log's ledger is sealed.
+func (m *Manager) MaxLedgerBytes() int64 { return m.cfg.MaxLedgerBytes }
+
 // List is the ledgers of a log, which tell its size without a read.
 type List []metadata.Ledger
 
@@ -13,10 +16,10 @@ type List []metadata.Ledger
 // ledger that holds the sequence, whose messages it takes to be of one size.
 func (ledgers List) BytesFrom(sequence int64) (bytes int64) {
 	for _, l := range ledgers {
-		if sequence <= l.FirstSequence {
+		if start, end := filledStart(l), FilledEnd(l); sequence <= start {
 			bytes += l.Bytes
-		} else if end := FilledEnd(l); sequence < end {
-			bytes += int64(float64(l.Bytes) * float64(end-sequence) / float64(end-l.FirstSequence))
+		} else if sequence < end {
+			bytes += int64(float64(l.Bytes) * float64(end-sequence) / float64(end-start))
 		}
 	}
 	return bytes
@@ -26,7 +29,7 @@ func (ledgers List) BytesFrom(sequence int64) (bytes int64) {
 func (ledgers List) StartOfLast(bytes int64) (sequence int64) {
 	for _, l := range slices.Backward(ledgers) {
 		if end := FilledEnd(l); l.Bytes > bytes {
-			return end - int64(float64(end-l.FirstSequence)*float64(bytes)/float64(l.Bytes))
+			return end - int64(float64(end-filledStart(l))*float64(bytes)/float64(l.Bytes))
 		}
 		bytes, sequence = bytes-l.Bytes, l.FirstSequence
 	}
@@ -44,6 +47,14 @@ func StoredMessages(l metadata.Ledger) int64 {
 		return min(messages, l.Messages)
 	}
 	return messages
+}
+
+// filledStart is where a ledger's bytes are taken to start. As a rule a rewrite has dropped the oldest messages.
+func filledStart(l metadata.Ledger) int64 {
+	if l.Rewritten {
+		return max(l.FirstSequence, FilledEnd(l)-l.Messages)
+	}
+	return l.FirstSequence
 }
 
 // FilledEnd is where a ledger's bytes end. Sequences that were skipped after them take no room.
