@@ -22,8 +22,8 @@ const (
 	warningInterval = time.Minute
 	// openLedgerGrace keeps a busy topic whose consumers keep up from rolling at every trim.
 	openLedgerGrace = 10 * time.Second
-	// maxUnneededBytes is how much that nothing needs stays readable for the sake of the rest of its ledger.
-	maxUnneededBytes = 2 << 20
+	// SmallLedger is the size below which the messages of an open ledger are only let go all together.
+	SmallLedger = 2 << 20
 )
 
 // Tick does what the topic would otherwise need timers for. Rates are measured over elapsed. It returns in how long
@@ -161,12 +161,15 @@ func (l *Locked) needs(lowDisk bool) Needs {
 	return needs
 }
 
-// planTrim rounds what is needed down to a ledger, unless that would keep much that isn't.
+// planTrim removes what nothing needs, and drops the ledgers that hold nothing else.
 func (l *Locked) planTrim(lowDisk bool) Trim {
 	t, needs, ledgers := l.topic, l.needs(lowDisk), l.topic.Stored().Ledgers()
 	first, _ := t.log.Bounds()
 	trim := Trim{Below: first, Wanted: first, LowDisk: lowDisk}
 	for _, ledger := range ledgers {
+		if ledger.Sealed || ledger.Bytes >= SmallLedger {
+			trim.Wanted = max(trim.Wanted, min(needs.KeepFrom, ledger.EndSequence))
+		}
 		if ledger.EndSequence > needs.KeepFrom || !ledger.Sealed && !lowDisk && t.env.Age(ledger) < openLedgerGrace {
 			break
 		}
@@ -174,9 +177,6 @@ func (l *Locked) planTrim(lowDisk bool) Trim {
 		if ledger.EndSequence <= needs.ReplayFrom {
 			trim.Below = ledger.EndSequence
 		}
-	}
-	if ledgers.BytesFrom(trim.Wanted)-ledgers.BytesFrom(needs.KeepFrom) >= maxUnneededBytes {
-		trim.Wanted = needs.KeepFrom
 	}
 	return trim
 }
