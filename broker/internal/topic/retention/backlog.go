@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/age"
 	"github.com/weir/weir/metadata"
@@ -19,35 +20,70 @@ const maxQuotaSeconds = 100 * 365 * 24 * 3600
 func (x *extension) Blocked(*topic.Locked) error { return x.overQuota }
 
 // Recheck leaves a failure to read the oldest message for Maintain to report.
-func (x *extension) Recheck(ctx context.Context) { _ = x.Maintain(ctx) }
+func (x *extension) Recheck(ctx context.Context) { _ = x.limitBacklog(ctx) }
 
-// Maintain applies the TTL and the backlog quotas. One that fails doesn't stop the others.
-func (x *extension) Maintain(ctx context.Context) error {
+// backlogDue returns in how long the backlog reaches its TTL or a quota, or zero if producers should stop or go on.
+func (x *extension) backlogDue(t *topic.Locked, ledgers ledger.List) time.Duration {
+	policies, floor, due := t.Policies(), t.Subscriptions.BacklogFloor(), topic.Never
+	if ttl := policies.TTL; ttl != nil && *ttl > 0 && !t.State.Held() {
+		due = x.untilMessage(ledgers, floor, x.oldest, *ttl)
+	}
+	var exceeded *metadata.BacklogQuota
+	reached := func(q *metadata.BacklogQuota) {
+		if q.Action != metadata.EvictBacklog {
+			exceeded = q
+		} else if !t.State.Held() {
+			due = 0
+		}
+	}
+	if q := policies.AgeQuota; q != nil && q.Limit >= 0 {
+		_, isKnown := x.oldest.Of(floor)
+		if left := x.untilMessage(ledgers, floor, x.oldest, quotaAge(q)); left > 0 || !isKnown {
+			due = min(due, left)
+		} else {
+			reached(q)
+		}
+	}
+	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && ledgers.BytesFrom(floor) > q.Limit {
+		reached(q)
+	}
+	if exceeded != x.exceeded {
+		return 0
+	}
+	return due
+}
+
+func quotaAge(q *metadata.BacklogQuota) time.Duration {
+	return time.Duration(min(q.Limit, maxQuotaSeconds)) * time.Second
+}
+
+// limitBacklog applies the TTL and the backlog quotas. One that fails doesn't stop the others.
+func (x *extension) limitBacklog(ctx context.Context) error {
 	t := x.topic.Lock()
 	defer t.Unlock()
 	policies := t.Policies()
-	var ttlErr, ageErr, exceeded error
+	var ttlErr, ageErr, overQuota error
+	var exceeded *metadata.BacklogQuota
 	if ttl := policies.TTL; ttl != nil && *ttl > 0 {
 		_, ttlErr = x.limitAge(ctx, t, *ttl, true)
 	}
 	if q := policies.AgeQuota; q != nil && q.Limit >= 0 {
 		var over bool
-		limit := time.Duration(min(q.Limit, maxQuotaSeconds)) * time.Second
-		if over, ageErr = x.limitAge(ctx, t, limit, q.Action == metadata.EvictBacklog); over {
-			exceeded = x.quotaError(q, "seconds")
+		if over, ageErr = x.limitAge(ctx, t, quotaAge(q), q.Action == metadata.EvictBacklog); over {
+			exceeded, overQuota = q, x.quotaError(q, "seconds")
 		}
 	}
 	if now := t.Policies(); now.SizeQuota != policies.SizeQuota || now.AgeQuota != policies.AgeQuota {
 		return cmp.Or(ttlErr, ageErr) // The quota has changed while the ages were read.
 	}
 	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && x.limitSize(t, q) {
-		exceeded = x.quotaError(q, "bytes")
+		exceeded, overQuota = q, x.quotaError(q, "bytes")
 	}
 	if exceeded != nil && x.overQuota == nil {
-		x.topic.Logger().Warn("closing producers", zap.Error(exceeded))
+		x.topic.Logger().Warn("closing producers", zap.Error(overQuota))
 		t.Producers.EvictAll()
 	}
-	x.overQuota = exceeded
+	x.exceeded, x.overQuota = exceeded, overQuota
 	return cmp.Or(ttlErr, ageErr)
 }
 

@@ -3,16 +3,19 @@
 //
 // Invariants:
 //   - Retention only ever keeps more. The topic itself keeps what a subscription needs.
+//   - Retention never keeps less than its policy says. Where it doesn't know an age or a size, it keeps more.
 //   - No policy acknowledges a message while the topic is held.
 //   - A topic that is a stream has no retention, since its own limits say what it keeps.
 package retention
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"sort"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/age"
@@ -35,20 +38,13 @@ func (Feature) Extend(t *topic.Topic) topic.Extension {
 
 // NeedsLoad implements topic.Feature.
 func (Feature) NeedsLoad(env *topic.Env, record *metadata.Topic, lowDisk bool) bool {
-	return due(record, env.State.PoliciesOf(record.Name), env.Clock.Now(), lowDisk) == 0
-}
-
-// due returns in how long a policy or age could first remove any of a topic's messages.
-func due(record *metadata.Topic, p metadata.Policies, now time.Time, lowDisk bool) time.Duration {
-	if record == nil || len(record.Messages.Ledgers) == 0 {
-		return topic.Never
+	if len(record.Messages.Ledgers) == 0 {
+		return false
 	}
+	p, now := env.State.PoliciesOf(record.Name), env.Clock.Now()
 	first := time.Unix(0, record.Messages.Ledgers[0].FirstTime)
 	hasPolicy := p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil
-	if lowDisk || hasPolicy || ledger.FromFuture(first, now) {
-		return 0
-	}
-	return max(Default.Age-now.Sub(first), 0)
+	return lowDisk || hasPolicy || ledger.FromFuture(first, now) || now.Sub(first) >= Default.Age
 }
 
 // extension is retention on one topic.
@@ -57,64 +53,79 @@ type extension struct {
 	topic *topic.Topic
 
 	// The topic's lock guards the rest.
-	isStream  bool
+	isStream bool
+	// exceeded is the quota that stops producers, if any, and overQuota the error that they get.
+	exceeded  *metadata.BacklogQuota
 	overQuota error
 	oldest    age.MessageTime // of the backlog
+
+	retention metadata.Retention
+	// The messages below expired are older than the retention's age, and firstYoung is the one after them.
+	expired    int64
+	firstYoung age.MessageTime
+	// sizes is nil unless the retention has a size, and the topic is large enough for that to matter within a ledger.
+	sizes *sizes
 }
 
-func (x *extension) Configure(_ *topic.Locked, record *metadata.Topic) {
+func (x *extension) Configure(t *topic.Locked, record *metadata.Topic) {
 	x.isStream = record.Stream != nil
+	if retention := *cmp.Or(t.Policies().Retention, &Default); retention != x.retention || x.isStream {
+		x.retention, x.expired, x.sizes = retention, 0, nil
+	}
 }
 
+func (x *extension) Appended(_ *topic.Locked, e entry.Entry) {
+	if x.sizes != nil {
+		x.sizes.add(e)
+	}
+}
+
+// Tick returns in how long a policy could next remove a message, if nobody publishes or acknowledges one meanwhile.
 func (x *extension) Tick(t *topic.Locked, lowDisk bool) time.Duration {
-	if x.overQuota != nil {
-		return 0
+	record, ledgers := x.topic.Record(), x.topic.Stored().Ledgers()
+	if record == nil {
+		return topic.Never
 	}
-	return due(x.topic.Record(), t.Policies(), x.topic.Env().Clock.Now(), lowDisk)
+	due := min(x.backlogDue(t, ledgers), x.retentionDue(t, ledgers, lowDisk))
+	// A message from the future ages from the topic's load on, so the topic must stay loaded.
+	if due != topic.Never && ledger.FromFuture(time.Unix(0, record.Messages.LastTime), x.topic.Env().Clock.Now()) {
+		return min(due, topic.TickInterval)
+	}
+	return due
 }
 
-// Needs keeps the acknowledged ledgers that are within the retention's age and size.
-func (x *extension) Needs(t *topic.Locked, lowDisk bool) topic.Needs {
-	needs := topic.NoNeeds
-	if x.isStream {
-		return needs
-	}
-	floor, subscribed := t.Subscriptions.DurableFloor()
-	// A low disk overrides the default. But without a subscription nobody has said that they have these messages.
-	if lowDisk && subscribed && t.Policies().Retention == nil {
-		return needs
-	}
-	var acknowledged []metadata.Ledger
-	var bytes int64
-	for _, l := range x.topic.Stored().Ledgers() {
-		if l.EndSequence > floor {
-			break
-		}
-		acknowledged, bytes = append(acknowledged, l), bytes+l.Bytes
-	}
-	retention := cmp.Or(t.Policies().Retention, &Default)
-	cutoff := x.topic.Env().Clock.Cutoff(max(retention.Age, 0))
-	needs.KeepFrom, _ = x.topic.Stored().Bounds()
-	for _, l := range acknowledged {
-		bytes -= l.Bytes
-		tooOld := retention.Age == 0 || retention.Age > 0 && !time.Unix(0, l.LastTime).After(cutoff)
-		tooMuch := retention.Bytes >= 0 && bytes >= retention.Bytes
-		if !tooOld && !tooMuch {
-			break
-		}
-		needs.KeepFrom = l.EndSequence
-	}
-	return needs
+// Maintain applies the TTL and the backlog quotas, and reads what retention needs to know to cut within a ledger.
+func (x *extension) Maintain(ctx context.Context) error {
+	return errors.Join(x.limitBacklog(ctx), x.findExpired(ctx), x.measure(ctx))
 }
 
-// Trimming warns of messages that go early because disk is low.
-func (x *extension) Trimming(t *topic.Locked, trim topic.Trim) {
-	if !trim.LowDisk {
-		return
+// until returns in how long a message that was stored at some time reaches an age.
+func (x *extension) until(stored time.Time, age time.Duration) time.Duration {
+	now := x.topic.Env().Clock.Now()
+	if ledger.FromFuture(stored, now) {
+		return 0 // Only a search of the log tells its age.
 	}
-	ledgers := x.topic.Stored().Ledgers()
-	if early := ledgers.BytesFrom(x.Needs(t, false).KeepFrom) - ledgers.BytesFrom(trim.Below); early > 0 {
-		x.topic.Logger().Warn("disk is low: dropping acknowledged messages before the default retention is up",
-			zap.Int64("bytes", early), zap.Int64("below", trim.Below))
+	return max(age-max(now.Sub(stored), 0), 0)
+}
+
+// untilMessage is until for a sequence. It is zero if that needs a read.
+func (x *extension) untilMessage(
+	ledgers ledger.List, sequence int64, known age.MessageTime, age time.Duration,
+) time.Duration {
+	if stored, isKnown := known.Of(sequence); isKnown {
+		return x.until(stored, age)
 	}
+	if l, found := holding(ledgers, sequence); found {
+		return x.until(time.Unix(0, l.FirstTime), age)
+	}
+	return topic.Never
+}
+
+// holding returns the ledger that holds a sequence, or the first one after it.
+func holding(ledgers ledger.List, sequence int64) (metadata.Ledger, bool) {
+	i := sort.Search(len(ledgers), func(i int) bool { return ledgers[i].EndSequence > sequence })
+	if i == len(ledgers) {
+		return metadata.Ledger{}, false
+	}
+	return ledgers[i], true
 }
