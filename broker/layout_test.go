@@ -26,6 +26,7 @@ var layers = [][]string{
 	{"broker/internal/registry"},
 	{"broker/internal/catalog"},
 	{"broker/internal/topic/delay"},
+	{"broker/internal/topic/reclaim"},
 	{"broker/internal/topic/dedup", "broker/internal/topic/retention"}, // so the core can't import an extension
 	{"broker/internal/topic/age"},
 	{"broker/internal/topic"},
@@ -115,7 +116,8 @@ func TestPurePackagesHaveNoIOClockOrGoroutine(t *testing.T) {
 	bannedImports := []string{"os", "net", "syscall", "sync", "context", "log", "runtime"}
 	clock := []string{"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"}
 	eachSource(t, func(pkg, path string, file *ast.File) {
-		if !slices.Contains([]string{"cursor", "dispatcher", "broker/internal/topic/dedup/idtable"}, pkg) {
+		pure := []string{"cursor", "dispatcher", "broker/internal/topic/dedup/idtable"}
+		if !slices.Contains(pure, pkg) && !strings.HasSuffix(pkg, "/reclaim/plan") {
 			return
 		}
 		ast.Inspect(file, func(node ast.Node) bool {

@@ -26,6 +26,7 @@ import (
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic/dedup"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/broker/internal/vfs"
 	"github.com/weir/weir/metadata"
 )
@@ -58,6 +59,7 @@ type Node struct {
 	topics   *registry.Registry
 	dedup    dedup.Feature
 	ids      msgid.Feature
+	reclaim  *reclaim.Feature
 	outboxes *outbox.Pool
 	pulsar   *pulsar.Server
 	nats     *nats.Server

@@ -87,6 +87,7 @@ func (n *Node) startHTTP(listener net.Listener) (stop func()) {
 		Topics:     n.topics,
 		Dedup:      &n.dedup,
 		MessageIDs: &n.ids,
+		Reclaim:    n.reclaim,
 		Guard:      n.guard,
 		Loopback:   listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 		Ready:      n.ready,

@@ -18,6 +18,7 @@ import (
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/delay"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/broker/internal/topic/retention"
 	"github.com/weir/weir/metadata"
 )
@@ -56,7 +57,7 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 		n.hooks.Started(&hooks.Parts{
 			Memory: n.memory, Store: n.store, Group: n.group, Ledgers: n.ledgers, Balancer: n.balancer,
 			Catalog: n.catalog, Topics: n.topics,
-			Streams: n.streams(), Dedup: &n.dedup, MessageIDs: &n.ids,
+			Streams: n.streams(), Dedup: &n.dedup, MessageIDs: &n.ids, Reclaim: n.reclaim,
 			Kill: func() { n.stop(false) },
 
 			Sockets: n.messagingGate.Sockets,
@@ -192,6 +193,7 @@ func (n *Node) serveTopics() error {
 		Ledgers:   n.ledgers,
 		OnDeleted: func(name naming.Topic) { n.topics.Reconcile(name) },
 	})
+	n.reclaim = reclaim.New(hooks.Apply(n.hooks.Reclaim, reclaim.Config{}))
 	env := &topic.Env{
 		State:           n.group.State(),
 		MetadataChanged: n.group.Changed,
@@ -201,7 +203,7 @@ func (n *Node) serveTopics() error {
 		Sched:           sched.Real{},
 		Log:             n.log.Named("topic"),
 		Features: []topic.Feature{
-			&n.dedup, retention.Feature{}, new(delay.Feature), &n.ids, new(jetstream.Feature),
+			&n.dedup, retention.Feature{}, new(delay.Feature), &n.ids, new(jetstream.Feature), n.reclaim,
 		},
 	}
 	n.topics = registry.New(hooks.Apply(n.hooks.Registry, registry.Config{

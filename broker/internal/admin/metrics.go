@@ -59,6 +59,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	collectTopics(m.server, out)
 	collectMemory(m.server, out)
 	collectLedgers(m.server, out)
+	collectReclaiming(m.server, out)
 	collectStore(m.server, out)
 	collectCluster(m.server, out)
 }

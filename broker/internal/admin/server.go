@@ -25,6 +25,7 @@ import (
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic/dedup"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/metadata"
 )
 
@@ -48,6 +49,7 @@ type Config struct {
 	Topics     *registry.Registry
 	Dedup      *dedup.Feature
 	MessageIDs *msgid.Feature
+	Reclaim    *reclaim.Feature
 	Guard      *auth.Guard
 	// Loopback says that only this machine can reach the port.
 	Loopback bool

@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/broker/internal/topic/dedup"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/metadata"
 )
 
@@ -27,6 +28,7 @@ type Hooks struct {
 	Ledger   func(*ledger.Config)
 	Balance  func(*balance.Config)
 	Registry func(*registry.Config)
+	Reclaim  func(*reclaim.Config)
 	Limits   func(*gate.Limits)
 	// MessageIDs replaces the bounds on a stream's ids, unless it is zero.
 	MessageIDs msgid.Limits
@@ -48,6 +50,7 @@ type Parts struct {
 	Streams    jetstream.Service
 	Dedup      *dedup.Feature
 	MessageIDs *msgid.Feature
+	Reclaim    *reclaim.Feature
 	// Kill stops the node with no drain, as a crash of its process would.
 	Kill func()
 	// Sockets counts the clients and the links that carry their traffic.

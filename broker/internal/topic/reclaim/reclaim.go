@@ -1,0 +1,184 @@
+// Package reclaim is the topic extension that frees the disk which trims can't: it rolls the open ledger early,
+// rewrites ledgers that are mostly removed, and merges small ones. Package plan decides, and package ledger copies.
+//
+// Invariants:
+//   - A rewrite drops only what is durably removed and below every ReplayFrom.
+//   - Nothing is rolled or rewritten while the topic is held. At version 1 ledgers are only rolled.
+//   - A topic runs one step at a time, in a task of its own, so no limit or trim waits for it.
+//   - It stores nothing. After a load it reads a ledger only if the topic may be over its bound.
+package reclaim
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/reclaim/plan"
+	"github.com/weir/weir/metadata"
+)
+
+// Config sets the sizes and times of reclaiming. Zero selects the default that is given in parentheses.
+type Config struct {
+	// Slack (4 MiB) and Tiny (32 KiB) are those of plan.Limits.
+	Slack, Tiny int64
+	// Patience (5 s) is how long a ledger gets to die by itself before it is read or copied.
+	Patience time.Duration
+}
+
+// Feature is reclaiming on one node.
+type Feature struct {
+	config Config
+	// tasks counts the topics that take a step or wait for their turn.
+	tasks atomic.Int32
+	// readers holds a token for each measurement that may start. Package ledger bounds the rewrites.
+	readers chan struct{}
+	// opening lets one batch at a time be decompressed, which bounds the memory for that.
+	opening sync.Mutex
+
+	earlyRolls, rewrites, failures, read, copied, freed atomic.Int64
+}
+
+// New returns the feature for one node.
+func New(config Config) *Feature {
+	config.Slack = cmp.Or(config.Slack, 4<<20)
+	config.Tiny = cmp.Or(config.Tiny, 32<<10)
+	config.Patience = cmp.Or(config.Patience, 5*time.Second)
+	f := &Feature{config: config, readers: make(chan struct{}, maxReaders)}
+	for range maxReaders {
+		f.readers <- struct{}{}
+	}
+	return f
+}
+
+// Totals counts what reclaiming has done on a node since it started. The bytes are those of one copy.
+type Totals struct {
+	// Rewrites include merges, and Failures are the steps that will be tried again.
+	EarlyRolls, Rewrites, Failures int64
+	// MeasuredBytes were read to learn how much of a ledger is live.
+	MeasuredBytes, CopiedBytes, FreedBytes int64
+}
+
+// Totals returns the node's counts, which never fall.
+func (f *Feature) Totals() Totals {
+	return Totals{
+		EarlyRolls: f.earlyRolls.Load(), Rewrites: f.rewrites.Load(), Failures: f.failures.Load(),
+		MeasuredBytes: f.read.Load(), CopiedBytes: f.copied.Load(), FreedBytes: f.freed.Load(),
+	}
+}
+
+func (f *Feature) limits(env *topic.Env, lowDisk bool) plan.Limits {
+	limits := plan.Limits{Slack: f.config.Slack, Tiny: f.config.Tiny, Full: env.Ledgers.MaxLedgerBytes()}
+	if lowDisk {
+		limits.Slack /= 8
+	}
+	return limits
+}
+
+// Extend implements topic.Feature.
+func (f *Feature) Extend(t *topic.Topic) topic.Extension {
+	if !t.Name().Persistent() {
+		return nil
+	}
+	return &extension{feature: f, topic: t}
+}
+
+// NeedsLoad implements topic.Feature.
+func (f *Feature) NeedsLoad(env *topic.Env, record *metadata.Topic, lowDisk bool) bool {
+	ledgers := make([]plan.Ledger, len(record.Messages.Ledgers))
+	for i, l := range record.Messages.Ledgers {
+		ledgers[i] = plan.Ledger{Bytes: l.Bytes, Live: l.Bytes, Known: true, Open: !l.Sealed}
+		ledgers[i].Apart = i > 0 && !ledger.CanMerge(record.Messages.Ledgers[i-1], l)
+	}
+	return env.State.Version() >= 2 && f.limits(env, lowDisk).Next(ledgers, lowDisk).Action != plan.Nothing
+}
+
+// extension is reclaiming on one topic.
+type extension struct {
+	topic.Base
+	feature *Feature
+	topic   *topic.Topic
+
+	// The topic's lock guards the rest.
+	notes map[uint64]*note // by ledger
+	open  openLedger
+	// rollWanted asks Maintain to seal the open ledger, and working is set while the topic's task runs.
+	rollWanted, working bool
+	lowDisk             bool
+}
+
+// openLedger is what decides an early roll.
+type openLedger struct {
+	id uint64
+	// removals is the topic's mark of removals at the last tick, and removing says that it moved in this ledger's time.
+	removals int64
+	removing bool
+	// dueSince is when the plan first called for a roll.
+	dueSince time.Time
+}
+
+func (x *extension) Tick(t *topic.Locked, lowDisk bool) time.Duration {
+	if t.State.Held() {
+		return topic.Never
+	}
+	x.lowDisk = lowDisk
+	s := x.survey(t)
+	due := min(s.due, x.checkRoll(s))
+	if !x.working && s.next().Action != plan.Nothing {
+		due = min(due, topic.TickInterval) // If the node has no room for the task now, the next tick tries again.
+		x.startWork(t)
+	}
+	if x.working {
+		due = min(due, topic.TickInterval)
+	}
+	return due
+}
+
+// checkRoll returns in how long the open ledger should be sealed. Appends wait for a roll's commit, so one that is due
+// is put off for a moment unless it is urgent.
+func (x *extension) checkRoll(s survey) time.Duration {
+	set, last := x.topic.Removed(), len(s.stored)-1
+	removals := set.Start()
+	if s.rewrites { // Otherwise a roll helps only where a trim follows.
+		removals += set.Total()
+	}
+	if last >= 0 && s.stored[last].ID != x.open.id {
+		x.open = openLedger{id: s.stored[last].ID, removals: x.open.removals}
+	}
+	x.open.removing, x.open.removals = x.open.removing || removals != x.open.removals, removals
+	x.rollWanted = false
+	if !s.limits.Roll(s.ledgers, x.open.removing) {
+		x.open.dueSince = time.Time{}
+		return topic.Never
+	}
+	now := x.topic.Env().Sched.Now()
+	if x.open.dueSince.IsZero() {
+		x.open.dueSince = now
+	}
+	open := s.ledgers[last]
+	urgent := x.lowDisk || open.Waited || open.Bytes-open.Live >= 2*s.limits.Slack
+	if !urgent && now.Sub(x.open.dueSince) < x.feature.config.Patience/2 {
+		return topic.TickInterval
+	}
+	x.rollWanted = true
+	return 0
+}
+
+// Maintain rolls early. The trim that follows it can then drop the ledger.
+func (x *extension) Maintain(ctx context.Context) error {
+	t := x.topic.Lock()
+	wanted := x.rollWanted
+	x.rollWanted = false
+	t.Unlock()
+	if !wanted {
+		return nil
+	}
+	err := x.topic.Log().Seal(ctx)
+	if err == nil {
+		x.feature.earlyRolls.Add(1)
+	}
+	return err
+}
