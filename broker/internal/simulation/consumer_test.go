@@ -133,6 +133,7 @@ func (c *consumer) Deliver(d topic.Delivery) bool {
 			s.Reached["partial delivery"]++
 			continue
 		}
+		m.checkContent(d.Entry, message)
 		c.deliver(c.load, message)
 		c.held = append(c.held, message)
 	}

@@ -125,7 +125,7 @@ func (m *logModel) at(sequence int64) *stored {
 
 // checkEntry fails unless an entry is the one that was stored at its sequences, and returns its messages.
 func (m *logModel) checkEntry(e entry.Entry) []*stored {
-	if !bytes.Equal(m.at(e.First()).entry, e) {
+	if !bytes.Equal(m.at(e.First()).entry, e) && !m.isStrippedCopy(e) {
 		m.failf("sequence %d names two entries", e.First())
 	}
 	return m.between(e.First(), e.End())
@@ -230,6 +230,7 @@ func (l *load) Load(ctx context.Context) error {
 		m.newest, l.durableTick = l, s.tick()
 	}
 	m.end = max(m.end, end)
+	l.checkRewritten(ctx)
 	return nil
 }
 

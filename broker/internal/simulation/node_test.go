@@ -16,6 +16,7 @@ import (
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/broker/internal/topic/delay"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/broker/internal/topic/retention"
 	"github.com/weir/weir/metadata"
 )
@@ -56,7 +57,8 @@ func (s *simulation) startNode(p *world.Process) {
 		State: p.State(), MetadataChanged: p.Changed, Ledgers: p.Ledgers, Memory: p.Memory,
 		Clock: p.Clock, Sched: p.Sched, Log: p.Log,
 		Features: []topic.Feature{
-			new(dedup.Feature), retention.Feature{}, new(delay.Feature), ids, new(jetstream.Feature), observers{n},
+			new(dedup.Feature), retention.Feature{}, new(delay.Feature), ids, new(jetstream.Feature),
+			reclaim.New(s.reclaiming), observers{n},
 		},
 	}
 	n.topics = registry.New(registry.Config{

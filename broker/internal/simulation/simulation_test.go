@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/simulation/world"
+	"github.com/weir/weir/broker/internal/topic/reclaim"
 	"github.com/weir/weir/metadata"
 )
 
@@ -38,7 +39,7 @@ func addPulsarTopic(s *simulation) {
 var rareEvents = slices.Concat(
 	[]string{"version 1", "version 2", "upgrade", "takeover", "power cut inside a write", "idle minutes"},
 	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents,
-	removedEvents, delayEvents,
+	removedEvents, delayEvents, rewriteEvents,
 )
 
 func TestSimulation(t *testing.T) { world.RunSeeds(t, simulate, rareEvents) }
@@ -57,10 +58,11 @@ const (
 // simulation is a world with some topics.
 type simulation struct {
 	*world.World
-	nodes     map[*world.Process]*node
-	logs      []*logModel
-	workloads []workload
-	phase     phase
+	nodes      map[*world.Process]*node
+	logs       []*logModel
+	workloads  []workload
+	phase      phase
+	reclaiming reclaim.Config
 	// clients counts those that have yet to stop.
 	clients int
 	// lowDiskSeen says that some node was told of a low disk, which weakens some promises.
@@ -73,10 +75,15 @@ type simulation struct {
 func simulate(w *world.World) {
 	s := &simulation{World: w, nodes: map[*world.Process]*node{}}
 	s.configure()
+	s.drawReclaiming()
 	for range world.Pick(w, 1, 1, 1, 2) {
 		world.Pick(w, topicKinds...)(s)
 	}
-	w.OnStart, w.OnCommit = s.startNode, s.checkTrims
+	w.OnStart = s.startNode
+	w.OnCommit = func(c metadata.Command, err error) {
+		s.checkTrims(c, err)
+		s.checkRewrite(c, err)
+	}
 	w.Start(4 * time.Second)
 	w.InjectFaults(s.moveGracefully, s.unload, world.Pick(w, s.unload, s.isolate))
 	s.startRound()
@@ -89,6 +96,7 @@ func simulate(w *world.World) {
 		w.Run(time.Second)
 		s.finishRound()
 	}
+	s.checkBounds()
 	if w.Chance(0.15) {
 		s.checkThatAllIsTrimmed()
 	}
