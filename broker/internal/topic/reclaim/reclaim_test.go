@@ -333,3 +333,25 @@ func TestIdleTopicIsDueOnlyWhenItsPolicyIs(t *testing.T) {
 		})
 	}
 }
+
+func TestCappedStreamsNeverFillASmallDisk(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it writes three times the size of its disk")
+	}
+	const streams, disk = 8, 48 * miB
+	s := start(t, brokertest.WithDiskOf(disk))
+	ctx, js := brokertest.Context(t), s.jetStream()
+	for i := range streams {
+		got(js.CreateStream(ctx, jetstream.StreamConfig{Name: fmt.Sprint("s", i), MaxBytes: 256 * kiB}))
+	}
+	data := make([]byte, 100*kiB)
+	for i := range 3 * disk / len(data) {
+		brokertest.Eventually(t, "a publish succeeds", func() bool {
+			_, err := js.Publish(t.Context(), fmt.Sprint("s", i%streams), data)
+			return err == nil
+		})
+	}
+	brokertest.Eventually(t, "the segments take twice the caps at most, and the store's own slack", func() bool {
+		return s.Store.Stats().SegmentBytes <= streams*(2*256*kiB+slack)+8*miB
+	})
+}
