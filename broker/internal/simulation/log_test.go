@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/statelog"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/removed"
 	"github.com/weir/weir/metadata"
 )
 
@@ -206,6 +207,8 @@ type load struct {
 	unconfirmed []entry.Entry
 	// durableTick is a tick before which all changes to the topic's state are durable or lost for good.
 	durableTick int
+	// durablyRemoved is what was removed at that tick.
+	durablyRemoved *removed.Set
 }
 
 // isNewest reports whether the load's answers count as promises.
@@ -215,6 +218,7 @@ func (l *load) isNewest() bool { return l.model.newest == l }
 func (l *load) Load(ctx context.Context) error {
 	m, s, view := l.model, l.model.sim, l.topic.Stored()
 	first, end := view.Bounds()
+	l.durablyRemoved = l.topic.Removed().Clone()
 	if first > m.end && view.Count(m.end, first) > 0 && len(view.Ledgers()) > 0 {
 		m.failf("the log starts at %d, but nothing from %d on was ever confirmed", first, m.end)
 	}
@@ -277,8 +281,8 @@ func (l *load) Trimming(_ *topic.Locked, trim topic.Trim) {
 }
 
 func (l *load) Encode(*statelog.Commit, bool) func() {
-	tick := l.model.sim.tick()
-	return func() { l.durableTick = tick }
+	tick, gone := l.model.sim.tick(), l.topic.Removed().Clone()
+	return func() { l.durableTick, l.durablyRemoved = tick, gone }
 }
 
 func (*load) Apply(statelog.Kind, string, []byte) error { return statelog.ErrUnknownKind }

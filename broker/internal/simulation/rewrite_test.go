@@ -28,7 +28,8 @@ func (s *simulation) drawReclaiming() {
 	}
 }
 
-// checkRewrite runs after each commit. A rewrite must keep at least as many messages as subscriptions are owed.
+// checkRewrite runs after each commit. A rewrite must keep at least as many messages as subscriptions are owed, and
+// as a crash would bring back.
 func (s *simulation) checkRewrite(command metadata.Command, err error) {
 	c, isRewrite := command.(metadata.CommitRewrite)
 	if !isRewrite || err != nil {
@@ -42,8 +43,12 @@ func (s *simulation) checkRewrite(command metadata.Command, err error) {
 			owed++
 		}
 	}
+	if m.newest.topic.Epoch() == c.Epoch {
+		owed = max(owed, m.newest.durablyRemoved.Count(l.FirstSequence, l.EndSequence))
+	}
 	if l.Messages < owed {
-		m.failf("a rewrite keeps %d messages of [%d, %d), and %d are owed", l.Messages, l.FirstSequence, l.EndSequence, owed)
+		m.failf("a rewrite keeps %d messages of [%d, %d), and %d are needed",
+			l.Messages, l.FirstSequence, l.EndSequence, owed)
 	}
 	if len(c.Old) > 1 {
 		s.Reached["merge"]++
@@ -130,8 +135,8 @@ func (m *logModel) excess() string {
 	if live := m.liveBytes(); size > 2*live+s.reclaiming.Slack {
 		return fmt.Sprintf("%d bytes for %d live ones", size, live)
 	}
-	most := 1
-	for tier := s.reclaiming.Tiny / plan.FanOut; tier <= min(size, s.Ledger.MaxLedgerBytes) || most == 1; tier *= plan.FanOut {
+	most := 1 + 6 // the open one, and the tiny ones
+	for tier := s.reclaiming.Tiny; tier <= min(size, s.Ledger.MaxLedgerBytes); tier *= plan.FanOut {
 		most += 6
 	}
 	if full := int(size / s.Ledger.MaxLedgerBytes); full > 0 {

@@ -28,6 +28,8 @@ type stream struct {
 	sent    []*publication
 	pending []*publication
 	owesOne bool
+	// idChance is the share of messages that have an id. Without ids no replay keeps a rewrite from dropping messages.
+	idChance float64
 	// purged is a sequence below which a purge has promised that nothing is left.
 	purged int64
 	// withinLimits says that the stream was seen to keep its limits since the faults ended.
@@ -49,6 +51,7 @@ func addStream(s *simulation) {
 		DuplicateWindow: world.Pick(w, 4*time.Second, time.Minute),
 	}}
 	s.Reached[string(st.config.Retention)]++
+	st.idChance = world.Pick(w, 0, 0.7)
 	st.drawLimits()
 	s.MustCommit(metadata.CreateStream{Topic: string(m.name), Config: st.config, Created: s.Sim.Now()})
 	if s.Chance(0.3) {
@@ -136,7 +139,7 @@ func (st *stream) unfinished() string {
 
 func (st *stream) newPublication() *publication {
 	m, p := st.log, &publication{}
-	if m.sim.Chance(0.7) {
+	if m.sim.Chance(st.idChance) {
 		p.id = fmt.Sprint("id", len(st.sent))
 	}
 	p.payload = m.newPayload(func(again *stored) {
