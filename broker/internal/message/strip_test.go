@@ -29,7 +29,8 @@ func TestStripKeepsThePlacesAndTheOtherMembers(t *testing.T) {
 		if want := []Message{samples[0], samples[1], {Payload: []byte{}}}; !reflect.DeepEqual(messages, want) {
 			t.Errorf("the stripped batch holds %+v", messages)
 		}
-		if plain, _ := Whole(stripped, plainSize); !bytes.HasSuffix(plain.Payload, []byte{0, 0, 0, 4, 3 << 3, 0, 4 << 3, 1}) {
+		plain, _ := Whole(stripped, plainSize)
+		if !bytes.HasSuffix(plain.Payload, []byte{0, 0, 0, 4, 3 << 3, 0, 4 << 3, 1}) {
 			t.Errorf("the last member is not marked compacted_out: %x", plain.Payload)
 		}
 	}

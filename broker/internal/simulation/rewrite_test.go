@@ -143,7 +143,8 @@ func (m *logModel) excess() string {
 		most += full + 8
 	}
 	if len(ledgers) > most || len(record.State.Ledgers) > 6 {
-		return fmt.Sprintf("%d bytes in %d ledgers, and %d for its state", size, len(ledgers), len(record.State.Ledgers))
+		return fmt.Sprintf("%d bytes in %d ledgers, and %d for its state",
+			size, len(ledgers), len(record.State.Ledgers))
 	}
 	return ""
 }

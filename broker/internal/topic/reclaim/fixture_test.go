@@ -91,7 +91,8 @@ func payload(i, size int) []byte {
 func (s site) publish(js jetstream.JetStream, subject string, from, to int, size func(i int) int) {
 	var futures []jetstream.PubAckFuture
 	for i := from; i < to; i++ {
-		futures = append(futures, got(js.PublishAsync(subject, payload(i, size(i)), jetstream.WithStallWait(time.Minute))))
+		future := got(js.PublishAsync(subject, payload(i, size(i)), jetstream.WithStallWait(brokertest.Patience)))
+		futures = append(futures, future)
 	}
 	for _, future := range futures {
 		select {
@@ -138,7 +139,8 @@ func (s site) expectStream(name string, numbers []int, size func(i int) int) {
 	defer messages.Stop()
 	for _, i := range numbers {
 		m := got(messages.Next(jetstream.NextContext(ctx)))
-		if sequence := got(m.Metadata()).Sequence.Stream; sequence != uint64(i+1) || !bytes.Equal(m.Data(), payload(i, size(i))) {
+		sequence := got(m.Metadata()).Sequence.Stream
+		if sequence != uint64(i+1) || !bytes.Equal(m.Data(), payload(i, size(i))) {
 			s.t.Fatalf("got %.20q at sequence %d, want message %d", m.Data(), sequence, i)
 		}
 	}

@@ -57,7 +57,7 @@ func TestBusyStreamIsRolledAndTrimmedButNotCopied(t *testing.T) {
 			got(js.CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s", MaxBytes: 64 * kiB}))
 			for round := range 3 {
 				s.publish(js, "s", 0, 400, ofSize(2*kiB))
-				brokertest.Eventually(t, "the ledgers of earlier rounds are trimmed, and this one's is sealed", func() bool {
+				brokertest.Eventually(t, "earlier rounds are trimmed, and this one is sealed", func() bool {
 					ledgers := s.ledgers("s")
 					return ledgers[0].FirstSequence >= int64(round*400) && ledgers[0].Sealed
 				})
@@ -81,7 +81,7 @@ func TestFailedJobPinsOnlyItselfThroughAFailover(t *testing.T) {
 	s.work(stream, 1000, func(i int) bool { return i == 3 })
 	s.awaitAtMost("jobs", 2*kiB)
 	for _, n := range cluster {
-		brokertest.Eventually(t, "each store has let the rest go", func() bool { return n.Store.Stats().LiveBytes < miB })
+		brokertest.Eventually(t, "each store drops the rest", func() bool { return n.Store.Stats().LiveBytes < miB })
 	}
 	s.Kill()
 	s = site{cluster[1], t}
@@ -134,7 +134,8 @@ func TestSizesDecideAndNotCounts(t *testing.T) {
 		s := start(t)
 		fill(s, isLarge)
 		brokertest.Eventually(t, "the ledger is measured and the topic has nothing to do", func() bool {
-			return s.Reclaim.Totals().MeasuredBytes > 0 && s.open("jobs").Tick(topic.TickInterval, false) > topic.TickInterval
+			due := s.open("jobs").Tick(topic.TickInterval, false)
+			return s.Reclaim.Totals().MeasuredBytes > 0 && due > topic.TickInterval
 		})
 		if totals := s.Reclaim.Totals(); totals.Rewrites > 0 || totals.MeasuredBytes > 3*miB {
 			t.Errorf("reclaiming has the totals %+v", totals)
@@ -305,13 +306,14 @@ func TestIdleTopicIsDueOnlyWhenItsPolicyIs(t *testing.T) {
 	hold := func(limit int64) *metadata.BacklogQuota {
 		return &metadata.BacklogQuota{Limit: limit, Action: metadata.HoldProducers}
 	}
+	fiveHours := &metadata.Retention{Age: 5 * time.Hour, Bytes: -1}
 	tests := map[string]struct {
 		policies metadata.Policies
 		backlog  bool
 		due      time.Duration
 	}{
 		"default":     {metadata.Policies{}, false, 24 * time.Hour},
-		"age":         {metadata.Policies{Retention: &metadata.Retention{Age: 5 * time.Hour, Bytes: -1}}, false, 5 * time.Hour},
+		"age":         {metadata.Policies{Retention: fiveHours}, false, 5 * time.Hour},
 		"size":        {metadata.Policies{Retention: &metadata.Retention{Age: -1, Bytes: miB}}, false, topic.Never},
 		"backlog":     {metadata.Policies{Retention: &metadata.Retention{}}, true, topic.Never},
 		"ttl":         {metadata.Policies{TTL: new(2 * time.Hour)}, true, 2 * time.Hour},

@@ -69,7 +69,7 @@ func (x *extension) survey(t *topic.Locked) survey {
 	}
 	gone := droppable{x.topic.Removed(), t.ReplayFrom(x.lowDisk)}
 	_, end := x.topic.Stored().Bounds()
-	if pinned := stored.BytesFrom(gone.below); pinned > s.limits.Slack && gone.kept(0, end) > gone.removed.Count(0, end) {
+	if stored.BytesFrom(gone.below) > s.limits.Slack && gone.kept(0, end) > gone.removed.Count(0, end) {
 		s.due = x.feature.config.Patience // Nobody says when a ReplayFrom moves.
 	}
 	if !s.rewrites {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/reclaim/plan"
 	"github.com/weir/weir/metadata"
@@ -17,8 +18,9 @@ import (
 const (
 	// maxTasks bounds the topics of a node that take a step or wait for their turn.
 	maxTasks = 1024
-	// maxReaders bounds the ledgers that a node measures at once.
+	// A node measures at most maxReaders ledgers at once, each at readRate bytes a second, so publishes stay quick.
 	maxReaders = 2
+	readRate   = 64 << 20
 	// A measurement waits readTimeout for each read. A rewrite fails by itself if a store is down, and most of
 	// rewriteTimeout is for its wait behind others.
 	readTimeout    = 5 * time.Second
@@ -112,16 +114,14 @@ func (f *Feature) keep(e entry.Entry, gone droppable) entry.Entry {
 
 // measure reads what is live in a ledger.
 func (x *extension) measure(ctx context.Context, l metadata.Ledger, gone droppable) (*sample, error) {
-	f, scheduler := x.feature, x.topic.Env().Sched
-	if err := scheduler.Wait(ctx, f.readers); err != nil {
+	f := x.feature
+	if err := x.topic.Env().Sched.Wait(ctx, f.readers); err != nil {
 		return nil, err
 	}
 	defer func() { f.readers <- struct{}{} }()
 	s := newSampler(l.Bytes, l.ID)
 	for from := gone.nextKept(l.FirstSequence); from < l.EndSequence; from = gone.nextKept(from) {
-		ctx, cancel := scheduler.WithTimeout(ctx, readTimeout)
-		entries, err := x.topic.Stored().Read(ctx, from, topic.ScanEntries)
-		cancel()
+		entries, err := x.read(ctx, from)
 		if err != nil {
 			return nil, err
 		}
@@ -130,7 +130,6 @@ func (x *extension) measure(ctx context.Context, l metadata.Ledger, gone droppab
 			if e.First() >= l.EndSequence {
 				break
 			}
-			f.read.Add(int64(len(e)))
 			from = e.End()
 			if kept := f.keep(e, gone); kept != nil {
 				f.opening.Lock()
@@ -140,6 +139,23 @@ func (x *extension) measure(ctx context.Context, l metadata.Ledger, gone droppab
 		}
 	}
 	return &s.sample, nil
+}
+
+// read returns the next entries of a measurement, at its pace.
+func (x *extension) read(ctx context.Context, from int64) ([]entry.Entry, error) {
+	scheduler := x.topic.Env().Sched
+	limited, cancel := scheduler.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	entries, err := x.topic.Stored().Read(limited, from, topic.ScanEntries)
+	if err != nil {
+		return nil, err
+	}
+	var bytes int64
+	for _, e := range entries {
+		bytes += int64(len(e))
+	}
+	x.feature.read.Add(bytes)
+	return entries, sched.Sleep(ctx, scheduler, time.Duration(bytes)*time.Second/readRate)
 }
 
 func (x *extension) rewrite(ctx context.Context, run ledger.List, gone droppable) error {

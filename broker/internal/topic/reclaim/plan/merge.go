@@ -56,7 +56,8 @@ func (limits Limits) merge(ledgers []Ledger) Step {
 // mergeAmongFull joins the ledgers that lie between full ones. A single one costs the copy of a full neighbour, so
 // it stays until there are too many.
 func (limits Limits) mergeAmongFull(ledgers []Ledger) Step {
-	if step := limits.firstRun(ledgers, 0, func(l Ledger) bool { return l.Bytes < limits.Full }); step.Action != Nothing {
+	isSmall := func(l Ledger) bool { return l.Bytes < limits.Full }
+	if step := limits.firstRun(ledgers, 0, isSmall); step.Action != Nothing {
 		return step
 	}
 	pair := func(i int) int64 { return ledgers[i].Bytes + ledgers[i+1].Bytes }

@@ -141,16 +141,16 @@ func TestNextStep(t *testing.T) {
 		lowDisk bool
 		want    Step
 	}{
-		"what may yet die waits":             {[]Ledger{young, open}, false, Step{}},
-		"a guess is checked first":           {[]Ledger{live, unknown}, false, Step{Measure, 1, 2}},
-		"what is dead goes at once":          {[]Ledger{live, dead, live}, false, Step{Rewrite, 1, 2}},
-		"neighbours go together":             {[]Ledger{live, tiny, half, half, open}, false, Step{Rewrite, 1, 4}},
-		"a low disk copies little at once":   {[]Ledger{half, half}, true, Step{Rewrite, 0, 1}},
-		"a low disk merges nothing":          {[]Ledger{tiny, tiny, tiny, tiny}, true, Step{}},
-		"a fall of the time parts a rewrite": {[]Ledger{tiny, half, apart}, false, Step{Rewrite, 0, 2}},
-		"a fall of the time parts a merge":   {[]Ledger{tiny, apart, tiny, tiny, tiny}, false, Step{Rewrite, 1, 5}},
-		"a failure holds up no rewrite":      {[]Ledger{failed, half}, false, Step{Rewrite, 1, 2}},
-		"a failure holds up no later merge":  {[]Ledger{tiny, failed, tiny, tiny, tiny, tiny}, false, Step{Rewrite, 2, 6}},
+		"what may yet die waits":        {[]Ledger{young, open}, false, Step{}},
+		"a guess is checked first":      {[]Ledger{live, unknown}, false, Step{Measure, 1, 2}},
+		"what is dead goes at once":     {[]Ledger{live, dead, live}, false, Step{Rewrite, 1, 2}},
+		"neighbours go together":        {[]Ledger{live, tiny, half, half, open}, false, Step{Rewrite, 1, 4}},
+		"a low disk copies little":      {[]Ledger{half, half}, true, Step{Rewrite, 0, 1}},
+		"a low disk merges nothing":     {[]Ledger{tiny, tiny, tiny, tiny}, true, Step{}},
+		"a clock jump parts a rewrite":  {[]Ledger{tiny, half, apart}, false, Step{Rewrite, 0, 2}},
+		"a clock jump parts a merge":    {[]Ledger{tiny, apart, tiny, tiny, tiny}, false, Step{Rewrite, 1, 5}},
+		"a failure holds up no rewrite": {[]Ledger{failed, half}, false, Step{Rewrite, 1, 2}},
+		"a failure holds up no merge":   {[]Ledger{tiny, failed, tiny, tiny, tiny, tiny}, false, Step{Rewrite, 2, 6}},
 	} {
 		if got := limits.Next(test.ledgers, test.lowDisk); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
