@@ -69,7 +69,7 @@ func (x *extension) take(ctx context.Context, t *topic.Locked, action plan.Actio
 		case action == plan.Measure:
 			measured, err = x.measure(ctx, run[0], gone)
 		default:
-			err = x.rewrite(ctx, run, gone)
+			run, err = x.rewrite(ctx, run, gone)
 		}
 	})
 	if err != nil {
@@ -158,18 +158,26 @@ func (x *extension) read(ctx context.Context, from int64) ([]entry.Entry, error)
 	return entries, sched.Sleep(ctx, scheduler, time.Duration(bytes)*time.Second/readRate)
 }
 
-func (x *extension) rewrite(ctx context.Context, run ledger.List, gone droppable) error {
-	log := x.topic.Log()
+// rewrite copies a run. If that fails, it returns the ledgers that are to blame.
+func (x *extension) rewrite(ctx context.Context, run ledger.List, gone droppable) (ledger.List, error) {
+	log, reached := x.topic.Log(), 0
 	r := ledger.Rewrite{
-		Skip:     gone.nextKept,
+		Skip: func(from int64) int64 {
+			for reached < len(run)-1 && run[reached].EndSequence <= from {
+				reached++
+			}
+			return gone.nextKept(from)
+		},
 		Keep:     func(e entry.Entry) entry.Entry { return x.feature.keep(e, gone) },
 		Messages: func(e entry.Entry) int { return int(gone.kept(e.First(), e.End())) },
 	}
 	for _, l := range run {
 		r.Ledgers = append(r.Ledgers, l.ID)
 	}
-	if err := log.Rewrite(ctx, r); err != nil {
-		return err
+	if err := log.Rewrite(ctx, r); errors.Is(err, ledger.ErrLost) {
+		return run[reached : reached+1], err
+	} else if err != nil {
+		return run, err
 	}
 	var copied int64
 	for _, l := range log.Ledgers() {
@@ -180,5 +188,5 @@ func (x *extension) rewrite(ctx context.Context, run ledger.List, gone droppable
 	x.feature.rewrites.Add(1)
 	x.feature.copied.Add(copied)
 	x.feature.freed.Add(max(run.BytesFrom(0)-copied, 0))
-	return nil
+	return nil, nil
 }
