@@ -88,12 +88,28 @@ func (f *Feature) Extend(t *topic.Topic) topic.Extension {
 
 // NeedsLoad implements topic.Feature.
 func (f *Feature) NeedsLoad(env *topic.Env, record *metadata.Topic, lowDisk bool) bool {
-	ledgers := make([]plan.Ledger, len(record.Messages.Ledgers))
-	for i, l := range record.Messages.Ledgers {
-		ledgers[i] = plan.Ledger{Bytes: l.Bytes, Live: l.Bytes, Known: true, Open: !l.Sealed}
-		ledgers[i].Apart = i > 0 && !ledger.CanMerge(record.Messages.Ledgers[i-1], l)
+	return f.Due(env, record, lowDisk) == 0
+}
+
+// Due implements topic.Feature. Metadata shows what can be merged, but not what is removed. A topic leaves memory
+// within its bound, so only the smaller slack of a low disk calls for another look at that.
+func (f *Feature) Due(env *topic.Env, record *metadata.Topic, lowDisk bool) time.Duration {
+	stored, limits := ledger.List(record.Messages.Ledgers), f.limits(env, lowDisk)
+	if env.State.Version() < 2 {
+		return topic.Never
 	}
-	return env.State.Version() >= 2 && f.limits(env, lowDisk).Next(ledgers, lowDisk).Action != plan.Nothing
+	if lowDisk && len(record.State.Ledgers) > 0 && stored.BytesFrom(0) > limits.Slack {
+		return 0
+	}
+	ledgers := make([]plan.Ledger, len(stored))
+	for i, l := range stored {
+		ledgers[i] = plan.Ledger{Bytes: l.Bytes, Live: l.Bytes, Known: true, Open: !l.Sealed}
+		ledgers[i].Apart = i > 0 && !ledger.CanMerge(stored[i-1], l)
+	}
+	if limits.Next(ledgers, lowDisk).Action != plan.Nothing {
+		return 0
+	}
+	return topic.Never
 }
 
 // extension is reclaiming on one topic.
