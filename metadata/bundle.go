@@ -61,6 +61,7 @@ func (s *State) TopicHashes() map[string][]uint32 {
 	s.mu.RLock()
 	names := slices.AppendSeq(make([]string, 0, len(s.topics)), maps.Keys(s.topics))
 	s.mu.RUnlock()
+	s.listed.Add(uint64(len(names)))
 	hashes := map[string][]uint32{}
 	for _, name := range names {
 		namespace := NamespaceOf(name)
@@ -88,7 +89,7 @@ func newNamespace(name string, count int) *Namespace {
 
 // assign gives one bundle an owner and a new epoch.
 func (s *State) assign(namespace string, index int, owner string) {
-	n := edit(s.namespaces, namespace)
+	n := s.editNamespace(namespace)
 	n.Bundles = slices.Clone(n.Bundles)
 	s.cluster.Epoch++
 	n.Bundles[index].Owner, n.Bundles[index].Epoch = owner, s.cluster.Epoch
@@ -157,6 +158,6 @@ func (c SplitBundle) apply(s *State) error {
 		return reject(Conflict, "namespace %q has the most bundles allowed, %d", c.Namespace, MaxBundles)
 	}
 	lower.Upper, upper.Lower = c.At, c.At
-	edit(s.namespaces, c.Namespace).Bundles = slices.Replace(slices.Clone(namespace.Bundles), i, i+1, lower, upper)
+	s.editNamespace(c.Namespace).Bundles = slices.Replace(slices.Clone(namespace.Bundles), i, i+1, lower, upper)
 	return nil
 }

@@ -2,7 +2,8 @@
 //
 // [State] is the cluster's nodes, namespaces, bundles, topics, ledger lists and schemas. It
 // changes only through a [Command]. [Group] orders commands with Raft and applies them to a
-// State on every node; the files named group_*.go hold it, and the others the state.
+// State on every node, and a [Feed] tells what they have changed. The files named group_*.go hold the
+// group, and the others the state.
 //
 // Invariants:
 //   - Applying a command reads no clock, does no I/O and doesn't depend on map order, so all

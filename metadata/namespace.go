@@ -140,12 +140,12 @@ type DeleteNamespace struct {
 }
 
 func (c DeleteNamespace) apply(s *State) error {
-	topics, partitioned := namesIn(s.topics, c.Name), namesIn(s.partitioned, c.Name)
+	topics, partitioned := sortByName(s.topicsIn(c.Name, allHashes)), namesIn(s.partitioned, c.Name)
 	if len(topics)+len(partitioned) > 0 && !c.WithTopics {
 		return reject(Conflict, "namespace %q still has topics", c.Name)
 	}
-	for _, name := range topics {
-		s.deleteTopic(name)
+	for _, topic := range topics {
+		s.deleteTopic(topic.Name)
 	}
 	for _, name := range partitioned {
 		s.deletePartitioned(name)

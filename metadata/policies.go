@@ -160,7 +160,7 @@ func (c UpdatePolicies) apply(s *State) error {
 	}
 	switch {
 	case s.namespaces[c.Target] != nil:
-		namespace := edit(s.namespaces, c.Target)
+		namespace := s.editNamespace(c.Target)
 		namespace.Policies = namespace.Policies.with(c.Set, c.Unset)
 	case s.partitioned[c.Target] != nil:
 		partitioned := *s.partitioned[c.Target]

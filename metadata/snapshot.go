@@ -78,11 +78,12 @@ func (s *State) restore(r io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("read metadata snapshot: %w", err)
 	}
-	used := measure(t)
+	used, index := derive(t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.noteDeletions(t)
-	s.tables, s.usage = t, used
+	s.tables, s.usage, s.index = t, used, index
+	s.resetFeeds()
 	s.revisions.Nodes++
 	s.revisions.Bundles++
 	s.revisions.Catalog += 1 + uint64(len(t.topics))
@@ -102,7 +103,7 @@ func decodeTables(r io.Reader) (tables, error) {
 	case head.Cluster == nil:
 		return tables{}, errors.New("its header is missing")
 	}
-	t := emptyTables()
+	t, shared := emptyTables(), ensembles{}
 	t.cluster = *head.Cluster
 	for {
 		var line snapshotLine
@@ -116,6 +117,8 @@ func decodeTables(r io.Reader) (tables, error) {
 		case line.Namespace != nil:
 			t.namespaces[line.Namespace.Name] = line.Namespace
 		case line.Topic != nil:
+			shared.compact(&line.Topic.Messages)
+			shared.compact(&line.Topic.State)
 			t.topics[line.Topic.Name] = line.Topic
 		case line.Partitioned != nil:
 			t.partitioned[line.Partitioned.Name] = line.Partitioned

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // State is one replica of the cluster's metadata. It is safe for concurrent use.
@@ -14,6 +15,10 @@ type State struct {
 	mu sync.RWMutex
 	tables
 	usage     usage
+	index     topicIndex
+	ensembles ensembles
+	feeds     []*Feed
+	listed    atomic.Uint64
 	revisions Revisions
 	// localTombstones are those of version 1. Replicas differ in them, so only a proposer reads them.
 	localTombstones map[string]*tombstone
@@ -42,12 +47,12 @@ type cluster struct {
 }
 
 // Revisions tell a watcher which parts may have changed since it last looked. They are local
-// to one replica.
+// to one replica. A [Feed] says which topics and namespaces have changed.
 type Revisions struct {
 	// Nodes rises when a node is added, changed or removed.
 	Nodes uint64
-	// Bundles rises when the owner or the epoch of a topic may have changed. Watchers then check all their loaded
-	// topics. A split or a new namespace changes neither, so it leaves Bundles as it is.
+	// Bundles rises when the owner or the epoch of a topic may have changed. A split or a new namespace changes
+	// neither, so it leaves Bundles as it is.
 	Bundles uint64
 	// Catalog rises when topics are deleted, and by at least one for each that is created.
 	Catalog uint64
@@ -61,7 +66,8 @@ func NewState() *State {
 	s.cluster.Version = 1
 	s.tenants[defaultTenant] = &Tenant{Name: defaultTenant}
 	s.namespaces[DefaultNamespace] = newNamespace(DefaultNamespace, defaultBundles)
-	s.usage = measure(s.tables)
+	s.ensembles = ensembles{}
+	s.usage, s.index = derive(s.tables)
 	return s
 }
 

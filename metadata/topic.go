@@ -26,6 +26,14 @@ type Topic struct {
 	State    Log `json:"state,omitzero"`
 }
 
+// stream returns the stream of a topic, which may be nil.
+func (t *Topic) stream() *Stream {
+	if t == nil {
+		return nil
+	}
+	return t.Stream
+}
+
 // PartitionedTopic is a name for a number of topics, among which clients route.
 type PartitionedTopic struct {
 	Name       string            `json:"name"`
@@ -60,13 +68,17 @@ func (s *State) Topic(name string) *Topic { return find(s, &s.topics, name) }
 // Topics returns the topics of a namespace, or of all if it is empty, in the order of their names.
 func (s *State) Topics(namespace string) []*Topic {
 	s.mu.RLock()
-	topics := s.topicsWhere(func(t *Topic) bool { return namespace == "" || NamespaceOf(t.Name) == namespace })
+	topics := s.topicsIn(namespace, allHashes)
+	if namespace == "" {
+		topics = s.topicsWhere(func(*Topic) bool { return true })
+	}
 	s.mu.RUnlock()
 	return sortByName(topics)
 }
 
 // topicsWhere returns the topics that match, in no order. The caller holds mu.
 func (s *State) topicsWhere(match func(*Topic) bool) (topics []*Topic) {
+	s.listed.Add(uint64(len(s.topics)))
 	for _, topic := range s.topics {
 		if match(topic) {
 			topics = append(topics, topic)

@@ -144,11 +144,31 @@ func addTo[N int | int64](counts map[string]N, key string, change N) {
 func (s *State) setTenant(name string, t *Tenant) { s.usage.bytes += replace(s.tenants, name, t) }
 
 func (s *State) setNamespace(name string, n *Namespace) {
+	s.reportNamespace(name, n)
 	s.usage.bytes += replace(s.namespaces, name, n)
 }
 
+// editNamespace is edit for a namespace.
+func (s *State) editNamespace(name string) *Namespace {
+	copied := *s.namespaces[name]
+	s.setNamespace(copied.Name, &copied)
+	return &copied
+}
+
 func (s *State) setTopic(name string, t *Topic) {
-	before := len(s.topics)
+	before, old := len(s.topics), s.topics[name]
+	if t != nil {
+		name = t.Name // so that the table's key shares its bytes
+	}
+	what := TopicSettings
+	if old.stream() != t.stream() {
+		what |= TopicStreams
+	}
+	if t == nil {
+		what |= TopicLogs
+	}
+	s.reportTopic(what, name, t)
+	s.index.replace(name, old, t)
 	s.usage.bytes += replace(s.topics, name, t)
 	parent, index := SplitPartition(name)
 	if index >= 0 {
@@ -159,6 +179,10 @@ func (s *State) setTopic(name string, t *Topic) {
 
 func (s *State) setPartitioned(name string, p *PartitionedTopic) {
 	s.usage.bytes += replace(s.partitioned, name, p)
+	for i := 0; p != nil && len(s.feeds) > 0 && i < p.Partitions; i++ {
+		partition := PartitionName(name, i)
+		s.reportTopic(TopicSettings, partition, s.topics[partition])
+	}
 }
 
 func (s *State) setSchemas(topic string, h *schemaHistory) {
@@ -182,17 +206,18 @@ func (s *State) recountSchemas(name string) {
 	}
 }
 
-// measure computes the usage of tables from scratch.
-func measure(t tables) usage {
-	s := &State{tables: emptyTables(), usage: usage{
+// derive computes the usage and the index of tables from scratch.
+func derive(t tables) (usage, topicIndex) {
+	s := &State{tables: emptyTables(), index: newTopicIndex(), usage: usage{
 		schemaBytes: map[string]int64{}, partitions: map[string]int{}, schemasWithoutTopic: map[string]struct{}{},
 	}}
+	s.topics = make(map[string]*Topic, len(t.topics))
 	setAll(t.tenants, s.setTenant)
 	setAll(t.namespaces, s.setNamespace)
 	setAll(t.topics, s.setTopic)
 	setAll(t.partitioned, s.setPartitioned)
 	setAll(t.schemas, s.setSchemas)
-	return s.usage
+	return s.usage, s.index
 }
 
 func setAll[T any](table map[string]*T, set func(string, *T)) {
