@@ -43,8 +43,9 @@ type Changes struct {
 	// Topics and Namespaces are in the order of their names.
 	Topics     []Change[Topic]
 	Namespaces []Change[Namespace]
-	// NextLedger is the id that the next ledger will get.
+	// NextLedger is the id that the next ledger will get, and Reserved has all the ids that rewrites are filling.
 	NextLedger uint64
+	Reserved   []uint64
 }
 
 // Change is a record before and after. Old is nil if it was created, and New if it was deleted. They may be of
@@ -77,7 +78,7 @@ func (f *Feed) Take() Changes {
 	s.mu.RLock() // This keeps commands out, and no other reader touches the feed.
 	defer s.mu.RUnlock()
 	c := Changes{
-		Reset: f.reset, NextLedger: s.cluster.Ledger + 1,
+		Reset: f.reset, NextLedger: s.cluster.Ledger + 1, Reserved: s.reservedLedgers(),
 		Topics: changesOf(f.topics, s.topics), Namespaces: changesOf(f.namespaces, s.namespaces),
 	}
 	if f.reset {

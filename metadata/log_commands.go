@@ -15,7 +15,7 @@ func (s *State) changeLog(ref LogRef, change func(*Log) error) error {
 	if log.Skip > 0 && log.Open() == nil {
 		log.skip()
 	}
-	*edit(s.topics, ref.Topic).log(ref.Kind) = log
+	s.setLog(ref, log)
 	return nil
 }
 

@@ -126,7 +126,8 @@ func sortedValues[T any](table map[string]*T) []*T {
 
 // edit replaces a record with a shallow copy, which the caller may change until it unlocks.
 // A change to its size must go through a setter of usage.go instead.
-func edit[T any](table map[string]*T, name string) *T {
+// Topics and namespaces have their own setters, which also tell the feeds.
+func edit[T Node | PartitionedTopic](table map[string]*T, name string) *T {
 	copied := *table[name]
 	table[name] = &copied
 	return &copied

@@ -34,7 +34,6 @@ type Balancer struct {
 	// Each of these wakes the worker of its name.
 	catchUpDue, failOverDue, evacuateDue, shedDue signal
 
-	topics topicIndex
 	// recountAt is the first revision of the catalog at which a bundle may have too many topics.
 	// Only runRounds uses it.
 	recountAt uint64

@@ -124,12 +124,12 @@ func TestTopicsAreCountedOnlyWhenABundleMayBeOverTheLimit(t *testing.T) {
 			t.Fatal(err)
 		}
 		over := slices.ContainsFunc(b.state.Namespace(namespace).Bundles, func(bundle metadata.Bundle) bool {
-			return len(within(b.state.TopicHashes()[namespace], bundle)) > limit
+			return b.state.TopicCountIn(namespace, bundle) > limit
 		})
 		if cuts := b.cutsByTopics(); over != (len(cuts) > 0) {
 			t.Fatalf("with %d topics the cuts are %+v", created, cuts)
 		}
-		counts[b.topics.revision] = true
+		counts[b.recountAt] = true
 		if over {
 			if len(counts) > (created-limit)/2 {
 				t.Errorf("%d topics were counted %d times", created, len(counts))

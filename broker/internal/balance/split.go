@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sort"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,40 +16,16 @@ import (
 // splitTimeout keeps rounds going while metadata is slow. A split that times out is tried again.
 const splitTimeout = time.Second
 
-// topicIndex holds the hashes of all topics, loaded or not, until the list of topics changes.
-type topicIndex struct {
-	mu       sync.Mutex
-	revision uint64
-	hashes   map[string][]uint32
-}
-
-// topicHashes returns the hashes by namespace, ascending. The caller must not modify them.
-func (b *Balancer) topicHashes() map[string][]uint32 {
-	b.topics.mu.Lock()
-	defer b.topics.mu.Unlock()
-	if revision := b.state.Revisions().Catalog; revision != b.topics.revision {
-		b.topics.revision, b.topics.hashes = revision, b.state.TopicHashes()
-	}
-	return b.topics.hashes
-}
-
-// within returns those of the ascending hashes that lie in a bundle.
-func within(hashes []uint32, bundle metadata.Bundle) []uint32 {
-	from, _ := slices.BinarySearch(hashes, bundle.Lower)
-	hashes = hashes[from:]
-	return hashes[:sort.Search(len(hashes), func(i int) bool { return !bundle.Contains(hashes[i]) })]
-}
-
 // point is a topic's hash, and its part of the load that a cut should even.
 type point struct {
 	hash   uint32
 	weight float64
 }
 
-func counted(hashes []uint32) []point {
-	points := make([]point, len(hashes))
-	for i, hash := range hashes {
-		points[i] = point{hash, 1}
+// countedTopics returns a point of the same weight for each topic of a bundle, loaded or not.
+func (b *Balancer) countedTopics(namespace string, bundle metadata.Bundle) (points []point) {
+	for _, topic := range b.state.TopicsIn(namespace, bundle) {
+		points = append(points, point{metadata.Hash(topic.Name), 1})
 	}
 	return points
 }
@@ -116,7 +90,7 @@ func overLimit(load float64, unit string, limit float64) string {
 }
 
 // cutsByTopics halves every bundle that holds too many topics, owned or not. Counting takes a pass
-// over all topics, so it waits until enough have been created to take the fullest bundle over the limit.
+// over all bundles, so it waits until enough have been created to take the fullest bundle over the limit.
 func (b *Balancer) cutsByTopics() (cuts []cut) {
 	limit, revision := b.config.Limits.Topics, b.state.Revisions().Catalog
 	if revision < b.recountAt || b.state.TopicCount() <= limit {
@@ -128,16 +102,16 @@ func (b *Balancer) cutsByTopics() (cuts []cut) {
 	if len(splittable) == 0 {
 		return nil
 	}
-	all, fullest := b.topicHashes(), 0
+	fullest := 0
 	for _, namespace := range splittable {
 		for _, bundle := range namespace.Bundles {
-			hashes := within(all[namespace.Name], bundle)
-			fullest = max(fullest, len(hashes))
-			if len(hashes) <= limit {
+			topics := b.state.TopicCountIn(namespace.Name, bundle)
+			fullest = max(fullest, topics)
+			if topics <= limit {
 				continue
 			}
-			if at, ok := evenCut(counted(hashes)); ok {
-				count, limit := float64(len(hashes)), float64(limit)
+			if at, ok := evenCut(b.countedTopics(namespace.Name, bundle)); ok {
+				count, limit := float64(topics), float64(limit)
 				cuts = append(cuts, cut{namespace.Name, bundle, at, count / limit, overLimit(count, "topics", limit)})
 			}
 		}
@@ -198,7 +172,7 @@ func (b *Balancer) Split(ctx context.Context, namespace string, lower, at uint32
 	}
 	if at == 0 {
 		var ok bool
-		if at, ok = evenCut(counted(within(b.topicHashes()[namespace], bundle))); !ok {
+		if at, ok = evenCut(b.countedTopics(namespace, bundle)); !ok {
 			at = bundle.Lower + (bundle.Upper-bundle.Lower)/2
 		}
 	}

@@ -93,7 +93,7 @@ type BundleStatus struct {
 
 // Status returns all nodes in the order of their names, and all bundles by namespace and range.
 func (b *Balancer) Status() Status {
-	status, voters, hashes := Status{Leader: b.group.Leader()}, b.voters(), b.topicHashes()
+	status, voters := Status{Leader: b.group.Leader()}, b.voters()
 	nodes := b.state.Nodes()
 	status.Nodes = make([]NodeStatus, len(nodes))
 	byName, loads := map[string]*NodeStatus{}, map[bundleID]Load{}
@@ -113,7 +113,7 @@ func (b *Balancer) Status() Status {
 	b.mu.RUnlock()
 	for _, namespace := range b.state.Namespaces() {
 		for _, bundle := range namespace.Bundles {
-			topics := len(within(hashes[namespace.Name], bundle))
+			topics := b.state.TopicCountIn(namespace.Name, bundle)
 			s := BundleStatus{namespace.Name, bundle, topics, loads[bundleID{namespace.Name, bundle.Lower}]}
 			status.Bundles = append(status.Bundles, s)
 			if owner := byName[bundle.Owner]; owner != nil {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// The pause between scans of metadata is scanPause for each topic, which keeps their cost to a small part
-	// of a core. After a scan that found nothing to do, it is idlePause for each topic.
+	// The pause after a scan is scanPause for each topic that is still watched, which keeps the cost of scans to a
+	// small part of a core. After a scan that found nothing to do, it is idlePause for each.
 	scanPause = 50 * time.Microsecond
 	idlePause = 250 * time.Microsecond
 	// collectSweeps is the fewest sweeps between collections, each of which costs a Raft entry.
@@ -37,9 +37,12 @@ const (
 type sweeper struct {
 	m *Manager
 	// Only the sweep, of which one runs at a time, uses these.
-	scanAt    time.Time
-	seen      []storeStatus
-	revisions metadata.Revisions
+	index ledgerIndex
+	// scanAt is the earliest time of the next scan, and scanAllAt that of the next scan of all topics.
+	scanAt, scanAllAt time.Time
+	// seen and doubts are the stores, and the ledgers that the local one doubts, as of the last scan.
+	seen   []storeStatus
+	doubts *roaring64.Bitmap
 	// changes counts the changes among the stores. After one, work that failed may succeed.
 	changes uint64
 
@@ -47,6 +50,8 @@ type sweeper struct {
 	timer sched.Timer
 	// caughtUp says that the replica has been synced since the start. Before that it may be old.
 	caughtUp, collecting bool
+	// synced says that the replica has been synced for the collection that is under way.
+	synced bool
 	// collected is how many ledger ids were dead at the last collection.
 	collected uint64
 	collectAt time.Time
@@ -66,6 +71,7 @@ func (s *sweeper) start(m *Manager) {
 	defer s.mu.Unlock()
 	s.m, s.suspects, s.running, s.backoffs = m, map[uint64]bool{}, map[uint64]bool{}, map[uint64]jobBackoff{}
 	s.scanned = make(chan struct{})
+	s.index.feed, s.doubts = m.cfg.Metadata.State().Follow(metadata.TopicLogs|metadata.TopicSettings), roaring64.New()
 	s.timer = m.cfg.Sched.AfterFunc(0, s.sweep)
 }
 
@@ -85,6 +91,7 @@ func (s *sweeper) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer.Stop()
+	s.index.feed.Close()
 	s.queued = nil
 }
 
@@ -96,34 +103,29 @@ func (s *sweeper) sweep() {
 	m.cfg.Local.Raise(m.storeFormat())
 	v, now := m.tracker.view(), m.cfg.Sched.Now()
 	if !slices.Equal(v.stores, s.seen) {
-		s.seen, s.scanAt = v.stores, time.Time{}
+		s.seen, s.scanAt, s.scanAllAt, s.index.watchAll = v.stores, time.Time{}, time.Time{}, true
 		s.changes++
 	}
+	caughtUp := s.followAndCollect(now)
 	if !now.Before(s.scanAt) {
-		seals := s.sealDueLedgers(v, now)
-		topics, busy := s.scan(v, now)
+		busy := s.sealDueLedgers(v, now) > 0
+		if caughtUp && s.scan(v, now) {
+			busy = true
+		}
 		pause := idlePause
-		if busy || seals > 0 {
+		if busy {
 			pause = scanPause
 		}
-		s.scanAt = now.Add(time.Duration(topics) * pause)
+		s.scanAt = now.Add(time.Duration(len(s.index.watched)) * pause)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer = m.cfg.Sched.AfterFunc(m.cfg.SweepEvery, s.sweep)
 }
 
-// sealDueLedgers starts to seal this node's open ledgers that are due for it, and returns their number. It also
-// ends the logs whose epoch has passed or whose topic is gone.
+// sealDueLedgers starts to seal this node's open ledgers that are due for it, and returns their number.
 func (s *sweeper) sealDueLedgers(v view, now time.Time) (seals int) {
 	m := s.m
-	if r := m.cfg.Metadata.State().Revisions(); r.Bundles != s.revisions.Bundles || r.Settings != s.revisions.Settings {
-		s.revisions = r
-		for _, l := range m.openLogs(func(l *Log) bool { _, _, err := m.logAt(l.ref, l.epoch); return err != nil }) {
-			_, _, err := m.logAt(l.ref, l.epoch)
-			l.fail(err)
-		}
-	}
 	m.mu.Lock()
 	writing := maps.Clone(m.writing)
 	m.mu.Unlock()
@@ -160,13 +162,8 @@ func ledgersOf(topics []*metadata.Topic) iter.Seq2[metadata.LogRef, *metadata.Le
 }
 
 // liveLedgers yields the ids that stores must keep.
-func liveLedgers(topics []*metadata.Topic, reserved []uint64) iter.Seq[uint64] {
+func liveLedgers(topics []*metadata.Topic) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for _, id := range reserved {
-			if !yield(id) {
-				return
-			}
-		}
 		for _, ledger := range ledgersOf(topics) {
 			if !yield(ledger.ID) {
 				return
@@ -186,36 +183,44 @@ func slotOf(ledger *metadata.Ledger, identity string) int {
 	return slices.Index(ledger.Stores, identity)
 }
 
-// scan goes through the cluster's ledgers and queues the jobs that are this node's. It returns
-// the number of topics that it saw, and whether there is repair or collection to be done.
-func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
+// scan goes through the ledgers of the watched topics, and queues the jobs that are this node's. It reports whether
+// there is repair to be done.
+//
+// Only the stores' state, a policy of replication or damage can give work to a topic that hasn't changed. Then a
+// scan goes through all topics, since nothing leads from a store or a ledger's id to its topics.
+func (s *sweeper) scan(v view, now time.Time) (busy bool) {
 	m := s.m
-	topics, reserved, nextLedger := m.cfg.Metadata.State().LedgersInUse()
-	dead := nextLedger
-	for range liveLedgers(topics, reserved) {
-		dead--
-	}
-	doubtsAll, doubtList, _ := m.cfg.Local.Doubts()
-	tornAll, tornList := m.cfg.Local.Torn()
-	if !s.collect(dead, doubtsAll || tornAll) {
-		return len(topics), true
-	}
+	_, doubtList, _ := m.cfg.Local.Doubts()
+	_, tornList := m.cfg.Local.Torn()
 	// A torn ledger needs the same work as one in doubt: it is sealed, and the local copy is checked.
 	doubts := roaring64.BitmapOf(slices.Concat(doubtList, tornList)...)
+	newDoubts := !roaring64.AndNot(doubts, s.doubts).IsEmpty()
+	s.doubts = doubts
+
 	s.mu.Lock()
-	suspects := s.suspects
-	s.suspects = map[uint64]bool{}
+	s.index.watchAll = s.index.watchAll || newDoubts || len(s.suspects) > 0
+	all := s.index.watchAll && !now.Before(s.scanAllAt)
+	var suspects map[uint64]bool
+	if all {
+		suspects, s.suspects = s.suspects, map[uint64]bool{}
+	}
 	s.mu.Unlock()
+	topics := s.index.takeWatched(m.cfg.Metadata.State(), all)
+	if all {
+		s.scanAllAt = now.Add(time.Duration(len(topics)) * scanPause)
+	}
 
 	var jobs []job
-	ledgers, underReplicated := 0, 0
+	underReplicated := 0
 	for ref, ledger := range ledgersOf(topics) {
-		ledgers++
 		lacking := m.lacksCopies(ref.Topic, ledger, v)
 		if lacking {
 			underReplicated++
 		}
 		found := findings{lacking: lacking, suspected: suspects[ledger.ID], doubted: doubts.Contains(ledger.ID)}
+		if !ledger.Sealed || found != (findings{}) {
+			s.index.watched[ref.Topic] = struct{}{}
+		}
 		if run := m.workOn(ref, ledger, v, found); run != nil {
 			jobs = append(jobs, job{ref, ledger.ID, ledger.Revision, s.changes, run})
 		}
@@ -223,7 +228,7 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 	slices.SortFunc(jobs, func(a, b job) int { return cmp.Compare(a.ledger, b.ledger) })
 
 	s.mu.Lock()
-	s.ledgers, s.underReplicated = ledgers, underReplicated
+	s.ledgers, s.underReplicated = s.index.ledgers, underReplicated
 	if !s.hasScanned() {
 		close(s.scanned)
 	}
@@ -237,10 +242,10 @@ func (s *sweeper) scan(v view, now time.Time) (seen int, busy bool) {
 		return s.running[j.ledger] || (failed && b.changes == j.changes && now.Before(b.retryAt))
 	})
 	s.backoffs, s.queued = backoffs, slices.Clone(jobs[:min(len(jobs), maxQueuedJobs)])
-	busy = len(jobs)+len(s.running)+underReplicated > 0 || dead != s.collected
+	busy = len(jobs)+len(s.running)+underReplicated > 0
 	s.mu.Unlock()
 	s.runJobs()
-	return len(topics), busy
+	return busy
 }
 
 // suspect notes that a read found a copy of a ledger damaged or missing.
@@ -264,39 +269,47 @@ func (s *sweeper) pace(bytes int64, step func()) {
 	s.nextStepAt = s.nextStepAt.Add(time.Duration(float64(bytes) / float64(s.m.cfg.RepairRate) * float64(time.Second)))
 }
 
-// collect lets the local store delete dead ledgers, if there are new ones. It reports whether the
-// replica has ever caught up.
-func (s *sweeper) collect(dead uint64, doubtsAll bool) bool {
+// followAndCollect brings the index up to date, and lets the local store delete dead ledgers if there are new ones.
+// That takes two sweeps, with a sync of metadata between them. It reports whether the replica has ever caught up.
+func (s *sweeper) followAndCollect(now time.Time) (caughtUp bool) {
+	m := s.m
+	s.mu.Lock()
+	synced, caughtUp := s.synced, s.caughtUp // These are read first, so that the index has all that the sync brought.
+	s.synced = false
+	s.mu.Unlock()
+	s.index.follow(m)
+	dead := s.index.dead()
+	if synced {
+		m.cfg.Local.Collect(s.index.next, s.index.inUse(), func(err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.collecting = false
+			if err == nil {
+				s.collected = dead
+			}
+		})
+	} else if s.startCollection(dead, now) {
+		m.cfg.Metadata.Sync(func(err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.collecting, s.synced, s.caughtUp = err == nil, err == nil, s.caughtUp || err == nil
+		})
+	}
+	return caughtUp
+}
+
+// startCollection reports whether a collection is due, and notes that it has begun.
+func (s *sweeper) startCollection(dead uint64, now time.Time) bool {
+	doubtsAll, _, _ := s.m.cfg.Local.Doubts()
+	tornAll, _ := s.m.cfg.Local.Torn()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.m
-	now := m.cfg.Sched.Now()
-	if s.collecting || (s.caughtUp && !doubtsAll && (dead == s.collected || now.Before(s.collectAt))) {
-		return s.caughtUp
+	urgent := !s.caughtUp || doubtsAll || tornAll
+	if s.collecting || !urgent && (dead == s.collected || now.Before(s.collectAt)) {
+		return false
 	}
-	s.collecting, s.collectAt = true, now.Add(collectSweeps*m.cfg.SweepEvery)
-	finish := func(dead uint64, err error) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.collecting = false
-		if err == nil {
-			s.collected = dead
-		}
-	}
-	m.cfg.Metadata.Sync(func(err error) {
-		if err != nil || m.closed.Load() {
-			finish(0, cmp.Or(err, ErrClosed))
-			return
-		}
-		s.mu.Lock()
-		s.caughtUp = true
-		s.mu.Unlock()
-		topics, reserved, nextLedger := m.cfg.Metadata.State().LedgersInUse()
-		live := slices.Sorted(liveLedgers(topics, reserved))
-		dead := nextLedger - uint64(len(live))
-		m.cfg.Local.Collect(nextLedger, roaring64.BitmapOf(live...), func(err error) { finish(dead, err) })
-	})
-	return s.caughtUp
+	s.collecting, s.collectAt = true, now.Add(collectSweeps*s.m.cfg.SweepEvery)
+	return true
 }
 
 func (s *sweeper) health() Health {

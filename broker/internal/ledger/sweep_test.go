@@ -7,46 +7,41 @@ import (
 	"time"
 )
 
-func TestScansSlowDownWhileThereIsNothingToDo(t *testing.T) {
-	const topics, tick = 100, time.Millisecond
-	scripted(t, 2, func(c *cluster) { c.config.SweepEvery = tick }, func(t *testing.T, c *cluster) {
+func TestSweepLooksOnlyAtTopicsThatChangeOrNeedWork(t *testing.T) {
+	const topics = 100
+	scripted(t, 2, func(c *cluster) { c.config.SweepEvery = time.Millisecond }, func(t *testing.T, c *cluster) {
 		n := c.node("n1")
-		for i := range topics {
-			l := n.open(c.topic(fmt.Sprint("t", i)))
+		write := func(name string) {
+			l := n.open(c.topic(name))
 			l.put(1)
 			c.must(l.Close(c.context()))
 		}
-		// untilScan lets time pass up to the next scan, which shows by counting the ledgers again.
-		untilScan := func() time.Duration {
-			synctest.Wait()
-			start := time.Now()
-			n.sweeper.mu.Lock()
-			n.sweeper.ledgers = 0
-			n.sweeper.mu.Unlock()
-			for n.sweeper.health().Ledgers == 0 && time.Since(start) < time.Second {
-				time.Sleep(tick)
-				synctest.Wait()
-			}
-			return time.Since(start)
-		}
-		expectPause := func(when string, want time.Duration) {
+		expect := func(when string, ledgers, underReplicated, watched int) {
 			t.Helper()
-			if got := untilScan(); got != want {
-				t.Fatalf("%s the next scan came after %s, want %s", when, got, want)
+			time.Sleep(5 * time.Second)
+			synctest.Wait()
+			h, seen := n.sweeper.health(), len(n.sweeper.index.watched)
+			if h.Ledgers != ledgers || h.UnderReplicated != underReplicated || seen != watched {
+				t.Fatalf("%s there are %d ledgers, of which %d lack copies, and %d topics are watched; want %d, %d and %d",
+					when, h.Ledgers, h.UnderReplicated, seen, ledgers, underReplicated, watched)
 			}
 		}
-		finishWork := func() {
-			time.Sleep(time.Second)
-			untilScan()
+		for i := range topics {
+			write(fmt.Sprint("t", i))
+		}
+		expect("at rest", topics, 0, 0)
+
+		state := n.cfg.Metadata.State()
+		listed := state.TopicsListed()
+		write("another")
+		expect("after a write", topics+1, 0, 0)
+		if more := state.TopicsListed() - listed; more > 0 {
+			t.Errorf("one write and five idle seconds took passes over %d topics", more)
 		}
 
-		finishWork()
-		expectPause("at rest", 25*time.Millisecond)
 		c.node("n2").stop()
-		expectPause("when a store went down", tick)
-		expectPause("while ledgers lack copies", 5*time.Millisecond)
+		expect("while a store is down", topics+1, topics+1, topics+1)
 		c.node("n2").restart()
-		finishWork()
-		expectPause("at rest again", 25*time.Millisecond)
+		expect("at rest again", topics+1, 0, 0)
 	})
 }
