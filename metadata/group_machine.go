@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/raft"
+	"github.com/klauspost/compress/zstd"
 )
 
 // batch is one entry of the Raft log, and holds the commands that one node gathered. A node has one batch in flight
@@ -75,6 +76,8 @@ type machine struct {
 	applied    atomic.Uint64
 	// sinceSnapshot is about how many bytes of log have been applied since the last snapshot.
 	sinceSnapshot atomic.Int64
+	// snapshotBytes is the size of that snapshot's tables before compression.
+	snapshotBytes atomic.Int64
 	// report is called after each change, with an error if no more of the log can be applied.
 	report func(error)
 	broken error
@@ -137,11 +140,40 @@ func (m *machine) applyEntry(log *raft.Log) error {
 	return checkVersion(m.state.Version(), m.maxVersion)
 }
 
-// machineSnapshot is stored as one line of JSON, followed by the tables.
+// machineSnapshot is stored as one line of JSON, followed by the tables. From version 2 on, compressedLine comes
+// between them and the tables are compressed, since Raft's log waits while a snapshot is stored.
 type machineSnapshot struct {
 	Applied  uint64             `json:"applied"`
 	Outcomes map[uint64]outcome `json:"outcomes"`
 	tables   tables
+	// size is told that of the tables' text.
+	size *atomic.Int64
+}
+
+// compressedLine tells the first release that the snapshot's format is too new for it.
+const compressedLine = `{"format":2}` + "\n"
+
+// countingWriter and countingReader count the bytes that pass.
+type (
+	countingWriter struct {
+		io.Writer
+		bytes int64
+	}
+	countingReader struct {
+		io.Reader
+		bytes int64
+	}
+)
+
+func (c *countingWriter) Write(p []byte) (int, error) {
+	c.bytes += int64(len(p))
+	return c.Writer.Write(p)
+}
+
+func (c *countingReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.bytes += int64(n)
+	return n, err
 }
 
 func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
@@ -152,14 +184,28 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 func (m *machine) snapshot() machineSnapshot {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return machineSnapshot{m.applied.Load(), maps.Clone(m.outcomes), m.state.snapshot()}
+	return machineSnapshot{m.applied.Load(), maps.Clone(m.outcomes), m.state.snapshot(), &m.snapshotBytes}
 }
 
 func (s machineSnapshot) encode(w io.Writer) error {
 	if err := json.NewEncoder(w).Encode(s); err != nil {
 		return err
 	}
-	return s.tables.encode(w)
+	text := &countingWriter{Writer: w}
+	defer func() { s.size.Store(text.bytes) }()
+	if s.tables.cluster.Version == 1 {
+		return s.tables.encode(text)
+	}
+	if _, err := io.WriteString(w, compressedLine); err != nil {
+		return err
+	}
+	compressor, err := zstd.NewWriter(w,
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20))
+	if err != nil {
+		return err
+	}
+	text.Writer = compressor
+	return errors.Join(s.tables.encode(text), compressor.Close())
 }
 
 func (s machineSnapshot) Persist(sink raft.SnapshotSink) error { return s.encode(sink) }
@@ -180,9 +226,20 @@ func (m *machine) restore(r *bufio.Reader) error {
 	if err := cmp.Or(err, decodeStrictly(line, &head)); err != nil {
 		return fmt.Errorf("read metadata snapshot: %w", err)
 	}
-	if err := m.state.restore(r); err != nil {
+	text := &countingReader{Reader: r}
+	if next, _ := r.Peek(len(compressedLine)); string(next) == compressedLine {
+		_, _ = r.Discard(len(compressedLine)) // It is in the buffer.
+		decompressor, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return err
+		}
+		defer decompressor.Close()
+		text.Reader = decompressor
+	}
+	if err := m.state.restore(text); err != nil {
 		return err
 	}
+	m.snapshotBytes.Store(text.bytes)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.outcomes)

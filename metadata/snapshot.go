@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -92,47 +93,56 @@ func (s *State) restore(r io.Reader) error {
 }
 
 func decodeTables(r io.Reader) (tables, error) {
-	decoder := newStrictDecoder(r)
+	lines := bufio.NewReader(r)
+	text, err := lines.ReadBytes('\n')
 	var head snapshotLine
-	switch err := decoder.Decode(&head); {
+	switch err := cmp.Or(err, decodeStrictly(text, &head)); {
 	case err != nil:
 		return tables{}, err
 	case head.Format > snapshotFormat:
-		return tables{}, fmt.Errorf("its format %d is from a newer version of Weir; this one reads format %d",
-			head.Format, snapshotFormat)
+		return tables{}, fmt.Errorf("its format %d is from a newer version of Weir", head.Format)
 	case head.Cluster == nil:
 		return tables{}, errors.New("its header is missing")
 	}
-	t, shared := emptyTables(), ensembles{}
+	t, shared, ended := emptyTables(), ensembles{}, false
 	t.cluster = *head.Cluster
-	for {
-		var line snapshotLine
-		switch err := decoder.Decode(&line); {
-		case err != nil:
-			return tables{}, fmt.Errorf("it is cut short, damaged or from a newer version of Weir: %w", err)
-		case line.Node != nil:
-			t.nodes[line.Node.Name] = (*Node)(line.Node)
-		case line.Tenant != nil:
-			t.tenants[line.Tenant.Name] = line.Tenant
-		case line.Namespace != nil:
-			t.namespaces[line.Namespace.Name] = line.Namespace
-		case line.Topic != nil:
-			shared.compact(&line.Topic.Messages)
-			shared.compact(&line.Topic.State)
-			t.topics[line.Topic.Name] = line.Topic
-		case line.Partitioned != nil:
-			t.partitioned[line.Partitioned.Name] = line.Partitioned
-		case line.Schemas != nil:
-			for _, version := range line.Schemas.Versions {
-				line.Schemas.versionBytes += version.size()
-			}
-			t.schemas[line.Schemas.Topic] = line.Schemas
-		case line.Tombstone != nil:
-			t.tombstones[line.Tombstone.Name] = line.Tombstone
-		case line.End:
-			return t, nil
-		default:
-			return tables{}, errors.New("it holds a record of an unknown kind")
-		}
+	err = eachLine(lines, func(line *snapshotLine) bool {
+		ended = line.End
+		return !ended && t.add(line, shared)
+	})
+	switch {
+	case err != nil:
+		return tables{}, fmt.Errorf("it is cut short, damaged or from a newer version of Weir: %w", err)
+	case !ended:
+		return tables{}, errors.New("it holds a record of an unknown kind")
 	}
+	return t, nil
+}
+
+// add puts the record of a line into its table, and reports false if the line has none.
+func (t tables) add(line *snapshotLine, shared ensembles) bool {
+	switch {
+	case line.Node != nil:
+		t.nodes[line.Node.Name] = (*Node)(line.Node)
+	case line.Tenant != nil:
+		t.tenants[line.Tenant.Name] = line.Tenant
+	case line.Namespace != nil:
+		t.namespaces[line.Namespace.Name] = line.Namespace
+	case line.Topic != nil:
+		shared.compact(&line.Topic.Messages)
+		shared.compact(&line.Topic.State)
+		t.topics[line.Topic.Name] = line.Topic
+	case line.Partitioned != nil:
+		t.partitioned[line.Partitioned.Name] = line.Partitioned
+	case line.Schemas != nil:
+		for _, version := range line.Schemas.Versions {
+			line.Schemas.versionBytes += version.size()
+		}
+		t.schemas[line.Schemas.Topic] = line.Schemas
+	case line.Tombstone != nil:
+		t.tombstones[line.Tombstone.Name] = line.Tombstone
+	default:
+		return false
+	}
+	return true
 }
