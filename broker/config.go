@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"regexp"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -22,8 +23,10 @@ const (
 	minMaxMessageSize      = 1 << 10
 	maxMaxMessageSize      = 128 << 20
 	defaultBundleMaxTopics = 1000
-	defaultMaxTopics       = 200_000
-	freeLoopbackPort       = "127.0.0.1:0"
+	defaultMaxTopics       = 1_000_000
+	// defaultMaxTopicsAtVersion1 is the first release's, to which a node may still go back.
+	defaultMaxTopicsAtVersion1 = 200_000
+	freeLoopbackPort           = "127.0.0.1:0"
 )
 
 // Config describes a node. Only DataDir must be set.
@@ -55,8 +58,11 @@ type Config struct {
 	MemoryLimit int64
 	// MaxMessageSize is the largest message accepted, in bytes. It defaults to 5 MiB.
 	MaxMessageSize int
-	// MaxTopics bounds the topics and partitions of the cluster. It defaults to 200,000.
+	// MaxTopics bounds the topics and partitions of the cluster. It defaults to 1,000,000, and to 200,000 while the
+	// cluster is at version 1.
 	MaxTopics int
+	// UnloadAfter is how long a topic stays in memory after its last client. It defaults to 5 minutes.
+	UnloadAfter time.Duration
 
 	// BundleMaxTopics is the number of topics above which a bundle splits. It defaults to 1000.
 	BundleMaxTopics int
@@ -101,7 +107,6 @@ func (c Config) withDefaults() Config {
 	}
 	c.MemoryLimit = cmp.Or(c.MemoryLimit, defaultMemoryLimit)
 	c.MaxMessageSize = cmp.Or(c.MaxMessageSize, defaultMaxMessageSize)
-	c.MaxTopics = cmp.Or(c.MaxTopics, defaultMaxTopics)
 	c.BundleMaxTopics = cmp.Or(c.BundleMaxTopics, defaultBundleMaxTopics)
 	c.QuarantineRatio = cmp.Or(c.QuarantineRatio, 1)
 	if c.Logger == nil {
@@ -122,7 +127,9 @@ func (c Config) validate() error {
 		return fmt.Errorf("--memory-limit is %d bytes; it must be at least 16MiB", c.MemoryLimit)
 	case c.MaxMessageSize < minMaxMessageSize || c.MaxMessageSize > maxMaxMessageSize:
 		return fmt.Errorf("--max-message-size is %d bytes; it must be between 1KiB and 128MiB", c.MaxMessageSize)
-	case c.MaxTopics < 1:
+	case c.UnloadAfter < 0:
+		return errors.New("--unload-after can't be negative")
+	case c.MaxTopics < 0:
 		return fmt.Errorf("--max-topics is %d; it must be at least 1", c.MaxTopics)
 	case c.BundleMaxTopics < 1:
 		return fmt.Errorf("--bundle-max-topics is %d; it must be at least 1", c.BundleMaxTopics)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
@@ -18,8 +19,8 @@ import (
 
 type countFeature struct{}
 
-func (countFeature) Extend(*topic.Topic) topic.Extension              { return new(counter) }
-func (countFeature) NeedsLoad(*topic.Env, *metadata.Topic, bool) bool { return false }
+func (countFeature) Extend(*topic.Topic) topic.Extension                 { return new(counter) }
+func (countFeature) Due(*topic.Env, *metadata.Topic, bool) time.Duration { return topic.Never }
 
 type counter struct {
 	topic.Base

@@ -15,7 +15,6 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/store"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -259,7 +258,7 @@ func TestRecoveryHoldsEachTopic(t *testing.T) {
 				t.Fatalf("the report is %+v", losses)
 			}
 			b.Start()
-			if record := n.Group.State().Topic(restoredTopic); !topic.Held(record) {
+			if record := n.Group.State().Topic(restoredTopic); !record.Held() {
 				t.Fatalf("the topic isn't held: %+v", record.State)
 			}
 			if got := b.readAll(); !slices.Equal(got, payloadsUpTo(10)) {
@@ -268,7 +267,7 @@ func TestRecoveryHoldsEachTopic(t *testing.T) {
 			ctx := brokertest.Context(t)
 			must(must(n.Topics.Open(ctx, restoredTopic, false)).ReleaseHold(ctx))
 			n.Restart()
-			if topic.Held(n.Group.State().Topic(restoredTopic)) {
+			if n.Group.State().Topic(restoredTopic).Held() {
 				t.Fatal("the topic is still held after its release")
 			}
 			b.waitForHealth()

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/weir/weir/broker/internal/balance"
@@ -136,15 +137,16 @@ func (n *Node) joinCluster() (err error) {
 			HTTPAddr:   n.ports.http.advertised,
 			TLS:        n.config.usesTLS(),
 		},
-		Peers:           n.config.Peers,
-		MaxTopics:       n.config.MaxTopics,
-		Transport:       n.peers.Metadata(),
-		ClusterID:       n.store.ClusterID(),
-		RecordClusterID: n.store.SetClusterID,
-		LastLedger:      n.store.LastLedger(),
-		Log:             n.log.Named("metadata"),
-		OnFailure:       n.end,
-		BeforeWrite:     n.machine.beforeRaftWrite,
+		Peers:               n.config.Peers,
+		MaxTopics:           cmp.Or(n.config.MaxTopics, defaultMaxTopics),
+		MaxTopicsAtVersion1: cmp.Or(n.config.MaxTopics, defaultMaxTopicsAtVersion1),
+		Transport:           n.peers.Metadata(),
+		ClusterID:           n.store.ClusterID(),
+		RecordClusterID:     n.store.SetClusterID,
+		LastLedger:          n.store.LastLedger(),
+		Log:                 n.log.Named("metadata"),
+		OnFailure:           n.end,
+		BeforeWrite:         n.machine.beforeRaftWrite,
 	}))
 	if err == nil {
 		n.closers = append(n.closers, n.group.Close)
@@ -207,11 +209,13 @@ func (n *Node) serveTopics() error {
 		},
 	}
 	n.topics = registry.New(hooks.Apply(n.hooks.Registry, registry.Config{
-		Self:    n.config.NodeID,
-		Env:     env,
-		Catalog: n.catalog,
-		Owner:   n.balancer.Owner,
-		LowDisk: n.anyLowDisk,
+		Self:        n.config.NodeID,
+		Env:         env,
+		Catalog:     n.catalog,
+		Owner:       n.balancer.Owner,
+		LowDisk:     n.anyLowDisk,
+		CaughtUp:    n.group.Registered(),
+		UnloadAfter: n.config.UnloadAfter,
 	}))
 	topicHost.Registry = n.topics
 	n.balancer.Start()

@@ -6,7 +6,7 @@ import (
 )
 
 // These limits bound what clients can put into the state. Every node keeps the state in memory and writes it as one
-// snapshot of at most 2 GiB. The space that the limits leave over is for ledger lists.
+// snapshot of at most 2 GiB, which is compressed from version 2 on. The space that the limits leave over is for ledger lists.
 //
 // Only the proposer checks the limits, so replicas agree whatever their settings, and a state that is over a limit
 // still opens. A command is refused only if it adds to what the limit counts.
@@ -115,9 +115,9 @@ func (s *State) growthBy(c Command) (added growth) {
 		}
 	case UpdatePolicies:
 		if p := s.partitioned[c.Target]; p != nil {
-			added.bytes = c.Set.size() - p.Policies.size()
+			added.bytes = p.Policies.with(c.Set, c.Unset).size() - p.Policies.size()
 		} else if t := s.topics[c.Target]; t != nil {
-			added.bytes = c.Set.size() - t.Policies.size()
+			added.bytes = t.Policies.with(c.Set, c.Unset).size() - t.Policies.size()
 		}
 	case CreateTopic:
 		added = s.growthByTopics(c.Properties, c.Name)

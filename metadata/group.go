@@ -59,6 +59,8 @@ type GroupConfig struct {
 	Transport Transport
 	// MaxTopics bounds the topics that this node's proposals may bring the cluster to; 0 is no bound.
 	MaxTopics int
+	// MaxTopicsAtVersion1, unless it is 0, takes the place of MaxTopics while the cluster is at version 1.
+	MaxTopicsAtVersion1 int
 	// ClusterID is what the node's store has recorded, or empty. If it is empty, RecordClusterID
 	// is called to record it durably before the node takes any part in the cluster.
 	ClusterID       string
@@ -189,11 +191,18 @@ func (g *Group) reconfigure(change func(*raft.ReloadableConfig)) error {
 	return r.ReloadConfig(config)
 }
 
+func (g *Group) maxTopics() int {
+	if g.State().Version() == 1 {
+		return cmp.Or(g.config.MaxTopicsAtVersion1, g.config.MaxTopics)
+	}
+	return g.config.MaxTopics
+}
+
 // paceSnapshots postpones Raft's snapshots while the log is small compared with the state.
 func (g *Group) paceSnapshots() error {
 	return g.reconfigure(func(config *raft.ReloadableConfig) {
 		config.SnapshotThreshold = snapshotEntries
-		if g.machine.sinceSnapshot.Load() < g.store.SnapshotSize()/snapshotRatio {
+		if g.machine.sinceSnapshot.Load() < g.machine.snapshotBytes.Load()/snapshotRatio {
 			config.SnapshotThreshold = math.MaxUint64
 		}
 	})

@@ -58,7 +58,7 @@ func (q *gatherer) consider(p proposal) {
 		q.held = append(q.held, p)
 		return
 	}
-	switch added, err := g.State().checkProposal(p.pinned, q.pending, g.config.MaxTopics); {
+	switch added, err := g.State().checkProposal(p.pinned, q.pending, g.maxTopics()); {
 	case err == nil:
 		q.batch, q.size, q.pending = append(q.batch, p), q.size+len(p.command), q.pending.plus(added)
 	case q.pending != growth{}: // it may fit after all: pending may count it twice, or be refused

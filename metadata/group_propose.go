@@ -84,7 +84,7 @@ func (g *Group) prepare(ctx context.Context, given Pinned) (proposal, error) {
 	for synced := false; ; synced = true {
 		pins := g.State().pinsFor(given.Command)
 		pinned := Pinned{slices.Concat(given.Pins, pins), given.Command}
-		added, err := g.State().checkProposal(pinned, growth{}, g.config.MaxTopics)
+		added, err := g.State().checkProposal(pinned, growth{}, g.maxTopics())
 		if synced || err == nil && !slices.ContainsFunc(pins, func(pin Pin) bool { return !pin.Exists }) {
 			return proposal{ctx: ctx, pinned: pinned, adds: added != growth{}}, err
 		}

@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"encoding/base64"
+	"reflect"
 	"unicode/utf8"
 )
 
@@ -22,7 +23,9 @@ type usage struct {
 const (
 	recordOverhead = 128
 	// itemOverhead is for a string in a list or a map, which takes more in memory than in JSON.
-	itemOverhead   = 24
+	itemOverhead = 24
+	// Each policy that is set counts as policySize, and all of a record together as policiesSize at most.
+	policySize     = 128
 	policiesSize   = 1024
 	streamOverhead = 512
 	// namespaceOverhead has room for all policies and bundles, so that setting or splitting one adds nothing.
@@ -61,7 +64,13 @@ func (p Policies) size() int64 {
 	if p == (Policies{}) {
 		return 0
 	}
-	return policiesSize
+	size, fields := int64(0), reflect.ValueOf(p)
+	for i := range fields.NumField() {
+		if !fields.Field(i).IsNil() {
+			size += policySize
+		}
+	}
+	return min(size, policiesSize)
 }
 
 // The size of a nil record is 0.

@@ -49,9 +49,10 @@ type serveCommand struct {
 	ClusterSecret     string   `group:"Security" xor:"secret" placeholder:"SECRET" help:"The secret shared by all nodes. A peer port off loopback needs one."`
 	ClusterSecretFile string   `group:"Security" xor:"secret" placeholder:"FILE" help:"Read the cluster secret from this file."`
 
-	MemoryLimit    *byteSize `group:"Limits" placeholder:"SIZE" help:"Memory for messages in flight and in caches. Default: a quarter of the machine's or container's, at most 1GiB."`
-	MaxMessageSize byteSize  `group:"Limits" default:"5MiB" help:"The largest message accepted."`
-	MaxTopics      int       `group:"Limits" default:"200000" help:"The most topics and partitions in the cluster."`
+	MemoryLimit    *byteSize     `group:"Limits" placeholder:"SIZE" help:"Memory for messages in flight and in caches. Default: a quarter of the machine's or container's, at most 1GiB."`
+	MaxMessageSize byteSize      `group:"Limits" default:"5MiB" help:"The largest message accepted."`
+	MaxTopics      *int          `group:"Limits" placeholder:"COUNT" help:"The most topics and partitions in the cluster. Default: 1000000, and 200000 until the cluster is upgraded."`
+	UnloadAfter    time.Duration `group:"Limits" default:"5m" help:"Take a topic out of memory once it has had no client for this long."`
 
 	LogLevel  string `group:"Logs" enum:"debug,info,warn,error" default:"info" help:"The least level logged: ${enum}."`
 	LogFormat string `group:"Logs" enum:"auto,text,json" default:"auto" help:"${enum}. Auto is text on a terminal and JSON elsewhere."`
@@ -64,7 +65,9 @@ func (c *serveCommand) Validate() error {
 		return errors.New("--memory-limit must be above 0")
 	case c.MaxMessageSize == 0:
 		return errors.New("--max-message-size must be above 0")
-	case c.MaxTopics == 0:
+	case c.UnloadAfter == 0:
+		return errors.New("--unload-after must be above 0")
+	case c.MaxTopics != nil && *c.MaxTopics == 0:
 		return errors.New("--max-topics must be above 0")
 	case c.BundleMaxTopics == 0:
 		return errors.New("--bundle-max-topics must be above 0")
@@ -98,7 +101,8 @@ func (c *serveCommand) config() (broker.Config, error) {
 		QuarantineRatio: c.QuarantineRatio, AllowAnonymous: c.AllowAnonymous, ClusterSecret: clusterSecret,
 		TokenSecretKey: secretKey, TokenPublicKey: publicKey, Superusers: c.Superusers,
 		TLSCertFile: c.TLSCert, TLSKeyFile: c.TLSKey,
-		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize), MaxTopics: c.MaxTopics,
+		MemoryLimit: memoryLimit, MaxMessageSize: int(c.MaxMessageSize),
+		MaxTopics: *cmp.Or(c.MaxTopics, new(0)), UnloadAfter: c.UnloadAfter,
 		Logger: c.logger(),
 	}, nil
 }

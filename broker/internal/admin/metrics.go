@@ -16,8 +16,8 @@ import (
 	"github.com/weir/weir/broker/internal/outbox"
 )
 
-// metrics describe this node. No label holds a name that a user chose, so the number of series
-// is fixed; stats give the figures of one topic.
+// metrics describe this node. Only the labels of backlogs hold names that a user chose, and the number of those series
+// is bounded. Stats give the other figures of one topic.
 type metrics struct {
 	server   *Server
 	registry *prometheus.Registry
@@ -57,6 +57,7 @@ func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	collectClients(m.server.Clients(), out)
 	collectTopics(m.server, out)
+	collectBacklogs(m.server, out)
 	collectMemory(m.server, out)
 	collectLedgers(m.server, out)
 	collectReclaiming(m.server, out)
@@ -113,10 +114,17 @@ func collectTopics(srv *Server, out sink) {
 	t, counters := srv.Topics.Totals(), &srv.Topics.Env().Counters
 	emit(out, "ready", "Whether the node is ready for clients.", oneIf(srv.Ready() == nil))
 	emit(out, "topics", "Topics loaded on this node.", t.Topics)
+	emit(out, "topics_unloaded", "Topics that this node owns and has not loaded.", t.Unloaded)
+	emit(out, "topics_backlog_unknown", "Unloaded topics whose backlogs this node has yet to learn.", t.Unknown)
+	emit(out, "topic_loads_total", "Topics loaded, for clients or for maintenance.", t.Loads)
+	emit(out, "topic_unloads_total", "Topics unloaded because nobody used them.", t.Unloads)
 	emit(out, "producers", "Connected producers.", t.Producers)
 	emit(out, "subscriptions", "Subscriptions of loaded topics.", t.Subscriptions)
 	emit(out, "consumers", "Connected consumers and readers.", t.Consumers)
-	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions of loaded topics.", t.Backlog)
+	emit(out, "backlog_messages", "Unacknowledged messages of the durable subscriptions whose backlogs are known.",
+		t.Backlog)
+	emit(out, "subscription_backlogs_omitted", "Known backlogs that are too many to have series of their own.",
+		max(t.Backlogs-maxBacklogSeries, 0))
 	emit(out, "published_messages_total", "Messages confirmed.", counters.In.Count.Load())
 	emit(out, "published_bytes_total", "Bytes of messages confirmed.", counters.In.Bytes.Load())
 	emitTimes(out, "publish_duration_seconds", "From an entry's append until a quorum has synced it.",

@@ -40,7 +40,7 @@ func TestMetrics(t *testing.T) {
 	brokertest.Expect(t, r.consumer("unread-0", "s"), 0, 2)
 	r.refuses("GET", topics+"none/stats", "", 404, "")
 	busy := r.metrics()
-	equal(t, "the number of series", len(busy), len(idle))
+	equal(t, "the number of series", len(busy), len(idle)+2*2) // two for each subscription
 	for series, want := range map[string]float64{
 		"weir_ready": 1, "weir_topics": 6, "weir_consumers": 2, "weir_backlog_messages": 12,
 		"weir_published_messages_total": 20, "weir_delivered_messages_total": 12,

@@ -58,6 +58,7 @@ func TestSeriesDoNotGrowWithUse(t *testing.T) {
 	r.ok(client.FlushTimeout(brokertest.Patience))
 
 	busy := r.metrics()
+	maps.DeleteFunc(busy, func(series string, _ float64) bool { return strings.Contains(series, "subscription=") })
 	equal(t, "series", slices.Sorted(maps.Keys(busy)), idle)
 	equal(t, "topics", busy["weir_cluster_topics"], 1020)
 	equal(t, "NATS connections", busy[`weir_connections{protocol="nats"}`], 1)

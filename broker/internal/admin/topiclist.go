@@ -6,14 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/dispatcher"
 	"github.com/weir/weir/metadata"
 )
 
 const maxTopicsPage = 1000
 
-// topicRow has figures only if State is "loaded". The other states are "idle", and "unknown" when
-// the owner doesn't answer.
+// topicRow describes a topic. Its State is "loaded", "idle" if it isn't, or "unknown" if the owner doesn't answer.
 type topicRow struct {
 	Name        string  `json:"name"`
 	Owner       string  `json:"owner"`
@@ -23,15 +26,22 @@ type topicRow struct {
 	StoredBytes int64   `json:"storedBytes"`
 	Producers   int     `json:"producers"`
 	Consumers   int     `json:"consumers"`
-	// These are of the subscription that is furthest behind.
-	Backlog int64  `json:"backlog"`
+	// These are of the subscription that is furthest behind. Backlog is null while it isn't known.
+	Backlog *int64 `json:"backlog"`
 	Reason  string `json:"reason,omitempty"`
+}
+
+func (t *topicRow) knownBacklog() int64 {
+	if t.Backlog == nil {
+		return 0
+	}
+	return *t.Backlog
 }
 
 // topicOrders give the figure by which rows are sorted, highest first. Names break ties.
 var topicOrders = map[string]func(*topicRow) float64{
 	"name":    func(*topicRow) float64 { return 0 },
-	"backlog": func(t *topicRow) float64 { return float64(t.Backlog) },
+	"backlog": func(t *topicRow) float64 { return float64(t.knownBacklog()) },
 	"rate":    func(t *topicRow) float64 { return t.RateIn + t.RateOut },
 	"size":    func(t *topicRow) float64 { return float64(t.StoredBytes) },
 }
@@ -55,6 +65,9 @@ func (r *request) topicQuery() (topicQuery, error) {
 }
 
 func (q topicQuery) matches(name string) bool {
+	if q.search == "" && q.namespace == "" {
+		return true
+	}
 	text := name
 	if !strings.Contains(q.search, "://") {
 		_, text, _ = strings.Cut(name, "://") // or a search for "sist" would find all
@@ -71,33 +84,80 @@ func (q topicQuery) leading(rows []*topicRow) []*topicRow {
 	return rows[:min(q.to, len(rows))]
 }
 
+// add is append, but drops rows that are past the page, so that a list never holds all topics.
+func (q topicQuery) add(rows []*topicRow, row *topicRow) []*topicRow {
+	if len(rows) > 2*q.to+maxTopicsPage {
+		rows = q.leading(rows)
+	}
+	return append(rows, row)
+}
+
+// eachMatch visits the topics that match a query and lie in a bundle whose owner is wanted.
+func (r *request) eachMatch(q topicQuery, wanted func(owner string) bool, visit func(*metadata.Topic, string)) {
+	for _, namespace := range r.state.Namespaces() {
+		for _, bundle := range namespace.Bundles {
+			if q.namespace != "" && q.namespace != namespace.Name || !wanted(bundle.Owner) {
+				continue
+			}
+			for _, record := range r.state.TopicsIn(namespace.Name, bundle) {
+				if q.matches(record.Name) {
+					visit(record, bundle.Owner)
+				}
+			}
+		}
+	}
+}
+
+// idleRow has what metadata alone says of a topic.
+func idleRow(record *metadata.Topic, owner string) *topicRow {
+	row := &topicRow{Name: record.Name, Owner: owner, State: "idle"}
+	row.StoredBytes = ledger.List(record.Messages.Ledgers).BytesFrom(0)
+	if !registry.MayHaveBacklog(record) {
+		row.Backlog = new(int64)
+	}
+	return row
+}
+
 // nodeTopics holds a node's leading rows, among which are all that it has on the page.
 type nodeTopics struct {
 	Node string      `json:"node"`
 	Rows []*topicRow `json:"rows"`
 }
 
-func (r *request) loadedTopics(q topicQuery) nodeTopics {
+// ownTopics leaves out the topics of which this node knows no more than metadata does.
+func (r *request) ownTopics(q topicQuery) nodeTopics {
 	var rows []*topicRow
-	for _, t := range r.Topics.Loaded() {
-		if q.matches(string(t.Name())) {
-			rows = append(rows, r.rowOf(t.Stats()))
+	r.eachMatch(q, func(owner string) bool { return owner == r.self }, func(record *metadata.Topic, _ string) {
+		name := naming.Topic(record.Name)
+		if t := r.Topics.Find(name); t != nil && t.Serving() {
+			rows = q.add(rows, r.rowOf(t.Stats()))
+		} else if backlogs, known := r.Topics.UnloadedBacklogs(name); known && registry.MayHaveBacklog(record) {
+			row := idleRow(record, r.self)
+			row.Backlog = new(int64)
+			for _, b := range backlogs {
+				row.noteBacklog(topic.SubscriptionStats{Backlog: b.Messages, Stall: dispatcher.StallNoConsumer})
+			}
+			rows = q.add(rows, row)
 		}
-	}
+	})
 	return nodeTopics{r.self, q.leading(rows)}
 }
 
 func (r *request) rowOf(s topic.Stats) *topicRow {
-	row := &topicRow{Name: string(s.Name), Owner: r.self, State: "loaded",
+	row := &topicRow{Name: string(s.Name), Owner: r.self, State: "loaded", Backlog: new(int64),
 		RateIn: s.In.MessageRate, RateOut: s.Out.MessageRate, StoredBytes: s.StoredBytes, Producers: len(s.Producers)}
 	for _, sub := range s.Subscriptions {
 		row.Consumers += len(sub.Consumers)
-		if sub.Backlog > row.Backlog {
-			row.Backlog = sub.Backlog
-			row.Reason, _ = explainStall(sub)
-		}
+		row.noteBacklog(sub)
 	}
 	return row
+}
+
+func (t *topicRow) noteBacklog(sub topic.SubscriptionStats) {
+	if sub.Backlog > *t.Backlog {
+		*t.Backlog = sub.Backlog
+		t.Reason, _ = explainStall(sub)
+	}
 }
 
 func peerTopics(r *request) (any, error) {
@@ -105,7 +165,7 @@ func peerTopics(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.loadedTopics(q), nil
+	return r.ownTopics(q), nil
 }
 
 // pageTopics takes the names from metadata and asks each node once for figures. It loads no topic.
@@ -118,7 +178,7 @@ func pageTopics(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	answers := append([]nodeTopics{r.loadedTopics(q)},
+	answers := append([]nodeTopics{r.ownTopics(q)},
 		askNodes[nodeTopics](r, loadedTopicsPath+"?"+r.query.Encode())...)
 	answered := map[string]bool{"": true} // a topic without an owner is idle
 	byName := map[string]*topicRow{}
@@ -128,20 +188,17 @@ func pageTopics(r *request) (any, error) {
 			byName[row.Name] = row
 		}
 	}
-	rows := []*topicRow{}
-	for _, record := range r.state.Topics(r.namespace) {
-		if !q.matches(record.Name) {
-			continue
-		}
+	rows, total := []*topicRow{}, 0
+	r.eachMatch(q, func(string) bool { return true }, func(record *metadata.Topic, owner string) {
 		row := byName[record.Name]
 		if row == nil {
-			bundle, _ := r.state.BundleOf(record.Name)
-			row = &topicRow{Name: record.Name, Owner: bundle.Owner, State: "idle"}
-			if !answered[bundle.Owner] {
+			row = idleRow(record, owner)
+			if !answered[owner] {
 				row.State = "unknown"
 			}
 		}
-		rows = append(rows, row)
-	}
-	return map[string]any{"total": len(rows), "topics": q.leading(rows)[min(q.from, len(rows)):]}, nil
+		rows, total = q.add(rows, row), total+1
+	})
+	rows = q.leading(rows)
+	return map[string]any{"total": total, "topics": rows[min(q.from, len(rows)):]}, nil
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/naming"
-	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -62,10 +61,8 @@ func LookUp[T any](ctx context.Context, c *Catalog, find func() *T) (*T, error) 
 // Held returns the topics of the cluster that are held, in the order of their names.
 func (c *Catalog) Held() []naming.Topic {
 	var held []naming.Topic
-	for _, record := range c.state.Topics("") {
-		if topic.Held(record) {
-			held = append(held, naming.Topic(record.Name))
-		}
+	for _, name := range c.state.HeldTopics() {
+		held = append(held, naming.Topic(name))
 	}
 	return held
 }

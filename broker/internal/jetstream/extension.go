@@ -24,11 +24,6 @@ func (f *Feature) Extend(t *topic.Topic) topic.Extension {
 	return &extension{Stream: Stream{topic: t, feature: f}}
 }
 
-// NeedsLoad implements topic.Feature.
-func (*Feature) NeedsLoad(_ *topic.Env, record *metadata.Topic, _ bool) bool {
-	return record.Stream != nil && record.Stream.MaxAge > 0 && len(record.Messages.Ledgers) > 0
-}
-
 // extension is how a topic calls its Stream.
 type extension struct {
 	topic.Base

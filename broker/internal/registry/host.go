@@ -2,10 +2,11 @@ package registry
 
 import (
 	"context"
-	"slices"
+	"time"
 
 	"github.com/weir/weir/broker/internal/balance"
 	"github.com/weir/weir/broker/internal/errkind"
+	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
@@ -33,9 +34,7 @@ func (r *Registry) Loads() []balance.TopicLoad {
 
 // Release implements balance.Host.
 func (r *Registry) Release(ctx context.Context, namespace string, b metadata.Bundle) (finish func(next metadata.Node)) {
-	topics := slices.DeleteFunc(r.all(), func(t *topic.Topic) bool {
-		return t.Name().Namespace() != namespace || !b.Contains(metadata.Hash(string(t.Name())))
-	})
+	topics := r.within(namespace, b)
 	sched.ForEach(r.env.Sched, topics, maxParallelDrains, func(t *topic.Topic) { t.Drain(ctx) })
 	return func(next metadata.Node) {
 		if next.Name == r.config.Self {
@@ -70,15 +69,40 @@ func (h *topicHost) Wake(t *topic.Topic) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if e, found := h.topics.Get(t.Name()); found {
+		h.awake.Set(t.Name(), e)
 		(*Registry)(h).enqueue(e, nextTick)
 	}
 }
 
 func (h *topicHost) Forget(t *topic.Topic) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	e, _ := h.topics.Delete(t.Name())
-	(*Registry)(h).dequeue(e)
+	r, lowDisk := (*Registry)(h), h.config.LowDisk()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e, _ := r.topics.Delete(t.Name())
+	r.awake.Delete(t.Name())
+	r.dequeue(e)
+	r.stopLingering(e)
 	e.forgotten = true
 	close(e.gone)
+
+	switch {
+	case r.ctx.Err() != nil:
+	case e.leaves != nil:
+		r.unloaded.put(e.leaves)
+		if e.outdated {
+			r.summarize(t.Name(), lowDisk)
+		}
+	case e.ready:
+		r.summarizeStopped(t.Name(), lowDisk, revisitPause)
+	default:
+		r.summarizeStopped(t.Name(), lowDisk, retryPause)
+	}
+}
+
+// summarizeStopped is for a topic that has left no summary. If it is still this node's, it is visited after a pause.
+// The caller holds the lock.
+func (r *Registry) summarizeStopped(name naming.Topic, lowDisk bool, pause time.Duration) {
+	if s := r.summarize(name, lowDisk); s != nil {
+		r.unloaded.postpone(s, r.timeIn(pause))
+	}
 }

@@ -1,17 +1,26 @@
-// Package registry loads a node's topics on first use, keeps them while the node owns them, and calls each when it
-// is due.
+// Package registry loads a node's topics on first use, calls each when it is due, and unloads those that nobody
+// uses. Of an unloaded topic it keeps a summary: when it is next due, and its backlogs.
 //
 // Invariants:
 //   - One Topic at most has a name. The next is loaded only once the former has given up its logs.
 //   - A topic that metadata has deleted or given to another node is stopped.
+//   - A topic is unloaded only if it has no client and nothing that a load would lose. Open waits for that to end
+//     and loads it again. Whoever has kept the old Topic gets a NotOwner error before anything has had an effect.
+//   - A summary is of one incarnation under one epoch. Its backlogs are exact or unknown.
+//   - No timer and no change of one topic leads to a pass over the unloaded ones. A start, a move, a namespace's
+//     policy, a jump of the clock, a disk that gets low and an upgrade do, over those that they concern.
 //   - The registry's lock is never held while calling a topic, so a topic may call back with its own held.
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -34,37 +43,59 @@ type Config struct {
 	Owner func(ctx context.Context, topic string) (balance.Ownership, error)
 	// LowDisk reports whether any store of the cluster is short of space.
 	LowDisk func() bool
+	// CaughtUp, if set, is closed once the replica of metadata is current. No topic is visited before.
+	CaughtUp <-chan struct{}
+	// UnloadAfter is how long a topic stays loaded after its last use. Zero stands for DefaultUnloadAfter.
+	UnloadAfter time.Duration
 }
 
-// Registry has the loaded topics of one node.
+// Registry has the topics of one node.
 type Registry struct {
 	config Config
 	env    *topic.Env
+	began  time.Time
 
 	ctx     context.Context
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
-	mu     sync.RWMutex
-	topics btree.Map[naming.Topic, *entry] // loading, serving or stopping
-	queue  *btree.BTreeG[*entry]           // by due time
-	// maintaining counts the topics whose Maintain is running.
-	maintaining int
+	mu       sync.RWMutex
+	topics   btree.Map[naming.Topic, *entry] // loading, serving or stopping
+	awake    btree.Map[naming.Topic, *entry] // those of them that aren't idle
+	queue    *btree.BTreeG[*entry]           // by due time
+	unloaded summaries
+	// These count the topics that are being maintained or unloaded, those that are being visited, those that stay
+	// after a visit, and those that are being loaded for a client.
+	working, visiting, lingering, clientLoads int
+	// nextVisits is when the next step of visits may start.
+	nextVisits moment
+	// These count since the start.
+	loads, unloads, reviews uint64
 }
 
-// entry is a topic in the registry.
+// entry is a loaded topic in the registry.
 type entry struct {
 	*topic.Topic
 	loaded  chan struct{} // closed when loading has ended, with loadErr set
 	loadErr error
 	gone    chan struct{} // closed when another Topic may take the name
+	// oldestTimes has the times of the messages at which backlogs began when they were last dated.
+	oldestTimes atomic.Pointer[map[int64]time.Time]
 
+	// The registry's lock guards the rest.
 	schedule
+	use
+	// ready says that the load has succeeded, and retired that the topic is being unloaded.
+	ready, retired bool
+	// leaves is the summary of a retired topic, once it has drained. If outdated is set, its due time may be too late.
+	leaves   *summary
+	outdated bool
 }
 
 // New returns a registry that has yet to be started.
 func New(config Config) *Registry {
-	r := &Registry{config: config, env: config.Env}
+	config.UnloadAfter = cmp.Or(config.UnloadAfter, DefaultUnloadAfter)
+	r := &Registry{config: config, env: config.Env, began: config.Env.Sched.Now(), unloaded: newSummaries()}
 	r.queue = btree.NewBTreeGOptions(dueBefore, btree.Options{NoLocks: true})
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r
@@ -74,7 +105,7 @@ func New(config Config) *Registry {
 func (r *Registry) Start() {
 	r.spawn(r.watch)
 	r.spawn(r.runQueue)
-	r.spawn(r.loadUnused)
+	r.spawn(r.visitUnloaded)
 }
 
 func (r *Registry) spawn(task func()) {
@@ -110,6 +141,27 @@ func (r *Registry) Lookup(ctx context.Context, name naming.Topic) (balance.Owner
 // Open returns a topic that this node owns, and loads it if need be. With create, it creates a
 // topic that doesn't exist, where policy allows. It waits while the topic loads or moves.
 func (r *Registry) Open(ctx context.Context, name naming.Topic, create bool) (*topic.Topic, error) {
+	why := forUse
+	if create {
+		why = forUseOrCreation
+	}
+	e, err := r.open(ctx, name, why)
+	if err != nil {
+		return nil, err
+	}
+	return e.Topic, nil
+}
+
+// purpose is why a topic is opened.
+type purpose int
+
+const (
+	forUse purpose = iota
+	forUseOrCreation
+	forVisit
+)
+
+func (r *Registry) open(ctx context.Context, name naming.Topic, why purpose) (*entry, error) {
 	for {
 		owner, err := r.Lookup(ctx, name)
 		if err != nil {
@@ -119,11 +171,11 @@ func (r *Registry) Open(ctx context.Context, name naming.Topic, create bool) (*t
 			return nil, errkind.NotOwner.Errorf("topic %s is served by node %s", name, owner.Node.Name)
 		}
 		r.env.Clock.AwaitCheck(ctx)
-		record, err := r.config.Catalog.FindTopic(ctx, name, create)
+		record, err := r.config.Catalog.FindTopic(ctx, name, why == forUseOrCreation)
 		if err != nil {
 			return nil, err
 		}
-		e, err := r.findOrLoad(record, owner.Epoch)
+		e, err := r.findOrLoad(record, owner.Epoch, why)
 		if err != nil {
 			return nil, err
 		}
@@ -135,8 +187,8 @@ func (r *Registry) Open(ctx context.Context, name naming.Topic, create bool) (*t
 		if err != nil && errkind.Of(err) != errkind.NotOwner && !errors.Is(err, context.DeadlineExceeded) {
 			return nil, err
 		}
-		if r.reconcile(e.Topic) {
-			return e.Topic, nil
+		if r.reconcile(e.Topic) && r.claim(e, why) {
+			return e, nil
 		}
 		if err := r.env.Sched.Wait(ctx, e.gone); err != nil {
 			return nil, err
@@ -144,8 +196,18 @@ func (r *Registry) Open(ctx context.Context, name naming.Topic, create bool) (*t
 	}
 }
 
+// claim reports false if a topic is being unloaded. Otherwise, for a client, it keeps the topic loaded for a while.
+func (r *Registry) claim(e *entry, why purpose) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if why != forVisit {
+		r.markUsed(e)
+	}
+	return !e.retired
+}
+
 // findOrLoad returns the entry under the record's name, or starts to load one.
-func (r *Registry) findOrLoad(record *metadata.Topic, epoch uint64) (*entry, error) {
+func (r *Registry) findOrLoad(record *metadata.Topic, epoch uint64, why purpose) (*entry, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ctx.Err() != nil {
@@ -155,14 +217,37 @@ func (r *Registry) findOrLoad(record *metadata.Topic, epoch uint64) (*entry, err
 	if !found {
 		t := topic.New(r.ctx, r.env, (*topicHost)(r), record, epoch)
 		e = &entry{Topic: t, loaded: make(chan struct{}), gone: make(chan struct{})}
+		e.usedAt, e.visited = r.env.Sched.Now(), true
 		r.topics.Set(t.Name(), e)
+		r.awake.Set(t.Name(), e)
 		r.enqueue(e, nextTick)
-		r.spawn(func() {
-			e.loadErr = t.Load()
-			close(e.loaded)
-		})
+		if why != forVisit {
+			r.clientLoads++
+		}
+		r.spawn(func() { r.load(e, why) })
+	}
+	if why != forVisit {
+		r.markUsed(e)
 	}
 	return e, nil
+}
+
+func (r *Registry) load(e *entry, why purpose) {
+	defer close(e.loaded)
+	e.loadErr = e.Load()
+	if e.loadErr == nil {
+		r.resume(e)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if why != forVisit {
+		r.clientLoads--
+	}
+	if e.loadErr == nil && !e.forgotten {
+		e.ready = true
+		r.loads++
+		r.unloaded.remove(e.Name())
+	}
 }
 
 // Find returns the Topic that has a name, in whatever phase, or nil. It loads nothing.
@@ -193,19 +278,57 @@ func (r *Registry) Loaded() []*topic.Topic {
 
 // watch keeps the loaded topics in step with metadata.
 func (r *Registry) watch() {
-	var seen metadata.Revisions
+	feed := r.env.State.Follow(metadata.TopicSettings)
+	defer feed.Close()
 	for {
 		changed := r.env.MetadataChanged()
-		if now := r.env.State.Revisions(); now.Bundles != seen.Bundles || now.Settings != seen.Settings {
-			seen = now
-			for _, t := range r.all() {
-				r.reconcile(t)
-			}
-		}
+		r.follow(feed.Take())
 		if r.env.Sched.Wait(r.ctx, changed) != nil {
 			return
 		}
 	}
+}
+
+func (r *Registry) follow(changes metadata.Changes) {
+	var concerned []*topic.Topic
+	if changes.Reset {
+		concerned = r.all()
+	}
+	for _, c := range changes.Topics {
+		r.Reconcile(naming.Topic(c.Name))
+	}
+	for _, c := range changes.Namespaces {
+		bundles := metadata.Reassigned(c)
+		if metadata.PoliciesChanged(c) {
+			bundles = c.New.Bundles
+		}
+		concerned = append(concerned, r.within(c.Name, bundles...)...)
+	}
+	for _, t := range concerned {
+		r.reconcile(t)
+	}
+}
+
+// within returns the topics, in whatever phase, that lie in some bundles of a namespace.
+func (r *Registry) within(namespace string, bundles ...metadata.Bundle) (topics []*topic.Topic) {
+	if len(bundles) == 0 {
+		return nil
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, scheme := range [...]string{"non-persistent://", "persistent://"} {
+		r.topics.Ascend(naming.Topic(scheme+namespace+"/"), func(name naming.Topic, e *entry) bool {
+			if !strings.HasPrefix(string(name), scheme) || name.Namespace() != namespace {
+				return false
+			}
+			hash := metadata.Hash(string(name))
+			if slices.ContainsFunc(bundles, func(b metadata.Bundle) bool { return b.Contains(hash) }) {
+				topics = append(topics, e.Topic)
+			}
+			return true
+		})
+	}
+	return topics
 }
 
 // Reconcile brings one topic in step with metadata at once, if it is loaded.
@@ -257,25 +380,13 @@ func (r *Registry) AcceptLoss(ctx context.Context, name naming.Topic, kind metad
 		return nil, err
 	}
 	ref := metadata.LogRef{Topic: record.Name, Incarnation: record.Incarnation, Kind: kind}
-	return r.env.Ledgers.AcceptLoss(ctx, ref, owner.Epoch)
-}
-
-// Totals describes the topics that a node is serving.
-type Totals struct {
-	Topics, Producers, Subscriptions, Consumers int
-	// Backlog sums the unacknowledged messages of the durable subscriptions.
-	Backlog int64
-}
-
-// Totals sums up the topics that this node is serving.
-func (r *Registry) Totals() (totals Totals) {
-	for _, t := range r.Loaded() {
-		usage := t.Usage()
-		totals.Topics++
-		totals.Producers += usage.Producers
-		totals.Subscriptions += usage.Subscriptions
-		totals.Consumers += usage.Consumers
-		totals.Backlog += t.Backlog()
+	losses, err := r.env.Ledgers.AcceptLoss(ctx, ref, owner.Epoch)
+	if len(losses) > 0 { // The backlogs have changed.
+		lowDisk := r.config.LowDisk()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.unloaded.remove(name)
+		r.summarizeStopped(name, lowDisk, revisitPause)
 	}
-	return totals
+	return losses, err
 }

@@ -2,19 +2,16 @@ package registry
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
-	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/topic"
-	"github.com/weir/weir/metadata"
 )
 
 const (
 	// maxParallelMaintenance is how many topics are maintained at once. Each mostly waits for stores or for Raft.
 	maxParallelMaintenance = 256
-	// idleInterval is the longest that a topic goes unchecked, since a jump of the clock moves what is due by age.
+	// idleInterval is the longest that a loaded topic goes without a tick.
 	idleInterval = time.Minute
 )
 
@@ -23,8 +20,9 @@ var nextTick time.Time
 
 // schedule is a topic's place in the queue of due times. The registry's lock guards it.
 type schedule struct {
-	due                            time.Time
-	queued, maintaining, forgotten bool
+	due time.Time
+	// working says that the topic is being maintained or unloaded.
+	queued, working, forgotten bool
 }
 
 func dueBefore(a, b *entry) bool {
@@ -63,10 +61,8 @@ func (r *Registry) takeDue(now time.Time, lowDisk bool) (due []*entry) {
 func (r *Registry) busy() (topics []*topic.Topic) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	for _, e := range r.topics.Scan {
-		if !e.Idle() {
-			topics = append(topics, e.Topic)
-		}
+	for _, e := range r.awake.Scan {
+		topics = append(topics, e.Topic)
 	}
 	return topics
 }
@@ -77,63 +73,83 @@ func (r *Registry) runQueue() {
 	for last := s.Now(); sched.Sleep(r.ctx, s, topic.TickInterval-s.Now().Sub(last)) == nil; {
 		now, lowDisk := s.Now(), r.config.LowDisk()
 		for _, e := range r.takeDue(now, lowDisk) {
-			due := e.Tick(now.Sub(last), lowDisk)
-			r.mu.Lock()
-			if due == 0 && !r.maintain(e, lowDisk) {
-				r.enqueue(e, e.due) // It keeps its place, ahead of those that have had their turn.
-			} else {
-				r.enqueue(e, now.Add(min(due, idleInterval)))
+			if job := r.tick(e, now.Sub(last), lowDisk); job != nil {
+				r.spawn(job)
 			}
-			r.mu.Unlock()
 		}
 		last = now
 	}
 }
 
-// maintain starts a topic's maintenance unless that is running, and reports false if too many others are in the way.
-// The caller holds the lock.
-func (r *Registry) maintain(e *entry, lowDisk bool) bool {
-	if e.maintaining || r.maintaining >= maxParallelMaintenance {
-		return e.maintaining
+// tick ticks a topic and queues it again. It returns the job that the caller must then run, if there is one: the
+// topic's maintenance, or its unloading.
+func (r *Registry) tick(e *entry, elapsed time.Duration, lowDisk bool) (job func()) {
+	due, now := e.Tick(elapsed, lowDisk), r.env.Sched.Now()
+	inUse, messages := e.activity()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if e.forgotten {
+		return nil
 	}
-	e.maintaining = true
-	r.maintaining++
-	r.spawn(func() {
-		e.Maintain(lowDisk)
+	if inUse || messages != e.messages {
+		r.markUsed(e)
+	}
+	e.messages, e.failing = messages, e.failing && due == 0
+	if now.Sub(e.usedAt) > lingerTime {
+		r.stopLingering(e)
+	}
+	if e.Idle() {
+		r.awake.Delete(e.Name())
+	} else {
+		r.awake.Set(e.Name(), e)
+	}
+
+	unloadIn, limit := r.unloadIn(e, now), 0
+	switch failing := e.failing; {
+	case e.working || !e.ready:
+	case unloadIn == 0 && (failing || r.worthUnloading(due)):
+		job, limit = func() { r.unload(e, failing) }, maxParallelDrains
+	case due == 0:
+		job, limit = func() { r.maintain(e, lowDisk) }, maxParallelMaintenance
+	}
+	if job != nil && r.working >= limit {
+		r.enqueue(e, e.due) // It keeps its place, ahead of those that have had their turn.
+		return nil
+	}
+	r.enqueue(e, now.Add(min(due, unloadIn, idleInterval)))
+	if job == nil {
+		return nil
+	}
+	return r.exclusively(e, job)
+}
+
+// activity reports whether a topic is in use, and how many messages have passed since it was loaded.
+func (e *entry) activity() (inUse bool, messages int64) {
+	if !e.Serving() {
+		return false, 0
+	}
+	usage := e.Usage()
+	t := e.Lock()
+	defer t.Unlock()
+	return t.InUse(), usage.In.Messages + usage.Out.Messages
+}
+
+// exclusively returns a job during which the topic gets no other. The caller holds the lock.
+func (r *Registry) exclusively(e *entry, job func()) func() {
+	e.working = true
+	r.working++
+	return func() {
+		job()
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		e.maintaining = false
-		r.maintaining--
-	})
-	return true
-}
-
-// loadUnused loads the topics of this node that nobody uses but whose messages may be due to
-// go, since only a loaded topic knows its cursors.
-func (r *Registry) loadUnused() {
-	s := r.env.Sched
-	for last := nextTick; sched.Sleep(r.ctx, s, 2*topic.TickInterval) == nil; {
-		now, lowDisk := s.Now(), r.config.LowDisk()
-		if !lowDisk && now.Sub(last) < idleInterval {
-			continue
-		}
-		last = now
-		for _, record := range r.env.State.Topics("") {
-			if r.ctx.Err() == nil && r.needsLoad(record, lowDisk) {
-				ctx, cancel := s.WithTimeout(r.ctx, topic.MaintenanceTimeout)
-				_, _ = r.Open(ctx, naming.Topic(record.Name), false) // A load that fails says why in the log.
-				cancel()
-			}
-		}
+		e.working = false
+		r.working--
 	}
 }
 
-func (r *Registry) needsLoad(record *metadata.Topic, lowDisk bool) bool {
-	bundle, _ := r.env.State.BundleOf(record.Name)
-	ownedElsewhere := bundle.Owner != r.config.Self && bundle.Owner != ""
-	if ownedElsewhere || r.Find(naming.Topic(record.Name)) != nil || topic.Held(record) {
-		return false
-	}
-	needs := func(f topic.Feature) bool { return f.NeedsLoad(r.env, record, lowDisk) }
-	return slices.ContainsFunc(r.env.Features, needs)
+func (r *Registry) maintain(e *entry, lowDisk bool) {
+	failed := e.Maintain(lowDisk)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e.failing = failed
 }

@@ -189,7 +189,7 @@ func (s *simulation) checkTrims(metadata.Command, error) {
 // observers is the feature that gives each topic of a node its load. It comes after the real features.
 type observers struct{ node *node }
 
-func (observers) NeedsLoad(*topic.Env, *metadata.Topic, bool) bool { return false }
+func (observers) Due(*topic.Env, *metadata.Topic, bool) time.Duration { return topic.Never }
 
 func (o observers) Extend(t *topic.Topic) topic.Extension {
 	logs := o.node.sim.logs
@@ -209,6 +209,8 @@ type load struct {
 	durableTick int
 	// durablyRemoved is what was removed at that tick.
 	durablyRemoved *removed.Set
+	// configured says that Configure has run, and unloadAsked that an operator is unloading the topic.
+	configured, unloadAsked bool
 }
 
 // isNewest reports whether the load's answers count as promises.

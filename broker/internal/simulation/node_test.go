@@ -63,6 +63,7 @@ func (s *simulation) startNode(p *world.Process) {
 	}
 	n.topics = registry.New(registry.Config{
 		Self: p.Name, Env: env, Catalog: n.catalog, Owner: n.owner, LowDisk: s.lowDisk,
+		UnloadAfter: s.drawUnloadAfter(),
 	})
 	n.topics.Start()
 	s.nodes[p] = n
@@ -191,6 +192,7 @@ func (s *simulation) unload() {
 		defer cancel()
 		s.Reached["unload"]++
 		s.Notef("%s unloads %s", n.Name, l.model.name)
+		l.unloadAsked = true
 		l.topic.Unload(ctx)
 	}, func() {})
 }

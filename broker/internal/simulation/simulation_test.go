@@ -39,7 +39,7 @@ func addPulsarTopic(s *simulation) {
 var rareEvents = slices.Concat(
 	[]string{"version 1", "version 2", "upgrade", "takeover", "power cut inside a write", "idle minutes"},
 	nodeEvents, logEvents, subscriptionEvents, producerEvents, consumerEvents, readerEvents, policyEvents, streamEvents,
-	removedEvents, delayEvents, rewriteEvents,
+	removedEvents, delayEvents, rewriteEvents, unloadingEvents,
 )
 
 func TestSimulation(t *testing.T) { world.RunSeeds(t, simulate, rareEvents) }
@@ -188,5 +188,8 @@ func (s *simulation) idle(d time.Duration) {
 	s.ReplicaLag = time.Second
 	s.Run(d)
 	s.ReplicaLag = lag
+	if d > 2*time.Minute {
+		s.checkBacklogsAreKnown()
+	}
 	move()
 }

@@ -16,8 +16,9 @@ const Never time.Duration = math.MaxInt64
 type Feature interface {
 	// Extend returns the feature's part of a topic that is about to be loaded, or nil if it has none.
 	Extend(t *Topic) Extension
-	// NeedsLoad reports whether a topic that nobody uses should be loaded to be maintained.
-	NeedsLoad(env *Env, record *metadata.Topic, lowDisk bool) bool
+	// Due returns, from metadata alone, a time before which an unloaded topic needs no maintenance by this feature.
+	// Too short a time costs one load, after which Tick tells the true one.
+	Due(env *Env, record *metadata.Topic, lowDisk bool) time.Duration
 }
 
 // An Extension is one feature of one loaded topic. It embeds [Base] and overrides the methods that it needs. If it
@@ -29,6 +30,8 @@ type Extension interface {
 	Load(ctx context.Context) error
 	// Configure runs after Load, and whenever the topic's record or its policies may have changed.
 	Configure(t *Locked, record *metadata.Topic)
+	// InUse reports whether the topic must stay loaded, because a load would not bring back something that matters.
+	InUse(t *Locked) bool
 	// Drain runs before the last commit of a topic that stops gracefully.
 	Drain(t *Locked)
 	// Release runs once when the topic has stopped or failed to load, to give back the memory that is counted.
@@ -107,6 +110,7 @@ type Base struct{}
 
 func (Base) Load(context.Context) error              { return nil }
 func (Base) Configure(*Locked, *metadata.Topic)      {}
+func (Base) InUse(*Locked) bool                      { return false }
 func (Base) Release(*Locked)                         {}
 func (Base) Drain(*Locked)                           {}
 func (Base) Attach(*Locked, *Producer) bool          { return false }

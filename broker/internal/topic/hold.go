@@ -2,21 +2,12 @@ package topic
 
 import (
 	"context"
-	"slices"
 
 	"github.com/weir/weir/broker/internal/naming"
-	"github.com/weir/weir/metadata"
 )
 
 // A loss in a state log may have taken subscriptions with it, and then nothing says which messages
 // are still needed. So the topic is held: no message is removed until an operator releases it.
-
-// Held reports whether a topic keeps all its messages because of a loss in its state log.
-func Held(record *metadata.Topic) bool {
-	// Skip is a recovery's gap, which is recorded in a ledger only once the open one is sealed.
-	return record.State.Skip > 0 ||
-		slices.ContainsFunc(record.State.Ledgers, func(l metadata.Ledger) bool { return len(l.Lost) > 0 })
-}
 
 // HoldNotice tells an operator that a topic is held, and what to do.
 func HoldNotice(name naming.Topic) string {

@@ -287,7 +287,7 @@ func TestTopicIsListedAsHeldBeforeItsStateLedgerIsSealed(t *testing.T) {
 	got(broker.Recover(brokertest.Context(t), s.Config, broker.FirstSurvivor,
 		func(*broker.Inspection) error { return nil }))
 	replica := got(metadata.ReadReplica(filepath.Join(s.Config.DataDir, "metadata")))
-	if record := replica.State.Topic(string(fullName("t"))); !topic.Held(record) {
+	if record := replica.State.Topic(string(fullName("t"))); !record.Held() {
 		t.Errorf("a topic with the state log %+v doesn't count as held", record.State)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -149,13 +150,13 @@ func (t *Topic) endLoad(err error) error {
 }
 
 // Drain prepares a graceful stop: all that was accepted is stored and answered, and the ledgers are sealed, so that
-// the next owner has nothing to recover. The caller must then call Stop.
-func (t *Topic) Drain(ctx context.Context) {
+// the next owner has nothing to recover. It reports whether that has worked. The caller must then call Stop.
+func (t *Topic) Drain(ctx context.Context) (drained bool) {
 	l, moving := t.Lock(), ErrMoving(t.name)
 	if l.phase != serving {
 		l.Unlock()
 		t.Abort(moving)
-		return
+		return false
 	}
 	l.phase, l.stopped = draining, moving
 	l.Unlock()
@@ -171,6 +172,7 @@ func (t *Topic) Drain(ctx context.Context) {
 	if err = errors.Join(err, t.locked.State.Close(ctx, moving)); err != nil {
 		t.Logger().Warn("topic didn't drain; its next owner will recover it", zap.Error(err))
 	}
+	return err == nil
 }
 
 // fail stops a topic whose log is dead, as a rule because another owner has fenced it.
@@ -234,6 +236,20 @@ func (t *Topic) release() {
 func (t *Topic) Unload(ctx context.Context) {
 	t.Drain(ctx)
 	t.Stop(errkind.NotOwner.Errorf("topic %s was unloaded", t.name), metadata.Node{})
+}
+
+// Refuse makes the topic take no new work, so that nothing comes between a check and the Drain that must follow.
+func (l *Locked) Refuse() { l.stopped = ErrMoving(l.topic.name) }
+
+// InUse reports whether the topic has a client, or anything that matters and is only in memory.
+func (l *Locked) InUse() bool {
+	t := l.topic
+	first, end := t.log.Bounds()
+	used := l.Producers.byName.Len() > 0 || len(l.Appends.pending) > 0 || !t.name.Persistent() && first < end
+	for s := range l.Subscriptions.All {
+		used = used || !s.durable || s.clients() > 0
+	}
+	return used || slices.ContainsFunc(t.extensions, func(x Extension) bool { return x.InUse(l) })
 }
 
 // Terminate ends the topic for producers, for ever, and returns the id of its last entry.

@@ -95,7 +95,7 @@ func (l *Locked) markBusy() {
 
 // Maintain runs the extensions' maintenance, and then trims both logs. Each step has its own time limit, so that one
 // that fails or hangs doesn't stop the others.
-func (t *Topic) Maintain(lowDisk bool) {
+func (t *Topic) Maintain(lowDisk bool) (failed bool) {
 	var err error
 	run := func(step func(context.Context) error) {
 		ctx, cancel := t.env.Sched.WithTimeout(t.ctx, MaintenanceTimeout)
@@ -114,6 +114,7 @@ func (t *Topic) Maintain(lowDisk bool) {
 		l.warnedAt = now
 		t.Logger().Warn("can't apply all of retention and the limits; will try again", zap.Error(err))
 	}
+	return err != nil
 }
 
 // recheck has the extensions decide afresh whether they block publishes.

@@ -192,15 +192,19 @@ func (t *Topic) Usage() Usage {
 	return u
 }
 
-// Backlog sums the unacknowledged messages of the durable subscriptions.
-func (t *Topic) Backlog() (messages int64) {
-	l := t.Lock()
-	defer l.Unlock()
-	first, end := t.View().Bounds()
+// Backlog is how many messages a durable subscription has yet to acknowledge, from the sequence First on.
+type Backlog struct {
+	Subscription    string
+	First, Messages int64
+}
+
+// Backlogs returns those of the durable subscriptions, in the order of their names.
+func (l *Locked) Backlogs() (backlogs []Backlog) {
+	first, end := l.topic.View().Bounds()
 	for s := range l.Subscriptions.All {
 		if s.durable {
-			messages += s.backlog(first, end)
+			backlogs = append(backlogs, Backlog{s.name, s.nextUnacked(first), s.backlog(first, end)})
 		}
 	}
-	return messages
+	return backlogs
 }

@@ -37,8 +37,8 @@ func (f *Feature) Extend(t *topic.Topic) topic.Extension {
 	return &extension{feature: f, topic: t}
 }
 
-// NeedsLoad implements topic.Feature.
-func (*Feature) NeedsLoad(*topic.Env, *metadata.Topic, bool) bool { return false }
+// Due implements topic.Feature.
+func (*Feature) Due(*topic.Env, *metadata.Topic, bool) time.Duration { return topic.Never }
 
 // Totals counts what deduplication has done on a node since it started.
 type Totals struct {

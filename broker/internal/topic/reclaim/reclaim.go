@@ -86,11 +86,6 @@ func (f *Feature) Extend(t *topic.Topic) topic.Extension {
 	return &extension{feature: f, topic: t}
 }
 
-// NeedsLoad implements topic.Feature.
-func (f *Feature) NeedsLoad(env *topic.Env, record *metadata.Topic, lowDisk bool) bool {
-	return f.Due(env, record, lowDisk) == 0
-}
-
 // Due implements topic.Feature. Metadata shows what can be merged, but not what is removed. A topic leaves memory
 // within its bound, so only the smaller slack of a low disk calls for another look at that.
 func (f *Feature) Due(env *topic.Env, record *metadata.Topic, lowDisk bool) time.Duration {

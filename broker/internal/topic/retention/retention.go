@@ -36,17 +36,6 @@ func (Feature) Extend(t *topic.Topic) topic.Extension {
 	return &extension{topic: t}
 }
 
-// NeedsLoad implements topic.Feature.
-func (Feature) NeedsLoad(env *topic.Env, record *metadata.Topic, lowDisk bool) bool {
-	if len(record.Messages.Ledgers) == 0 {
-		return false
-	}
-	p, now := env.State.PoliciesOf(record.Name), env.Clock.Now()
-	first := time.Unix(0, record.Messages.Ledgers[0].FirstTime)
-	hasPolicy := p.Retention != nil || p.TTL != nil || p.SizeQuota != nil || p.AgeQuota != nil
-	return lowDisk || hasPolicy || ledger.FromFuture(first, now) || now.Sub(first) >= Default.Age
-}
-
 // extension is retention on one topic.
 type extension struct {
 	topic.Base

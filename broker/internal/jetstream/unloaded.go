@@ -1,0 +1,67 @@
+package jetstream
+
+import (
+	"slices"
+	"time"
+
+	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/registry"
+	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/age"
+	"github.com/weir/weir/metadata"
+)
+
+// Due implements topic.Feature.
+func (*Feature) Due(env *topic.Env, record *metadata.Topic, _ bool) time.Duration {
+	s, ledgers := record.Stream, ledger.List(record.Messages.Ledgers)
+	switch {
+	case s == nil || len(ledgers) == 0:
+		return topic.Never
+	case s.Retention == metadata.KeepWhileWanted,
+		s.MaxMessages > 0 && record.Messages.Next-ledgers[0].FirstSequence > s.MaxMessages,
+		s.MaxBytes > 0 && ledgers.BytesFrom(0) > s.MaxBytes:
+		return 0
+	case s.MaxAge > 0:
+		return age.UntilFirstReaches(env, record, s.MaxAge)
+	}
+	return topic.Never
+}
+
+// InUse keeps a stream loaded for what a load would not bring back: the deadlines and delivery counts of messages
+// that are out, and how long a consumer that expires has been idle.
+func (x *extension) InUse(*topic.Locked) bool {
+	return x.current != nil && slices.ContainsFunc(x.current.consumers(), func(c *consumer) bool {
+		return c.config().IdleLimit > 0 || c.dispatcher.PullInfo().AckPending > 0
+	})
+}
+
+// consumerSequence is the last that a consumer has used.
+type consumerSequence struct {
+	consumer string
+	last     int64
+}
+
+var _ registry.Carrier = (*extension)(nil)
+
+// Carry implements registry.Carrier. Clients see consumer sequences, which the state log doesn't have.
+func (x *extension) Carry(*topic.Locked) any {
+	if x.current == nil {
+		return nil
+	}
+	var sequences []consumerSequence
+	for _, c := range x.current.consumers() {
+		if last := c.dispatcher.PullInfo().DeliveredConsumerSeq; last > 0 {
+			sequences = append(sequences, consumerSequence{c.Name(), last})
+		}
+	}
+	return sequences
+}
+
+// Resume implements registry.Carrier.
+func (x *extension) Resume(t *topic.Locked, carried any) {
+	for _, s := range carried.([]consumerSequence) {
+		if c := consumerOf(t.Subscriptions.Get(s.consumer)); c != nil {
+			c.dispatcher.ResumeConsumerSeq(s.last)
+		}
+	}
+}
