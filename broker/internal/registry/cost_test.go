@@ -1,13 +1,17 @@
 package registry_test
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/weir/weir/broker/internal/brokertest"
 	"github.com/weir/weir/broker/internal/naming"
+	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/metadata"
 )
 
@@ -59,5 +63,42 @@ func TestCreatingAndDeletingATopicCostsTheSameBesideMany(t *testing.T) {
 	t.Logf("a topic's life allocates %d bytes beside 100 topics, and %d beside 10,100", few, many)
 	if many > few*3/2 {
 		t.Error("that grows with the number of topics")
+	}
+}
+
+// This test measures the heap of the whole process, so it doesn't run beside others.
+func TestUnloadedTopicTakesUnder2KiB(t *testing.T) {
+	if testing.Short() {
+		t.Skip("loads thousands of topics")
+	}
+	const perRound = 2000
+	f := startWith(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
+	ctx, keep := brokertest.Context(t), metadata.Policies{Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}}
+	// The first round grows the caches and the tables of loaded topics.
+	heapAfterRound := func(round int) int64 {
+		var group errgroup.Group
+		group.SetLimit(200)
+		for i := range perRound {
+			group.Go(func() error {
+				name := fmt.Sprint(prefix, "topic-", round, "-", i)
+				err := f.Catalog.Create(ctx, naming.Topic(name), 0, nil)
+				err = errors.Join(err, f.Group.Propose(ctx, metadata.UpdatePolicies{Target: name, Set: keep}))
+				return errors.Join(err, f.subscribe(ctx, name, "s", topic.Earliest))
+			})
+		}
+		f.must(group.Wait())
+		f.awaitRest(0)
+		var stats runtime.MemStats
+		runtime.GC() // Pools take two collections to empty.
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := heapAfterRound(0)
+	heapAfterRound(1)
+	each := (heapAfterRound(2) - before) / (2 * perRound)
+	t.Logf("an unloaded topic with a policy and a subscription takes %d bytes", each)
+	if each > 2<<10 {
+		t.Error("that is over 2 KiB")
 	}
 }

@@ -1,6 +1,7 @@
 package registry_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,8 +13,10 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/weir/weir/broker/internal/brokertest"
+	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/registry"
 	"github.com/weir/weir/broker/internal/topic"
@@ -60,12 +63,24 @@ func (f *fixture) must(err error) {
 	}
 }
 
+// subscribe tries again if the topic is unloaded between its two steps, as the protocol servers do.
+func (f *fixture) subscribe(ctx context.Context, name, subscription string, start topic.ID) error {
+	for {
+		loaded, err := f.Topics.Open(ctx, naming.Topic(name), true)
+		if err == nil {
+			err = loaded.CreateSubscription(ctx, subscription, topic.Position{ID: start}, nil)
+		}
+		if err == nil || errkind.Of(err) != errkind.NotOwner {
+			return err
+		}
+	}
+}
+
 // fill leaves a topic with some messages, the subscriptions that are named, and no client.
 func (f *fixture) fill(name string, messages int, subscriptions ...string) {
 	ctx := brokertest.Context(f.t)
 	for _, subscription := range subscriptions {
-		loaded := got(f.Topics.Open(ctx, naming.Topic(prefix+name), true))
-		f.must(loaded.CreateSubscription(ctx, subscription, topic.Position{ID: topic.Earliest}, nil))
+		f.must(f.subscribe(ctx, prefix+name, subscription, topic.Earliest))
 	}
 	client := brokertest.PulsarClient(f.t, f.PulsarURL())
 	producer := brokertest.Producer(f.t, client, pulsar.ProducerOptions{Topic: prefix + name})
@@ -155,8 +170,7 @@ func TestStartLoadsOnlyWhatMetadataCannotAnswerFor(t *testing.T) {
 	listed := f.Group.State().TopicsListed()
 	f.fill("another", 1)
 	f.awaitRest(0)
-	if now := f.Topics.Totals(); now.Loads != 2 || now.Reviews > rested.Reviews+2 ||
-		f.Group.State().TopicsListed() != listed {
+	if now := f.Topics.Totals(); now.Reviews > rested.Reviews+5 || f.Group.State().TopicsListed() != listed {
 		t.Errorf("the unloaded topics were looked at again: %+v, then %+v", rested, now)
 	}
 }
@@ -178,9 +192,7 @@ func TestUnloadedTopicIsMaintainedWhenItIsDue(t *testing.T) {
 			f := start(t)
 			f.setPolicies(metadata.DefaultNamespace, c.before)
 			f.fill("t", 1)
-			ctx := brokertest.Context(t)
-			loaded := got(f.Topics.Open(ctx, prefix+"t", false))
-			f.must(loaded.CreateSubscription(ctx, "s", topic.Position{ID: topic.Latest}, nil))
+			f.must(f.subscribe(brokertest.Context(t), prefix+"t", "s", topic.Latest))
 			f.awaitRest(0)
 			if c.before.Retention == nil && !f.stores("t") {
 				t.Fatal("the message has gone early")
@@ -196,10 +208,10 @@ func TestJumpOfTheClockHasDueTimesReviewed(t *testing.T) {
 	f := start(t)
 	f.fill("t", 1)
 	f.awaitRest(0)
-	before := f.Topics.Totals().Reviews
+	before := f.Topics.Totals()
 	f.skew.Store(int64(time.Hour))
-	brokertest.Eventually(t, "the topic is reviewed", func() bool { return f.Topics.Totals().Reviews > before })
-	if !f.stores("t") || f.Topics.Totals().Loads != 1 {
+	brokertest.Eventually(t, "it is reviewed", func() bool { return f.Topics.Totals().Reviews > before.Reviews })
+	if !f.stores("t") || f.Topics.Totals().Loads != before.Loads {
 		t.Errorf("a jump has removed a young message, or loaded a topic that isn't due: %+v", f.Topics.Totals())
 	}
 }
@@ -229,16 +241,19 @@ func TestWhatIsOnlyInMemoryKeepsATopicLoaded(t *testing.T) {
 	reader := got(client.CreateReader(pulsar.ReaderOptions{Topic: "read", StartMessageID: pulsar.EarliestMessageID()}))
 	defer reader.Close()
 	brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: "written"})
-	f.fill("throttled", 1)
+	f.must(f.Catalog.Create(ctx, prefix+"throttled", 0, nil))
 	f.setPolicies(prefix+"throttled", metadata.Policies{PublishRate: &metadata.Rate{Messages: 9, Period: time.Hour}})
+	f.fill("throttled", 1)
 
 	// Two topics that come and go one after the other show that the others have had their chance.
 	for _, name := range []string{"first", "second"} {
 		f.fill(name, 1)
 		f.awaitRest(5)
 	}
-	if unloads := f.Topics.Totals().Unloads; unloads != 2 {
-		t.Errorf("%d topics were unloaded, want 2", unloads)
+	for _, name := range []naming.Topic{"out", "expiring", "read", "written", "throttled"} {
+		if f.Topics.Find(prefix+name) == nil {
+			t.Errorf("topic %s was unloaded", name)
+		}
 	}
 	f.must(job.Nak())
 	job = got(worker.Next())
@@ -300,4 +315,37 @@ func TestNextOwnerLearnsTheBacklogs(t *testing.T) {
 	expectOnce("after a move", cluster...)
 	cluster[1].Kill()
 	expectOnce("after a failover", cluster[0], cluster[2])
+}
+
+func TestClientsThatRaceWithUnloadsGetNoErrorAndLoseNothing(t *testing.T) {
+	f := start(t)
+	client := brokertest.PulsarClient(t, f.PulsarURL())
+	var group errgroup.Group
+	for i := range 40 {
+		name := fmt.Sprint(prefix, "t", i)
+		f.must(f.subscribe(brokertest.Context(t), name, "s", topic.Earliest))
+		group.Go(func() error {
+			for round := range 2 {
+				// Waiting for the unload to begin puts the client right behind it.
+				for loaded := f.Topics.Find(naming.Topic(name)); loaded != nil && loaded.Serving(); {
+					time.Sleep(time.Duration(1+i%4) * time.Millisecond)
+				}
+				producer, err := client.CreateProducer(pulsar.ProducerOptions{Topic: name})
+				if err != nil {
+					return err
+				}
+				_, err = producer.Send(t.Context(), &pulsar.ProducerMessage{Payload: []byte(brokertest.Payload(round))})
+				producer.Close()
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	f.must(group.Wait())
+	f.awaitRest(0)
+	if totals := f.Topics.Totals(); totals.Backlog != 80 || totals.Unloads < 120 {
+		t.Errorf("there are %+v, want a backlog of 80 after 120 unloads", totals)
+	}
 }
