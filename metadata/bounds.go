@@ -6,7 +6,8 @@ import (
 )
 
 // These limits bound what clients can put into the state. Every node keeps the state in memory and writes it as one
-// snapshot of at most 2 GiB, which is compressed from version 2 on. The space that the limits leave over is for ledger lists.
+// snapshot of at most 2 GiB, which is compressed from version 2 on. The space that the limits leave over is for
+// ledger lists.
 //
 // Only the proposer checks the limits, so replicas agree whatever their settings, and a state that is over a limit
 // still opens. A command is refused only if it adds to what the limit counts.

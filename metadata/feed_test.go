@@ -26,7 +26,7 @@ func (f *follower) catchUp(t *testing.T) {
 	}
 	for _, c := range changes.Topics {
 		if f.topics[c.Name] != c.Old {
-			t.Fatalf("the change of %s starts from %+v, and the one before ended at %+v", c.Name, c.Old, f.topics[c.Name])
+			t.Fatalf("a change of %s starts from %+v, and the last ended at %+v", c.Name, c.Old, f.topics[c.Name])
 		}
 		f.topics[c.Name] = c.New
 		if c.New == nil {

@@ -22,7 +22,7 @@ func TestSweepLooksOnlyAtTopicsThatChangeOrNeedWork(t *testing.T) {
 			synctest.Wait()
 			h, seen := n.sweeper.health(), len(n.sweeper.index.watched)
 			if h.Ledgers != ledgers || h.UnderReplicated != underReplicated || seen != watched {
-				t.Fatalf("%s there are %d ledgers, of which %d lack copies, and %d topics are watched; want %d, %d and %d",
+				t.Fatalf("%s there are %d ledgers, %d that lack copies and %d watched topics; want %d, %d and %d",
 					when, h.Ledgers, h.UnderReplicated, seen, ledgers, underReplicated, watched)
 			}
 		}

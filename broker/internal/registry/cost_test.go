@@ -73,7 +73,7 @@ func TestUnloadedTopicTakesUnder2KiB(t *testing.T) {
 	}
 	const perRound = 2000
 	f := startWith(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
-	ctx, keep := brokertest.Context(t), metadata.Policies{Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}}
+	ctx := brokertest.Context(t)
 	// The first round grows the caches and the tables of loaded topics.
 	heapAfterRound := func(round int) int64 {
 		var group errgroup.Group
@@ -82,7 +82,7 @@ func TestUnloadedTopicTakesUnder2KiB(t *testing.T) {
 			group.Go(func() error {
 				name := fmt.Sprint(prefix, "topic-", round, "-", i)
 				err := f.Catalog.Create(ctx, naming.Topic(name), 0, nil)
-				err = errors.Join(err, f.Group.Propose(ctx, metadata.UpdatePolicies{Target: name, Set: keep}))
+				err = errors.Join(err, f.Group.Propose(ctx, metadata.UpdatePolicies{Target: name, Set: keep(time.Hour)}))
 				return errors.Join(err, f.subscribe(ctx, name, "s", topic.Earliest))
 			})
 		}

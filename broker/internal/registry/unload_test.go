@@ -88,6 +88,10 @@ func (f *fixture) fill(name string, messages int, subscriptions ...string) {
 	producer.Close()
 }
 
+func keep(age time.Duration) metadata.Policies {
+	return metadata.Policies{Retention: &metadata.Retention{Age: age, Bytes: -1}}
+}
+
 func (f *fixture) setPolicies(target string, p metadata.Policies) {
 	f.must(f.Group.Propose(brokertest.Context(f.t), metadata.UpdatePolicies{Target: target, Set: p}))
 }
@@ -106,7 +110,8 @@ func (f *fixture) stores(name string) bool {
 }
 
 func (f *fixture) get(path string) string {
-	response := got(http.Get("http://" + f.Config.HTTPAddr + path))
+	response, err := http.Get("http://" + f.Config.HTTPAddr + path)
+	f.must(err)
 	defer response.Body.Close()
 	return string(got(io.ReadAll(response.Body)))
 }
@@ -144,7 +149,7 @@ func TestUnloadedTopicKeepsItsBacklogVisibleAndComesBack(t *testing.T) {
 
 func TestStartLoadsOnlyWhatMetadataCannotAnswerFor(t *testing.T) {
 	f := start(t)
-	f.setPolicies(metadata.DefaultNamespace, metadata.Policies{Retention: &metadata.Retention{Age: time.Hour, Bytes: -1}})
+	f.setPolicies(metadata.DefaultNamespace, keep(time.Hour))
 	f.fill("subscribed", 3, "s")
 	for i := range 10 {
 		f.fill(fmt.Sprint("retained-", i), 1)
@@ -176,9 +181,6 @@ func TestStartLoadsOnlyWhatMetadataCannotAnswerFor(t *testing.T) {
 }
 
 func TestUnloadedTopicIsMaintainedWhenItIsDue(t *testing.T) {
-	keep := func(age time.Duration) metadata.Policies {
-		return metadata.Policies{Retention: &metadata.Retention{Age: age, Bytes: -1}}
-	}
 	for name, c := range map[string]struct {
 		before metadata.Policies
 		cause  func(*fixture)
@@ -276,7 +278,8 @@ func TestNATSClientDoesNotNoticeUnloads(t *testing.T) {
 		}
 		f.awaitRest(0)
 		message := got(consumer.Next())
-		if m := got(message.Metadata()); m.Sequence.Stream != want || m.Sequence.Consumer != want || m.NumDelivered != 1 {
+		m := got(message.Metadata())
+		if m.Sequence.Stream != want || m.Sequence.Consumer != want || m.NumDelivered != 1 {
 			t.Fatalf("message %d comes as %+v", want, m)
 		}
 		f.must(message.DoubleAck(ctx))
