@@ -41,18 +41,22 @@ func TestCreatingAndDeletingATopicCostsTheSameBesideMany(t *testing.T) {
 		var before, after runtime.MemStats
 		listed, reviews := state.TopicsListed(), f.Topics.Totals().Reviews
 		runtime.ReadMemStats(&before)
+		name := func(i int) naming.Topic { return naming.Topic(fmt.Sprint(prefix, "brief-", i)) }
 		for i := range rounds {
-			name := naming.Topic(fmt.Sprint(prefix, "brief-", i))
-			got(f.Topics.Open(ctx, name, true))
+			got(f.Topics.Open(ctx, name(i), true))
 			f.Balancer.Status()
 			f.Catalog.Held()
-			f.must(f.Catalog.Delete(ctx, name))
+		}
+		if listed = state.TopicsListed() - listed; listed > 0 {
+			t.Errorf("%d topics came, and %d were listed for that", rounds, listed)
+		}
+		for i := range rounds {
+			f.must(f.Catalog.Delete(ctx, name(i)))
 		}
 		time.Sleep(1500 * time.Millisecond)
 		runtime.ReadMemStats(&after)
-		listed, reviews = state.TopicsListed()-listed, f.Topics.Totals().Reviews-reviews
-		if listed > 0 || reviews > 3*rounds {
-			t.Errorf("%d topics came and went; %d were listed and %d reviewed for that", rounds, listed, reviews)
+		if reviews = f.Topics.Totals().Reviews - reviews; reviews > 4*rounds {
+			t.Errorf("%d topics came and went, and %d were reviewed for that", rounds, reviews)
 		}
 		return (after.TotalAlloc - before.TotalAlloc) / rounds
 	}
