@@ -28,10 +28,11 @@ func (*Feature) Due(env *topic.Env, record *metadata.Topic, _ bool) time.Duratio
 }
 
 // InUse keeps a stream loaded for what a load would not bring back: the deadlines and delivery counts of messages
-// that are out, and how long a consumer that expires has been idle.
+// that are out, how long a consumer that expires has been idle, and at version 1 what max_deliver has given up.
 func (x *extension) InUse(*topic.Locked) bool {
 	return x.current != nil && slices.ContainsFunc(x.current.consumers(), func(c *consumer) bool {
-		return c.config().IdleLimit > 0 || c.dispatcher.PullInfo().AckPending > 0
+		unsaved := !c.givenUp.saved && !c.givenUp.sequences.IsEmpty()
+		return unsaved || c.config().IdleLimit > 0 || c.dispatcher.PullInfo().AckPending > 0
 	})
 }
 

@@ -352,3 +352,26 @@ func TestClientsThatRaceWithUnloadsGetNoErrorAndLoseNothing(t *testing.T) {
 		t.Errorf("there are %+v, want a backlog of 80 after 120 unloads", totals)
 	}
 }
+
+func TestMessageThatMaxDeliverGaveUpOutlastsUnloads(t *testing.T) {
+	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
+		f := startWith(t, version)
+		ctx, js := brokertest.Context(t), f.jetStream()
+		stream := got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s", Retention: jetstream.InterestPolicy}))
+		consumer := got(js.CreateConsumer(ctx, "s", jetstream.ConsumerConfig{Durable: "c", MaxDeliver: 1}))
+		got(js.Publish(ctx, "s", []byte("poison")))
+		f.must(got(consumer.Next()).Nak())
+		brokertest.Eventually(t, "it is given up", func() bool { return got(consumer.Info(ctx)).NumAckPending == 0 })
+		staying := 0
+		if f.Group.State().Version() == 1 { // Only memory has it.
+			staying = 1
+		}
+		for _, name := range []string{"first", "second"} {
+			f.fill(name, 1)
+			f.awaitRest(staying)
+		}
+		if held := got(stream.Info(ctx)).State.Msgs; held != 1 {
+			t.Errorf("the stream holds %d messages, want 1", held)
+		}
+	})
+}
