@@ -57,12 +57,12 @@ func (m *metrics) Describe(chan<- *prometheus.Desc) {}
 func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	collectClients(m.server.Clients(), out)
 	collectTopics(m.server, out)
-	collectBacklogs(m.server, out)
 	collectMemory(m.server, out)
 	collectLedgers(m.server, out)
 	collectReclaiming(m.server, out)
 	collectStore(m.server, out)
 	collectCluster(m.server, out)
+	collectBacklogs(m.server, out) // This comes last, since it reads messages, which the others count.
 }
 
 type sink = chan<- prometheus.Metric
