@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
+	"weak"
 
 	"golang.org/x/sync/errgroup"
 
@@ -78,31 +80,45 @@ func TestUnloadedTopicTakesUnder2KiB(t *testing.T) {
 	const perRound = 2000
 	f := startWith(t, func(n *brokertest.Node) { n.Config.MemoryLimit = 16 << 20 })
 	ctx := brokertest.Context(t)
-	// The first round grows the caches and the tables of loaded topics.
-	heapAfterRound := func(round int) int64 {
-		var group errgroup.Group
-		group.SetLimit(200)
-		for i := range perRound {
-			group.Go(func() error {
-				name := fmt.Sprint(prefix, "topic-", round, "-", i)
-				err := f.Catalog.Create(ctx, naming.Topic(name), 0, nil)
-				err = errors.Join(err, f.Group.Propose(ctx, metadata.UpdatePolicies{Target: name, Set: keep(time.Hour)}))
-				return errors.Join(err, f.subscribe(ctx, name, "s", topic.Earliest))
-			})
-		}
-		f.must(group.Wait())
-		f.awaitRest(0)
+	loaded := make([]weak.Pointer[topic.Topic], perRound)
+	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC() // Pools take two collections to empty.
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	before := heapAfterRound(0)
-	heapAfterRound(1)
-	each := (heapAfterRound(2) - before) / (2 * perRound)
-	t.Logf("an unloaded topic with a policy and a subscription takes %d bytes", each)
-	if each > 2<<10 {
-		t.Error("that is over 2 KiB")
+	addTopics := func(round int) {
+		var group errgroup.Group
+		group.SetLimit(200)
+		for i := range perRound {
+			group.Go(func() error {
+				name := naming.Topic(fmt.Sprint(prefix, "topic-", round, "-", i))
+				policy := metadata.UpdatePolicies{Target: string(name), Set: keep(time.Hour)}
+				err := errors.Join(f.Catalog.Create(ctx, name, 0, nil), f.Group.Propose(ctx, policy),
+					f.subscribe(ctx, string(name), "s", topic.Earliest))
+				loaded[i] = weak.Make(f.Topics.Find(name))
+				return err
+			})
+		}
+		f.must(group.Wait())
+		f.awaitRest(0)
+		brokertest.Eventually(t, "nothing refers to the topics that were loaded", func() bool {
+			runtime.GC()
+			return !slices.ContainsFunc(loaded, func(p weak.Pointer[topic.Topic]) bool { return p.Value() != nil })
+		})
 	}
+	addTopics(0) // That grows the caches and the tables of loaded topics.
+	before, each := heap(), int64(0)
+	addTopics(1)
+	addTopics(2)
+	// Raft's log is in memory too, until enough further entries bring a snapshot.
+	brokertest.Eventually(t, "an unloaded topic takes at most 2 KiB", func() bool {
+		each = (heap() - before) / (2 * perRound)
+		for i := 0; each > 2<<10 && i < 500; i++ {
+			f.must(f.Group.Propose(ctx, metadata.CreateNamespace{Name: metadata.DefaultNamespace}))
+		}
+		return each <= 2<<10
+	})
+	t.Logf("an unloaded topic with a policy and a subscription takes %d bytes", each)
 }
