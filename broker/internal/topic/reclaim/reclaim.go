@@ -16,10 +16,15 @@ import (
 	"time"
 
 	"github.com/weir/weir/broker/internal/ledger"
+	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/reclaim/plan"
 	"github.com/weir/weir/metadata"
 )
+
+// lastRemovals is how long a busy topic takes to remove the end of a ledger that was just rolled, and to commit that.
+// The trim waits so long, which frees the ledger a tick sooner.
+const lastRemovals = 200 * time.Millisecond
 
 // Config sets the sizes and times of reclaiming. Zero selects the default that is given in parentheses.
 type Config struct {
@@ -129,6 +134,8 @@ type openLedger struct {
 	removing bool
 	// dueSince is when the plan first called for a roll.
 	dueSince time.Time
+	// fast says that much of the ledger was removed before it could be rolled.
+	fast bool
 }
 
 func (x *extension) Tick(t *topic.Locked, lowDisk bool) time.Duration {
@@ -170,7 +177,8 @@ func (x *extension) checkRoll(s survey) time.Duration {
 		x.open.dueSince = now
 	}
 	open := s.ledgers[last]
-	urgent := x.lowDisk || open.Waited || open.Bytes-open.Live >= 2*s.limits.Slack
+	x.open.fast = open.Bytes-open.Live >= 2*s.limits.Slack
+	urgent := x.lowDisk || open.Waited || x.open.fast
 	if !urgent && now.Sub(x.open.dueSince) < x.feature.config.Patience/2 {
 		return topic.TickInterval
 	}
@@ -181,15 +189,18 @@ func (x *extension) checkRoll(s survey) time.Duration {
 // Maintain rolls early. The trim that follows it can then drop the ledger.
 func (x *extension) Maintain(ctx context.Context) error {
 	t := x.topic.Lock()
-	wanted := x.rollWanted
+	wanted, fast := x.rollWanted, x.open.fast
 	x.rollWanted = false
 	t.Unlock()
 	if !wanted {
 		return nil
 	}
-	err := x.topic.Log().Seal(ctx)
-	if err == nil {
-		x.feature.earlyRolls.Add(1)
+	if err := x.topic.Log().Seal(ctx); err != nil {
+		return err
 	}
-	return err
+	x.feature.earlyRolls.Add(1)
+	if fast {
+		return sched.Sleep(ctx, x.topic.Env().Sched, lastRemovals)
+	}
+	return nil
 }
