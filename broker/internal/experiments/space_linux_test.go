@@ -107,7 +107,8 @@ func TestDiskUse(t *testing.T) {
 
 // TestSparseStreams seals each stream's ledger after every message, as ten idle minutes would.
 func TestSparseStreams(t *testing.T) {
-	r := begin(t, "Streams", "Messages in each", "Ledgers", "Most in one stream", "Live heap", "Merges", "Copied")
+	r := begin(t, "Streams", "Messages in each", "Ledgers", "Most in one stream", "Live heap",
+		"Of that, write cache", "Merges", "Copied")
 	streams, messages := shrunk(1000), 144
 	node := brokertest.Start(t, func(n *brokertest.Node) {
 		n.Hooks.Ledger = func(c *ledger.Config) { c.IdleAfter, c.SweepEvery = time.Millisecond, 50*time.Millisecond }
@@ -131,8 +132,8 @@ func TestSparseStreams(t *testing.T) {
 	runtime.GC()
 	runtime.ReadMemStats(&memory)
 	totals := node.Reclaim.Totals()
-	r.row("%d | %d | %d | %d | %d MiB | %d | %d MiB", streams, messages, ledgers, most, memory.HeapAlloc/miB,
-		totals.Rewrites, totals.CopiedBytes/miB)
+	r.row("%d | %d | %d | %d | %d MiB | %d MiB | %d | %d MiB", streams, messages, ledgers, most, memory.HeapAlloc/miB,
+		node.Store.Stats().WriteCacheBytes/miB, totals.Rewrites, totals.CopiedBytes/miB)
 }
 
 // TestPublishDuringRewrite purges 60% of each of three streams of 200 MiB, and publishes 500 messages a second to the
