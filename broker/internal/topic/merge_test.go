@@ -8,7 +8,7 @@ import (
 )
 
 // publishSparsely stores the messages numbered [from, to), each in a ledger of its own.
-func (s site) publishSparsely(name string, from, to int) {
+func (s testNode) publishSparsely(name string, from, to int) {
 	for i := from; i < to; i++ {
 		s.publish(name, i, i+1)
 		s.seal(name)
@@ -16,7 +16,7 @@ func (s site) publishSparsely(name string, from, to int) {
 }
 
 func TestHeldTopicIsMergedOnlyOnceItIsReleased(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	s.subscribe("t", "lost", marked)
 	s.damage(marked["mark"])
 	s.acceptStateLoss("t")
@@ -32,7 +32,7 @@ func TestHeldTopicIsMergedOnlyOnceItIsReleased(t *testing.T) {
 }
 
 func TestUnreadableLedgerHoldsUpNoLaterMerge(t *testing.T) {
-	s := startSite(t)
+	s := startNode(t)
 	s.publishSparsely("t", 1000, 1001)
 	s.damage(brokertest.Payload(1000))
 	s.publishSparsely("t", 0, 15)

@@ -23,8 +23,8 @@ const (
 	slack = 128 * kiB
 )
 
-// site is a node that reclaims at a small scale.
-type site struct {
+// testNode is a node that reclaims at a small scale.
+type testNode struct {
 	*brokertest.Node
 	t *testing.T
 }
@@ -33,9 +33,9 @@ func smallScale(n *brokertest.Node) {
 	n.Hooks.Reclaim = func(c *reclaim.Config) { c.Slack, c.Patience = slack, 2*time.Second }
 }
 
-func start(t *testing.T, options ...brokertest.Option) site {
+func start(t *testing.T, options ...brokertest.Option) testNode {
 	t.Parallel()
-	return site{brokertest.Start(t, append([]brokertest.Option{smallScale}, options...)...), t}
+	return testNode{brokertest.Start(t, append([]brokertest.Option{smallScale}, options...)...), t}
 }
 
 // got fails the test with a panic, whose trace shows the call.
@@ -46,36 +46,37 @@ func got[T any](value T, err error) T {
 	return value
 }
 
-func (s site) ok(err error) {
+func (s testNode) must(err error) {
 	s.t.Helper()
 	if err != nil {
 		s.t.Fatal(err)
 	}
 }
 
-func (s site) open(name string) *topic.Topic {
+func (s testNode) open(name string) *topic.Topic {
 	return got(s.Topics.Open(brokertest.Context(s.t), got(naming.ParseTopic(name)), true))
 }
 
-func (s site) record(name string) *metadata.Topic {
+func (s testNode) record(name string) *metadata.Topic {
 	return s.Group.State().Topic(string(got(naming.ParseTopic(name))))
 }
 
-func (s site) setPolicies(name string, p metadata.Policies) {
-	s.ok(s.Group.Propose(brokertest.Context(s.t), metadata.UpdatePolicies{Target: string(s.open(name).Name()), Set: p}))
+func (s testNode) setPolicies(name string, p metadata.Policies) {
+	update := metadata.UpdatePolicies{Target: string(s.open(name).Name()), Set: p}
+	s.must(s.Group.Propose(brokertest.Context(s.t), update))
 }
 
-func (s site) ledgers(name string) ledger.List { return s.open(name).Stored().Ledgers() }
+func (s testNode) ledgers(name string) ledger.List { return s.open(name).Stored().Ledgers() }
 
-// awaitAtMost waits until a topic's messages take at most twice the live bytes, plus the slack.
-func (s site) awaitAtMost(name string, live int64) {
+// waitForAtMost waits until a topic's messages take at most twice the live bytes, plus the slack.
+func (s testNode) waitForAtMost(name string, live int64) {
 	s.t.Helper()
 	brokertest.Eventually(s.t, fmt.Sprint(name, " takes at most twice ", live, " bytes"), func() bool {
 		return s.ledgers(name).BytesFrom(0) <= 2*live+slack
 	})
 }
 
-func (s site) jetStream() jetstream.JetStream {
+func (s testNode) jetStream() jetstream.JetStream {
 	conn := got(nats.Connect(s.NATSURL(), nats.Timeout(brokertest.Patience), nats.NoReconnect()))
 	s.t.Cleanup(conn.Close)
 	return got(jetstream.New(conn))
@@ -88,7 +89,7 @@ func payload(i, size int) []byte {
 }
 
 // publish sends the messages numbered [from, to) without waiting for each, so that they share entries.
-func (s site) publish(js jetstream.JetStream, subject string, from, to int, size func(i int) int) {
+func (s testNode) publish(js jetstream.JetStream, subject string, from, to int, size func(i int) int) {
 	var futures []jetstream.PubAckFuture
 	for i := from; i < to; i++ {
 		future := got(js.PublishAsync(subject, payload(i, size(i)), jetstream.WithStallWait(brokertest.Patience)))
@@ -106,7 +107,7 @@ func (s site) publish(js jetstream.JetStream, subject string, from, to int, size
 func ofSize(size int) func(int) int { return func(int) int { return size } }
 
 // work takes count jobs from a work queue, acknowledges all but those that fail, and deletes its consumer.
-func (s site) work(stream jetstream.Stream, count int, fails func(i int) bool) {
+func (s testNode) work(stream jetstream.Stream, count int, fails func(i int) bool) {
 	ctx := brokertest.Context(s.t)
 	consumer := got(stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: "worker", MaxDeliver: 1, MaxAckPending: -1,
@@ -119,15 +120,15 @@ func (s site) work(stream jetstream.Stream, count int, fails func(i int) bool) {
 		if fails(int(got(job.Metadata()).Sequence.Stream) - 1) {
 			left++
 		} else {
-			s.ok(job.Ack())
+			s.must(job.Ack())
 		}
 	}
 	brokertest.Eventually(s.t, "the acks have arrived", func() bool { return got(stream.Info(ctx)).State.Msgs == left })
-	s.ok(stream.DeleteConsumer(ctx, "worker"))
+	s.must(stream.DeleteConsumer(ctx, "worker"))
 }
 
 // expectStream fails unless a new consumer gets just the messages with these numbers, each whole.
-func (s site) expectStream(name string, numbers []int, size func(i int) int) {
+func (s testNode) expectStream(name string, numbers []int, size func(i int) int) {
 	s.t.Helper()
 	ctx := brokertest.Context(s.t)
 	stream := got(s.jetStream().Stream(ctx, name))
@@ -144,7 +145,7 @@ func (s site) expectStream(name string, numbers []int, size func(i int) int) {
 			s.t.Fatalf("got %.20q at sequence %d, want message %d", m.Data(), sequence, i)
 		}
 	}
-	s.ok(stream.DeleteConsumer(ctx, "check"))
+	s.must(stream.DeleteConsumer(ctx, "check"))
 }
 
 func numbers(from, to, step int) (all []int) {

@@ -30,7 +30,7 @@ func TestCappedStreamsTakeTwiceTheirCapAtMost(t *testing.T) {
 		s.publish(js, name, 0, count, ofSize(2*kiB))
 	}
 	for i := range streams {
-		s.awaitAtMost(fmt.Sprint("s", i), limit)
+		s.waitForAtMost(fmt.Sprint("s", i), limit)
 	}
 	if totals := s.Reclaim.Totals(); totals.CopiedBytes > 2*streams*limit || totals.FreedBytes == 0 {
 		t.Errorf("reclaiming has the totals %+v", totals)
@@ -72,19 +72,19 @@ func TestBusyStreamIsRolledAndTrimmedButNotCopied(t *testing.T) {
 func TestFailedJobPinsOnlyItselfThroughAFailover(t *testing.T) {
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, smallScale)
-	s := site{cluster[0], t}
+	s := testNode{cluster[0], t}
 	s.Own("persistent://public/default/jobs")
 	js := s.jetStream()
 	stream := got(js.CreateStream(brokertest.Context(t),
 		jetstream.StreamConfig{Name: "jobs", Retention: jetstream.WorkQueuePolicy}))
 	s.publish(js, "jobs", 0, 1000, ofSize(2*kiB))
 	s.work(stream, 1000, func(i int) bool { return i == 3 })
-	s.awaitAtMost("jobs", 2*kiB)
+	s.waitForAtMost("jobs", 2*kiB)
 	for _, n := range cluster {
 		brokertest.Eventually(t, "each store drops the rest", func() bool { return n.Store.Stats().LiveBytes < miB })
 	}
 	s.Kill()
-	s = site{cluster[1], t}
+	s = testNode{cluster[1], t}
 	brokertest.Eventually(t, "the queue has a new owner", func() bool {
 		bundle, _ := s.Group.State().BundleOf(s.record("jobs").Name)
 		return bundle.Owner != "n1"
@@ -106,7 +106,7 @@ func TestHolesWaitForVersion2(t *testing.T) {
 		t.Errorf("at version 1 reclaiming has the totals %+v", totals)
 	}
 	brokertest.Cluster{s.Node}.Upgrade()
-	s.awaitAtMost("jobs", 2*kiB)
+	s.waitForAtMost("jobs", 2*kiB)
 	s.Restart()
 	s.expectStream("jobs", []int{0}, ofSize(2*kiB))
 }
@@ -116,7 +116,7 @@ func TestSizesDecideAndNotCounts(t *testing.T) {
 	size := func(i int) int { return map[bool]int{true: 40 * kiB, false: 20}[i%20 == 7] }
 	isLarge := func(i int) bool { return size(i) > kiB }
 	isTiny := func(i int) bool { return !isLarge(i) }
-	fill := func(s site, fails func(int) bool) {
+	fill := func(s testNode, fails func(int) bool) {
 		js := s.jetStream()
 		stream := got(js.CreateStream(brokertest.Context(s.t),
 			jetstream.StreamConfig{Name: "jobs", Retention: jetstream.WorkQueuePolicy}))
@@ -126,7 +126,7 @@ func TestSizesDecideAndNotCounts(t *testing.T) {
 	t.Run("a few large messages go", func(t *testing.T) {
 		s := start(t)
 		fill(s, isTiny)
-		s.awaitAtMost("jobs", count*50)
+		s.waitForAtMost("jobs", count*50)
 		s.Restart()
 		s.expectStream("jobs", slices.DeleteFunc(numbers(0, count, 1), isLarge), size)
 	})
@@ -164,11 +164,11 @@ func TestBothProtocolsReadAStrippedBatch(t *testing.T) {
 			producer.SendAsync(ctx, &pulsar.ProducerMessage{Key: fmt.Sprint(i), Payload: data},
 				func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 		}
-		s.ok(producer.FlushWithCtx(ctx))
+		s.must(producer.FlushWithCtx(ctx))
 		s.work(stream, count, survives)
 	}
 	for name := range sent {
-		s.awaitAtMost(name, 16*kiB)
+		s.waitForAtMost(name, 16*kiB)
 	}
 	s.Restart()
 	for name, sent := range sent {
@@ -236,7 +236,7 @@ func TestLedgersOfTheFirstReleaseAreMergedWithoutAClient(t *testing.T) {
 }
 
 // send stores the messages numbered [from, to) through Pulsar's client, each in an entry of its own.
-func (s site) send(name string, from, to int, size func(i int) int) {
+func (s testNode) send(name string, from, to int, size func(i int) int) {
 	client := brokertest.PulsarClient(s.t, s.PulsarURL())
 	defer client.Close()
 	ctx := brokertest.Context(s.t)
@@ -245,7 +245,7 @@ func (s site) send(name string, from, to int, size func(i int) int) {
 		producer.SendAsync(ctx, &pulsar.ProducerMessage{Payload: payload(i, size(i))},
 			func(pulsar.MessageID, *pulsar.ProducerMessage, error) {})
 	}
-	s.ok(producer.FlushWithCtx(ctx))
+	s.must(producer.FlushWithCtx(ctx))
 }
 
 func TestRetentionBySizeCutsWithinALedger(t *testing.T) {
@@ -258,12 +258,12 @@ func TestRetentionBySizeCutsWithinALedger(t *testing.T) {
 			s := start(t)
 			s.send("t", 0, count, size)
 			s.setPolicies("t", metadata.Policies{Retention: &metadata.Retention{Age: -1, Bytes: limit}})
-			s.awaitAtMost("t", limit)
+			s.waitForAtMost("t", limit)
 			s.send("t", count, count+30, ofSize(100*kiB))
-			s.awaitAtMost("t", limit)
+			s.waitForAtMost("t", limit)
 			s.Restart()
 			var kept int
-			s.ok(s.open("t").View().Scan(brokertest.Context(t), 0, count+30, func(e entry.Entry) { kept += len(e) }))
+			s.must(s.open("t").View().Scan(brokertest.Context(t), 0, count+30, func(e entry.Entry) { kept += len(e) }))
 			if kept < limit {
 				t.Errorf("a retention of %d bytes keeps %d", limit, kept)
 			}
@@ -282,7 +282,7 @@ func TestRetentionByAgeCutsWithinAMergedLedger(t *testing.T) {
 	var skew atomic.Int64
 	s := start(t, withClock(&skew))
 	at := func(hours int) {
-		s.ok(s.Close())
+		s.must(s.Close())
 		skew.Store(int64(time.Duration(hours) * time.Hour))
 		s.Restart()
 	}
@@ -323,7 +323,7 @@ func TestIdleTopicIsDueOnlyWhenItsPolicyIs(t *testing.T) {
 	}
 	for name, test := range tests {
 		if test.backlog {
-			s.ok(s.open(name).CreateSubscription(brokertest.Context(t), "s", topic.Position{ID: topic.Earliest}, nil))
+			s.must(s.open(name).CreateSubscription(brokertest.Context(t), "s", topic.Position{ID: topic.Earliest}, nil))
 		}
 		s.send(name, 0, 3, ofSize(0))
 		s.setPolicies(name, test.policies)
