@@ -132,7 +132,8 @@ func getStats(r *request, t *topic.Topic) (any, error) {
 		stats.Blocked = s.Blocked.Error()
 	}
 	// Programs watch a work queue's backlog under the name of the subscription that the first release kept for it.
-	if record := t.Record(); record != nil && record.Stream != nil && record.Stream.Retention == metadata.KeepUntilDone {
+	record := t.Record()
+	if record != nil && record.Stream != nil && record.Stream.Retention == metadata.KeepUntilDone {
 		s.Subscriptions = append(s.Subscriptions, topic.SubscriptionStats{
 			Name: jetstream.QueueName, Durable: true, Floor: s.First, Position: s.First,
 			Backlog: s.Messages, BacklogBytes: s.StoredBytes,

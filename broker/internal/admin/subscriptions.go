@@ -139,8 +139,7 @@ func (r *request) eachSubscription(t *topic.Topic, change func(name string) erro
 	for _, name := range durableSubscriptions(t) {
 		// Pass over one that has just gone.
 		err := change(name)
-		kind := errkind.Of(err)
-		if err != nil && kind != errkind.SubscriptionNotFound && kind != errkind.InvalidRequest {
+		if err != nil && errkind.Of(err) != errkind.SubscriptionNotFound {
 			return err
 		}
 	}

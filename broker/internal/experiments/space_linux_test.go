@@ -15,31 +15,31 @@ import (
 	"github.com/weir/weir/broker/internal/naming"
 )
 
-// streamClient is a stock NATS client that fills streams.
-type streamClient struct {
+// spaceClient is a stock NATS client that fills streams.
+type spaceClient struct {
 	jetstream.JetStream
 	t *testing.T
 	// refused counts the publishes that had to be sent again.
 	refused atomic.Int64
 }
 
-func newStreamClient(t *testing.T, url string) *streamClient {
+func newStreamClient(t *testing.T, url string) *spaceClient {
 	conn, err := nats.Connect(url)
 	must(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
 	must(t, err)
-	return &streamClient{JetStream: js, t: t}
+	return &spaceClient{JetStream: js, t: t}
 }
 
-func (c *streamClient) create(config jetstream.StreamConfig) jetstream.Stream {
+func (c *spaceClient) create(config jetstream.StreamConfig) jetstream.Stream {
 	stream, err := c.CreateStream(c.t.Context(), config)
 	must(c.t, err)
 	return stream
 }
 
 // fill publishes count messages to the streams s0, s1 and so on in turn, 128 at a time.
-func (c *streamClient) fill(streams, count, size int) {
+func (c *spaceClient) fill(streams, count, size int) {
 	data := make([]byte, size)
 	each(c.t, count, 128, func(i int) (err error) {
 		for began := time.Now(); time.Since(began) < brokertest.Patience; time.Sleep(100 * time.Millisecond) {
@@ -57,14 +57,14 @@ func TestDiskUse(t *testing.T) {
 	r := begin(t, "Workload", "Took", "Publishes refused", "Peak on disk", "30 s later", "Of that, journal",
 		"Ledgers hold", "Copied")
 	const size = 16 * kiB
-	for name, workload := range map[string]func(*streamClient){
-		"8 streams capped at 1 MiB, 200 MiB through each": func(c *streamClient) {
+	for name, workload := range map[string]func(*spaceClient){
+		"8 streams capped at 1 MiB, 200 MiB through each": func(c *spaceClient) {
 			for i := range 8 {
 				c.create(jetstream.StreamConfig{Name: fmt.Sprint("s", i), MaxBytes: miB})
 			}
 			c.fill(8, shrunk(8*200*miB/size), size)
 		},
-		"A work queue with one failed job before 80 MiB": func(c *streamClient) {
+		"A work queue with one failed job before 80 MiB": func(c *spaceClient) {
 			stream := c.create(jetstream.StreamConfig{Name: "s0", Retention: jetstream.WorkQueuePolicy})
 			count := shrunk(80*miB/size) + 1
 			c.fill(1, count, size)

@@ -13,6 +13,7 @@ import (
 	"github.com/weir/weir/broker/internal/statelog"
 	"github.com/weir/weir/broker/internal/strictjson"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/records"
 	"github.com/weir/weir/cursor"
 	"github.com/weir/weir/metadata"
 )
@@ -166,17 +167,17 @@ func (c *consumer) recordName() string {
 func (x *extension) Encode(c *statelog.Commit, snapshot bool) func() {
 	q := &x.queue
 	if q.dropped {
-		c.Add(topic.RemovalRecord, QueueName, nil)
+		c.Add(records.Removal, QueueName, nil)
 		q.dropped = false
 	}
 	if q.done != nil {
 		delta := q.done.TakeDelta()
 		if snapshot || !q.saved {
-			c.Add(topic.SubscriptionRecord, QueueName, statelog.JSON(subscriptionFields{Stream: q.stream}))
+			c.Add(records.Subscription, QueueName, statelog.JSON(subscriptionFields{Stream: q.stream}))
 			delta, q.saved = q.done.Snapshot(), true
 		}
 		if delta != nil {
-			c.Add(topic.CursorRecord, QueueName, delta)
+			c.Add(records.Cursor, QueueName, delta)
 		}
 	}
 	if snapshot { // It may come during the load, before there are consumers.
@@ -207,17 +208,17 @@ func (x *extension) Apply(kind statelog.Kind, name string, data []byte) error {
 		}
 		return x.restored[name].apply(data)
 	case name != QueueName:
-	case kind == topic.SubscriptionRecord:
+	case kind == records.Subscription:
 		var fields subscriptionFields
 		err := strictjson.Unmarshal(data, &fields)
 		q.stream, q.saved = fields.Stream, true
 		return err
-	case kind == topic.CursorRecord:
+	case kind == records.Cursor:
 		if q.done == nil {
 			q.done = cursor.New(0)
 		}
 		return q.done.Apply(data)
-	case kind == topic.RemovalRecord:
+	case kind == records.Removal:
 		*q = queueRecord{}
 		return nil
 	}

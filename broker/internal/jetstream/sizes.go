@@ -10,7 +10,6 @@ import (
 	"github.com/weir/weir/broker/internal/ledger"
 	"github.com/weir/weir/broker/internal/topic"
 	"github.com/weir/weir/broker/internal/topic/removed"
-	"github.com/weir/weir/metadata"
 )
 
 // maxSpans bounds what a stream remembers of its sizes. Past it, neighbours are merged until about half are left.
@@ -147,7 +146,7 @@ func (s *lockedStream) estimateSizes() sizes {
 	// The log may have confirmed entries that the topic has yet to answer. The ledgers count some of those.
 	var counted int64
 	for _, l := range ledgers {
-		estimate.add(span{l.FirstSequence, l.EndSequence, storedMessages(l), l.Bytes})
+		estimate.add(span{l.FirstSequence, l.EndSequence, ledger.StoredMessages(l), l.Bytes})
 		if estimate.rough == 0 && len(estimate.spans) > 0 {
 			estimate.rough = l.EndSequence
 		}
@@ -160,10 +159,6 @@ func (s *lockedStream) estimateSizes() sizes {
 		}
 	}
 	return estimate
-}
-
-func storedMessages(l metadata.Ledger) int64 {
-	return ledger.FilledEnd(l) - l.FirstSequence
 }
 
 // readSizes reads the sizes from a topic's start up to a sequence.

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTheIDOfALostMessageCanBeUsedAgain(t *testing.T) {
-	s := startSite(t, func(n *brokertest.Node) {
+	s := startNode(t, func(n *brokertest.Node) {
 		n.Hooks.MessageIDs = msgid.Limits{Guaranteed: 10, Most: 10, SaveBytes: 1}
 	})
 	got(s.jetStream().CreateStream(brokertest.Context(t), jetstream.StreamConfig{Name: "s"}))

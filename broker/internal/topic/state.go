@@ -6,13 +6,8 @@ import (
 	"github.com/weir/weir/broker/internal/statelog"
 )
 
-// The kinds of record that the topic itself writes.
-const (
-	topicRecord        statelog.Kind = 'f' // the persistent state, as JSON
-	SubscriptionRecord statelog.Kind = 's' // the named subscription's settings, as JSON
-	CursorRecord       statelog.Kind = 'c' // a snapshot or a delta of the named subscription's cursor
-	RemovalRecord      statelog.Kind = 'r' // the named subscription is gone
-)
+// topicRecord is the persistent state, as JSON.
+const topicRecord statelog.Kind = 'f'
 
 // persistentState is the section for what the state log keeps about the topic as a whole.
 type persistentState struct {

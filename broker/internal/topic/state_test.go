@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/records"
 	"github.com/weir/weir/cursor"
 )
 
@@ -45,25 +46,25 @@ func TestUnknownFieldsAreRefusedByName(t *testing.T) {
 		}
 	}
 
-	if err := l.Subscriptions.Apply(SubscriptionRecord, "s", []byte(`{"filter":"x"}`)); err != nil {
+	if err := l.Subscriptions.Apply(records.Subscription, "s", []byte(`{"filter":"x"}`)); err != nil {
 		t.Fatal(err)
 	}
-	l.Subscriptions.byName.Set("s", &Subscription{Extra: l.Subscriptions.restored["s"].extra})
+	l.Subscriptions.byName.Set("s", &Subscription{Extra: l.Subscriptions.Restored["s"].Extra})
 	if err := l.checkExtras(); err == nil || !strings.Contains(err.Error(), `"filter"`) {
 		t.Errorf("a subscription's unknown field gave %v", err)
 	}
 }
 
 func FuzzSubscriptionRecord(f *testing.F) {
-	f.Add(byte(CursorRecord), cursor.New(7).Snapshot())
-	f.Add(byte(SubscriptionRecord), []byte(`{"properties":{"a":"b"},"stream":1}`))
+	f.Add(byte(records.Cursor), cursor.New(7).Snapshot())
+	f.Add(byte(records.Subscription), []byte(`{"properties":{"a":"b"},"stream":1}`))
 	f.Fuzz(func(t *testing.T, kind byte, data []byte) {
 		var section Subscriptions
 		if section.Apply(statelog.Kind(kind), "s", data) != nil {
 			return
 		}
-		if s := section.restored["s"]; s != nil && s.cursor.Floor() < 0 {
-			t.Errorf("the floor is %d", s.cursor.Floor())
+		if s := section.Restored["s"]; s != nil && s.Cursor.Floor() < 0 {
+			t.Errorf("the floor is %d", s.Cursor.Floor())
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/statelog"
 	"github.com/weir/weir/broker/internal/topic/meter"
+	"github.com/weir/weir/broker/internal/topic/records"
 	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/cursor"
 	"github.com/weir/weir/dispatcher"
@@ -23,7 +24,7 @@ type Subscription struct {
 
 	topic    *Locked
 	name     string
-	settings subscriptionSettings
+	settings records.Settings
 	cursor   *cursor.Cursor
 
 	durable bool

@@ -10,6 +10,7 @@ import (
 	"github.com/weir/weir/broker/internal/errkind"
 	"github.com/weir/weir/broker/internal/naming"
 	"github.com/weir/weir/broker/internal/statelog"
+	"github.com/weir/weir/broker/internal/topic/records"
 	"github.com/weir/weir/broker/internal/topic/throttle"
 	"github.com/weir/weir/cursor"
 )
@@ -28,25 +29,8 @@ type Subscriptions struct {
 	// unsavedRemovals counts those that are gone from memory but could return after a crash.
 	unsavedRemovals int
 
-	// restored has what the state log has given, until the topic adopts it. afterLoss says that commits have been
-	// lost since the last snapshot.
-	restored  map[string]*restoredSubscription
-	afterLoss bool
-}
-
-// subscriptionSettings are what the state log keeps of a subscription besides its cursor.
-type subscriptionSettings struct {
-	Properties map[string]string `json:"properties,omitempty"`
-}
-
-type restoredSubscription struct {
-	settings    subscriptionSettings
-	extra       statelog.Extra
-	hasSettings bool
-	cursor      *cursor.Cursor
-	// predatesLoss says that it existed before commits were lost, with floorBeforeLoss.
-	predatesLoss    bool
-	floorBeforeLoss int64
+	// Replay has what the state log has given, until the topic adopts it.
+	records.Replay
 }
 
 // Get returns the subscription of that name, or nil.
@@ -157,7 +141,7 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 	changed, removals := ss.changed, len(ss.removed)
 	// Removals come first, since a name may have been taken again.
 	for _, name := range ss.removed {
-		c.Add(RemovalRecord, name, nil)
+		c.Add(records.Removal, name, nil)
 	}
 	ss.changed, ss.removed = nil, nil
 	if snapshot {
@@ -169,11 +153,11 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 		switch delta := s.cursor.TakeDelta(); {
 		case ss.Get(s.name) != s:
 		case snapshot || !s.saved:
-			c.Add(SubscriptionRecord, s.name, s.Extra.EncodeWith(s.settings))
-			c.Add(CursorRecord, s.name, s.cursor.Snapshot())
+			c.Add(records.Subscription, s.name, s.Extra.EncodeWith(s.settings))
+			c.Add(records.Cursor, s.name, s.cursor.Snapshot())
 			s.saved = true
 		case delta != nil:
-			c.Add(CursorRecord, s.name, delta)
+			c.Add(records.Cursor, s.name, delta)
 		}
 	}
 	// Once the commit is durable, trimming may go up to what it says.
@@ -185,67 +169,25 @@ func (ss *Subscriptions) Encode(c *statelog.Commit, snapshot bool) func() {
 	}
 }
 
-// Apply implements statelog.Section.
-func (ss *Subscriptions) Apply(kind statelog.Kind, name string, data []byte) error {
-	switch kind {
-	case SubscriptionRecord:
-		s := ss.restoredAs(name)
-		s.settings, s.hasSettings = subscriptionSettings{}, true
-		return s.extra.DecodeWith(data, &s.settings, "properties")
-	case CursorRecord:
-		return ss.restoredAs(name).cursor.Apply(data)
-	case RemovalRecord:
-		delete(ss.restored, name)
-		return nil
-	}
-	return statelog.ErrUnknownKind
-}
-
-// restoredAs makes up a subscription that it hasn't met. Trimming drops whole ledgers, so a log may
-// begin with deltas from before its snapshot.
-func (ss *Subscriptions) restoredAs(name string) *restoredSubscription {
-	if ss.restored == nil {
-		ss.restored = map[string]*restoredSubscription{}
-	}
-	if ss.restored[name] == nil {
-		ss.restored[name] = &restoredSubscription{cursor: cursor.New(0)}
-	}
-	return ss.restored[name]
-}
-
-// Reset implements statelog.Section.
-func (ss *Subscriptions) Reset() { ss.restored, ss.afterLoss = nil, false }
-
-// Lost implements statelog.Section. The lost commits may have rewound a subscription, or deleted it and made another
-// of its name. So no acknowledgement from before them is kept. Each later record of a cursor has its whole floor,
-// and a cursor without one goes back to the first message.
-func (ss *Subscriptions) Lost() {
-	ss.afterLoss = true
-	for _, s := range ss.restored {
-		s.predatesLoss, s.floorBeforeLoss = true, max(s.floorBeforeLoss, s.cursor.Floor())
-		s.cursor = cursor.New(0)
-	}
-}
-
 func (ss *Subscriptions) adoptRestored() {
 	t := ss.topic.topic
 	first, _ := t.View().Bounds()
-	for _, name := range slices.Sorted(maps.Keys(ss.restored)) {
-		r := ss.restored[name]
+	for _, name := range slices.Sorted(maps.Keys(ss.Restored)) {
+		r := ss.Restored[name]
 		switch {
-		case ss.afterLoss && !r.hasSettings:
+		case ss.AfterLoss && !r.HasSettings:
 			t.Logger().Warn("a subscription's settings are lost, so it is a Pulsar subscription without properties; "+
 				"if it was another protocol's consumer, delete the subscription and create the consumer again",
 				zap.String("subscription", name))
-		case r.predatesLoss:
+		case r.PredatesLoss:
 			t.Logger().Warn("a subscription may have lost a change of its settings, "+
 				"and may get acknowledged messages again", zap.String("subscription", name),
-				zap.Int64("floorBeforeLoss", r.floorBeforeLoss), zap.Int64("floor", r.cursor.Floor()))
+				zap.Int64("floorBeforeLoss", r.FloorBeforeLoss), zap.Int64("floor", r.Cursor.Floor()))
 		}
 		// A stored cursor may lie below the log, if a recovery skipped sequences or a loss rewound it.
-		r.cursor.AckBelow(first)
-		s := ss.insert(name, r.cursor, true)
-		s.settings, s.Extra, s.saved = r.settings, r.extra, true
+		r.Cursor.AckBelow(first)
+		s := ss.insert(name, r.Cursor, true)
+		s.settings, s.Extra, s.saved = r.Settings, r.Extra, true
 	}
 	ss.Reset()
 }

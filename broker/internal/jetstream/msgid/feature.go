@@ -3,6 +3,7 @@ package msgid
 import (
 	"cmp"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -43,8 +44,8 @@ func (f *Feature) Extend(t *topic.Topic) topic.Extension {
 	return x
 }
 
-// NeedsLoad implements topic.Feature.
-func (*Feature) NeedsLoad(*topic.Env, *metadata.Topic, bool) bool { return false }
+// Due implements topic.Feature.
+func (*Feature) Due(*topic.Env, *metadata.Topic, bool) time.Duration { return topic.Never }
 
 // Remembered returns how many ids the node has in memory.
 func (f *Feature) Remembered() int64 { return f.remembered.Load() }

@@ -19,8 +19,8 @@ type Feature struct {
 // Extend implements topic.Feature.
 func (f *Feature) Extend(t *topic.Topic) topic.Extension { return &extension{feature: f, topic: t} }
 
-// NeedsLoad implements topic.Feature. A delayed message waits for a consumer, and that loads its topic.
-func (*Feature) NeedsLoad(*topic.Env, *metadata.Topic, bool) bool { return false }
+// Due implements topic.Feature. A delayed message waits for a consumer, and that loads its topic.
+func (*Feature) Due(*topic.Env, *metadata.Topic, bool) time.Duration { return topic.Never }
 
 // extension is the [dispatcher.DelayIndex] of one topic. The topic's lock guards it.
 type extension struct {
