@@ -12,8 +12,9 @@ import (
 // topicIndex finds topics without a pass over all of them. Like usage, it is derived from the tables.
 type topicIndex struct {
 	// placed has each namespace's topics in the order of their hashes, so that a bundle is a range.
-	placed map[string]*btree.BTreeG[placedTopic]
-	held   map[string]struct{}
+	placed   map[string]*btree.BTreeG[placedTopic]
+	held     map[string]struct{}
+	subjects subjectIndex
 }
 
 type placedTopic struct {
@@ -26,11 +27,14 @@ func placedBefore(a, b placedTopic) bool {
 }
 
 func newTopicIndex() topicIndex {
-	return topicIndex{placed: map[string]*btree.BTreeG[placedTopic]{}, held: map[string]struct{}{}}
+	return topicIndex{
+		placed: map[string]*btree.BTreeG[placedTopic]{}, held: map[string]struct{}{}, subjects: newSubjectIndex(),
+	}
 }
 
 // replace follows the change of one record. Nil stands for a topic that doesn't exist.
 func (x topicIndex) replace(name string, old, next *Topic) {
+	x.subjects.replace(name, old.stream(), next.stream())
 	if next != nil && next.Held() {
 		x.held[name] = struct{}{}
 	} else {

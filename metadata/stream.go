@@ -2,7 +2,6 @@ package metadata
 
 import (
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 )
@@ -86,20 +85,15 @@ func SubjectsOverlap(a, b string) bool {
 func (s *State) Streams() []*Topic {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.streams()
-}
-
-func (s *State) streams() []*Topic {
 	return sortByName(s.topicsWhere(func(t *Topic) bool { return t.Stream != nil }))
 }
 
 func (s *State) checkOverlap(topic string, subjects []string) error {
-	for _, other := range s.streams() {
-		for _, taken := range other.Stream.Subjects {
-			overlaps := func(wanted string) bool { return SubjectsOverlap(taken, wanted) }
-			if other.Name != topic && slices.ContainsFunc(subjects, overlaps) {
+	for _, wanted := range subjects {
+		for taken := range s.index.subjects.overlapping(wanted) {
+			if taken.topic != topic {
 				return reject(Overlap, "subjects overlap with an existing stream: %s captures %.300s",
-					other.Stream.Name, taken)
+					s.topics[taken.topic].Stream.Name, strings.TrimSuffix(taken.tokens, "."))
 			}
 		}
 	}

@@ -32,10 +32,10 @@ func (c *call) findStreams(limit int) (page, []string, error) {
 	if err := decode(c.body, &request); err != nil {
 		return page{}, nil, err
 	}
-	current, err := c.server.catchUp(c.ctx)
+	err := c.server.catchUp(c.ctx)
 	overlaps := func(own string) bool { return metadata.SubjectsOverlap(own, request.Subject) }
 	var names []string
-	for _, s := range current.streams {
+	for _, s := range c.server.index.all() {
 		if request.Subject == "" || slices.ContainsFunc(s.Subjects, overlaps) {
 			names = append(names, s.Name)
 		}

@@ -157,7 +157,7 @@ func (c *conn) mayPublish(m *wire.Message) bool {
 	// JetStream's callers need not wait for their timeout. Others would take any answer for success.
 	if isPull {
 		c.sendStatus(m.Reply, forbidden)
-	} else if isAPI || right == auth.Produce && c.server.index.Load().capturing(m.Subject) != nil {
+	} else if isAPI || right == auth.Produce && c.server.index.capturing(m.Subject) != nil {
 		c.sendAnswer(m.Reply, fmt.Appendf(nil, `{"error":{"code":403,"description":%s}}`, mustJSON(err.Error())))
 	}
 	return false

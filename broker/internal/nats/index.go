@@ -2,7 +2,11 @@ package nats
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/weir/weir/broker/internal/cluster"
 	"github.com/weir/weir/broker/internal/peer"
@@ -18,43 +22,101 @@ const (
 	startTimeout = 30 * time.Second
 )
 
-// streamIndex lists the streams in one state of metadata. It never changes, so publishes read it
-// without a lock. A new index also tells the stream queues that owners may have changed.
+// streamIndex follows the streams of the local replica of metadata, one change at a time.
 type streamIndex struct {
-	revisions metadata.Revisions
-	streams   []*metadata.Stream // in the order of their names
-	captures  *subject.Tree[*metadata.Stream]
+	state *metadata.State
+	feed  *metadata.Feed
+	// generation rises whenever streams or their owners may have changed, which outdates the routes of the stream
+	// queues. It is never 0 after the first refresh.
+	generation atomic.Uint64
+
+	refreshing sync.Mutex
+	revisions  metadata.Revisions
+
+	mu       sync.RWMutex
+	streams  btree.Map[string, *metadata.Stream] // by topic
+	captures subject.Tree[*metadata.Stream]
 }
 
-// refresh brings the index up to the local replica of metadata.
-func (srv *Server) refresh() *streamIndex {
-	srv.refreshing.Lock()
-	defer srv.refreshing.Unlock()
-	state := srv.config.Group.State()
-	old, next := srv.index.Load(), &streamIndex{revisions: state.Revisions()}
-	next.revisions.Catalog = 0 // a new topic concerns no stream
-	switch {
-	case old != nil && old.revisions == next.revisions:
-		return old
-	case old != nil && old.revisions.Settings == next.revisions.Settings:
-		next.streams, next.captures = old.streams, old.captures
-	default:
-		next.captures = new(subject.Tree[*metadata.Stream])
-		for _, record := range state.Streams() {
-			next.streams = append(next.streams, record.Stream)
-			for _, filter := range record.Stream.Subjects {
-				next.captures.Add(filter, record.Stream)
+func newStreamIndex(state *metadata.State) *streamIndex {
+	x := &streamIndex{state: state, feed: state.Follow(metadata.TopicStreams)}
+	x.refresh()
+	return x
+}
+
+// refresh brings the index up to the replica.
+func (x *streamIndex) refresh() {
+	x.refreshing.Lock()
+	defer x.refreshing.Unlock()
+	revisions := x.state.Revisions()
+	revisions.Catalog = 0 // a new topic concerns no stream
+	if revisions == x.revisions && x.generation.Load() > 0 {
+		return
+	}
+	x.revisions = revisions
+	x.apply(x.feed.Take())
+	x.generation.Add(1)
+}
+
+func (x *streamIndex) apply(changes metadata.Changes) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if changes.Reset {
+		x.streams.Clear()
+		x.captures = subject.Tree[*metadata.Stream]{}
+	}
+	for _, record := range changes.All {
+		x.add(record)
+	}
+	for _, change := range changes.Topics {
+		if old, found := x.streams.Delete(change.Name); found {
+			for _, filter := range old.Subjects {
+				x.captures.Remove(filter, old)
 			}
 		}
+		x.add(change.New)
 	}
-	srv.index.Store(next)
-	return next
 }
 
-// catchUp returns an index with every change that was committed before the call.
-func (srv *Server) catchUp(ctx context.Context) (*streamIndex, error) {
+func (x *streamIndex) add(record *metadata.Topic) {
+	if record == nil || record.Stream == nil {
+		return
+	}
+	x.streams.Set(record.Name, record.Stream)
+	for _, filter := range record.Stream.Subjects {
+		x.captures.Add(filter, record.Stream)
+	}
+}
+
+// capturing returns the stream that captures a subject, or nil.
+func (x *streamIndex) capturing(s []byte) *metadata.Stream {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	var space [1]*metadata.Stream // subjects don't overlap
+	if found := x.captures.AppendMatches(space[:0], s); len(found) > 0 {
+		return found[0]
+	}
+	return nil
+}
+
+func (x *streamIndex) count() int {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.streams.Len()
+}
+
+// all returns the streams in the order of their names.
+func (x *streamIndex) all() []*metadata.Stream {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return x.streams.Values()
+}
+
+// catchUp gives the index every change that was committed before the call.
+func (srv *Server) catchUp(ctx context.Context) error {
 	err := srv.config.Group.Sync(ctx)
-	return srv.refresh(), err
+	srv.index.refresh()
+	return err
 }
 
 // catchUpAtStart catches up once after the start, for the publishes that streamOf holds until then.
@@ -62,49 +124,37 @@ func (srv *Server) catchUpAtStart() {
 	defer close(srv.caughtUp)
 	ctx, cancel := context.WithTimeout(srv.ctx, startTimeout)
 	defer cancel()
-	_, _ = srv.catchUp(ctx) // after a failure the index follows when it can
+	_ = srv.catchUp(ctx) // after a failure the index follows when it can
 }
 
 // streamOf returns the stream that captures a subject, or nil. If it finds none, the index may be stale. So it
 // waits and looks again while the node is starting, or if another node, whose replica may be ahead, found a stream.
 func (srv *Server) streamOf(s []byte, foundElsewhere bool) *metadata.Stream {
-	asked := srv.index.Load()
-	if stream := asked.capturing(s); stream != nil {
+	asked := srv.index.generation.Load()
+	if stream := srv.index.capturing(s); stream != nil {
 		return stream
 	}
 	<-srv.caughtUp
 	if foundElsewhere {
 		ctx, cancel := context.WithTimeout(srv.ctx, holdLimit)
 		defer cancel()
-		_, _ = srv.catchUp(ctx) // after a failure the answer is 503, which is true
+		_ = srv.catchUp(ctx) // after a failure the answer is 503, which is true
 	}
-	if current := srv.index.Load(); current != asked {
-		return current.capturing(s)
-	}
-	return nil
-}
-
-// capturing returns the stream that captures a subject, or nil.
-func (i *streamIndex) capturing(s []byte) *metadata.Stream {
-	var space [1]*metadata.Stream // subjects don't overlap
-	if found := i.captures.AppendMatches(space[:0], s); len(found) > 0 {
-		return found[0]
+	if srv.index.generation.Load() != asked {
+		return srv.index.capturing(s)
 	}
 	return nil
 }
 
 // syncPeers follows a change to a stream, so that every node that answers captures the right subjects.
 func (srv *Server) syncPeers(ctx context.Context) {
-	srv.refresh()
+	srv.index.refresh()
 	srv.syncer.Sync(ctx, srv.config.Cluster.Others()...)
 }
 
 func (srv *Server) answerPeers() {
 	peers := srv.config.Cluster.Peers
-	srv.syncer = cluster.NewSyncer(peers, catchUpMethod, syncTimeout, func(ctx context.Context) error {
-		_, err := srv.catchUp(ctx)
-		return err
-	})
+	srv.syncer = cluster.NewSyncer(peers, catchUpMethod, syncTimeout, srv.catchUp)
 	describe := func(ctx context.Context, _ string, names []string) (map[string]streamInfo, error) {
 		ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 		defer cancel()

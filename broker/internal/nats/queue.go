@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"weak"
 
 	"go.uber.org/zap"
 
@@ -59,11 +60,13 @@ type streamQueue struct {
 	ackPrefix []byte // of the JSON that acknowledges a publish
 	waiting   *requestList
 
-	// The cached route is valid while index is the server's current index. If forwarder is nil, the stream is
-	// served here.
-	index     *streamIndex
-	forwarder *forwarder
-	topic     *jetstream.Stream // nil until a request needs it
+	// The cached route is valid while the index has this generation. If forwarder is nil, the stream is served here.
+	generation uint64
+	forwarder  *forwarder
+	// topic is nil until a request needs it. Between flushes only lastTopic refers to it, so that an idle queue keeps
+	// no unloaded stream in memory.
+	topic     *jetstream.Stream
+	lastTopic weak.Pointer[jetstream.Stream]
 
 	// Requests wait for a stream until holdUntil. After that they get refusal, until refuseUntil.
 	holdUntil   time.Time
@@ -117,7 +120,7 @@ func (c *conn) queueFor(stream string) *streamQueue {
 		if err != nil {
 			return nil
 		}
-		if len(c.queues.byStream) == 0 || len(c.queues.byStream) > len(c.server.index.Load().streams)+spareQueues {
+		if len(c.queues.byStream) == 0 || len(c.queues.byStream) > c.server.index.count()+spareQueues {
 			c.flushAndWait() // a new queue could overtake what the old one has forwarded
 			c.queues.byStream = map[string]*streamQueue{}
 		}
@@ -132,7 +135,9 @@ func (c *conn) queueFor(stream string) *streamQueue {
 // flush empties the queues. It waits while a stream moves, loads or has no memory to spare.
 func (c *conn) flush() {
 	for _, q := range c.queues.busy {
+		q.topic = q.lastTopic.Value()
 		c.serveQueue(q, q.waiting.all)
+		q.topic = nil
 		clear(q.waiting.all)
 		q.waiting.all = q.waiting.all[:0]
 		requestLists.Put(q.waiting)
@@ -158,11 +163,16 @@ func (c *conn) serveQueue(q *streamQueue, todo []request) {
 			c.fail(q, todo, q.refusal)
 			return
 		}
+		wasOpen := q.topic != nil
 		count, err := c.attempt(q, todo)
 		if isRefusal(err) {
 			c.fail(q, todo[:count], err)
 		} else if err != nil {
-			c.hold(q, err)
+			q.forgetTopic()
+			q.generation = 0
+			if !wasOpen { // Otherwise it may only have been unloaded, which is no reason to wait.
+				c.hold(q, err)
+			}
 			continue
 		}
 		todo, q.refusal, q.holdUntil = todo[count:], nil, time.Time{}
@@ -171,7 +181,6 @@ func (c *conn) serveQueue(q *streamQueue, todo []request) {
 
 // hold waits a moment for a stream that can't be reached, or gives up on it.
 func (c *conn) hold(q *streamQueue, cause error) {
-	q.index = nil
 	isolated := errors.Is(cause, balance.ErrIsolated)
 	if isolated {
 		c.out.Close(0) // the client will try another node
@@ -182,6 +191,10 @@ func (c *conn) hold(q *streamQueue, cause error) {
 	}
 	time.Sleep(retryPause)
 }
+
+func (q *streamQueue) forgetTopic() { q.topic, q.lastTopic = nil, weak.Pointer[jetstream.Stream]{} }
+
+func (q *streamQueue) lostForwarder() bool { return q.forwarder != nil && q.forwarder.isDead() }
 
 // deadline starts the clock of the request at the head of the queue, unless it is running.
 func (q *streamQueue) deadline() time.Time {
@@ -194,11 +207,11 @@ func (q *streamQueue) deadline() time.Time {
 // attempt serves or forwards as many of the first requests as go together. After an error none has
 // had any effect: a refusal is the answer to all of them, and anything else is worth another attempt.
 func (c *conn) attempt(q *streamQueue, todo []request) (count int, err error) {
-	if current := c.server.index.Load(); q.index != current || q.forwarder != nil && q.forwarder.isDead() {
+	if current := c.server.index.generation.Load(); q.generation != current || q.lostForwarder() {
 		if err := c.findOwner(q); err != nil {
 			return 1, err
 		}
-		q.index = current
+		q.generation = current
 	}
 	switch {
 	case q.forwarder != nil:
@@ -211,6 +224,7 @@ func (c *conn) attempt(q *streamQueue, todo []request) (count int, err error) {
 		if q.topic, err = c.server.config.Streams.Open(ctx, q.name); err != nil {
 			return 1, err
 		}
+		q.lastTopic = weak.Make(q.topic)
 	}
 	switch todo[0].kind {
 	case publishRequest:
@@ -236,7 +250,8 @@ func (c *conn) findOwner(q *streamQueue) error {
 	if q.forwarder != nil && q.forwarder != next {
 		q.forwarder.waitReceived() // what the former owner passes on must not be overtaken
 	}
-	q.forwarder, q.topic = next, nil
+	q.forwarder = next
+	q.forgetTopic()
 	return nil
 }
 

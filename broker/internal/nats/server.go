@@ -64,9 +64,8 @@ type Server struct {
 	maxPending int64
 	lastConnID atomic.Uint64
 
-	index      atomic.Pointer[streamIndex]
-	refreshing sync.Mutex
-	syncer     cluster.Syncer
+	index  *streamIndex
+	syncer cluster.Syncer
 	// caughtUp is closed once the index has caught up after the start, or startTimeout has passed.
 	caughtUp chan struct{}
 	// relaying counts the requests of other nodes that were passed on and await an answer.
@@ -92,7 +91,7 @@ func Start(config Config) *Server {
 		dialled:    map[string]bool{},
 	}
 	srv.ctx, srv.cancel = context.WithCancel(context.Background())
-	srv.refresh()
+	srv.index = newStreamIndex(config.Group.State())
 	srv.answerPeers()
 	srv.workers.Go(func() { srv.accept(config.Listener, client) })
 	srv.workers.Go(func() { srv.accept(srv.peerPort, unknownPeer) })
@@ -115,6 +114,7 @@ func (srv *Server) Close() {
 		srv.workers.Go(func() { c.out.Close(linger) })
 	}
 	srv.workers.Wait()
+	srv.index.feed.Close()
 }
 
 // Stats describes the server at one moment.
@@ -166,7 +166,7 @@ func (srv *Server) watch() {
 	defer ticker.Stop()
 	for urls := srv.connectURLs(); ; {
 		changed := srv.config.Group.Changed()
-		srv.refresh()
+		srv.index.refresh()
 		select {
 		case <-changed:
 		case <-ticker.C:

@@ -49,14 +49,14 @@ func TestCreatingAndDeletingATopicCostsTheSameBesideMany(t *testing.T) {
 			f.Balancer.Status()
 			f.Catalog.Held()
 		}
-		if listed = state.TopicsListed() - listed; listed > 0 {
-			t.Errorf("%d topics came, and %d were listed for that", rounds, listed)
-		}
 		for i := range rounds {
 			f.must(f.Catalog.Delete(ctx, name(i)))
 		}
 		time.Sleep(1500 * time.Millisecond)
 		runtime.ReadMemStats(&after)
+		if listed = state.TopicsListed() - listed; listed > 0 {
+			t.Errorf("%d topics came and went, and %d were listed for that", rounds, listed)
+		}
 		if reviews = f.Topics.Totals().Reviews - reviews; reviews > 4*rounds {
 			t.Errorf("%d topics came and went, and %d were reviewed for that", rounds, reviews)
 		}
