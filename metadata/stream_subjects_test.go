@@ -46,8 +46,8 @@ func TestSubjectIndexFindsExactlyTheOverlappingFilters(t *testing.T) {
 func TestCreatingAndDeletingAStreamCostsTheSameBesideMany(t *testing.T) {
 	s := NewState()
 	create := func(name string) CreateStream {
-		subjects := []string{name + ".>", "events.*." + name}
-		return CreateStream{Topic: "persistent://public/default/" + name, Config: StreamConfig{Name: name, Subjects: subjects}}
+		config := StreamConfig{Name: name, Subjects: []string{name + ".>", "events.*." + name}}
+		return CreateStream{Topic: "persistent://public/default/" + name, Config: config}
 	}
 	apply := func(c Command) {
 		if err := s.Apply(c); err != nil {

@@ -36,7 +36,7 @@ func TestClientsShareTheLinksBetweenNodes(t *testing.T) {
 		r.equal("stored", must(r.js.Stream(r.Context(), fmt.Sprint("s", i))).CachedInfo().State.Msgs, 3*clientsPerNode)
 	}
 	for i, node := range cluster {
-		// There is one link to each other node and one from it. The first node also has the client that made the streams.
+		// There is one link to each other node and one from it. The first node has one more client.
 		r.eventually("sockets beside the clients'", func() any { return node.Sockets.Open() - clientsPerNode },
 			[]int{5, 4, 4}[i])
 	}

@@ -15,7 +15,7 @@ import (
 const (
 	// sharedSince is the cluster version from which raw streams share connections.
 	sharedSince = 2
-	// streamWindow is how much of one stream the receiving node holds unread. Beyond it only that stream's writer waits.
+	// streamWindow is how much of one stream the receiving node holds unread. Then its writer waits.
 	streamWindow = 256 << 10
 	// A shared connection is pinged every pingEvery, and closed if a ping takes longer than pingTimeout.
 	pingEvery   = time.Second
