@@ -194,7 +194,7 @@ func (tr *traffic) verify(client pulsar.Client) {
 func tuned(change func(*balance.Config)) brokertest.Option {
 	return func(n *brokertest.Node) {
 		n.Hooks.Balance = func(c *balance.Config) {
-			c.Tuning.CPU, c.Tuning.Silence = func() float64 { return 0 }, 2*brokertest.Patience
+			c.Tuning.CPU, c.Tuning.Silence = func() float64 { return 0 }, 2*brokertest.Timeout
 			change(c)
 		}
 	}

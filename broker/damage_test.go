@@ -142,7 +142,7 @@ func TestStreamGoesOnAfterADamagedLastWrite(t *testing.T) {
 				t.Errorf("the stream has %d messages, and %d are pending; want 5", held, pending)
 			}
 			for i := range 5 {
-				message := must(worker.Next(jetstream.FetchMaxWait(brokertest.Patience)))
+				message := must(worker.Next(jetstream.FetchMaxWait(brokertest.Timeout)))
 				sequence := must(message.Metadata()).Sequence.Stream
 				if string(message.Data()) != brokertest.Payload(i) || sequence == lost {
 					t.Fatalf("message %d is %q, at sequence %d", i, message.Data(), sequence)

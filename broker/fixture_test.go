@@ -54,7 +54,7 @@ func fixtureConsumer(t *testing.T, client pulsar.Client, topic, subscription str
 }
 
 func fixtureJetStream(t *testing.T, n *brokertest.Node) jetstream.JetStream {
-	conn := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Patience), nats.NoReconnect()))
+	conn := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Timeout), nats.NoReconnect()))
 	t.Cleanup(conn.Close)
 	return must(jetstream.New(conn))
 }

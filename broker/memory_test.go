@@ -91,7 +91,7 @@ func TestTinyPublishesInFlightCountForWhatTheyTake(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	disks[n].Delay(brokertest.Patience)
+	disks[n].Delay(brokertest.Timeout)
 	before, l := liveHeap(), loaded.Lock()
 	var b message.Builder
 	for range count {
@@ -157,7 +157,7 @@ func TestCompressedBatchesForManyReadersAreUnpackedInTurn(t *testing.T) {
 			if err != nil {
 				return 0, err
 			}
-			m, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Patience))
+			m, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Timeout))
 			if err != nil {
 				return 0, err
 			}
@@ -226,7 +226,7 @@ func TestLargeNATSMessagesWaitForMemoryAndASlowOneGivesWay(t *testing.T) {
 	}
 	expect := func(count int) {
 		for range count {
-			if m, err := messages.NextMsg(brokertest.Patience); err != nil || !bytes.Equal(m.Data, payload) {
+			if m, err := messages.NextMsg(brokertest.Timeout); err != nil || !bytes.Equal(m.Data, payload) {
 				t.Fatalf("a message is missing or changed: %v", err)
 			}
 		}

@@ -89,7 +89,7 @@ func TestClusterOverTLSSaysSoEverywhere(t *testing.T) {
 	}
 	// A client that only knows nats:// learns from INFO that it must use TLS.
 	conn, err := nats.Connect("nats://"+first.Config.NATSAddr, nats.Token(brokertest.As("admin")()),
-		nats.Timeout(brokertest.Patience),
+		nats.Timeout(brokertest.Timeout),
 		func(o *nats.Options) error { o.TLSConfig = certificate.Trust; return nil })
 	if err != nil || !conn.TLSRequired() || !strings.HasPrefix(first.NATSURL(), "tls://") {
 		t.Fatal(first.NATSURL(), err)
@@ -111,7 +111,7 @@ func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
 	old, fresh := brokertest.NewCertificate(t), brokertest.NewCertificate(t)
 	n := brokertest.Start(t, old.Serve)
 	open := must(nats.Connect(n.NATSURL(), nats.Secure(old.Trust), nats.NoReconnect(),
-		nats.Timeout(brokertest.Patience)))
+		nats.Timeout(brokertest.Timeout)))
 	defer open.Close()
 	serves := func(addr string, c brokertest.Certificate) bool {
 		conn, err := tls.Dial("tcp", addr, c.Trust)
@@ -139,8 +139,8 @@ func TestCertificateIsReloadedOnlyWhenWhole(t *testing.T) {
 	brokertest.Eventually(t, "the new certificate is served", func() bool {
 		return serves(n.Config.PulsarAddr, fresh) && serves(n.Config.HTTPAddr, fresh)
 	})
-	later, err := nats.Connect(n.NATSURL(), nats.Secure(fresh.Trust), nats.Timeout(brokertest.Patience))
-	if err = errors.Join(err, open.FlushTimeout(brokertest.Patience)); err != nil {
+	later, err := nats.Connect(n.NATSURL(), nats.Secure(fresh.Trust), nats.Timeout(brokertest.Timeout))
+	if err = errors.Join(err, open.FlushTimeout(brokertest.Timeout)); err != nil {
 		t.Fatal(err)
 	}
 	later.Close()
@@ -154,7 +154,7 @@ func exchange(t *testing.T, addr string, input []byte) string {
 		return ""
 	}
 	defer socket.Close()
-	_ = socket.SetDeadline(time.Now().Add(brokertest.Patience))
+	_ = socket.SetDeadline(time.Now().Add(brokertest.Timeout))
 	_, _ = socket.Write(input)
 	answer, err := io.ReadAll(socket)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -167,7 +167,7 @@ func TestConnectionsAreLimited(t *testing.T) {
 	n := brokertest.Start(t, func(n *brokertest.Node) {
 		n.Hooks.Limits = func(l *gate.Limits) { l.Messaging, l.HTTP = 1, 1 }
 	})
-	holder := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Patience)))
+	holder := must(nats.Connect(n.NATSURL(), nats.Timeout(brokertest.Timeout)))
 	defer holder.Close()
 	client := &http.Client{Transport: &http.Transport{}}
 	response, err := client.Get(n.HTTPURL() + "/healthz")

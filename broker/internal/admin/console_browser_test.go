@@ -29,7 +29,7 @@ func openTab(t *testing.T) tab {
 	}
 	// The sandbox needs rights that containers lack, and the only page is the test's own.
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.NoSandbox,
-		chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(brokertest.Patience))
+		chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(brokertest.Timeout))
 	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, closeTab := chromedp.NewContext(ctx)
 	messages, done := chromedp.Console(ctx), make(chan struct{})
@@ -51,7 +51,7 @@ func openTab(t *testing.T) tab {
 
 func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.ctx, brokertest.Patience)
+	ctx, cancel := context.WithTimeout(b.ctx, brokertest.Timeout)
 	defer cancel()
 	if err := chromedp.Do(ctx, steps...); err != nil {
 		b.t.Fatal(err)

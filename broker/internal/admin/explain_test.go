@@ -127,7 +127,7 @@ func TestExplainJetStreamConsumer(t *testing.T) {
 		must(js.Publish(ctx, "t", nil))
 	}
 	r.explains("no consumer", "no JetStream client is pulling")
-	must(consumer.Fetch(5, jetstream.FetchMaxWait(brokertest.Patience)))
+	must(consumer.Fetch(5, jetstream.FetchMaxWait(brokertest.Timeout)))
 	r.explains("unacknowledged cap", "max_ack_pending, with 2 messages")
 }
 

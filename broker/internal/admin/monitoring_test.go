@@ -55,7 +55,7 @@ func TestSeriesDoNotGrowWithUse(t *testing.T) {
 	client := must(nats.Connect(r.NATSURL()))
 	defer client.Close()
 	must(client.SubscribeSync("subject"))
-	r.ok(client.FlushTimeout(brokertest.Patience))
+	r.ok(client.FlushTimeout(brokertest.Timeout))
 
 	busy := r.metrics()
 	maps.DeleteFunc(busy, func(series string, _ float64) bool { return strings.Contains(series, "subscription=") })

@@ -20,9 +20,9 @@ import (
 	"github.com/weir/weir/broker/internal/hooks"
 )
 
-// Patience is how long a test waits for a condition. It is generous because machines that run
+// Timeout is how long a test waits for a condition. It is generous because machines that run
 // tests are busy; no test that passes waits it out.
-const Patience = 60 * time.Second
+const Timeout = 60 * time.Second
 
 // Slow skips a test under -short. The reason says what makes it slow.
 func Slow(t testing.TB, reason string) {
@@ -191,17 +191,17 @@ func (c Cluster) PulsarURL() string {
 	return "pulsar://" + strings.Join(addrs, ",")
 }
 
-// Context returns a context that ends after Patience, or with the test.
+// Context returns a context that ends after Timeout, or with the test.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// Eventually waits until a condition holds, and fails the test if it doesn't within Patience.
+// Eventually waits until a condition holds, and fails the test if it doesn't within Timeout.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); !condition(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -18,7 +18,7 @@ func PulsarClient(t testing.TB, url string) pulsar.Client {
 
 func newPulsarClient(t testing.TB, options pulsar.ClientOptions) pulsar.Client {
 	t.Helper()
-	options.OperationTimeout = Patience
+	options.OperationTimeout = Timeout
 	options.Logger, options.MetricsRegisterer = pulsarlog.DefaultNopLogger(), prometheus.NewRegistry()
 	client, err := pulsar.NewClient(options)
 	if err != nil {

@@ -133,7 +133,7 @@ func (c *client) waitForResult(result <-chan error) error {
 		return err
 	case <-c.ended:
 		return c.err
-	case <-time.After(brokertest.Patience):
+	case <-time.After(brokertest.Timeout):
 		return errors.New("the broker doesn't answer")
 	}
 }

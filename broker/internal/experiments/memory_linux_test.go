@@ -68,9 +68,9 @@ func TestMemoryBound(t *testing.T) {
 
 // streamClient opens a connection, which the caller closes.
 func streamClient(t *testing.T, node *process) jetstream.JetStream {
-	conn, err := nats.Connect("nats://"+node.nats, nats.NoReconnect(), nats.Timeout(brokertest.Patience))
+	conn, err := nats.Connect("nats://"+node.nats, nats.NoReconnect(), nats.Timeout(brokertest.Timeout))
 	must(t, err)
-	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Patience))
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Timeout))
 	must(t, err)
 	return js
 }
@@ -148,7 +148,7 @@ func readEveryWay(t *testing.T, node *process, stream string, readers, entries, 
 		if err != nil {
 			return err
 		}
-		pulled, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Patience))
+		pulled, err := consumer.Next(jetstream.FetchMaxWait(brokertest.Timeout))
 		if err != nil || len(pulled.Data()) != size {
 			return fmt.Errorf("a pull fails or is cut short: %w", err)
 		}

@@ -79,7 +79,7 @@ func connectNATS(t *testing.T, node *process, i int) (func() error, error) {
 	t.Cleanup(func() { socket.Close() })
 	in, payload := bufio.NewReader(socket), strings.Repeat("x", 128)
 	exchange := func(request, answer string) error {
-		_ = socket.SetDeadline(time.Now().Add(brokertest.Patience)) // on a dead socket the write fails too
+		_ = socket.SetDeadline(time.Now().Add(brokertest.Timeout)) // on a dead socket the write fails too
 		_, err := socket.Write([]byte(request))
 		for line := ""; err == nil && line != answer; {
 			line, err = in.ReadString('\n')

@@ -42,7 +42,7 @@ func (c *spaceClient) create(config jetstream.StreamConfig) jetstream.Stream {
 func (c *spaceClient) fill(streams, count, size int) {
 	data := make([]byte, size)
 	each(c.t, count, 128, func(i int) (err error) {
-		for began := time.Now(); time.Since(began) < brokertest.Patience; time.Sleep(100 * time.Millisecond) {
+		for began := time.Now(); time.Since(began) < brokertest.Timeout; time.Sleep(100 * time.Millisecond) {
 			if _, err = c.Publish(c.t.Context(), fmt.Sprint("s", i%streams), data); err == nil {
 				break
 			}
@@ -170,7 +170,7 @@ func TestPublishDuringRewrite(t *testing.T) {
 		defer stop()
 		// Both phases ask for metrics as often, since that takes CPU too.
 		await := func(done func() bool) {
-			for deadline := time.Now().Add(brokertest.Patience); !done(); time.Sleep(200 * time.Millisecond) {
+			for deadline := time.Now().Add(brokertest.Timeout); !done(); time.Sleep(200 * time.Millisecond) {
 				if time.Now().After(deadline) {
 					t.Fatal("the rewrites don't happen")
 				}

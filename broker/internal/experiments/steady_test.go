@@ -18,7 +18,7 @@ func publishSteadily(
 	producers := make([]pulsar.Producer, topics)
 	each(t, topics, 100, func(i int) (err error) {
 		producers[i], err = client.CreateProducer(pulsar.ProducerOptions{
-			Topic: topicName(namespace, i), DisableBatching: true, SendTimeout: brokertest.Patience,
+			Topic: topicName(namespace, i), DisableBatching: true, SendTimeout: brokertest.Timeout,
 			MaxPendingMessages: 60 * rate,
 		})
 		return err

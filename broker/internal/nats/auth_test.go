@@ -30,7 +30,7 @@ func connectBearer(t *testing.T, n *brokertest.Node, token string, options ...na
 	b := &bearer{t: t, errs: make(chan error, 100)}
 	var err error
 	b.Conn, err = nats.Connect(n.NATSURL(),
-		append(options, nats.Token(token), nats.NoReconnect(), nats.Timeout(brokertest.Patience),
+		append(options, nats.Token(token), nats.NoReconnect(), nats.Timeout(brokertest.Timeout),
 			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { b.errs <- err }))...)
 	t.Cleanup(b.Close)
 	return b, err
@@ -48,7 +48,7 @@ func bearerOf(t *testing.T, n *brokertest.Node, role string, options ...nats.Opt
 // refused reports whether the server has refused anything, once it has acted on all that was sent.
 func (b *bearer) refused(sent ...error) bool {
 	b.t.Helper()
-	if err := errors.Join(append(sent, b.FlushTimeout(brokertest.Patience))...); err != nil {
+	if err := errors.Join(append(sent, b.FlushTimeout(brokertest.Timeout))...); err != nil {
 		b.t.Fatal(err)
 	}
 	return errors.Is(b.LastError(), nats.ErrPermissionViolation)
@@ -68,7 +68,7 @@ func (b *bearer) expect(want error) {
 		if !errors.Is(err, want) {
 			b.t.Fatalf("got %v, want %v", err, want)
 		}
-	case <-time.After(brokertest.Patience):
+	case <-time.After(brokertest.Timeout):
 		b.t.Fatalf("%v never came", want)
 	}
 	brokertest.Eventually(b.t, "the connection is closed", b.IsClosed)
@@ -160,11 +160,11 @@ func TestInboxesAndRepliesAreNoWayAroundARight(t *testing.T) {
 	everything, inboxes := root.listen(">"), producer.listen("_INBOX.>")
 	consumer.refused(consumer.PublishRequest("$JS.API.INFO", "orders", []byte("smuggled")))
 	root.refused(root.Publish("_INBOX.private", nil))
-	if m, err := everything.NextMsg(brokertest.Patience); err != nil || m.Subject != "_INBOX.private" {
+	if m, err := everything.NextMsg(brokertest.Timeout); err != nil || m.Subject != "_INBOX.private" {
 		t.Errorf("a consumer got a message to a subscriber: %v, %v", m, err)
 	}
 	producer.refused(producer.PublishRequest("$JS.API.INFO", "_INBOX.own", nil))
-	if m, err := inboxes.NextMsg(brokertest.Patience); err != nil || m.Subject != "_INBOX.own" {
+	if m, err := inboxes.NextMsg(brokertest.Timeout); err != nil || m.Subject != "_INBOX.own" {
 		t.Errorf("a producer should hear its own answer first: %v, %v", m, err)
 	}
 }
@@ -179,7 +179,7 @@ func TestOpenConnectionFollowsGrantsAndExpiry(t *testing.T) {
 	if consumer.refused(consumer.Publish("$JS.API.STREAM.DELETE.s", nil), consumer.Publish("orders", nil)) {
 		t.Error("a new grant had no effect")
 	}
-	if _, err := orders.NextMsg(brokertest.Patience); err != nil {
+	if _, err := orders.NextMsg(brokertest.Timeout); err != nil {
 		t.Error(err)
 	}
 	n.Grant("consumer", metadata.Produce)

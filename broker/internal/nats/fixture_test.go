@@ -17,7 +17,7 @@ import (
 	"github.com/weir/weir/broker/internal/brokertest"
 )
 
-const timeout = brokertest.Patience
+const timeout = brokertest.Timeout
 
 // fixture is a stock client whose helpers fail the test.
 type fixture struct {

@@ -211,7 +211,7 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 		closed := n.Logs.FilterMessage("closing a Pulsar connection").Len()
 		if closed == 1 {
 			return
-		} else if life > brokertest.Patience/2 {
+		} else if life > brokertest.Timeout/2 {
 			t.Fatalf("%d connections were closed, want only the idle one", closed)
 		}
 	}
@@ -220,7 +220,7 @@ func TestExpiryEndsAConnectionUnlessItsClientRefreshes(t *testing.T) {
 func TestChallengeIsInJavasWordsAndCannotChangeTheRole(t *testing.T) {
 	brokertest.Slow(t, "it waits for timers that take seconds")
 	n := brokertest.Start(t, brokertest.WithTokens)
-	for life := 3 * time.Second; life < brokertest.Patience; life *= 2 {
+	for life := 3 * time.Second; life < brokertest.Timeout; life *= 2 {
 		connect := offer(brokertest.Token("stranger", time.Now().Add(life)))
 		connect.FeatureFlags = &wire.FeatureFlags{SupportsAuthRefresh: new(true)}
 		r := dial(t, n)

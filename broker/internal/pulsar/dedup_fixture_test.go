@@ -93,7 +93,7 @@ func ownedTopic(t *testing.T, nodes brokertest.Cluster, text string) (*topic.Top
 	t.Helper()
 	name, err := naming.ParseTopic(text)
 	must(t, err)
-	for deadline := time.Now().Add(brokertest.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(brokertest.Timeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		for _, n := range nodes {
 			if loaded, err := n.Topics.Open(brokertest.Context(t), name, false); err == nil {
 				return loaded, n

@@ -185,7 +185,7 @@ func TestProducerWaitsForTheClaimOfAnAttemptThatGaveUp(t *testing.T) {
 	if first == nil || second == nil {
 		t.Errorf("while the disk syncs nothing, the attempts gave %v and %v", first, second)
 	}
-	must(t, attach(brokertest.Patience))
+	must(t, attach(brokertest.Timeout))
 }
 
 func TestForgottenProducersStayForgottenAfterACrash(t *testing.T) {

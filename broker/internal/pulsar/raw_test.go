@@ -51,7 +51,7 @@ func must(t *testing.T, err error) {
 }
 
 // resetDeadline gives the next step a deadline of its own. On a closed socket that step fails anyway.
-func (r *raw) resetDeadline() { _ = r.socket.SetDeadline(time.Now().Add(brokertest.Patience)) }
+func (r *raw) resetDeadline() { _ = r.socket.SetDeadline(time.Now().Add(brokertest.Timeout)) }
 
 func (r *raw) write(b []byte) {
 	r.t.Helper()

@@ -117,9 +117,9 @@ func (f *fixture) get(path string) string {
 }
 
 func (f *fixture) jetStream() jetstream.JetStream {
-	conn := got(nats.Connect(f.NATSURL(), nats.Timeout(brokertest.Patience)))
+	conn := got(nats.Connect(f.NATSURL(), nats.Timeout(brokertest.Timeout)))
 	f.t.Cleanup(conn.Close)
-	return got(jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Patience)))
+	return got(jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Timeout)))
 }
 
 func TestUnloadedTopicKeepsItsBacklogVisibleAndComesBack(t *testing.T) {

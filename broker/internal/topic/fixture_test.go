@@ -93,7 +93,7 @@ func (s testNode) publish(name string, from, to int) {
 }
 
 func (s testNode) jetStream() jetstream.JetStream {
-	conn := got(nats.Connect(s.NATSURL(), nats.Timeout(brokertest.Patience), nats.NoReconnect()))
+	conn := got(nats.Connect(s.NATSURL(), nats.Timeout(brokertest.Timeout), nats.NoReconnect()))
 	s.t.Cleanup(conn.Close)
 	return got(jetstream.New(conn))
 }

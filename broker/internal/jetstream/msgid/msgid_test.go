@@ -33,7 +33,7 @@ type client struct {
 func connect(t *testing.T, n *brokertest.Node) client {
 	conn := must(nats.Connect(n.NATSURL(), nats.NoReconnect()))
 	t.Cleanup(conn.Close)
-	return client{t, must(jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Patience)))}
+	return client{t, must(jetstream.New(conn, jetstream.WithDefaultTimeout(brokertest.Timeout)))}
 }
 
 func (c client) create(name string, maxBytes int64) {

@@ -77,7 +77,7 @@ func (s testNode) waitForAtMost(name string, live int64) {
 }
 
 func (s testNode) jetStream() jetstream.JetStream {
-	conn := got(nats.Connect(s.NATSURL(), nats.Timeout(brokertest.Patience), nats.NoReconnect()))
+	conn := got(nats.Connect(s.NATSURL(), nats.Timeout(brokertest.Timeout), nats.NoReconnect()))
 	s.t.Cleanup(conn.Close)
 	return got(jetstream.New(conn))
 }
@@ -92,7 +92,7 @@ func payload(i, size int) []byte {
 func (s testNode) publish(js jetstream.JetStream, subject string, from, to int, size func(i int) int) {
 	var futures []jetstream.PubAckFuture
 	for i := from; i < to; i++ {
-		future := got(js.PublishAsync(subject, payload(i, size(i)), jetstream.WithStallWait(brokertest.Patience)))
+		future := got(js.PublishAsync(subject, payload(i, size(i)), jetstream.WithStallWait(brokertest.Timeout)))
 		futures = append(futures, future)
 	}
 	for _, future := range futures {
