@@ -105,12 +105,16 @@ func (k *keepAlive) probe(ctx context.Context) bool {
 	defer cancel()
 	before := k.heard.Load()
 	var read outbox.Progress
-	k.conn.out.Advanced(&read)
 	k.conn.out.Send(ping)
 	poll := time.NewTicker(probePoll)
 	defer poll.Stop()
+	// What was just sent is still on its way, even to a client that hangs. So progress counts only from a bit later.
+	inFlight := time.NewTimer(probeTimeout / 5)
+	defer inFlight.Stop()
 	for k.heard.Load() == before {
 		select {
+		case <-inFlight.C:
+			k.conn.out.Advanced(&read)
 		case <-poll.C:
 		case <-k.conn.ctx.Done():
 			return false
