@@ -52,7 +52,8 @@ func (s *lockedStream) applyLimits() {
 		return
 	}
 	s.removeNewlyUnwanted()
-	_, end := s.view.Bounds()
+	// The limits leave out what retention has yet to decide on, or an unwanted message could evict a wanted one.
+	end := s.checkedEnd
 	messages, _ := s.usage(end)
 	if s.Discard != metadata.DiscardOld {
 		return
@@ -60,9 +61,13 @@ func (s *lockedStream) applyLimits() {
 	if s.MaxMessages > 0 && messages > s.MaxMessages {
 		s.remove(0, startOfLast(s.sizes.removed, s.MaxMessages, end))
 	}
-	// Sizes are guesses within the ledger that has yet to be measured, but all of it may go.
+	// Sizes are guesses within the ledgers that have yet to be measured, but all of those may go.
 	if s.MaxBytes > 0 && s.sizes.bytes > s.MaxBytes {
-		if start := s.sizes.startWithin(s.MaxBytes); start >= s.sizes.rough {
+		limit := s.MaxBytes
+		for _, undecided := range s.sizes.spans[s.sizes.above(end):] {
+			limit += undecided.bytes
+		}
+		if start := s.sizes.startWithin(limit); start >= s.sizes.rough {
 			s.remove(0, start)
 		}
 	}

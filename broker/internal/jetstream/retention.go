@@ -91,7 +91,7 @@ func (s *lockedStream) removeNewlyUnwanted() {
 	first, end := s.view.Bounds()
 	s.removeUnwanted(first, first+1)
 	s.removeUnwanted(s.checkedEnd, end)
-	s.checkedEnd = end
+	s.checkedEnd = min(end, s.unfilteredFrom(nil))
 }
 
 // acked removes what only the consumer's ack of a message was missing for.

@@ -26,9 +26,10 @@ type sizes struct {
 	unconfirmed      []span
 	unconfirmedBytes int64
 	next             int64
-	// rough is the end of the first ledger until that has been measured, and then 0. Part of it may
-	// be removed, and a guess at how much could evict messages that fit.
-	rough int64
+	// The spans from measuredEnd to guessedEnd are whole ledgers. Once part of one is removed its size is a guess,
+	// which could evict messages that fit. So rough is the end of the last such ledger, or else of the first, until
+	// they have been measured, and then 0.
+	measuredEnd, guessedEnd, rough int64
 }
 
 // span is the messages of [from, to) that are not removed.
@@ -101,10 +102,14 @@ func (s *sizes) above(sequence int64) int {
 // subtract follows the removal of count messages from [from, to), which is confirmed.
 func (s *sizes) subtract(from, to, count int64) {
 	for i := s.above(from); i < len(s.spans) && s.spans[i].from < to; i++ {
-		if one := &s.spans[i]; one.from <= from && to <= one.to {
+		one := &s.spans[i]
+		if one.from <= from && to <= one.to {
 			s.bytes -= one.shrinkTo(one.messages - count)
 		} else {
 			s.bytes -= one.shrinkTo(s.removed.Count(one.from, one.to))
+		}
+		if s.measuredEnd < one.to && one.from < s.guessedEnd && one.messages > 0 && s.removed.HasHoles() {
+			s.rough = max(s.rough, one.to)
 		}
 	}
 	for len(s.spans) > 0 && s.spans[0].messages == 0 {
@@ -146,13 +151,14 @@ func (s *lockedStream) estimateSizes() sizes {
 	// The log may have confirmed entries that the topic has yet to answer. The ledgers count some of those.
 	var counted int64
 	for _, l := range ledgers {
-		estimate.add(span{l.FirstSequence, l.EndSequence, ledger.StoredMessages(l), l.Bytes})
-		if estimate.rough == 0 && len(estimate.spans) > 0 {
+		stored, left := ledger.StoredMessages(l), s.view.Count(l.FirstSequence, l.EndSequence)
+		estimate.add(span{l.FirstSequence, l.EndSequence, stored, l.Bytes})
+		if left > 0 && (estimate.rough == 0 || left < stored) {
 			estimate.rough = l.EndSequence
 		}
 		counted = l.EndSequence
 	}
-	estimate.next = max(estimate.next, counted)
+	estimate.next, estimate.guessedEnd = max(estimate.next, counted), counted
 	for e := range s.topic.Appends.Unanswered {
 		if e.First() >= counted {
 			estimate.appended(e)
@@ -173,7 +179,7 @@ func (s *sizes) refine(measured *sizes) {
 	if len(rest) > 0 {
 		rest[0].from = max(rest[0].from, s.rough)
 	}
-	s.spans, s.bytes, s.rough = nil, 0, 0
+	s.spans, s.bytes, s.measuredEnd, s.rough = nil, 0, s.rough, 0
 	for _, one := range slices.Concat(measured.spans, rest) {
 		s.add(one)
 	}

@@ -48,7 +48,7 @@ type lockedStream struct {
 	pulsarSubject []byte
 	sizes         sizes
 	oldest        age.MessageTime // of the first message
-	// checkedEnd is how far retention has looked at new messages.
+	// checkedEnd is how far retention has decided which messages are wanted.
 	checkedEnd int64
 	// acksSuffice remembers that a work queue needs no record of its acks, until a subscription is created.
 	acksSuffice bool

@@ -44,7 +44,7 @@ func (x *extension) backlogDue(t *topic.Locked, ledgers ledger.List) time.Durati
 			reached(q)
 		}
 	}
-	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && ledgers.BytesFrom(floor) > q.Limit {
+	if q := policies.SizeQuota; q != nil && q.Limit >= 0 && overSize(ledgers, floor, q) {
 		reached(q)
 	}
 	if exceeded != x.exceeded {
@@ -110,10 +110,20 @@ func (x *extension) limitAge(
 	return over && !evict, err
 }
 
+// overSize reports whether the backlog from a floor on is larger than a quota. A quota that evicts leaves out a
+// rewritten ledger that is partly acknowledged, since a merge may have put nearly all its bytes below the floor.
+func overSize(ledgers ledger.List, floor int64, q *metadata.BacklogQuota) bool {
+	l, found := holding(ledgers, floor)
+	if found && l.Rewritten && l.FirstSequence < floor && q.Action == metadata.EvictBacklog {
+		floor = l.EndSequence
+	}
+	return ledgers.BytesFrom(floor) > q.Limit
+}
+
 // limitSize reports whether the backlog is larger than the quota, unless the quota evicts what is.
 func (x *extension) limitSize(t *topic.Locked, q *metadata.BacklogQuota) (over bool) {
 	ledgers, evict := x.topic.View().Ledgers(), q.Action == metadata.EvictBacklog
-	over = ledgers.BytesFrom(t.Subscriptions.BacklogFloor()) > q.Limit
+	over = overSize(ledgers, t.Subscriptions.BacklogFloor(), q)
 	if over && evict {
 		expireBelow(t, ledgers.StartOfLast(q.Limit))
 	}
