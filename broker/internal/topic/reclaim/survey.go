@@ -79,9 +79,16 @@ func (x *extension) survey(t *topic.Locked) survey {
 		stored = stored[1:]
 	}
 	s.stored, s.ledgers = stored, make([]plan.Ledger, len(stored))
+	// A rewrite goes by the times in metadata, and the log's own list corrects those that are ahead of the clock.
+	apart := map[uint64]bool{}
+	if record := x.topic.Record(); record != nil {
+		for i, saved := 1, record.Messages.Ledgers; i < len(saved); i++ {
+			apart[saved[i].ID] = !ledger.CanMerge(saved[i-1], saved[i])
+		}
+	}
 	for i, l := range stored {
 		s.ledgers[i] = x.estimate(l, gone)
-		s.ledgers[i].Apart = i > 0 && !ledger.CanMerge(stored[i-1], l)
+		s.ledgers[i].Apart = i > 0 && (apart[l.ID] || !ledger.CanMerge(stored[i-1], l))
 	}
 	if s.rewrites {
 		x.applyNotes(&s)
