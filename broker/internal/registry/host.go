@@ -90,7 +90,9 @@ func (h *topicHost) Forget(t *topic.Topic) {
 	case e.leaves != nil:
 		r.unloaded.put(e.leaves)
 		if e.outdated {
-			r.summarize(t.Name(), lowDisk)
+			if s := r.summarize(t.Name(), lowDisk); s != nil {
+				r.unloaded.setDue(s, r.timeIn(0)) // The change may be one that only a load can judge.
+			}
 		}
 	case e.ready:
 		r.summarizeStopped(t.Name(), lowDisk, revisitPause)

@@ -116,6 +116,17 @@ func (x *IDs) Needs(_ *topic.Locked, lowDisk bool) topic.Needs {
 	return needs
 }
 
+// InUse keeps the topic loaded while it has an id that neither the state log nor a replay would bring back.
+func (x *IDs) InUse(*topic.Locked) bool {
+	position := max(x.table.first, x.durable.position)
+	if position >= x.table.end {
+		return false
+	}
+	r, stored := x.table.runs[x.table.runAt(position)], x.topic.Stored()
+	first, _ := stored.Bounds()
+	return r.sequence+position-r.position < max(first, stored.Ledgers().StartOfLast(maxReplayBytes))
+}
+
 func (x *IDs) replayFrom() int64 {
 	if x.caughtUp && x.durable.position == x.table.end && x.durable.through > 0 {
 		return math.MaxInt64
