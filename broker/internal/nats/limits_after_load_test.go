@@ -29,11 +29,11 @@ func TestGuessedSizesEvictNoJobAfterALoad(t *testing.T) {
 	c := r.consumer(s, consumerConfig{Durable: "c", FilterSubject: "q.large"})
 	r.publish("q.small", 0, 1)
 	r.restart(node) // That message gets a ledger to itself.
+	r.publish("q.small", 0, 200)
 	for range 8 {
 		must(r.js.Publish(r.Context(), "q.large", make([]byte, 100<<10)))
 		r.doubleAck(r.fetch(c, 1)...)
 	}
-	r.publish("q.small", 0, 200)
 	r.restart(node)
 	r.equal("after the load", r.state(s), "201 in 1..209")
 }
