@@ -63,7 +63,8 @@ func TestClusterGoesOnPastALeaderWhoseDiskStalls(t *testing.T) {
 			stalled, other := cluster[0], cluster[2]
 			cluster[place].Own(slowTopic)
 			client := brokertest.PulsarClient(t, other.PulsarURL())
-			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: slowTopic, DisableBatching: true})
+			// Batches of one: without batching, the client's sends race with its own reconnection.
+			producer := brokertest.Producer(t, client, pulsar.ProducerOptions{Topic: slowTopic, BatchingMaxMessages: 1})
 			brokertest.Publish(t, producer, 0, 1)
 
 			disks[stalled].Delay(time.Hour)
