@@ -161,6 +161,7 @@ func TestClusterRefillsWipedNodes(t *testing.T) {
 }
 
 func TestClusterStoresAResendOnceAcrossFailover(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, steady)
 	ctx, owner := brokertest.Context(t), cluster[0]

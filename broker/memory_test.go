@@ -202,6 +202,7 @@ func TestCompressedBatchesForManyReadersAreUnpackedInTurn(t *testing.T) {
 }
 
 func TestLargeNATSMessagesWaitForMemoryAndASlowOneGivesWay(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	t.Parallel()
 	const size = 1 << 20 // The share has room for one.
 	n := brokertest.Start(t, leastMemory)
@@ -281,6 +282,7 @@ func TestOnlyLargeHTTPBodiesWaitForMemory(t *testing.T) {
 }
 
 func TestDeduplicationStaysWithinItsShareOfTheNode(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	t.Parallel()
 	const topics, count = 3, 40_000
 	n, ctx := brokertest.Start(t, leastMemory), brokertest.Context(t)

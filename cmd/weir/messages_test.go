@@ -25,6 +25,9 @@ func numberedLines(from, to int) string {
 }
 
 func TestProduceAndConsume(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	node := startNode(t, "--max-message-size", "1MiB")
 	urls := map[string]string{"pulsar": node.PulsarURL(), "nats": node.NATSURL(), "http": node.HTTPURL()}
 	for protocol, url := range urls {

@@ -262,6 +262,9 @@ func TestWriterThatWaitsKeepsNoMessageAlive(t *testing.T) {
 }
 
 func TestOnlyWorkOnABacklogIsProgress(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	o, client := overTCP(t)
 	var p Progress
 	o.Send([]byte("ping"))

@@ -184,6 +184,9 @@ func TestNameOfARunningMemberIsRefused(t *testing.T) {
 }
 
 func TestOneNodeGrowsAndMembersFindEachOtherUnlisted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	t.Parallel()
 	first := newNode(t, "z")
 	first.roaming = true
@@ -209,6 +212,9 @@ func TestOneNodeGrowsAndMembersFindEachOtherUnlisted(t *testing.T) {
 }
 
 func TestFiveVoteAndASpareIsPromoted(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	t.Parallel()
 	nodes := startCluster(t, 5)
 	spare := newNode(t, "spare").list(nodes[4]).start()
@@ -220,6 +226,9 @@ func TestFiveVoteAndASpareIsPromoted(t *testing.T) {
 }
 
 func TestRemovedNodeSaysSo(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	t.Parallel()
 	leader, rest := splitLeader(startCluster(t, 3))
 	must(t, leader.Remove(testContext(t), leader.name))
@@ -293,6 +302,9 @@ func TestANewClusterStartsAtTheHighestVersionOfAllItsFounders(t *testing.T) {
 }
 
 func TestOnlyAnUpgradeThatEveryNodeAnswersRaisesTheVersion(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	t.Parallel()
 	nodes := blankNodes(t, 3)
 	for _, n := range nodes {

@@ -53,6 +53,9 @@ func (p streamPair) await(what string, condition func() bool) {
 }
 
 func TestStreamsShareOneSocketAndKeepTheirBytes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds")
+	}
 	t.Parallel()
 	for _, secret := range []string{"", secret} {
 		p := newStreamPair(t, 2, secret, 1, 1)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestUnusedTopicIsIdleUntilAClientOrAPolicyComes(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	t.Parallel()
 	const name = "persistent://public/default/idle"
 	node := brokertest.Start(t)

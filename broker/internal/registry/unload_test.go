@@ -123,6 +123,7 @@ func (f *fixture) jetStream() jetstream.JetStream {
 }
 
 func TestUnloadedTopicKeepsItsBacklogVisibleAndComesBack(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		f := startWith(t, version)
 		f.fill("t", 7, "s")
@@ -148,6 +149,7 @@ func TestUnloadedTopicKeepsItsBacklogVisibleAndComesBack(t *testing.T) {
 }
 
 func TestStartLoadsOnlyWhatMetadataCannotAnswerFor(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	f.setPolicies(metadata.DefaultNamespace, keep(time.Hour))
 	f.fill("subscribed", 3, "s")
@@ -181,6 +183,7 @@ func TestStartLoadsOnlyWhatMetadataCannotAnswerFor(t *testing.T) {
 }
 
 func TestUnloadedTopicIsMaintainedWhenItIsDue(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	for name, c := range map[string]struct {
 		before metadata.Policies
 		cause  func(*fixture)
@@ -207,6 +210,7 @@ func TestUnloadedTopicIsMaintainedWhenItIsDue(t *testing.T) {
 }
 
 func TestJumpOfTheClockHasDueTimesReviewed(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	f.fill("t", 1)
 	f.awaitRest(0)
@@ -219,6 +223,7 @@ func TestJumpOfTheClockHasDueTimesReviewed(t *testing.T) {
 }
 
 func TestTTLOfAnUnloadedTopicEmptiesItsBacklog(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	f.fill("t", 5, "s")
 	f.awaitRest(0)
@@ -230,6 +235,7 @@ func TestTTLOfAnUnloadedTopicEmptiesItsBacklog(t *testing.T) {
 }
 
 func TestWhatIsOnlyInMemoryKeepsATopicLoaded(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	ctx, js, client := brokertest.Context(t), f.jetStream(), brokertest.PulsarClient(t, f.PulsarURL())
 	consumerOf := func(stream string, config jetstream.ConsumerConfig) jetstream.Consumer {
@@ -268,6 +274,7 @@ func TestWhatIsOnlyInMemoryKeepsATopicLoaded(t *testing.T) {
 
 // The connection's queue for the stream holds the Stream of each earlier load.
 func TestNATSClientDoesNotNoticeUnloads(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	ctx, js := brokertest.Context(t), f.jetStream()
 	got(js.CreateStream(ctx, jetstream.StreamConfig{Name: "s", Duplicates: time.Second}))
@@ -321,6 +328,7 @@ func TestNextOwnerLearnsTheBacklogs(t *testing.T) {
 }
 
 func TestClientsThatRaceWithUnloadsGetNoErrorAndLoseNothing(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	f := start(t)
 	client := brokertest.PulsarClient(t, f.PulsarURL())
 	var group errgroup.Group
@@ -354,6 +362,7 @@ func TestClientsThatRaceWithUnloadsGetNoErrorAndLoseNothing(t *testing.T) {
 }
 
 func TestMessageThatMaxDeliverGaveUpOutlastsUnloads(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		f := startWith(t, version)
 		ctx, js := brokertest.Context(t), f.jetStream()

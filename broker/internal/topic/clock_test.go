@@ -64,6 +64,7 @@ func TestNodeWithAWrongClockUsesTheTimeOfItsPeers(t *testing.T) {
 }
 
 func TestNoClockIsSentAtVersion1(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	nodes, cluster := newNodes(t, 3, brokertest.AtVersion1)
 	nodes[0].setClock(year)
 	cluster.Start()

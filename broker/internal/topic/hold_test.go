@@ -40,6 +40,7 @@ func (s testNode) expectHeld(name string, messages int64, when string) {
 }
 
 func TestOldBacklogStaysAfterAStateLossUntilItIsReleased(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	brokertest.AtEachVersion(t, func(t *testing.T, version brokertest.Option) {
 		s := startNode(t, version)
 		s.subscribe("t", "billing", marked)

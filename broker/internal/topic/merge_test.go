@@ -16,6 +16,7 @@ func (s testNode) publishSparsely(name string, from, to int) {
 }
 
 func TestHeldTopicIsMergedOnlyOnceItIsReleased(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	s := startNode(t)
 	s.subscribe("t", "lost", marked)
 	s.damage(marked["mark"])
@@ -32,6 +33,7 @@ func TestHeldTopicIsMergedOnlyOnceItIsReleased(t *testing.T) {
 }
 
 func TestUnreadableLedgerHoldsUpNoLaterMerge(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	s := startNode(t)
 	s.publishSparsely("t", 1000, 1001)
 	s.damage(brokertest.Payload(1000))

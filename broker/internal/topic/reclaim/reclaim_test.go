@@ -21,6 +21,7 @@ import (
 )
 
 func TestCappedStreamsTakeTwiceTheirCapAtMost(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	const streams, limit, count = 8, 64 * kiB, 1000
 	s := start(t)
 	js := s.jetStream()
@@ -47,6 +48,7 @@ func TestCappedStreamsTakeTwiceTheirCapAtMost(t *testing.T) {
 }
 
 func TestBusyStreamIsRolledAndTrimmedButNotCopied(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	for version, options := range map[int][]brokertest.Option{1: {brokertest.AtVersion1}, 2: nil} {
 		t.Run(fmt.Sprint("version ", version), func(t *testing.T) {
 			// No ledger waits so long, however busy the machine is.
@@ -70,6 +72,7 @@ func TestBusyStreamIsRolledAndTrimmedButNotCopied(t *testing.T) {
 }
 
 func TestFailedJobPinsOnlyItselfThroughAFailover(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, smallScale)
 	s := testNode{cluster[0], t}
@@ -93,6 +96,7 @@ func TestFailedJobPinsOnlyItselfThroughAFailover(t *testing.T) {
 }
 
 func TestHolesWaitForVersion2(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	s := start(t, brokertest.AtVersion1)
 	js := s.jetStream()
 	stream := got(js.CreateStream(brokertest.Context(t),
@@ -112,6 +116,7 @@ func TestHolesWaitForVersion2(t *testing.T) {
 }
 
 func TestSizesDecideAndNotCounts(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	const count = 1000
 	size := func(i int) int { return map[bool]int{true: 40 * kiB, false: 20}[i%20 == 7] }
 	isLarge := func(i int) bool { return size(i) > kiB }
@@ -144,6 +149,7 @@ func TestSizesDecideAndNotCounts(t *testing.T) {
 }
 
 func TestBothProtocolsReadAStrippedBatch(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	const count = 100
 	s := start(t)
 	ctx, client := brokertest.Context(t), brokertest.PulsarClient(t, s.PulsarURL())
@@ -218,6 +224,7 @@ func TestSparseStreamHasAFewLedgers(t *testing.T) {
 }
 
 func TestLedgersOfTheFirstReleaseAreMergedWithoutAClient(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	s := start(t, brokertest.AtVersion1)
 	client := brokertest.PulsarClient(t, s.PulsarURL())
 	for i := range 10 {
@@ -249,6 +256,7 @@ func (s testNode) send(name string, from, to int, size func(i int) int) {
 }
 
 func TestRetentionBySizeCutsWithinALedger(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	const limit, count = miB, 1060
 	for name, size := range map[string]func(int) int{
 		"large ones first": func(i int) int { return map[bool]int{true: 100 * kiB, false: 20}[i < 60] },
@@ -279,6 +287,7 @@ func withClock(skew *atomic.Int64) brokertest.Option {
 }
 
 func TestRetentionByAgeCutsWithinAMergedLedger(t *testing.T) {
+	brokertest.Slow(t, "it takes seconds")
 	var skew atomic.Int64
 	s := start(t, withClock(&skew))
 	at := func(hours int) {
