@@ -145,7 +145,7 @@ func TestDenialDoesNotSayWhatExists(t *testing.T) {
 }
 
 func TestForwardedRequestsFollowGrantsAndNoHeader(t *testing.T) {
-	skipIfShort(t, "starts a cluster")
+	brokertest.Slow(t, "starts a cluster")
 	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens)
 	client := func(n *brokertest.Node, role string) pulsaradmin.Client {
 		c, err := pulsaradmin.NewClient(&pulsaradmin.Config{WebServiceURL: n.HTTPURL(), Token: brokertest.As(role)()})
@@ -269,7 +269,7 @@ func TestRequestsAreBoundedAndUnreadUntilAuthenticated(t *testing.T) {
 }
 
 func TestProfiles(t *testing.T) {
-	skipIfShort(t, "takes a CPU profile")
+	brokertest.Slow(t, "takes a CPU profile")
 	n := brokertest.Start(t)
 	const gzip = "\x1f\x8b"
 	for path, want := range map[string]string{

@@ -78,7 +78,7 @@ func TestAnyNodeAnswersForATopic(t *testing.T) {
 }
 
 func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
-	skipIfShort(t, "waits for a failover")
+	brokertest.Slow(t, "waits for a failover")
 	nodes := startCluster(t, 3)
 	first := nodes[0]
 	first.subscribe("t", "s")
@@ -132,7 +132,7 @@ func TestRequestsAreHeldWhileATopicMoves(t *testing.T) {
 }
 
 func TestReplicationPolicy(t *testing.T) {
-	skipIfShort(t, "waits for a node to restart")
+	brokertest.Slow(t, "waits for a node to restart")
 	nodes := startCluster(t, 3)
 	r := nodes[0]
 	r.move("t", "n2")
@@ -157,7 +157,7 @@ func TestReplicationPolicy(t *testing.T) {
 }
 
 func TestBundles(t *testing.T) {
-	skipIfShort(t, "starts a cluster")
+	brokertest.Slow(t, "starts a cluster")
 	r := start(t)
 	r.publish("t", 0, 1)
 	r.ok(r.admin.Namespaces().SplitNamespaceBundle("public/default", "0x00000000_0x40000000", false))
@@ -177,7 +177,7 @@ func TestBundles(t *testing.T) {
 }
 
 func TestDrainAndRemove(t *testing.T) {
-	skipIfShort(t, "waits for nodes to leave")
+	brokertest.Slow(t, "waits for nodes to leave")
 	nodes := startCluster(t, 4)
 	r := nodes[0]
 	r.move("t", "n4")
@@ -200,7 +200,7 @@ func TestDrainAndRemove(t *testing.T) {
 }
 
 func TestAcceptLoss(t *testing.T) {
-	skipIfShort(t, "waits for a node to count as down")
+	brokertest.Slow(t, "waits for a node to count as down")
 	nodes := startCluster(t, 3)
 	r := nodes[0]
 	r.ok(r.admin.Namespaces().SetPersistence("public/default", utils.NewPersistencePolicies(1, 1, 1, 0)))

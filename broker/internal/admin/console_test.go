@@ -55,7 +55,7 @@ func loadedTopics(cluster brokertest.Cluster) (count int) {
 }
 
 func TestTopicsArePagedAcrossOwners(t *testing.T) {
-	skipIfShort(t, "starts a cluster")
+	brokertest.Slow(t, "starts a cluster")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3, keepOwners)
 	r := attach(t, cluster[0])

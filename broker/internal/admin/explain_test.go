@@ -154,7 +154,7 @@ func (f slowFile) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func TestExplainSlowStorage(t *testing.T) {
-	skipIfShort(t, "waits for a slow read")
+	brokertest.Slow(t, "waits for a slow read")
 	disk := &slowDisk{}
 	r := start(t, func(n *brokertest.Node) {
 		n.Hooks.Store = func(c *store.Config) { c.FS, c.WriteCacheBytes = disk, 256<<10 }

@@ -169,9 +169,3 @@ func (r *fixture) internalStats(name string) (stats internalStats) {
 func (r *fixture) ownerOf(name string) string {
 	return must(r.Topics.Lookup(brokertest.Context(r.t), must(naming.ParseTopic(name)))).Node.Name
 }
-
-func skipIfShort(t *testing.T, reason string) {
-	if testing.Short() {
-		t.Skip(reason)
-	}
-}

@@ -67,7 +67,7 @@ func (r *fixture) publishLedger(name string, count, size int) {
 }
 
 func TestRetention(t *testing.T) {
-	skipIfShort(t, "waits for trimming")
+	brokertest.Slow(t, "waits for trimming")
 	r := start(t)
 	for _, name := range []string{"default", "none", "sized"} {
 		r.subscribe(name, "s")
@@ -96,7 +96,7 @@ func TestRetention(t *testing.T) {
 }
 
 func TestTTL(t *testing.T) {
-	skipIfShort(t, "waits for messages to expire")
+	brokertest.Slow(t, "waits for messages to expire")
 	r := start(t)
 	r.subscribe("short", "s")
 	r.subscribe("exempt", "s")
@@ -115,7 +115,7 @@ func TestTTL(t *testing.T) {
 }
 
 func TestBacklogQuota(t *testing.T) {
-	skipIfShort(t, "waits for quotas, which are checked once a second")
+	brokertest.Slow(t, "waits for quotas, which are checked once a second")
 	quotas := map[utils.BacklogQuotaType]utils.BacklogQuota{
 		utils.DestinationStorage: {LimitSize: 10 << 10, LimitTime: -1},
 		utils.MessageAge:         {LimitSize: -1, LimitTime: 1},
@@ -201,7 +201,7 @@ func TestDeduplication(t *testing.T) {
 // A rate is a ceiling, so these tests hold on a machine of any speed. One period's worth, and one
 // entry, may pass as a burst.
 func TestRates(t *testing.T) {
-	skipIfShort(t, "waits for rate limits")
+	brokertest.Slow(t, "waits for rate limits")
 	const perSecond, count = 20, 61
 	expectThrottled := func(t *testing.T, work func()) {
 		began := time.Now()

@@ -118,7 +118,7 @@ func TestEverySubjectAgainstEveryRole(t *testing.T) {
 }
 
 func TestJetStreamWithLeastRightsThroughEveryNode(t *testing.T) {
-	skipIfShort(t, "starts a cluster")
+	brokertest.Slow(t, "starts a cluster")
 	certificate := brokertest.NewCertificate(t)
 	cluster := brokertest.StartCluster(t, 3, brokertest.WithTokens, certificate.Serve)
 	cluster[0].GrantRoles()
@@ -170,7 +170,7 @@ func TestInboxesAndRepliesAreNoWayAroundARight(t *testing.T) {
 }
 
 func TestOpenConnectionFollowsGrantsAndExpiry(t *testing.T) {
-	skipIfShort(t, "waits for a token to expire")
+	brokertest.Slow(t, "waits for a token to expire")
 	n := brokertest.Start(t, brokertest.WithTokens)
 	n.GrantRoles()
 	consumer := bearerOf(t, n, "consumer")

@@ -26,7 +26,7 @@ func waitForInterest(of, at *fixture) {
 }
 
 func TestCoreMessagesCrossTheCluster(t *testing.T) {
-	skipIfShort(t, "waits for routes between nodes")
+	brokertest.Slow(t, "waits for routes between nodes")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
 	var clients []*fixture
@@ -151,7 +151,7 @@ func TestMovesAreHiddenFromClients(t *testing.T) {
 }
 
 func TestEveryPublishIsAnsweredWhenTheOwnerDies(t *testing.T) {
-	skipIfShort(t, "waits for a failover")
+	brokertest.Slow(t, "waits for a failover")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
 	owner, others := ownerOf(t, cluster, "s")
@@ -202,7 +202,7 @@ func TestAStreamIsKnownEverywhereOnceCreated(t *testing.T) {
 
 // No socket closes here, so only missed heartbeats can end the waits.
 func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
-	skipIfShort(t, "waits for heartbeats to time out")
+	brokertest.Slow(t, "waits for heartbeats to time out")
 	t.Parallel()
 	cluster := brokertest.NewCluster(t, 3)
 	cables := map[*brokertest.Node][]*cable.Cable{}
@@ -240,7 +240,7 @@ func TestAnOwnerThatFallsSilentIsGivenUp(t *testing.T) {
 }
 
 func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
-	skipIfShort(t, "starts a cluster")
+	brokertest.Slow(t, "starts a cluster")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
 	cluster[2].Kill()
@@ -262,7 +262,7 @@ func TestANodeThatIsStartingHoldsPublishes(t *testing.T) {
 }
 
 func TestAMessageOverTheLimitOnAnswersIsForwarded(t *testing.T) {
-	skipIfShort(t, "sends very large messages")
+	brokertest.Slow(t, "sends very large messages")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 2, func(n *brokertest.Node) {
 		n.Config.MemoryLimit, n.Config.MaxMessageSize = 512<<20, 24<<20

@@ -235,9 +235,3 @@ func (r raw) linesUntil(last string) (lines []string) {
 	}
 	return lines[:len(lines)-1]
 }
-
-func skipIfShort(t *testing.T, reason string) {
-	if testing.Short() {
-		t.Skip(reason)
-	}
-}

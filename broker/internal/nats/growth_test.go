@@ -10,7 +10,7 @@ import (
 
 // This test measures the heap of the whole process, so it doesn't run beside others.
 func TestEachStreamOfAConnectionCostsTheSame(t *testing.T) {
-	skipIfShort(t, "creates thousands of streams")
+	brokertest.Slow(t, "creates thousands of streams")
 	const rounds, perRound = 4, 1000
 	node := brokertest.Start(t, func(n *brokertest.Node) { n.Config.BundleMaxTopics = 1_000_000 })
 	r := connect(t, node.NATSURL())

@@ -144,7 +144,7 @@ func TestClientsThatDoNotReadHoldNobodyUp(t *testing.T) {
 }
 
 func TestLargeAnswersWaitForTheirClient(t *testing.T) {
-	skipIfShort(t, "sends very large messages")
+	brokertest.Slow(t, "sends very large messages")
 	t.Parallel()
 	node := brokertest.Start(t)
 	r := connect(t, node.NATSURL())

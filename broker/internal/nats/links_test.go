@@ -11,7 +11,7 @@ import (
 )
 
 func TestClientsShareTheLinksBetweenNodes(t *testing.T) {
-	skipIfShort(t, "connects 900 clients")
+	brokertest.Slow(t, "connects 900 clients")
 	const clientsPerNode, streams = 300, 12
 	cluster := brokertest.StartCluster(t, 3, func(n *brokertest.Node) {
 		n.Hooks.Limits = func(limits *gate.Limits) { *limits = gate.LimitsFor(1024) }

@@ -56,7 +56,7 @@ var retentionScenarios = []scenario{
 }
 
 func TestRemovalsSurviveAMoveAFailoverAndAnUpgrade(t *testing.T) {
-	skipIfShort(t, "fails a cluster over")
+	brokertest.Slow(t, "fails a cluster over")
 	t.Parallel()
 	for _, version := range []int{1, 2} {
 		t.Run(fmt.Sprint("version ", version), func(t *testing.T) {

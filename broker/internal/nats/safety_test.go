@@ -15,7 +15,7 @@ import (
 )
 
 func TestAnIDOutlivesItsMessageAndItsOwner(t *testing.T) {
-	skipIfShort(t, "waits for trimming")
+	brokertest.Slow(t, "waits for trimming")
 	t.Parallel()
 	node := brokertest.Start(t,
 		func(n *brokertest.Node) { n.Hooks.Ledger = func(c *ledger.Config) { c.MaxLedgerBytes = 10_000 } })

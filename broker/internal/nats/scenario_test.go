@@ -21,7 +21,7 @@ func runScenarios(t *testing.T, url func(name string) string) {
 	for _, s := range slices.Concat(coreScenarios, streamScenarios, consumerScenarios, retentionScenarios) {
 		t.Run(s.name, func(t *testing.T) {
 			if s.name == "redelivery" || s.name == "consumers" {
-				skipIfShort(t, "waits for timers")
+				brokertest.Slow(t, "waits for timers")
 			}
 			t.Parallel()
 			s.run(connect(t, url(s.name)), s.name)
@@ -37,7 +37,7 @@ func TestScenariosOnOneNode(t *testing.T) {
 
 // Each scenario connects to a node that doesn't own its stream.
 func TestScenariosThroughAnotherNode(t *testing.T) {
-	skipIfShort(t, "repeats the scenarios on a cluster")
+	brokertest.Slow(t, "repeats the scenarios on a cluster")
 	t.Parallel()
 	cluster := brokertest.StartCluster(t, 3)
 	runScenarios(t, func(name string) string {
