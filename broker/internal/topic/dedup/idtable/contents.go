@@ -22,7 +22,7 @@ type contents struct {
 	frames, messages marks
 	// The ids in doubt are those above doubtAbove, up to doubtUpTo.
 	doubtAbove, doubtUpTo int64
-	// seen is the sequence of the latest frame that has a mark.
+	// seen is the sequence of the latest frame that has a mark, or the end of a later gap.
 	seen int64
 }
 
@@ -91,10 +91,13 @@ func (p *Producer) DoubtIDsAbove(id int64) {
 }
 
 // ExpireContents frees the checksums of messages that lie so far behind the end of the log that
-// no resend of them is to be expected.
+// no resend of them is to be expected. The count starts again after a gap, whose sequences are no messages.
 func (t *Table) ExpireContents(end int64) {
 	const afterMessages = 10_000_000
 	expire := func(c *contents) {
+		if n := len(t.gaps); n > 0 && c.items() > 0 {
+			c.seen = max(c.seen, t.gaps[n-1].last)
+		}
 		if end-c.seen >= afterMessages {
 			t.items -= c.items()
 			c.frames, c.messages = nil, nil

@@ -256,3 +256,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestSkippedSequencesDoNotCountTowardsTheExpiryOfContents(t *testing.T) {
+	const afterGap = 1 << 28
+	table, sent := NewTable(DefaultLimits), single(7, "stored at version 1")
+	table.SetGaps([]Gap{{From: 1, To: afterGap}})
+	table.ReplayV1("p", sent, 0)
+	table.EndReplayV1()
+	p, _ := table.Attach("p", "alice", false)
+	table.ExpireContents(afterGap)
+	expectVerdict(t, "right after the gap", p, sent, Duplicate)
+	table.SetGaps(nil)
+	table.ExpireContents(afterGap + 1)
+	expectVerdict(t, "once the gap is trimmed", p, sent, Duplicate)
+	table.ExpireContents(afterGap + 10_000_000)
+	expectVerdict(t, "ten million messages later", p, sent, New)
+}
