@@ -53,6 +53,9 @@ func (g *getter) unfinished() string {
 
 func (g *getter) visit(n *node, l *load) {
 	s, m, h := n.sim, g.stream.log, g.stream.open(n, l)
+	if h != nil && s.phase == working && s.Chance(0.2) {
+		n.sleep(s.UpTo(time.Second)) // The stream may go on at another node meanwhile.
+	}
 	if h == nil || n.Quiet {
 		return
 	}
