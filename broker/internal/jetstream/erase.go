@@ -11,6 +11,7 @@ import (
 
 	"github.com/weir/weir/broker/internal/statelog"
 	"github.com/weir/weir/broker/internal/topic"
+	"github.com/weir/weir/broker/internal/topic/dedup"
 	"github.com/weir/weir/broker/internal/topic/reclaim"
 )
 
@@ -66,12 +67,12 @@ func (h *Stream) tickErasures(t *topic.Locked) time.Duration {
 	return topic.TickInterval
 }
 
-// replayedFrom returns the first message that a load would still read, for its id, its headers or its source's
-// position. Such a message can't be erased yet. Headers and positions soon reach the state log by themselves, but ids
-// don't, so it asks for those to be saved up to the sequence last.
+// replayedFrom returns the first message that a load would still read, for its message id, its producer's
+// sequence id, its headers or its source's position. Such a message can't be erased yet. Headers and positions soon
+// reach the state log by themselves, but ids don't, so it asks for those to be saved up to the sequence last.
 func (h *Stream) replayedFrom(t *topic.Locked, last int64) int64 {
 	h.ids.Trimming(t, topic.Trim{Wanted: last + 1})
-	first := min(h.ids.Needs(t, false).ReplayFrom, h.follower.replayFrom())
+	first := min(h.ids.Needs(t, false).ReplayFrom, dedup.SaveThrough(h.topic, t, last), h.follower.replayFrom())
 	if copies := topic.ExtensionOf[*copying](h.topic); copies != nil {
 		first = min(first, copies.Needs(t, false).ReplayFrom)
 	}

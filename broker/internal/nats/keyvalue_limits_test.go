@@ -212,6 +212,30 @@ func TestAnErasedMessageLeavesTheDiskThoughTheOwnerIsKilled(t *testing.T) {
 	r.equal("a resend is still a duplicate", resend.Duplicate, true)
 }
 
+func TestAPulsarProducersIDOutlivesItsErasedMessage(t *testing.T) {
+	brokertest.Slow(t, "waits for a rewrite")
+	node, r, client := bothClients(t)
+	r.ok(node.Group.Propose(r.Context(), metadata.UpdatePolicies{
+		Target: metadata.DefaultNamespace, Set: metadata.Policies{Deduplication: new(true)},
+	}))
+	s := r.stream("s", streamConfig{})
+	send := func(id int64) {
+		options := pulsar.ProducerOptions{Topic: "s", Name: "p", DisableBatching: true}
+		producer := brokertest.Producer(t, client, options)
+		defer producer.Close()
+		must(producer.Send(r.Context(), &pulsar.ProducerMessage{SequenceID: &id}))
+	}
+	send(1)
+	send(2)
+	r.ok(s.SecureDeleteMsg(r.Context(), 2))
+	r.eventually("the ledger is rewritten", func() any {
+		return node.Group.State().Topic("persistent://public/default/s").Messages.Ledgers[0].Rewritten
+	}, true)
+	r.restart(node)
+	send(2)
+	r.equal("held", r.held(s), "[1]")
+}
+
 func TestLimitsOverATopicLogWhatItsSubscriptionsLose(t *testing.T) {
 	t.Parallel()
 	node := brokertest.Start(t)

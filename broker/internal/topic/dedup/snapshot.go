@@ -232,6 +232,19 @@ func (x *extension) Trimming(t *topic.Locked, trim topic.Trim) {
 	}
 }
 
+// SaveThrough starts to save the ids of a topic's messages up to a sequence, so that those can be erased. It returns
+// the first sequence that a load would still replay.
+func SaveThrough(owned *topic.Topic, t *topic.Locked, last int64) (replayFrom int64) {
+	x := topic.ExtensionOf[*extension](owned)
+	if x == nil {
+		return topic.NoNeeds.ReplayFrom
+	}
+	if s := x.state; s != nil && s.taking == 0 && s.record.through <= last {
+		x.snapshot(t)
+	}
+	return x.Needs(t, false).ReplayFrom
+}
+
 // Encode implements statelog.Section.
 func (x *extension) Encode(c *statelog.Commit, all bool) (onDurable func()) {
 	s, claims := x.state, x.newClaims
