@@ -133,6 +133,13 @@ func TestFormat1OpensWhole(t *testing.T) {
 }
 
 func startFromFixture(t *testing.T, path string) *brokertest.Node {
+	n := unpackFixture(t, path)
+	n.Restart()
+	return n
+}
+
+// unpackFixture returns a node that is not started yet.
+func unpackFixture(t *testing.T, path string) *brokertest.Node {
 	n := brokertest.New(t, "n1")
 	archive := must(zip.OpenReader(path))
 	defer archive.Close()
@@ -144,7 +151,6 @@ func startFromFixture(t *testing.T, path string) *brokertest.Node {
 		t.Fatalf("the fixture has %d segments and %d records in its journal; it needs both",
 			held.Segments, held.JournalRecords)
 	}
-	n.Restart()
 	return n
 }
 

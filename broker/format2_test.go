@@ -38,6 +38,7 @@ type storedFeature struct {
 var storedFeatures = []storedFeature{
 	{"settings", storeSettings, checkSettings},
 	{"deduplication", storeDeduplication, checkDeduplication},
+	{"roles", storeRoles, checkRoles},
 	{"schemas", storeSchemas, checkSchemas},
 	{"delays", storeDelays, checkDelays},
 	{"compaction", storeCompaction, checkCompaction},
@@ -111,13 +112,16 @@ func (f fixture) awaitSnapshot() {
 }
 
 func makeFormat2(t *testing.T) {
-	n := brokertest.Start(t, func(n *brokertest.Node) {
+	n := brokertest.New(t, "n1", brokertest.NewCertificate(t).Serve, brokertest.WithTLSPorts, func(n *brokertest.Node) {
 		core, logs := observer.New(zap.DebugLevel) // Raft's messages have this level.
 		n.Config.Logger, n.Logs, n.Config.Zone = zap.New(core), logs, "west"
 		n.Hooks.Store = func(c *store.Config) { c.JournalFileBytes = 256 << 10 }
 		n.Hooks.Reclaim = func(c *reclaim.Config) { c.Slack, c.Patience = 16<<10, 100*time.Millisecond }
 	})
+	restoreInto(t, n)
 	for i, phase := range fixturePhases {
+		advertiseTLS(n, phase)
+		n.Restart()
 		f := connectFixture(t, n)
 		f.propose(metadata.UpdatePolicies{Target: metadata.DefaultNamespace, Set: fixturePolicies})
 		for _, feature := range storedFeatures {
@@ -127,7 +131,6 @@ func makeFormat2(t *testing.T) {
 		if i == 0 {
 			f.awaitSnapshot()
 			f.must(n.Close())
-			n.Restart()
 		}
 	}
 	n.Kill()
@@ -140,7 +143,9 @@ func TestFormat2OpensWhole(t *testing.T) {
 		makeFormat2(t)
 	}
 	t.Parallel()
-	n := startFromFixture(t, format2Archive)
+	n := unpackFixture(t, format2Archive)
+	t.Run("node", func(t *testing.T) { checkNodeRecord(t, n) })
+	n.Restart()
 	if version := n.Group.State().Version(); version != 2 {
 		t.Fatalf("the fixture is at version %d", version)
 	}
@@ -149,4 +154,6 @@ func TestFormat2OpensWhole(t *testing.T) {
 			t.Run(feature.name+phase, func(t *testing.T) { feature.check(connectFixture(t, n), feature.name+phase) })
 		}
 	}
+	t.Run("restore", func(t *testing.T) { checkRestore(connectFixture(t, n)) })
+	t.Run("count of restores", func(t *testing.T) { checkRestoreCount(connectFixture(t, n)) })
 }
