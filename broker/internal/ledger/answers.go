@@ -17,8 +17,9 @@ type answer struct {
 	refusal *store.Response
 }
 
-// inbox gathers the stores' answers to the adds of all logs, for one task. A store answers a whole group of its
-// journal at once. So it can go on to the next, and each log confirms its part of the group in one step.
+// inbox gathers the stores' answers to the adds of all logs, and one task works through them. A store answers a
+// whole group of its journal at once. With the inbox, the store doesn't wait for the logs before it writes its next
+// group, and each log confirms its part of the group in one step.
 type inbox struct {
 	mu      sync.Mutex
 	answers ring.Queue[answer]
@@ -91,6 +92,7 @@ func (l *Log) takeAnswers(w *writer) {
 	l.advance()
 }
 
+// settle confirms what has its quorum, unless the node is paused, and releases what all stores have answered.
 func (l *Log) settle(w *writer) {
 	if !w.retired && !l.m.pause.holds(l) {
 		l.confirm(w)

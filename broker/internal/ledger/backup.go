@@ -34,8 +34,8 @@ type keep struct {
 	until   time.Time
 }
 
-// Keep stops the local store from deleting some ledgers for KeepFor, or any if ledgers is nil. It replaces what the
-// same backup has asked for before.
+// Keep stops the local store from deleting the given ledgers for KeepFor. Nil means all ledgers, and an empty set
+// ends the request. It replaces what the same backup has asked for before.
 func (m *Manager) Keep(backup uint64, ledgers *roaring64.Bitmap) error {
 	k, now := &m.keeps, m.cfg.Sched.Now()
 	k.mu.Lock()
@@ -58,8 +58,9 @@ func (k *keeps) expire(now time.Time) {
 	maps.DeleteFunc(k.byBackup, func(_ uint64, kept keep) bool { return now.After(kept.until) })
 }
 
-// spared returns the dead ledgers that the local store keeps for backups, or reports that it keeps all. Clients come
-// first: it keeps none while it is low on disk, or must collect to learn which ledgers its damage has touched.
+// spared returns the deleted ledgers that the local store keeps for backups, or reports that it keeps all of them.
+// Serving clients matters more than a backup. So the store keeps none while it is low on disk, or while it needs a
+// collection to learn which ledgers its damage has touched.
 func (m *Manager) spared(index *ledgerIndex, now time.Time) (dead *roaring64.Bitmap, all bool) {
 	k, dead := &m.keeps, roaring64.New()
 	k.mu.Lock()
@@ -73,35 +74,33 @@ func (m *Manager) spared(index *ledgerIndex, now time.Time) (dead *roaring64.Bit
 	if !all && dead.IsEmpty() {
 		return dead, false
 	}
-	doubtsAll, _, _ := m.cfg.Local.Doubts()
-	tornAll, _ := m.cfg.Local.Torn()
-	if doubtsAll || tornAll || m.cfg.Local.Health().LowDisk {
+	if m.doubtsAnyLedger() || m.cfg.Local.Health().LowDisk {
 		return roaring64.New(), false
 	}
 	dead.AndNot(index.inUse())
 	return dead, all
 }
 
-// ReadForBackup returns some consecutive entries from the index from and below to, all of which the ledger had
-// confirmed. It needs no open log, fills no cache and gives way to publishes. The ledger may have left its log since:
-// then the error is [ErrChanged] once the stores no longer have it.
+// ReadForBackup returns the first entries of the range of indexes [from, to), all of which the ledger must have
+// confirmed. It needs no open log, fills no cache and gives way to publishes. If the ledger has left its log and
+// the stores no longer have it, the error is [ErrChanged].
 func (m *Manager) ReadForBackup(
 	ctx context.Context, ref metadata.LogRef, ledger metadata.Ledger, from, to int64,
 ) ([]store.Stored, error) {
 	if now := m.listing(ref, ledger.ID, from); now != nil {
 		ledger = *now // Repair may have moved it.
 	} else {
-		ledger.Suspect = true // A store that lacks it has no damage to report.
+		// Stores may rightly lack a ledger that has left its log. A fetch reports no damage for one that is suspect.
+		ledger.Suspect = true
 	}
 	s := m.cfg.Sched
 	run, err := sched.Await(ctx, s, func(done func([]store.Stored, error)) {
 		req := store.Request{By: store.ByIndex, Index: from, Limit: to, MaxBytes: maxBlockBytes}
-		m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored {
-			return runAt(entries, func(s store.Stored) bool { return s.Index == from })
-		}, done)
+		m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored { return runFrom(entries, from) }, done)
 	})
 	if err != nil {
-		// The stores may have heard of a trim before this node.
+		// The stores may have heard of a trim before this node has. If metadata can't catch up to tell, the error is
+		// not wrapped, so that the caller doesn't take it for a loss.
 		if syncErr := sched.AwaitError(ctx, s, m.cfg.Metadata.Sync); syncErr != nil {
 			return nil, errors.New(err.Error() + "; " + syncErr.Error())
 		} else if m.listing(ref, ledger.ID, from) == nil {
@@ -109,10 +108,10 @@ func (m *Manager) ReadForBackup(
 		}
 		return nil, err
 	}
-	if now := s.Now(); int64(now.Sub(m.catchUp.began)) < m.catchUp.busyUntil.Load() {
-		cost := entryCost * int64(len(run))
+	if now := s.Now(); m.catchUp.publishing(now) {
+		var cost int64
 		for _, stored := range run {
-			cost += int64(len(stored.Entry))
+			cost += copyCost(stored.Entry)
 		}
 		_, paid := m.catchUp.reserve(now, cost, m.cfg.CatchUpRate)
 		err = sched.Sleep(ctx, s, paid.Sub(now))

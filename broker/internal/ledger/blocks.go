@@ -225,7 +225,7 @@ func (bi *blockIndex) add(b *block, from int64) {
 		end++
 	}
 	bi.spans = slices.Replace(bi.spans, start, end, s)
-	if len(bi.spans) > maxSpans {
+	if len(bi.spans) > maxSpans { // Forget a block that is far from the new one, and so from its reader.
 		far := (start + maxSpans/2) % len(bi.spans)
 		bi.spans = slices.Delete(bi.spans, far, far+1)
 	}

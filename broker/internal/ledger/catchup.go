@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,31 +15,13 @@ const (
 	catchUpPerCore = 128 << 20
 	// sliceBytes is the most that such a reader takes at once.
 	sliceBytes = 256 << 10
-	// quietAfter is how long after the last publish readers are let go.
+	// quietAfter is how long after the last publish readers go on giving way.
 	quietAfter = 100 * time.Millisecond
 	// On top of the rate, each follower of a log may read catchUpFactor times what is published to it. So the pace
 	// never keeps a reader from catching up. A log saves no more than maxAllowance of that for later.
 	catchUpFactor = 2
 	maxAllowance  = 4 << 20
 )
-
-// pacer spaces out steps to keep to a rate.
-type pacer struct {
-	mu         sync.Mutex
-	nextStepAt time.Time
-}
-
-// reserve returns when a step of some cost may start and when it is paid for, and delays later steps until then.
-func (p *pacer) reserve(now time.Time, cost, rate int64) (start, end time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	start = now.Add(-paceSlack)
-	if p.nextStepAt.After(start) {
-		start = p.nextStepAt
-	}
-	p.nextStepAt = start.Add(time.Duration(float64(cost) / float64(rate) * float64(time.Second)))
-	return start, p.nextStepAt
-}
 
 // catchUp paces the readers of a node that are behind.
 type catchUp struct {
@@ -50,10 +31,13 @@ type catchUp struct {
 	busyUntil atomic.Int64
 }
 
+// publishing reports whether the node has confirmed a publish within the last quietAfter.
+func (c *catchUp) publishing(now time.Time) bool { return int64(now.Sub(c.began)) < c.busyUntil.Load() }
+
 // published notes that a log has confirmed entries of some [copyCost]. The caller holds its lock.
 func (l *Log) published(cost int64) {
 	if l.opts.Reserve {
-		return // A reader's own acks must not slow it.
+		return // This is a state log. If its commits counted as publishes, a reader's own acks would slow it.
 	}
 	c := &l.m.catchUp
 	c.busyUntil.Store(int64(l.appendedAt.Sub(c.began) + quietAfter))
@@ -62,8 +46,7 @@ func (l *Log) published(cost int64) {
 
 // yields reports whether the log's readers must give way to publishes now.
 func (l *Log) yields(now time.Time) bool {
-	c := &l.m.catchUp
-	return !l.opts.Reserve && l.allowance.Load() < sliceBytes && int64(now.Sub(c.began)) < c.busyUntil.Load()
+	return !l.opts.Reserve && l.allowance.Load() < sliceBytes && l.m.catchUp.publishing(now)
 }
 
 // slice shortens a read that the tail cache can't serve, if it must give way to publishes.
@@ -74,7 +57,8 @@ func (l *Log) slice(limits readLimits) readLimits {
 	return limits
 }
 
-// Spend counts what the follower has read. It and Wait accept a nil follower, and their calls must not overlap.
+// Spend charges the follower for entries that it has read, which may delay its next read. Spend and Wait accept
+// a nil follower, and their calls must not overlap.
 func (f *Follower) Spend(now time.Time, entries []entry.Entry) {
 	if f == nil || f.Active() {
 		return

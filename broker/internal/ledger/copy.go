@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/metadata"
 )
 
@@ -14,11 +13,12 @@ type stampAt struct {
 	time  time.Time
 }
 
-// CopyNext makes the next append the copy of an entry of another log, whose first sequence and time it keeps. The log
-// skips the sequences up to that one, and can't go back. The caller lets no other append come in between, and has
-// made sure of cluster version 2.
+// CopyNext says that the next append is a copy of an entry of another log, and keeps that entry's first sequence and
+// time. The log skips the sequences below first, which must not be below the log's end. The caller must have checked
+// that the cluster is at version 2, and must let no other append come before the copy.
 //
-// A sequence must stand for the same message each time that it is copied. So a takeover skips none after a torn write.
+// The caller must always copy the same message to the same sequence. A takeover relies on that: after a torn write
+// it lets a log of copies use the dropped sequences again.
 func (l *Log) CopyNext(first int64, at time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -30,9 +30,7 @@ func (l *Log) CopyNext(first int64, at time.Time) {
 
 // sealMirror ends the open ledger of a mirror at the last entry that is left, and skips no sequence.
 func (m *Manager) sealMirror(ctx context.Context, ref metadata.LogRef, epoch uint64, seal metadata.Seal) error {
-	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) {
-		m.cfg.Metadata.Propose(metadata.CommitTakeover{Log: ref, Epoch: epoch, Seal: seal}, done)
-	})
+	err := m.proposeAndWait(ctx, metadata.CommitTakeover{Log: ref, Epoch: epoch, Seal: seal})
 	return m.sealOutcome(ref, epoch, seal.Ledger, err)
 }
 

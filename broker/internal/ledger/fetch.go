@@ -58,9 +58,7 @@ func (m *Manager) fetchIndex(ref metadata.LogRef, ledger metadata.Ledger, from, 
 	done func([]store.Stored, error),
 ) {
 	req := store.Request{By: store.ByIndex, Index: from, Limit: to, MaxBytes: m.cfg.BlockBytes}
-	m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored {
-		return runAt(entries, func(s store.Stored) bool { return s.Index == from })
-	}, done)
+	m.fetch(ref, ledger, req, func(entries []store.Stored) []store.Stored { return runFrom(entries, from) }, done)
 }
 
 func (f *fetch) askNext() {
@@ -128,7 +126,8 @@ func (f *fetch) step(event func() (overdue bool)) {
 // before this node, and have deleted the ledger. So metadata must catch up before that counts as a loss.
 func (f *fetch) fail() {
 	meta := f.m.cfg.Metadata
-	_, _, rewriting := meta.State().RewriteOf(f.ref) // first, since the commit ends it
+	// This is read before the failure is judged, since the commit may arrive in between and end the rewrite.
+	_, _, rewriting := meta.State().RewriteOf(f.ref)
 	if err := f.failure(); !rewriting || !errors.Is(err, ErrLost) {
 		f.done(nil, err)
 		return
@@ -200,6 +199,11 @@ func merge(a, b []store.Stored) []store.Stored {
 	merged := slices.Concat(a, b)
 	slices.SortStableFunc(merged, func(x, y store.Stored) int { return cmp.Compare(x.Index, y.Index) })
 	return slices.CompactFunc(merged, func(x, y store.Stored) bool { return x.Index == y.Index })
+}
+
+// runFrom returns the consecutive entries that start at an index, or nil.
+func runFrom(entries []store.Stored, index int64) []store.Stored {
+	return runAt(entries, func(s store.Stored) bool { return s.Index == index })
 }
 
 // runAt returns the consecutive entries that start with the first one to pass a test, or nil.

@@ -50,7 +50,7 @@ type Log struct {
 	draining       []*writer
 	roll           rollState
 	checkScheduled bool
-	paused         bool // a pause will settle the log when it ends
+	paused         bool // the log is in the list that Resume goes through
 	rewriting      bool
 	closing        bool
 	closers        []func(error)
@@ -59,7 +59,7 @@ type Log struct {
 	// callbacks holds those that are due. One goroutine at a time runs them, which keeps their order.
 	callbacks  ring.Queue[outcome]
 	delivering bool
-	moved      bool
+	moved      bool // the confirmed end has moved, so OnConfirm is due
 
 	blocks blockIndex
 }

@@ -43,7 +43,7 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 		}
 	})
 	// Even if the open ledger must wait for stores, the losses in the sealed ones can be accepted.
-	endUnknown, waiting := errors.Is(err, ErrLost), err
+	endUnknown, sealErr := errors.Is(err, ErrLost), err
 	if err != nil && !endUnknown && !errors.Is(err, ErrTooFewStores) {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 	}()
 	for _, ledger := range log.Ledgers {
 		if !ledger.Sealed && !endUnknown {
-			return losses, waiting
+			return losses, sealErr
 		}
 		found, err := m.giveUpLost(ctx, ref, epoch, ledger)
 		losses = append(losses, found...)
@@ -69,6 +69,7 @@ func (m *Manager) AcceptLoss(ctx context.Context, ref metadata.LogRef, epoch uin
 	return losses, nil
 }
 
+// giveUpLost records as lost the entries of one ledger that no store holds. It also seals the ledger if that is open.
 func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uint64,
 	ledger metadata.Ledger,
 ) ([]Loss, error) {
@@ -120,7 +121,7 @@ func (m *Manager) giveUpLost(ctx context.Context, ref metadata.LogRef, epoch uin
 		}
 	}
 	closeGap(ledger.Entries, ledger.EndSequence, !ledger.Sealed)
-	if end := gap.FromSequence; !ledger.Sealed && end >= ledger.EndSequence { // Nothing is skipped.
+	if end := gap.FromSequence; !ledger.Sealed && end >= ledger.EndSequence { // A mirror skips no sequences.
 		losses = append(losses, Loss{Ledger: ledger.ID, From: end, To: end, OpenEnded: true})
 		if end == ledger.FirstSequence { // The seal drops such a ledger.
 			return losses, m.sealMirror(ctx, ref, epoch, *c.Seal)
@@ -158,9 +159,9 @@ func (m *Manager) askEach(ctx context.Context, stores []*member, req store.Reque
 	})
 }
 
-// commitLoss returns the ledger's new revision.
+// commitLoss records a loss in metadata, and returns the ledger's new revision.
 func (m *Manager) commitLoss(ctx context.Context, c metadata.AcceptLoss) (uint64, error) {
-	err := sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+	err := m.proposeAndWait(ctx, c)
 	// A command that is applied twice is rejected the second time, so only the state says whether it took effect.
 	ledger := m.ledgerOf(c.Log, c.Ledger)
 	unrecorded := func(gap metadata.Gap) bool { return keptSequence(ledger, gap.FromSequence) < gap.ToSequence }

@@ -75,7 +75,7 @@ func (m *Manager) Close() {
 	}
 	m.sweeper.stop()
 	m.cfg.Local.Raise(m.storeFormat()) // in case the version rose after the last sweep
-	for _, l := range m.openLogs(func(*Log) bool { return true }) {
+	for _, l := range m.openLogs() {
 		l.Abandon()
 	}
 	m.blocks.shared.close()
@@ -172,16 +172,25 @@ func (m *Manager) loaded(ref metadata.LogRef) *Log {
 	return m.logs[ref]
 }
 
-// openLogs returns the logs that pass a test, in a fixed order.
-func (m *Manager) openLogs(keep func(*Log) bool) []*Log {
+// unsortedLogs returns the open logs in no particular order.
+func (m *Manager) unsortedLogs() []*Log {
 	m.mu.Lock()
-	logs := slices.AppendSeq(make([]*Log, 0, len(m.logs)), maps.Values(m.logs))
-	m.mu.Unlock()
-	logs = slices.DeleteFunc(logs, func(l *Log) bool { return !keep(l) })
+	defer m.mu.Unlock()
+	return slices.AppendSeq(make([]*Log, 0, len(m.logs)), maps.Values(m.logs))
+}
+
+// openLogs returns the open logs in a fixed order, so that a simulation can be replayed.
+func (m *Manager) openLogs() []*Log {
+	logs := m.unsortedLogs()
 	slices.SortFunc(logs, func(a, b *Log) int {
 		return cmp.Or(cmp.Compare(a.ref.Incarnation, b.ref.Incarnation), cmp.Compare(a.ref.Kind, b.ref.Kind))
 	})
 	return logs
+}
+
+// proposeAndWait is Metadata.Propose for a caller that waits.
+func (m *Manager) proposeAndWait(ctx context.Context, c metadata.Command) error {
+	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
 }
 
 // token returns a random number other than 0.

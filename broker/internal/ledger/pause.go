@@ -15,9 +15,9 @@ const MaxPause = time.Second
 
 // Ends is where a node's open ledgers ended throughout a pause.
 type Ends struct {
-	// Open has what each had confirmed.
+	// Open has, for each open ledger, a seal at the end of what it had confirmed.
 	Open []metadata.Seal `json:"open"`
-	// LastLedger and LastEpoch are the counters that the node knew of as the pause began.
+	// LastLedger and LastEpoch are the highest ledger id and epoch that the node knew of as the pause began.
 	LastLedger uint64 `json:"lastLedger"`
 	LastEpoch  uint64 `json:"lastEpoch"`
 }
@@ -59,16 +59,11 @@ func (m *Manager) Pause(id uint64) error {
 	p.id, p.timer = id, m.cfg.Sched.AfterFunc(MaxPause, func() { m.Resume(id) })
 	p.mu.Unlock()
 
-	// The counters come first. A ledger that they cover has a log by now, unless nobody writes it any more.
+	// The counters are read before the logs. So if this node writes a ledger whose id is at most LastLedger, the
+	// loop below finds it.
 	ends := new(Ends)
 	ends.LastLedger, ends.LastEpoch = m.cfg.Metadata.State().Counters()
-	m.mu.Lock()
-	logs := make([]*Log, 0, len(m.logs))
-	for _, l := range m.logs {
-		logs = append(logs, l)
-	}
-	m.mu.Unlock()
-	for _, l := range logs {
+	for _, l := range m.unsortedLogs() {
 		ends.Open = l.appendEnds(ends.Open)
 	}
 
@@ -137,7 +132,8 @@ func SealAtEnds(state *metadata.State, byNode map[string]*Ends) error {
 		bundle, _ := state.BundleOf(ref.Topic)
 		seal, reported := seals[ledger.ID]
 		if !reported {
-			// If the owner was that already as its pause began, a later ledger is its own, and has confirmed nothing.
+			// A ledger that nobody reported is known to be empty only if the bundle's owner opened it during its pause.
+			// That is so if the ledger is newer than the pause, and the bundle's epoch is not.
 			owner := byNode[bundle.Owner]
 			if owner == nil || ledger.ID <= owner.LastLedger || bundle.Epoch > owner.LastEpoch {
 				return errors.New("no node can tell yet where " + ref.String() + " ends")

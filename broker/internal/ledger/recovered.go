@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/weir/weir/broker/internal/sched"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
@@ -75,7 +74,7 @@ func (m *Manager) sealAtLastCopy(ctx context.Context, ref metadata.LogRef, epoch
 	seal.EndSequence++
 	c := metadata.AcceptLoss{Log: ref, Epoch: epoch, Ledger: ledger.ID, Revision: ledger.Revision,
 		Seal: seal, Lost: gaps}
-	return sched.AwaitError(ctx, m.cfg.Sched, func(done func(error)) { m.cfg.Metadata.Propose(c, done) })
+	return m.proposeAndWait(ctx, c)
 }
 
 // meanEntrySize estimates the size of a ledger's entries from the answers to a fence.

@@ -250,7 +250,7 @@ func (rw *rewrite) copyEntry(ctx context.Context, e entry.Entry) error {
 	return nil
 }
 
-// passGaps gives the gaps below a sequence their place in the new ledger.
+// passGaps records the index at which the new ledger has each of the gaps that start below a sequence.
 func (rw *rewrite) passGaps(sequence int64) {
 	for len(rw.gaps) > 0 && rw.gaps[0].FromSequence < sequence {
 		rw.commit.GapIndexes, rw.gaps = append(rw.commit.GapIndexes, rw.commit.Entries), rw.gaps[1:]
@@ -311,6 +311,5 @@ func (rw *rewrite) swap(ctx context.Context) error {
 }
 
 func (rw *rewrite) propose(ctx context.Context, c metadata.Command) error {
-	propose := func(done func(error)) { rw.m.cfg.Metadata.Propose(c, done) }
-	return asFenced(sched.AwaitError(ctx, rw.m.cfg.Sched, propose))
+	return asFenced(rw.m.proposeAndWait(ctx, c))
 }

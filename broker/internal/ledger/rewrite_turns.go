@@ -3,9 +3,7 @@ package ledger
 import (
 	"context"
 	"slices"
-	"time"
 
-	"github.com/weir/weir/broker/internal/entry"
 	"github.com/weir/weir/broker/internal/sched"
 )
 
@@ -15,13 +13,7 @@ const (
 	smallRewriteBytes = 256 << 10
 	maxSmallRewrites  = 16
 	maxLargeRewrites  = 2
-	// entryCost is what an entry counts toward the rate beside its bytes, since small ones cost more CPU than disk.
-	entryCost = 256
-	// paceSlack is how far a pacer may fall behind its rate and catch up, since timers are late.
-	paceSlack = time.Millisecond
 )
-
-func copyCost(e entry.Entry) int64 { return int64(len(e)) + entryCost }
 
 // rewrites bounds the number and the rate of a node's rewrites.
 type rewrites struct {

@@ -15,9 +15,9 @@ const rollRetry = 50 * time.Millisecond
 type rollState struct {
 	// wanted says that the open ledger is to be sealed though nothing is wrong with it.
 	wanted bool
-	// early says that Seal asked for it, so the ledger may go on while Raft is timed.
+	// early says that [Log.Seal] asked for the roll. Then the ledger goes on taking appends during the trial commit.
 	early bool
-	// waiters are called once it is sealed.
+	// waiters are called once the open ledger is sealed.
 	waiters []func(error)
 	// proposed is set from a proposal until metadata has answered it.
 	proposed  bool

@@ -25,7 +25,7 @@ func (ledgers List) BytesFrom(sequence int64) (bytes int64) {
 	return bytes
 }
 
-// StartOfLast undoes BytesFrom: it returns the sequence at which the log's last bytes start.
+// StartOfLast is the inverse of BytesFrom: it returns the sequence from which the log has the given size.
 func (ledgers List) StartOfLast(bytes int64) (sequence int64) {
 	for _, l := range slices.Backward(ledgers) {
 		if end := FilledEnd(l); l.Bytes > bytes {

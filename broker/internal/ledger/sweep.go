@@ -132,7 +132,7 @@ func (s *sweeper) sweep() {
 	s.timer = m.cfg.Sched.AfterFunc(s.pause, s.sweep)
 }
 
-// setPause follows the rate at which the local store is written.
+// setPause sets the time between sweeps, which is shorter while the local store is written quickly.
 func (s *sweeper) setPause(now time.Time) {
 	cfg, elapsed := &s.m.cfg, now.Sub(s.addedAt)
 	if elapsed < cfg.SweepEvery {
@@ -290,65 +290,6 @@ func (s *sweeper) pace(bytes int64, step func()) {
 	}
 	s.m.cfg.Sched.AfterFunc(s.nextStepAt.Sub(now), step)
 	s.nextStepAt = s.nextStepAt.Add(time.Duration(float64(bytes) / float64(s.m.cfg.RepairRate) * float64(time.Second)))
-}
-
-// followAndCollect brings the index up to date, and lets the local store delete dead ledgers if there are new ones.
-// That takes two sweeps, with a sync of metadata between them. It reports whether the replica has ever caught up.
-func (s *sweeper) followAndCollect(now time.Time) (caughtUp bool) {
-	m := s.m
-	s.mu.Lock()
-	// These are read first, so that the index has all that the sync brought.
-	synced, caughtUp, collected := s.synced, s.caughtUp, s.collected
-	s.synced = false
-	s.mu.Unlock()
-	erasures := m.cfg.Metadata.State().Erasures() // This too, so that the index has the deletions before them.
-	s.index.follow(m)
-	spared, sparesAll := m.spared(&s.index, now)
-	dead := s.index.dead() - spared.GetCardinality()
-	wipe := func() {
-		if !sparesAll && spared.IsEmpty() { // A ledger that a backup keeps may hold what was erased.
-			m.cfg.Local.Wipe(erasures)
-		}
-	}
-	if erasures > 0 && caughtUp && dead == collected {
-		wipe()
-	}
-	if synced && sparesAll {
-		s.mu.Lock()
-		s.collecting = false
-		s.mu.Unlock()
-	} else if synced {
-		m.cfg.Local.Collect(s.index.next, roaring64.Or(s.index.inUse(), spared), func(err error) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.collecting = false
-			if err == nil {
-				s.collected = dead
-				wipe()
-			}
-		})
-	} else if s.startCollection(dead, now) {
-		m.cfg.Metadata.Sync(func(err error) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.collecting, s.synced, s.caughtUp = err == nil, err == nil, s.caughtUp || err == nil
-		})
-	}
-	return caughtUp
-}
-
-// startCollection reports whether a collection is due, and notes that it has begun.
-func (s *sweeper) startCollection(dead uint64, now time.Time) bool {
-	doubtsAll, _, _ := s.m.cfg.Local.Doubts()
-	tornAll, _ := s.m.cfg.Local.Torn()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	urgent := !s.caughtUp || doubtsAll || tornAll
-	if s.collecting || !urgent && (dead == s.collected || now.Before(s.collectAt)) {
-		return false
-	}
-	s.collecting, s.collectAt = true, now.Add(collectSweeps*s.pause)
-	return true
 }
 
 func (s *sweeper) health() Health {

@@ -43,7 +43,7 @@ func (x *ledgerIndex) follow(m *Manager) {
 		}
 	}
 	if reassigned {
-		for _, l := range m.openLogs(func(*Log) bool { return true }) {
+		for _, l := range m.openLogs() {
 			m.endIfSuperseded(l)
 		}
 	}

@@ -8,58 +8,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/weir/weir/broker/internal/ring"
 	"github.com/weir/weir/broker/internal/store"
 	"github.com/weir/weir/metadata"
 )
 
-const (
-	// maxTakeovers bounds the takeovers under way, each of which holds a block from each store.
-	maxTakeovers = 256
-	// lateCopyTimeout is how long a takeover at cluster version 1 still listens for a copy once it has its
-	// denials. A store in format 1 can't say "torn", so after damage to its very last write it denies
-	// an entry that it acknowledged.
-	lateCopyTimeout = 100 * time.Millisecond
-)
-
-// takeovers limits how many takeovers run at once. Callers that ask for the same one share it.
-type takeovers struct {
-	mu      sync.Mutex
-	callers map[takeoverKey][]func(error)
-	running int
-	waiting ring.Queue[*takeover]
-}
-
-type takeoverKey struct{ ledger, epoch uint64 }
-
-// takeOver makes one attempt to seal an open ledger without losing what its writer confirmed.
-func (m *Manager) takeOver(ref metadata.LogRef, epoch uint64, ledger metadata.Ledger, done func(error)) {
-	if m.recovering(ref) {
-		m.sealRecovered(ref, epoch, ledger, done)
-		return
-	}
-	ts, key := &m.takeovers, takeoverKey{ledger.ID, epoch}
-	ts.mu.Lock()
-	if ts.callers == nil {
-		ts.callers = map[takeoverKey][]func(error){}
-	}
-	ts.callers[key] = append(ts.callers[key], done)
-	if len(ts.callers[key]) == 1 {
-		ts.waiting.Push(&takeover{m: m, ref: ref, epoch: epoch, old: ledger})
-	}
-	ts.unlockAndStartNext()
-}
-
-func (ts *takeovers) unlockAndStartNext() {
-	if ts.running == maxTakeovers || ts.waiting.Len() == 0 {
-		ts.mu.Unlock()
-		return
-	}
-	t := ts.waiting.Pop()
-	ts.running++
-	ts.mu.Unlock()
-	t.fence()
-}
+// lateCopyTimeout is how long a takeover at cluster version 1 still listens for a copy once it has its denials.
+// A store in format 1 can't say "torn", so after damage to its very last write it denies an entry that it acknowledged.
+const lateCopyTimeout = 100 * time.Millisecond
 
 // takeover is one attempt to end a ledger whose writer may still be running. The rule is that every entry which
 // that writer has confirmed, or ever will, stays in the log. An entry that it never confirmed may stay or go.
@@ -213,7 +168,7 @@ func (t *takeover) read() {
 	}
 	t.poll(fmt.Sprintf("find entry %d", t.next), asked, request, func(slot int, r store.Response) verdict {
 		found = merge(found, r.Entries)
-		if run := runAt(found, func(s store.Stored) bool { return s.Index == t.next }); run != nil {
+		if run := runFrom(found, t.next); run != nil {
 			return verdict{step: func() { t.addFound(run) }}
 		}
 		if !set.has(slot) || t.next < t.seal.Entries {

@@ -32,7 +32,7 @@ func (z zoneCounts) most() (n int) {
 	return n
 }
 
-// zoning is how the members lie in zones.
+// zoning describes how the members are spread over zones.
 type zoning struct {
 	// zones counts those that have a member that is staying.
 	zones int
@@ -51,8 +51,9 @@ func zoningOf(members []*member) zoning {
 	return zoning{zones: len(staying), shared: len(all) < len(members)}
 }
 
-// strict reports whether writes wait rather than rest on one zone. With fewer zones the metadata can't outlive each
-// of them anyway, and the restart of a zone's only node would stop all publishes.
+// strict reports whether a write must wait while all the stores that could confirm it are in one zone. That takes
+// [metadata.MinZones]. With fewer, Raft can't survive the loss of every zone in turn anyway, and the rule would stop
+// all publishes whenever the only node of a zone restarts.
 func (z zoning) strict() bool { return z.shared && z.zones >= metadata.MinZones }
 
 // perZone returns the most stores that a new ledger may have in one zone.
@@ -63,7 +64,7 @@ func (z zoning) perZone(ackQuorum int) int {
 	return ackQuorum - 1
 }
 
-// count counts the stores that are members.
+// count counts the given stores by zone. It leaves out those that are not in the cluster.
 func (v view) count(identities []string) zoneCounts {
 	counts := zoneCounts{}
 	for _, identity := range identities {
