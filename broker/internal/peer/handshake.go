@@ -185,9 +185,10 @@ func (t *Transport) secure(c *conn, dialling bool) error {
 	return t.noteShown(c, secured.ConnectionState().PeerCertificates[0])
 }
 
-// greet takes the first step, and reports whether TLS follows. With either set, the other end decides that.
-func greet(c *conn, hasSecret, either bool) (encrypt bool, err error) {
-	if !either {
+// greet takes the first step, and reports whether TLS follows. If acceptsBoth is set, the other end
+// decides that.
+func greet(c *conn, hasSecret, acceptsBoth bool) (encrypt bool, err error) {
+	if !acceptsBoth {
 		if err := writeGreeting(c, hasSecret); err != nil {
 			return false, err
 		}
@@ -200,7 +201,7 @@ func greet(c *conn, hasSecret, either bool) (encrypt bool, err error) {
 		return false, errors.New("the other end does not speak Weir's peer protocol")
 	}
 	encrypt = theirs[len(magic)] == 1
-	if either {
+	if acceptsBoth {
 		return encrypt, writeGreeting(c, encrypt)
 	} else if encrypt != hasSecret {
 		return false, errors.New("only one of the two nodes has a cluster secret")

@@ -2,8 +2,6 @@ package peer
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
@@ -21,9 +19,6 @@ const (
 )
 
 const dialTimeout = 2 * time.Second
-
-// keepAlive finds a dead peer under a raw stream, which has no pings of its own.
-var keepAlive = net.KeepAliveConfig{Enable: true, Idle: 5 * time.Second, Interval: 2 * time.Second, Count: 3}
 
 // Dial opens an authenticated stream to the node's listener for the channel.
 // The context bounds only the opening.
@@ -87,49 +82,6 @@ func (t *Transport) takeSocket(channel Channel, shared bool) (release func(), er
 		return func() {}, err
 	}
 	return sync.OnceFunc(t.config.Sockets.Release), nil
-}
-
-// conn is a connection that the transport closes when it closes.
-type conn struct {
-	net.Conn // the socket, or TLS over it
-	socket   net.Conn
-	owner    *Transport
-	release  func() // stops counting the socket; set during the handshake
-	cluster  string // the other end's; guarded by owner.mu
-	version  int    // the agreed one, or 0 during the handshake; guarded by owner.mu
-	// shown is the other end's certificate, or nil without TLS. owner.mu guards it.
-	shown *x509.Certificate
-}
-
-func (t *Transport) track(socket net.Conn) *conn {
-	if tcp, ok := socket.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAliveConfig(keepAlive) // fails only on a socket that is already dead
-	}
-	c := &conn{Conn: socket, socket: socket, owner: t, release: func() {}}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.conns[c] = struct{}{}
-	if t.ctx.Err() != nil {
-		socket.Close()
-	}
-	return c
-}
-
-// Close skips TLS's closing alert, which would block on a peer that does not read.
-func (c *conn) Close() error {
-	c.owner.mu.Lock()
-	delete(c.owner.conns, c)
-	c.owner.mu.Unlock()
-	c.release()
-	return c.socket.Close()
-}
-
-// CloseWrite ends one direction, as a relay needs.
-func (c *conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
 }
 
 // Listen returns the streams that peers dial on the channel. It replaces any

@@ -32,7 +32,8 @@ type Config struct {
 	Peers map[string]string
 	// Secret, if set, turns on mutual TLS. Every other node must accept it.
 	Secret string
-	// ExtraSecret is accepted of other nodes too, and with AllowPlain so is having none. They let a secret roll.
+	// ExtraSecret is a second secret that other nodes may have, and AllowPlain accepts nodes that have none.
+	// They let a cluster change its secret one node at a time.
 	ExtraSecret string
 	AllowPlain  bool
 	// Sockets, if set, counts the connections that carry raw streams.

@@ -30,8 +30,8 @@ const (
 	commitDelay = 100 * time.Millisecond
 	// LedgerBytes keeps the log's ledgers small, because a load reads all that isn't trimmed.
 	LedgerBytes = 4 << 20
-	// A snapshot is due once the deltas outweigh both the last snapshot and minDeltaBytes, or
-	// have spread over maxDeltaLedgers more than they fill.
+	// A snapshot is due once the deltas are larger than both the last snapshot and minDeltaBytes. It is also due once
+	// they lie in maxDeltaLedgers more ledgers than their size needs.
 	minDeltaBytes   = 64 << 10
 	maxDeltaLedgers = 3
 	// minRollAge is how long a ledger stays open even if it holds what a snapshot has replaced. Commits wait for a

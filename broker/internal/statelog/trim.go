@@ -42,14 +42,13 @@ func (l *Log) Trim(ctx context.Context) error {
 	return l.storage.Seal(ctx)
 }
 
-// Release ends a hold, and reports whether there was one. The hold is the gap, which Raft keeps with the log's
-// ledgers. So Release writes a snapshot and trims past the gap.
+// Release ends a hold, and reports whether there was one. A log is held for as long as metadata lists a gap in one
+// of its ledgers. So Release writes a snapshot, and trims the ledgers before it.
 func (l *Log) Release(ctx context.Context) (wasHeld bool, err error) {
 	var snapshotStart int64
 	err = l.withLock(ctx, func(done func(error)) {
 		if wasHeld = l.held; wasHeld {
-			l.snapshotWanted = true
-			l.Changed()
+			l.WantSnapshot()
 		}
 		l.WhenDurable(func(err error) {
 			snapshotStart = l.layout.snapshotStart

@@ -9,8 +9,9 @@ const (
 	// mergeWidth is the most segments that one compaction reads, and the number of small ones that is worth one.
 	mergeWidth = 8
 
-	// A segment is compacted once less than this part of it is live: at once, on a low disk, or after settleTime
-	// while less than that part of the whole store is live.
+	// A segment is compacted as soon as less than promptPercent of it is live, or lowDiskPercent while the disk is low.
+	// While less than settledPercent of the whole store is live, a segment is also compacted once it has been
+	// under settledPercent for settleTime.
 	promptPercent  = 50
 	lowDiskPercent = 90
 	settledPercent = 80
@@ -18,7 +19,7 @@ const (
 	// of segments that are less than urgentPercent live go between two flushes.
 	urgentPercent  = 25
 	urgentPerFlush = 2
-	// settleTime spares the copying of ledgers that are about to be deleted too.
+	// settleTime is a wait that avoids copying ledgers which are about to be deleted too.
 	settleTime = 5 * time.Second
 )
 
@@ -86,7 +87,7 @@ func (s *Store) wastefulTest() func(*segment) bool {
 }
 
 // mostWasteful returns the position of the wasteful segment that frees the most for each byte copied, or -1.
-// One whose copy has room on the disk goes before one whose copy hasn't, and may make room for it.
+// A segment whose live bytes fit in the free space goes first, since compacting it may make room for the others.
 func (s *Store) mostWasteful(wasteful func(*segment) bool) int {
 	best, bestCost := -1, 0.0
 	for i, seg := range s.segments {
@@ -104,7 +105,7 @@ func (s *Store) mostWasteful(wasteful func(*segment) bool) int {
 	return best
 }
 
-// runFrom returns the wasteful or small segments from a position on, as many as make one that is full.
+// runFrom returns the neighbouring wasteful or small segments from a position on, as many as fit in one full segment.
 func (s *Store) runFrom(i int, wasteful func(*segment) bool) []*segment {
 	full := s.fullSegmentBytes()
 	run, bytes := s.segments[i:i], int64(0)

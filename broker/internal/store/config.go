@@ -39,8 +39,8 @@ type Config struct {
 	ScrubRate int64
 	ScrubRest time.Duration
 
-	// JournalFileBytes, BlockBytes (what one line of a segment's index covers) and ReserveBytes
-	// are for tests. Zero suits them to the disk.
+	// JournalFileBytes, BlockBytes (what one row of a segment's index covers) and ReserveBytes
+	// are for tests. Zero selects a default, which for the journal and the reserve depends on the disk.
 	JournalFileBytes, BlockBytes, ReserveBytes int64
 }
 

@@ -11,10 +11,10 @@ type intake struct {
 	mu    sync.Mutex
 	calls []*call
 	bytes int64
-	// open is set while the writer is bound to look here again.
+	// open is set while the writer is running, and so is sure to drain the intake again.
 	open bool
 
-	// spare is the slice that takes turns with calls. Store.mu guards it.
+	// spare is an empty slice that replaces calls at the next drain, which saves an allocation. Store.mu guards it.
 	spare []*call
 }
 

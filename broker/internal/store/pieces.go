@@ -3,7 +3,7 @@ package store
 import "github.com/weir/weir/broker/internal/vfs"
 
 // Segments go to and from the device in pieces, and a write of the journal may have to wait behind one. Small pieces
-// keep that wait short. Large ones cost less, and are for when the write cache is filling faster than that allows.
+// keep that wait short. Large ones cost less, and are used when the write cache fills too quickly for small ones.
 const (
 	smallPieceBytes = 128 << 10
 	largePieceBytes = 1 << 20
@@ -19,7 +19,8 @@ func (s *Store) pieceBytes() int64 {
 	return smallPieceBytes
 }
 
-// pieceWriter writes a file from its start, a piece at a time. It keeps what it is given until then.
+// pieceWriter writes a file from its start, a piece at a time. It doesn't copy its input, so the buffers must
+// not change until their piece is written.
 type pieceWriter struct {
 	file     vfs.File
 	nextSize func() int64

@@ -27,8 +27,9 @@ type wiper struct {
 	timer sched.Timer
 }
 
-// Wipe has the bytes of all the ledgers that are deleted so far leave the disk in time, unless a wipe with that number
-// or a higher one has done so. A wipe that a restart cuts short starts over when it is asked for again.
+// Wipe starts to take the bytes of all deleted ledgers off the disk, and doesn't wait for that. Wipes are numbered, and
+// it does nothing if one with this number or a higher one has finished. A wipe that a restart cuts short starts
+// over when it is asked for again.
 func (s *Store) Wipe(number uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -49,7 +50,8 @@ func (s *Store) wipeWaitsForWriter() bool {
 	return s.wiper.files > 0 && s.journal.generation == s.released+1 && s.paused.journal == nil && s.stopped() == nil
 }
 
-// endGenerationForWipe runs between two batches. A generation gets a group first, if it has none.
+// endGenerationForWipe ends the generation between two batches, if a wipe waits for that. A generation that is empty
+// is given a group first.
 func (s *Store) endGenerationForWipe(b *batch) {
 	switch {
 	case !s.wipeWaitsForWriter():
