@@ -99,7 +99,9 @@ func (o *options) mix(steps []fault.Step) workload.Mix {
 
 // upgradedMix joins the load once the cluster is upgraded. It has what version 1 doesn't promise.
 func (o *options) upgradedMix() workload.Mix {
-	names := []string{"mixed", "deletions", "compaction", "transactions", "key-value", "followers", "schedules"}
+	names := []string{
+		"mixed", "deletions", "compaction", "transactions", "key-value", "followers", "schedules", "objects",
+	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(o.Workloads, name) })
 	return workload.Draw(workload.Options{
 		Seed: o.Seed, Workloads: names, Rate: float64(o.Rate) / 3, Nodes: o.Nodes, Prefix: "upgraded-",

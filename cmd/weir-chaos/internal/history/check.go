@@ -93,6 +93,7 @@ func Check(h *History, limits Limits) Verdict {
 		{"transactions", "nothing aborted is read, and no commit is half done", c.transactions},
 		{"key-value", "the gets, puts and compare-and-sets of a key are linearizable", c.linearizability},
 		{"expiries", "a key lasts for its TTL, and then goes", c.expiries},
+		{"objects", "an object reads back as it was last put, and stays deleted", c.objects},
 		{"counts", "delivery counts go on across owners, up to max_deliver", c.counts},
 		{"numbers", "no consumer sequence is used twice", c.consumerSequences},
 		{"delays", "a delayed message is never early", c.delays},
@@ -133,6 +134,11 @@ func (c *checker) index() Verdict {
 		}
 	}
 	for _, o := range c.KeyOperations {
+		if o.isStoredWrite() {
+			v.Acknowledged++
+		}
+	}
+	for _, o := range c.ObjectOperations {
 		if o.isStoredWrite() {
 			v.Acknowledged++
 		}

@@ -318,6 +318,9 @@ func TestEachAnomalyFailsItsCheckAndNoOther(t *testing.T) {
 			}
 		}},
 		{"a key outlives its TTL", "expiries", func(h *History) { h.Expiries = []Expiry{{Due: true, Found: true}} }},
+		{"an object is lost", "objects", func(h *History) {
+			h.ObjectOperations = []ObjectOperation{{Verb: Put, Version: 1}, {Verb: Get}}
+		}},
 		{"a first delivery is counted twice", "", func(h *History) { h.count(1, 1, 2) }},
 		{"a later delivery is counted twice", "counts", func(h *History) { h.count(1, 2, 2) }},
 		{"a delivery is past max_deliver", "counts", func(h *History) { h.count(1, 2, 3, 4) }},

@@ -65,6 +65,7 @@ func (c *checker) eachWait(visit func(wait)) {
 func (c *checker) progress(r *Result) {
 	c.eachWait(func(w wait) { r.expect(c.within(c.Timeout, w.from, w.to), w.String) })
 	c.keyWaits(r)
+	c.objectWaits(r)
 }
 
 func (c *checker) stalls(r *Result) {

@@ -31,7 +31,9 @@ type History struct {
 	Pipelines      []Pipeline
 	KeyOperations  []KeyOperation
 	Expiries       []Expiry
-	End            time.Duration
+	// ObjectOperations are in the order in which they ended.
+	ObjectOperations []ObjectOperation
+	End              time.Duration
 }
 
 // Forever is the end of a period that has none.
@@ -199,6 +201,7 @@ func (h *History) Write(w io.Writer) error {
 		writeAll(e, "publish", h.Publishes), writeAll(e, "delivery", h.Deliveries), writeAll(e, "ack", h.Acks),
 		writeAll(e, "table", h.Tables), writeAll(e, "pipeline", h.Pipelines),
 		writeAll(e, "key-operation", h.KeyOperations), writeAll(e, "expiry", h.Expiries),
+		writeAll(e, "object-operation", h.ObjectOperations),
 		buffered.Flush(), zipped.Close())
 }
 

@@ -12,7 +12,7 @@ import (
 // searchTimeout bounds the search for an order of one key's operations. A search that doesn't end fails the check.
 const searchTimeout = time.Minute
 
-// Verb is what an operation does to a key.
+// Verb is what an operation does to a key or an object.
 type Verb string
 
 // The operations on a key.

@@ -46,6 +46,7 @@ var workloads = []struct {
 	{"key-value", 1.5, drawing.keyValue},
 	{"followers", 0.5, drawing.followers},
 	{"schedules", 0.25, drawing.schedules},
+	{"objects", 0.25, drawing.objects},
 }
 
 // Names lists the workloads.

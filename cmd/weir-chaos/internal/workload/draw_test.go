@@ -26,7 +26,7 @@ func TestASeedGivesOneMix(t *testing.T) {
 func TestAWorkloadIsTheSameAlone(t *testing.T) {
 	for seed := range uint64(20) {
 		all := everything(seed)
-		all.Rate = 167_500
+		all.Rate = 170_000
 		alone := Draw(Options{Seed: seed, Workloads: []string{"mixed"}, Rate: 40_000, Nodes: 3}).String()
 		if !strings.Contains(Draw(all).String(), alone) {
 			t.Errorf("seed %d draws this only when no other workload runs:\n%s", seed, alone)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -75,12 +74,12 @@ func (l *Load) startBucket(t topic) error {
 	if err := l.manageStreams(b.create); err != nil {
 		return err
 	}
+	clients, err := l.connectToEachNode()
+	if err != nil {
+		return err
+	}
 	rate := t.rate / 2 / float64(len(l.Nodes))
-	for i := range l.Nodes {
-		client, err := l.connectNATS(slices.Concat(l.Nodes[i:], l.Nodes[:i]))
-		if err != nil {
-			return err
-		}
+	for i, client := range clients {
 		for range writersPerNode {
 			w, err := l.newKeyClient(b, client)
 			if err != nil {

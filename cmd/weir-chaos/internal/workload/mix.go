@@ -28,6 +28,8 @@ type topic struct {
 	pipeline *pipeline
 	// bucket is set if it is a key-value bucket, whose rate is that of its operations.
 	bucket *bucket
+	// objects is set if it is an object store, whose rate is that of its puts and deletes.
+	objects *objectStore
 	// schema says that the producers register one.
 	schema    bool
 	producers []producer
@@ -143,6 +145,8 @@ func (t topic) faultTargets() []string {
 	switch {
 	case t.bucket != nil:
 		return []string{t.bucket.stream()}
+	case t.objects != nil:
+		return []string{t.objects.stream()}
 	case t.scheduled:
 		return []string{t.name, t.deadLetterName()}
 	case t.followed:
@@ -169,10 +173,11 @@ func (t topic) describe() traits {
 	d.add(t.partitions > 0, "%d partitions", t.partitions)
 	d.add(t.scheduled, "schedules, and captured advisories")
 	d.add(t.followed, "a push consumer, a mirror and a source")
-	d.add(!t.stream && t.bucket == nil, "%s", cluster.Deduplication(t.deduplicated))
+	d.add(!t.stream && t.bucket == nil && t.objects == nil, "%s", cluster.Deduplication(t.deduplicated))
 	if t.bucket != nil {
 		d.add(true, "a key-value bucket with a history of %d", t.bucket.history)
 	}
+	d.add(t.objects != nil, "an object store")
 	d.add(t.compacted, "compacted, and read as a table")
 	d.add(t.pipeline != nil, "moved to two others in transactions")
 	d.add(t.schema, "a schema")

@@ -71,15 +71,24 @@ func (l *Load) createStream(t topic, generation int) error {
 	})
 }
 
-// openStream opens one connection to each node, so that most requests must be forwarded to the stream's owner.
-func (s *session) openStream(t topic, generation int) error {
-	var clients []jetstream.JetStream
+// connectToEachNode opens one connection to each node, so that most requests must be forwarded to a stream's owner.
+// A connection moves to another node when its own fails.
+func (s *session) connectToEachNode() (clients []jetstream.JetStream, err error) {
 	for i := range s.Nodes {
 		client, err := s.connectNATS(slices.Concat(s.Nodes[i:], s.Nodes[:i]))
 		if err != nil {
-			return err
+			return nil, err
 		}
 		clients = append(clients, client)
+	}
+	return clients, nil
+}
+
+// openStream starts the consumers of a stream, and then its publishers.
+func (s *session) openStream(t topic, generation int) error {
+	clients, err := s.connectToEachNode()
+	if err != nil {
+		return err
 	}
 	if t.poisoned() {
 		return s.openPoisoned(t, clients)

@@ -125,6 +125,9 @@ func (l *Load) start(i *incarnation) error {
 	if i.bucket != nil {
 		return l.startBucket(i.topic)
 	}
+	if i.objects != nil {
+		return l.startObjects(i.topic)
+	}
 	if err := l.create(i.topic, 0); err != nil {
 		return err
 	}
@@ -189,30 +192,26 @@ func (l *Load) StopProducing(ctx context.Context) error {
 }
 
 // ReadBack reads each topic that keeps its messages from the start, as one more subscription.
+// It also makes the last reads of tables, transactions, buckets and object stores.
 func (l *Load) ReadBack(ctx context.Context) error {
 	if !runUntil(ctx, l.operators.Wait) {
 		return errors.New("a topic is still being deleted or changed")
 	}
 	for _, i := range l.incarnations {
-		if i.compacted {
-			if err := l.readFinalTable(ctx, i.topic); err != nil {
-				return err
-			}
+		var err error
+		switch {
+		case i.compacted:
+			err = l.readFinalTable(ctx, i.topic)
+		case i.pipeline != nil:
+			err = l.endPipeline(ctx, i.pipeline)
+		case i.bucket != nil:
+			err = l.readBucket(ctx, i.bucket)
+		case i.objects != nil:
+			err = l.readObjects(ctx, i.objects)
+		case i.keep:
+			err = l.readBack(ctx, i.topic, i.generation)
 		}
-		if i.pipeline != nil {
-			if err := l.endPipeline(ctx, i.pipeline); err != nil {
-				return err
-			}
-		}
-		if i.bucket != nil {
-			if err := l.readBucket(ctx, i.bucket); err != nil {
-				return err
-			}
-		}
-		if !i.keep {
-			continue
-		}
-		if err := l.readBack(ctx, i.topic, i.generation); err != nil {
+		if err != nil {
 			return err
 		}
 	}
