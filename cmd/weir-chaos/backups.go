@@ -24,7 +24,8 @@ const backupPause = 500 * time.Millisecond
 type backups struct {
 	*runner
 	dir string
-	// kept are evenly spread over the run: every stride-th of those taken, and twice --backups at most.
+	// kept has one in every stride of the backups taken. When it grows to twice --backups, every other one is dropped
+	// and stride doubles, so they stay evenly spread over the run.
 	kept          []keptBackup
 	taken, stride int
 
@@ -57,7 +58,7 @@ func (r *runner) startBackups(ctx context.Context) *backups {
 	return b
 }
 
-// take fails unless the backup finishes, whatever the faults.
+// take makes one backup. Once a node has answered it, the backup must finish in spite of any fault.
 func (b *backups) take(ctx context.Context) error {
 	nodes := b.cluster.Nodes()
 	var addrs []string

@@ -97,7 +97,7 @@ func (o *options) mix(steps []fault.Step) workload.Mix {
 	})
 }
 
-// upgradedMix joins the load once the cluster is upgraded. It has what version 1 doesn't promise.
+// upgradedMix joins the load once the cluster is upgraded. It uses what a cluster at version 1 lacks.
 func (o *options) upgradedMix() workload.Mix {
 	names := []string{
 		"mixed", "deletions", "compaction", "transactions", "key-value", "followers", "schedules", "objects",

@@ -24,7 +24,8 @@ const (
 	RaftFile = "metadata/raft.db"
 	// MemoryLimit is small, so that a short run fills journals, writes segments and misses caches.
 	MemoryLimit = "32MiB"
-	// UnloadSoon has a node unload a topic within a short run. It is a variable, which an older release ignores.
+	// UnloadSoon makes a node unload an idle topic within a short run. It is an environment variable, because an
+	// older release would refuse the flag.
 	UnloadSoon = "WEIR_UNLOAD_AFTER=2s"
 	// stopTimeout is how long a node may take to drain.
 	stopTimeout = 30 * time.Second
@@ -55,7 +56,7 @@ type Cluster interface {
 // Node is where clients on this machine reach a node.
 type Node struct{ Name, PulsarAddr, NATSAddr, HTTPAddr string }
 
-// Name is the name of a node.
+// Name returns the name of the node with an index: n1 for 0, and so on.
 func Name(node int) string { return fmt.Sprint("n", node+1) }
 
 // Endpoint names all the nodes, on their ports for Pulsar or NATS.

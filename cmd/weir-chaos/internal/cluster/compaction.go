@@ -6,11 +6,6 @@ import (
 	"net/http"
 )
 
-// CompactionThreshold has a topic compacted whenever it has gained that many bytes.
-func CompactionThreshold(bytes int) Policy {
-	return Policy{"compactionThreshold", bytes, fmt.Sprintf("compaction threshold %d", bytes)}
-}
-
 // Compact starts a run of compaction on a topic, given by its short name.
 func (a Admin) Compact(ctx context.Context, topic string) error {
 	return a.Do(ctx, http.MethodPut, topicPath(topic)+"/compaction", nil, nil)

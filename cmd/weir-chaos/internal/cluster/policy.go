@@ -64,6 +64,21 @@ func SubscriptionRate(messages int) Policy {
 	}
 }
 
+// SubscriptionExpiry deletes the subscriptions that have had no consumer for some minutes.
+func SubscriptionExpiry(minutes int) Policy {
+	return Policy{"subscriptionExpirationTime", minutes, fmt.Sprintf("subscription expiry %d min", minutes)}
+}
+
+// SubscriptionUnacked limits the unacknowledged messages of each Shared or Key_Shared subscription.
+func SubscriptionUnacked(messages int) Policy {
+	return Policy{"maxUnackedMessagesOnSubscription", messages, fmt.Sprintf("%d unacknowledged", messages)}
+}
+
+// CompactionThreshold has a topic compacted whenever it has gained that many bytes.
+func CompactionThreshold(bytes int) Policy {
+	return Policy{"compactionThreshold", bytes, fmt.Sprintf("compaction threshold %d", bytes)}
+}
+
 // SetPolicy changes a policy of a topic, given by its short name.
 func (a Admin) SetPolicy(ctx context.Context, topic string, p Policy) error {
 	method := http.MethodPost

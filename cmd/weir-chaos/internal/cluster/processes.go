@@ -3,8 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"os"
 	"slices"
@@ -54,7 +52,8 @@ func (p *Processes) Up(ctx context.Context) (err error) {
 		return err
 	}
 	for i, s := range p.servers {
-		// The spare shares the first node's zone. The first release ignores a variable, where it would refuse a flag.
+		// These aren't flags, because the first release refuses a flag that it doesn't know.
+		// The spare shares the first node's zone.
 		s.Env = []string{UnloadSoon, "WEIR_ZONE=zone-" + strconv.Itoa(i%Size)}
 	}
 	var proxying context.Context
@@ -140,45 +139,4 @@ func (p *Processes) Isolate(_ context.Context, node int, isolated bool) error {
 
 func (p *Processes) Wipe(_ context.Context, node int) error {
 	return os.RemoveAll(p.servers[node].DataDir)
-}
-
-// Component is a node's disk or clock. It can be made to fail in a build with the tag "faults".
-type Component struct {
-	name string
-	// suffix, appended to the data directory's path, names the file that controls the fault.
-	suffix string
-}
-
-// The components. The fault of a disk is a duration, which is added to each sync. That of the store's disk may also
-// be "full". The fault of the clock is a duration, which is added to the time of day.
-var (
-	StoreDisk = Component{"the store's disk", ".fault"}
-	RaftDisk  = Component{"Raft's disk", ".raft-fault"}
-	Clock     = Component{"the clock", ".clock-fault"}
-)
-
-func (p Component) String() string { return p.name }
-
-func (p *Processes) control(node int, component Component) string {
-	return p.servers[node].DataDir + component.suffix
-}
-
-// Break gives a component a fault, which lasts through restarts until Restore is called.
-func (p *Processes) Break(node int, component Component, fault string) error {
-	return errors.Join(p.Restore(node, component), os.WriteFile(p.control(node, component), []byte(fault), 0o644))
-}
-
-// Hit returns nil once the fault has affected an operation of the node.
-func (p *Processes) Hit(node int, component Component) error {
-	_, err := os.Stat(p.control(node, component) + ".hit")
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s has not met the fault of %s, for which it must be built with the tag faults",
-			Name(node), component)
-	}
-	return err
-}
-
-// Restore undoes Break.
-func (p *Processes) Restore(node int, component Component) error {
-	return errors.Join(os.RemoveAll(p.control(node, component)), os.RemoveAll(p.control(node, component)+".hit"))
 }

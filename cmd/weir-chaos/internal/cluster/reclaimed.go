@@ -40,6 +40,7 @@ type ReclaimCounter struct {
 	seen map[boot]Reclaimed
 }
 
+// boot is one run of a node's process, whose counters start at 0.
 type boot struct {
 	node    string
 	started float64

@@ -33,7 +33,7 @@ type Injector struct {
 
 	damaged  bool
 	lastHarm harm // of the previous step
-	victim   int  // of the latest damage
+	victim   int  // the node that was damaged last
 }
 
 // Inject does one step, and returns once the cluster and its clients have recovered.

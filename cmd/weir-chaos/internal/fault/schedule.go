@@ -128,9 +128,9 @@ func Plan(seed uint64, duration time.Duration, names []string) []Step {
 	steps := make([]Step, max(1, duration/stepInterval))
 	first := int(seed%uint64(len(names))) * len(steps)
 	damagedNode, splits := -1, 0
-	for i, pick := range random.Perm(len(steps)) {
+	for i, offset := range random.Perm(len(steps)) {
 		step := Step{
-			Kind:      names[(first+pick)%len(names)],
+			Kind:      names[(first+offset)%len(names)],
 			At:        time.Duration(i)*stepInterval + between(random, time.Second, 2*time.Second),
 			Node:      random.IntN(cluster.Size),
 			Meanwhile: "move",

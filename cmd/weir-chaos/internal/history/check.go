@@ -155,9 +155,9 @@ func (c *checker) index() Verdict {
 	}
 	for _, a := range c.Acks {
 		for _, m := range a.Messages {
-			if f := c.states[a.Group][m.Message]; !f.acked {
-				f.acked, f.ackedAt = true, a.Sent
-				c.states[a.Group][m.Message] = f
+			if state := c.states[a.Group][m.Message]; !state.acked {
+				state.acked, state.ackedAt = true, a.Sent
+				c.states[a.Group][m.Message] = state
 			}
 		}
 	}

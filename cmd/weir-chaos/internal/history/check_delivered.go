@@ -105,8 +105,9 @@ func (c *checker) keys(r *Result) {
 		}
 		held[holding{d.Group, d.Consumer, d.Message}] = true
 		if before, ok := previous[d.Message]; ok {
-			f := c.states[d.Group][before]
-			r.expect(held[holding{d.Group, d.Consumer, before}] || f.acked && f.ackedAt <= d.At, func() string {
+			state := c.states[d.Group][before]
+			ackedBefore := state.acked && state.ackedAt <= d.At
+			r.expect(held[holding{d.Group, d.Consumer, before}] || ackedBefore, func() string {
 				return fmt.Sprintf("%s of %s got %s at %s, while %s of the same key was unacknowledged elsewhere",
 					d.Consumer, d.Group, d.Message, d.At, before)
 			})

@@ -18,13 +18,13 @@ func (c *checker) loss(r *Result) {
 	for _, d := range c.Deletions {
 		lastDeleted[d.Topic] = max(lastDeleted[d.Topic], d.To)
 	}
-	c.eachExpected(func(p *Publish, s Subscription, f deliveryState) {
+	c.eachExpected(func(p *Publish, s Subscription, state deliveryState) {
 		if s.Leftovers {
 			return
 		}
-		consumed := f.delivered && (f.acked || s.Reader || p.Poisons == s.Name)
+		consumed := state.delivered && (state.acked || s.Reader || p.Poisons == s.Name)
 		r.expect(consumed || p.Sent < lastDeleted[p.Topic], func() string {
-			if f.delivered {
+			if state.delivered {
 				return fmt.Sprintf("%s was dropped by a client of %s, and never came again", p.Message, s.Group)
 			}
 			return fmt.Sprintf("%s, acknowledged at %s as %v, never reached %s", p.Message, p.Answered, p.ID, s.Group)

@@ -55,9 +55,9 @@ func (c *checker) eachWait(visit func(wait)) {
 		p := &c.Publishes[i]
 		visit(wait{p.Message, nil, p.Sent, c.answered(p)})
 	}
-	c.eachExpected(func(p *Publish, s Subscription, f deliveryState) {
-		if f.delivered && !s.Unhurried && !s.Reader {
-			visit(wait{p.Message, &s.Group, max(p.Answered, p.Due), f.deliveredAt})
+	c.eachExpected(func(p *Publish, s Subscription, state deliveryState) {
+		if state.delivered && !s.Unhurried && !s.Reader {
+			visit(wait{p.Message, &s.Group, max(p.Answered, p.Due), state.deliveredAt})
 		}
 	})
 }

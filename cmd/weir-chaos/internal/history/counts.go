@@ -2,7 +2,8 @@ package history
 
 import "fmt"
 
-// counts checks the consumers that have a max_deliver. A crash may hide a first delivery, but no later one.
+// counts checks the delivery counts of the consumers that have a max_deliver. A crash may make the broker forget a
+// first delivery, so the count 1 may repeat, but no higher one.
 func (c *checker) counts(r *Result) {
 	type counted struct {
 		Group
@@ -26,7 +27,8 @@ func (c *checker) counts(r *Result) {
 	}
 }
 
-// consumerSequences checks the same consumers, since they run only where the cluster stores their sequences.
+// consumerSequences checks that no two deliveries have one consumer sequence. It looks only at the consumers that have
+// a max_deliver, because those never run at cluster version 1, which doesn't store consumer sequences.
 func (c *checker) consumerSequences(r *Result) {
 	type numbered struct {
 		Group

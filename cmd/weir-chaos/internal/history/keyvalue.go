@@ -23,7 +23,7 @@ const (
 	CompareAndSet Verb = "compare-and-set"
 )
 
-// KeyOperation is one operation on a key of a bucket, with all of its client's tries. A get that fails is left out.
+// KeyOperation is one operation on a key of a bucket, with all its tries. The checks skip a failed get.
 type KeyOperation struct {
 	Key  string `json:"key"`
 	Verb Verb   `json:"verb"`
@@ -82,6 +82,7 @@ type register struct {
 	revision uint64
 }
 
+// step reports whether an operation can have had its result in this state, and returns the state after it.
 func (k register) step(o KeyOperation) (possible bool, next register) {
 	switch holds := k.value == o.Expected; {
 	case o.Verb == Get && o.Revision == 0:

@@ -133,7 +133,7 @@ func (r *Recorder) begin(periods *[]Period, topic string, onEnd func()) (end fun
 	}
 }
 
-// Deliver records an arrival.
+// Deliver records an arrival. A poison message counts as consumed from then on, since it gets no ack.
 func (r *Recorder) Deliver(d Delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -24,7 +24,7 @@ type message struct {
 	sequence uint64
 }
 
-// account is what one topic owes its clients.
+// account tracks the messages that one topic must still deliver or hold.
 type account struct {
 	*clients
 	name string

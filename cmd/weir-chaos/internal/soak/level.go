@@ -8,8 +8,8 @@ const toleratedRise = 0.05
 // trend is what a series of samples, evenly spread over a run, did after its first quarter, which is for warming up.
 type trend struct {
 	// early and late are the medians of the second quarter and of the last. A median ignores a spike, and the phase
-	// of a sawtooth. The two lie over twice as far into the run as each other, so they also tell apart the sizes of
-	// something that leaks and grows by doubling.
+	// of a sawtooth. The late one is taken over twice as far into the run as the early one, so a leak shows even
+	// in something that grows only by doubling.
 	early, late float64
 	// limit is the most that late may be.
 	limit float64

@@ -18,7 +18,7 @@ const (
 	ackWait    = 5 * time.Second
 	fetchWait  = time.Second
 
-	// One job in poisonEvery is never acknowledged by the consumer. The first lastingPoison of those stay for the
+	// One message in poisonEvery is never acknowledged by the consumer. The first lastingPoison of those stay for the
 	// whole run. Of the others only the latest passingPoison stay, so that the live set is constant.
 	poisonEvery   = 20
 	lastingPoison = 8
@@ -180,7 +180,7 @@ func (s *stream) latest(count uint64) []message {
 	return slices.DeleteFunc(slices.Clone(s.recent), func(m message) bool { return m.number+count <= s.sent })
 }
 
-// sparseStream keeps its last few messages, each of which is written after a load of its own.
+// sparseStream keeps its last few messages, and is written so rarely that it is unloaded between any two.
 type sparseStream struct{ stream }
 
 func (s *sparseStream) create(ctx context.Context) error {
@@ -202,12 +202,12 @@ func (s *sparseStream) step(ctx context.Context) error {
 
 func (s *sparseStream) verify(ctx context.Context) error { return s.holds(ctx, s.latest(sparseKept)) }
 
-// poisonedStream is a work queue or an interest stream whose consumer fails some jobs until max_deliver gives them up.
+// poisonedStream is a work queue or an interest stream whose consumer refuses some messages up to max_deliver.
 type poisonedStream struct {
 	stream
 	retention jetstream.RetentionPolicy
 
-	// poison has the jobs that the stream must hold, oldest first, and ackSubjects the means to release each.
+	// poison has the messages that the stream must hold, oldest first, and ackSubjects has where to acknowledge each.
 	poison      []message
 	ackSubjects map[message]string
 }
@@ -225,24 +225,24 @@ func (s *poisonedStream) handle(number uint64, m jetstream.Msg) error {
 	if err != nil {
 		return err
 	}
-	job := message{number, metadata.Sequence.Stream}
-	if _, known := s.ackSubjects[job]; !known {
-		s.poison = append(s.poison, job)
+	refused := message{number, metadata.Sequence.Stream}
+	if _, known := s.ackSubjects[refused]; !known {
+		s.poison = append(s.poison, refused)
 	}
-	s.ackSubjects[job] = m.Reply()
+	s.ackSubjects[refused] = m.Reply()
 	return m.Nak()
 }
 
-// step also does what an operator would: it looks at an old poison job, and acknowledges it.
+// step also does what an operator would: it looks at an old poison message, and acknowledges it.
 func (s *poisonedStream) step(ctx context.Context) error {
 	for len(s.poison) > lastingPoison+passingPoison {
-		job := s.poison[lastingPoison]
-		if err := s.holds(ctx, []message{job}); err != nil {
+		refused := s.poison[lastingPoison]
+		if err := s.holds(ctx, []message{refused}); err != nil {
 			return err
 		}
-		s.unconfirmed = append(s.unconfirmed, s.ackSubjects[job])
+		s.unconfirmed = append(s.unconfirmed, s.ackSubjects[refused])
 		s.poison = slices.Delete(s.poison, lastingPoison, lastingPoison+1)
-		delete(s.ackSubjects, job)
+		delete(s.ackSubjects, refused)
 	}
 	return s.work(ctx, s.handle)
 }

@@ -80,7 +80,7 @@ func provesLittle(last sample) (err error) {
 		err = fmt.Errorf("%d MiB were written, which is too little to show anything; run until there are %d",
 			last.written/mebibyte, minTurnover*diskSize/mebibyte)
 	}
-	// Three quarters are more than the sparse topics of either protocol can make up alone.
+	// The sparse topics of each protocol get half of the writes, so three quarters need unloads of both kinds.
 	if writes := 2 * sparseTopics * float64(last.at/sparsePeriod); last.unloads < writes*3/4 {
 		err = errors.Join(err, fmt.Errorf("the sparse topics stayed loaded: %.0f unloads came between %.0f writes",
 			last.unloads, writes))

@@ -30,7 +30,7 @@ type setting struct {
 
 // store writes settings through the binary that all nodes now run, and then makes each node snapshot them.
 func (s *Scenario) store(ctx context.Context) error {
-	name := map[bool]string{false: "old", true: "new"}[s.isNew[0]]
+	name := age(s.isNew[0])
 	record := history.Fault{Kind: "store", Detail: "with the " + name + " binary", Operation: true}
 	return s.step(ctx, record, func() error {
 		if err := s.storeSettings(ctx, name); err != nil {

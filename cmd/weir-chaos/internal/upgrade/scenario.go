@@ -166,9 +166,8 @@ func (s *Scenario) crashBack(ctx context.Context) error {
 func (s *Scenario) restart(
 	ctx context.Context, kind string, end func(context.Context, int) error, node int, binary string,
 ) error {
-	age := map[bool]string{false: "old", true: "new"}
 	detail := fmt.Sprintf("%s, from the %s binary to the %s",
-		cluster.Name(node), age[s.isNew[node]], age[binary == s.New])
+		cluster.Name(node), age(s.isNew[node]), age(binary == s.New))
 	err := s.step(ctx, history.Fault{Kind: kind, Detail: detail}, func() error {
 		if err := end(ctx, node); err != nil {
 			return err
@@ -190,6 +189,14 @@ func (s *Scenario) restart(
 		}
 		return s.verify(ctx)
 	})
+}
+
+// age is the word for one of the two binaries.
+func age(isNew bool) string {
+	if isNew {
+		return "new"
+	}
+	return "old"
 }
 
 // checkStopped runs while a node is down, before it starts on a binary.

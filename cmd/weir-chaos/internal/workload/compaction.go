@@ -18,7 +18,7 @@ const (
 	// Most writes go to one of hotKeys. One in coldEvery has a key that is never written again, so its loss would last.
 	hotKeys, coldEvery = 50, 20
 	tombstoneEvery     = 8
-	// A table is read after each tablePause, unless that takes over tableTimeout.
+	// The table is read after each tablePause. A read that takes over tableTimeout is given up.
 	tablePause, tableTimeout = time.Second, 5 * time.Second
 )
 
@@ -43,7 +43,8 @@ func (l *Load) startCompacted(t topic) error {
 	if err != nil {
 		return err
 	}
-	size := max(int(min(jobBytes/t.rate, maxJobSize)), 8) // So there is soon enough for a rewrite.
+	// The values are large, so that there are soon enough dead bytes for a rewrite. Each starts with its number.
+	size := max(int(min(jobBytes/t.rate, maxJobSize)), 8)
 	l.pace(t.rate, func(number int) { l.writeKey(t, writer, number, size) })
 	l.operators.Go(func() {
 		for pause(l.producing, tablePause) {
@@ -85,10 +86,8 @@ func (l *Load) readFinalTable(ctx context.Context, t topic) error {
 		cluster.Admin.Compact, cluster.Admin.Compacted,
 	} {
 		request := func(ctx context.Context, a cluster.Admin) error { return step(a, ctx, t.name) }
-		for err := l.askAnyNode(request); err != nil; err = l.askAnyNode(request) {
-			if !pause(ctx, retryPause) {
-				return err
-			}
+		if err := retry(ctx, func() error { return l.askAnyNode(request) }); err != nil {
+			return err
 		}
 	}
 	return l.readTable(ctx, t, true)

@@ -43,7 +43,7 @@ func (s *session) follow(t topic, clients []jetstream.JetStream) error {
 		}
 		go s.pull(t, consumer, group.Name, func() bool { return true })
 	}
-	return s.bePushedTo(t, clients)
+	return s.consumePushed(t, clients)
 }
 
 // originSequence returns the sequence that a message has in the stream that it was published to.
@@ -56,9 +56,9 @@ func originSequence(header nats.Header, own uint64) int64 {
 	return sequence
 }
 
-// bePushedTo starts a queue group with a member on each connection. Its acks have no receipts, since a redelivery
+// consumePushed starts a queue group with a member on each connection. Its acks have no receipts, since a redelivery
 // may be on its way when one comes.
-func (s *session) bePushedTo(t topic, clients []jetstream.JetStream) error {
+func (s *session) consumePushed(t topic, clients []jetstream.JetStream) error {
 	group, subject := history.Group{Topic: t.name, Name: "push"}, "pushed."+t.name
 	s.Recorder.Subscribe(history.Subscription{Group: group, Order: history.AnyOrder})
 	for i, client := range clients {

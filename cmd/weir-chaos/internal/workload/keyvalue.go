@@ -136,7 +136,7 @@ func (s *session) newKeyClient(b *bucket, client jetstream.JetStream) (c *keyCli
 	return c, err
 }
 
-// get reads a key in either way. The value is 0 if there is none, or no answer.
+// get reads a key and records that. The value is 0 if there is none, or no answer.
 func (c *keyClient) get(key string) history.KeyOperation {
 	o := history.KeyOperation{Key: c.bucket.subject(key), Verb: history.Get, Outcome: history.Acknowledged}
 	ended := c.Recorder.KeyOperation(o)
@@ -158,6 +158,7 @@ func (c *keyClient) get(key string) history.KeyOperation {
 	return o
 }
 
+// read makes a direct get, or one time in four a STREAM.MSG.GET.
 func (c *keyClient) read(ctx context.Context, key string) (value []byte, revision uint64, err error) {
 	if rand.IntN(4) == 0 {
 		m, err := c.legacy.GetLastMsg(c.bucket.stream(), c.bucket.subject(key), nats.Context(ctx))
@@ -200,7 +201,8 @@ func (c *keyClient) write(key string) {
 	}
 }
 
-// store repeats a publish until it has an answer.
+// store repeats a publish until it has an answer. A refusal that follows a failed try has the outcome Unknown, since
+// the earlier try may have been stored.
 func (s *session) store(client jetstream.JetStream, m *nats.Msg) (_ history.Outcome, revision uint64) {
 	for refused := history.Refused; ; refused = history.Unknown {
 		ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
@@ -209,8 +211,7 @@ func (s *session) store(client jetstream.JetStream, m *nats.Msg) (_ history.Outc
 		if err == nil {
 			return history.Acknowledged, ack.Sequence
 		}
-		refusal, ok := errors.AsType[*jetstream.APIError](err)
-		if ok && refusal.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequence {
+		if isWrongSequence(err) {
 			return refused, 0
 		}
 		s.Log.Warn("a write failed", "key", m.Subject, "error", err)
@@ -231,7 +232,7 @@ func (s *session) writeExpiring(b *bucket, client jetstream.JetStream, number in
 	}
 }
 
-// readBucket reads every key once more, and gives those with a short TTL until ctx ends to go.
+// readBucket reads every key once more, and waits until those with a short TTL are gone or ctx ends.
 func (l *Load) readBucket(ctx context.Context, b *bucket) error {
 	client, err := l.connectNATS(l.Nodes)
 	if err != nil {

@@ -155,7 +155,7 @@ func (t topic) faultTargets() []string {
 	return t.parts()[:1]
 }
 
-// traits is a description made of the parts that apply.
+// traits is a list of phrases, which is printed with commas between them.
 type traits []string
 
 func (t *traits) add(applies bool, format string, args ...any) {

@@ -172,19 +172,18 @@ func (s *session) getObject(ctx context.Context, store *objectStore, name string
 func (s *session) repeatOnObject(
 	ctx context.Context, verb history.Verb, try func(context.Context) (name string, version int, err error),
 ) error {
-	for from := s.Recorder.Now(); ; {
+	from := s.Recorder.Now()
+	return retry(ctx, func() error {
 		trying, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
 		name, version, err := try(trying)
-		cancel()
 		o := history.ObjectOperation{Name: name, Verb: verb, Version: version, From: from}
 		if err != nil {
 			o.Error = err.Error()
 		}
 		s.Recorder.ObjectOperation(o)
-		if err == nil || !pause(ctx, retryPause) {
-			return err
-		}
-	}
+		return err
+	})
 }
 
 // readObjects reads every object once more, and every deleted name.

@@ -13,11 +13,11 @@ import (
 const Poison = "poison"
 
 const (
-	// poisonEvery is how many of a publisher's jobs there are for each one that a consumer never acknowledges.
+	// Each consumer never acknowledges one in poisonEvery of a publisher's jobs.
 	poisonEvery = 40
 	// maxDeliver is so high that no fault loses every delivery of an ordinary job. Poison is refused at once.
 	maxDeliver = 10
-	// jobBytes a second go to a busy stream at any rate, so that it soon has enough dead bytes for a rewrite.
+	// A busy stream gets jobBytes a second whatever --rate is, so that it soon has enough dead bytes for a rewrite.
 	jobBytes   = 1 << 20
 	maxJobSize = 256 << 10
 	// A stream's clients are busy and silent in turn. The silence is long enough for the stream to be unloaded.

@@ -2,9 +2,7 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 
@@ -44,19 +42,13 @@ func (l *Load) ReadRestored(ctx context.Context, node cluster.Node) (found histo
 	return found, nil
 }
 
-// readPipeline returns all the outputs of a pipeline, and the inputs that are left, once no transaction is.
+// readPipeline waits until no transaction is open, and returns a pipeline's outputs and the inputs that are left.
 func (l *Load) readPipeline(ctx context.Context, t topic) (history.Pipeline, error) {
 	p := history.Pipeline{Topic: t.name, Outputs: make([][]int, len(t.pipeline.outputs))}
-	for {
-		var open map[string]any
-		err := l.Admins[0].Do(ctx, http.MethodGet, "/admin/v3/transactions/slowTransactions/0", nil, &open)
-		if err == nil && len(open) == 0 {
-			break
-		} else if !pause(ctx, retryPause) {
-			return p, errors.Join(fmt.Errorf("%d transactions don't end", len(open)), err)
-		}
+	err := l.waitForTransactions(ctx)
+	if err != nil {
+		return p, err
 	}
-	var err error
 	for i, output := range t.pipeline.outputs {
 		if p.Outputs[i], err = l.readNumbers(ctx, output.Topic(), "restored"); err != nil {
 			return p, err

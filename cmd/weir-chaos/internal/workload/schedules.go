@@ -36,7 +36,7 @@ func (s *session) openScheduled(t topic, clients []jetstream.JetStream) error {
 	}
 	fired := jetstream.ConsumerConfig{Durable: "fired", FilterSubject: t.firedSubject(), AckWait: ackWait}
 	var copies sync.Map // of history.Copy, by sequence
-	err = s.follower(t, stream, fired, func(m jetstream.Msg) (history.Copy, error) {
+	err = s.consumeCopies(t, stream, fired, func(m jetstream.Msg) (history.Copy, error) {
 		metadata, err := m.Metadata()
 		if err != nil {
 			return history.Copy{}, err
@@ -93,7 +93,7 @@ func (s *session) readDeadLetters(
 	go s.fetchEach(refuser, func(m jetstream.Msg) { _ = m.Nak() }) // If that is lost, the ack wait does the same.
 
 	letters := jetstream.ConsumerConfig{Durable: "dead-letters", AckWait: ackWait}
-	return s.follower(t, dead, letters, func(m jetstream.Msg) (history.Copy, error) {
+	return s.consumeCopies(t, dead, letters, func(m jetstream.Msg) (history.Copy, error) {
 		var advisory struct {
 			Sequence uint64 `json:"stream_seq"`
 		}
@@ -108,8 +108,8 @@ func (s *session) readDeadLetters(
 	})
 }
 
-// follower starts a consumer, and records each message as a delivery of the copy that resolve finds.
-func (s *session) follower(
+// consumeCopies starts a consumer, and records each message as a delivery of the copy that resolve finds.
+func (s *session) consumeCopies(
 	t topic, stream jetstream.Stream, config jetstream.ConsumerConfig,
 	resolve func(jetstream.Msg) (history.Copy, error),
 ) error {

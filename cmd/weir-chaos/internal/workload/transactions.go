@@ -26,7 +26,7 @@ const (
 	transactionTimeout = 8 * time.Second
 	// One transaction in abortEvery is aborted, and one in abandonEvery is left to time out.
 	abortEvery, abandonEvery = 5, 200
-	// lastNumber follows all other messages of a topic.
+	// lastNumber marks a message that is sent after all others, so that a reader knows where a topic ends.
 	lastNumber = -1
 )
 
@@ -157,7 +157,8 @@ func (l *Load) startOutput(p *pipeline, index int, options pulsar.ProducerOption
 	return err
 }
 
-// process makes one attempt, and reports whether the broker now has the say over the input.
+// process makes one attempt, and reports whether it acknowledged the input in its transaction. If so, the broker
+// delivers the input again by itself unless the transaction commits.
 func (p *pipeline) process(ctx context.Context, consumer pulsar.Consumer, input pulsar.Message) (acked bool) {
 	tx, err := p.client.NewTransaction(transactionTimeout)
 	if err != nil {
@@ -192,8 +193,8 @@ func (p *pipeline) process(ctx context.Context, consumer pulsar.Consumer, input 
 	return err == nil
 }
 
-// endPipeline waits until every transaction has ended, and records what the topics hold then.
-func (l *Load) endPipeline(ctx context.Context, p *pipeline) (err error) {
+// waitForTransactions returns once no transaction is open.
+func (l *Load) waitForTransactions(ctx context.Context) error {
 	ended := func(ctx context.Context, a cluster.Admin) error {
 		var open map[string]any
 		err := a.Do(ctx, http.MethodGet, "/admin/v3/transactions/slowTransactions/0", nil, &open)
@@ -202,10 +203,14 @@ func (l *Load) endPipeline(ctx context.Context, p *pipeline) (err error) {
 		}
 		return err
 	}
-	for err := l.askAnyNode(ended); err != nil; err = l.askAnyNode(ended) {
-		if !pause(ctx, retryPause) {
-			return err
-		}
+	return retry(ctx, func() error { return l.askAnyNode(ended) })
+}
+
+// endPipeline waits until every transaction has ended, and records what the topics hold then.
+func (l *Load) endPipeline(ctx context.Context, p *pipeline) error {
+	err := l.waitForTransactions(ctx)
+	if err != nil {
+		return err
 	}
 	if !runUntil(ctx, func() { err = p.drain(ctx) }) {
 		return errors.New("the topics of the transactions can't be read to their ends")
@@ -225,11 +230,12 @@ func (l *Load) endPipeline(ctx context.Context, p *pipeline) (err error) {
 // drain reads the outputs and what is left of the input, each up to a last message.
 func (p *pipeline) drain(ctx context.Context) error {
 	for _, producer := range append([]pulsar.Producer{p.source}, p.outputs...) {
-		for _, err := producer.Send(ctx, numbered(lastNumber, nil)); err != nil; {
-			if !pause(ctx, retryPause) {
-				return err
-			}
-			_, err = producer.Send(ctx, numbered(lastNumber, nil))
+		err := retry(ctx, func() error {
+			_, err := producer.Send(ctx, numbered(lastNumber, nil))
+			return err
+		})
+		if err != nil {
+			return err
 		}
 	}
 	p.readers.Wait()

@@ -251,6 +251,15 @@ func (s *session) pace(rate float64, send func(number int)) {
 	})
 }
 
+// retry calls try until it succeeds. If ctx ends first, it returns the last error.
+func retry(ctx context.Context, try func() error) error {
+	for {
+		if err := try(); err == nil || !pause(ctx, retryPause) {
+			return err
+		}
+	}
+}
+
 // pause sleeps for d, and returns false if ctx has ended.
 func pause(ctx context.Context, d time.Duration) bool {
 	select {
