@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"reflect"
 	"unicode/utf8"
 )
@@ -108,8 +109,14 @@ func (s *Stream) size() int64 {
 	if s == nil {
 		return 0
 	}
-	return streamOverhead + mapSize(s.Metadata) + listSize(s.Subjects...) +
+	size := mapSize(s.Metadata) + listSize(s.Subjects...) +
 		listSize(s.Name, s.Description, s.Storage, string(s.Retention), string(s.Discard))
+	if s.Version() > 1 {
+		// These settings nest deeply, and sources alone may take a MiB, so they are measured as they are stored.
+		text, _ := json.Marshal(s.StreamConfig) // A command that can't be encoded is refused anyway.
+		size = max(size, int64(len(text)))
+	}
+	return streamOverhead + size
 }
 
 func (s Schema) size() int64 {
@@ -154,7 +161,7 @@ func (s *State) setNamespace(name string, n *Namespace) {
 	s.usage.bytes += replace(s.namespaces, name, n)
 }
 
-// editNamespace is edit for a namespace.
+// editNamespace replaces a namespace with a copy that the caller may change, as edit does, and tells the feeds.
 func (s *State) editNamespace(name string) *Namespace {
 	copied := *s.namespaces[name]
 	s.setNamespace(copied.Name, &copied)
