@@ -101,7 +101,7 @@ func (s *tampered) Read(b []byte) (int, error) {
 		if _, err := io.ReadFull(s.Conn, frame[4:]); err != nil {
 			return 0, err
 		}
-		if wire.Kind(frame[9]) == message && s.replace != nil {
+		if wire.Kind(frame[9]) == wire.Message && s.replace != nil {
 			frame, s.replace = s.replace(frame), nil
 		}
 		s.pending = frame

@@ -31,7 +31,7 @@ func (l *lane) consumers() int { return len(l.topics) * l.options.Subscriptions 
 
 func (l *lane) attach() error {
 	const exclusive, earliest = 0, 1
-	return l.consuming.ask(l.consumers(), subscribe, func(i int) wire.Body {
+	return l.consuming.ask(l.consumers(), wire.Subscribe, func(i int) wire.Body {
 		return wire.Body{}.Text(1, l.topics[i%len(l.topics)]).Text(2, fmt.Sprint("bare-", i/len(l.topics))).
 			Number(3, exclusive).Number(4, uint64(i)).Number(5, uint64(i)).Number(13, earliest)
 	}, wire.Success, nil)
@@ -40,7 +40,7 @@ func (l *lane) attach() error {
 // detach also shows that the server has read every acknowledgement before it.
 func (l *lane) detach() error {
 	request := func(i int) wire.Body { return wire.Body{}.Number(1, uint64(i)).Number(2, uint64(i)) }
-	return l.consuming.ask(l.consumers(), closeConsumer, request, wire.Success, nil)
+	return l.consuming.ask(l.consumers(), wire.CloseConsumer, request, wire.Success, nil)
 }
 
 // consume reads until every subscription has had all the entries that the lane sends, and then detaches.
@@ -65,7 +65,7 @@ func (l *lane) consume() error {
 				replies = replies[:0]
 			}
 		}
-		got, err := c.next(message)
+		got, err := c.next(wire.Message)
 		if got {
 			replies, err = l.receive(replies, consumers, permits)
 			delivered++
@@ -113,7 +113,7 @@ func (l *lane) receive(replies []byte, consumers []consumer, permits int) ([]byt
 	}
 	s.acks = s.acks.Bytes(3, c.fields[2].bytes)
 	if s.grouped++; s.grouped == ackGroupEntries {
-		replies, s.grouped = wire.AppendFrame(replies, ack, s.acks, 0), 0
+		replies, s.grouped = wire.AppendFrame(replies, wire.Ack, s.acks, 0), 0
 	}
 	if s.usedPermits += l.options.Batch; s.usedPermits >= permits/2 {
 		replies, s.usedPermits = appendFlow(replies, id, s.usedPermits), 0
@@ -123,13 +123,14 @@ func (l *lane) receive(replies []byte, consumers []consumer, permits int) ([]byt
 
 func appendFlow(frames []byte, id, permits int) []byte {
 	var room [24]byte
-	return wire.AppendFrame(frames, flow, wire.Body(room[:0]).Number(1, uint64(id)).Number(2, uint64(permits)), 0)
+	request := wire.Body(room[:0]).Number(1, uint64(id)).Number(2, uint64(permits))
+	return wire.AppendFrame(frames, wire.Flow, request, 0)
 }
 
 func appendAllAcks(frames []byte, consumers []consumer) []byte {
 	for i := range consumers {
 		if s := &consumers[i]; s.grouped > 0 {
-			frames, s.grouped = wire.AppendFrame(frames, ack, s.acks, 0), 0
+			frames, s.grouped = wire.AppendFrame(frames, wire.Ack, s.acks, 0), 0
 		}
 	}
 	return frames

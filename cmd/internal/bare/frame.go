@@ -11,15 +11,6 @@ import (
 	"github.com/weir/weir/cmd/internal/wire"
 )
 
-// The commands of a consumer.
-const (
-	subscribe     wire.Kind = 4
-	message       wire.Kind = 9
-	ack           wire.Kind = 10
-	flow          wire.Kind = 11
-	closeConsumer wire.Kind = 16
-)
-
 // fields holds the first fields of a protobuf message, by their numbers. Unlike [wire.Fields], it reads them in one
 // pass.
 type fields [4]struct {

@@ -9,16 +9,8 @@ import (
 	"github.com/weir/weir/cmd/internal/wire"
 )
 
-// The commands of a consumer.
-const (
-	subscribe     wire.Kind = 4
-	message       wire.Kind = 9
-	ack           wire.Kind = 10
-	flow          wire.Kind = 11
-	closeConsumer wire.Kind = 16
-	redeliver     wire.Kind = 20
-	ackResponse   wire.Kind = 38
-)
+// redeliver asks for all unacknowledged messages again.
+const redeliver wire.Kind = 20
 
 // window is how many messages are asked for ahead. It bounds the entries that wait in memory.
 const window = 64
@@ -41,7 +33,7 @@ func openInput(conn *wire.Conn, topic, subscription string) (*input, error) {
 	const exclusive, earliest = 0, 1
 	request := wire.Body{}.Text(1, topic).Text(2, subscription).Number(3, exclusive).Number(4, 0).Number(5, 0).
 		Text(6, "weir-redrive").Number(13, earliest)
-	if _, err := conn.Ask(subscribe, request, wire.Success); err != nil {
+	if _, err := conn.Ask(wire.Subscribe, request, wire.Success); err != nil {
 		return nil, fmt.Errorf("subscribe to %s as %s: %w", topic, subscription, err)
 	}
 	in := &input{
@@ -61,11 +53,11 @@ func (in *input) read() error {
 		switch {
 		case err != nil:
 			return err
-		case f.Kind == closeConsumer:
+		case f.Kind == wire.CloseConsumer:
 			return errors.New("the node closed the consumer, as it does when a topic moves")
-		case f.Kind == ackResponse:
+		case f.Kind == wire.AckResponse:
 			in.answers <- f.Fields
-		case f.Kind == message:
+		case f.Kind == wire.Message:
 			e, err := parseEntry(f)
 			if err != nil {
 				return err
@@ -78,7 +70,7 @@ func (in *input) read() error {
 }
 
 func (in *input) permit(messages int64) error {
-	return in.conn.Write(flow, wire.Body{}.Number(1, 0).Number(2, uint64(messages)))
+	return in.conn.Write(wire.Flow, wire.Body{}.Number(1, 0).Number(2, uint64(messages)))
 }
 
 // next returns nil if no entry comes in time. The caller drops the entry, or else permits its replacement.
@@ -113,7 +105,7 @@ func (in *input) acknowledge(id txnID, entries [][]byte) error {
 	for _, entry := range entries {
 		request = request.Bytes(3, entry)
 	}
-	if err := in.conn.Write(ack, request); err != nil {
+	if err := in.conn.Write(wire.Ack, request); err != nil {
 		return err
 	}
 	select {

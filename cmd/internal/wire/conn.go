@@ -38,6 +38,16 @@ const (
 	AddSchemaResponse Kind = 40
 )
 
+// The commands that a consumer uses.
+const (
+	Subscribe     Kind = 4
+	Message       Kind = 9
+	Ack           Kind = 10
+	Flow          Kind = 11
+	CloseConsumer Kind = 16
+	AckResponse   Kind = 38
+)
+
 const (
 	protocolVersion = 21
 	// patience is how long a server may be silent, though it is pinged.

@@ -17,11 +17,6 @@ import (
 
 // The commands that only a reader of Pulsar needs.
 const (
-	subscribe             wire.Kind = 4
-	delivery              wire.Kind = 9
-	ack                   wire.Kind = 10
-	flow                  wire.Kind = 11
-	closeConsumer         wire.Kind = 16
 	partitions            wire.Kind = 21
 	partitionsResponse    wire.Kind = 22
 	consumerStats         wire.Kind = 25
@@ -33,7 +28,6 @@ const (
 	listTopicsResponse    wire.Kind = 33
 	getSchema             wire.Kind = 34
 	getSchemaResponse     wire.Kind = 35
-	ackResponse           wire.Kind = 38
 )
 
 // The codes of a refusal.
@@ -111,7 +105,7 @@ func attach(ctx context.Context, server endpoint.Endpoint, s subscription) (*con
 	} else if s.name == "" {
 		request = request.Bytes(start, earliest.body())
 	}
-	if _, err := conn.Ask(subscribe, request, wire.Success); err != nil {
+	if _, err := conn.Ask(wire.Subscribe, request, wire.Success); err != nil {
 		conn.Close()
 		return nil, fmt.Errorf("subscribe to %s: %w", s.topic, err)
 	}
@@ -136,13 +130,13 @@ func (c *consumer) backlog() (int64, error) {
 
 func (c *consumer) ackThrough(p position) error {
 	const cumulative = 1
-	return c.Write(ack, wire.Body{}.Number(1, 0).Number(2, cumulative).Bytes(3, p.body()))
+	return c.Write(wire.Ack, wire.Body{}.Number(1, 0).Number(2, cumulative).Bytes(3, p.body()))
 }
 
 // next waits for an entry. It first asks for that many messages ahead, if half of them have come.
 func (c *consumer) next(ahead int) (*entry, error) {
 	if c.permits <= ahead/2 {
-		if err := c.Write(flow, wire.Body{}.Number(1, 0).Number(2, uint64(ahead-c.permits))); err != nil {
+		if err := c.Write(wire.Flow, wire.Body{}.Number(1, 0).Number(2, uint64(ahead-c.permits))); err != nil {
 			return nil, err
 		}
 		c.permits = ahead
@@ -151,9 +145,9 @@ func (c *consumer) next(ahead int) (*entry, error) {
 		switch f, err := c.Read(); {
 		case err != nil:
 			return nil, err
-		case f.Kind == closeConsumer:
+		case f.Kind == wire.CloseConsumer:
 			return nil, errors.New("the broker closed the reader, as it does when a topic moves")
-		case f.Kind == delivery:
+		case f.Kind == wire.Message:
 			e, err := parseEntry(f)
 			if err == nil {
 				c.permits -= e.count

@@ -158,12 +158,12 @@ func (p *partition) carryAcks(ctx context.Context, name string, floor position, 
 		for _, id := range group {
 			request = request.Bytes(3, id.body())
 		}
-		if answer, err := acker.Ask(ack, request, ackResponse); err != nil {
+		if answer, err := acker.Ask(wire.Ack, request, wire.AckResponse); err != nil {
 			return err
 		} else if _, refused := answer.Get(4); refused {
 			return wire.Refused(answer, 4)
 		}
 	}
-	_, err = acker.Ask(closeConsumer, wire.Body{}.Number(1, 0).Number(2, 0), wire.Success)
+	_, err = acker.Ask(wire.CloseConsumer, wire.Body{}.Number(1, 0).Number(2, 0), wire.Success)
 	return err
 }
