@@ -167,11 +167,7 @@ func peerSubscriptions(r *request) (any, error) {
 
 // pageSubscriptions asks each node once. It loads no topic.
 func pageSubscriptions(r *request) (any, error) {
-	r.query.Set("namespace", r.namespace)
-	q, err := r.subscriptionQuery()
-	if err == nil && r.namespace != "" {
-		_, err = r.Catalog.Namespace(r.namespace)
-	}
+	q, err := queryInNamespace(r, r.subscriptionQuery)
 	if err == nil && len(r.state.Nodes()) > 1 {
 		err = r.state.RequireVersion(2, "listing the subscriptions of several nodes")
 	}

@@ -158,13 +158,20 @@ func peerTopics(r *request) (any, error) {
 	return r.ownTopics(q), nil
 }
 
-// pageTopics takes the names from metadata and asks each node once for figures. It loads no topic.
-func pageTopics(r *request) (any, error) {
+// queryInNamespace reads the query of a list, and confines it to the namespace in the path, which must exist. A path
+// without one lists all namespaces. The namespace replaces any in r.query, which is passed on to the other nodes.
+func queryInNamespace[Q any](r *request, read func() (Q, error)) (Q, error) {
 	r.query.Set("namespace", r.namespace)
-	q, err := r.topicQuery()
+	q, err := read()
 	if err == nil && r.namespace != "" {
 		_, err = r.Catalog.Namespace(r.namespace)
 	}
+	return q, err
+}
+
+// pageTopics takes the names from metadata and asks each node once for figures. It loads no topic.
+func pageTopics(r *request) (any, error) {
+	q, err := queryInNamespace(r, r.topicQuery)
 	if err != nil {
 		return nil, err
 	}
