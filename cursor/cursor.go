@@ -12,8 +12,8 @@ const (
 	sweepInterval = 1 << 16
 	// probeLimit is the longest range for which testing each bit beats counting by rank.
 	probeLimit = 32
-	// A rank takes a step for each run below it. So in a bitmap that spans over wideSpan, a range of at most one in
-	// narrowShare of that is counted through a mask.
+	// Counting by rank walks every run below the range, which is slow in a large bitmap. If the bitmap spans more than
+	// wideSpan sequences, and the range is at most 1/narrowShare of them, intersecting it with the range is quicker.
 	wideSpan    = 1 << 20
 	narrowShare = 16
 )

@@ -41,11 +41,8 @@ func (c *Cursor) Clone() *Cursor {
 	return &Cursor{floor: c.floor, top: c.top, acked: *c.acked.Clone(), swept: c.swept}
 }
 
-// Top returns a sequence from which on none is acknowledged.
+// Top returns the sequence after the highest one that is acknowledged.
 func (c *Cursor) Top() int64 { return max(c.top, c.floor) }
 
 // HasHoles reports whether any sequence above the floor is acknowledged.
 func (c *Cursor) HasHoles() bool { return c.top > c.floor }
-
-// End returns the sequence after the last that is acknowledged.
-func (c *Cursor) End() int64 { return max(c.top, c.floor) }

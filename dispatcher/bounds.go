@@ -20,7 +20,7 @@ type entryBounds struct {
 	swept int64 // entries below it are forgotten, and all of them are acknowledged
 
 	unchecked     int // entries added since the size was looked at
-	compactedSize int // in bytes, after the last compaction or any smaller since
+	compactedSize int // the smallest size in bytes that was seen since the last compaction
 }
 
 func (b *entryBounds) add(e *Entry) {
@@ -106,7 +106,7 @@ func (b *entryBounds) compact(c *cursor.Cursor, position int64) {
 	b.compactedSize = b.marks.bytes()
 }
 
-// flatten makes an entry of each sequence from the first known edge in [from, to) to the last.
+// flatten replaces the entries that lie wholly in [from, to), and the gaps between them, with one for each sequence.
 func (b *entryBounds) flatten(from, to int64) {
 	first, hasFirst := b.marks.next(2 * from)
 	last, hasLast := b.marks.previous(2*to - 1)

@@ -15,13 +15,13 @@ type DelayIndex interface {
 	NextDue() (time.Time, bool)
 	// Hold reports whether an entry's time is after the index's clock, and if so holds it. It may hold it already.
 	Hold(first int64, count int, deliverAt int64) bool
-	// NextHeld returns a run of held sequences, [start, end), which is the first at or above from. The run need
-	// not be as long as it could be.
+	// NextHeld returns the first run of held sequences at or above from, as [start, end). More held sequences may
+	// follow the run directly.
 	NextHeld(from int64) (start, end int64, ok bool)
 	// CountHeld counts the held entries that start in [from, to).
 	CountHeld(from, to int64) int
-	// ReadAhead is called before a read that is likely to find delayed entries. If it reports true, the index is
-	// reading from there for all dispatchers, and sees to it that NextRead is called when that has ended.
+	// ReadAhead is called before a read that is likely to find delayed entries. If it reports true, the index does
+	// that read once for all dispatchers, and has NextRead called again when it is done.
 	ReadAhead(from int64) bool
 }
 

@@ -213,6 +213,9 @@ func (d *Dispatcher) AckBelow(seq int64) {
 	}
 }
 
+// Discard acknowledges [from, to) because the log no longer has those messages. Unlike Ack, it never covers more.
+func (d *Dispatcher) Discard(from, to int64) { d.acknowledge(from, to) }
+
 func (d *Dispatcher) acknowledge(from, to int64) {
 	if from = max(from, d.cursor.Floor()); from < to {
 		d.strategy.ack(from, to)
@@ -229,6 +232,19 @@ func (d *Dispatcher) EntryEnd(seq int64) (end int64, known bool) {
 		return seq + 1, true
 	}
 	return d.bounds.endOf(seq)
+}
+
+// EntriesIn returns the first sequences of the entries that hold any of [from, to), for [Dispatcher.Redeliver].
+// It knows the entries that were dispatched since New or SeekTo, and may leave out those that are acknowledged.
+func (d *Dispatcher) EntriesIn(from, to int64) (firsts []int64) {
+	for from < to {
+		first, end, ok := d.bounds.find(from)
+		if !ok || first >= to {
+			break
+		}
+		firsts, from = append(firsts, first), end
+	}
+	return firsts
 }
 
 // entryAcked reports whether all of an entry that was dispatched before is acknowledged.

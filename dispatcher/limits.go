@@ -1,6 +1,6 @@
 package dispatcher
 
-// DefaultConsumerUnacked is the ConsumerUnacked of [Limits] that have none.
+// DefaultConsumerUnacked applies where [Limits] leave ConsumerUnacked at zero.
 const DefaultConsumerUnacked = 50_000
 
 // Limits are the settings of a Shared or KeyShared subscription that may change while it has consumers. The other

@@ -62,6 +62,14 @@ func (d *Dispatcher) SetPullConfig(config PullConfig) {
 	d.config.Pull = config.withDefaults()
 }
 
+// ResumeConsumerSeq makes a Pull subscription number its deliveries from last+1. It does nothing if the subscription
+// has used a consumer sequence already.
+func (d *Dispatcher) ResumeConsumerSeq(last int64) {
+	if p, ok := d.strategy.(*puller); ok && p.lastConsumerSeq == 0 {
+		p.lastConsumerSeq = last
+	}
+}
+
 // Finished returns the pulls that the last Dispatch ended. Tell their clients after sending that
 // call's deliveries. The slice is valid until the next Dispatch.
 func (d *Dispatcher) Finished() []FinishedPull {

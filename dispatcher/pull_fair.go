@@ -7,8 +7,8 @@ import "slices"
 const (
 	// maxRound bounds the redeliveries of a round.
 	maxRound = 1000
-	// A message that has had stubbornDeliveries, and has no limit, may come back for ever. Each further delivery of
-	// it lets stubbornCredit new messages go ahead of the next round.
+	// Without MaxDeliver a message may come back for ever. Once it has been delivered stubbornDeliveries times, each
+	// further delivery lets stubbornCredit new messages go out before the next round.
 	stubbornDeliveries = 10
 	stubbornCredit     = 4
 )
@@ -22,13 +22,13 @@ type rounds struct {
 }
 
 // turns shares the messages of one Dispatch among the pulls. Each gets as many as if they took one message in turn,
-// but gets them in a row, so that they make one delivery.
+// but gets them in a row, so that they make one delivery. In a lap, each pull of one priority has one turn.
 type turns struct {
 	expected int64 // about how many messages have yet to go out
 	length   int64 // of each turn in this lap
-	lapLeft  int   // turns
+	lapLeft  int   // the turns left in this lap
 	holder   *consumer
-	turnLeft int64 // messages, for the holder
+	turnLeft int64 // the messages left in the holder's turn
 }
 
 // Round counts the rounds of redeliveries that a fair Pull subscription has begun. Only NextRead begins one. The

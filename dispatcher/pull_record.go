@@ -27,7 +27,7 @@ const (
 
 var errRecord = errors.New("a pull subscription's record is garbled")
 
-// recording is what the next record must have.
+// recording tracks what has changed since the last record.
 type recording struct {
 	// recorded says that a whole record was taken. Until then no change is noted.
 	recorded bool

@@ -6,8 +6,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/weir/weir/metadata/internal/raftstore"
 )
 
@@ -48,8 +46,8 @@ func (s *State) Counters() (ledger, epoch uint64) {
 	return s.cluster.Ledger, s.cluster.Epoch
 }
 
-// RecoveredEpoch is 0 unless the cluster has been recovered or restored. Then it is above anything that its former
-// self may have counted from 0, such as the epochs of a topic's exclusive producers.
+// RecoveredEpoch is 0 unless the cluster has been recovered or restored. Then it is higher than any counter can have
+// been before that. A counter whose latest value may be lost, such as a topic's producer epoch, can go on from it.
 func (s *State) RecoveredEpoch() uint64 {
 	if _, epoch := s.Counters(); epoch >= recoveryJump {
 		return epoch
@@ -94,18 +92,11 @@ func CreateReplica(dir string, backup Image, r Restoration) error {
 	if err := raftstore.Create(dir, data); err != nil {
 		return err
 	}
-	id := serverID(Node{Name: r.Node, Store: r.Store})
-	return rewrite(dir, self, &raft.SnapshotMeta{
-		Version: raft.SnapshotVersionMax, Term: 1, Index: 1, ConfigurationIndex: 1,
-		Configuration: raft.Configuration{Servers: []raft.Server{{ID: id, Address: raft.ServerAddress(id)}}},
-	}, snapshot.Bytes())
+	return rewrite(dir, self, soleMemberSnapshot(self, 1, 1), snapshot.Bytes())
 }
 
 func (s *State) restoreAlone(r Restoration) {
-	jump := recoveryJump + jumpPerSecond*uint64(max(r.Age, 0)/time.Second)
-	s.cluster.Ledger += jump
-	s.cluster.Incarnation += jump
-	s.cluster.Epoch += jump
+	s.jumpCounters(recoveryJump + jumpPerSecond*uint64(max(r.Age, 0)/time.Second))
 	s.cluster.Rewrites = nil
 	if s.cluster.Version >= 2 {
 		s.cluster.Restores++
@@ -135,10 +126,7 @@ func (s *State) restoreLog(ref LogRef, l *Log, r Restoration) {
 		// A ledger records the gap. Without one, deduplication would take the skipped sequences for lost messages.
 		if len(l.Ledgers) == 0 && l.Next > 0 {
 			s.cluster.Ledger++
-			l.Ledgers = []Ledger{{
-				ID: s.cluster.Ledger, Sealed: true,
-				FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime,
-			}}
+			l.Ledgers = []Ledger{l.emptyLedger(s.cluster.Ledger)}
 		}
 	}
 	for i := range l.Ledgers {

@@ -39,6 +39,17 @@ func validateGrants(grants map[string][]Action) error {
 	return nil
 }
 
+// withGrant returns a copy of some grants in which a role has the given actions, or is absent if there are none.
+func withGrant(old map[string][]Action, role string, actions []Action) map[string][]Action {
+	grants := map[string][]Action{}
+	maps.Copy(grants, old)
+	grants[role] = actions
+	if len(actions) == 0 {
+		delete(grants, role)
+	}
+	return grants
+}
+
 // SetGrant replaces what a role may do in a namespace. With no actions it removes the role.
 type SetGrant struct {
 	Namespace string   `json:"namespace"`
@@ -51,12 +62,7 @@ func (c SetGrant) apply(s *State) error {
 	if namespace == nil {
 		return reject(NotFound, "namespace %q does not exist", c.Namespace)
 	}
-	grants := map[string][]Action{}
-	maps.Copy(grants, namespace.Grants)
-	grants[c.Role] = c.Actions
-	if len(c.Actions) == 0 {
-		delete(grants, c.Role)
-	}
+	grants := withGrant(namespace.Grants, c.Role, c.Actions)
 	if err := validateGrants(grants); err != nil {
 		return err
 	}

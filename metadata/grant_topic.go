@@ -1,9 +1,6 @@
 package metadata
 
-import (
-	"maps"
-	"slices"
-)
+import "slices"
 
 // SetTopicGrant replaces what a role may do on a topic, besides what it may do in the namespace. With no actions it
 // removes the role. A grant on a partitioned topic holds for each partition, and goes when its topic is deleted.
@@ -16,12 +13,7 @@ type SetTopicGrant struct {
 func (SetTopicGrant) since() (int, string) { return 2, "a grant on a topic" }
 
 func (c SetTopicGrant) result(old map[string][]Action) map[string][]Action {
-	grants := map[string][]Action{}
-	maps.Copy(grants, old)
-	grants[c.Role] = c.Actions
-	if len(c.Actions) == 0 {
-		delete(grants, c.Role)
-	}
+	grants := withGrant(old, c.Role, c.Actions)
 	if len(grants) == 0 {
 		return nil
 	}

@@ -52,7 +52,8 @@ type status struct {
 	Origin origin
 }
 
-// ownStatus names the node's zone only while it is blank, and so belongs to no cluster at version 1.
+// ownStatus includes the node's zone only while the node is blank. Founders need it then, and later the cluster may
+// be at version 1, where no zone may be sent.
 func (g *Group) ownStatus() status {
 	s := status{Node: nodeRecord(g.config.Self), Listed: g.listed(), Origin: g.identity.Load().origin}
 	if s.Origin.Cluster == "" {

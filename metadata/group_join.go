@@ -79,7 +79,7 @@ func (g *Group) register() {
 		node.Mark = self.NextMark
 		err = g.Propose(g.ctx, RegisterNode{Node: node, After: self.Mark})
 	}
-	if err == nil && g.State().lastLedger() < g.config.LastLedger {
+	if lastLedger, _ := g.State().Counters(); err == nil && lastLedger < g.config.LastLedger {
 		err = fmt.Errorf("the metadata in %s is older than the store, which knows of ledger %d; "+
 			"name the right metadata directory, or restore all of the node's directories from one backup",
 			g.config.Dir, g.config.LastLedger)

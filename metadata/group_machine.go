@@ -146,7 +146,7 @@ type machineSnapshot struct {
 	Applied  uint64             `json:"applied"`
 	Outcomes map[uint64]outcome `json:"outcomes"`
 	tables   tables
-	// size is told that of the tables' text.
+	// size is where encode stores the size of the tables before compression.
 	size *atomic.Int64
 }
 

@@ -93,18 +93,27 @@ func RecoverReplica(dir string) (*Replica, error) {
 	}
 	self := before.identity
 	self.origin = origin{Cluster: self.Cluster, Lineage: self.Cluster + "-" + strings.ToLower(rand.Text()[:8])}
+	return before, rewrite(dir, self, soleMemberSnapshot(self, before.Term, before.Index), snapshot.Bytes())
+}
+
+// soleMemberSnapshot describes a snapshot at an entry of the Raft log, with one node as the only member.
+func soleMemberSnapshot(self identity, term, index uint64) *raft.SnapshotMeta {
 	id := serverID(Node{Name: self.Node, Store: self.Store})
-	return before, rewrite(dir, self, &raft.SnapshotMeta{
-		Version: raft.SnapshotVersionMax, Term: before.Term, Index: before.Index, ConfigurationIndex: before.Index,
+	return &raft.SnapshotMeta{
+		Version: raft.SnapshotVersionMax, Term: term, Index: index, ConfigurationIndex: index,
 		Configuration: raft.Configuration{Servers: []raft.Server{{ID: id, Address: raft.ServerAddress(id)}}},
-	}, snapshot.Bytes())
+	}
+}
+
+func (s *State) jumpCounters(by uint64) {
+	s.cluster.Ledger += by
+	s.cluster.Incarnation += by
+	s.cluster.Epoch += by
 }
 
 // recoverAlone makes the counters jump, and forgets every node but one.
 func (s *State) recoverAlone(name, store string) {
-	s.cluster.Ledger += recoveryJump
-	s.cluster.Incarnation += recoveryJump
-	s.cluster.Epoch += recoveryJump
+	s.jumpCounters(recoveryJump)
 	s.skipSequences()
 	s.suspectLogs(store)
 	for _, node := range sortedValues(s.nodes) {
@@ -145,10 +154,9 @@ func (s *State) suspectLogs(store string) {
 		_ = s.changeLog(LogRef{t.Name, t.Incarnation, StateLog}, func(l *Log) error {
 			if len(l.Ledgers) == 0 { // a gap needs a ledger to record it
 				s.cluster.Ledger++
-				l.Ledgers = []Ledger{{
-					ID: s.cluster.Ledger, Stores: []string{store}, WriteQuorum: 1, AckQuorum: 1, Sealed: true,
-					FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime,
-				}}
+				ledger := l.emptyLedger(s.cluster.Ledger)
+				ledger.Stores, ledger.WriteQuorum, ledger.AckQuorum = []string{store}, 1, 1
+				l.Ledgers = []Ledger{ledger}
 			}
 			l.Skip += unseenSequences
 			return suspect(l)

@@ -108,8 +108,9 @@ func (g *Group) runRounds() {
 // reachVoters asks the voters where their logs end, and reports whether this node has applied as much as a majority
 // of them hold. Each committed entry is in the log of one of that majority, so this node has then applied it.
 //
-// That needs the voters to be those of the applied log. The entry after it could only have been committed by them, or
-// by a set that differs in one node, and any majority of that meets the one that answered.
+// This holds only if the voters that were asked are those that the applied log names. The next entry can have been
+// committed only by them, or by a set that differs in one node. Any majority of either set includes a node that
+// answered.
 func (g *Group) reachVoters(ctx context.Context) bool {
 	ids := voters(g.servers())
 	own := g.net.Raft().LastIndex()

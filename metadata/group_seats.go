@@ -16,7 +16,8 @@ type seating struct {
 	perZone int
 }
 
-// newSeating allows two voters to a zone if that fills all five seats, and otherwise one: two of four are half.
+// newSeating allows each zone two voters if that fills all five seats. Otherwise it allows one, since losing a zone
+// with two of four voters would leave no majority. With fewer than MinZones zones there is no limit.
 func newSeating(nodes []*Node) seating {
 	s := seating{domains: map[string]string{}, perZone: 1}
 	sizes, seats := map[string]int{}, 0

@@ -88,8 +88,8 @@ type Ledger struct {
 	// Rewritten says that the ledger holds what survived of others. Its entries may skip sequences, and it may have
 	// none. Its sequences and times are those of the ledgers that it replaced, whatever its entries' are.
 	Rewritten bool `json:"rewritten,omitempty"`
-	// Messages is how many messages still had their content when the ledger was rewritten. In a ledger of copies it
-	// is their number, or 0 if a takeover has sealed it.
+	// Messages is how many messages still had their content when the ledger was rewritten. In a Copied ledger it
+	// is the number of messages, or 0 if a takeover has sealed the ledger.
 	Messages int64 `json:"messages,omitempty"`
 }
 
@@ -152,7 +152,7 @@ func (s *State) log(ref LogRef) (Log, uint64, error) {
 
 // LedgerHolders returns the topics that have ledgers, in no order, and the id that the next
 // ledger will get. Both are read at the same moment, so a lower id that none of the topics lists or has pending
-// will never be in use again.
+// will never be in use again, unless a rewrite has reserved it. [Changes] lists those.
 func (s *State) LedgerHolders() (topics []*Topic, nextLedger uint64) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -160,10 +160,11 @@ func (s *State) LedgerHolders() (topics []*Topic, nextLedger uint64) {
 	return topics, s.cluster.Ledger + 1
 }
 
-func (s *State) lastLedger() uint64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.cluster.Ledger
+// emptyLedger returns a sealed ledger without entries that starts where the log ends. A gap can be recorded in it.
+func (l *Log) emptyLedger(id uint64) Ledger {
+	return Ledger{
+		ID: id, Sealed: true, FirstSequence: l.Next, EndSequence: l.Next, FirstTime: l.LastTime, LastTime: l.LastTime,
+	}
 }
 
 // skip makes the sequences to be skipped a gap at the end of the last ledger.

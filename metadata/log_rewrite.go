@@ -47,15 +47,6 @@ func (s *State) reservedLedgers() (ids []uint64) {
 	return ids
 }
 
-// LedgersInUse is [State.LedgerHolders] with the ledgers that rewrites are filling, all read at the same moment.
-// A lower id than nextLedger that is not listed, pending or reserved will never be in use again.
-func (s *State) LedgersInUse() (topics []*Topic, reserved []uint64, nextLedger uint64) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	topics = s.topicsWhere(func(t *Topic) bool { return len(t.Messages.Ledgers)+len(t.State.Ledgers) > 0 })
-	return topics, s.reservedLedgers(), s.cluster.Ledger + 1
-}
-
 // RewriteOf returns the ledger that is reserved for a rewrite of a log, and the token of its [ReserveRewrite].
 func (s *State) RewriteOf(ref LogRef) (ledger, token uint64, found bool) {
 	s.mu.RLock()

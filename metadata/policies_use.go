@@ -2,7 +2,7 @@ package metadata
 
 import "time"
 
-// This file has the policies that limit a topic's clients, and those that delete what has none.
+// This file has the policies that limit a topic's clients, and those that delete unused subscriptions and topics.
 
 // MaxUnacked is the most unacknowledged messages that a policy can allow one consumer.
 const MaxUnacked = 1_000_000

@@ -29,8 +29,8 @@ func (x mirrorIndex) replace(topic string, old, next *Stream) {
 	}
 }
 
-// IsMirror reports whether a log has the messages of a mirror. Each of its sequences names the origin's message, so
-// it skips none where its end is in doubt: what it has lost is copied again.
+// IsMirror reports whether a log has the messages of a mirror. Its sequences must stay those of its origin. So where
+// another log would skip sequences after a possible loss, a mirror skips none, and copies the lost messages again.
 func (s *State) IsMirror(ref LogRef) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

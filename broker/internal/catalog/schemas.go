@@ -59,7 +59,7 @@ func (c *Catalog) SchemaStrategy(name naming.Topic) metadata.SchemaStrategy {
 	return cmp.Or(c.schemaStateOf(name).strategy, metadata.SchemaAlwaysCompatible)
 }
 
-// parsing runs work that parses schemas, in its turn.
+// parsing runs work that parses schemas, once fewer than maxSchemaChecks other requests are doing so.
 func (c *Catalog) parsing(ctx context.Context, work func() error) error {
 	select {
 	case c.schemaChecks <- struct{}{}:
@@ -146,8 +146,8 @@ func (c *Catalog) register(
 	return version, err
 }
 
-// RegisterSchema returns the version that a schema has for a topic. If it is new and the topic's strategy allows it,
-// it gets one.
+// RegisterSchema returns the version that a schema has for a topic. A new schema is added as the next version, if the
+// topic's strategy allows it.
 func (c *Catalog) RegisterSchema(ctx context.Context, name naming.Topic, given metadata.Schema) (int64, error) {
 	return c.register(ctx, name, given, false)
 }

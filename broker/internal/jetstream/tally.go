@@ -34,7 +34,7 @@ type tally struct {
 func newTally(acked *cursor.Cursor, position int64) *tally {
 	t := &tally{from: position, to: position, known: position, passedEnd: position}
 	if acked.NextAcked(position) < math.MaxInt64 {
-		t.passed, t.passedEnd = acked.Clone(), acked.End()
+		t.passed, t.passedEnd = acked.Clone(), acked.Top()
 	}
 	return t
 }

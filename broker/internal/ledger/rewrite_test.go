@@ -344,7 +344,9 @@ func TestRewritesTakeTurnsAtTheirRate(t *testing.T) {
 		var mu sync.Mutex
 		began := time.Now()
 		c.setOnPropose(func(metadata.Command) {
-			_, reserved, _ := c.state.LedgersInUse()
+			feed := c.state.Follow(0)
+			defer feed.Close()
+			reserved := feed.Take().Reserved
 			mu.Lock()
 			defer mu.Unlock()
 			most = max(most, int64(len(reserved)))
