@@ -150,6 +150,32 @@ func TestMovesAreHiddenFromClients(t *testing.T) {
 	r.eventually("consumed", consumed, len(answers))
 }
 
+// nats.go asks for a whole buffer at each such status, so a second one makes it drop messages.
+func TestAnInboxIsToldOfEachMoveOnce(t *testing.T) {
+	t.Parallel()
+	cluster := brokertest.StartCluster(t, 3)
+	owner, others := ownerOf(t, cluster, "s")
+	r := connect(t, owner.NATSURL())
+	c := r.consumer(r.stream("s", streamConfig{}), consumerConfig{Durable: "c"})
+	inbox := must(r.nc.SubscribeSync("inbox"))
+	pull := func(count int) {
+		for range count {
+			r.ok(r.nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT.s.c", "inbox", []byte("1")))
+		}
+		r.waitForPulls(c, count)
+	}
+	// The pulls wait at the client's own node first, and then behind a forwarder.
+	for _, to := range others {
+		pull(3)
+		bundle, _ := owner.Group.State().BundleOf("persistent://public/default/s")
+		r.ok(owner.Balancer.Unload(r.Context(), metadata.DefaultNamespace, bundle.Lower, to.Config.NodeID))
+		r.equal("status", must(inbox.NextMsg(timeout)).Header.Get("Description"), "Leadership Change")
+		pull(1)
+		must(r.js.Publish(r.Context(), "s.a", []byte("next")))
+		r.equal("what follows the status", string(must(inbox.NextMsg(timeout)).Data), "next")
+	}
+}
+
 func TestEveryPublishIsAnsweredWhenTheOwnerDies(t *testing.T) {
 	brokertest.Slow(t, "waits for a failover")
 	t.Parallel()

@@ -110,6 +110,10 @@ type conn struct {
 	subscriptions map[string]*subscription // by sid
 	inboxes       subject.Tree[*subscription]
 	pulls         map[*pull]struct{}
+	// lastPull is the number of the newest pull. For each inbox that was told of a leadership change, toldThrough has
+	// what lastPull was then. It is emptied when no pull waits, or at maxPulls inboxes.
+	lastPull    uint64
+	toldThrough map[string]uint64
 }
 
 // newConn registers a connection. It closes the socket and returns nil if the server is closed.

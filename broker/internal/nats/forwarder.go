@@ -207,20 +207,13 @@ func (f *forwarder) serve() {
 	f.mu.Unlock()
 	close(f.dead)
 	cause := fmt.Errorf("lost node %s, which serves the stream; the request may or may not have taken effect", f.node)
-	// A client takes the status for the end of all its pulls to an inbox, and asks for a whole buffer again. Told
-	// twice, it would ask for more than it can hold, and drop messages that then wait for their ack_wait.
-	told := map[string]bool{}
 	for _, id := range slices.Sorted(maps.Keys(open)) {
 		r := open[id]
 		_ = f.conn.out.WaitRoom() // a closed outbox drops what follows
-		f.forget(r)
-		if r.kind == pullRequest {
-			if told[string(r.reply)] {
-				continue
-			}
-			told[string(r.reply)] = true
+		tell := r.kind != pullRequest || r.pull.mustTell()
+		if f.forget(r); tell {
+			f.conn.answerFailure(r.kind, r.reply, cause)
 		}
-		f.conn.answerFailure(r.kind, r.reply, cause)
 	}
 }
 
@@ -277,6 +270,8 @@ func (f *forwarder) handle(b []byte, op *wire.Op) []byte {
 	case len(op.Reply) > 0: // a stored message, which keeps its own subject
 		var space [2]*subscription
 		return f.conn.appendFor(b, f.conn.listeners(space[:0], r.reply), &op.Message)
+	case r.kind == pullRequest && bytes.Equal(op.Header, leadershipChange) && !r.pull.mustTell():
+		return b
 	}
 	op.Subject = r.reply
 	return f.conn.appendAnswer(b, &op.Message)

@@ -31,6 +31,8 @@ type pull struct {
 	conn   *conn
 	inbox  []byte
 	cancel func()
+	// number orders the pulls of a connection.
+	number uint64
 
 	// The rest is for a pull that waits here, and is guarded by the topic's lock.
 	topic     *jetstream.Stream
@@ -87,7 +89,8 @@ func (c *conn) startPull(q *streamQueue, m *wire.Message) error {
 func (c *conn) addPull(p *pull) (count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.pulls[p] = struct{}{}
+	c.lastPull++
+	p.number, c.pulls[p] = c.lastPull, struct{}{}
 	return len(c.pulls)
 }
 
@@ -95,7 +98,27 @@ func (c *conn) removePull(p *pull) {
 	c.out.Leave(&p.turn)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.pulls, p)
+	if delete(c.pulls, p); len(c.pulls) == 0 {
+		c.toldThrough = nil
+	}
+}
+
+// mustTell reports whether the client of a waiting pull has yet to be told of the leadership change that ends it.
+//
+// A client takes that status for the end of all its pulls to the inbox, and asks for a whole buffer again. Told twice,
+// it would ask for more than it can hold, and drop messages that then wait for their ack_wait.
+func (p *pull) mustTell() bool {
+	c := p.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p.number <= c.toldThrough[string(p.inbox)] {
+		return false
+	}
+	if c.toldThrough == nil || len(c.toldThrough) >= maxPulls {
+		c.toldThrough = map[string]uint64{}
+	}
+	c.toldThrough[string(p.inbox)] = c.lastPull
+	return true
 }
 
 func (c *conn) waitingPulls() []*pull {
@@ -188,7 +211,6 @@ func (p *pull) Heartbeat() { p.conn.sendStatus(p.inbox, idleHeartbeat) }
 // End implements jetstream.PullClient. Clients keep count of what they have asked for, so a status
 // must say exactly how much of that won't come.
 func (p *pull) End(reason jetstream.PullEnd) {
-	p.conn.removePull(p)
 	messages, size := int64(p.state.Batch)-p.messages, max(p.state.MaxBytes-p.bytes, 0)
 	withRemainder := func(status string) []byte {
 		return wire.Status(status,
@@ -209,11 +231,12 @@ func (p *pull) End(reason jetstream.PullEnd) {
 		status = withRemainder("423 Nats-Wrong-Pin-Id")
 	case reason == jetstream.PullInterrupted && p.conn.server.stopping.Load() && p.conn.server.clusterInfo() == nil:
 		status = serverShutdown // No other node will serve it, so its client asks again once it has reconnected.
-	case reason == jetstream.PullInterrupted:
+	case reason == jetstream.PullInterrupted && p.mustTell():
 		status = leadershipChange
 	case reason == jetstream.PullConsumerDeleted:
 		status = consumerDeleted
 	}
+	p.conn.removePull(p)
 	p.conn.endPull(p.inbox, status)
 }
 

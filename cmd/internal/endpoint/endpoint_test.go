@@ -82,7 +82,7 @@ func TestHTTPPortIsNeverGuessed(t *testing.T) {
 	}
 	defer listener.Close()
 	go func() {
-		if conn, err := listener.Accept(); err == nil {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			_, _ = io.WriteString(conn, "INFO {}\r\n")
 			_ = conn.Close()
 		}
