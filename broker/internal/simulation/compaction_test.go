@@ -37,6 +37,8 @@ type table struct {
 	keys map[*payload]keyed
 	// keptFrom is the sequence from which compaction has promised to keep the last message of each key.
 	keptFrom int64
+	// promisedAt is the epoch of the owner that made that promise. A deposed owner before it knows nothing of it.
+	promisedAt uint64
 	// viewedAt is the end of the log when a table view last read all of it, or -1.
 	viewedAt int64
 	// lastLoad is the one that the operator last saw.
@@ -138,7 +140,9 @@ func (t *table) operate(n *node, l *load) {
 		t.log.failf("a compaction is accepted at version 1")
 	case err == nil && l.isNewest():
 		s.Reached["compaction asked for"]++
-		t.keptFrom = min(t.keptFrom, l.topic.Removed().Start())
+		if start := l.topic.Removed().Start(); start < t.keptFrom {
+			t.keptFrom, t.promisedAt = start, l.topic.Epoch()
+		}
 	case errkind.Of(err) == errkind.Conflict && s.Truth.Version() < 2:
 		s.Reached["compaction refused at version 1"]++
 	}
@@ -166,6 +170,9 @@ type viewing struct {
 func (t *table) view(n *node, l *load) {
 	c := &viewing{
 		table: t, load: l, horizon: compact.StatusOf(l.topic).Horizon, has: map[string]bool{}, promised: t.keptFrom,
+	}
+	if l.topic.Epoch() < t.promisedAt {
+		c.promised = math.MaxInt64
 	}
 	options := topic.SubscribeOptions{
 		Subscription: "table", Type: dispatcher.Exclusive, Start: topic.Position{ID: topic.Earliest},
