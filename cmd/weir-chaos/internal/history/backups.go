@@ -44,11 +44,18 @@ func (n Restored) checkMessages(h *History, r *Result) {
 		})
 		moment, held[d.Message], copies[Copy{d.Message, d.ID}] = max(moment, at), true, true
 	}
+	// Without deduplication a receipt may name a last chunk that was sent again by itself. Consumers drop that, and
+	// get the message under its first id. So an id is expected only if the cluster itself has delivered it.
+	delivered := map[Copy]bool{}
+	for _, d := range h.Deliveries {
+		delivered[Copy{d.Message, d.ID}] = true
+	}
 	for _, p := range h.Publishes {
 		if p.Outcome != Acknowledged || p.Answered >= moment || !slices.Contains(n.Topics, p.Topic) {
 			continue
 		}
-		r.expect(held[p.Message] && (p.ID == nil || copies[Copy{p.Message, *p.ID}]), func() string {
+		lacksID := p.ID != nil && delivered[Copy{p.Message, *p.ID}] && !copies[Copy{p.Message, *p.ID}]
+		r.expect(held[p.Message] && !lacksID, func() string {
 			return fmt.Sprintf("the backup that began at %v reaches to %v, but lacks %s with the id %v from %v",
 				n.Began, moment, p.Message, p.ID, p.Answered)
 		})

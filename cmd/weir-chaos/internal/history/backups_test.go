@@ -10,7 +10,8 @@ func TestCheckBackupsFindsEachKindOfFault(t *testing.T) {
 			{Topic: "t", Message: b, Sent: 3, Answered: 4, Outcome: Acknowledged},
 			{Topic: "in", Message: Message{"in", 5}, Sent: 0, Answered: 0, Outcome: Acknowledged},
 		},
-		Pipelines: []Pipeline{{Topic: "in", Attempts: []Attempt{{Input: 5, Outcome: Acknowledged}}}},
+		Deliveries: []Delivery{{Message: a, ID: id}},
+		Pipelines:  []Pipeline{{Topic: "in", Attempts: []Attempt{{Input: 5, Outcome: Acknowledged}}}},
 	}
 	pipeline := func(left []int, outputs ...[]int) []Pipeline {
 		return []Pipeline{{Topic: "in", Left: left, Outputs: outputs}}
@@ -33,5 +34,20 @@ func TestCheckBackupsFindsEachKindOfFault(t *testing.T) {
 		if r := CheckBackups(h, []Restored{c.Restored}); r.Violations != c.violations {
 			t.Errorf("%s gives the violations %q, want %d", name, r.Examples, c.violations)
 		}
+	}
+}
+
+func TestCheckBackupsAllowsAReceiptForAChunkThatWasSentAgain(t *testing.T) {
+	m, again := Message{"a", 0}, ID{Entry: 9}
+	whole := []Delivery{{Message: m, ID: ID{Entry: 7}}}
+	h := &History{
+		Publishes:  []Publish{{Topic: "t", Message: m, Sent: 1, Answered: 2, Outcome: Acknowledged, ID: &again}},
+		Deliveries: whole,
+	}
+	if r := CheckBackups(h, []Restored{{Began: 3, Topics: []string{"t"}, Deliveries: whole}}); r.Violations != 0 {
+		t.Errorf("a restore that delivers what its cluster did gives the violations %q", r.Examples)
+	}
+	if r := CheckBackups(h, []Restored{{Began: 3, Topics: []string{"t"}}}); r.Violations != 1 {
+		t.Errorf("a restore without the message gives the violations %q, want 1", r.Examples)
 	}
 }
