@@ -39,18 +39,29 @@ func (v *View) EachHidden(from, to int64, visit func(from, to int64)) {
 }
 
 // Last is topic.View.Last for this view. Readers wait until they have seen that message.
-func (v *View) Last(ctx context.Context) (e entry.Entry, sequence int64, err error) {
+func (v *View) Last(ctx context.Context) (entry.Entry, int64, error) {
 	t := v.x.topic
-	l := t.Lock()
-	undone, survivor := v.x.state != v.state, v.state.SurvivorsEnd-1
-	l.Unlock()
-	e, sequence, err = t.View().Last(ctx)
-	switch {
-	case err != nil, undone, e == nil, sequence >= v.horizon:
-		return e, sequence, err
-	case survivor < 0, t.Removed().Has(survivor):
-		return nil, -1, nil
+	for {
+		survivor, undone := v.lastSurvivor()
+		e, sequence, err := t.View().Last(ctx)
+		if err != nil || undone || e == nil || sequence >= v.horizon {
+			return e, sequence, err
+		}
+		if survivor >= 0 && !t.Removed().Has(survivor) {
+			if e, err = t.Stored().Holding(ctx, survivor); e != nil || err != nil {
+				return e, survivor, err
+			}
+		}
+		// A run may have replaced the survivor during the reads. That doesn't make the topic empty.
+		if now, _ := v.lastSurvivor(); now == survivor {
+			return nil, -1, nil
+		}
 	}
-	e, err = t.Stored().Holding(ctx, survivor)
-	return e, survivor, err
+}
+
+// lastSurvivor returns the last sequence that the runs so far have left visible, or -1, and whether compaction has
+// been undone since the view was made.
+func (v *View) lastSurvivor() (sequence int64, undone bool) {
+	defer v.x.topic.Lock().Unlock()
+	return v.state.SurvivorsEnd - 1, v.x.state != v.state
 }

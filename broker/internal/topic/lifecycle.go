@@ -183,8 +183,7 @@ func (t *Topic) fail(cause error) {
 	t.Abort(errkind.NotOwner.Errorf("topic %s was closed: %v", t.name, cause))
 }
 
-// Abort stops the topic now, unless it is draining. Whoever drains it will stop it, and knows where its clients
-// should go.
+// Abort stops the topic now, unless it is draining. Whoever drains it will stop it, and knows where clients should go.
 func (t *Topic) Abort(cause error) {
 	l := t.Lock()
 	isDraining := l.phase == draining

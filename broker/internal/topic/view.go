@@ -131,7 +131,9 @@ func (v View) Last(ctx context.Context) (e entry.Entry, sequence int64, err erro
 	_, end := v.Bounds()
 	sequence, found := v.topic.removed.Last(end)
 	if found {
-		e, err = v.topic.Stored().Holding(ctx, sequence)
+		if e, err = v.topic.Stored().Holding(ctx, sequence); e == nil && err == nil && v.topic.removed.Has(sequence) {
+			return v.Last(ctx) // It went during the read, and others may be left.
+		}
 	}
 	return e, sequence, err
 }
