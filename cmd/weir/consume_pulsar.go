@@ -19,7 +19,7 @@ const (
 	// with --count: the Go client grants a permit for each acknowledged message that it skips in a
 	// batch, and if those overfill its queue, it reads no answer to an ack.
 	receiveWindow = 4000
-	// ackTimeout is how long acknowledgements are retried. It is longer than a failover takes.
+	// ackTimeout is how long acknowledgements and the reopening of a reader are retried. A failover takes less.
 	ackTimeout = 15 * time.Second
 	ackRetry   = 100 * time.Millisecond
 )
@@ -29,6 +29,7 @@ type pulsarSource struct {
 	topic    string
 	client   pulsar.Client
 	consumer pulsar.Consumer
+	reader   *topicReader
 	receive  func(context.Context) (pulsar.Message, error)
 }
 
@@ -57,7 +58,7 @@ func openPulsarSource(ctx context.Context, node endpoint.Endpoint, c *consumeCom
 	return s, nil
 }
 
-func (s *pulsarSource) read(ctx context.Context, node endpoint.Endpoint, c *consumeCommand) error {
+func (s *pulsarSource) read(ctx context.Context, node endpoint.Endpoint, c *consumeCommand) (err error) {
 	options := pulsar.ReaderOptions{
 		Topic: s.topic, StartMessageID: pulsar.EarliestMessageID(), ReceiverQueueSize: receiveWindow,
 	}
@@ -71,15 +72,10 @@ func (s *pulsarSource) read(ctx context.Context, node endpoint.Endpoint, c *cons
 			return err
 		}
 	}
-	reader, err := s.client.CreateReader(options)
-	if err != nil {
-		return err
+	if s.reader, err = newTopicReader(s.client, options, c.Start.time); err == nil {
+		s.receive = s.reader.next
 	}
-	s.receive = reader.Next
-	if c.Start.time.IsZero() {
-		return nil
-	}
-	return reader.SeekByTime(c.Start.time)
+	return err
 }
 
 // startAt makes a reader start at a sequence, or a little before it.
@@ -143,7 +139,12 @@ func (s *pulsarSource) ping() error {
 	return err
 }
 
-func (s *pulsarSource) close() { closePulsar(s.client) }
+func (s *pulsarSource) close() {
+	if s.reader != nil {
+		s.reader.stop(nil)
+	}
+	closePulsar(s.client)
+}
 
 type pulsarMessage struct{ pulsar.Message }
 

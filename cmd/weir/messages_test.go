@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -136,6 +137,38 @@ func TestProduceAndConsume(t *testing.T) {
 		weir(t, url, "produce", "pipe").input(numberedLines(count, count+1)).succeeds()
 		weir(t, url, "consume", "pipe", "-s", "interrupted", "-n", "1").prints(numberedLines(printed, printed+1))
 	})
+}
+
+func TestConsumeSkipsNothingWhenItsTopicMoves(t *testing.T) {
+	skipIfShort(t, "it takes seconds")
+	const count = 40_000 // That is more than the command, its client and the pipe hold.
+	run, want := commandsAt(t, startNode(t).PulsarURL()), numberedLines(0, count)
+	run("topic create parted --partitions 2").succeeds()
+	for topic, parts := range map[string][]string{
+		"plain": {"plain"}, "parted": {"parted-partition-0", "parted-partition-1"},
+	} {
+		run("produce --batch-size 1KiB " + topic).input(want).succeeds()
+		consume := run(fmt.Sprintf("consume %s --count %d --idle 20s", topic, count))
+		var got []string
+		for lines := bufio.NewScanner(consume.pipe()); lines.Scan(); {
+			if got = append(got, lines.Text()+"\n"); len(got) != 1 && len(got) != count/4 {
+				continue
+			}
+			for _, part := range parts {
+				run("topic unload " + part).succeeds()
+				waitUntil(t, "the reader to be back", func() bool {
+					return strings.Contains(run("topic stats "+part).succeeds(), "reader-")
+				})
+			}
+		}
+		consume.succeeds()
+		if len(parts) > 1 {
+			slices.Sort(got)
+		}
+		if strings.Join(got, "") != want {
+			t.Errorf("%s: got %d lines, want each of %d once", topic, len(got), count)
+		}
+	}
 }
 
 // pipe starts the command and returns its standard output.
