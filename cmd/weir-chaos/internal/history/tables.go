@@ -75,6 +75,5 @@ func (t Table) allows(writes []*Publish, number int, has bool) bool {
 		return oldest < 0 || slices.ContainsFunc(writes[oldest:], isTombstone)
 	}
 	i := slices.IndexFunc(writes, func(p *Publish) bool { return p.Number == number && !p.Tombstone && p.Sent < t.To })
-	// A reader that reconnects in the middle may pass a tombstone that was compacted meanwhile.
-	return i >= 0 && (i >= oldest || !t.Final && slices.ContainsFunc(writes[oldest:], isTombstone))
+	return i >= 0 && i >= oldest
 }

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/backoff"
 
 	"github.com/weir/weir/cmd/weir-chaos/internal/cluster"
 	"github.com/weir/weir/cmd/weir-chaos/internal/history"
@@ -106,11 +108,20 @@ func (l *Load) readTable(ctx context.Context, t topic, final bool) error {
 	return err
 }
 
+// reconnectWatch is a backoff that notes a reconnect, after which the client resets it.
+type reconnectWatch struct {
+	steadyBackoff
+	reconnected atomic.Bool
+}
+
+func (w *reconnectWatch) Reset() { w.reconnected.Store(true) }
+
 // fillTable reads until the last id stays the same. HasNext won't do, since it takes a failure for the end.
 func (l *Load) fillTable(ctx context.Context, table *history.Table) error {
+	watch := new(reconnectWatch)
 	reader, err := l.pulsar.patient.CreateReader(pulsar.ReaderOptions{
 		Topic: table.Topic, StartMessageID: pulsar.EarliestMessageID(), ReadCompacted: true,
-		BackoffPolicyFunc: newBackoff,
+		BackoffPolicyFunc: func() backoff.Policy { return watch },
 	})
 	if err != nil {
 		return err
@@ -119,6 +130,9 @@ func (l *Load) fillTable(ctx context.Context, table *history.Table) error {
 	sequenceOf := func(id pulsar.MessageID) int64 { return id.EntryID() + int64(max(id.BatchIdx(), 0)) }
 	for read := int64(-1); ; {
 		last, err := reader.GetLastMessageID()
+		if watch.reconnected.Load() {
+			return errors.New("the reader has reconnected, at which the Go client may skip an entry")
+		}
 		if err != nil || sequenceOf(last) <= read {
 			return err
 		}
