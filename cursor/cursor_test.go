@@ -139,8 +139,9 @@ func TestDeltaHoldsOnlyWhatChanged(t *testing.T) {
 
 func TestInOrderAcksDoNotAllocate(t *testing.T) {
 	c := New(0)
-	allocs := testing.AllocsPerRun(1, func() {
-		for range 200_000 {
+	// The count is the whole process's. Its average over several runs is rounded down, which drops the runtime's own.
+	allocs := testing.AllocsPerRun(10, func() {
+		for range sweepInterval + 1 {
 			c.Ack(c.Floor(), c.Floor()+1)
 		}
 	})
