@@ -141,7 +141,7 @@ func TestInOrderAcksDoNotAllocate(t *testing.T) {
 	c := New(0)
 	// The count is the whole process's. Its average over several runs is rounded down, which drops the runtime's own.
 	allocs := testing.AllocsPerRun(10, func() {
-		for range sweepInterval + 1 {
+		for range 200_000 {
 			c.Ack(c.Floor(), c.Floor()+1)
 		}
 	})
