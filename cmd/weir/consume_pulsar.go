@@ -30,7 +30,6 @@ type pulsarSource struct {
 	client   pulsar.Client
 	consumer pulsar.Consumer
 	reader   *topicReader
-	receive  func(context.Context) (pulsar.Message, error)
 }
 
 var subscriptionTypes = map[string]pulsar.SubscriptionType{
@@ -72,9 +71,7 @@ func (s *pulsarSource) read(ctx context.Context, node endpoint.Endpoint, c *cons
 			return err
 		}
 	}
-	if s.reader, err = newTopicReader(s.client, options, c.Start.time); err == nil {
-		s.receive = s.reader.next
-	}
+	s.reader, err = newTopicReader(s.client, options, c.Start.time)
 	return err
 }
 
@@ -101,14 +98,16 @@ func (s *pulsarSource) subscribe(c *consumeCommand) (err error) {
 	if c.Start.latest {
 		options.SubscriptionInitialPosition = pulsar.SubscriptionPositionLatest
 	}
-	if s.consumer, err = s.client.Subscribe(options); err == nil {
-		s.receive = s.consumer.Receive
-	}
+	s.consumer, err = s.client.Subscribe(options)
 	return err
 }
 
 func (s *pulsarSource) next(ctx context.Context) (received, error) {
-	message, err := s.receive(ctx)
+	if s.reader != nil {
+		message, err := s.reader.next(ctx)
+		return pulsarMessage{message}, err
+	}
+	message, err := s.consumer.Receive(ctx)
 	return pulsarMessage{message}, err
 }
 
